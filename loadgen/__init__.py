@@ -7,16 +7,20 @@ anything imports ssl.
 import importlib
 from typing import TYPE_CHECKING
 
+from loadgen import renamed
+
+renamed.install()
+
 if TYPE_CHECKING:
     from loadgen import checks as checks
     from loadgen.drive.user import User as User
     from loadgen.errors import LoadgenError as LoadgenError
     from loadgen.history.operation import Operation as Operation
-    from loadgen.history.result import Result as Result
+    from loadgen.results.result import Result as Result
     from loadgen.runner.run import run as run
     from loadgen.scenario import faults as faults
+    from loadgen.scenario.limits import Limits as Limits
     from loadgen.scenario.loads import Burst as Burst
-    from loadgen.scenario.loads import Limits as Limits
     from loadgen.scenario.loads import Locustfile as Locustfile
     from loadgen.scenario.loads import Rate as Rate
     from loadgen.scenario.loads import Steady as Steady
@@ -33,7 +37,7 @@ if TYPE_CHECKING:
 _MODULES = {"checks": "checks", "faults": "scenario.faults"}
 _HOMES = {
     "Burst": "scenario.loads",
-    "Limits": "scenario.loads",
+    "Limits": "scenario.limits",
     "LoadgenError": "errors",
     "Locustfile": "scenario.loads",
     "Operation": "history.operation",
@@ -41,7 +45,7 @@ _HOMES = {
     "Rate": "scenario.loads",
     "Redis": "scenario.parts",
     "Response": "wire.response",
-    "Result": "history.result",
+    "Result": "results.result",
     "Scenario": "scenario.model",
     "Service": "scenario.parts",
     "State": "stage.state",

@@ -1,8 +1,11 @@
 """Exit codes, and the errors that end a command with a message instead of a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from pathlib import Path
 
 
 class ExitCode(IntEnum):
@@ -30,6 +33,20 @@ class StageError(LoadgenError):
     """The service, a store, a load process or the run folder could not be set up."""
 
     exit_code = ExitCode.STAGE
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failed write into a message."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "The disk is full: free some space, or choose" if full else "Choose"
+        raise StageError(
+            f"Cannot write {path}: {error.strerror}. {remedy} another place (--out for the run folder, "
+            "TMPDIR for scratch files)."
+        ) from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from loadgen.analysis.paired import inverse, judge_floor, ratio_interval
-from loadgen.history.comparison import Comparison, Interval, Observation, Pair
-from loadgen.history.result import VariantResult
-from loadgen.history.verdict import Verdict, worst
+from loadgen.results.comparison import Comparison, Interval, Observation, Pair
+from loadgen.results.result import VariantResult
+from loadgen.results.verdict import Verdict, worst
 
 # A stray starved round is noise like any other: it falls on either side by chance, and widens the interval.
 STRAY_SHARE = 0.25

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from loadgen.history.findings import Finding
 from loadgen.profiler.code import Code, Frame, Stack
 from loadgen.profiler.explain.totals import LEAST_SHARE
+from loadgen.results.findings import Finding
 
 # Below this many more threads on a line, on average, sampling cannot tell two profiles apart.
 _LEAST_THREADS = 0.5

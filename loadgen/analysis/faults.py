@@ -3,8 +3,8 @@
 import collections
 from collections.abc import Iterable, Sequence
 
-from loadgen.history.judgement import Judgement, inconclusive, passed
 from loadgen.history.operation import FaultRecord, Operation
+from loadgen.results.judgement import Judgement, inconclusive, passed
 from loadgen.scenario.faults import Fault
 
 

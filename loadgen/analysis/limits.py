@@ -3,9 +3,9 @@
 import collections
 
 from loadgen.analysis.tally import in_words
-from loadgen.history.figures import Generator, Latency, Schedule
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed
 from loadgen.history.operation import Operation
+from loadgen.results.figures import Generator, Latency, Schedule
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 
 
 def judge_errors(errors: collections.Counter[str], total: int, limit: float, examples: list[Operation]) -> Judgement:

@@ -5,8 +5,8 @@ import random
 import statistics
 from collections.abc import Sequence
 
-from loadgen.history.comparison import Interval
-from loadgen.history.verdict import Verdict
+from loadgen.results.comparison import Interval
+from loadgen.results.verdict import Verdict
 
 CONFIDENCE = 0.95
 

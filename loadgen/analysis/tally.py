@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from loadgen.history.figures import Generator, Latency, Requests, Schedule
-from loadgen.history.judgement import SHOWN
 from loadgen.history.operation import FaultRecord, Operation
+from loadgen.results.figures import Generator, Latency, Requests, Schedule
+from loadgen.results.judgement import SHOWN
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Identity, identity
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
@@ -20,6 +20,8 @@ class AtMostOk(Check):
 
     It needs no access to the service's state, and so believes its answers: it cannot see an effect behind a refusal.
     """
+
+    limits_successes = True
 
     def __init__(self, operations: Names = None, limit: int = 1, *, per_key: bool = False, name: str | None = None):
         super().__init__(operations, name=name)

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
-from loadgen.history.judgement import Judgement, inconclusive
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import Judgement, inconclusive
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ class Check(ABC):
 
     rule = ""
     """What the check demands, in a sentence."""
+    limits_successes = False
+    """Whether it lets only so many succeed, which makes the refusals of the others expected."""
     source = ""
     """Where it reads, such as its SQL."""
 
@@ -50,6 +52,10 @@ class Check(ABC):
     @abstractmethod
     async def judge(self, state: State) -> Judgement:
         """Runs once the round has drained. An exception makes the verdict inconclusive."""
+
+    def caps(self, operation: str) -> bool:
+        """Whether this check limits the successes of the operation of that name."""
+        return self.limits_successes and (not self.operations or operation in self.operations)
 
     def select(self, history: Iterable[Operation]) -> Iterator[Operation]:
         return (operation for operation in history if not self.operations or operation.name in self.operations)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from loadgen.checks.base import Check
 from loadgen.checks.observation import Identity, Observation, Read, as_number, identity
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check
 from loadgen.checks.observation import Identity, identity
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.history.operation import FaultRecord, Operation
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State

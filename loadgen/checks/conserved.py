@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from loadgen.checks.answer import Answer, Pick
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Observation, Read, Unreadable, as_number
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:

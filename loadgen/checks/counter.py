@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Identity, Observation, Read, Unreadable, as_number, identity
-from loadgen.history.judgement import SHOWN, Judgement, failed, inconclusive, passed
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import SHOWN, Judgement, failed, inconclusive, passed
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Identity, Observation, Read, Unreadable, identity
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Unreadable
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:

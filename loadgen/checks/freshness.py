@@ -13,8 +13,8 @@ from loadgen.checks.answer import Answer, Pick, comparable
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Identity, Observation, Read, Unreadable, identity
 from loadgen.checks.register import Access, Anomaly, find_stale, find_unorderable
-from loadgen.history.judgement import Judgement, passed, untested
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import Judgement, passed, untested
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:

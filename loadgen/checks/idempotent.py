@@ -11,8 +11,8 @@ from loadgen.checks.answer import Answer, Pick, comparable
 from loadgen.checks.base import Check, Names
 from loadgen.checks.exactly_once import ExactlyOnce
 from loadgen.checks.observation import Identity, Observation, Read, identity
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State

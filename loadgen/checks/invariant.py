@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check
-from loadgen.history.judgement import Judgement, inconclusive, passed
+from loadgen.results.judgement import Judgement, inconclusive, passed
 from loadgen.scenario.loader import describe
 from loadgen.scenario.model import StateFunction, name_of
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Identity, identity
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.history.operation import Operation
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ class RateLimit(Check):
     windows lets twice its limit through across a boundary, and a token bucket its size plus the refill: give that as
     `limit`. It counts only what certainly fell in one window, so slow answers can hide a small excess.
     """
+
+    limits_successes = True
 
     def __init__(
         self,

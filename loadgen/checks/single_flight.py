@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Identity, Observation, Read, Unreadable, as_number, identity
-from loadgen.history.judgement import Judgement, failed, passed, untested
+from loadgen.results.judgement import Judgement, failed, passed, untested
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.observation import Identity, Observation, Read, Unreadable, as_number, identity
-from loadgen.history.judgement import Judgement, failed, inconclusive, passed
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class WithinLimit(Check):
     It cannot see a breach that was undone before the round ended, nor sales that a lost update left out of the stock:
     count the sales themselves, or add a Counter.
     """
+
+    limits_successes = True
 
     def __init__(
         self,

@@ -17,10 +17,10 @@ from rich.text import Text
 
 from loadgen.drive.driver import Fleet
 from loadgen.errors import UsageError
-from loadgen.history.result import Result
 from loadgen.report.findings import show_findings
 from loadgen.report.terminal import make_console, say, show_variants, show_verdict
 from loadgen.report.text import printable
+from loadgen.results.result import Result
 from loadgen.runner.options import Options, Progress
 
 MASTER_PORT = 5557

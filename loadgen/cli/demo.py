@@ -8,10 +8,10 @@ import typer
 from rich.console import Console
 
 from loadgen.cli import common
-from loadgen.history.result import Result
 from loadgen.report.comparison import show_comparison
 from loadgen.report.findings import show_findings
 from loadgen.report.terminal import make_console, say, show_variants, show_verdict
+from loadgen.results.result import Result
 from loadgen.runner import demo as runner
 from loadgen.runner.options import Options
 from loadgen.scenario import loader

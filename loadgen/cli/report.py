@@ -9,11 +9,11 @@ import typer
 
 from loadgen.cli import common
 from loadgen.errors import UsageError
-from loadgen.history.folder import RESULT, RunFolder
-from loadgen.history.result import Result
 from loadgen.report.files import write_reports
-from loadgen.report.standing import as_it_stands
 from loadgen.report.terminal import make_console, show_verdict
+from loadgen.report.verdicts import as_it_stands
+from loadgen.results.folder import RESULT, RunFolder
+from loadgen.results.result import Result
 
 
 def report(

@@ -15,15 +15,14 @@ import msgspec
 
 from loadgen.drive import messages
 from loadgen.drive.messages import Batch, Clock, Failed, Launch, Listening, Order, Ping, Pong, Ready, Reply
-from loadgen.errors import LoadgenError, StageError, UsageError
-from loadgen.history.folder import writing
-from loadgen.scenario.loader import Source, digest
+from loadgen.errors import LoadgenError, StageError, UsageError, writing
+from loadgen.scenario.loader import ScenarioFile, digest
 from loadgen.scenario.validate import Validator
 from loadgen.stage.workspace import Process, Workspace
 
 R = TypeVar("R", bound=Reply)
 
-WORKER_SILENCE_S = 10
+SILENCE_S = 10
 # One process has no network between it and us, so its silence is more likely a task that blocks for a while.
 LOCAL_SILENCE_S = 30
 JOIN_TIMEOUT_S = 120
@@ -32,7 +31,7 @@ CLOCK_DRIFT = 1e-4
 _TICK_S = 0.1
 
 
-class WorkerLost(Exception):
+class LoadProcessLost(Exception):
     """A load process died or went silent, so part of the history may be missing."""
 
 
@@ -96,7 +95,7 @@ class Driver:
     def forget_replies(self) -> None:
         self._replies.clear()
 
-    async def join(self, source: Source) -> None:
+    async def join(self, source: ScenarioFile) -> None:
         """Wait until all the load processes have loaded the scenario."""
         if self._joined:
             return
@@ -107,12 +106,12 @@ class Driver:
                 f"Only {len(self._replies[Ready])} of {self.fleet.size} load processes joined in {JOIN_TIMEOUT_S} s. "
                 f"Start the others with `loadgen worker {source.label} --master {self.fleet.host}:{self.fleet.port}`."
             ) from None
-        except WorkerLost as lost:
+        except LoadProcessLost as lost:
             raise StageError(f"Before any load, {lost}. What it printed is above.") from None
         if any(ready.remote and ready.digest != digest(source) for ready in joined):
             raise UsageError("A worker has another version of the scenario file. Give every host the same one.")
-        self._remote = {ready.worker for ready in joined if ready.remote}
-        self._silent_s = {ready.worker: 0.0 for ready in joined}
+        self._remote = {ready.process_index for ready in joined if ready.remote}
+        self._silent_s = {ready.process_index: 0.0 for ready in joined}
         self._joined = True
 
     async def clocks(self, valid_for_s: float) -> list[Clock]:
@@ -125,8 +124,8 @@ class Driver:
             half_trip = (time.monotonic() - before) / 2
             uncertainty = half_trip + CLOCK_DRIFT * valid_for_s
             for pong in pongs:
-                if uncertainty < clocks[pong.worker].uncertainty_s:
-                    clocks[pong.worker] = Clock(epoch + pong.monotonic - (before + half_trip), uncertainty)
+                if uncertainty < clocks[pong.process_index].uncertainty_s:
+                    clocks[pong.process_index] = Clock(epoch + pong.monotonic - (before + half_trip), uncertainty)
         return clocks
 
     async def listen(self, reader: asyncio.StreamReader) -> None:
@@ -136,22 +135,24 @@ class Driver:
                 self._receive(messages.decode_reply(await reader.readexactly(length)))
 
     async def count_silence(self) -> None:
-        """In ticks of our own loop, so that time which we spent blocked is not held against a worker."""
+        """In ticks of our own loop, so that time which we spent blocked is not held against a load process."""
         while True:
             await asyncio.sleep(_TICK_S)
-            for worker in self._silent_s:
-                self._silent_s[worker] += _TICK_S
+            for process_index in self._silent_s:
+                self._silent_s[process_index] += _TICK_S
 
     def _receive(self, reply: Reply) -> None:
-        if reply.worker >= self.fleet.size:
-            return  # One more worker than was asked for; it is given no users.
-        if reply.worker in self._silent_s:
-            self._silent_s[reply.worker] = 0.0
+        if reply.process_index >= self.fleet.size:
+            return  # One more load process than was asked for; it is given no users.
+        if reply.process_index in self._silent_s:
+            self._silent_s[reply.process_index] = 0.0
         try:
             if isinstance(reply, Failed):
-                raise (UsageError if reply.usage else StageError)(f"In load process {reply.worker}: {reply.message}")
+                raise (UsageError if reply.usage else StageError)(
+                    f"In load process {reply.process_index}: {reply.message}"
+                )
             if not isinstance(reply, Batch):
-                self._replies[type(reply)][reply.worker] = reply
+                self._replies[type(reply)][reply.process_index] = reply
                 self._changed.set()
             elif self.sink and not self._failure:
                 self.sink(reply)
@@ -165,12 +166,14 @@ class Driver:
         for process in self.processes:
             if status := process.exit_status():
                 self.lost = self.lost or f"{process.name} {status}"
-        limit = LOCAL_SILENCE_S if len(self.processes) == self.fleet.size == 1 else WORKER_SILENCE_S
-        for worker, silent_s in self._silent_s.items():
+        limit = LOCAL_SILENCE_S if len(self.processes) == self.fleet.size == 1 else SILENCE_S
+        for process_index, silent_s in self._silent_s.items():
             if silent_s > limit:
-                self.lost = self.lost or f"load process {worker} was silent for {limit} s (dead, or blocked by a task)"
+                self.lost = (
+                    self.lost or f"load process {process_index} was silent for {limit} s (dead, or blocked by a task)"
+                )
         if self.lost:
-            raise WorkerLost(self.lost)
+            raise LoadProcessLost(self.lost)
 
 
 def load_process(workspace: Workspace, name: str, launch: Launch) -> contextlib.AbstractAsyncContextManager[Process]:
@@ -184,7 +187,7 @@ def load_process(workspace: Workspace, name: str, launch: Launch) -> contextlib.
 
 
 @contextlib.asynccontextmanager
-async def open_driver(source: Source, fleet: Fleet, workspace: Workspace) -> AsyncIterator[Driver]:
+async def open_driver(source: ScenarioFile, fleet: Fleet, workspace: Workspace) -> AsyncIterator[Driver]:
     """The load processes start in the background; `Driver.join` waits for them."""
     async with contextlib.AsyncExitStack() as stack:
         ours, theirs = socket.socketpair()
@@ -205,9 +208,9 @@ async def open_driver(source: Source, fleet: Fleet, workspace: Workspace) -> Asy
                 await start("the Locust master", msgspec.structs.replace(launch, role="master"))
                 try:
                     (listening,) = await driver.gather(Listening, count=1)
-                except WorkerLost as lost:
+                except LoadProcessLost as lost:
                     raise StageError(f"Before any load, {lost}. What it printed is above.") from None
-                worker = Launch(role="worker", source=source, host=fleet.host, port=listening.port)
+                joining = Launch(role="worker", source=source, host=fleet.host, port=listening.port)
                 for index in range(fleet.processes):
-                    await start(f"local worker {index}", worker)
+                    await start(f"local worker {index}", joining)
         yield driver

@@ -5,9 +5,9 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from loadgen.history.figures import Generator, Schedule
 from loadgen.history.operation import Operation
-from loadgen.scenario.loader import Source
+from loadgen.results.figures import Generator, Schedule
+from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Load
 from loadgen.wire.target import Target
 
@@ -18,7 +18,7 @@ class Launch(msgspec.Struct, kw_only=True):
     """What a load process is started with. `channel` is its end of a socket pair; a worker has none."""
 
     role: Literal["local", "master", "worker"]
-    source: Source
+    source: ScenarioFile
     import_path: list[str] = field(default_factory=list)
     channel: int = -1
     host: str = ""
@@ -36,7 +36,7 @@ class Begin(_Order):
 
     target: Target
     users: int
-    workers: int
+    process_count: int
     seed: int
     token: str
     allowed_hosts: list[str]
@@ -98,7 +98,7 @@ class Ping(_Order):
 
 
 class Reply(msgspec.Struct, tag=True):
-    worker: int
+    process_index: int
 
 
 class Listening(Reply):
@@ -164,6 +164,7 @@ class Drained(Reply):
     schedule: Schedule | None
     recorded: int
     stuck: bool
+    asserts_held: int
 
 
 class Ended(Reply):

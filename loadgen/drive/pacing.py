@@ -27,11 +27,11 @@ def offsets(users: int, span_s: float, chance: random.Random) -> list[float]:
     return [chance.uniform(0, span_s) for _ in range(users)]
 
 
-def arrivals(rate: Rate, worker: int, workers: int, chance: random.Random) -> Iterator[float]:
+def arrivals(rate: Rate, process_index: int, process_count: int, chance: random.Random) -> Iterator[float]:
     """One load process's share of an open loop's due times, in seconds from its start."""
-    counts: Iterator[float] = itertools.count(worker, workers)
+    counts: Iterator[float] = itertools.count(process_index, process_count)
     if rate.arrivals == "poisson":
-        counts = itertools.accumulate(chance.expovariate(1 / workers) for _ in itertools.count())
+        counts = itertools.accumulate(chance.expovariate(1 / process_count) for _ in itertools.count())
     return itertools.takewhile(lambda due: due < rate.duration, (_time_of(count, rate) for count in counts))
 
 

@@ -1,4 +1,4 @@
-"""The coordinator's side of a round: connect, spread over the service's workers, arm, pause, release, drain."""
+"""The coordinator's side of a round: connect, spread over the service's processes, arm, pause, release, drain."""
 
 import asyncio
 import math
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loadgen.drive.driver import Driver
 from loadgen.drive.messages import Arm, Dial, Dialed, Done, Drained, Release, Released, Resume, Start
-from loadgen.history.figures import Gate
+from loadgen.results.figures import GateFigures
 from loadgen.scenario.loads import Burst, Load
 from loadgen.stage.listeners import Listeners
 from loadgen.stage.stage import Stage
@@ -23,7 +23,7 @@ _LEAD_S = 0.02
 class Driven:
     started_s: float
     drained: list[Drained]
-    gate: Gate | None = None
+    gate: GateFigures | None = None
 
 
 async def drive_round(
@@ -65,7 +65,7 @@ async def drive_round(
         on_go()
         released = await driver.gather(Released)
     sent = [reply for reply in released if reply.count]
-    gate = Gate(
+    gate = GateFigures(
         users=load.users,
         at_gate=sum(reply.count for reply in sent),
         spread_s=max(reply.last for reply in sent) - min(reply.first for reply in sent) if sent else 0.0,
@@ -78,7 +78,7 @@ async def drive_round(
 async def _connect(driver: Driver, listeners: Listeners | None, users: int) -> int | None:
     """Connect every user, and return how many of the service's processes they reach."""
     if listeners is None:
-        # Connections opened together often land on one worker, and keep-alive would preserve that.
+        # Connections opened together often land on one process, and keep-alive would preserve that.
         await driver.ask(Dial(min(PACE_S, PACED_FOR_S / users) * driver.fleet.size, replace=None), Dialed)
         return None
     ports = _ports(await driver.ask(Dial(0.0, replace=[]), Dialed))
@@ -88,19 +88,19 @@ async def _connect(driver: Driver, listeners: Listeners | None, users: int) -> i
 
 
 async def _spread(driver: Driver, listeners: Listeners, ports: set[int]) -> int | None:
-    """Redial the surplus while the workers that have their share are paused, so that the others must take it."""
-    workers = listeners.workers()
-    for attempts_left in reversed(range(len(workers) + 3)):
+    """Redial the surplus while the processes that have their share are paused, so that the others must take it."""
+    acceptors = listeners.acceptors()
+    for attempts_left in reversed(range(len(acceptors) + 3)):
         await listeners.quiet(timeout_s=0.5)
         owners = {process: ports.intersection(held) for process, held in listeners.owners().items()}
-        share = math.ceil(len(ports) / max(1, len(workers)))
+        share = math.ceil(len(ports) / max(1, len(acceptors)))
         full = [process for process, held in owners.items() if len(held) >= share]
-        short = [worker for worker in workers if len(owners[worker]) < max(1, share // 2)]
+        short = [acceptor for acceptor in acceptors if len(owners[acceptor]) < max(1, share // 2)]
         surplus = [port for process in full for port in sorted(owners[process])[share:]]
         if not (short and surplus):
             break
         if not attempts_left:
-            listeners.give_up_on([worker for worker in short if not owners[worker]])
+            listeners.give_up_on([acceptor for acceptor in short if not owners[acceptor]])
             break
         async with listeners.paused(only=full):
             ports = _ports(await driver.ask(Dial(0.0, replace=surplus), Dialed))

@@ -41,7 +41,7 @@ class Link(Protocol):
         """Send a request once, and fill in the operation's times. With no whole response, also what went wrong."""
 
 
-class Company(Protocol):
+class UserContext(Protocol):
     """What the users of one load process share."""
 
     round: int
@@ -62,38 +62,38 @@ class Company(Protocol):
 class User:
     """One simulated caller with its own connection. `vars`, `cookies` and `headers` last across rounds."""
 
-    def __init__(self, index: int, company: Company, link: Link, encoder: RequestEncoder) -> None:
+    def __init__(self, index: int, context: UserContext, link: Link, encoder: RequestEncoder) -> None:
         self.index = index
         self.vars: dict[str, Any] = {}
         self.cookies: dict[str, str] = {}
         self.headers: dict[str, str] = {}
-        self._company, self._link, self._encoder = company, link, encoder
+        self._context, self._link, self._encoder = context, link, encoder
         self._task, self._in_flight = "", False
         self._held: list[Response] = []
 
     @property
     def round(self) -> int:
-        return self._company.round
+        return self._context.round
 
     @property
     def data(self) -> Any:
         """What `before_round` returned."""
-        return self._company.data
+        return self._context.data
 
     @property
     def load(self) -> Load:
-        return self._company.load
+        return self._context.load
 
     @functools.cached_property
     def random(self) -> Random:
-        return Random(f"{self._company.seed}:{self.index}")
+        return Random(f"{self._context.seed}:{self.index}")
 
     def unique(self) -> str:
         """Text that never repeats, across rounds, variants or runs."""
-        return self._company.unique()
+        return self._context.unique()
 
     def sleep(self, seconds: float) -> None:
-        self._company.sleep(seconds)
+        self._context.sleep(seconds)
 
     def get(self, path: str, **options: Unpack[Options]) -> Response:
         return self.request("GET", path, **options)
@@ -132,13 +132,13 @@ class User:
 
         `key` is the identity that checks match with rows, `keys` those of a batch, and `value` what a write wrote.
         """
-        company, held = self._company, self._held
+        context, held = self._context, self._held
         if self._in_flight:
             raise RuntimeError("a user sends one request at a time; for a double click, give two users the same key")
         path = self._encoder.path(path, params)
         head, body = self._encoder.encode(method, path, json, data, self.headers, headers, self.cookies)
         operation = Operation(
-            self._task if name is None else str(name), self.index, company.round, method, path, "failed", None, 0.0, 0.0
+            self._task if name is None else str(name), self.index, context.round, method, path, "failed", None, 0.0, 0.0
         )
         if key is not None:
             operation.key = as_key(key)
@@ -146,34 +146,34 @@ class User:
             operation.keys = tuple(map(as_key, keys))
         if value is not None:
             operation.value = msgspec.to_builtins(value)
-        if company.phase != "task":
-            operation.phase = company.phase
-        elif company.hang_ups and abandon_after is None:
+        if context.phase != "task":
+            operation.phase = context.phase
+        elif context.hang_ups and abandon_after is None:
             abandon_after = self._hang_up()
         if len(held) >= MOST_HELD:
-            company.record(held)
+            context.record(held)
         # Held before it is sent, so that the history has it even if this user is killed in flight.
         response = Response(operation)
         held.append(response)
         self._in_flight = True
         try:
-            reader = self._link.exchange(operation, head, body, timeout or company.timeout, abandon_after)
+            reader = self._link.exchange(operation, head, body, timeout or context.timeout, abandon_after)
         finally:
             self._in_flight = False
         if reader is not None:
             if respond(response, reader, self.cookies, ok, allow):
-                company.learn(self.cookies.values())
+                context.learn(self.cookies.values())
             # The answer to a log-in holds credentials that nothing has named yet, and no check reads it.
-            if company.phase == "task" or operation.outcome != "ok":
+            if context.phase == "task" or operation.outcome != "ok":
                 content = response.content
-                operation.body = content[: company.body_limit].decode("utf-8", "replace")
-                operation.truncated = response.truncated or len(content) > company.body_limit
+                operation.body = content[: context.body_limit].decode("utf-8", "replace")
+                operation.truncated = response.truncated or len(content) > context.body_limit
         return response
 
     def _hang_up(self) -> float | None:
-        return next((after for share, after in self._company.hang_ups if self._fault_chance.random() < share), None)
+        return next((after for share, after in self._context.hang_ups if self._fault_chance.random() < share), None)
 
     @functools.cached_property
     def _fault_chance(self) -> Random:
         """Apart from `random`, so that adding a fault does not change what the tasks choose."""
-        return Random(f"{self._company.seed}:faults:{self.index}")
+        return Random(f"{self._context.seed}:faults:{self.index}")

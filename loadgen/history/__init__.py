@@ -1,1 +1,1 @@
-"""Records on disk: operations, faults, results, and the run folder that holds them."""
+"""What was sent: a record of each request and fault, written to disk and read back."""

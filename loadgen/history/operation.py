@@ -50,6 +50,11 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
         return self.finished - (self.sent if self.due is None else self.due)
 
     @property
+    def is_refusal(self) -> bool:
+        """A 4xx that the task did not count as a success."""
+        return self.outcome != "ok" and self.status is not None and 400 <= self.status < 500
+
+    @property
     def all_keys(self) -> tuple[Key, ...]:
         """The identities that this operation carries: its `key`, or the `keys` of a batch."""
         return self.keys if self.key is None else (self.key, *self.keys)

@@ -8,10 +8,10 @@ from types import TracebackType
 
 import msgspec
 
-from loadgen.history.folder import writing
+from loadgen.errors import writing
 from loadgen.history.history import History, blocks
 from loadgen.history.operation import FaultRecord
-from loadgen.history.redact import Redactor
+from loadgen.redaction.redactor import Redactor
 
 
 class HistoryWriter:

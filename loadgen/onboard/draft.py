@@ -11,8 +11,8 @@ import msgspec
 
 from loadgen.errors import UsageError
 from loadgen.onboard.curl import Request, checked_url
+from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
 from loadgen.onboard.shell import MARK
-from loadgen.onboard.vault import Vault, is_sensitive
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _FORM = "application/x-www-form-urlencoded"
@@ -73,7 +73,7 @@ def draft(name: str, request: Request, service: str | None, cwd: Path = Path()) 
     """`service` is a command or a URL; without it, the request's own host. `cwd` is where the command runs."""
     if request.method not in _METHODS:
         raise UsageError(f"A task sends {', '.join(_METHODS)}, and not {request.method!r}. Copy another request.")
-    vault = Vault(name if name[:1].isascii() and name[:1].isalpha() else f"app_{name}")
+    secrets = SecretVariables(name if name[:1].isascii() and name[:1].isalpha() else f"app_{name}")
     command = service if service and not re.match("https?://", service, re.IGNORECASE) else None
     base = urlsplit(checked_url(service) if service and not command else request.url)
     login, _, authority = base.netloc.rpartition("@")
@@ -81,16 +81,16 @@ def draft(name: str, request: Request, service: str | None, cwd: Path = Path()) 
     prefix = base.path.rstrip("/") if service and not command else ""
     if prefix == urlsplit(request.url).path:  # no path is left for the task, and "/" would be another resource
         prefix = ""
-    arguments = _arguments(request, vault, url, prefix, unquote(login))
-    address = _literal(f"{url}{vault.text(prefix, 'the URL')}")
+    arguments = _arguments(request, secrets, url, prefix, unquote(login))
+    address = _literal(f"{url}{secrets.text(prefix, 'the URL')}")
     settings = [
         _literal(name),
-        f"service={_started(command, cwd, vault) if command else f'Service(url={address})'}",
+        f"service={_started(command, cwd, secrets) if command else f'Service(url={address})'}",
     ]
     stores = [store for store in ("Postgres", "Redis", "Upstream") if f"{{{store.lower()}}}" in (command or "")]
     settings += [f"{store.lower()}={store}()" for store in stores] + ["load=Burst(users=50, rounds=3)"]
     used = dict.fromkeys(re.findall(r'os\.environ\["(\w+)"\]', "".join(settings + arguments)))
-    variables = {each: vault.wanted.get(each, f"${each} in the curl command") for each in used}
+    variables = {each: secrets.wanted.get(each, f"${each} in the curl command") for each in used}
     if variables:
         settings.append("secrets=[os.environ[name] for name in SECRETS]")
     source = _SCENARIO.format(
@@ -111,7 +111,7 @@ def _imports(stores: list[str], variables: list[str], *, encodes: bool) -> str:
     return "import base64\n" * encodes + f"import os\n\n{ours}from loadgen.errors import UsageError\n{guard}"
 
 
-def _started(command: str, cwd: Path, vault: Vault) -> str:
+def _started(command: str, cwd: Path, secrets: SecretVariables) -> str:
     try:
         words = shlex.split(command)
     except ValueError as error:
@@ -123,7 +123,7 @@ def _started(command: str, cwd: Path, vault: Vault) -> str:
         )
     env: dict[str, str] = {}
     while words and (setting := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", words[0], re.DOTALL)):
-        env[setting[1]] = vault.fields(setting[2], "the service's environment", setting[1])
+        env[setting[1]] = secrets.fields(setting[2], "the service's environment", setting[1])
         del words[0]
     if not words or {"&&", "||", "|", ";", ">", "&"} & set(words):
         raise UsageError("The service's command runs without a shell. Give one program and its arguments.")
@@ -132,10 +132,10 @@ def _started(command: str, cwd: Path, vault: Vault) -> str:
         if flag.startswith("--") and is_sensitive(flag[2:]) and (equals or index + 1 < len(words)):
             target, value = (index, value) if equals else (index + 1, words[index + 1])
             if not value.startswith("--"):
-                words[target] = (flag + equals) * bool(equals) + vault.take(flag, value, f"the service's {flag}")
+                words[target] = (flag + equals) * bool(equals) + secrets.take(flag, value, f"the service's {flag}")
     _refuse_variables(command, [*env.values(), *words])
     quoted = (word if re.fullmatch(r"[\w{}@%+=:,./\0-]+", word) else shlex.quote(word) for word in words)
-    options = [_literal(vault.text(" ".join(quoted), "the service's command"))]
+    options = [_literal(secrets.text(" ".join(quoted), "the service's command"))]
     options += [f"env={_literal(env, 4)}"] * bool(env) + [f"cwd={_literal(str(cwd))}"] * (cwd != Path())
     return f"Service({', '.join(options)})"
 
@@ -149,26 +149,28 @@ def _refuse_variables(command: str, words: list[str]) -> None:
             )
 
 
-def _arguments(request: Request, vault: Vault, url: str | None, prefix: str, service_login: str) -> list[str]:
+def _arguments(
+    request: Request, secrets: SecretVariables, url: str | None, prefix: str, service_login: str
+) -> list[str]:
     parts = urlsplit(request.url)
-    headers = {name: vault.header(name, value) for name, value in _headers(request, url).items()}
+    headers = {name: secrets.header(name, value) for name, value in _headers(request, url).items()}
     login = request.login or unquote(parts.netloc.rpartition("@")[0]) or service_login
     if login and request.header("Authorization") is None:
-        pair = _literal(vault.take("login", login, "the login, as user:password"))
+        pair = _literal(secrets.take("login", login, "the login, as user:password"))
         headers["Authorization"] = _Code(f'"Basic " + base64.b64encode({pair}.encode()).decode()')
     query = _pairs(parts.query)
     path = parts.path.removeprefix(prefix) if parts.path.startswith(f"{prefix}/") else parts.path or "/"
     path += f"?{parts.query}" if parts.query and query is None else ""
-    options: dict[str, Any] = {"params": vault.fields(query, "the query")} if query else {}
+    options: dict[str, Any] = {"params": secrets.fields(query, "the query")} if query else {}
     if request.body is not None:
         kind = (request.header("Content-Type") or "").lower()
-        option, body = _body(request.body, kind, vault)
+        option, body = _body(request.body, kind, secrets)
         options[option] = body
         if kind == ("application/json" if option == "json" else _FORM if isinstance(body, dict) else None):
             headers = {name: value for name, value in headers.items() if name.lower() != "content-type"}
     if headers:
         options["headers"] = headers
-    return [_literal(vault.text(path, "the URL")), *(f"{key}={_literal(value)}" for key, value in options.items())]
+    return [_literal(secrets.text(path, "the URL")), *(f"{key}={_literal(value)}" for key, value in options.items())]
 
 
 def _headers(request: Request, url: str | None) -> dict[str, str]:
@@ -187,14 +189,14 @@ def _headers(request: Request, url: str | None) -> dict[str, str]:
     return kept
 
 
-def _body(body: str, kind: str, vault: Vault) -> tuple[str, Any]:
+def _body(body: str, kind: str, secrets: SecretVariables) -> tuple[str, Any]:
     if re.search("[\ud800-\udfff]", body):
-        return "data", _Code(f'({_literal(vault.text(body, "the body"))}).encode(errors="surrogateescape")')
+        return "data", _Code(f'({_literal(secrets.text(body, "the body"))}).encode(errors="surrogateescape")')
     if "json" in kind and (parsed := _json(body)) is not None:
-        return "json", vault.fields(parsed, "the body")
+        return "json", secrets.fields(parsed, "the body")
     if kind.startswith(_FORM) and (form := _pairs(body)):
-        return "data", vault.fields(form, "the body")
-    return "data", vault.text(body, "the body")
+        return "data", secrets.fields(form, "the body")
+    return "data", secrets.text(body, "the body")
 
 
 def _json(body: str) -> Any:

@@ -5,13 +5,13 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
-from loadgen.history.findings import Capture
-from loadgen.history.folder import RunFolder, slug
-from loadgen.history.redact import Redactor
 from loadgen.profiler.code import Frame, Stack
 from loadgen.profiler.flame import Folded, differential, flame_graph
 from loadgen.profiler.spy import RATE, Thread
 from loadgen.profiler.watch import Evidence
+from loadgen.redaction.redactor import Redactor
+from loadgen.results.findings import Capture
+from loadgen.results.folder import RunFolder, slug
 
 Seconds = dict[Stack, float]
 
@@ -21,7 +21,7 @@ def all_time(evidence: Evidence) -> Seconds:
     return _merged(evidence.samples.wall) | _waiting(evidence, tasks_only=True)
 
 
-class Album:
+class CaptureWriter:
     def __init__(self, folder: RunFolder, redactor: Redactor) -> None:
         self._folder, self._redactor = folder, redactor
         self._clean = cache(redactor.text)

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from loadgen.history.findings import Site
+from loadgen.results.findings import Site
 
 PROBE_PACKAGE = "_loadgen_probe"
 _INSTALLED = re.compile(r"(^|/)(site|dist)-packages/")

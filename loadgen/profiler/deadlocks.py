@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
-from loadgen.history.findings import Finding, Statement
 from loadgen.profiler.explain.database import quote
 from loadgen.profiler.postgres import without_strings
+from loadgen.results.findings import Finding, Statement
 
 # After the first line of a message, each further line begins with a tab.
 _DETAIL = re.compile(r"DETAIL:  (Process \d+ waits for .*(?:\n\t.*)*)")

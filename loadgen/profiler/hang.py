@@ -4,15 +4,15 @@ import contextlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from loadgen.history.findings import Finding, Statement
 from loadgen.profiler import postgres, spy
 from loadgen.profiler.code import Code, Frame
 from loadgen.profiler.explain import database
-from loadgen.profiler.mailbox import Actor, Claim
+from loadgen.profiler.mailbox import Actor, LockUse
 from loadgen.profiler.watch import Subject
+from loadgen.results.findings import Finding, Statement
 
 _MOST_FINDINGS = 3
-Holders = dict[tuple[int, int], list[tuple[Actor, Claim]]]
+Holders = dict[tuple[int, int], list[tuple[Actor, LockUse]]]
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ async def capture(subject: Subject) -> Scene:
 def explain(scene: Scene, code: Code) -> list[Finding]:
     holders: Holders = defaultdict(list)
     for actor in scene.actors:
-        for claim in actor.holds:
-            holders[actor.pid, claim.id].append((actor, claim))
+        for use in actor.holds:
+            holders[actor.pid, use.id].append((actor, use))
     # Many pairs of requests may be caught on the same lines.
-    cycles = {frozenset(claim.at for _, claim in cycle): cycle for cycle in _cycles(scene.actors, holders)}
+    cycles = {frozenset(use.at for _, use in cycle): cycle for cycle in _cycles(scene.actors, holders)}
     findings = [_deadlock(cycle) for cycle in cycles.values()]
     sources = database.Sources(frame for actor in scene.actors for frame in actor.stack if code.is_users(frame))
     for waits in database.by_target(scene.activity):
@@ -57,12 +57,12 @@ def _running(activity: postgres.Activity) -> list[Finding]:
     ]
 
 
-def _cycles(actors: list[Actor], holders: Holders) -> list[list[tuple[Actor, Claim]]]:
+def _cycles(actors: list[Actor], holders: Holders) -> list[list[tuple[Actor, LockUse]]]:
     """Each is a list of actors, with the lock that each holds and the one before it wants."""
     cycles = []
     visited: set[int] = set()
     for actor in actors:
-        path: list[tuple[Actor, Claim]] = []
+        path: list[tuple[Actor, LockUse]] = []
         # A semaphore has other holders, any of which may yet release it.
         while id(actor) not in visited and actor.wants and actor.wants.exclusive:
             visited.add(id(actor))
@@ -78,14 +78,14 @@ def _cycles(actors: list[Actor], holders: Holders) -> list[list[tuple[Actor, Cla
     return cycles
 
 
-def _deadlock(cycle: list[tuple[Actor, Claim]]) -> Finding:
+def _deadlock(cycle: list[tuple[Actor, LockUse]]) -> Finding:
     sides = sorted(((held, actor.wants, actor.kind) for actor, held in cycle if actor.wants), key=lambda s: s[1].at)
     numbers = {held.id: number for number, (held, _, _) in enumerate(sides, 1)}
-    named = {(claim.text, claim.id) for held, wanted, _ in sides for claim in (held, wanted)}
+    named = {(use.text, use.id) for held, wanted, _ in sides for use in (held, wanted)}
     ambiguous = len({text for text, _ in named}) < len(named)
 
-    def name(claim: Claim) -> str:
-        return f"lock {numbers[claim.id]} as `{claim.text}`" if ambiguous else f"`{claim.text}`"
+    def name(use: LockUse) -> str:
+        return f"lock {numbers[use.id]} as `{use.text}`" if ambiguous else f"`{use.text}`"
 
     told = [
         f"{'another' if index else 'one'} {kind} holds {name(held)} (taken at {held.at.place}) and waits for "
@@ -130,9 +130,9 @@ def _crowd(frame: Frame, crowd: list[Actor], holders: Holders, code: Code) -> Fi
     sites = [frame.site("stopped at")]
     owners = holders.get((first.pid, first.wants.id)) if first.wants else None
     if owners and (doing := code.to_change(owners[0][0].stack)):
-        owner, claim = owners[0]
-        message += f" The {owner.kind} that took `{claim.text}` at {claim.at.place} is at {doing.quote()}."
-        sites += [claim.at.site("taken at"), doing.site("holder is at")]
+        owner, use = owners[0]
+        message += f" The {owner.kind} that took `{use.text}` at {use.at.place} is at {doing.quote()}."
+        sites += [use.at.site("taken at"), doing.site("holder is at")]
     elif first.wants:
         message += f" No holder of `{first.wants.text}` was found: one may have ended without releasing it"
         message += ", or released it from another thread, which wakes no task." if first.kind == "task" else "."
@@ -148,7 +148,7 @@ def stacks_text(actors: list[Actor]) -> str:
 
     def block(actor: Actor) -> str:
         lines = [f"  waits for {actor.wants.text} at {actor.wants.at.place}"] if actor.wants else []
-        lines += [f"  holds {claim.text}, taken at {claim.at.place}" for claim in actor.holds]
+        lines += [f"  holds {use.text}, taken at {use.at.place}" for use in actor.holds]
         lines += [f"    {at.file}:{at.line} in {at.function}\n      {at.source}" for at in reversed(actor.stack)]
         return f"{actor.kind} in process {actor.pid}\n" + "\n".join(lines)
 

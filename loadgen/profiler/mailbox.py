@@ -52,7 +52,7 @@ class Waits(msgspec.Struct, kw_only=True):
         self.charges += later.charges
 
 
-class Claim(msgspec.Struct, frozen=True):
+class LockUse(msgspec.Struct, frozen=True):
     """A lock, under the expression by which the code at `at` names it."""
 
     id: int
@@ -65,8 +65,8 @@ class Actor(msgspec.Struct, kw_only=True):
     kind: Literal["thread", "task", "greenlet"]
     name: str
     stack: Stack
-    wants: Claim | None = None
-    holds: list[Claim] = []
+    wants: LockUse | None = None
+    holds: list[LockUse] = []
     pid: int = 0
 
 

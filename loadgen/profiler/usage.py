@@ -8,7 +8,7 @@ from typing import Literal
 
 import psutil
 
-from loadgen.history.findings import Usage
+from loadgen.results.findings import Usage
 
 Group = Literal["service", "database", "generator"]
 Pids = Callable[[], Iterable[int]]

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from loadgen.history.capacity import Capacity
-from loadgen.history.comparison import Comparison
-from loadgen.history.findings import Finding
 from loadgen.history.operation import Operation
-from loadgen.history.result import CheckResult, Result, RoundResult, VariantResult
 from loadgen.report import tables
 from loadgen.report.markup import bullets, code, document, fenced, plain, table, with_code
-from loadgen.report.standing import comparison_exemption, exemption, title
 from loadgen.report.text import milliseconds, operation_line, when
+from loadgen.report.verdicts import comparison_exemption, exemption, title
+from loadgen.results.capacity import Capacity
+from loadgen.results.comparison import Comparison
+from loadgen.results.findings import Finding
+from loadgen.results.result import CheckResult, Result, RoundResult, VariantResult
 
 _MOST_FINDINGS = 3
 

@@ -3,10 +3,10 @@
 from rich.console import Console
 from rich.text import Text
 
-from loadgen.history.capacity import Step
-from loadgen.history.result import Result
 from loadgen.report.terminal import STYLES, new_table, say
 from loadgen.report.text import milliseconds
+from loadgen.results.capacity import Step
+from loadgen.results.result import Result
 
 
 def show_capacity(console: Console, result: Result) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from rich.console import Console
 
 from loadgen.analysis.comparison import times
-from loadgen.history.comparison import Comparison, Interval, Observation
-from loadgen.history.result import Result
 from loadgen.report.terminal import new_table, say
 from loadgen.report.text import milliseconds
+from loadgen.results.comparison import Comparison, Interval, Observation
+from loadgen.results.result import Result
 
 Figure = Callable[[Observation], float | None]
 

@@ -1,11 +1,11 @@
 """Writes the reports of a run folder."""
 
-from loadgen.history.folder import RunFolder
-from loadgen.history.result import Result
 from loadgen.report.brief import brief
 from loadgen.report.junit import junit
 from loadgen.report.markdown import summary
-from loadgen.report.standing import as_it_stands
+from loadgen.report.verdicts import as_it_stands
+from loadgen.results.folder import RunFolder
+from loadgen.results.result import Result
 
 
 def write_reports(folder: RunFolder, result: Result, out: RunFolder | None = None) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from loadgen.history.findings import Finding
-from loadgen.history.result import Result
 from loadgen.report.terminal import say
+from loadgen.results.findings import Finding
+from loadgen.results.result import Result
 
 _WIDEST = 116
 

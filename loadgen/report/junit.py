@@ -5,11 +5,11 @@ Inconclusive is an `error`. CI systems show `skipped` as green, so that is kept 
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from loadgen.history.result import CheckResult, Result, VariantResult
-from loadgen.history.verdict import Verdict
 from loadgen.report import tables
-from loadgen.report.standing import comparison_exemption, exemption, title
 from loadgen.report.text import one_line, operation_line, printable, when
+from loadgen.report.verdicts import comparison_exemption, exemption, title
+from loadgen.results.result import CheckResult, Result, VariantResult
+from loadgen.results.verdict import Verdict
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

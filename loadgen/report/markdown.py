@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from loadgen.history.findings import Finding
-from loadgen.history.result import CheckResult, Result, VariantResult
 from loadgen.report import tables
 from loadgen.report.markup import bullets, code, document, fenced, mark, plain, table, with_code
-from loadgen.report.standing import exemption, title
 from loadgen.report.text import when
+from loadgen.report.verdicts import exemption, title
+from loadgen.results.findings import Finding
+from loadgen.results.result import CheckResult, Result, VariantResult
 
 _MOST_PROBLEMS = 30
 _MOST_FINDINGS = 5

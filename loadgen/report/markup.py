@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from loadgen.history.verdict import Verdict
 from loadgen.report.tables import Cell, Mark, Table
 from loadgen.report.text import one_line, printable
+from loadgen.results.verdict import Verdict
 
 _LONGEST_LINE = 2000
 _SPECIAL = re.compile(

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loadgen.analysis import comparison as analysis
-from loadgen.history.capacity import Capacity
-from loadgen.history.comparison import Comparison, Interval
-from loadgen.history.findings import Finding
-from loadgen.history.result import CheckResult, Result, RoundResult, ServiceModel, VariantResult
-from loadgen.history.verdict import Verdict
 from loadgen.report.terminal import FIGURES
 from loadgen.report.text import milliseconds
+from loadgen.results.capacity import Capacity
+from loadgen.results.comparison import Comparison, Interval
+from loadgen.results.findings import Finding
+from loadgen.results.result import CheckResult, Result, RoundResult, ServiceModel, VariantResult
+from loadgen.results.verdict import Verdict
 
 _GENERATORFIGURES = ("at the gate", "gate spread", "generator", "workers reached", "late / dropped")
 

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from loadgen.history.result import CheckResult, Result, VariantResult
-from loadgen.history.verdict import Verdict
 from loadgen.report.text import milliseconds, operation_line, printable, when
+from loadgen.results.result import CheckResult, Result, VariantResult
+from loadgen.results.verdict import Verdict
 
 STYLES: dict[Verdict, str] = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 _SHOWN_OPERATIONS = 3

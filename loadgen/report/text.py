@@ -3,7 +3,7 @@
 import re
 
 from loadgen.history.operation import Operation
-from loadgen.history.result import CheckResult
+from loadgen.results.result import CheckResult
 
 # Control characters but tab and newline, and the marks that reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")

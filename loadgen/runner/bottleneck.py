@@ -2,8 +2,8 @@
 
 import msgspec
 
-from loadgen.history.capacity import Step
-from loadgen.history.findings import Profile
+from loadgen.results.capacity import Step
+from loadgen.results.findings import Profile
 from loadgen.runner.context import Run
 from loadgen.runner.profile import profile_variant
 from loadgen.scenario.loads import Rate

@@ -6,13 +6,13 @@ import msgspec
 
 from loadgen.analysis.bracket import Bracket
 from loadgen.errors import UsageError
-from loadgen.history.capacity import Capacity
-from loadgen.history.result import Result
+from loadgen.results.capacity import Capacity
+from loadgen.results.result import Result
 from loadgen.runner.bottleneck import what_gave_out
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
 from loadgen.runner.trials import Trial, Trials
-from loadgen.scenario.loader import Source
+from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import MAX_RATE_PER_S, MAX_USERS, Burst, Rate
 from loadgen.stage.plan import Plan
 
@@ -27,7 +27,13 @@ SLIGHT_CLIMB_STRETCH = 4
 
 
 def capacity(
-    source: Source, variant: str | None, options: Options, *, at_least: int | None, most: int | None, by_users: bool
+    source: ScenarioFile,
+    variant: str | None,
+    options: Options,
+    *,
+    at_least: int | None,
+    most: int | None,
+    by_users: bool,
 ) -> Result:
     async def body(run: Run) -> None:
         plan = run.plan(run.only_variant(variant))

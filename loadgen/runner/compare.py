@@ -9,17 +9,17 @@ from loadgen.analysis.comparison import conclude, first_problem, is_slower, judg
 from loadgen.analysis.difference import Threads, contrast, crowded_line
 from loadgen.analysis.paired import draw_order
 from loadgen.errors import StageError, UsageError
-from loadgen.history.comparison import Comparison, Observation, Pair
-from loadgen.history.judgement import Judgement
-from loadgen.history.result import Result, RoundResult
 from loadgen.profiler.code import Code
+from loadgen.results.comparison import Comparison, Observation, Pair
+from loadgen.results.judgement import Judgement
+from loadgen.results.result import Result, RoundResult
 from loadgen.runner.context import Run, execute
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.options import Options
 from loadgen.runner.profile import Profiled, differential, profile_variant
 from loadgen.runner.scorecard import BUILT_IN
 from loadgen.runner.sides import Against, Named, Side, make_sides
-from loadgen.scenario.loader import Source
+from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Burst, Load, Rate
 
 PAIRS = 8
@@ -32,7 +32,7 @@ _FLAT_OUT_CPU = 0.9
 
 
 def compare(
-    source: Source, wanted: Named | Against, options: Options, pairs: int = PAIRS, tolerance: float = TOLERANCE
+    source: ScenarioFile, wanted: Named | Against, options: Options, pairs: int = PAIRS, tolerance: float = TOLERANCE
 ) -> Result:
     if not 2 <= pairs <= MOST_PAIRS:
         raise UsageError(f"--pairs is {pairs}. An interval needs at least 2; give 2 to {MOST_PAIRS:,}.")

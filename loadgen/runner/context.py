@@ -11,21 +11,21 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
-from loadgen.drive.driver import Driver, WorkerLost, open_driver
+from loadgen.drive.driver import Driver, LoadProcessLost, open_driver
 from loadgen.drive.messages import Begin, End, Ended
 from loadgen.errors import LoadgenError, UsageError
-from loadgen.history.folder import HISTORY, RESULT, RunFolder
-from loadgen.history.result import Result
-from loadgen.history.verdict import worst
 from loadgen.history.writer import HistoryWriter
 from loadgen.report.files import write_reports
+from loadgen.results.folder import HISTORY, RESULT, RunFolder
+from loadgen.results.result import Result
+from loadgen.results.verdict import worst
 from loadgen.runner import provenance
 from loadgen.runner.options import Options
 from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.session import Session
 from loadgen.runner.watcher import Watcher
 from loadgen.scenario import loader
-from loadgen.scenario.loader import Source
+from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Load, Locustfile
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Variant
@@ -43,7 +43,7 @@ class Run:
     The run folder and the load processes come into being with the first session, so a wrong call leaves nothing behind.
     """
 
-    def __init__(self, result: Result, source: Source, options: Options, workspace: Workspace) -> None:
+    def __init__(self, result: Result, source: ScenarioFile, options: Options, workspace: Workspace) -> None:
         self.result, self.source, self.options, self.workspace = result, source, options, workspace
         self.scenario = _load(source)
         self.cards: list[Scorecard] = []
@@ -128,14 +128,14 @@ class Run:
         if fleet.remote:
             self.options.progress.status(f"waiting for {fleet.remote} workers at {fleet.host}:{fleet.port}")
         await driver.join(self.source)
-        driver.sink = session.intake.take
+        driver.sink = session.receiver.take
         target, users, allowed = session.stage.client.target, session.card.load.users, list(self.options.allow_hosts)
         driver.tell(Begin(target, users, fleet.size, self.options.seed, secrets.token_hex(6), allowed))
         try:
             yield
         finally:
             # Also on Ctrl-C: what is in flight then enters the history as unknown.
-            with contextlib.suppress(WorkerLost, LoadgenError, TimeoutError):
+            with contextlib.suppress(LoadProcessLost, LoadgenError, TimeoutError):
                 ending = driver.ask(End(), Ended)
                 await (asyncio.wait_for(ending, _END_TIMEOUT_S) if sys.exc_info()[0] else ending)
             if driver.lost:
@@ -163,7 +163,7 @@ class Run:
                 write_reports(self.folder, self.save())
 
 
-def execute(result: Result, source: Source, options: Options, body: Callable[[Run], Awaitable[None]]) -> Result:
+def execute(result: Result, source: ScenarioFile, options: Options, body: Callable[[Run], Awaitable[None]]) -> Result:
     """Carry out a command, whose `body` sets the verdict and the reason. The run folder is written in any case."""
 
     async def main(run: Run) -> None:
@@ -201,7 +201,7 @@ def _run_loop(start: Callable[[], None]) -> None:
     return start()
 
 
-def _load(source: Source) -> Scenario:
+def _load(source: ScenarioFile) -> Scenario:
     scenario = loader.load(source)
     for load in (scenario.load, scenario.measure):
         if not isinstance(load, Locustfile) and not scenario.tasks:

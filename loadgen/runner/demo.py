@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import msgspec
 
-from loadgen.history.findings import FindingKind
-from loadgen.history.folder import RESULT, RunFolder
-from loadgen.history.result import Result, VariantResult
 from loadgen.report.files import write_reports
+from loadgen.results.findings import FindingKind
+from loadgen.results.folder import RESULT, RunFolder
+from loadgen.results.result import Result, VariantResult
 from loadgen.runner.compare import compare
 from loadgen.runner.options import Options
 from loadgen.runner.run import run_variants

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from loadgen.history.findings import Finding
-from loadgen.history.folder import writing
-from loadgen.history.result import RoundResult
+from loadgen.errors import writing
 from loadgen.profiler import deadlocks, hang
-from loadgen.profiler.captures import Album
+from loadgen.profiler.captures import CaptureWriter
 from loadgen.profiler.code import Code
 from loadgen.profiler.mailbox import Probe
 from loadgen.profiler.watch import Subject
+from loadgen.results.findings import Finding
+from loadgen.results.result import RoundResult
 from loadgen.runner.context import Run
 from loadgen.runner.session import Session
 from loadgen.runner.watcher import Watcher
@@ -48,7 +48,7 @@ class HangWatcher(Watcher):
             scene = await hang.capture(self.subject(session))
             findings += [finding for finding in hang.explain(scene, self.code(session)) if finding not in findings]
             if scene.actors:
-                capture = self.album().save_stacks(session.card.plan.name, hang.stacks_text(scene.actors))
+                capture = self.capture_writer().save_stacks(session.card.plan.name, hang.stacks_text(scene.actors))
                 self._run.result.captures.append(capture)
 
     def subject(self, session: Session) -> Subject:
@@ -74,8 +74,8 @@ class HangWatcher(Watcher):
     def code(self, session: Session) -> Code:
         return Code([session.stage.scenario.directory, session.stage.plan.cwd])
 
-    def album(self) -> Album:
-        return Album(self._run.folder, self._run.workspace.redactor)
+    def capture_writer(self) -> CaptureWriter:
+        return CaptureWriter(self._run.folder, self._run.workspace.redactor)
 
 
 def _logged_deadlock(session: Session) -> Finding | None:

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable
+from pathlib import Path
 from typing import TypeVar
 
 from loadgen.checks.base import Check
 from loadgen.checks.invariant import Invariant
 from loadgen.checks.observation import Unreadable
 from loadgen.errors import UsageError
-from loadgen.history.judgement import Judgement, inconclusive
+from loadgen.results.judgement import Judgement, inconclusive
 from loadgen.runner.scorecard import BUILT_IN
 from loadgen.scenario.loader import describe
 from loadgen.scenario.model import Scenario
@@ -50,14 +51,22 @@ async def guarded(work: Awaitable[T], scenario: Scenario) -> T:
 class Judges:
     """One stage's copies of the checks, each under a name of its own."""
 
-    def __init__(self, scenario: Scenario) -> None:
-        self._scenario = scenario
+    def __init__(self, scenario: Scenario, folder: Path) -> None:
+        self._scenario, self._folder = scenario, folder
         self.checks: dict[str, Check] = {}
         self._without_baseline: dict[str, Judgement] = {}
         for entry in scenario.checks:
             check = entry.fresh() if isinstance(entry, Check) else Invariant(entry, scenario.directory)
             names = (check.name, *(f"{check.name} ({number})" for number in range(2, len(self.checks) + 3)))
             self.checks[next(name for name in names if name not in self.checks and name not in BUILT_IN)] = check
+
+    def caps(self, operation: str) -> bool:
+        """Whether a check limits this operation's successes, so that its refusals are expected."""
+        return any(check.caps(operation) for check in self.checks.values())
+
+    async def between(self, state: State) -> dict[str, Judgement]:
+        """What has gone wrong since `state`'s round was judged. This runs before the next round's hooks."""
+        return {}
 
     async def before(self, state: State) -> None:
         self._without_baseline = {}

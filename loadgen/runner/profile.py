@@ -9,21 +9,22 @@ import msgspec
 import psutil
 
 from loadgen.errors import UsageError
-from loadgen.history.findings import Capture, Finding, Profile, Usage
-from loadgen.history.judgement import inconclusive
-from loadgen.history.result import Result
-from loadgen.history.verdict import worst
-from loadgen.profiler.captures import Album, Seconds, all_time
+from loadgen.profiler.captures import CaptureWriter, Seconds, all_time
 from loadgen.profiler.explain import Totals, explain
 from loadgen.profiler.watch import Evidence, watching
+from loadgen.results.findings import Capture, Finding, Profile, Usage
+from loadgen.results.judgement import inconclusive
+from loadgen.results.result import Result
+from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.options import Options
 from loadgen.runner.run import reason
 from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.session import Session
-from loadgen.scenario.loader import Source
-from loadgen.scenario.loads import Burst, Limits, Load
+from loadgen.scenario.limits import Limits
+from loadgen.scenario.loader import ScenarioFile
+from loadgen.scenario.loads import Burst, Load
 from loadgen.stage.plan import Plan
 
 WARM_UP_S = 1.0
@@ -48,10 +49,10 @@ def differential(run: Run, baseline: Profiled, candidate: Profiled) -> Capture |
     if not (baseline.stacks and candidate.stacks):
         return None
     sides = [(side.card.plan.name, side.stacks) for side in (baseline, candidate)]
-    return Album(run.folder, run.workspace.redactor).save_differential(*sides)
+    return CaptureWriter(run.folder, run.workspace.redactor).save_differential(*sides)
 
 
-def profile_variants(source: Source, names: Sequence[str], options: Options, pid: int | None = None) -> Result:
+def profile_variants(source: ScenarioFile, names: Sequence[str], options: Options, pid: int | None = None) -> Result:
     """With no `names`, all the variants."""
 
     async def body(run: Run) -> None:
@@ -115,7 +116,7 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
     # The log's account of a deadlock has the statements, where the statistics have only a count.
     logged = any(finding.kind == "deadlock" and finding.statements for finding in findings)
     findings += [finding for finding in explained if not (logged and finding.kind == "deadlock")]
-    captures = profiler.album().save(card.plan.name, evidence)
+    captures = profiler.capture_writer().save(card.plan.name, evidence)
     profile = Profile(findings=sorted(findings, key=_rank), captures=captures, usage=usage, notes=evidence.notes())
     return Profiled(card, profile, all_time(evidence))
 

@@ -6,13 +6,13 @@ from os import PathLike
 from pathlib import Path
 
 from loadgen.drive.driver import Fleet
-from loadgen.history.judgement import inconclusive
-from loadgen.history.result import Result, VariantResult
-from loadgen.history.verdict import worst
+from loadgen.results.judgement import inconclusive
+from loadgen.results.result import Result, VariantResult
+from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.options import Options
-from loadgen.scenario.loader import Source, find
+from loadgen.scenario.loader import ScenarioFile, find
 
 
 def run(
@@ -40,7 +40,9 @@ def run(
     return run_variants(find(path), variants, options if seed is None else replace(options, seed=seed))
 
 
-def run_variants(source: Source, names: Sequence[str], options: Options, burst_command: str | None = None) -> Result:
+def run_variants(
+    source: ScenarioFile, names: Sequence[str], options: Options, burst_command: str | None = None
+) -> Result:
     """With no `names`, all the variants. `burst_command` is the command line, where `burst` made the scenario."""
 
     async def body(run: Run) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from loadgen.analysis import limits
 from loadgen.analysis.tally import Tally, summarise, total_schedule, worst_health
-from loadgen.history.figures import Latency, Requests
-from loadgen.history.findings import Finding
-from loadgen.history.judgement import SHOWN, Judgement
 from loadgen.history.operation import Operation
-from loadgen.history.result import CheckResult, RoundResult, ServiceModel, VariantResult
-from loadgen.history.verdict import RANK, worst
-from loadgen.scenario.loads import Limits, Load
+from loadgen.results.figures import Latency, Requests
+from loadgen.results.findings import Finding
+from loadgen.results.judgement import SHOWN, Judgement
+from loadgen.results.result import CheckResult, RoundResult, ServiceModel, VariantResult
+from loadgen.results.verdict import RANK, worst
+from loadgen.scenario.limits import Limits
+from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
 
 ERRORS = "errors"

@@ -11,18 +11,18 @@ import msgspec
 
 from loadgen.analysis.faults import judge_faults
 from loadgen.analysis.tally import Tally, in_words, summarise, tally, total_schedule, worst_health
-from loadgen.drive.driver import Driver, WorkerLost
+from loadgen.drive.driver import Driver, LoadProcessLost
 from loadgen.drive.messages import Prepare, Prepared, Problem
 from loadgen.drive.rounds import Driven, drive_round
-from loadgen.history.folder import RunFolder
-from loadgen.history.judgement import Judgement, failed, inconclusive
 from loadgen.history.operation import FaultRecord
-from loadgen.history.result import RoundResult
-from loadgen.history.verdict import Verdict, worst
 from loadgen.history.writer import HistoryWriter
-from loadgen.runner.intake import Intake
+from loadgen.results.folder import RunFolder
+from loadgen.results.judgement import Judgement, failed, inconclusive
+from loadgen.results.result import RoundResult
+from loadgen.results.verdict import Verdict, worst
 from loadgen.runner.judging import Crashed, Judges, guarded
 from loadgen.runner.options import Options
+from loadgen.runner.receiver import HistoryReceiver
 from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.watcher import Watcher
 from loadgen.scenario.faults import Fault, HangUp
@@ -53,11 +53,12 @@ class Session:
 
     def __post_init__(self) -> None:
         self.rounds: list[RoundResult] = []
-        self.intake = Intake(self.writer, self.stage.workspace.redactor, self._show)
-        self._judges = Judges(self.stage.scenario)
+        self.receiver = HistoryReceiver(self.writer, self.stage.workspace.redactor, self._show)
+        self._judges = Judges(self.stage.scenario, self.folder)
         self._struck: list[tuple[Fault, FaultRecord]] = []
         self._verdicts: list[Verdict] = []
         self._doing = ""
+        self._judged: State | None = None
 
     async def play(self, load: Load, faults: Sequence[Fault] = ()) -> None:
         """All the rounds of a load."""
@@ -81,7 +82,7 @@ class Session:
         self._show(0)
         try:
             result = await self._round(load, measured, faults)
-        except WorkerLost as lost:
+        except LoadProcessLost as lost:
             self._stop("generator", inconclusive(f"{lost}, so the history is not whole"))
             result = None
         if exits := self.stage.exits():
@@ -95,6 +96,7 @@ class Session:
 
     async def _round(self, load: Load, measured: bool, faults: Sequence[Fault]) -> RoundResult | None:
         stage, index = self.stage, len(self.rounds)
+        await self._judge_between_rounds()
         data = await self._prepare(load, faults)
         if self.stopped:
             return None
@@ -103,15 +105,15 @@ class Session:
         log_sizes = {process.log: logs.size(process.log) for process in stage.processes if process.log}
         stagger_s = self._stagger_s(load)
         striking = RoundFaults(stage, faults, load, index, self.options.seed)
-        self.intake.start_round()
+        self.receiver.start_round()
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(striking.cancel)
             for watcher in self.watchers:
                 await stack.enter_async_context(watcher.during(self, measured))
-            driven = await drive_round(self.driver, stage, load, stagger_s, lambda: striking.start(self.intake.until))
+            driven = await drive_round(self.driver, stage, load, stagger_s, lambda: striking.start(self.receiver.until))
             await striking.finish()
-        if discrepancy := self.intake.discrepancy(driven.drained):
-            raise WorkerLost(discrepancy)
+        if discrepancy := self.receiver.discrepancy(driven.drained):
+            raise LoadProcessLost(discrepancy)
         for record in striking.records:
             self.writer.write_fault(record)
         self._struck += striking.struck
@@ -126,12 +128,23 @@ class Session:
         for message in striking.broken:
             self._stop("service", failed(message, expected="it starts again", observed="it did not"))
         await self._judge(state, driven, counts)
+        self._judged = state
         tracebacks = (logs.first_traceback(log, size) for log, size in log_sizes.items())
         if not striking.records or "fail" in self._verdicts:
             self.card.traceback = self.card.traceback or next(filter(None, tracebacks), None)
         # The next round's errors are not this round's faults' to excuse.
         await asyncio.sleep(max((fault.excused_until - stage.workspace.now() for fault in striking.records), default=0))
         return result
+
+    async def _judge_between_rounds(self) -> None:
+        """What changed since the last round was judged would otherwise become this round's baseline."""
+        if self._judged is None:
+            return
+        last = self.rounds[-1]
+        for name, judgement in (await self._judges.between(self._judged)).items():
+            check = self._judges.checks[name]
+            self.card.judge(name, judgement, last.index, check.rule, check.source)
+            last.verdict = worst([last.verdict, judgement.verdict])
 
     async def _prepare(self, load: Load, faults: Sequence[Fault]) -> Any:
         """Run before_round, on_start and prepare, and return `user.data`."""

@@ -9,14 +9,15 @@ import msgspec
 
 from loadgen.analysis.limits import starvation
 from loadgen.analysis.queueing import Queueing, read_queueing
-from loadgen.history.capacity import Cause, Step
-from loadgen.history.result import VariantResult
-from loadgen.history.verdict import Verdict
+from loadgen.results.capacity import Cause, Step
+from loadgen.results.result import VariantResult
+from loadgen.results.verdict import Verdict
 from loadgen.runner.context import Run
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.scorecard import LIMITS, Scorecard
 from loadgen.runner.session import Session
-from loadgen.scenario.loads import Burst, Limits, Rate
+from loadgen.scenario.limits import Limits
+from loadgen.scenario.loads import Burst, Rate
 from loadgen.stage.plan import Plan
 
 WARM_UP_S = 0.5

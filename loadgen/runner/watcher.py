@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from loadgen.history.result import RoundResult
+    from loadgen.results.result import RoundResult
     from loadgen.runner.session import Session
 
 

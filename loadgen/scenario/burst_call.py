@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from loadgen.scenario.loader import Source
+from loadgen.scenario.loader import ScenarioFile
 
 
 class BurstCall(msgspec.Struct, kw_only=True):
@@ -18,6 +18,6 @@ class BurstCall(msgspec.Struct, kw_only=True):
     timeout: float
     ca: str | None
 
-    def source(self) -> Source:
+    def source(self) -> ScenarioFile:
         file = Path(__file__).parent.parent / "cli" / "burst_scenario.py"
-        return Source(str(file), "burst", msgspec.json.encode(self).decode())
+        return ScenarioFile(str(file), "burst", msgspec.json.encode(self).decode())

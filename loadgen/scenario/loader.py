@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from loadgen.errors import UsageError, suggest
+from loadgen.scenario import asserts
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.samples import samples
 
@@ -20,7 +21,7 @@ _MODULE = "__scenario__"
 _neighbours: set[str] = set()
 
 
-class Source(msgspec.Struct, frozen=True):
+class ScenarioFile(msgspec.Struct, frozen=True):
     """What another process needs to load the same scenario.
 
     `label` is how the user named it. The file finds `arguments` in its global ARGUMENTS.
@@ -31,13 +32,13 @@ class Source(msgspec.Struct, frozen=True):
     arguments: str = ""
 
 
-def find(target: str | PathLike[str]) -> Source:
+def find(target: str | PathLike[str]) -> ScenarioFile:
     """A file, or else the sample of that name."""
     path, known = Path(target), samples()
     if path.is_file():
-        return Source(str(path.resolve()), str(target))
+        return ScenarioFile(str(path.resolve()), str(target))
     if str(target) in known:
-        return Source(str(known[str(target)]), str(target))
+        return ScenarioFile(str(known[str(target)]), str(target))
     if path.is_dir():
         raise UsageError(f"{target} is a folder. Name the scenario file inside it.")
     if str(target).startswith(("http:", "https:")):
@@ -47,7 +48,7 @@ def find(target: str | PathLike[str]) -> Source:
     raise UsageError(f"There is no scenario file or sample named {str(target)!r}. {suggest(str(target), known)}")
 
 
-def load(source: Source) -> Scenario:
+def load(source: ScenarioFile) -> Scenario:
     path = Path(source.path)
     if any(frame.f_globals.get("__name__") == _MODULE for frame, _ in traceback.walk_stack(None)):
         raise UsageError('A scenario file cannot start a run. Put that call under `if __name__ == "__main__":`.')
@@ -64,7 +65,7 @@ def load(source: Source) -> Scenario:
     return found[0]
 
 
-def digest(source: Source) -> str:
+def digest(source: ScenarioFile) -> str:
     """Tells whether two hosts have the same file, whatever its line endings."""
     return hashlib.sha256(b"\n".join(Path(source.path).read_bytes().splitlines())).hexdigest()
 
@@ -99,7 +100,7 @@ def _execute(path: Path, arguments: str) -> types.ModuleType:
         tree = ast.parse(path.read_bytes(), str(path))
         _refuse_locust(tree)
         # optimize=0 keeps the file's asserts under `python -O`.
-        exec(compile(tree, str(path), "exec", dont_inherit=True, optimize=0), vars(module))
+        exec(compile(asserts.reporting(tree), str(path), "exec", dont_inherit=True, optimize=0), vars(module))
     except SyntaxError as error:
         place = f"{Path(error.filename or path).name}:{error.lineno or 1}"
         raise UsageError(f"{place}: SyntaxError: {error.msg}. A scenario is Python, saved as UTF-8.") from None

@@ -1,4 +1,4 @@
-"""The shapes of load, and the limits that a service must keep under them."""
+"""The kinds of load."""
 
 from typing import Literal
 
@@ -119,24 +119,3 @@ Load = Burst | Steady | Rate | Locustfile
 
 def rounds_of(load: Load) -> int:
     return load.rounds if isinstance(load, Burst) else 1
-
-
-class Limits(msgspec.Struct, kw_only=True, frozen=True):
-    """Exceeding one fails. Latencies are seconds, and throughput is ok operations a second."""
-
-    error_rate: float = 0
-    p50: float | None = None
-    p95: float | None = None
-    p99: float | None = None
-    min_throughput: float | None = None
-
-    def __post_init__(self) -> None:
-        with Validator(self) as rules:
-            rules.share("error_rate", self.error_rate)
-            for name, limit in self.latencies().items():
-                rules.seconds(name, limit)
-            if self.min_throughput is not None:
-                rules.number("min_throughput", self.min_throughput, "operations a second", zero=True)
-
-    def latencies(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in ("p50", "p95", "p99") if getattr(self, name) is not None}

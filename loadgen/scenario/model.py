@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, TypeVar, overload
 
 from loadgen.errors import UsageError, suggest
 from loadgen.scenario.faults import Fault
-from loadgen.scenario.loads import Burst, Limits, Load
+from loadgen.scenario.limits import Limits
+from loadgen.scenario.loads import Burst, Load
 from loadgen.scenario.parts import Env, Postgres, Redis, Service, Upstream, Variant, check_command
 from loadgen.scenario.validate import Validator
 

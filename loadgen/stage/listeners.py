@@ -45,7 +45,7 @@ class Listeners:
     def is_one_process(self) -> bool:
         return len(self._tree) == 1
 
-    def workers(self) -> list[psutil.Process]:
+    def acceptors(self) -> list[psutil.Process]:
         """The holders that may accept. A holder's parent is a supervisor, which keeps the socket only to pass it on."""
         parents = set()
         for holder in self.holders:
@@ -53,9 +53,9 @@ class Listeners:
                 parents.add(holder.ppid())
         return [holder for holder in self.holders if holder.pid not in parents | self._idle]
 
-    def give_up_on(self, workers: Sequence[psutil.Process]) -> None:
+    def give_up_on(self, acceptors: Sequence[psutil.Process]) -> None:
         """These inherited the socket and never accept, like the members of a multiprocessing pool."""
-        self._idle |= {worker.pid for worker in workers}
+        self._idle |= {acceptor.pid for acceptor in acceptors}
 
     def owners(self) -> dict[psutil.Process, list[int]]:
         """The callers' ports that each process has accepted."""
@@ -83,7 +83,7 @@ class Listeners:
                 resumed = True
                 on_resume()
                 if only is None and self._service.pid:
-                    signal_group(self._service.pid, signal.SIGCONT)  # One call wakes all workers together.
+                    signal_group(self._service.pid, signal.SIGCONT)  # One call wakes them all together.
                 _signal(processes, signal.SIGCONT)
 
         timer = asyncio.get_running_loop().call_later(MAX_PAUSE_S, resume)

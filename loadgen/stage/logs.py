@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from loadgen.history.folder import writing
-from loadgen.history.redact import Redactor
+from loadgen.errors import writing
+from loadgen.redaction.redactor import Redactor
 
 _BLOCK_BYTES = 2**20
 KEPT_BYTES_AT_EACH_END = 16 * 2**20

@@ -13,9 +13,9 @@ from pathlib import Path
 from loadgen.errors import StageError
 
 _SPARE_DESCRIPTORS = 100
-_CLAIMS_KEPT = 12  # A stage takes at most three ports.
+_RESERVATIONS_KEPT = 12  # A stage takes at most three ports.
 _ports = random.SystemRandom()
-_claims: list[int] = []
+_reservations: list[int] = []
 
 
 def raise_open_files(users: int) -> int:
@@ -43,16 +43,20 @@ def free_port() -> int:
     """A port that stays free until its server binds it, and while that server restarts.
 
     It is below the ephemeral range, so no outgoing connection takes it. It is even, and we hold the UDP port above it
-    as a claim, so neither this run nor one beside it hands it out again.
+    as a reservation, so neither this run nor one beside it hands it out again.
     """
     for _ in range(200):
         port = _ports.randrange(15000, 32000, 2)
-        with socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as claim, contextlib.suppress(OSError):
-            claim.bind(("127.0.0.1", port + 1))
+        with (
+            socket.socket() as probe,
+            socket.socket(type=socket.SOCK_DGRAM) as reservation,
+            contextlib.suppress(OSError),
+        ):
+            reservation.bind(("127.0.0.1", port + 1))
             probe.bind(("127.0.0.1", port))
-            _claims.append(claim.detach())
-            if len(_claims) > _CLAIMS_KEPT:
-                os.close(_claims.pop(0))
+            _reservations.append(reservation.detach())
+            if len(_reservations) > _RESERVATIONS_KEPT:
+                os.close(_reservations.pop(0))
             return port
     raise StageError("No free port on 127.0.0.1 between 15000 and 32000. Check that the loopback interface is up.")
 

@@ -19,8 +19,7 @@ from typing import Any
 
 import asyncpg
 
-from loadgen.errors import StageError, UsageError
-from loadgen.history.folder import writing
+from loadgen.errors import StageError, UsageError, writing
 from loadgen.stage import logs
 from loadgen.stage.machine import free_port, program_directories
 from loadgen.stage.workspace import Process, Workspace

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loadgen.errors import StageError
-from loadgen.history.folder import writing
+from loadgen.errors import StageError, writing
 from loadgen.stage import logs
 from loadgen.stage.machine import free_port, program_directories
 from loadgen.stage.workspace import Process, Workspace

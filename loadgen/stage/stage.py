@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 
 from loadgen.errors import StageError
-from loadgen.history import credentials
-from loadgen.history.redact import SHORTEST_LEARNED
-from loadgen.history.result import ServiceModel
+from loadgen.redaction import credentials
+from loadgen.redaction.redactor import SHORTEST_LEARNED
+from loadgen.results.result import ServiceModel
 from loadgen.scenario.model import Scenario
 from loadgen.stage import logs
 from loadgen.stage.client import Client

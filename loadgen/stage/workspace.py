@@ -17,9 +17,8 @@ from typing import Any
 
 import psutil
 
-from loadgen.errors import StageError
-from loadgen.history.folder import writing
-from loadgen.history.redact import Redactor
+from loadgen.errors import StageError, writing
+from loadgen.redaction.redactor import Redactor
 from loadgen.stage import guardian
 
 _SHELL_OPERATORS = frozenset({"&&", "||", "|", ";", ">", ">>", "<", "2>&1"})

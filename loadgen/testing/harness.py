@@ -12,8 +12,8 @@ from typing import Any
 
 from loadgen.errors import UsageError
 from loadgen.testing import stuck
-from loadgen.testing.crew import Attempt, Crew
 from loadgen.testing.hook import Hook
+from loadgen.testing.racers import Attempt, Racers
 
 Function = Callable[..., Any]
 Allowed = type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]]
@@ -114,18 +114,18 @@ class _Race:
         __tracebackhide__ = True
         older_threads = set(threading.enumerate())
         older_tasks = asyncio.all_tasks(loop) if loop else set()
-        crew = Crew(loop)
-        whole = Attempt(lambda: Results(self._play(crew, number) for number in range(self._rounds)), on_loop=False)
+        racers = Racers(loop)
+        whole = Attempt(lambda: Results(self._play(racers, number) for number in range(self._rounds)), on_loop=False)
         try:
-            conductor = crew.spawn(whole.run)
+            conductor = racers.spawn(whole.run)
             while conductor.is_alive():
                 if time.monotonic() >= self._due:
                     threads = set(threading.enumerate()) - older_threads
                     stuck.excuse_from_exit(threads)
-                    raise self._overdue(stuck.stacks(threads, asyncio.all_tasks(crew.loop) - older_tasks))
+                    raise self._overdue(stuck.stacks(threads, asyncio.all_tasks(racers.loop) - older_tasks))
                 conductor.join(min(self._due - time.monotonic(), 60))
         finally:
-            crew.dismiss()
+            racers.dismiss()
         if whole.error is not None:
             # Our own frames would only bury the cause, which keeps its traceback.
             raise whole.error.with_traceback(None) if isinstance(whole.error, RaceFailure) else whole.error
@@ -142,32 +142,32 @@ class _Race:
         named = not {Exception, BaseException} & set(self._allow)
         return self._check is not None and (named or self._check.receives("results"))
 
-    def _play(self, crew: Crew, number: int) -> list[Any]:
+    def _play(self, racers: Racers, number: int) -> list[Any]:
         self._round, self._due = number, time.monotonic() + self._deadline_s
         self._state, self._attempts = [], []
         if self._setup:
-            self._state = [self._alone(crew, self._setup)]
+            self._state = [self._alone(racers, self._setup)]
         self._phase = "work"
-        self._work(crew)
+        self._work(racers)
         if raised := self._raised():
             raise self._failure(self._describe_raised(raised)) from raised[0]
         self._any_returned |= any(attempt.error is None for attempt in self._attempts)
         results = self._results()
         if self._check:
-            answer = self._alone(crew, self._check, *self._state, results)
+            answer = self._alone(racers, self._check, *self._state, results)
             if answer is False:
                 raise self._failure("check returned False")
             if answer is not None and answer is not True:
                 raise UsageError(f"check returned {_short.repr(answer)}. Use assert, or return True or False.")
-        for error in crew.background.lost_errors():
+        for error in racers.background.lost_errors():
             if not self._allows(error):
                 raise self._failure(f"a task that nobody awaited raised {type(error).__name__}: {error}") from error
         return results
 
-    def _work(self, crew: Crew) -> None:
+    def _work(self, racers: Racers) -> None:
         hooks = [self._works[index % len(self._works)] for index in range(self._workers)]
         self._attempts = [Attempt(hook.bind(*self._state, index), hook.is_async) for index, hook in enumerate(hooks)]
-        crew.together(self._attempts, chance=_SWITCH_CHANCES[self._round % len(_SWITCH_CHANCES)])
+        racers.together(self._attempts, chance=_SWITCH_CHANCES[self._round % len(_SWITCH_CHANCES)])
         # `lambda cache: cache.get(1)` shows that it is a coroutine only when called, and none of it has run yet.
         unawaited = []
         for hook, attempt in zip(hooks, self._attempts, strict=True):
@@ -177,17 +177,17 @@ class _Race:
                 attempt.finished, attempt.value = False, None
                 unawaited.append(attempt)
         if unawaited:
-            crew.together(unawaited, chance=_SWITCH_CHANCES[0])
+            racers.together(unawaited, chance=_SWITCH_CHANCES[0])
         if any(inspect.isgenerator(each.value) or inspect.isasyncgen(each.value) for each in self._attempts):
             raise UsageError("work returned a generator, so none of its code ran. Consume it, as in list(...).")
 
-    def _alone(self, crew: Crew, hook: Hook, *arguments: Any) -> Any:
-        if crew.dismissed:
+    def _alone(self, racers: Racers, hook: Hook, *arguments: Any) -> Any:
+        if racers.dismissed:
             raise SystemExit
         self._phase = hook.role
         # Beside coroutines even a plain setup runs on the loop, since a constructor may start a task.
         attempt = Attempt(hook.bind(*arguments), hook.is_async or any(work.is_async for work in self._works))
-        crew.alone(attempt)
+        racers.alone(attempt)
         if isinstance(attempt.error, AssertionError):
             raise self._failure(str(attempt.error) or f"an assertion in {hook.role} failed") from attempt.error
         if attempt.error is not None:

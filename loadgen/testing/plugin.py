@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 import pytest
 
 if TYPE_CHECKING:
-    from loadgen.history.result import Result
+    from loadgen.results.result import Result
 
 _VERDICTS = {0: "pass", 1: "fail", 3: "inconclusive"}
 
@@ -40,7 +40,7 @@ class ScenarioRunner:
         __tracebackhide__ = True
         import msgspec
 
-        from loadgen.history.result import Result
+        from loadgen.results.result import Result
 
         if expect not in ("pass", "fail"):
             raise ValueError(f'expect={expect!r}; give "pass" or "fail"')

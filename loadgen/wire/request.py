@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from loadgen.history import credentials
+from loadgen.redaction import credentials
 from loadgen.wire.target import Target
 
 Data = bytes | str | Mapping[str, Any] | Iterable[bytes | str]

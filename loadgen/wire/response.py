@@ -53,15 +53,16 @@ class Headers(Mapping[str, str]):
 class Response:
     """`status` is None after a network error, and `error` then says which."""
 
-    __slots__ = ("content", "head", "operation", "recorded", "truncated")
+    __slots__ = ("content", "head", "operation", "recorded", "status_read", "truncated")
 
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
         self.head = self.content = b""
-        self.truncated = self.recorded = False
+        self.truncated = self.recorded = self.status_read = False
 
     @property
     def status(self) -> int | None:
+        self.status_read = True
         return self.operation.status
 
     @property

@@ -13,8 +13,8 @@ import tempfile
 from pathlib import Path
 
 from loadgen import Steady
-from loadgen.history.result import Result
 from loadgen.profiler.mailbox import Probe
+from loadgen.results.result import Result
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
 from loadgen.runner.session import Session

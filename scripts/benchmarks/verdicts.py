@@ -9,7 +9,7 @@ import tomllib
 
 import msgspec
 
-from loadgen.history.result import Result
+from loadgen.results.result import Result
 from loadgen.runner.demo import surprise
 from loadgen.scenario.samples import profiles_directory, samples
 from scripts.benchmarks import rig

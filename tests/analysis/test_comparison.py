@@ -2,10 +2,10 @@ import pytest
 
 from loadgen.analysis.comparison import conclude, is_slower, judge_speed
 from loadgen.analysis.difference import contrast, crowded_line
-from loadgen.history.comparison import Observation, Pair
-from loadgen.history.findings import Finding, Site
-from loadgen.history.result import CheckResult, VariantResult
 from loadgen.profiler.code import Code, Frame
+from loadgen.results.comparison import Observation, Pair
+from loadgen.results.findings import Finding, Site
+from loadgen.results.result import CheckResult, VariantResult
 
 
 def judged(ratio, *, latency=1.0, starved=(0, 0), pairs=8, scheduled=False):

@@ -3,8 +3,8 @@ import pytest
 from loadgen.analysis.faults import judge_faults
 from loadgen.analysis.limits import judge_latency, judge_throughput
 from loadgen.analysis.tally import summarise, tally
-from loadgen.history.figures import Generator
 from loadgen.history.operation import FaultRecord, Operation
+from loadgen.results.figures import Generator
 from loadgen.scenario.faults import Kill
 
 

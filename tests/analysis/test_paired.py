@@ -5,7 +5,7 @@ import random
 import pytest
 
 from loadgen.analysis.paired import draw_order, judge_floor, ratio_interval, t_critical
-from loadgen.history.comparison import Interval
+from loadgen.results.comparison import Interval
 
 
 @pytest.mark.parametrize(

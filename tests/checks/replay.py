@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from loadgen import Burst, Operation, State
 from loadgen.checks.observation import Unreadable
-from loadgen.history.judgement import inconclusive
+from loadgen.results.judgement import inconclusive
 from loadgen.stage.upstream import Call
 
 

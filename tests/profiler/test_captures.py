@@ -2,13 +2,13 @@ import json
 from collections import Counter
 from xml.etree import ElementTree
 
-from loadgen.history.folder import RunFolder
-from loadgen.history.redact import Redactor
-from loadgen.profiler.captures import Album
+from loadgen.profiler.captures import CaptureWriter
 from loadgen.profiler.code import Frame
 from loadgen.profiler.flame import differential, flame_graph
 from loadgen.profiler.spy import Samples, Thread
 from loadgen.profiler.watch import Evidence
+from loadgen.redaction.redactor import Redactor
+from loadgen.results.folder import RunFolder
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -43,7 +43,7 @@ def test_saved_files_are_redacted_and_never_overwritten(tmp_path):
     redactor.declare(["hunter2"])
     stack = (Frame("/app/hunter2.py", 3, "inner"), Frame("/app/main.py", 9, "outer"))
     evidence = Evidence(samples=Samples(cpu=[Thread(1, "main", Counter({stack: 50}))]))
-    album = Album(RunFolder(tmp_path), redactor)
+    album = CaptureWriter(RunFolder(tmp_path), redactor)
     captures = album.save("v", evidence) + album.save("v", evidence)
     assert len({capture.path for capture in captures}) == 4
     assert not any("hunter2" in (tmp_path / capture.path).read_text() for capture in captures)

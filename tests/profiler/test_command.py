@@ -9,9 +9,9 @@ import pytest
 
 import loadgen
 from loadgen import Burst
-from loadgen.history.result import Result
 from loadgen.profiler.explain import Totals, explain
 from loadgen.profiler.watch import Evidence, watching
+from loadgen.results.result import Result
 from loadgen.runner.context import execute
 from loadgen.runner.options import Options
 from loadgen.runner.profile import differential, profile_variant

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from loadgen.history.folder import RunFolder
 from loadgen.history.operation import Operation
 from loadgen.report.files import write_reports
+from loadgen.results.folder import RunFolder
 
 HOSTILE = runpy.run_path(Path(__file__).parent / "services" / "gossip_scenario.py")["HOSTILE"]
 

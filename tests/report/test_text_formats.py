@@ -7,14 +7,14 @@ import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from loadgen.history.comparison import Comparison
-from loadgen.history.folder import RunFolder
-from loadgen.history.result import CheckResult, Result, VariantResult
 from loadgen.report import markup
 from loadgen.report.brief import brief
 from loadgen.report.junit import junit
-from loadgen.report.standing import as_it_stands
 from loadgen.report.tables import Table
+from loadgen.report.verdicts import as_it_stands
+from loadgen.results.comparison import Comparison
+from loadgen.results.folder import RunFolder
+from loadgen.results.result import CheckResult, Result, VariantResult
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

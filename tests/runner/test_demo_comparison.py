@@ -1,8 +1,8 @@
 import pytest
 
-from loadgen.history.comparison import Comparison
-from loadgen.history.findings import Finding
-from loadgen.history.result import Result, VariantResult
+from loadgen.results.comparison import Comparison
+from loadgen.results.findings import Finding
+from loadgen.results.result import Result, VariantResult
 from loadgen.runner.demo import CompareStep, comparison_surprise
 
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from loadgen import Burst, Limits, Variant
-from loadgen.history.judgement import failed, inconclusive, passed, untested
+from loadgen.results.judgement import failed, inconclusive, passed, untested
 from loadgen.runner.scorecard import Scorecard
 
 JUDGEMENTS = {"+": passed(""), "-": failed("", expected=1, observed=2), "?": inconclusive(""), ".": untested("")}

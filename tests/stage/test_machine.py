@@ -35,4 +35,4 @@ def test_a_port_is_not_handed_out_twice_in_one_run():
 def test_old_claims_are_given_up():
     for _ in range(100):
         machine.free_port()
-    assert len(machine._claims) == machine._CLAIMS_KEPT
+    assert len(machine._reservations) == machine._RESERVATIONS_KEPT

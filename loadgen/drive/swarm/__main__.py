@@ -78,17 +78,17 @@ def run_master(launch: Launch) -> None:
 
 def run_worker(launch: Launch) -> None:
     try:
-        worker = Environment().create_worker_runner(launch.host, launch.port)
+        runner = Environment().create_worker_runner(launch.host, launch.port)
     except ConnectionError:
         sys.exit(f"No master answered at {launch.host}:{launch.port}. Start the run with --expect-workers and --bind.")
 
     def send(payload: Any) -> None:
-        worker.send_message(TOPIC, payload)
+        runner.send_message(TOPIC, payload)
 
-    node = Node(launch, worker, worker.worker_index, send)
-    worker.register_message(TOPIC, lambda msg, **_: node.receive(msg.data))
+    node = Node(launch, runner, runner.worker_index, send)
+    runner.register_message(TOPIC, lambda msg, **_: node.receive(msg.data))
     node.start()
-    worker.greenlet.join()
+    runner.greenlet.join()
 
 
 def main() -> None:

@@ -9,8 +9,8 @@ import gevent
 from loadgen.drive import pacing
 from loadgen.drive.messages import Dial
 from loadgen.drive.swarm.connection import Connection
-from loadgen.drive.swarm.crowd import Crowd, Member
 from loadgen.drive.swarm.gate import Gate
+from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.scenario.model import Task
 
 # An older connection might reach the server's keep-alive time-out while it is held.
@@ -19,9 +19,9 @@ _DIAL_PATIENCE_S = 0.25
 _PACED_DIAL_PATIENCE_S = 1.0
 
 
-def dial(crowd: Crowd, order: Dial) -> list[int]:
+def dial(group: UserGroup, order: Dial) -> list[int]:
     """Connect the users ahead of the round, and return their ports. Whoever fails here tries again at the gate."""
-    connections = [member.caller.connection for member in crowd.members]
+    connections = [member.caller.connection for member in group.members]
     replace, now = set(order.replace or ()), monotonic()
     for connection in connections:
         stale = not replace and now - connection.last_active > _OLDEST_KEPT_S
@@ -43,32 +43,32 @@ def dial(crowd: Crowd, order: Dial) -> list[int]:
     return [port for connection in connections if (port := _port(connection))]
 
 
-def arm(crowd: Crowd) -> Gate:
-    tasks = _deal(crowd)
-    gate = Gate([member.caller.connection for member in crowd.members], _chance(crowd, "order"))
+def arm(group: UserGroup) -> Gate:
+    tasks = _deal(group)
+    gate = Gate([member.caller.connection for member in group.members], _chance(group, "order"))
 
     def job(member: Member) -> None:
         task = tasks[member.user.index]
         member.caller.gate = gate
-        crowd.run(member, task.name, task.function)
+        group.run(member, task.name, task.function)
         member.caller.gate = None
         gate.pass_by(member.caller.connection)
 
-    crowd.start(job)
+    group.start(job)
     gate.fill()
     return gate
 
 
-def stagger(crowd: Crowd, start: float, span_s: float) -> None:
-    tasks, offsets = _deal(crowd), pacing.offsets(crowd.users, span_s, _chance(crowd, "offsets"))
+def stagger(group: UserGroup, start: float, span_s: float) -> None:
+    tasks, offsets = _deal(group), pacing.offsets(group.users, span_s, _chance(group, "offsets"))
 
     def job(member: Member) -> None:
         task = tasks[member.user.index]
         sleep_until(start + offsets[member.user.index])
-        crowd.run(member, task.name, task.function)
+        group.run(member, task.name, task.function)
 
-    crowd.start(job)
-    crowd.drain(not_before=start + span_s)
+    group.start(job)
+    group.drain(not_before=start + span_s)
 
 
 def sleep_until(moment: float) -> None:
@@ -77,14 +77,14 @@ def sleep_until(moment: float) -> None:
         gevent.sleep(remaining)
 
 
-def _deal(crowd: Crowd) -> list[Task]:
+def _deal(group: UserGroup) -> list[Task]:
     """Every load process deals to all users from the same seed, and so comes to the same hands."""
-    tasks = crowd.scenario.tasks
-    return [tasks[index] for index in pacing.deal([task.weight for task in tasks], crowd.users, _chance(crowd, "deal"))]
+    tasks = group.scenario.tasks
+    return [tasks[index] for index in pacing.deal([task.weight for task in tasks], group.users, _chance(group, "deal"))]
 
 
-def _chance(crowd: Crowd, purpose: str) -> random.Random:
-    return random.Random(f"{crowd.seed}:{crowd.round}:{purpose}")
+def _chance(group: UserGroup, purpose: str) -> random.Random:
+    return random.Random(f"{group.seed}:{group.round}:{purpose}")
 
 
 def _connect(connection: Connection, patience_s: float) -> bool:

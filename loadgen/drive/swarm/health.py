@@ -7,7 +7,7 @@ from pathlib import Path
 import gevent
 import psutil
 
-from loadgen.history.figures import Generator
+from loadgen.results.figures import Generator
 
 _TICK_S = 0.01
 _BEHIND_S = 0.02

@@ -15,8 +15,8 @@ from locust.user.task import LOCUST_STATE_STOPPING, LOCUST_STATE_WAITING
 from locust.util.load_locustfile import load_locustfile
 
 from loadgen.drive.swarm.burst import sleep_until
-from loadgen.drive.swarm.crowd import Crowd
-from loadgen.drive.swarm.taps import Taps
+from loadgen.drive.swarm.locust_requests import LocustRequests
+from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.errors import UsageError
 from loadgen.scenario.loads import Locustfile
 
@@ -24,7 +24,7 @@ from loadgen.scenario.loads import Locustfile
 class _Loaded:
     """The file is imported once, as Locust would, since its listeners stay on Locust's global events."""
 
-    def __init__(self, path: str, crowd: Crowd) -> None:
+    def __init__(self, path: str, group: UserGroup) -> None:
         try:
             classes, shapes = load_locustfile(path)
         except (Exception, SystemExit) as error:
@@ -33,13 +33,13 @@ class _Loaded:
             raise UsageError(f"{path} has no user class. It needs an HttpUser or a FastHttpUser with tasks.")
         if shapes:
             print(f"{type(shapes[0]).__name__} is not used: users= and duration= shape the load.", file=sys.stderr)
-        self.taps = Taps()
-        self.taps.crowd = crowd
+        self.requests = LocustRequests()
+        self.requests.group = group
         self._last_noted: BaseException | None = None
         logging.getLogger().addFilter(self._on_log)
         gevent.get_hub().exception_stream = None  # What a user's greenlet dies of is in the result.
         events: Any = locust.events
-        events.request.add_listener(self.taps.on_request)
+        events.request.add_listener(self.requests.on_request)
         events.user_error.add_listener(self._on_user_error)
         options = get_parser(default_config_files=[]).parse_args([])
         self.environment = Environment(user_classes=list(classes.values()), events=events, parsed_options=options)
@@ -56,46 +56,46 @@ class _Loaded:
     def _on_user_error(self, exception: BaseException, **_: Any) -> None:
         if exception is not self._last_noted:
             self._last_noted = exception
-            self.taps.crowd.note_exception(exception)
+            self.requests.group.note_exception(exception)
 
 
 _loaded: dict[str, _Loaded] = {}
 
 
-def prepare(crowd: Crowd, load: Locustfile) -> _Loaded:
+def prepare(group: UserGroup, load: Locustfile) -> _Loaded:
     if load.path not in _loaded:
-        _loaded[load.path] = _Loaded(str(crowd.scenario.directory / load.path), crowd)
-    _loaded[load.path].taps.crowd = crowd
+        _loaded[load.path] = _Loaded(str(group.scenario.directory / load.path), group)
+    _loaded[load.path].requests.group = group
     return _loaded[load.path]
 
 
-def run_locustfile(crowd: Crowd, load: Locustfile, start: float) -> None:
-    loaded = prepare(crowd, load)
+def run_locustfile(group: UserGroup, load: Locustfile, start: float) -> None:
+    loaded = prepare(group, load)
     environment, runner = loaded.environment, loaded.runner
-    environment.host = crowd.target.url + crowd.target.prefix
+    environment.host = group.target.url + group.target.prefix
     for user_class in environment.user_classes:
         if issubclass(user_class, locust.FastHttpUser):
-            user_class.network_timeout = min(user_class.network_timeout, crowd.timeout)
+            user_class.network_timeout = min(user_class.network_timeout, group.timeout)
     environment.process_exit_code = None
-    random.seed(f"{crowd.seed}:{crowd.worker}")
-    users = len(crowd.members)
+    random.seed(f"{group.seed}:{group.process_index}")
+    users = len(group.members)
     sleep_until(start)
     try:
-        runner.start(users, spawn_rate=load.spawn_rate / crowd.workers if load.spawn_rate else max(1, users))
+        runner.start(users, spawn_rate=load.spawn_rate / group.process_count if load.spawn_rate else max(1, users))
         gevent.sleep(max(0.0, start + load.duration - monotonic()))
         if runner.state in (STATE_STOPPED, STATE_CLEANUP):
-            crowd.note("the locustfile stopped the test before its duration was up", asserted=False)
-        _drain(runner, crowd)
+            group.note("the locustfile stopped the test before its duration was up", asserted=False)
+        _drain(runner, group)
         runner.stop()
         environment.events.quitting.fire(environment=environment, reverse=True)  # type: ignore[no-untyped-call]
         if code := environment.process_exit_code:
-            crowd.note(f"the locustfile set process_exit_code to {code}", asserted=True)
+            group.note(f"the locustfile set process_exit_code to {code}", asserted=True)
     finally:
         runner.user_greenlets.kill(timeout=5)
-        loaded.taps.flush()
+        loaded.requests.flush()
 
 
-def _drain(runner: Runner, crowd: Crowd) -> None:
+def _drain(runner: Runner, group: UserGroup) -> None:
     """Let each user finish its task, so that no outcome is left unknown.
 
     Locust's own stop_timeout is not enough: it sees a user waiting, and its kill lands a moment later, in the user's
@@ -113,7 +113,7 @@ def _drain(runner: Runner, crowd: Crowd) -> None:
     greenlets = list(runner.user_greenlets)
     for greenlet in greenlets:
         gevent.get_hub().loop.run_callback(stop, greenlet)
-    if not runner.user_greenlets.join(timeout=crowd.patience_s):
-        crowd.note_stuck(len(runner.user_greenlets))
+    if not runner.user_greenlets.join(timeout=group.patience_s):
+        group.note_stuck(len(runner.user_greenlets))
     for error in filter(None, (greenlet.exception for greenlet in greenlets)):  # From a user's on_stop.
-        crowd.note_exception(error)
+        group.note_exception(error)

@@ -22,8 +22,8 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 class Recorder:
     """`eager` ships small batches at once, for a fault that is timed by the round's progress."""
 
-    def __init__(self, worker: int, reply: Callable[[Reply], None]) -> None:
-        self._worker, self._reply = worker, reply
+    def __init__(self, process_index: int, reply: Callable[[Reply], None]) -> None:
+        self._process_index, self._reply = process_index, reply
         self.operations: list[Operation] = []
         self.shipped = 0
         self.eager = False
@@ -72,7 +72,7 @@ class Recorder:
             for start in range(0, len(operations) or 1, _BATCH_OPERATIONS):
                 batch = operations[start : start + _BATCH_OPERATIONS]
                 self.shipped += len(batch)
-                self._reply(Batch(self._worker, _encode_lines(batch), len(batch), [] if start else secrets))
+                self._reply(Batch(self._process_index, _encode_lines(batch), len(batch), [] if start else secrets))
 
     def ship_forever(self) -> None:
         while True:

@@ -12,8 +12,8 @@ from gevent.hub import Waiter
 
 from loadgen.drive import pacing
 from loadgen.drive.swarm.burst import sleep_until
-from loadgen.drive.swarm.crowd import Crowd, Member
-from loadgen.history.figures import Schedule
+from loadgen.drive.swarm.user_group import Member, UserGroup
+from loadgen.results.figures import Schedule
 from loadgen.scenario.loads import Rate, Steady
 from loadgen.scenario.model import Task
 
@@ -22,9 +22,9 @@ LATE_S = 0.01
 OVERTIME_S = 2.0
 
 
-def run_steady(crowd: Crowd, load: Steady, start: float) -> None:
-    tasks, end = _tasks(crowd), start + load.duration
-    run, keep_up = crowd.run, crowd.recorder.keep_up
+def run_steady(group: UserGroup, load: Steady, start: float) -> None:
+    tasks, end = _tasks(group), start + load.duration
+    run, keep_up = group.run, group.recorder.keep_up
 
     def job(member: Member) -> None:
         while monotonic() < end:
@@ -34,27 +34,29 @@ def run_steady(crowd: Crowd, load: Steady, start: float) -> None:
             keep_up()
 
     sleep_until(start)
-    crowd.start(job)
-    crowd.drain(not_before=end)
+    group.start(job)
+    group.drain(not_before=end)
 
 
 class OpenLoop:
     """There is no queue: whoever is free takes the next due time from the schedule, however long ago that was."""
 
-    def __init__(self, crowd: Crowd, load: Rate, start: float) -> None:
-        self._crowd, self._start = crowd, start
-        self._closes = start + load.duration + min(OVERTIME_S, crowd.timeout)
-        chance = random.Random(f"{crowd.seed}:{crowd.round}:arrivals:{crowd.worker}")
+    def __init__(self, group: UserGroup, load: Rate, start: float) -> None:
+        self._group, self._start = group, start
+        self._closes = start + load.duration + min(OVERTIME_S, group.timeout)
+        chance = random.Random(f"{group.seed}:{group.round}:arrivals:{group.process_index}")
         # With fewer users than load processes, only those that have a user take a share.
-        workers = min(crowd.workers, crowd.users)
-        self._arrivals = pacing.arrivals(load, crowd.worker, workers, chance) if crowd.members else iter(())
+        process_count = min(group.process_count, group.users)
+        self._arrivals = (
+            pacing.arrivals(load, group.process_index, process_count, chance) if group.members else iter(())
+        )
         self._next_due = start + next(self._arrivals, math.inf)
-        self._tasks = _tasks(crowd)
+        self._tasks = _tasks(group)
         self._idle: list[Any] = []
         self.schedule = Schedule()
 
     def run(self) -> Schedule:
-        self._crowd.start(self._work)
+        self._group.start(self._work)
         run_callback = gevent.get_hub().loop.run_callback
         while self._next_due < math.inf and (now := monotonic()) < self._closes:
             # The user who was busy last goes first, so that few connections stay warm, as in a client's pool.
@@ -68,14 +70,14 @@ class OpenLoop:
         self._next_due = math.inf
         for waiter in self._idle:
             run_callback(waiter.switch, None)
-        self._crowd.drain()
+        self._group.drain()
         return self.schedule
 
     def _take(self, now: float) -> float | None:
         while self._next_due <= now:
             due, self._next_due = self._next_due, self._start + next(self._arrivals, math.inf)
             self.schedule.due += 1
-            if now - due <= self._crowd.timeout:
+            if now - due <= self._group.timeout:
                 return due
             self.schedule.dropped += 1
         return None
@@ -90,16 +92,16 @@ class OpenLoop:
             if due is not None:
                 self.schedule.late += monotonic() - due > LATE_S
                 member.caller.due, task = due, next(self._tasks)
-                if not self._crowd.run(member, task.name, task.function):
+                if not self._group.run(member, task.name, task.function):
                     gevent.sleep(0)
                 member.caller.due = None
-                self._crowd.recorder.keep_up()
+                self._group.recorder.keep_up()
 
 
-def _tasks(crowd: Crowd) -> Iterator[Task]:
+def _tasks(group: UserGroup) -> Iterator[Task]:
     """An endless, seeded draw by weight."""
-    tasks = crowd.scenario.tasks
-    chance = random.Random(f"{crowd.seed}:{crowd.round}:tasks:{crowd.worker}")
+    tasks = group.scenario.tasks
+    chance = random.Random(f"{group.seed}:{group.round}:tasks:{group.process_index}")
     weights = [task.weight for task in tasks]
     if len(tasks) == 1:
         return itertools.repeat(tasks[0])

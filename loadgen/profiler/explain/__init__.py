@@ -2,11 +2,11 @@
 
 import msgspec
 
-from loadgen.history.findings import Finding, Usage
 from loadgen.profiler.code import Code, Frame
 from loadgen.profiler.explain import database, locks, threads
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
 from loadgen.profiler.watch import Evidence
+from loadgen.results.findings import Finding, Usage
 
 __all__ = ["Totals", "explain"]
 

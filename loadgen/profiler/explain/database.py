@@ -6,10 +6,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from loadgen.history.findings import Finding, Statement
 from loadgen.profiler.code import Frame, syntax_nodes
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest
 from loadgen.profiler.postgres import MODES, Activity, Blocker, Wait
+from loadgen.results.findings import Finding, Statement
 
 _LEAST_RUNNING_SHARE = 0.2
 # No query or write takes a table in these modes, only LOCK TABLE and DDL.

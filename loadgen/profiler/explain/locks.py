@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from loadgen.history.findings import Finding
 from loadgen.profiler.code import Code, Frame, caller
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest, rate
 from loadgen.profiler.mailbox import Charge, Waits
+from loadgen.results.findings import Finding
 
 
 @dataclass

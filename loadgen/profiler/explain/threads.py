@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from loadgen.history.findings import Finding, FindingKind
 from loadgen.profiler.code import Code, Frame, Stack, above_loop, caller
 from loadgen.profiler.explain.totals import Totals, heaviest
 from loadgen.profiler.spy import RATE, Samples, Thread
+from loadgen.results.findings import Finding, FindingKind
 
 K = TypeVar("K", bound=Hashable)
 

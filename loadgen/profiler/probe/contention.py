@@ -7,7 +7,7 @@ from _thread import LockType, RLock
 from types import FrameType
 from typing import Any
 
-from . import claims, ledger, stacks
+from . import ledger, lock_uses, stacks
 
 _THREAD_POOLS = ("concurrent.futures.thread", "anyio._backends._asyncio")
 
@@ -20,7 +20,7 @@ class Contention:
         self.keys: set[object] = set()
         self.waiters: list[int] = []
         self.certain = False
-        self.holder: tuple[int, claims.Claim] | None = None
+        self.holder: tuple[int, lock_uses.LockUse] | None = None
 
 
 class ThreadLocks:
@@ -34,21 +34,21 @@ class ThreadLocks:
         for lock in self.known.values():
             lock.waiters, lock.holder, lock.certain = [], None, False
         for thread, leaf in threads.items():
-            if claims.may_be_taking(leaf):
+            if lock_uses.may_be_taking(leaf):
                 self._note_waiter(thread, stacks.outward(leaf))
         if self.known:
             self._find_holders(threads)
         return [lock for lock in self.known.values() if lock.holder or lock.certain]
 
     def _note_waiter(self, thread: int, frames: list[FrameType]) -> None:
-        chain = claims.wanted(frames)
+        chain = lock_uses.wanted(frames)
         if not chain or not (chain[0].subject is None or type(chain[0].subject) in (LockType, RLock)):
             return
         first = chain[0]
         lock = self.known.get(first.key)
         if lock is None:
             lock = self.known[first.key] = Contention(_tally(first))
-        lock.keys.update(claim.key for claim in chain)
+        lock.keys.update(use.key for use in chain)
         lock.waiters.append(thread)
         lock.tally.waited_at = stacks.plain(frames)
         # A lock can be a signal on which idle workers sleep, but never by `with`, nor in a job that someone awaits.
@@ -60,13 +60,13 @@ class ThreadLocks:
     def _find_holders(self, threads: dict[int, FrameType]) -> None:
         by_key = {key: lock for lock in self.known.values() for key in lock.keys}
         for thread, leaf in threads.items():
-            for claim in claims.held(stacks.outward(leaf)):
-                lock = by_key.get(claim.key)
+            for use in lock_uses.held(stacks.outward(leaf)):
+                lock = by_key.get(use.key)
                 if lock and thread not in lock.waiters:
-                    lock.holder = (thread, claim)
+                    lock.holder = (thread, use)
 
 
-def _tally(claim: Any) -> ledger.Tally:
-    created = ledger.thread_locks.get(id(claim.subject))
-    key = (claim.frame.f_code.co_filename, claim.text)
+def _tally(use: Any) -> ledger.Tally:
+    created = ledger.thread_locks.get(id(use.subject))
+    key = (use.frame.f_code.co_filename, use.text)
     return created or ledger.tallies.setdefault(key, ledger.Tally("lock", "threading lock", ()))

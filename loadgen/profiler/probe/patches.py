@@ -72,11 +72,16 @@ def _asyncio_locks(module: Any) -> None:
         return lock._waiters or lock.locked()  # A newcomer queues behind a waiter that has yet to wake.
 
     _lock(module.Lock, "asyncio.Lock", busy)
-    _lock(module.Semaphore, "asyncio.Semaphore", busy, lambda gate: gate._value)
+    _lock(module.Semaphore, "asyncio.Semaphore", busy, lambda semaphore: semaphore._value)
 
 
 def _threading(module: Any) -> None:
-    _lock(module.Semaphore, "threading.Semaphore", lambda gate: not gate._value, lambda gate: gate._value)
+    _lock(
+        module.Semaphore,
+        "threading.Semaphore",
+        lambda semaphore: not semaphore._value,
+        lambda semaphore: semaphore._value,
+    )
     module.Semaphore.__enter__ = module.Semaphore.acquire
     watch_return(module.BoundedSemaphore, "release", _ending)  # It does not call the one that it overrides.
     module.Lock = _noting_creation(module.Lock, "Lock")
@@ -153,7 +158,7 @@ def _anyio(module: Any) -> None:
 
     backend.run_sync_in_worker_thread = classmethod(run_sync)
     _lock(module.Lock, "anyio.Lock", lambda lock: lock.locked())
-    _lock(module.Semaphore, "anyio.Semaphore", lambda gate: not gate.value, lambda gate: gate.value)
+    _lock(module.Semaphore, "anyio.Semaphore", lambda semaphore: not semaphore.value, lambda semaphore: semaphore.value)
 
 
 def _asyncpg(module: Any) -> None:

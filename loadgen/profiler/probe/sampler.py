@@ -102,9 +102,9 @@ def _look(locks: ThreadLocks, seconds: float) -> None:
         if waited:
             tally.capacities[id(lock)] = 1
         if waited and lock.holder:
-            thread, claim = lock.holder
-            (file, _, function), *callers = stacks.plain(stacks.outward(claim.frame))
-            taken_at = ((file, claim.line, function), *callers)
+            thread, use = lock.holder
+            (file, _, function), *callers = stacks.plain(stacks.outward(use.frame))
+            taken_at = ((file, use.line, function), *callers)
             tally.charge(waited, taken_at, stacks.doing(thread, threads), waiting.get(thread))
 
 

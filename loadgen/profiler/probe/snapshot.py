@@ -8,7 +8,7 @@ from _thread import get_ident
 from types import FrameType
 from typing import Any
 
-from . import claims, stacks
+from . import lock_uses, stacks
 
 
 def take(interrupted: FrameType | None) -> list[dict[str, object]]:
@@ -28,37 +28,37 @@ def take(interrupted: FrameType | None) -> list[dict[str, object]]:
 
 def _thread(kind: str, name: str, leaf: FrameType | None) -> dict[str, object]:
     frames = stacks.outward(leaf)
-    wants = claims.wanted(frames) if leaf and claims.may_be_taking(leaf) else []
-    return _actor(kind, name, frames, wants, claims.held(frames))
+    wants = lock_uses.wanted(frames) if leaf and lock_uses.may_be_taking(leaf) else []
+    return _actor(kind, name, frames, wants, lock_uses.held(frames))
 
 
 def _task(task: Any) -> dict[str, object]:
     chain = stacks.awaiting(task)
-    found = [claim for frame, coroutine in chain for claim in claims.claims(frame, coroutine)]
-    holds = [claim for claim in found if claim.held]
-    for claim in list(holds):
+    found = [use for frame, coroutine in chain for use in lock_uses.in_frame(frame, coroutine)]
+    holds = [use for use in found if use.held]
+    for use in list(holds):
         # An @asynccontextmanager holds its lock in a generator that is on no task's stack.
-        generator = vars(claim.subject).get("gen") if type(claim.subject).__module__ == "contextlib" else None
+        generator = vars(use.subject).get("gen") if type(use.subject).__module__ == "contextlib" else None
         if frame := getattr(generator, "ag_frame", None):
-            holds += [inner for inner in claims.claims(frame, generator) if inner.held]
+            holds += [inner for inner in lock_uses.in_frame(frame, generator) if inner.held]
     frames = [frame for frame, _ in chain]
     if frames and frames[0].f_code.co_name == "wait":
         condition = frames[0].f_locals.get("self")
-        holds = [claim for claim in holds if claim.key not in (id(condition), id(getattr(condition, "_lock", None)))]
-    wants = [claim for claim in found if not claim.held and claim.frame.f_globals.get("__name__") != "asyncio.locks"]
+        holds = [use for use in holds if use.key not in (id(condition), id(getattr(condition, "_lock", None)))]
+    wants = [use for use in found if not use.held and use.frame.f_globals.get("__name__") != "asyncio.locks"]
     return _actor("task", task.get_name(), frames, wants, holds)
 
 
 def _actor(
-    kind: str, name: str, frames: list[FrameType], wants: list[claims.Claim], holds: list[claims.Claim]
+    kind: str, name: str, frames: list[FrameType], wants: list[lock_uses.LockUse], holds: list[lock_uses.LockUse]
 ) -> dict[str, object]:
     return {
         "kind": kind,
         "name": name,
         "stack": stacks.plain(frames),
         # The outermost: an RLock written in Python is held as itself, and waited for as the lock inside it.
-        "wants": next((_lock(claim) for claim in reversed(wants) if _is_lock(claim.subject)), None),
-        "holds": [_lock(claim) for claim in holds if _is_lock(claim.subject) and _is_taken(claim.subject)],
+        "wants": next((_lock(use) for use in reversed(wants) if _is_lock(use.subject)), None),
+        "holds": [_lock(use) for use in holds if _is_lock(use.subject) and _is_taken(use.subject)],
     }
 
 
@@ -71,11 +71,11 @@ def _is_taken(lock: Any) -> bool:
     return "unlocked" not in repr(lock) or "Semaphore" in type(lock).__name__
 
 
-def _lock(claim: claims.Claim) -> dict[str, object]:
-    code = claim.frame.f_code
+def _lock(use: lock_uses.LockUse) -> dict[str, object]:
+    code = use.frame.f_code
     return {
-        "id": claim.key,
-        "text": claim.text,
-        "exclusive": "Semaphore" not in type(claim.subject).__name__,
-        "at": (code.co_filename, claim.line, code.co_name),
+        "id": use.key,
+        "text": use.text,
+        "exclusive": "Semaphore" not in type(use.subject).__name__,
+        "at": (code.co_filename, use.line, code.co_name),
     }

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from loadgen.analysis.timeline import RoundSeries, Slice
-from loadgen.history.capacity import Capacity
-from loadgen.history.comparison import Comparison, Interval, Observation
 from loadgen.history.operation import FaultRecord
-from loadgen.history.result import CheckResult, VariantResult
 from loadgen.report import tables
 from loadgen.report.html.plot import Figure, Plot, Point, Rows, Scale, fitting, from_zero
 from loadgen.report.text import operation_line
+from loadgen.results.capacity import Capacity
+from loadgen.results.comparison import Comparison, Interval, Observation
+from loadgen.results.result import CheckResult, VariantResult
 
 _MOST_SHADED_ROUNDS = 60
 

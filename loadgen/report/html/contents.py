@@ -14,9 +14,9 @@ import msgspec
 from markupsafe import Markup
 
 from loadgen.analysis.timeline import RoundSeries, Timeline
-from loadgen.history.findings import Capture
-from loadgen.history.folder import HISTORY
-from loadgen.history.result import VariantResult
+from loadgen.results.findings import Capture
+from loadgen.results.folder import HISTORY
+from loadgen.results.result import VariantResult
 
 EMBEDDED_BYTES = 6 * 2**20
 _SHAPES = {"g", "rect", "text", "title"}

@@ -5,11 +5,11 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from loadgen.history.findings import Capture
-from loadgen.history.result import Result
-from loadgen.report import standing, tables, text
+from loadgen.report import tables, text, verdicts
 from loadgen.report.html import charts
 from loadgen.report.html.contents import Contents
+from loadgen.results.findings import Capture
+from loadgen.results.result import Result
 
 
 def page(result: Result, folder: Path, out: Path) -> str:
@@ -22,7 +22,7 @@ def page(result: Result, folder: Path, out: Path) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, standing=standing, tables=tables, text=text)
+    environment.globals.update(charts=charts, verdicts=verdicts, tables=tables, text=text)
     contents = Contents(folder, out)
     captures = sorted(result.captures, key=_interest)
     return environment.get_template("report.html.jinja").render(

@@ -75,7 +75,7 @@ class _PreemptedPool(ThreadPoolExecutor):
         return super().submit(call)
 
 
-class Crew:
+class Racers:
     """Every thread is a daemon, so one that never returns cannot keep the test process alive."""
 
     def __init__(self, borrowed_loop: asyncio.AbstractEventLoop | None) -> None:

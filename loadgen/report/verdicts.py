@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from loadgen.history.result import CheckResult, Result, VariantResult
-from loadgen.history.verdict import worst
+from loadgen.results.result import CheckResult, Result, VariantResult
+from loadgen.results.verdict import worst
 
 PLANTED = "This is planted, and the demo expects it."
 UNFINISHED = "The run did not finish, so this is only what was recorded until then."

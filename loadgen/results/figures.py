@@ -25,7 +25,7 @@ class Latency(msgspec.Struct, kw_only=True):
     total_s: float
 
 
-class Gate(msgspec.Struct, kw_only=True):
+class GateFigures(msgspec.Struct, kw_only=True):
     """How a burst left. `spread_s` runs from the first request released to the last, over all load processes.
 
     `workers_reached` is how many of the service's processes held a connection, where we could tell.

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from loadgen.history.verdict import Verdict
+from loadgen.results.verdict import Verdict
 
 
 class Interval(msgspec.Struct):

@@ -8,8 +8,8 @@ import pytest
 from loadgen.history import history
 from loadgen.history.history import History
 from loadgen.history.operation import Operation
-from loadgen.history.redact import Redactor
 from loadgen.history.writer import HistoryWriter
+from loadgen.redaction.redactor import Redactor
 
 
 def line(**fields):

@@ -5,8 +5,8 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from loadgen.history.figures import Latency, Schedule
-from loadgen.history.verdict import Verdict
+from loadgen.results.figures import Latency, Schedule
+from loadgen.results.verdict import Verdict
 
 Cause = Literal["invariant", "limit", "climbing", "generator", "doubt"]
 

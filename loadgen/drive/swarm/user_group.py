@@ -12,6 +12,7 @@ import msgspec
 from gevent.event import Event
 from gevent.lock import Semaphore
 from gevent.queue import SimpleQueue
+from greenlet import getcurrent
 from locust.runners import Runner
 
 from loadgen.drive.messages import Begin, Prepare, Problem
@@ -21,6 +22,7 @@ from loadgen.drive.swarm.dial import Dialer
 from loadgen.drive.swarm.recorder import Recorder
 from loadgen.drive.user import User
 from loadgen.history.operation import Phase
+from loadgen.scenario import asserts
 from loadgen.scenario.loader import describe
 from loadgen.scenario.loads import Load
 from loadgen.scenario.model import Scenario, UserFunction, name_of
@@ -39,25 +41,33 @@ class Member:
 
 
 class ScenarioUser(locust.User):
-    crowd: "Crowd"
+    user_group: "UserGroup"
     member: Member
 
     @locust.task
     def serve(self) -> None:
+        self.user_group.users_by_greenlet[getcurrent()] = self.member.user
         while True:
             job = self.member.inbox.get()
             try:
                 job(self.member)
             finally:
-                self.crowd.finished(self.member)
+                self.user_group.finished(self.member)
 
 
-class Crowd:
-    """It is also the Company that its users see. `stuck` is set once users had to be killed."""
+class UserGroup:
+    """It is also the UserContext that its users see. `stuck` is set once users had to be killed."""
 
-    def __init__(self, begin: Begin, worker: int, scenario: Scenario, runner: Runner, recorder: Recorder) -> None:
+    def __init__(
+        self, begin: Begin, process_index: int, scenario: Scenario, runner: Runner, recorder: Recorder
+    ) -> None:
         self.scenario, self.runner, self.recorder = scenario, runner, recorder
-        self.worker, self.workers, self.users, self.seed = worker, begin.workers, begin.users, begin.seed
+        self.process_index, self.process_count, self.users, self.seed = (
+            process_index,
+            begin.process_count,
+            begin.users,
+            begin.seed,
+        )
         self.timeout, self.body_limit = scenario.timeout, scenario.body_limit
         self.patience_s = 4 * scenario.timeout + 10
         self.round, self.stuck = -1, False
@@ -67,18 +77,21 @@ class Crowd:
         self.hang_ups: list[tuple[float, float]] = []
         self.record, self.learn = recorder.record, recorder.learn
         self.shared = Shared(0.0, 0.0, None, self._on_own_error)
-        self._uniques = map(f"{begin.token}-{{}}".format, itertools.count(worker, begin.workers))
+        self._uniques = map(f"{begin.token}-{{}}".format, itertools.count(process_index, begin.process_count))
         self._running, self._all_finished, self._hang_up_when_done = 0, Event(), False
         self.target, self.allowed_hosts = begin.target, begin.allowed_hosts
         self._dialer, self._context = Dialer(begin.target), begin.target.tls_context()
         self.members: list[Member] = []
+        self.users_by_greenlet: dict[object, User] = {}
+        self.asserts_held = 0
+        asserts.on_each_that_holds(self._on_assert_held)
 
     def spawn(self) -> None:
-        self.members = [self._member(index) for index in range(self.worker, self.users, self.workers)]
+        self.members = [self._member(index) for index in range(self.process_index, self.users, self.process_count)]
         self.runner.environment.user_classes = [ScenarioUser]
         spawned = self.runner.spawn_users({ScenarioUser.__name__: len(self.members)})
         for locust_user, member in zip(spawned, self.members, strict=True):
-            locust_user.crowd, locust_user.member = self, member
+            locust_user.user_group, locust_user.member = self, member
 
     def _member(self, index: int) -> Member:
         caller = Caller(Connection(self._dialer, self._context, self.target.host), self.shared)
@@ -94,13 +107,13 @@ class Crowd:
         first = self.round < 0
         self.round, self.load, self.hang_ups = order.round, order.load, order.hang_ups
         self.data = msgspec.json.decode(order.data_json)
-        clock = order.clocks[self.worker]
+        clock = order.clocks[self.process_index]
         self.shared.epoch, self.shared.uncertainty_s = clock.epoch, clock.uncertainty_s
         self.shared.turns = Semaphore(SET_UP_REQUESTS_IN_FLIGHT)
         if first:
             self._run_hooks("on_start", self.scenario.on_starts)
         self._run_hooks("prepare", self.scenario.prepares)
-        self.phase, self.shared.turns = "task", None
+        self.phase, self.shared.turns, self.asserts_held = "task", None, 0
 
     def _run_hooks(self, phase: Phase, hooks: list[UserFunction]) -> None:
         def run_all(member: Member) -> None:
@@ -182,6 +195,15 @@ class Crowd:
         self.runner.user_greenlets.kill(timeout=5)
         for member in self.members:
             member.caller.connection.dispose()
+
+    def _on_assert_held(self) -> None:
+        """A task that looked at a refusal's status, and then passed an assert, expected that refusal."""
+        if (user := self.users_by_greenlet.get(getcurrent())) is None:
+            return
+        self.asserts_held += 1
+        for response in user._held:
+            if response.status_read and response.operation.is_refusal:
+                response.operation.allowed = True
 
     def _on_own_error(self, error: OSError) -> None:
         message = f"the generator could not connect: {error.strerror}. Use fewer users, or raise `ulimit -n`"

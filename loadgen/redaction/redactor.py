@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 import msgspec
 from ahocorasick_rs import AhoCorasick, MatchKind
 
-from loadgen.history.credentials import MASK, TELLING_WORDS, mask_by_shape
+from loadgen.redaction.credentials import MASK, TELLING_WORDS, mask_by_shape
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ import collections
 from collections.abc import Callable
 
 from loadgen.drive.messages import Batch, Drained
-from loadgen.history.redact import Redactor
 from loadgen.history.writer import HistoryWriter
+from loadgen.redaction.redactor import Redactor
 
 
-class Intake:
+class HistoryReceiver:
     def __init__(self, writer: HistoryWriter, redactor: Redactor, on_count: Callable[[int], None]) -> None:
         self._writer, self._redactor, self._on_count = writer, redactor, on_count
         self._received: collections.Counter[int] = collections.Counter()
@@ -20,7 +20,7 @@ class Intake:
         self._redactor.learn(batch.secrets)
         if batch.count:
             self._writer.write(batch.lines)
-            self._received[batch.worker] += batch.count
+            self._received[batch.process_index] += batch.count
             self._in_round += batch.count
             self._arrived.set()
             self._on_count(self._in_round)
@@ -36,6 +36,6 @@ class Intake:
     def discrepancy(self, drained: list[Drained]) -> str | None:
         """Whether any operation was lost or doubled on its way here."""
         for reply in drained:
-            if reply.recorded != (received := self._received[reply.worker]):
-                return f"load process {reply.worker} recorded {reply.recorded:,} operations and {received:,} arrived"
+            if reply.recorded != (received := self._received[index := reply.process_index]):
+                return f"load process {index} recorded {reply.recorded:,} operations and {received:,} arrived"
         return None

@@ -6,12 +6,12 @@ import msgspec
 from msgspec import field
 
 from loadgen.errors import ExitCode
-from loadgen.history.capacity import Capacity
-from loadgen.history.comparison import Comparison
-from loadgen.history.figures import Gate, Generator, Latency, Requests, Schedule
-from loadgen.history.findings import Capture, Finding
 from loadgen.history.operation import FaultRecord, Operation
-from loadgen.history.verdict import RANK, Verdict
+from loadgen.results.capacity import Capacity
+from loadgen.results.comparison import Comparison
+from loadgen.results.figures import GateFigures, Generator, Latency, Requests, Schedule
+from loadgen.results.findings import Capture, Finding
+from loadgen.results.verdict import RANK, Verdict
 
 FORMAT = 1
 
@@ -51,7 +51,7 @@ class RoundResult(msgspec.Struct, kw_only=True):
     throughput: float
     latency: Latency | None
     generator: Generator
-    gate: Gate | None = None
+    gate: GateFigures | None = None
     stagger_s: float | None = None
     schedule: Schedule | None = None
     faults: list[FaultRecord] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """Records what a locustfile's own HTTP clients send.
 
 Locust's `request` event is not enough: it fires once for a chain of redirects, and never for a user stopped in flight.
-So each client is tapped where one request leaves it, and the event only adds the name, the body and the verdict.
+So each client is wrapped where one request leaves it, and the event only adds the name, the body and the verdict.
 """
 
 import time
@@ -15,9 +15,9 @@ from locust.clients import LocustHttpAdapter
 from locust.contrib.fasthttp import LocustUserAgent
 from locust.exception import CatchResponseError
 
-from loadgen.drive.swarm.crowd import Crowd
-from loadgen.history import credentials
+from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.history.operation import Operation, as_key
+from loadgen.redaction import credentials
 from loadgen.stage.hosts import is_loopback
 from loadgen.wire.response import Response, classify
 
@@ -29,26 +29,28 @@ class _Hop:
     answered: bool = False
 
 
-class Taps:
-    """Installed once for the process. `crowd` is the current stage's."""
+class LocustRequests:
+    """Installed once for the process. `group` is the current stage's."""
 
-    crowd: Crowd
+    group: UserGroup
 
     def __init__(self) -> None:
         self._pending: dict[object, list[_Hop]] = {}
         self._users: dict[object, int] = {}
         send, urlopen = LocustHttpAdapter.send, LocustUserAgent._urlopen
 
-        def tapped_send(adapter: Any, request: Any, **options: Any) -> Any:
-            options["timeout"] = options.get("timeout") or self.crowd.timeout
-            return self._tap(request.method, request.url, request.headers, lambda: send(adapter, request, **options))
+        def recorded_send(adapter: Any, request: Any, **options: Any) -> Any:
+            options["timeout"] = options.get("timeout") or self.group.timeout
+            return self._record_send(
+                request.method, request.url, request.headers, lambda: send(adapter, request, **options)
+            )
 
-        def tapped_urlopen(agent: Any, request: Any) -> Any:
+        def recorded_urlopen(agent: Any, request: Any) -> Any:
             call: Any = urlopen
-            return self._tap(request.method, str(request.url), request.headers, lambda: call(agent, request))
+            return self._record_send(request.method, str(request.url), request.headers, lambda: call(agent, request))
 
-        LocustHttpAdapter.send = tapped_send  # type: ignore[method-assign,assignment]
-        LocustUserAgent._urlopen = tapped_urlopen  # type: ignore[method-assign]
+        LocustHttpAdapter.send = recorded_send  # type: ignore[method-assign,assignment]
+        LocustUserAgent._urlopen = recorded_urlopen  # type: ignore[method-assign]
 
     def on_request(self, name: str, response_time: float, **event: Any) -> None:
         hops = self._pending.get(getcurrent(), [])
@@ -56,7 +58,7 @@ class Taps:
         own = [hop for hop in hops if hop.wall_clock >= (event.get("start_time") or float("inf"))]
         if not own:  # The locustfile fired the event itself.
             if exception := event.get("exception"):
-                self.crowd.note(f"{name}: the locustfile reported a failure: {exception}", asserted=True)
+                self.group.note(f"{name}: the locustfile reported a failure: {exception}", asserted=True)
             return
         del hops[-len(own) :]
         key = (event.get("context") or {}).get("key")
@@ -76,27 +78,27 @@ class Taps:
             self._record(hops)
         self._pending, self._users = {}, {}
 
-    def _tap(self, method: str, url: str, headers: MutableMapping[str, str], send: Callable[[], Any]) -> Any:
-        crowd, parts = self.crowd, urlsplit(url)
+    def _record_send(self, method: str, url: str, headers: MutableMapping[str, str], send: Callable[[], Any]) -> Any:
+        group, parts = self.group, urlsplit(url)
         for name, value in headers.items():
-            crowd.learn(credentials.in_header(name, str(value)))
+            group.learn(credentials.in_header(name, str(value)))
         if (parts.hostname, parts.port or {"https": 443}.get(parts.scheme, 80)) != (
-            crowd.target.host,
-            crowd.target.port,
+            group.target.host,
+            group.target.port,
         ):
-            if not is_loopback(parts.hostname or "") and parts.hostname not in crowd.allowed_hosts:
+            if not is_loopback(parts.hostname or "") and parts.hostname not in group.allowed_hosts:
                 refusal = f"{parts.hostname} is not loopback. If it is yours to test, add --allow-host {parts.hostname}"
-                crowd.note(refusal, asserted=False)
+                group.note(refusal, asserted=False)
                 raise PermissionError(refusal)
             return send()  # Another server, such as one that hands out tokens.
-        for name, value in crowd.target.headers.items():
+        for name, value in group.target.headers.items():
             if name not in headers:
                 headers[name] = value
-        user = self._users.setdefault(getcurrent(), crowd.worker + crowd.workers * len(self._users))
+        user = self._users.setdefault(getcurrent(), group.process_index + group.process_count * len(self._users))
         path = parts.path + (f"?{parts.query}" if parts.query else "")
-        sent = time.monotonic() - crowd.shared.epoch
-        operation = Operation(path, user, crowd.round, method.upper(), path, "unknown", None, sent, sent)
-        operation.uncertainty = crowd.shared.uncertainty_s or operation.uncertainty
+        sent = time.monotonic() - group.shared.epoch
+        operation = Operation(path, user, group.round, method.upper(), path, "unknown", None, sent, sent)
+        operation.uncertainty = group.shared.uncertainty_s or operation.uncertainty
         hop = _Hop(operation, time.time())
         self._pending.setdefault(getcurrent(), []).append(hop)
         try:
@@ -105,11 +107,11 @@ class Taps:
             _explain(operation, error)
             raise
         except BaseException:  # The user was stopped in flight.
-            if time.monotonic() - crowd.shared.epoch - sent >= crowd.timeout:
+            if time.monotonic() - group.shared.epoch - sent >= group.timeout:
                 operation.error = "timeout"
             raise
         finally:
-            operation.finished = time.monotonic() - crowd.shared.epoch
+            operation.finished = time.monotonic() - group.shared.epoch
         hop.answered = True
         classify(operation, response.status_code, None, None)
         if operation.status in (307, 308):
@@ -127,11 +129,11 @@ class Taps:
         # Only a body that the client has read already: a stream is the locustfile's to read.
         body = getattr(response, "_cached_content", None) or getattr(response, "_content", None)
         if isinstance(body, bytes | bytearray):
-            operation.body = body[: self.crowd.body_limit].decode(errors="replace")
-            operation.truncated = len(body) > self.crowd.body_limit
+            operation.body = body[: self.group.body_limit].decode(errors="replace")
+            operation.truncated = len(body) > self.group.body_limit
 
     def _record(self, hops: Iterable[_Hop]) -> None:
-        self.crowd.record([Response(hop.operation) for hop in hops])
+        self.group.record([Response(hop.operation) for hop in hops])
 
 
 def _is_the_clients(exception: BaseException) -> bool:

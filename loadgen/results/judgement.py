@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from loadgen.history.operation import Operation
-from loadgen.history.verdict import Verdict
+from loadgen.results.verdict import Verdict
 
 SHOWN = 5
 
@@ -18,10 +18,12 @@ class Judgement:
     observed: str | None = None
     operations: list[Operation] = field(default_factory=list)
     untested: bool = False
+    examined: int | None = None
 
 
-def passed(message: str) -> Judgement:
-    return Judgement("pass", message)
+def passed(message: str, *, examined: int | None = None) -> Judgement:
+    """`examined` is how many operations, keys or values could have made it fail."""
+    return Judgement("pass", message, examined=examined)
 
 
 def failed(message: str, *, expected: object, observed: object, operations: Iterable[Operation] = ()) -> Judgement:

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from loadgen.errors import UsageError
-from loadgen.history import credentials
 from loadgen.onboard.shell import MARK, variable
+from loadgen.redaction import credentials
 
 # Wider than what a run folder masks: a needless look-up costs one edit, and a key in a repository costs far more.
 _ALSO_SENSITIVE = re.compile(
@@ -30,7 +30,7 @@ def is_sensitive(name: str) -> bool:
     return credentials.is_sensitive(name) or _ALSO_SENSITIVE.search(name) is not None
 
 
-class Vault:
+class SecretVariables:
     """`wanted` says, for each variable, what the user must put in it."""
 
     def __init__(self, prefix: str) -> None:

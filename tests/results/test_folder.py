@@ -1,7 +1,7 @@
 import pytest
 
 from loadgen.errors import UsageError
-from loadgen.history.folder import RunFolder
+from loadgen.results.folder import RunFolder
 
 
 @pytest.mark.parametrize(

@@ -1,36 +1,20 @@
 """The run folder: where it goes, and how result.json is written and read."""
 
 import contextlib
-import errno
 import itertools
 import re
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from loadgen.errors import StageError, UsageError
-from loadgen.history.result import FORMAT, Result
+from loadgen.errors import UsageError, writing
+from loadgen.results.result import FORMAT, Result
 
 DEFAULT_PARENT = Path("loadgen-runs")
 RESULT = "result.json"
 HISTORY = "history.jsonl"
 _OWN_ENTRIES = (RESULT, "report.html", "junit.xml", "summary.md", "brief.md", "variants", "captures")
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turns a failed write into a message."""
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "The disk is full: free some space, or choose" if full else "Choose"
-        raise StageError(
-            f"Cannot write {path}: {error.strerror}. {remedy} another place (--out for the run folder, "
-            "TMPDIR for scratch files)."
-        ) from None
 
 
 def slug(name: str) -> str:

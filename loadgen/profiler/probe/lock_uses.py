@@ -25,7 +25,7 @@ class Mention(NamedTuple):
     held: bool
 
 
-class Claim(NamedTuple):
+class LockUse(NamedTuple):
     # The object's id, or where the expression cannot be followed, as in `with lock_for(key)`, its text.
     key: object
     subject: Any
@@ -36,7 +36,7 @@ class Claim(NamedTuple):
     line: int
 
 
-def claims(frame: FrameType, coroutine: Any = None) -> list[Claim]:
+def in_frame(frame: FrameType, coroutine: Any = None) -> list[LockUse]:
     mentions = _mentions(frame.f_code, frame.f_lasti, frame.f_lineno or 0)
     if not mentions:
         return []
@@ -49,33 +49,33 @@ def claims(frame: FrameType, coroutine: Any = None) -> list[Claim]:
             subject = getattr(subject, "_lock", subject)
         known = subject is not _UNKNOWN
         key = id(subject) if known else text
-        found.append(Claim(key, subject if known else None, text, by_with, held, frame, node.lineno))
+        found.append(LockUse(key, subject if known else None, text, by_with, held, frame, node.lineno))
     return found
 
 
-def wanted(frames: list[FrameType]) -> list[Claim]:
+def wanted(frames: list[FrameType]) -> list[LockUse]:
     """What a thread is trying to take: the lock itself, then each wrapper through which it got there."""
     if frames and _enters_condition(frames[0]):
         # As with `.acquire()`, a thread can stand on this call after it has succeeded.
-        return [claim._replace(by_with=False) for claim in wanted(frames[1:])]
-    chain: list[Claim] = []
+        return [use._replace(by_with=False) for use in wanted(frames[1:])]
+    chain: list[LockUse] = []
     for frame in frames:
         if frame.f_globals.get("__name__") == "contextlib":
             continue
-        entering = [claim for claim in claims(frame) if not claim.held]
+        entering = [use for use in in_frame(frame) if not use.held]
         if not entering:
             break
         chain += entering
     return chain
 
 
-def held(frames: list[FrameType]) -> list[Claim]:
-    found = [claim for frame in frames for claim in claims(frame) if claim.held]
+def held(frames: list[FrameType]) -> list[LockUse]:
+    found = [use for frame in frames for use in in_frame(frame) if use.held]
     if frames and is_idle(frames[0]):
         # Condition.wait has let go of the lock that the `with` around it took.
         condition = frames[0].f_locals.get("self")
         released = (id(condition), id(getattr(condition, "_lock", None)))
-        return [claim for claim in found if claim.key not in released]
+        return [use for use in found if use.key not in released]
     return found
 
 
@@ -143,7 +143,7 @@ def _mentions(code: CodeType, offset: int, line: int) -> list[Mention]:
                 acquired[text] = Mention(node.func.value, text, False, (node.end_lineno or 0) < line)
             elif node.func.attr == "release":
                 acquired.pop(text, None)
-    # `with pool.acquire()` is one claim, not two.
+    # `with pool.acquire()` is one use, not two.
     managed = [getattr(getattr(mention.node, "func", None), "value", None) for mention in found]
     return found + [mention for mention in acquired.values() if mention.node not in managed]
 

@@ -1,0 +1,1 @@
+"""What was found: verdicts, figures and findings, and the run folder that holds them."""
