@@ -1,7 +1,7 @@
 """The `user` that tasks get. It is plain Python, so a scenario can import it for its annotations."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from random import Random
 from typing import Any, Protocol, TypedDict, Unpack
 
@@ -9,8 +9,9 @@ import msgspec
 
 from loadgen.history.operation import Operation, Phase, as_key
 from loadgen.scenario.loads import Load
+from loadgen.wire.body import Body, Data, Fields, Files
 from loadgen.wire.reader import ResponseReader
-from loadgen.wire.request import Body, Data, RequestEncoder
+from loadgen.wire.request import RequestEncoder, RequestHeaders
 from loadgen.wire.response import Response, Statuses, respond
 
 # A task's operations are held back until it ends, so that it can set their outcomes; but not without limit.
@@ -20,8 +21,9 @@ MOST_HELD = 256
 class Options(TypedDict, total=False):
     json: Any
     data: Data | None
-    headers: Mapping[str, str] | None
-    params: Mapping[str, Any] | None
+    files: Files | None
+    headers: RequestHeaders | None
+    params: Fields | None
     name: str | None
     key: object
     keys: Iterable[object] | None
@@ -117,8 +119,9 @@ class User:
         *,
         json: Any = None,
         data: Data | None = None,
-        headers: Mapping[str, str] | None = None,
-        params: Mapping[str, Any] | None = None,
+        files: Files | None = None,
+        headers: RequestHeaders | None = None,
+        params: Fields | None = None,
         name: str | None = None,
         key: object = None,
         keys: Iterable[object] | None = None,
@@ -136,7 +139,7 @@ class User:
         if self._in_flight:
             raise RuntimeError("a user sends one request at a time; for a double click, give two users the same key")
         path = self._encoder.path(path, params)
-        head, body = self._encoder.encode(method, path, json, data, self.headers, headers, self.cookies)
+        head, body = self._encoder.encode(method, path, json, data, self.headers, headers, self.cookies, files)
         operation = Operation(
             self._task if name is None else str(name), self.index, context.round, method, path, "failed", None, 0.0, 0.0
         )
@@ -161,8 +164,9 @@ class User:
         finally:
             self._in_flight = False
         if reader is not None:
-            if respond(response, reader, self.cookies, ok, allow):
-                context.learn(self.cookies.values())
+            if respond(response, reader, ok, allow):
+                target = self._encoder.target.prefix + path
+                self._encoder.take_cookies(response.headers.get_all("set-cookie"), target, self.cookies)
             # The answer to a log-in holds credentials that nothing has named yet, and no check reads it.
             if context.phase == "task" or operation.outcome != "ok":
                 content = response.content

@@ -1,13 +1,13 @@
 """The coordinator's HTTP client, for readiness and for checks. Its requests are not part of the history."""
 
 import asyncio
-from collections.abc import Mapping
 from typing import Any
 
 from loadgen.history.operation import Operation
 from loadgen.stage.workspace import Workspace
+from loadgen.wire.body import Body, Data, Fields, Files
 from loadgen.wire.reader import SHARED_BODY_BYTES, BadResponse, ResponseReader
-from loadgen.wire.request import Body, Data, RequestEncoder
+from loadgen.wire.request import RequestEncoder, RequestHeaders
 from loadgen.wire.response import Response, ends_at_close, respond
 from loadgen.wire.target import Target
 
@@ -32,12 +32,13 @@ class Client:
         *,
         json: Any = None,
         data: Data | None = None,
-        headers: Mapping[str, str] | None = None,
-        params: Mapping[str, Any] | None = None,
+        files: Files | None = None,
+        headers: RequestHeaders | None = None,
+        params: Fields | None = None,
         timeout: float | None = None,
     ) -> Response:
         path = self._encoder.path(path, params)
-        head, body = self._encoder.encode(method, path, json, data, {}, headers, self.cookies)
+        head, body = self._encoder.encode(method, path, json, data, {}, headers, self.cookies, files)
         operation = Operation("state", -1, -1, method, path, "failed", None, self._workspace.now(), 0.0)
         response, reader = Response(operation), ResponseReader(max_body_bytes=SHARED_BODY_BYTES)
         reader.start(head_only=method == "HEAD")
@@ -51,8 +52,8 @@ class Client:
         except OSError:
             operation.error = "no connection" if operation.outcome == "failed" else "connection lost"
         else:
-            respond(response, reader, self.cookies, None, None)
-            self._workspace.redactor.learn(self.cookies.values())
+            respond(response, reader, None, None)
+            self._encoder.take_cookies(response.headers.get_all("set-cookie"), self.target.prefix + path, self.cookies)
         finally:
             operation.finished = self._workspace.now()
             reader.take_body()

@@ -1,23 +1,32 @@
 """Turns a call such as `user.post(path, json=...)` into bytes."""
 
+import copy
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
 
 from loadgen.redaction import credentials
+from loadgen.wire.body import Body as Body
+from loadgen.wire.body import Data as Data
+from loadgen.wire.body import Fields, Files, encode_data, encode_files, pairs
+from loadgen.wire.cookies import CookiePaths
 from loadgen.wire.target import Target
 
-Data = bytes | str | Mapping[str, Any] | Iterable[bytes | str]
-Body = bytes | Iterator[bytes]
+HeaderValue = str | bytes | Sequence[str | bytes] | None
+RequestHeaders = Mapping[str, HeaderValue] | Sequence[tuple[str, HeaderValue]]
 Learn = Callable[[Iterable[str]], None]
+_Lines = dict[str, list[tuple[str, str]]]
 
 _PLAIN_PATH = re.compile(r"/[A-Za-z0-9/_.~%?=&:@,;+*!$'()\[\]-]*").fullmatch
 _TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
-_FRAMING = ("content-length", "transfer-encoding")
+# RFC 9110, 8.6: a request with no body states its length only where the method expects one.
+_WITHOUT_BODY = dict.fromkeys(("GET", "HEAD", "DELETE", "OPTIONS", "TRACE"), "") | dict.fromkeys(
+    ("POST", "PUT", "PATCH"), "Content-Length: 0\r\n"
+)
 _encode_json = msgspec.json.Encoder().encode
 
 
@@ -32,23 +41,25 @@ class RequestEncoder:
     """One caller's headers and cookies. `learn` is told each credential that goes out."""
 
     def __init__(self, target: Target, learn: Learn) -> None:
-        self._target, self._learn = target, learn
+        self.target, self._learn = target, learn
         self._prefix = target.prefix
-        self._block_for: tuple[dict[str, str], dict[str, str]] | None = None
+        self._cookie_paths = CookiePaths()
+        self._limited_cookies = self._cookie_paths.limited
+        self._service_lines: _Lines | None = None
+        self._block_for: object = None
         self._block = ""
         self._has_type = False
 
-    def path(self, path: str, params: Mapping[str, Any] | None) -> str:
+    def path(self, path: str, params: Fields | None) -> str:
         """The path as it goes out: whatever could end the request line is percent-encoded."""
         if not _PLAIN_PATH(path):
             if path.startswith(("http://", "https://")):
-                if not f"{path}/".startswith(f"{self._target.url}{self._prefix}/"):
-                    raise ValueError(f"requests go only to the service, {self._target.url}; give a path, not a URL")
-                path = path.removeprefix(f"{self._target.url}{self._prefix}")
+                if not f"{path}/".startswith(f"{self.target.url}{self._prefix}/"):
+                    raise ValueError(f"requests go only to the service, {self.target.url}; give a path, not a URL")
+                path = path.removeprefix(f"{self.target.url}{self._prefix}")
             path = quote(path if path.startswith("/") else f"/{path}", safe="/%?=&:@,;+*!$'()[]")
-        if params:
-            given = {name: value for name, value in params.items() if value is not None}
-            path += ("&" if "?" in path else "?") + urlencode(given, doseq=True)
+        if params and (query := urlencode([pair for pair in pairs(params) if pair[1] is not None], doseq=True)):
+            path += ("&" if "?" in path else "?") + query
         return path
 
     def encode(
@@ -57,70 +68,98 @@ class RequestEncoder:
         path: str,
         json: Any,
         data: Data | None,
-        own: dict[str, str],
-        extra: Mapping[str, str] | None,
+        own: Mapping[str, HeaderValue],
+        extra: RequestHeaders | None,
         cookies: dict[str, str],
+        files: Files | None = None,
+        prefix: str | None = None,
     ) -> tuple[bytes, Body]:
-        """The head and the body. `own` are the caller's standing headers, and `extra` this request's."""
+        """The head and the body. `own` are the caller's standing headers, and `extra` this request's.
+
+        `prefix` stands in for the path of the service's URL.
+        """
+        target = (self._prefix if prefix is None else prefix) + path
+        if (framing := _WITHOUT_BODY.get(method)) is None:
+            if not _TOKEN(method):
+                raise ValueError(f"{method!r} cannot be a method; give one such as 'GET'")
+            framing = "Content-Length: 0\r\n"
+        if files is not None:
+            data, extra = self._multipart(json, data, files, extra)
+        jar = self._cookie_paths.sent_to(target, cookies) if self._limited_cookies else cookies
         if extra:
-            block, has_type = self._header_block(cookies, own, extra)
+            block, has_type = self._header_block(jar, own, extra)
         else:
-            if self._block_for != (own, cookies):
-                self._block, self._has_type = self._header_block(cookies, own)
-                self._block_for = (dict(own), dict(cookies))
+            if self._block_for != (own, jar):
+                self._block, self._has_type = self._header_block(jar, own, ())
+                self._block_for = ({name: copy.copy(value) for name, value in own.items()}, jar.copy())
             block, has_type = self._block, self._has_type
-        body: Body
-        if json is None and data is None:
-            body, framing = b"", "" if method == "GET" else "Content-Length: 0\r\n"
-        else:
-            body, kind = _body(json, data)
+        body: Body = b""
+        if json is not None or data is not None:
+            if json is not None and data is not None:
+                raise ValueError("give json= or data=, and not both")
+            body, kind = (_encode_json(json), "application/json") if data is None else encode_data(data)
             framing = (
                 f"Content-Length: {len(body)}\r\n" if isinstance(body, bytes) else "Transfer-Encoding: chunked\r\n"
             )
             if kind and not has_type:
                 framing += f"Content-Type: {kind}\r\n"
-        return f"{method} {self._prefix}{path} HTTP/1.1\r\n{block}{framing}\r\n".encode(), body
+        return f"{method} {target} HTTP/1.1\r\n{block}{framing}\r\n".encode("utf-8", "surrogateescape"), body
 
-    def _header_block(self, cookies: Mapping[str, str], *layers: Mapping[str, str]) -> tuple[str, bool]:
-        base = {"Host": self._target.authority, "User-Agent": "loadgen", "Accept": "*/*"}
-        merged = {
-            name.lower(): (name, value)
-            for layer in (base, self._target.headers, *layers)
-            for name, value in layer.items()
-        }
-        if cookies:
-            given = (pair.strip().partition("=") for pair in merged.get("cookie", ("", ""))[1].split(";"))
-            jar = {name: value for name, _, value in given if name} | dict(cookies)
-            merged["cookie"] = ("Cookie", "; ".join(f"{name}={value}" for name, value in jar.items()))
-        lines = []
-        for lowered, (name, value) in merged.items():
-            # The framing is ours to write: a wrong length would run one request into the next.
-            if value is not None and lowered not in _FRAMING:
-                text = str(value)
-                if base.get(name) is not value:
+    def take_cookies(self, headers: Iterable[str], target: str, cookies: dict[str, str]) -> None:
+        """Apply the Set-Cookie headers of the answer to `target`."""
+        for header in headers:
+            self._cookie_paths.take(header, target, cookies)
+            self._learn(cookies.values())
+
+    def _multipart(
+        self, json: Any, data: Data | None, files: Files, extra: RequestHeaders | None
+    ) -> tuple[bytes, RequestHeaders]:
+        """A standing Content-Type, meant for other requests, gives way: the server needs the boundary."""
+        if json is not None:
+            raise ValueError("give json= or files=, and not both; a form's other fields go in data=")
+        given = self._lines(extra or ()).get("content-type")
+        body, kind = encode_files(data, files, given[0][1] if given else None)
+        others = [pair for pair in pairs(extra or ()) if pair[0].lower() != "content-type"]
+        return body, [*others, ("Content-Type", kind)]
+
+    def _header_block(self, jar: Fields, own: RequestHeaders, extra: RequestHeaders) -> tuple[str, bool]:
+        if self._service_lines is None:
+            defaults = {"Host": self.target.authority, "User-Agent": "loadgen", "Accept": "*/*"}
+            self._service_lines = self._lines(defaults) | self._lines(self.target.headers)
+        for_request = self._lines(extra)
+        merged = self._service_lines | self._lines(own) | for_request
+        if jar and merged.get("cookie") != []:
+            given = "; ".join(value for _, value in merged.get("cookie", ()))
+            merged |= self._lines({"Cookie": _with_cookies(given, pairs(jar), given_wins="cookie" in for_request)})
+        # The framing is ours to write: a wrong length would run one request into the next.
+        merged.pop("content-length", None)
+        merged.pop("transfer-encoding", None)
+        block = "".join([f"{name}: {value}\r\n" for lines in merged.values() for name, value in lines])
+        return block, "content-type" in merged
+
+    def _lines(self, headers: RequestHeaders) -> _Lines:
+        """The lines for each name. A name with none hides that header of the layers beneath."""
+        found: _Lines = {}
+        for name, given in pairs(headers):
+            lines = found.setdefault(name.lower(), [])
+            for value in given if isinstance(given, list | tuple) else (given,):
+                if value is not None:
+                    raw = isinstance(value, bytes | bytearray)
+                    text = value.decode(errors="surrogateescape") if raw else str(value)
                     check_header(name, text)
-                    self._learn(credentials.in_header(name, text))
-                lines.append(f"{name}: {text}\r\n")
-        return "".join(lines), "content-type" in merged
+                    readable = (
+                        text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="replace")
+                    )
+                    self._learn(credentials.in_header(name, readable))
+                    lines.append((name, text))
+        return found
 
 
-def _body(json: Any, data: Data | None) -> tuple[Body, str | None]:
-    if data is None:
-        return _encode_json(json), "application/json"
-    if json is not None:
-        raise ValueError("give json= or data=, and not both")
-    if isinstance(data, bytes | bytearray | memoryview):
-        return bytes(data), None
-    if isinstance(data, str):
-        return data.encode(), None
-    if isinstance(data, Mapping):
-        return urlencode(data, doseq=True).encode(), "application/x-www-form-urlencoded"
-    return _chunks(iter(data)), None
-
-
-def _chunks(pieces: Iterator[bytes | str]) -> Iterator[bytes]:
-    for piece in pieces:
-        # An empty chunk would end the body.
-        if raw := piece.encode() if isinstance(piece, str) else piece:
-            yield b"%x\r\n%b\r\n" % (len(raw), raw)
-    yield b"0\r\n\r\n"
+def _with_cookies(given: str, jar: Iterable[tuple[str, str]], given_wins: bool) -> str:
+    """A request's own Cookie header wins over the jar. A standing one does not, or no session could be renewed."""
+    stated = [(pair.partition("=")[0].strip(), pair.strip()) for pair in given.split(";") if pair.strip()]
+    kept = [(name, f"{name}={value}") for name, value in jar]
+    winners, others = (stated, kept) if given_wins else (kept, stated)
+    taken = {name for name, _ in winners}
+    others[:] = [cookie for cookie in others if cookie[0] not in taken]
+    return "; ".join(text for _, text in stated + kept)

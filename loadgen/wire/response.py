@@ -1,10 +1,8 @@
 """The response that tasks and invariants get, and the outcome that it means."""
 
 import contextlib
-import time
 import zlib
 from collections.abc import Container, Iterator, Mapping
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any, get_args
 
 import httptools
@@ -106,16 +104,12 @@ class Response:
         return f"<Response to {self.operation}>"
 
 
-def respond(
-    response: Response, reader: ResponseReader, cookies: dict[str, str], ok: Statuses | None, allow: Statuses | None
-) -> bool:
-    """Complete a response and its operation from what was read. Returns whether it set any of `cookies`."""
+def respond(response: Response, reader: ResponseReader, ok: Statuses | None, allow: Statuses | None) -> bool:
+    """Complete a response and its operation from what was read. Returns whether it sets cookies."""
     classify(response.operation, reader.status, ok, allow)
     head, body, truncated = reader.head, reader.take_body(), reader.truncated
     lowered = (head if len(head) < 1024 or b" 1" in head[:10] else head.partition(b"\r\n\r\n")[0]).lower()
-    if sets_cookies := b"set-cookie" in lowered:
-        for header in Headers(head).get_all("set-cookie"):
-            _take_cookie(header, cookies)
+    sets_cookies = b"set-cookie" in lowered
     if b"content-encoding" in lowered and Headers(head).get("content-encoding") in ("gzip", "deflate"):
         with contextlib.suppress(zlib.error):
             inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
@@ -146,21 +140,3 @@ def ends_at_close(reader: ResponseReader) -> bool:
 
 def _among(status: int, statuses: Statuses | None) -> bool:
     return statuses is not None and (status == statuses if isinstance(statuses, int) else status in statuses)
-
-
-def _take_cookie(header: str, cookies: dict[str, str]) -> None:
-    """There is one origin, so Domain, Path and Secure are ignored.
-
-    http.cookies is no help here: it reads an attribute that it does not know, such as Partitioned, as a cookie.
-    """
-    (name, equals, value), *rest = (part.strip().partition("=") for part in header.split(";"))
-    attributes = {key.strip().lower(): text.strip() for key, _, text in rest}
-    if "max-age" in attributes:
-        expired = attributes["max-age"] == "0" or attributes["max-age"].startswith("-")
-    else:
-        date = parsedate_tz(attributes.get("expires", ""))
-        expired = date is not None and date[0] < 9999 and mktime_tz(date) < time.time()
-    if expired:
-        cookies.pop(name.strip(), None)
-    elif equals and (len(cookies) < 200 or name.strip() in cookies):
-        cookies[name.strip()] = value.strip()
