@@ -5,7 +5,8 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 
-from loadgen.scenario.loads import Rate
+from loadgen.scenario.base_load import Step
+from loadgen.scenario.loads import Rate, Shape
 
 
 def deal(weights: Sequence[float], users: int, chance: random.Random) -> list[int]:
@@ -27,18 +28,41 @@ def offsets(users: int, span_s: float, chance: random.Random) -> list[float]:
     return [chance.uniform(0, span_s) for _ in range(users)]
 
 
-def arrivals(rate: Rate, process_index: int, process_count: int, chance: random.Random) -> Iterator[float]:
+def arrivals(load: Rate | Shape, process_index: int, process_count: int, chance: random.Random) -> Iterator[float]:
     """One load process's share of an open loop's due times, in seconds from its start."""
     counts: Iterator[float] = itertools.count(process_index, process_count)
-    if rate.arrivals == "poisson":
+    if load.arrivals == "poisson":
         counts = itertools.accumulate(chance.expovariate(1 / process_count) for _ in itertools.count())
-    return itertools.takewhile(lambda due: due < rate.duration, (_time_of(count, rate) for count in counts))
+    count, began, before = next(counts), 0.0, 0.0
+    for step in load.steps():
+        level, slope, after = step.from_level, (step.to_level - step.from_level) / step.seconds, before + step.area
+        # Rounding in the sum of the areas must not pull the next step's first task into this one.
+        last = after * (1 - 1e-12)
+        while count < last:
+            yield began + _time_of(count - before, level, slope)
+            count = next(counts)
+        began, before = began + step.seconds, after
 
 
-def _time_of(count: float, rate: Rate) -> float:
-    """When `count` tasks have fallen due: the inverse of the rate's integral."""
-    in_ramp = (rate.ramp_from + rate.per_second) / 2 * rate.ramp
-    if count >= in_ramp:
-        return rate.ramp + (count - in_ramp) / rate.per_second
-    slope = (rate.per_second - rate.ramp_from) / rate.ramp
-    return 2 * count / (rate.ramp_from + math.sqrt(rate.ramp_from**2 + 2 * slope * count)) if count else 0.0
+def _time_of(count: float, level: float, slope: float) -> float:
+    """When `count` tasks have fallen due, at a rate that starts at `level`: the inverse of its integral."""
+    return 2 * count / (level + math.sqrt(max(0.0, level**2 + 2 * slope * count))) if count > 0 else 0.0
+
+
+def active_spans(steps: Sequence[Step], user: int) -> Iterator[tuple[float, float]]:
+    """From when to when this user, counted from 0, starts tasks: while the level, rounded, includes it."""
+    threshold, began = user + 0.5, 0.0
+    since: float | None = None
+    for seconds, first, last in steps:
+        changes = [(began, first > threshold)]
+        if (first > threshold) != (last > threshold):
+            changes.append((began + seconds * (threshold - first) / (last - first), last > threshold))
+        for moment, active in changes:
+            if active and since is None:
+                since = moment
+            elif not active and since is not None:
+                yield since, moment
+                since = None
+        began += seconds
+    if since is not None:
+        yield since, began

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loadgen.drive.driver import Driver
 from loadgen.drive.messages import Arm, Dial, Dialed, Done, Drained, Release, Released, Resume, Start
 from loadgen.results.figures import GateFigures
-from loadgen.scenario.loads import Burst, Load
+from loadgen.scenario.loads import Load
 from loadgen.stage.listeners import Listeners
 from loadgen.stage.stage import Stage
 
@@ -36,7 +36,7 @@ async def drive_round(
     if listeners:
         listeners.refresh()
         listeners = listeners if listeners.holders else None
-    if not isinstance(load, Burst) or stagger_s is not None:
+    if not load.together or stagger_s is not None:
         started = now() + lead_s
         driver.tell(Start(started, stagger_s or 0.0))
         on_go()
@@ -55,7 +55,7 @@ async def drive_round(
         await listeners.quiet(timeout_s=0.3)
     else:
         await asyncio.sleep(0.02)  # A service that we cannot watch gets a moment to read the heads.
-    if listeners and load.pause:
+    if listeners and load.pauses_service:
         began = now()
         async with listeners.paused(on_resume=resume):
             released = await driver.ask(Release(now(), paused=True), Released)

@@ -6,13 +6,9 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from loadgen.drive.driver import Fleet
-from loadgen.errors import UsageError
-from loadgen.scenario.loads import Burst, Load
+from loadgen.scenario.loads import Load
 
 
 class Progress:
@@ -43,13 +39,7 @@ class Options:
     progress: Progress = field(default_factory=Progress)
 
     def apply(self, load: Load) -> Load:
-        if self.rounds not in (None, 1) and not isinstance(load, Burst):
-            raise UsageError(f"--rounds is for a Burst, and this load is {load}. Use --duration.")
-        if self.duration is not None and isinstance(load, Burst):
-            raise UsageError("--duration is for a timed load, and this one is a Burst. Use --rounds.")
-        given: dict[str, Any] = {"users": self.users, "rounds": self.rounds, "duration": self.duration}
-        changes = {name: value for name, value in given.items() if value is not None and hasattr(load, name)}
-        return type(load)(**msgspec.structs.asdict(load) | changes)
+        return load.overridden(self.users, self.rounds, self.duration)
 
     def flags(self) -> str:
         """The flags that repeat these options."""

@@ -1,21 +1,27 @@
 """The kinds of load."""
 
-from typing import Literal
+from pathlib import Path
+from typing import ClassVar, Literal, Self
 
-import msgspec
-
+from loadgen.errors import UsageError
+from loadgen.scenario.base_load import MAX_RATE_PER_S as MAX_RATE_PER_S
+from loadgen.scenario.base_load import MAX_USERS as MAX_USERS
+from loadgen.scenario.base_load import BaseLoad, Step, Unit
+from loadgen.scenario.shape import Shape as Shape
 from loadgen.scenario.validate import Validator
 
-MAX_USERS = 100_000
-MAX_RATE_PER_S = 1_000_000
+SHORTEST_STAGGER_S = 0.002
+LONGEST_STAGGER_S = 1.0
 
 
-class Burst(msgspec.Struct, kw_only=True, frozen=True, tag=True):
+class Burst(BaseLoad, kw_only=True, frozen=True):
     """Each user runs one task a round, and their first requests arrive at the same instant.
 
     Lock-step hides races that need an offset, so every `stagger_every`-th round is spread over `stagger` seconds
     instead. None takes that span from the earlier rounds' latencies, and 0 turns staggering off.
     """
+
+    together: ClassVar[bool] = True
 
     users: int = 1000
     rounds: int = 6
@@ -38,11 +44,43 @@ class Burst(msgspec.Struct, kw_only=True, frozen=True, tag=True):
         # A span that the user asked for is used at least once, however few the rounds.
         return self.stagger > 0 and (round + 1) % min(self.stagger_every, self.rounds) == 0
 
+    def stagger_s(self, round: int, typical_latency_s: float) -> float | None:
+        """By default as long as a request takes, so that new ones arrive during every phase of earlier ones."""
+        if not self.is_staggered(round):
+            return None
+        return self.stagger or min(LONGEST_STAGGER_S, max(SHORTEST_STAGGER_S, typical_latency_s))
+
+    @property
+    def round_count(self) -> int:
+        return self.rounds
+
+    @property
+    def pauses_service(self) -> bool:
+        return self.pause
+
+    def overridden(self, users: int | None = None, rounds: int | None = None, duration: float | None = None) -> Self:
+        if duration is not None:
+            raise UsageError("--duration is for a timed load, and this one is a Burst. Use --rounds.")
+        return self._with(users=users, rounds=rounds)
+
+    def lasting(self, seconds: float) -> Self:
+        return self
+
+    def for_timing(self) -> Self:
+        return self._with(rounds=2, stagger=0)
+
+    def for_profiling(self) -> Self:
+        """Contention is at its plainest in lock-step."""
+        return self._with(stagger=0)
+
+    def profiling_warm_up(self, seconds: float) -> None:
+        return None
+
     def __str__(self) -> str:
         return f"bursts of {self.users:,} users, {self.rounds} round{'s' * (self.rounds != 1)}"
 
 
-class Steady(msgspec.Struct, kw_only=True, frozen=True, tag=True):
+class Steady(BaseLoad, kw_only=True, frozen=True):
     """A closed loop: each user starts its next task when the last one ends."""
 
     users: int = 50
@@ -53,11 +91,14 @@ class Steady(msgspec.Struct, kw_only=True, frozen=True, tag=True):
             rules.count("users", self.users, most=MAX_USERS)
             rules.seconds("duration", self.duration)
 
+    def steps(self) -> tuple[Step, ...]:
+        return (Step(self.duration, self.users, self.users),)
+
     def __str__(self) -> str:
         return f"{self.users:,} steady users for {self.duration:g} s"
 
 
-class Rate(msgspec.Struct, kw_only=True, frozen=True, tag=True):
+class Rate(BaseLoad, kw_only=True, frozen=True):
     """An open loop: tasks fall due on a schedule, whether or not earlier ones have ended.
 
     The rate climbs from `ramp_from` to `per_second` over the first `ramp` seconds of `duration`.
@@ -86,17 +127,35 @@ class Rate(msgspec.Struct, kw_only=True, frozen=True, tag=True):
                 self.ramp <= self.duration, f"ramp={self.ramp} is part of duration={self.duration}; shorten it."
             )
 
+    @property
+    def unit(self) -> Unit:
+        return "per_second"
+
+    @property
+    def seconds(self) -> float:
+        return self.duration
+
+    def steps(self) -> tuple[Step, ...]:
+        level = self.per_second
+        steps = Step(self.ramp, self.ramp_from, level), Step(self.duration - self.ramp, level, level)
+        return tuple(step for step in steps if step.seconds)
+
+    def lasting(self, seconds: float) -> Self:
+        return self._with(duration=seconds, ramp=self.ramp / self.duration * seconds)
+
     def __str__(self) -> str:
         ramp = f", ramping from {self.ramp_from:g} over {self.ramp:g} s" if self.ramp else ""
         return f"{self.per_second:,g} tasks a second ({self.arrivals}) for {self.duration:g} s{ramp}"
 
 
-class _File(msgspec.Struct, frozen=True, tag=True):
+class _File(BaseLoad, frozen=True):
     path: str
 
 
 class Locustfile(_File, kw_only=True, frozen=True):
     """An existing locustfile's users, unchanged. They all start at once, unless `spawn_rate` a second is given."""
+
+    runs_tasks: ClassVar[bool] = False
 
     users: int = 50
     duration: float = 10
@@ -110,12 +169,20 @@ class Locustfile(_File, kw_only=True, frozen=True):
             if self.spawn_rate is not None:
                 rules.number("spawn_rate", self.spawn_rate, "users a second")
 
+    @property
+    def seconds(self) -> float:
+        return self.duration
+
+    def require_files(self, directory: Path) -> None:
+        if not (directory / self.path).is_file():
+            raise UsageError(f"There is no locustfile {self.path}. Its path is relative to the scenario file.")
+
     def __str__(self) -> str:
         return f"{self.users:,} users of {self.path} for {self.duration:g} s"
 
 
-Load = Burst | Steady | Rate | Locustfile
+Load = Burst | Steady | Rate | Shape | Locustfile
 
 
 def rounds_of(load: Load) -> int:
-    return load.rounds if isinstance(load, Burst) else 1
+    return load.round_count

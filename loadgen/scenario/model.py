@@ -84,8 +84,8 @@ class Scenario:
                 rules.require(isinstance(variant, Mapping | Variant), f"variant {key!r} must be a dict or a Variant.")
         self.name = name
         self.service = service
-        self.load = load or Burst()
-        self.measure = measure or self.load
+        self.load: Load = load or Burst()
+        self.measure: Load = measure or self.load
         given = variants or {"default": Variant()}
         self.variants = {key: v if isinstance(v, Variant) else Variant(env=v) for key, v in given.items()}
         self.postgres, self.redis, self.upstream = postgres, redis, upstream

@@ -16,12 +16,12 @@ from loadgen.drive.swarm import burst, locustfile
 from loadgen.drive.swarm.gate import Gate
 from loadgen.drive.swarm.health import HealthWatch
 from loadgen.drive.swarm.recorder import Recorder
-from loadgen.drive.swarm.timed import OpenLoop, run_steady
+from loadgen.drive.swarm.timed import OpenLoop, run_closed_loop
 from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.errors import LoadgenError, UsageError
 from loadgen.results.figures import Schedule
 from loadgen.scenario import loader
-from loadgen.scenario.loads import Locustfile, Rate, Steady
+from loadgen.scenario.loads import Locustfile, Rate, Shape, Steady
 from loadgen.stage.hosts import require_allowed
 
 
@@ -123,14 +123,15 @@ class Node:
     def _start(self, group: UserGroup, order: messages.Start) -> None:
         start, schedule = group.shared.epoch + order.at, None
         self._health = HealthWatch()
-        if isinstance(group.load, Steady):
-            run_steady(group, group.load, start)
-        elif isinstance(group.load, Rate):
-            schedule = OpenLoop(group, group.load, start).run()
-        elif isinstance(group.load, Locustfile):
-            locustfile.run_locustfile(group, group.load, start)
-        else:
-            burst.stagger(group, start, order.stagger_s)
+        match load := group.load:
+            case Rate() | Shape() if load.scheduled:
+                schedule = OpenLoop(group, load, start).run()
+            case Steady() | Shape():
+                run_closed_loop(group, load, start)
+            case Locustfile():
+                locustfile.run_locustfile(group, load, start)
+            case _:
+                burst.stagger(group, start, order.stagger_s)
         self._drained(group, schedule)
 
     def _drained(self, group: UserGroup, schedule: Schedule | None) -> None:

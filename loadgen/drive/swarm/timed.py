@@ -1,4 +1,4 @@
-"""The timed loads in one load process: Steady's closed loop and Rate's open one."""
+"""The timed loads in one load process: a closed loop for a level of users, and an open one for a rate."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from loadgen.drive import pacing
 from loadgen.drive.swarm.burst import sleep_until
 from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.results.figures import Schedule
-from loadgen.scenario.loads import Rate, Steady
+from loadgen.scenario.loads import Rate, Shape, Steady
 from loadgen.scenario.model import Task
 
 LATE_S = 0.01
@@ -22,28 +22,35 @@ LATE_S = 0.01
 OVERTIME_S = 2.0
 
 
-def run_steady(group: UserGroup, load: Steady, start: float) -> None:
-    tasks, end = _tasks(group), start + load.duration
+def run_closed_loop(group: UserGroup, load: Steady | Shape, start: float) -> None:
+    tasks, steps = _tasks(group), load.steps()
     run, keep_up = group.run, group.recorder.keep_up
 
     def job(member: Member) -> None:
-        while monotonic() < end:
-            task = next(tasks)
-            if not run(member, task.name, task.function):
-                gevent.sleep(0.001)  # A task that sends nothing never yields by itself.
-            keep_up()
+        for since, until in pacing.active_spans(steps, member.user.index):
+            sleep_until(start + since)
+            end = start + until
+            while monotonic() < end:
+                task = next(tasks)
+                if not run(member, task.name, task.function):
+                    gevent.sleep(0.001)  # A task that sends nothing never yields by itself.
+                keep_up()
+            if load.shaped:  # A user who has left holds none of the service's connections.
+                member.caller.connection.close()
 
     sleep_until(start)
     group.start(job)
-    group.drain(not_before=end)
+    sleep_until(start + load.seconds)
+    group.drain()
 
 
 class OpenLoop:
     """There is no queue: whoever is free takes the next due time from the schedule, however long ago that was."""
 
-    def __init__(self, group: UserGroup, load: Rate, start: float) -> None:
+    def __init__(self, group: UserGroup, load: Rate | Shape, start: float) -> None:
         self._group, self._start = group, start
-        self._closes = start + load.duration + min(OVERTIME_S, group.timeout)
+        self._end = start + load.seconds
+        self._closes = self._end + min(OVERTIME_S, group.timeout)
         chance = random.Random(f"{group.seed}:{group.round}:arrivals:{group.process_index}")
         # With fewer users than load processes, only those that have a user take a share.
         process_count = min(group.process_count, group.users)
@@ -70,6 +77,7 @@ class OpenLoop:
         self._next_due = math.inf
         for waiter in self._idle:
             run_callback(waiter.switch, None)
+        sleep_until(self._end)
         self._group.drain()
         return self.schedule
 
