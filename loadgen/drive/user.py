@@ -18,6 +18,10 @@ from loadgen.wire.response import Response, Statuses, respond
 MOST_HELD = 256
 
 
+class LoadEnded(BaseException):
+    """Ends a task whose event stream outlasts a timed load. Ending only its loop would fail the asserts after it."""
+
+
 class Options(TypedDict, total=False):
     json: Any
     data: Data | None

@@ -1,6 +1,7 @@
 """Sends one user's requests, each at most once, and says what became of them."""
 
 import errno
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import monotonic
@@ -30,12 +31,13 @@ class Shared:
 
 
 class Caller:
-    """`gate` and `due` apply to the next request only."""
+    """`gate` and `due` apply to the next request only. `leave_at` is when this user's part in a timed load ends."""
 
     def __init__(self, connection: Connection, shared: Shared) -> None:
         self.connection, self._shared = connection, shared
         self.gate: Gate | None = None
         self.due: float | None = None
+        self.leave_at = math.inf
 
     def exchange(
         self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
