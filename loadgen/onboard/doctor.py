@@ -11,8 +11,8 @@ import msgspec
 
 from loadgen.errors import StageError
 from loadgen.profiler import spy
-from loadgen.stage import postgres, redis
 from loadgen.stage.machine import raise_open_files
+from loadgen.stage.stores import KINDS
 
 # As the probe does in a profiled service, it lets loadgen and its children attach (PR_SET_PTRACER).
 _SUBJECT = """
@@ -33,10 +33,8 @@ class Diagnosis(msgspec.Struct, frozen=True):
 
 
 def examine(users: int) -> list[Diagnosis]:
-    binaries = postgres.find_postgres()
     return [
-        _server("Postgres", binaries / "postgres" if binaries else None, postgres.INSTALL),
-        _server("Redis", redis.find_redis(), redis.INSTALL),
+        *(_server(kind.title, kind.program(), kind.install) for kind in KINDS if kind.install),
         _py_spy(),
         _open_files(users),
         _backlog(users),

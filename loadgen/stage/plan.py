@@ -8,16 +8,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadgen.errors import UsageError
+from loadgen.errors import UsageError, suggest
 from loadgen.scenario import faults
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Variant
 from loadgen.scenario.validate import Validator
 from loadgen.stage.hosts import hosts_of, require_allowed
-from loadgen.stage.postgres import read_sql
+from loadgen.stage.stores import KINDS, shared_commands, stores_of
 from loadgen.wire.request import check_header
 
-_PLACEHOLDER = re.compile(r"\{(port|postgres|redis|upstream|python)\}")
+_NAMES = ["port", "python", "tmp", *(name for kind in KINDS for name in kind.placeholders())]
+# ${tmp} is a shell's variable.
+_PLACEHOLDER = re.compile(rf"(?!(?<=\$)\{{tmp)\{{({'|'.join(map(re.escape, _NAMES))})\}}")
 
 
 @dataclass(frozen=True)
@@ -56,25 +58,16 @@ def make_plan(scenario: Scenario, name: str, variant: Variant, allowed_hosts: Co
         _check(rules, scenario, plan)
         for fault in scenario.faults_of(variant):
             _check_fault(rules, scenario, plan, fault)
-    for url in (plan.url, scenario.postgres and scenario.postgres.dsn, scenario.redis and scenario.redis.url):
-        for host in hosts_of(url) if url else ():
-            require_allowed(host, allowed_hosts)
-    if scenario.postgres and scenario.postgres.setup:
-        read_sql(scenario.directory / scenario.postgres.setup)
+    stores = stores_of(scenario)
+    for host in (*(hosts_of(plan.url) if plan.url else ()), *(host for store in stores for host in store.hosts())):
+        require_allowed(host, allowed_hosts)
+    for store in stores:
+        store.check()
     return plan
 
 
 def needs_redis(scenario: Scenario, variant: Variant) -> bool:
-    """A private server that only other variants are told about would sit unused, so this one runs without it."""
-
-    def names_it(each: Variant) -> bool:
-        return "{redis}" in f"{each.command} {list(each.env.values())}"
-
-    if scenario.redis is None or scenario.redis.url or names_it(variant):
-        return scenario.redis is not None
-    service = scenario.service
-    shared = "{redis}" in f"{service.command} {service.setup} {list(service.env.values())} {scenario.workers}"
-    return shared or not any(map(names_it, scenario.variants.values()))
+    return any(store.name == "redis" for store in stores_of(scenario, variant))
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
@@ -88,12 +81,15 @@ def split(command: str, values: Mapping[str, str]) -> list[str]:
 
 def _check(rules: Validator, scenario: Scenario, plan: Plan) -> None:
     rules.require(plan.cwd.is_dir(), f"cwd {plan.cwd} is not a folder; it is relative to the scenario file.")
-    others = " ".join([*scenario.workers, scenario.service.setup or ""])
-    for part in ("postgres", "redis", "upstream"):
-        used = plan.uses(part) or f"{{{part}}}" in others
-        rules.require(getattr(scenario, part) or not used, f"{{{part}}} is used; add {part}={part.title()}().")
+    others = shared_commands(scenario)
+    texts = [plan.command or "", *plan.env.values(), *others]
+    for kind in KINDS:
+        missing = kind.named_in(*texts) and not kind.of(scenario)
+        rules.require(not missing, f"{{{kind.name}}} is used; add {kind.name}={kind.title}().")
+        for name in re.findall(rf"(?<!\$)\{{({kind.name}\.\w+)\}}", " ".join(texts)) if kind.parts else ():
+            rules.require(name in _NAMES, f"{{{name}}} is no placeholder. {suggest(name, kind.placeholders())}")
     rules.require(
-        not (plan.url and plan.variant.env and not plan.variant.url and not others.strip()),
+        not (plan.url and plan.variant.env and not plan.variant.url and not others),
         "env cannot change a service that is already up; use Variant(url=...), or give the Service a command.",
     )
     for name, value in scenario.service.headers.items():

@@ -15,16 +15,19 @@ import weakref
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import asyncpg
 
 from loadgen.errors import StageError, UsageError, writing
+from loadgen.scenario.model import Scenario
+from loadgen.stage import dsn as dsns
 from loadgen.stage import logs
 from loadgen.stage.machine import free_port, program_directories
+from loadgen.stage.postgres_use import APPLICATION_NAME, Commits, Connections
+from loadgen.stage.store import Address, RunningStore, Site, Store
 from loadgen.stage.workspace import Process, Workspace
 
-APPLICATION_NAME = "loadgen"
 INSTALL = (
     "Install it with `sudo apt-get install postgresql`, `brew install postgresql` or "
     "`conda install -c conda-forge postgresql`, or set LOADGEN_POSTGRES_BIN to the folder with initdb."
@@ -46,18 +49,68 @@ _SETTINGS = {
     # Keeps shared memory inside the cluster's folder, so that removing it leaves nothing in /dev/shm.
     "dynamic_shared_memory_type": "mmap",
     "log_lock_waits": "on",
+    "log_connections": "on",
 }
 _CONNECT_ERRORS = (OSError, TimeoutError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError)
 
 
-@dataclass(frozen=True)
-class Database:
+class PostgresStore(Store):
+    name = "postgres"
+    title = "Postgres"
+    parts = ("user", "password", "host", "port", "database")
+    install = INSTALL
+
+    def __init__(self, dsn: str | None, setup: Path | None) -> None:
+        self.url, self._setup = dsn, setup
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> Self | None:
+        given = scenario.postgres
+        return cls(given.dsn, scenario.directory / given.setup if given.setup else None) if given else None
+
+    @classmethod
+    def program(cls) -> Path | None:
+        return binaries / "postgres" if (binaries := find_postgres()) else None
+
+    def check(self) -> None:
+        if self._setup:
+            read_sql(self._setup)
+
+    def open(self, site: Site) -> contextlib.AbstractAsyncContextManager["Database"]:
+        return open_postgres(self.url, self._setup, site.workspace, site.log)
+
+
+class Database(RunningStore):
     """`writer` is for before_round, and `reader` for checks: read-only where the database is the user's own."""
 
-    dsn: str
-    writer: asyncpg.Pool
-    reader: asyncpg.Pool
-    process: Process | None
+    title = "Postgres"
+
+    def __init__(self, dsn: str, writer: asyncpg.Pool, reader: asyncpg.Pool, process: Process | None) -> None:
+        self.dsn, self.writer, self.reader, self.process = dsn, writer, reader, process
+        self.private, self._keywords = process is not None, dsns.resolve(dsn)
+        self.address = dsns.addresses(self._keywords)[0]
+        self._connections: Connections | None = None
+        self._commits = Commits()
+
+    def placeholders(self, address: Address) -> dict[str, str]:
+        return {
+            "postgres": self.dsn if address == self.address else dsns.through(self.dsn, address),
+            "postgres.user": self._keywords["user"],
+            "postgres.password": self._keywords.get("password", ""),
+            "postgres.host": address.host,
+            "postgres.port": str(address.port),
+            "postgres.database": self._keywords["dbname"],
+        }
+
+    async def watch(self) -> None:
+        if self.process and self.process.log:
+            self._connections = Connections(self.process.log)
+
+    async def touched(self) -> bool | None:
+        return self._connections.any_foreign() if self._connections else None
+
+    async def write_mark(self) -> int | None:
+        return await self._commits.look(self.writer) if self.private else None
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,15 @@ import secrets
 import signal
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
 
 from loadgen.errors import StageError, writing
+from loadgen.scenario.model import Scenario
 from loadgen.stage import logs
 from loadgen.stage.machine import free_port, program_directories
+from loadgen.stage.store import Address, RunningStore, Site, Store
 from loadgen.stage.workspace import Process, Workspace
 
 if TYPE_CHECKING:
@@ -25,11 +27,77 @@ INSTALL = (
 )
 
 
-@dataclass(frozen=True)
-class Cache:
-    url: str
-    client: "Redis"
-    process: Process | None
+class RedisStore(Store):
+    name = "redis"
+    title = "Redis"
+    install = INSTALL
+    on_demand = True
+
+    def __init__(self, url: str | None) -> None:
+        self.url = url
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> Self | None:
+        return cls(scenario.redis.url) if scenario.redis else None
+
+    @classmethod
+    def program(cls) -> Path | None:
+        return find_redis()
+
+    def lack(self) -> str | None:
+        return super().lack() and f"a Redis or Valkey server. {INSTALL}"
+
+    def open(self, site: Site) -> contextlib.AbstractAsyncContextManager["Cache"]:
+        return open_redis(self.url, site.workspace, site.log)
+
+
+class Cache(RunningStore):
+    title = "Redis"
+
+    def __init__(self, url: str, process: Process | None) -> None:
+        from redis.asyncio import Redis  # It is slow to import, and most scenarios have no Redis.
+
+        self.url, self.process, self.private = url, process, process is not None
+        counting = {"redis_connect_func": self._count_ours} if process else {}
+        self.client: Redis = Redis.from_url(url, socket_connect_timeout=10, **counting)
+        place = self.client.connection_pool.connection_kwargs
+        self.address = Address(place.get("path") or place.get("host", "localhost"), int(place.get("port", 6379)))
+        self._ours = self._foreign_before = 0
+
+    def placeholders(self, address: Address) -> dict[str, str]:
+        if address == self.address:
+            return {"redis": self.url}
+        url = urlsplit(self.url)
+        login, at, _ = url.netloc.rpartition("@")
+        over_tcp = url._replace(scheme="redis", path="") if url.scheme == "unix" else url
+        return {"redis": over_tcp._replace(netloc=f"{login}{at}{address}").geturl()}
+
+    async def watch(self) -> None:
+        self._foreign_before = await self._foreign_connections() or 0
+
+    async def touched(self) -> bool | None:
+        count = await self._foreign_connections()
+        return None if count is None else count != self._foreign_before
+
+    async def write_mark(self) -> tuple[int, int] | None:
+        """A save sets the count of changes back. A key that expires is no change."""
+        info = await self._info("persistence")
+        return (info["rdb_changes_since_last_save"], info["rdb_last_save_time"]) if info else None
+
+    async def _foreign_connections(self) -> int | None:
+        info = await self._info("stats")
+        return info["total_connections_received"] - self._ours if info else None
+
+    async def _info(self, section: str) -> dict[str, int] | None:
+        from redis import RedisError
+
+        with contextlib.suppress(RedisError, OSError):
+            return dict(await self.client.info(section)) if self.private else None
+        return None
+
+    async def _count_ours(self, connection: Any) -> None:
+        self._ours += 1
+        await connection.on_connect()
 
 
 def find_redis() -> Path | None:
@@ -40,15 +108,13 @@ def find_redis() -> Path | None:
 
 @contextlib.asynccontextmanager
 async def open_redis(url: str | None, workspace: Workspace, log: Path) -> AsyncIterator[Cache]:
-    from redis.asyncio import Redis  # It is slow to import, and most scenarios have no Redis.
-
     async with contextlib.AsyncExitStack() as stack:
         server = None
         if url is None:
             url, server = await stack.enter_async_context(_private_server(workspace, log))
-        client = await stack.enter_async_context(Redis.from_url(url, socket_connect_timeout=10))
-        await _until_up(client, server)
-        yield Cache(url, client, server)
+        cache = Cache(url, server)
+        await _until_up(await stack.enter_async_context(cache.client), server)
+        yield cache
 
 
 @contextlib.asynccontextmanager

@@ -1,9 +1,13 @@
 """Sets up one variant's stage, and takes it down again."""
 
+import asyncio
 import contextlib
+import functools
 import os
-from collections.abc import AsyncIterator, Callable
+import shutil
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -16,15 +20,19 @@ from loadgen.stage import logs
 from loadgen.stage.client import Client
 from loadgen.stage.listeners import Listeners
 from loadgen.stage.machine import free_port
-from loadgen.stage.plan import Plan, fill, needs_redis, split
-from loadgen.stage.postgres import Database, open_postgres
+from loadgen.stage.plan import Plan, fill, split
+from loadgen.stage.postgres import Database
 from loadgen.stage.readiness import reach_process, reach_url
-from loadgen.stage.redis import Cache, open_redis
-from loadgen.stage.upstream import FakeUpstream, open_upstream
+from loadgen.stage.redis import Cache
+from loadgen.stage.store import Address, RunningStore, Site
+from loadgen.stage.stores import shared_commands, stores_of
+from loadgen.stage.upstream import FakeUpstream
 from loadgen.stage.workspace import Process, Workspace
 from loadgen.wire.target import Target
 
 SETUP_TIMEOUT_S = 600
+
+S = TypeVar("S", bound=RunningStore)
 
 Environment = Callable[[dict[str, str], Path], dict[str, str]]
 """Changes the environment of the service and its workers. It also gets a private scratch directory."""
@@ -39,12 +47,26 @@ class Stage:
         self.scenario, self.plan, self.workspace = scenario, plan, workspace
         self._host = host
         self.scratch = workspace.scratch()
-        self.database: Database | None = None
-        self.cache: Cache | None = None
-        self.upstream: FakeUpstream | None = None
+        self.stores: dict[str, RunningStore] = {}
+        self._values: dict[str, str] = {}
         self.service: Process | None = None
         self.listeners: Listeners | None = None
         self.workers: list[Process] = []
+
+    @property
+    def database(self) -> Database | None:
+        return self.store(Database)
+
+    @property
+    def cache(self) -> Cache | None:
+        return self.store(Cache)
+
+    @property
+    def upstream(self) -> FakeUpstream | None:
+        return self.store(FakeUpstream)
+
+    def store(self, kind: type[S]) -> S | None:
+        return next((store for store in self.stores.values() if isinstance(store, kind)), None)
 
     @property
     def processes(self) -> list[Process]:
@@ -65,13 +87,12 @@ class Stage:
         for member in tree:
             with contextlib.suppress(psutil.Error):
                 threads += member.num_threads()
-        stores = {"Postgres": self.database, "Redis": self.cache, "upstream": self.upstream}
         return ServiceModel(
             started_by=self.plan.command or self.client.target.url,
             processes=len(tree) or None,
             threads=threads or None,
             workers=list(self.scenario.workers),
-            stores=[name for name, store in stores.items() if store],
+            stores=[store.title for store in self.stores.values()],
         )
 
     async def wait_until_ready(self, port: int | None) -> None:
@@ -86,43 +107,59 @@ class Stage:
         target = Target.of(url, address, self.scenario.service.headers, self.plan.ca_pem)
         return Client(target, self.workspace, self.scenario.timeout)
 
-    async def open_stores(self, stack: contextlib.AsyncExitStack) -> dict[str, str]:
-        """Returns the values of the placeholders."""
-        scenario, values = self.scenario, {"port": str(free_port())}
-        if postgres := scenario.postgres:
-            setup = scenario.directory / postgres.setup if postgres.setup else None
-            opening = open_postgres(postgres.dsn, setup, self.workspace, self.scratch / "postgres.log")
-            self.database = await stack.enter_async_context(opening)
-            values["postgres"] = self.database.dsn
-        if (redis := scenario.redis) and needs_redis(scenario, self.plan.variant):
-            self.cache = await stack.enter_async_context(
-                open_redis(redis.url, self.workspace, self.scratch / "redis.log")
-            )
-            values["redis"] = self.cache.url
-        if scenario.upstream:
-            self.upstream = await stack.enter_async_context(open_upstream(scenario.upstream, self.workspace.now))
-            values["upstream"] = self.upstream.url
-        return values
+    async def open_stores(self, stack: contextlib.AsyncExitStack) -> None:
+        """Side by side, since each mostly waits for its server."""
+        plan, declared = self.plan, stores_of(self.scenario, self.plan.variant)
+        side = (plan.name, plan.cwd, tuple(plan.env.items()))
+        openings = [store.open(Site(self.workspace, self.scratch / f"{store.name}.log", side)) for store in declared]
+        # Each must have ended before a failure unwinds the stack, or it would be entered too late to be closed.
+        opened = await asyncio.gather(*map(stack.enter_async_context, openings), return_exceptions=True)
+        for store, running in zip(declared, opened, strict=True):
+            if isinstance(running, BaseException):
+                raise running
+            self.stores[store.name] = running
+        tmp = self.workspace.scratch()
+        stack.callback(shutil.rmtree, tmp, ignore_errors=True)
+        self._values = {"port": str(free_port()), "tmp": str(tmp)}
+        for running in self.stores.values():
+            self._values |= running.placeholders(self._address_for_service(running))
 
-    async def start(self, stack: contextlib.AsyncExitStack, values: dict[str, str], environment: Environment) -> None:
-        plan, service = self.plan, self.scenario.service
+    def _address_for_service(self, store: RunningStore) -> Address:
+        """Only placeholders are made from it. Checks, faults and the profiler use the store's own clients."""
+        return store.address
+
+    def _environment(self) -> dict[str, str]:
+        inherited: Mapping[str, str] = os.environ
+        for store in self.stores.values():
+            inherited = store.inherited(inherited)
         # Unbuffered, or a kill would lose the very lines that explain it. uvicorn takes its default host from there.
-        env = {
-            "PYTHONUNBUFFERED": "1",
-            **os.environ,
-            **({} if self._host == "127.0.0.1" else {"UVICORN_HOST": self._host}),
-        }
-        env |= {name: fill(value, values) for name, value in plan.env.items()}
+        env = {"PYTHONUNBUFFERED": "1", **inherited}
+        env |= {} if self._host == "127.0.0.1" else {"UVICORN_HOST": self._host}
+        return env | {name: fill(value, self._values) for name, value in self.plan.env.items()}
 
-        def launch(name: str, command: str, log: str) -> contextlib.AbstractAsyncContextManager[Process]:
-            return self.workspace.process(name, split(command, values), log=self.scratch / log, env=env, cwd=plan.cwd)
+    def _launch(
+        self, name: str, command: str, log: str, env: Mapping[str, str]
+    ) -> contextlib.AbstractAsyncContextManager[Process]:
+        words = split(command, self._values)
+        return self.workspace.process(name, words, log=self.scratch / log, env=env, cwd=self.plan.cwd)
 
-        if service.setup:
-            async with launch("the setup command", service.setup, "setup.log") as setup:
-                if await setup.wait(SETUP_TIMEOUT_S) != 0:
-                    status = setup.exit_status() or f"was still running after {SETUP_TIMEOUT_S} s"
-                    raise StageError(f"The service's setup command {status}. Mend it. {logs.ending(setup.log)}")
-        env = environment(env, self.scratch)
+    async def _run(self, name: str, command: str) -> None:
+        async with self._launch(f"the {name} command", command, f"{name}.log", self._environment()) as process:
+            if await process.wait(SETUP_TIMEOUT_S) != 0:
+                status = process.exit_status() or f"was still running after {SETUP_TIMEOUT_S} s"
+                raise StageError(f"The service's {name} command {status}. Mend it. {logs.ending(process.log)}")
+
+    async def prepare(self) -> None:
+        for store in self.stores.values():
+            await store.prepare(self._run)
+        if setup := self.scenario.service.setup:
+            await self._run("setup", setup)
+        for store in self.stores.values():
+            await store.watch()
+
+    async def start(self, stack: contextlib.AsyncExitStack, environment: Environment) -> None:
+        plan, service = self.plan, self.scenario.service
+        launch = functools.partial(self._launch, env=environment(self._environment(), self.scratch))
         if plan.command:
             self.service = await stack.enter_async_context(launch("the service", plan.command, "service.log"))
         for index, command in enumerate(self.scenario.workers):
@@ -132,7 +169,7 @@ class Stage:
         if plan.url:
             self.client = await reach_url(plan.url, service.ready, service.start_timeout, self._connect)
         else:
-            await self.wait_until_ready(int(values["port"]) if plan.uses("port") else None)
+            await self.wait_until_ready(int(self._values["port"]) if plan.uses("port") else None)
         if self.listeners:
             # The port accepts as soon as one worker is up, or even before; the others may still be importing.
             self.listeners.refresh()
@@ -144,8 +181,9 @@ class Stage:
 def declare_secrets(scenario: Scenario, plan: Plan, workspace: Workspace) -> None:
     redactor = workspace.redactor
     redactor.declare(scenario.secrets)
-    urls = (plan.url, plan.command, scenario.postgres and scenario.postgres.dsn, scenario.redis and scenario.redis.url)
-    found = [secret for text in (*urls, *scenario.workers) if text for secret in credentials.in_url(text)]
+    texts = (plan.url, plan.command, *shared_commands(scenario))
+    found = [secret for text in texts if text for secret in credentials.in_url(text)]
+    found += [secret for store in stores_of(scenario) for secret in store.secrets()]
     found += credentials.in_environment({**os.environ, **plan.env})
     for name, value in scenario.service.headers.items():
         found += credentials.in_header(name, str(value))
@@ -161,7 +199,9 @@ async def open_stage(
     stage = Stage(scenario, plan, workspace, host)
     try:
         async with contextlib.AsyncExitStack() as stack:
-            await stage.start(stack, await stage.open_stores(stack), environment)
+            await stage.open_stores(stack)
+            await stage.prepare()
+            await stage.start(stack, environment)
             yield stage
     finally:
         for log in stage.scratch.glob("*.log"):

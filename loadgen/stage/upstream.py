@@ -5,13 +5,15 @@ import collections
 import contextlib
 import random
 from collections.abc import AsyncIterator, Callable
-from typing import cast
+from typing import Self, cast
 
 import httptools
 import msgspec
 
 from loadgen.scenario.faults import UpstreamFails, UpstreamFault, UpstreamSlows
+from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Upstream
+from loadgen.stage.store import Address, RunningStore, Site, Store
 
 MOST_LOGGED = 500_000
 
@@ -26,16 +28,36 @@ class Call(msgspec.Struct, gc=False):
     finished: float
 
 
-class FakeUpstream:
+class FakeUpstream(RunningStore):
     """Answers any request with `{"path": ..., "call": number}` after the delay. `log` holds this round's calls."""
+
+    title = "upstream"
+    private = True
 
     def __init__(self, settings: Upstream, clock: Callable[[], float]) -> None:
         self._settings, self._clock = settings, clock
-        self.url = ""
+        self._calls_ever = 0
         self.counts: collections.Counter[str] = collections.Counter()
         self.log: list[Call] = []
         self.faults: dict[int, tuple[UpstreamFault, random.Random]] = {}
         self.struck: collections.Counter[int] = collections.Counter()
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.address}"
+
+    def placeholders(self, address: Address) -> dict[str, str]:
+        return {"upstream": f"http://{address}"}
+
+    async def watch(self) -> None:
+        self._calls_ever = 0
+
+    async def touched(self) -> bool:
+        return self._calls_ever > 0
+
+    async def write_mark(self) -> int:
+        """Its counts are all that it holds, so every call is a write."""
+        return self._calls_ever
 
     def calls(self, path: str | None = None) -> int:
         """This round's calls to a path, with any query unless `path` has one, or to all paths."""
@@ -46,6 +68,7 @@ class FakeUpstream:
 
     def answer(self, path: str) -> Call:
         self.counts[path] += 1
+        self._calls_ever += 1
         number, delay = self.counts[path], self._settings.delay
         status = 503 if number <= self._settings.fail_first else 200
         for index, (fault, chance) in self.faults.items():
@@ -111,10 +134,25 @@ async def open_upstream(settings: Upstream, clock: Callable[[], float]) -> Async
     transports: set[asyncio.Transport] = set()
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: _Connection(upstream, transports), "127.0.0.1", 0, backlog=4096)
-    upstream.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    upstream.address = Address(*server.sockets[0].getsockname())
     try:
         yield upstream
     finally:
         server.close()
         for transport in list(transports):
             transport.abort()
+
+
+class UpstreamStore(Store):
+    name = "upstream"
+    title = "Upstream"
+
+    def __init__(self, settings: Upstream) -> None:
+        self._settings = settings
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> Self | None:
+        return cls(scenario.upstream) if scenario.upstream else None
+
+    def open(self, site: Site) -> contextlib.AbstractAsyncContextManager[FakeUpstream]:
+        return open_upstream(self._settings, site.workspace.now)

@@ -1,0 +1,91 @@
+"""What every running store can say about its use."""
+
+import asyncio
+
+import asyncpg
+from redis.asyncio import Redis
+
+from loadgen import Upstream
+from loadgen.stage.postgres import open_postgres
+from loadgen.stage.redis import open_redis
+from loadgen.stage.store import Address
+from loadgen.stage.upstream import open_upstream
+from loadgen.stage.workspace import Workspace
+
+RELAY = Address("127.0.0.1", 1)
+
+
+def run(main):
+    with Workspace() as workspace:
+        asyncio.run(main(workspace))
+
+
+async def moves(store, action):
+    before = await store.write_mark()
+    await action
+    return await store.write_mark() != before
+
+
+def test_postgres_knows_who_connected_and_whether_anything_was_written(tmp_path):
+    async def main(workspace):
+        async with open_postgres(None, None, workspace, tmp_path / "log") as database:
+            migration = await asyncpg.connect(database.dsn)
+            await migration.execute("create table t as select generate_series(1, 5000) as n")
+            await migration.close()
+            await database.watch()
+            await asyncio.gather(*(database.reader.execute("select pg_sleep(0.01)") for _ in range(3)))
+            assert await database.touched() is False
+            service = await asyncpg.connect(database.dsn, server_settings={"application_name": "loadgen-shop"})
+            assert await database.touched() is True
+            for sql, writes in [
+                ("select count(*) from t", False),
+                ("update t set n = 0 where n = 1", True),
+                ("update t set n = 0 where false", False),
+                ("begin; delete from t; rollback", False),
+                ("analyze t", False),
+                ("begin; delete from t", False),
+                ("commit", True),
+            ]:
+                assert await moves(database, service.execute(sql)) is writes, sql
+            await service.close()
+            assert database.placeholders(RELAY)["postgres"] == database.dsn.replace(str(database.address), str(RELAY))
+            async with open_postgres(database.dsn, None, workspace, tmp_path / "own") as own:
+                await own.watch()
+                assert (await own.touched(), await own.write_mark()) == (None, None)
+
+    run(main)
+
+
+def test_redis_knows_who_connected_and_whether_anything_was_written(tmp_path):
+    async def main(workspace):
+        async with open_redis(None, workspace, tmp_path / "log") as cache:
+            async with Redis.from_url(cache.url) as setup:
+                await setup.set("a", 1)
+            await cache.watch()
+            await asyncio.gather(*(cache.client.get("a") for _ in range(3)))
+            assert await cache.touched() is False
+            async with Redis.from_url(cache.url) as service:
+                assert not await moves(cache, service.get("a"))
+                assert await cache.touched() is True
+                assert await moves(cache, service.set("b", 1, px=20))
+                assert not await moves(cache, asyncio.sleep(0.15))
+            assert cache.placeholders(RELAY)["redis"] == cache.url.replace(str(cache.address), str(RELAY))
+            async with open_redis(cache.url, workspace, tmp_path / "own") as own:
+                assert (await own.touched(), await own.write_mark()) == (None, None)
+
+    run(main)
+
+
+def test_the_upstream_remembers_calls_of_earlier_rounds():
+    async def main(workspace):
+        async with open_upstream(Upstream(), workspace.now) as upstream:
+            upstream.answer("/by-the-setup-command")
+            await upstream.watch()
+            mark = await upstream.write_mark()
+            assert await upstream.touched() is False
+            upstream.answer("/price")
+            upstream.reset()
+            assert await upstream.touched() is True
+            assert await upstream.write_mark() != mark
+
+    run(main)
