@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from loadgen.errors import StageError
 from loadgen.history.operation import ErrorKind, FaultRecord
 from loadgen.scenario.faults import CutPostgres, Fault, HangUp, Kill, UpstreamFault, UpstreamSlows
-from loadgen.scenario.loads import Burst, Load
+from loadgen.scenario.loads import Load
 from loadgen.stage.postgres_use import APPLICATION_NAME
 from loadgen.stage.stage import Stage
 
@@ -54,16 +54,16 @@ class RoundFaults:
     async def _strike(self, index: int, fault: Fault, chance: random.Random, progress: Progress) -> None:
         load = self._load
         whole_round = isinstance(fault, HangUp) or (
-            isinstance(fault, UpstreamFault) and isinstance(load, Burst) and fault.at is None and not fault.duration
+            isinstance(fault, UpstreamFault) and load.together and fault.at is None and not fault.duration
         )
         if not whole_round:
             point = chance.uniform(0.1, 0.5)
             if fault.at is not None:
                 await self._unless_drained(asyncio.sleep(fault.at))
-            elif isinstance(load, Burst):
+            elif load.together:
                 await self._unless_drained(progress(max(1, int(point * load.users))))
             else:
-                await self._unless_drained(asyncio.sleep(point * load.duration))
+                await self._unless_drained(asyncio.sleep(point * load.seconds))
             if self._drained.is_set():
                 return
         started = self._now()
@@ -120,7 +120,7 @@ class RoundFaults:
     async def _disturb_upstream(self, index: int, fault: UpstreamFault, chance: random.Random) -> int:
         upstream = self._stage.upstream
         assert upstream is not None
-        duration = fault.duration or (None if isinstance(self._load, Burst) else self._load.duration / 4)
+        duration = fault.duration or (None if self._load.together else self._load.seconds / 4)
         upstream.faults[index] = (fault, chance)
         try:
             await self._unless_drained(asyncio.sleep(duration) if duration else self._drained.wait())

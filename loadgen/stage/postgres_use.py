@@ -19,7 +19,8 @@ _AUTHORIZED = re.compile(rb"connection authorized: user=.*?(?: application_name=
 # leaves on the statistics that it wrote.
 _COMMITS = """
     select txid_snapshot_xmax(now), array(select txid_snapshot_xip(now)), exists(
-        select from (select unnest($2::bigint[]) union all select generate_series($1, txid_snapshot_xmax(now) - 1)) t(id)
+        select from (select unnest($2::bigint[])
+                     union all select generate_series($1, txid_snapshot_xmax(now) - 1)) t(id)
         where txid_visible_in_snapshot(id, now) and txid_status(id) = 'committed'
           and id % 4294967296 not in (select xmin::text::bigint from pg_catalog.pg_statistic)
     ) from txid_current_snapshot() now

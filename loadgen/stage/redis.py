@@ -58,7 +58,7 @@ class Cache(RunningStore):
         from redis.asyncio import Redis  # It is slow to import, and most scenarios have no Redis.
 
         self.url, self.process, self.private = url, process, process is not None
-        counting = {"redis_connect_func": self._count_ours} if process else {}
+        counting: dict[str, Any] = {"redis_connect_func": self._count_ours} if process else {}
         self.client: Redis = Redis.from_url(url, socket_connect_timeout=10, **counting)
         place = self.client.connection_pool.connection_kwargs
         self.address = Address(place.get("path") or place.get("host", "localhost"), int(place.get("port", 6379)))
