@@ -1,9 +1,8 @@
-"""The flags that the commands share, their live progress, and how they end."""
+"""The flags that the commands share, and how the commands begin and end."""
 
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,16 +11,14 @@ from urllib.parse import urlsplit
 
 import typer
 from rich.console import Console
-from rich.status import Status
-from rich.text import Text
 
+from loadgen.cli.progress import progress_for
 from loadgen.drive.driver import Fleet
 from loadgen.errors import UsageError
 from loadgen.report.findings import show_findings
-from loadgen.report.terminal import make_console, say, show_variants, show_verdict
-from loadgen.report.text import printable
+from loadgen.report.terminal import make_console, show_variants, show_verdict
 from loadgen.results.result import Result
-from loadgen.runner.options import Options, Progress
+from loadgen.runner.options import Options
 
 MASTER_PORT = 5557
 
@@ -65,31 +62,6 @@ def make_fleet(processes: int | None = None, expect_workers: int = 0, bind: str 
     return Fleet(processes=processes or 0, remote=expect_workers, host=host, port=port)
 
 
-class _Shown(Progress):
-    """A status line in a terminal, and a line for each finished step elsewhere."""
-
-    def __init__(self, console: Console, status: Status | None) -> None:
-        self._console, self._status = console, status
-        self._updated = 0.0
-
-    def status(self, text: str) -> None:
-        counting = text.endswith("operations")
-        if self._status and (not counting or time.monotonic() - self._updated > 0.1):
-            self._updated = time.monotonic()
-            self._status.update(Text(printable(text)))
-
-    def note(self, text: str) -> None:
-        say(self._console, text, "dim")
-
-    @contextlib.contextmanager
-    def aside(self) -> Iterator[None]:
-        if self._status:
-            self._status.stop()
-        yield
-        if self._status:
-            self._status.start()
-
-
 @contextlib.contextmanager
 def _output_to_standard_error() -> Iterator[None]:
     """By its descriptor, so that it holds for a program that an invariant runs, too."""
@@ -107,11 +79,9 @@ def _output_to_standard_error() -> Iterator[None]:
 @contextlib.contextmanager
 def running(options: Options, seed: int | None) -> Iterator[Options]:
     """Show progress on standard error, where the scenario's own prints go too."""
-    console = make_console(stderr=True)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_output_to_standard_error())
-        status = stack.enter_context(console.status("starting", refresh_per_second=4)) if console.is_terminal else None
-        yield replace(options, progress=_Shown(console, status), seed=options.seed if seed is None else seed)
+    progress = progress_for(make_console(stderr=True))
+    with _output_to_standard_error(), progress.showing():
+        yield replace(options, progress=progress, seed=options.seed if seed is None else seed)
 
 
 def finish(result: Result, as_json: bool, show_more: Callable[[Console, Result], None] | None = None) -> NoReturn:

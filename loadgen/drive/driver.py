@@ -14,7 +14,20 @@ from typing import TypeVar
 import msgspec
 
 from loadgen.drive import messages
-from loadgen.drive.messages import Batch, Clock, Failed, Launch, Listening, Order, Ping, Pong, Ready, Reply
+from loadgen.drive.messages import (
+    Batch,
+    Clock,
+    Failed,
+    Launch,
+    Listening,
+    Order,
+    Ping,
+    Pong,
+    Proceed,
+    Ready,
+    Reply,
+    Waiting,
+)
 from loadgen.errors import LoadgenError, StageError, UsageError, writing
 from loadgen.scenario.loader import ScenarioFile, digest
 from loadgen.scenario.validate import Validator
@@ -154,6 +167,9 @@ class Driver:
             if not isinstance(reply, Batch):
                 self._replies[type(reply)][reply.process_index] = reply
                 self._changed.set()
+                if len(self._replies[Waiting]) == self.fleet.size:
+                    del self._replies[Waiting]
+                    self.tell(Proceed())
             elif self.sink and not self._failure:
                 self.sink(reply)
         except LoadgenError as error:

@@ -60,6 +60,10 @@ class Prepare(_Order):
     eager: bool
 
 
+class Proceed(_Order):
+    """Every load process is Waiting, so all may go on."""
+
+
 class Dial(_Order):
     """Connect the users, `pace_s` apart. `replace` are local ports to give up, or None for all of them."""
 
@@ -118,11 +122,16 @@ class Failed(Reply):
 
 
 class Batch(Reply):
-    """History lines, and the credentials seen since the last batch. An empty one is a sign of life."""
+    """History lines, and the credentials seen since the last batch. An empty one is a sign of life.
+
+    `users` are at work now. `printed` is the tasks' output, where writing it directly would tear the live view.
+    """
 
     lines: bytes
     count: int
     secrets: list[str]
+    users: int = 0
+    printed: str = ""
 
 
 class Problem(msgspec.Struct, kw_only=True):
@@ -142,6 +151,10 @@ class Done(Reply):
     pass
 
 
+class Waiting(Reply):
+    """In a Prepare, this process has come to a point that none may pass before all are there."""
+
+
 class Prepared(Reply):
     problems: list[Problem]
 
@@ -157,7 +170,11 @@ class Released(Reply):
 
 
 class Drained(Reply):
-    """`recorded` is how many operations this process has sent since Begin. If `stuck`, its users were killed."""
+    """`recorded` is how many operations this process has sent since Begin. If `stuck`, its users were killed.
+
+    `refused_set_up` says which refusal in set-up may be why tasks went wrong. `load` is the load as it ran, if that
+    was only settled in the load process.
+    """
 
     problems: list[Problem]
     health: Generator
@@ -165,6 +182,8 @@ class Drained(Reply):
     recorded: int
     stuck: bool
     asserts_held: int
+    refused_set_up: str = ""
+    load: Load | None = None
 
 
 class Ended(Reply):
@@ -175,12 +194,12 @@ class Pong(Reply):
     monotonic: float
 
 
-Order = Begin | Prepare | Dial | Arm | Release | Resume | Start | End | Ping
+Order = Begin | Prepare | Proceed | Dial | Arm | Release | Resume | Start | End | Ping
 
 encode = msgspec.msgpack.Encoder().encode
 decode_order = msgspec.msgpack.Decoder(Order).decode
 decode_reply = msgspec.msgpack.Decoder(
-    Listening | Ready | Failed | Batch | Done | Prepared | Dialed | Released | Drained | Ended | Pong
+    Listening | Ready | Failed | Batch | Done | Waiting | Prepared | Dialed | Released | Drained | Ended | Pong
 ).decode
 
 

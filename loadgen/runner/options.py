@@ -8,14 +8,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loadgen.drive.driver import Fleet
+from loadgen.runner.live import Snapshot
 from loadgen.scenario.loads import Load
 
 
 class Progress:
     """Told what a run is doing. This one shows nothing."""
 
+    figures_every_s: float | None = None
+    """How often it wants a round's figures. With None, they are not worked out."""
+
     def status(self, text: str) -> None:
         """What is going on now; it replaces the last status."""
+
+    def figures(self, snapshot: Snapshot) -> None:
+        """How the round is going; it replaces the last status."""
 
     def note(self, text: str) -> None:
         """Something that has finished."""

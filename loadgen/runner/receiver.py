@@ -2,28 +2,86 @@
 
 import asyncio
 import collections
-from collections.abc import Callable
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
 
 from loadgen.drive.messages import Batch, Drained
 from loadgen.history.writer import HistoryWriter
 from loadgen.redaction.redactor import Redactor
+from loadgen.runner.live import LiveFigures, Snapshot
+from loadgen.runner.options import Progress
+from loadgen.scenario.loads import Load
 
 
 class HistoryReceiver:
-    def __init__(self, writer: HistoryWriter, redactor: Redactor, on_count: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        writer: HistoryWriter,
+        redactor: Redactor,
+        on_count: Callable[[int], None] | None = None,
+        progress: Progress | None = None,
+    ) -> None:
         self._writer, self._redactor, self._on_count = writer, redactor, on_count
+        self._progress = progress or Progress()
         self._received: collections.Counter[int] = collections.Counter()
+        self._users: dict[int, int] = {}
         self._in_round = 0
         self._arrived = asyncio.Event()
+        self._show: Callable[[Batch], None] | None = None
 
     def take(self, batch: Batch) -> None:
         self._redactor.learn(batch.secrets)
+        self._users[batch.process_index] = batch.users
+        if batch.printed:
+            sys.stderr.write(batch.printed)
         if batch.count:
             self._writer.write(batch.lines)
             self._received[batch.process_index] += batch.count
             self._in_round += batch.count
             self._arrived.set()
-            self._on_count(self._in_round)
+            if self._on_count:
+                self._on_count(self._in_round)
+        if self._show:
+            self._show(batch)
+
+    @contextlib.contextmanager
+    def showing(self, title: str, load: Load) -> Iterator[None]:
+        """Give the round's figures to the progress. Batches, even empty ones, come often enough to be the clock."""
+        progress, figures = self._progress, LiveFigures(self._redactor.text)
+        began, next_s = time.monotonic(), progress.figures_every_s or 0.0
+
+        def show(batch: Batch) -> None:
+            nonlocal next_s
+            figures.add(batch.lines)
+            if (elapsed_s := time.monotonic() - began) >= next_s:
+                next_s = elapsed_s + (progress.figures_every_s or 0.0)
+                progress.figures(Snapshot(title, load, elapsed_s, sum(self._users.values()), *figures.rows(elapsed_s)))
+
+        progress.status(title)
+        with self._shown_by(show if progress.figures_every_s else None):
+            yield
+        progress.status(f"{title}: counting")
+
+    @contextlib.contextmanager
+    def setting_up(self, title: str) -> Iterator[None]:
+        """Say how many users have yet to finish on_start or prepare."""
+
+        def show(batch: Batch) -> None:
+            if left := sum(self._users.values()):
+                self._progress.status(f"{title}: setting up, {left:,} user{'s' * (left != 1)} to go")
+
+        with self._shown_by(show):
+            yield
+
+    @contextlib.contextmanager
+    def _shown_by(self, show: Callable[[Batch], None] | None) -> Iterator[None]:
+        self._show = show
+        try:
+            yield
+        finally:
+            self._show = None
 
     def start_round(self) -> None:
         self._in_round = 0

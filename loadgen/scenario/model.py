@@ -98,6 +98,7 @@ class Scenario:
         self.tasks: list[Task] = []
         self.on_starts: list[UserFunction] = []
         self.prepares: list[UserFunction] = []
+        self.serial_hooks: list[UserFunction] = []
         self.before_rounds: list[StateFunction] = []
         self.checks: list[Check | StateFunction] = []
 
@@ -118,17 +119,41 @@ class Scenario:
 
         return register if function is None else register(function)
 
-    def on_start(self, function: U) -> U:
-        """`def f(user)`, once for each user before its first round. It counts in no check or figure."""
-        _require_shape("on_start", function, "user")
-        self.on_starts.append(function)
-        return function
+    @overload
+    def on_start(self, function: U) -> U: ...
+    @overload
+    def on_start(self, *, serial: bool = False) -> Callable[[U], U]: ...
+    def on_start(self, function: U | None = None, *, serial: bool = False) -> object:
+        """`def f(user)`, once for each user before its first round. It counts in no check or figure.
 
-    def prepare(self, function: U) -> U:
-        """`def f(user)`, once for each user and round, before the gate arms. It counts in no check or figure."""
-        _require_shape("prepare", function, "user")
-        self.prepares.append(function)
-        return function
+        With `serial`, one user runs it at a time, across all load processes.
+        """
+        return self._add_hook("on_start", self.on_starts, function, serial)
+
+    @overload
+    def prepare(self, function: U) -> U: ...
+    @overload
+    def prepare(self, *, serial: bool = False) -> Callable[[U], U]: ...
+    def prepare(self, function: U | None = None, *, serial: bool = False) -> object:
+        """`def f(user)`, once for each user and round, before the gate arms. It counts in no check or figure.
+
+        With `serial`, one user runs it at a time, across all load processes.
+        """
+        return self._add_hook("prepare", self.prepares, function, serial)
+
+    def _add_hook(self, decorator: str, hooks: list[UserFunction], function: U | None, serial: bool) -> object:
+        with Validator(f"@scenario.{decorator}") as rules:
+            rules.require(isinstance(serial, bool), f"serial={serial!r}; give True or False.")
+
+        def register(function: U) -> U:
+            _require_shape(decorator, function, "user")
+            hooks.append(function)
+            if serial:
+                self.serial_hooks.append(function)
+            self.load, self.measure = self.load.with_set_up(), self.measure.with_set_up()
+            return function
+
+        return register if function is None else register(function)
 
     def before_round(self, function: S) -> S:
         """`async def f(state)`, before each round. It may write, and what it returns is `user.data`."""
@@ -170,7 +195,9 @@ def _require_shape(decorator: str, function: object, argument: str) -> None:
     wants_async = argument == "state"
     shape = f"`{'async ' * wants_async}def {name_of(function)}({argument})`"
     if not callable(function):
-        raise UsageError(f"@scenario.{decorator} goes on a function; its options are keywords, such as weight=3.")
+        example = {"task": "weight=3", "on_start": "serial=True", "prepare": "serial=True"}.get(decorator)
+        options = f"its options are keywords, such as {example}" if example else "it takes no options"
+        raise UsageError(f"@scenario.{decorator} goes on a function; {options}.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"@scenario.{decorator} needs {shape} without `yield`.")
     if inspect.iscoroutinefunction(function) != wants_async:

@@ -10,6 +10,7 @@ from loadgen.drive import pacing
 from loadgen.drive.messages import Dial
 from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.gate import Gate
+from loadgen.drive.swarm.sleeps import sleep_until as sleep_until
 from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.scenario.model import Task
 
@@ -69,12 +70,6 @@ def stagger(group: UserGroup, start: float, span_s: float) -> None:
 
     group.start(job)
     group.drain(not_before=start + span_s)
-
-
-def sleep_until(moment: float) -> None:
-    """The event loop's timers count from when it last looked at the clock, so one sleep can end early."""
-    while (remaining := moment - monotonic()) > 0:
-        gevent.sleep(remaining)
 
 
 def _deal(group: UserGroup) -> list[Task]:

@@ -37,6 +37,7 @@ class Gate:
         self._deadline = monotonic() + MAX_HOLD_S
         self._full, self._open = Event(), Event()
         self._shut = False
+        self._released = 0.0
         self._server_patience_s = math.inf
         if not connections:
             self._full.set()
@@ -66,6 +67,12 @@ class Gate:
         if not self._expected:
             self._full.set()
 
+    def stand_aside(self, connection: Connection) -> float:
+        """Wait for the release without a request, and return the moment from which the service had the others'."""
+        self.pass_by(connection)
+        self._open.wait()
+        return self._released
+
     def fill(self) -> None:
         """Wait until every user is at the gate, or has had its time."""
         self._full.wait(MAX_HOLD_S)
@@ -85,6 +92,7 @@ class Gate:
         for _, _, connection, seat in sends:
             connection.expect(seat.head_only)
         gc.disable()
+        self._released = monotonic()
         for send, data, connection, seat in sends:
             now = monotonic()
             try:
@@ -100,6 +108,7 @@ class Gate:
         for seat in self._seats.values():
             if seat.released:
                 seat.released = max(seat.released, resumed)
+        self._released = max(self._released, resumed)
         self._open.set()
         for connection in self._connections:
             gevent.get_hub().loop.run_callback(connection.wake)

@@ -1,6 +1,8 @@
 """Carries out the coordinator's orders in one load process."""
 
+import contextlib
 import gc
+import os
 import traceback
 from collections.abc import Callable
 from time import monotonic
@@ -12,7 +14,7 @@ from locust.runners import Runner
 
 from loadgen.drive import messages
 from loadgen.drive.messages import Launch, Order, Reply
-from loadgen.drive.swarm import burst, locustfile
+from loadgen.drive.swarm import burst, sleeps
 from loadgen.drive.swarm.gate import Gate
 from loadgen.drive.swarm.health import HealthWatch
 from loadgen.drive.swarm.recorder import Recorder
@@ -21,7 +23,7 @@ from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.errors import LoadgenError, UsageError
 from loadgen.results.figures import Schedule
 from loadgen.scenario import loader
-from loadgen.scenario.loads import Locustfile, Rate, Shape, Steady
+from loadgen.scenario.loads import Load, Locustfile, Rate, Shape, Steady
 from loadgen.stage.hosts import require_allowed
 
 
@@ -36,6 +38,7 @@ class Node:
         self._gate: Gate | None = None
         self._health: HealthWatch | None = None
         self._obeying: Any = None
+        self._during_stage = contextlib.ExitStack()
 
     def start(self) -> None:
         self._guarded(self._load)
@@ -52,6 +55,7 @@ class Node:
             self._guarded(lambda: self._begin(order))
 
     def _load(self) -> None:
+        sleeps.install()
         self._scenario = loader.load(self._launch.source)
         # The default thresholds would walk every user's objects many times a second.
         gc.freeze()
@@ -65,6 +69,8 @@ class Node:
             allowed = [self._launch.host, *self._launch.allowed_hosts]
             require_allowed(order.target.address, allowed + [order.target.address] * (order.target.host in allowed))
             order.allowed_hosts = self._launch.allowed_hosts
+        elif os.isatty(2):
+            self._during_stage.enter_context(self._recorder.shipping_prints())
         self._recorder.shipped = 0
         self._group = group = UserGroup(order, self._process_index, self._scenario, self._runner, self._recorder)
         self._orders = SimpleQueue()
@@ -78,6 +84,8 @@ class Node:
             group.dismiss()
         if self._health:
             self._health.stop()
+        self._during_stage.close()
+        self._recorder.count_users = int
         self._recorder.take_problems()
         self._recorder.flush()
         self._reply(messages.Ended(self._process_index))
@@ -88,8 +96,10 @@ class Node:
         while True:
             match order := self._orders.get():
                 case messages.Prepare():
-                    group.prepare(order)
+                    group.prepare(order, self._wait_for_all)
                     if isinstance(order.load, Locustfile):
+                        from loadgen.drive.swarm import locustfile  # It brings in parts of Locust that others skip.
+
                         locustfile.prepare(group, order.load)
                     self._recorder.flush()
                     self._recorder.eager = order.eager
@@ -104,11 +114,15 @@ class Node:
                 case messages.Start():
                     self._start(group, order)
 
+    def _wait_for_all(self) -> None:
+        self._reply(messages.Waiting(self._process_index))
+        self._orders.get()
+
     def _release(self, group: UserGroup, order: messages.Release) -> None:
         assert self._gate is not None
         epoch = group.shared.epoch
         if not order.paused:
-            burst.sleep_until(epoch + order.at - 0.002)
+            sleeps.sleep_until(epoch + order.at - 0.002)
             while monotonic() < epoch + order.at:  # The event loop's timers are too coarse for the last stretch.
                 pass
         times = self._gate.release()
@@ -121,29 +135,41 @@ class Node:
         self._drained(group, None)
 
     def _start(self, group: UserGroup, order: messages.Start) -> None:
-        start, schedule = group.shared.epoch + order.at, None
-        self._health = HealthWatch()
-        match load := group.load:
+        load, start = group.load, group.shared.epoch + order.at
+        schedule = as_run = None
+        self._health = HealthWatch(load.steps())
+        group.round_ends = start + load.seconds
+        match load:
             case Rate() | Shape() if load.scheduled:
                 schedule = OpenLoop(group, load, start).run()
             case Steady() | Shape():
                 run_closed_loop(group, load, start)
             case Locustfile():
-                locustfile.run_locustfile(group, load, start)
+                from loadgen.drive.swarm import locustfile
+
+                run: Callable[[UserGroup, Locustfile, float], Load | None] = locustfile.run_locustfile
+                as_run = run(group, load, start)
             case _:
                 burst.stagger(group, start, order.stagger_s)
-        self._drained(group, schedule)
+        self._drained(group, schedule, as_run)
 
-    def _drained(self, group: UserGroup, schedule: Schedule | None) -> None:
+    def _drained(self, group: UserGroup, schedule: Schedule | None, as_run: Load | None = None) -> None:
         assert self._health is not None
         health, self._health = self._health.stop(), None
         health.clock_uncertainty_s = group.shared.uncertainty_s
         self._recorder.eager = False
         self._recorder.flush()
-        problems = self._recorder.take_problems()
         self._reply(
             messages.Drained(
-                self._process_index, problems, health, schedule, self._recorder.shipped, group.stuck, group.asserts_held
+                process_index=self._process_index,
+                problems=self._recorder.take_problems(),
+                health=health,
+                schedule=schedule,
+                recorded=self._recorder.shipped,
+                stuck=group.stuck,
+                asserts_held=group.asserts_held,
+                refused_set_up=group.refused_set_up(),
+                load=as_run,
             )
         )
 

@@ -1,6 +1,9 @@
 """Collects a load process's operations and problems, and ships them to the coordinator."""
 
-from collections.abc import Callable, Iterable
+import collections
+import contextlib
+import io
+from collections.abc import Callable, Iterable, Iterator
 
 import gevent
 import msgspec
@@ -12,6 +15,7 @@ from loadgen.history.operation import Operation
 from loadgen.wire.response import Response
 
 _BATCH_OPERATIONS = 1024
+_BATCH_BYTES = 2**20
 _INTERVAL_S = 0.1
 _EAGER_INTERVAL_S = 0.002
 _MOST_REMEMBERED = 100_000
@@ -27,6 +31,10 @@ class Recorder:
         self.operations: list[Operation] = []
         self.shipped = 0
         self.eager = False
+        self.count_users: Callable[[], int] = int
+        self._body_bytes = 0
+        self._printed = io.BytesIO()
+        self._output = io.TextIOWrapper(self._printed, "utf-8", "backslashreplace", write_through=True)
         self._secrets: list[str] = []
         self._known: set[str] = set()
         self._problems: dict[tuple[str, bool, str], Problem] = {}
@@ -37,13 +45,14 @@ class Recorder:
         for response in responses:
             response.recorded = True
             self.operations.append(response.operation)
+            self._body_bytes += len(response.operation.body)
         responses.clear()
-        if len(self.operations) >= _BATCH_OPERATIONS or self.eager:
+        if len(self.operations) >= _BATCH_OPERATIONS or self._body_bytes >= _BATCH_BYTES or self.eager:
             self._wanted.set()
 
     def keep_up(self) -> None:
         """Hold this user back while the coordinator is behind, so that memory stays bounded."""
-        while len(self.operations) >= 8 * _BATCH_OPERATIONS:
+        while len(self.operations) >= 8 * _BATCH_OPERATIONS or self._body_bytes >= 16 * _BATCH_BYTES:
             gevent.sleep(0.001)
 
     def learn(self, secrets: Iterable[str]) -> None:
@@ -60,6 +69,9 @@ class Recorder:
         first = self._problems.setdefault((problem.check, problem.proven, place), problem)
         first.count += first is not problem
 
+    def has_problems(self) -> bool:
+        return bool(self._problems)
+
     def take_problems(self) -> list[Problem]:
         problems, self._problems = list(self._problems.values()), {}
         return problems
@@ -67,12 +79,23 @@ class Recorder:
     def flush(self) -> None:
         """Users never call this: one killed in the middle of a write would tear the message."""
         with self.turn:
-            operations, secrets = self.operations, self._secrets
-            self.operations, self._secrets = [], []
-            for start in range(0, len(operations) or 1, _BATCH_OPERATIONS):
-                batch = operations[start : start + _BATCH_OPERATIONS]
+            batches, secrets = _in_batches(self.operations, self._body_bytes), self._secrets
+            self.operations, self._secrets, self._body_bytes = [], [], 0
+            printed = self._printed.getvalue().decode(errors="replace")
+            self._printed.seek(0)
+            self._printed.truncate()
+            while batches:
+                batch = batches.popleft()  # So that its bodies are freed once it has gone.
                 self.shipped += len(batch)
-                self._reply(Batch(self._process_index, _encode_lines(batch), len(batch), [] if start else secrets))
+                lines = _encode_lines(batch)
+                self._reply(Batch(self._process_index, lines, len(batch), secrets, self.count_users(), printed))
+                secrets, printed = [], ""
+
+    @contextlib.contextmanager
+    def shipping_prints(self) -> Iterator[None]:
+        """Send what tasks print to the coordinator. Written directly, it would be erased by the live view."""
+        with contextlib.redirect_stdout(self._output), contextlib.redirect_stderr(self._output):
+            yield
 
     def ship_forever(self) -> None:
         while True:
@@ -81,3 +104,18 @@ class Recorder:
             self.flush()
             if self.eager:
                 gevent.sleep(_EAGER_INTERVAL_S)
+
+
+def _in_batches(operations: list[Operation], body_bytes: int) -> collections.deque[list[Operation]]:
+    """At least one, even if it is empty. A batch is copied several times on its way, so its bytes are bounded too."""
+    if len(operations) <= 2 * _BATCH_OPERATIONS and body_bytes <= _BATCH_BYTES:
+        return collections.deque([operations])
+    batches: collections.deque[list[Operation]] = collections.deque([[]])
+    size = 0
+    for operation in operations:
+        if size >= _BATCH_BYTES or len(batches[-1]) >= _BATCH_OPERATIONS:
+            batches.append([])
+            size = 0
+        batches[-1].append(operation)
+        size += len(operation.body)
+    return batches

@@ -11,7 +11,7 @@ import gevent
 from gevent.hub import Waiter
 
 from loadgen.drive import pacing
-from loadgen.drive.swarm.burst import sleep_until
+from loadgen.drive.swarm.sleeps import sleep_until
 from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.results.figures import Schedule
 from loadgen.scenario.loads import Rate, Shape, Steady
@@ -25,16 +25,20 @@ OVERTIME_S = 2.0
 def run_closed_loop(group: UserGroup, load: Steady | Shape, start: float) -> None:
     tasks, steps = _tasks(group), load.steps()
     run, keep_up = group.run, group.recorder.keep_up
+    active: set[int] = set()
+    group.recorder.count_users = active.__len__
 
     def job(member: Member) -> None:
         for since, until in pacing.active_spans(steps, member.user.index):
             sleep_until(start + since)
             end = start + until
+            active.add(member.user.index)
             while monotonic() < end:
                 task = next(tasks)
                 if not run(member, task.name, task.function):
                     gevent.sleep(0.001)  # A task that sends nothing never yields by itself.
                 keep_up()
+            active.remove(member.user.index)
             if load.shaped:  # A user who has left holds none of the service's connections.
                 member.caller.connection.close()
 
@@ -63,6 +67,7 @@ class OpenLoop:
         self.schedule = Schedule()
 
     def run(self) -> Schedule:
+        self._group.recorder.count_users = lambda: self._group.count_busy() - len(self._idle)
         self._group.start(self._work)
         run_callback = gevent.get_hub().loop.run_callback
         while self._next_due < math.inf and (now := monotonic()) < self._closes:
@@ -75,8 +80,8 @@ class OpenLoop:
         self.schedule.due += unsent
         self.schedule.dropped += unsent
         self._next_due = math.inf
-        for waiter in self._idle:
-            run_callback(waiter.switch, None)
+        while self._idle:
+            run_callback(self._idle.pop().switch, None)
         sleep_until(self._end)
         self._group.drain()
         return self.schedule

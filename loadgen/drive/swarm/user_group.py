@@ -1,6 +1,8 @@
 """One stage's users in one load process: Locust users that wait for a job, run it, and wait for the next."""
 
+import functools
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
@@ -16,12 +18,13 @@ from greenlet import getcurrent
 from locust.runners import Runner
 
 from loadgen.drive.messages import Begin, Prepare, Problem
+from loadgen.drive.swarm import set_up, sleeps
 from loadgen.drive.swarm.caller import Caller, Shared
 from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.dial import Dialer
 from loadgen.drive.swarm.recorder import Recorder
 from loadgen.drive.user import User
-from loadgen.history.operation import Phase
+from loadgen.history.operation import Operation, Phase
 from loadgen.scenario import asserts
 from loadgen.scenario.loader import describe
 from loadgen.scenario.loads import Load
@@ -30,6 +33,8 @@ from loadgen.wire.request import RequestEncoder
 
 SET_UP_REQUESTS_IN_FLIGHT = 32
 _STALL_S = 0.5
+# A shorter sleep is polling or backing off, and a task is not given up for it.
+_SHORTEST_THOUGHT_S = 0.1
 
 
 @dataclass(slots=True)
@@ -38,6 +43,8 @@ class Member:
     caller: Caller
     inbox: "SimpleQueue[Callable[[Member], None]]"
     busy: bool = False
+    refusal: Operation | None = None
+    """A request of its set-up that was refused, and not made good."""
 
 
 class ScenarioUser(locust.User):
@@ -47,6 +54,7 @@ class ScenarioUser(locust.User):
     @locust.task
     def serve(self) -> None:
         self.user_group.users_by_greenlet[getcurrent()] = self.member.user
+        sleeps.replace_in_this_greenlet(functools.partial(self.user_group.sleep_in_task, self.member))
         while True:
             job = self.member.inbox.get()
             try:
@@ -84,6 +92,9 @@ class UserGroup:
         self.members: list[Member] = []
         self.users_by_greenlet: dict[object, User] = {}
         self.asserts_held = 0
+        self.round_ends = math.inf
+        self._waiting_for_a_turn = 0
+        self._suspect_refusals: dict[int, Operation] = {}
         asserts.on_each_that_holds(self._on_assert_held)
 
     def spawn(self) -> None:
@@ -101,34 +112,75 @@ class UserGroup:
         return next(self._uniques)
 
     def sleep(self, seconds: float) -> None:
-        gevent.sleep(seconds)
+        sleeps.sleep(seconds)
 
-    def prepare(self, order: Prepare) -> None:
+    def sleep_in_task(self, member: Member, seconds: float) -> None:
+        """Before a burst's first request, a sleep counts from the release; or else it would only delay the gate."""
+        caller = member.caller
+        wakes = monotonic() + seconds
+        if gate := caller.gate:
+            caller.gate = None
+            sleeps.sleep_until(max(wakes, gate.stand_aside(caller.connection) + seconds))
+        elif seconds >= _SHORTEST_THOUGHT_S and wakes > self.round_ends + self.load.overtime_s:
+            sleeps.sleep_until(self.round_ends)
+            raise sleeps.TaskGivenUp
+        else:
+            sleeps.plain_sleep(seconds)
+
+    def count_busy(self) -> int:
+        return self._running + self._waiting_for_a_turn
+
+    def prepare(self, order: Prepare, wait_for_all: Callable[[], None]) -> None:
+        """`wait_for_all` returns once every load process has called it."""
         first = self.round < 0
         self.round, self.load, self.hang_ups = order.round, order.load, order.hang_ups
         self.data = msgspec.json.decode(order.data_json)
         clock = order.clocks[self.process_index]
         self.shared.epoch, self.shared.uncertainty_s = clock.epoch, clock.uncertainty_s
         self.shared.turns = Semaphore(SET_UP_REQUESTS_IN_FLIGHT)
+        self.round_ends, self.recorder.count_users = math.inf, self.count_busy
+        self._suspect_refusals.clear()
+        for member in self.members:
+            if member.refusal and member.refusal.phase == "prepare":
+                member.refusal = None
         if first:
-            self._run_hooks("on_start", self.scenario.on_starts)
-        self._run_hooks("prepare", self.scenario.prepares)
+            self._run_hooks("on_start", self.scenario.on_starts, wait_for_all)
+        self._run_hooks("prepare", self.scenario.prepares, wait_for_all)
         self.phase, self.shared.turns, self.asserts_held = "task", None, 0
 
-    def _run_hooks(self, phase: Phase, hooks: list[UserFunction]) -> None:
-        def run_all(member: Member) -> None:
+    def _run_hooks(self, phase: Phase, hooks: list[UserFunction], wait_for_all: Callable[[], None]) -> None:
+        def run_all(hooks: list[UserFunction], member: Member) -> None:
             for hook in hooks:
                 self.run(member, name_of(hook), hook)
 
-        if hooks and not self.stuck:
-            self.phase = phase
-            self.start(run_all)
-            self.drain()
+        self.phase = phase
+        for serial, adjacent in itertools.groupby(hooks, self.scenario.serial_hooks.__contains__):
+            job = functools.partial(run_all, list(adjacent))
+            if serial:
+                self._one_at_a_time(job, wait_for_all)
+            elif not self.stuck:
+                self.start(job)
+                self.drain()
+
+    def _one_at_a_time(self, job: Callable[[Member], None], wait_for_all: Callable[[], None]) -> None:
+        self._waiting_for_a_turn = len(self.members)
+        for turn in range(self.process_count):
+            wait_for_all()
+            for member in self.members if turn == self.process_index else ():
+                self._waiting_for_a_turn -= 1
+                # The round is off after one problem, and a thousand time-outs in a row would take hours.
+                if not self.recorder.has_problems():
+                    self.start(job, [member])
+                    self.drain()
+        wait_for_all()
+
+    def refused_set_up(self) -> str:
+        return set_up.explain(list(self._suspect_refusals.values()))
 
     def run(self, member: Member, name: str, function: UserFunction) -> bool:
         """Run a task or a hook, and record what it did. Returns whether it sent anything."""
         user = member.user
-        user._task, held = name, user._held
+        user._task, held, raised = name, user._held, False
         try:
             result = function(user)
             if result is not None and hasattr(result, "__await__"):
@@ -137,9 +189,16 @@ class UserGroup:
                 self.note(f"{name}: {broken[0]} {broken[0].detail}".strip(), False, member)
         except gevent.GreenletExit:
             raise
+        except sleeps.TaskGivenUp:
+            pass
         except BaseException as error:
+            raised = True
             self.note_exception(error, member)
         finally:
+            if self.phase != "task":
+                member.refusal = set_up.standing_refusal(member.refusal, (r.operation for r in held))
+            elif member.refusal and (raised or any(set_up.went_wrong(r.operation) for r in held)):
+                self._suspect_refusals[user.index] = member.refusal
             sent = bool(held)
             self.record(held)
         return sent
@@ -153,15 +212,19 @@ class UserGroup:
         )
 
     def note_exception(self, error: BaseException, member: Member | None = None) -> None:
-        self.note(describe(error, self.scenario.directory), isinstance(error, AssertionError), member)
+        message = describe(error, self.scenario.directory)
+        if member and self.phase != "task" and (held := member.user._held) and held[-1].operation.is_refusal:
+            message += f", after {held[-1].operation} was refused"
+        self.note(message, isinstance(error, AssertionError), member)
 
     def note_stuck(self, users: int) -> None:
         self.note(f"{users} users had not returned after {self.patience_s:g} s; does one loop for ever?", False)
 
-    def start(self, job: Callable[[Member], None]) -> None:
-        self._running = len(self.members)
+    def start(self, job: Callable[[Member], None], members: list[Member] | None = None) -> None:
+        members = self.members if members is None else members
+        self._running = len(members)
         self._all_finished.clear()
-        for member in self.members:
+        for member in members:
             member.busy = True
             member.inbox.put(job)
 
