@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from loadgen.scenario.parts import Service as Service
     from loadgen.scenario.parts import Upstream as Upstream
     from loadgen.scenario.parts import Variant as Variant
+    from loadgen.scenario.shape import Shape as Shape
     from loadgen.stage.state import State as State
     from loadgen.testing.harness import race as race
     from loadgen.wire.response import Response as Response
@@ -48,6 +49,7 @@ _HOMES = {
     "Result": "results.result",
     "Scenario": "scenario.model",
     "Service": "scenario.parts",
+    "Shape": "scenario.shape",
     "State": "stage.state",
     "Steady": "scenario.loads",
     "Upstream": "scenario.parts",

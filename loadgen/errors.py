@@ -49,8 +49,9 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """The remedy for a mistyped name: the nearest one, then all of them."""
+def suggest(name: str, known: Iterable[str], most: int = 100) -> str:
+    """The remedy for a mistyped name: the nearest one, then up to `most` of them."""
     choices = list(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
-    return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Choose from: {', '.join(choices)}."
+    listed = ", ".join(choices[:most]) + (f" and {len(choices) - most:,} more" if len(choices) > most else "")
+    return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Choose from: {listed}."

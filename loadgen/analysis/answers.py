@@ -31,7 +31,7 @@ class Answers:
     def add_round(self, history: Iterable[Operation], duration_s: float) -> None:
         succeeded = set()
         for operation in history:
-            if operation.abandoned or operation.phase != "task":
+            if operation.abandoned or operation.incidental or operation.phase != "task":
                 continue
             count = self.by_name[operation.name]
             count.sent += 1

@@ -8,6 +8,10 @@ from loadgen.results.figures import Generator, Latency, Schedule
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 
 
+def error_rule(limit: float) -> str:
+    return f"At most {limit:.2%} of requests get a 5xx, a time-out or a broken connection."
+
+
 def judge_errors(errors: collections.Counter[str], total: int, limit: float, examples: list[Operation]) -> Judgement:
     count = errors.total()
     if not total:

@@ -1,68 +1,135 @@
-"""Counts and latencies, from one pass over a history."""
+"""Counts and latencies for each operation name, from one pass over a history."""
 
 import collections
-import math
-from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
+from loadgen.analysis.latencies import Latencies
+from loadgen.analysis.latencies import summarise as summarise
 from loadgen.history.operation import FaultRecord, Operation
-from loadgen.results.figures import Generator, Latency, Requests, Schedule
+from loadgen.results.figures import OTHER_NAMES, Generator, OperationFigures, Requests, Schedule
 from loadgen.results.judgement import SHOWN
 
+# Names that hold ids never repeat, so without a bound memory would grow with the history.
+MOST_NAMES = 2000
+# Among unexpected statuses, this stands for a redirect that was followed to a log-in page.
+SENT_TO_LOGIN = 1000
+_COMPACT_EVERY = 65_536
 
-@dataclass
-class Tally:
-    """`errors` are by kind, and leave out those that a fault `excused`. `refusals` are the other non-ok statuses."""
+
+@dataclass(slots=True)
+class Counts:
+    """`errors` are by kind, and leave out those that a fault explains.
+
+    `unexpected` are the 3xx and 4xx answers that were not ok and that the task did not allow, by status.
+    """
 
     requests: Requests = field(default_factory=Requests)
+    statuses: collections.Counter[int] = field(default_factory=collections.Counter)
     errors: collections.Counter[str] = field(default_factory=collections.Counter)
+    unexpected: collections.Counter[int] = field(default_factory=collections.Counter)
+    latencies: Latencies = field(default_factory=Latencies)
     error_examples: list[Operation] = field(default_factory=list)
-    refusals: collections.Counter[str] = field(default_factory=collections.Counter)
-    excused: int = 0
-    latencies: "array[float]" = field(default_factory=lambda: array("d"))
-    last_finished: float = 0.0
+    unexpected_examples: dict[int, Operation] = field(default_factory=dict)
+
+    def absorb(self, other: "Counts") -> None:
+        self.requests += other.requests
+        self.statuses.update(other.statuses)
+        self.errors.update(other.errors)
+        self.unexpected.update(other.unexpected)
+        self.latencies.absorb(other.latencies)
+        self.error_examples = (self.error_examples + other.error_examples)[:SHOWN]
+        self.unexpected_examples = other.unexpected_examples | self.unexpected_examples
+
+    def figures(self, name: str, duration_s: float) -> OperationFigures:
+        return OperationFigures(
+            name=name,
+            requests=self.requests,
+            errors=self.errors.total(),
+            refused=sum(count for status, count in self.unexpected.items() if status >= 400),
+            statuses={str(status): count for status, count in sorted(self.statuses.items())},
+            throughput=self.requests.ok / duration_s if duration_s else 0.0,
+            latency=self.latencies.summary(),
+        )
 
 
-def tally(operations: Iterable[Operation], faults: Sequence[FaultRecord] = ()) -> Tally:
-    """An abandoned request, or an error that a fault explains, has no latency of the service's making."""
-    counts = Tally()
-    requests, note_latency = counts.requests, counts.latencies.append
-    last_finished = 0.0
-    for operation in operations:
-        if operation.finished > last_finished:
-            last_finished = operation.finished
-        if operation.outcome == "ok":
-            requests.ok += 1
-        elif operation.outcome == "failed":
-            requests.failed += 1
-        else:
-            requests.unknown += 1
-        if operation.error is not None:
-            if any(fault.excuses(operation) for fault in faults):
-                counts.excused += 1
+class Tally:
+    """Past `most_names`, new names share one row, but for those in `kept`, which have limits of their own."""
+
+    def __init__(self, kept: Collection[str] = (), most_names: int = MOST_NAMES) -> None:
+        self.by_name: dict[str, Counts] = {}
+        self.excused = 0
+        self.last_finished = 0.0
+        self._kept, self._most_names, self._added = kept, most_names, 0
+
+    def add(self, operations: Iterable[Operation], faults: Sequence[FaultRecord] = ()) -> None:
+        """An abandoned request, or an error that a fault explains, has no latency of the service's making."""
+        by_name, last_finished, number = self.by_name, self.last_finished, self._added
+        for number, operation in enumerate(operations, self._added + 1):
+            if operation.incidental:
                 continue
-            kind = f"status {operation.status}" if operation.error == "5xx" else operation.error
-            counts.errors[kind] += 1
-            if counts.errors[kind] <= 2 and len(counts.error_examples) < SHOWN:
-                counts.error_examples.append(operation)
-        elif operation.outcome != "ok":
-            counts.refusals[f"status {operation.status}" if operation.status else "no answer"] += 1
-        if not operation.abandoned:
-            note_latency(operation.latency)
-    counts.last_finished = last_finished
+            counts = by_name.get(operation.name) or self._row(operation.name)
+            if operation.finished > last_finished:
+                last_finished = operation.finished
+            if operation.status is not None:
+                counts.statuses[operation.status] += 1
+            if operation.outcome == "ok" and operation.error is None:
+                counts.requests.ok += 1
+            elif self._add_trouble(counts, operation, faults):
+                continue
+            if not operation.abandoned:
+                counts.latencies.raw.append(operation.latency)
+            if not number % _COMPACT_EVERY:
+                for each in by_name.values():
+                    each.latencies.compact()
+        self.last_finished, self._added = last_finished, number
+
+    def absorb(self, other: "Tally") -> None:
+        for name, counts in other.by_name.items():
+            self._row(name).absorb(counts)
+        self.excused += other.excused
+
+    def blend(self) -> Counts:
+        """All names together."""
+        whole = Counts()
+        for counts in self.by_name.values():
+            whole.absorb(counts)
+        return whole
+
+    @property
+    def errors(self) -> collections.Counter[str]:
+        return sum((counts.errors for counts in self.by_name.values() if counts.errors), collections.Counter())
+
+    def _row(self, name: str) -> Counts:
+        if name not in self.by_name and len(self.by_name) >= self._most_names and name not in self._kept:
+            name = OTHER_NAMES
+        return self.by_name.get(name) or self.by_name.setdefault(name, Counts())
+
+    def _add_trouble(self, counts: Counts, operation: Operation, faults: Sequence[FaultRecord]) -> bool:
+        """Returns whether a fault excuses it."""
+        setattr(counts.requests, operation.outcome, getattr(counts.requests, operation.outcome) + 1)
+        if operation.error is None:
+            if operation.is_refusal and not operation.allowed:
+                status = SENT_TO_LOGIN if operation.sent_to_login else operation.status or 0
+                counts.unexpected[status] += 1
+                counts.unexpected_examples.setdefault(status, operation)
+            return False
+        if any(fault.excuses(operation) for fault in faults):
+            self.excused += 1
+            return True
+        kind = f"status {operation.status}" if operation.error == "5xx" else operation.error
+        counts.errors[kind] += 1
+        if counts.errors[kind] <= 2 and len(counts.error_examples) < SHOWN:
+            counts.error_examples.append(operation)
+        return False
+
+
+def tally(operations: Iterable[Operation], faults: Sequence[FaultRecord] = (), kept: Collection[str] = ()) -> Tally:
+    counts = Tally(kept)
+    counts.add(operations, faults)
     return counts
-
-
-def summarise(latencies: Iterable[float]) -> Latency | None:
-    """Nearest-rank percentiles: each is a latency that some request really had."""
-    ordered = sorted(latencies)
-    if not ordered:
-        return None
-    p50, p95, p99 = (ordered[math.ceil(len(ordered) * percent / 100) - 1] for percent in (50, 95, 99))
-    return Latency(p50_s=p50, p95_s=p95, p99_s=p99, max_s=ordered[-1], total_s=sum(ordered))
 
 
 def worst_health(healths: Sequence[Generator]) -> Generator:

@@ -16,6 +16,7 @@ from loadgen.runner import demo as runner
 from loadgen.runner.options import Options
 from loadgen.scenario import loader
 from loadgen.scenario.samples import samples
+from loadgen.stage.stores import stores_of
 
 
 def demo(
@@ -61,7 +62,7 @@ def list_samples(as_json: common.Json = False) -> None:
         return
     console = make_console()
     for name, scenario in scenarios.items():
-        needs = [store for store, used in (("Postgres", scenario.postgres), ("Redis", scenario.redis)) if used]
+        needs = [store.title for store in stores_of(scenario) if store.install]
         say(console, name + (f" (needs {' and '.join(needs)})" if needs else ""), "bold")
         width = max(map(len, scenario.variants))
         for key, variant in scenario.variants.items():

@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
+from loadgen.analysis.rebuild import with_operations
 from loadgen.cli import common
 from loadgen.errors import UsageError
 from loadgen.report.files import write_reports
@@ -23,11 +24,12 @@ def report(
 ) -> None:
     """Rebuild a run's reports from its folder. Exits 0 once they are written, whatever the run's verdict."""
     folder = RunFolder(run.parent if run.name == RESULT and run.is_file() else run)
-    result = folder.read_result()
+    stored = folder.read_result()
+    result = with_operations(stored, folder)
     destination = _destination(folder, result, out)
     write_reports(folder, result, destination)
     if as_json:
-        sys.stdout.buffer.write((folder.path / RESULT).read_bytes())
+        sys.stdout.buffer.write((folder.path / RESULT).read_bytes() if result is stored else result.to_json().encode())
     else:
         show_verdict(make_console(), msgspec.structs.replace(as_it_stands(result), folder=str(destination.path)))
 

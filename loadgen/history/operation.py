@@ -20,7 +20,9 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
 
     `outcome` says whether it took effect, and `error` whether the service misbehaved: the two are independent.
     `due` is set where a schedule or the gate wanted the request out at another time than `sent`. Times from another
-    machine are right to within `uncertainty`.
+    machine are right to within `uncertainty`. An `incidental` request is one that a locustfile's client made by itself,
+    such as a redirect's next hop: checks see it, and figures do not. `sent_to_login` is set where follow= ended on
+    a log-in page, whose 200 says nothing about the request.
     """
 
     name: str
@@ -44,6 +46,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     truncated: bool = False
     phase: Phase = "task"
     uncertainty: float = 0.0
+    incidental: bool = False
+    sent_to_login: bool = False
 
     @property
     def latency(self) -> float:
@@ -51,8 +55,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
 
     @property
     def is_refusal(self) -> bool:
-        """A 4xx that the task did not count as a success."""
-        return self.outcome != "ok" and self.status is not None and 400 <= self.status < 500
+        """A 4xx or a redirect that the task did not count as a success."""
+        return self.outcome != "ok" and (self.sent_to_login or 300 <= (self.status or 0) < 500)
 
     @property
     def all_keys(self) -> tuple[Key, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from loadgen.history.operation import Operation
 from loadgen.report import tables
 from loadgen.report.markup import bullets, code, document, fenced, plain, table, with_code
-from loadgen.report.text import milliseconds, operation_line, when
+from loadgen.report.text import command, milliseconds, operation_line, when
 from loadgen.report.verdicts import comparison_exemption, exemption, title
 from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison
@@ -160,9 +160,9 @@ def _process_model(variant: VariantResult) -> Iterator[str]:
     yield "### Processes and threads"
     yield bullets(
         [
-            f"Service: {code(service.started_by)}",
+            f"Service: {code(command(service.started_by))}",
             tables.process_model(service),
-            *(f"Worker: {code(worker)}" for worker in service.workers),
+            *(f"Worker: {code(command(worker))}" for worker in service.workers),
             "Several processes do the work, so a lock inside one does not exclude the others." if shared else None,
         ]
     )

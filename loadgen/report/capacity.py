@@ -7,6 +7,7 @@ from loadgen.report.terminal import STYLES, new_table, say
 from loadgen.report.text import milliseconds
 from loadgen.results.capacity import Step
 from loadgen.results.result import Result
+from loadgen.wording import counted
 
 
 def show_capacity(console: Console, result: Result) -> None:
@@ -20,8 +21,9 @@ def show_capacity(console: Console, result: Result) -> None:
     say(console)
     console.print(table)
     say(console)
+    level = f"{found.low:,g} a second" if found.searched == "rate" else counted(found.low, "user")
     high = "nothing tried gave out" if found.high is None else f"{found.high:,g} did not"
-    say(console, f"Bracket: {found.low:,g} {unit} held, and {high}.", "bold")
+    say(console, f"Bracket: {level} held, and {high}.", "bold")
     if found.gave_out:
         say(console, f"What gave out first: {found.gave_out}")
 

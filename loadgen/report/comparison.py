@@ -10,6 +10,7 @@ from loadgen.report.terminal import new_table, say
 from loadgen.report.text import milliseconds
 from loadgen.results.comparison import Comparison, Interval, Observation
 from loadgen.results.result import Result
+from loadgen.wording import counted
 
 Figure = Callable[[Observation], float | None]
 
@@ -22,7 +23,8 @@ def show_comparison(console: Console, result: Result) -> None:
     if comparison.pairs:
         say(
             console,
-            f"{comparison.candidate} against {comparison.baseline}, geometric means of {len(comparison.pairs)} pairs",
+            f"{comparison.candidate} against {comparison.baseline}, geometric means of "
+            f"{counted(len(comparison.pairs), 'pair')}",
             "bold",
         )
         table = new_table(console, "", comparison.baseline, comparison.candidate, "ratio", "95% interval")

@@ -1,4 +1,4 @@
-"""junit.xml: a suite for each variant and a case for each check, after a suite for the run's own verdict.
+"""junit.xml: a suite for the run's verdict, then one for each variant, with a case for each check and operation.
 
 Inconclusive is an `error`. CI systems show `skipped` as green, so that is kept for what does not count anyway.
 """
@@ -43,9 +43,24 @@ def _add_variant(root: Element, result: Result, variant: VariantResult) -> None:
     suite = SubElement(root, "testsuite", name=printable(f"{result.scenario}.{variant.name}"), time=f"{seconds:.3f}")
     exempt = exemption(result, variant)
     for check in variant.checks:
-        _add_case(suite, check.name, check.verdict, check.message, _evidence(variant, check), exempt)
+        examined = f" ({check.examined:,} examined)" if check.verdict == "pass" and check.examined else ""
+        _add_case(suite, check.name, check.verdict, check.message + examined, _evidence(variant, check), exempt)
     if variant.verdict != "pass" and not variant.problems():
         _add_case(suite, "finished", variant.verdict, "Its rounds did not all run.", variant.notes, exempt)
+    _add_operations(suite, variant, exempt)
+
+
+def _add_operations(suite: Element, variant: VariantResult, exempt: str | None) -> None:
+    """One that was not judged, as in a run that broke off, must not show as a case that passed."""
+    table, unjudged = tables.operations(variant), []
+    for operation, (name, _, *cells) in zip(variant.operations, table.rows, strict=False):
+        figures = "; ".join(f"{header} {cell}" for header, cell in zip(table.headers[2:], cells, strict=True))
+        if operation.verdict:
+            _add_case(suite, f"operation {name}", operation.verdict, figures, [_repeat(variant.repeat)], exempt)
+        else:
+            unjudged.append(f"operation {name}: {figures}")
+    if lines := list(filter(None, [*unjudged, table.note])):
+        SubElement(suite, "system-out").text = printable("\n".join(lines))
 
 
 def _add_case(

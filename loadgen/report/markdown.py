@@ -29,6 +29,9 @@ def _blocks(result: Result) -> Iterator[str]:
         yield result.capacity.gave_out and plain(f"What gave out: {result.capacity.gave_out}")
         yield table(tables.steps(result.capacity))
     yield from (table(tables.scorecard(*family)) for family in tables.families(result))
+    if result.variants and result.command != "demo":
+        yield table(tables.all_operations(result.variants))
+        yield from (table(tables.shape_steps(variant)) for variant in result.variants)
     problems = [(variant, check) for variant in result.variants for check in variant.problems()]
     problems.sort(key=lambda problem: exemption(result, problem[0]) is not None)
     yield bullets(_problem(result, *problem) for problem in problems[:_MOST_PROBLEMS])

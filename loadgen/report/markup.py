@@ -52,14 +52,19 @@ def bullets(items: Iterable[str | None]) -> str:
 
 def table(content: Table) -> str:
     def row(cells: Iterable[Cell]) -> str:
-        return f"| {' | '.join(mark(c.verdict) if isinstance(c, Mark) else plain(c, 300) for c in cells)} |"
+        return f"| {' | '.join(_marked(c) if isinstance(c, Mark) else plain(c, 300) for c in cells)} |"
 
     rule = ("---" if column in (0, *content.prose) else "--:" for column in range(len(content.headers)))
-    return "\n".join([row(content.headers), f"| {' | '.join(rule)} |", *map(row, content.rows)]) if content.rows else ""
+    lines = [row(content.headers), f"| {' | '.join(rule)} |", *map(row, content.rows)]
+    return "\n".join(lines + ["", plain(content.note)] * bool(content.note)) if content.rows else ""
 
 
 def document(blocks: Iterable[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _marked(cell: Mark) -> str:
+    return mark(cell.verdict) + (f" ({cell.examined:,} examined)" if cell.verdict == "pass" and cell.examined else "")
 
 
 def _escaped(line: str) -> str:

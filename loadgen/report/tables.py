@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loadgen.analysis import comparison as analysis
-from loadgen.report.terminal import FIGURES
-from loadgen.report.text import milliseconds
+from loadgen.report.figures import FIGURES
+from loadgen.report.text import milliseconds, one_line, per_second
 from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison, Interval
+from loadgen.results.figures import OperationFigures, StepFigures
 from loadgen.results.findings import Finding
 from loadgen.results.result import CheckResult, Result, RoundResult, ServiceModel, VariantResult
-from loadgen.results.verdict import Verdict
+from loadgen.results.verdict import RANK, Verdict
+from loadgen.wording import counted
 
+MOST_OPERATIONS = 20
+_MOST_STEPS = 60
 _GENERATORFIGURES = ("at the gate", "gate spread", "generator", "workers reached", "late / dropped")
 
 
@@ -21,6 +25,7 @@ class Mark:
     """A cell that holds a verdict, and not a service's text that happens to read "pass"."""
 
     verdict: Verdict
+    examined: int | None = None
 
 
 Cell = str | Mark
@@ -28,11 +33,12 @@ Cell = str | Mark
 
 @dataclass(frozen=True)
 class Table:
-    """The first column holds names and the others figures, but for those in `prose`."""
+    """The first column holds names and the others figures, but for those in `prose`. `note` goes below."""
 
     headers: list[str]
     rows: list[list[Cell]]
     prose: tuple[int, ...] = ()
+    note: str = ""
 
 
 def families(result: Result) -> list[tuple[str, list[VariantResult]]]:
@@ -44,7 +50,7 @@ def families(result: Result) -> list[tuple[str, list[VariantResult]]]:
 
 
 def scorecard(family: str, variants: Sequence[VariantResult]) -> Table:
-    verdicts = [{check.name: Mark(check.verdict) for check in variant.checks} for variant in variants]
+    verdicts = [{check.name: Mark(check.verdict, check.examined) for check in variant.checks} for variant in variants]
     rows: list[list[Cell]] = [
         [name, *(each.get(name, "-") for each in verdicts)] for name in dict.fromkeys(itertools.chain(*verdicts))
     ]
@@ -54,6 +60,69 @@ def scorecard(family: str, variants: Sequence[VariantResult]) -> Table:
         if any(cells) and not name.startswith(_GENERATORFIGURES):
             rows.append([name, *(cell or "-" for cell in cells)])
     return Table([family, *(variant.name.removeprefix(f"{family}/") for variant in variants)], rows)
+
+
+def operations(variant: VariantResult) -> Table:
+    """The worst first, as result.json has them."""
+    shown = variant.operations[:MOST_OPERATIONS]
+    note = ""
+    if hidden := len(variant.operations) - len(shown):
+        note = (
+            f"{counted(hidden, 'more name')} in result.json. If they differ only by an id, give those requests one "
+            'name, as in name="/items/[id]".'
+        )
+    headers = ["operation", "verdict", "ok", "statuses", "errors", "ok a second", "median", "p95", "p99"]
+    return Table(headers, list(map(_operation_row, shown)), prose=(3,), note=note)
+
+
+def all_operations(variants: Sequence[VariantResult]) -> Table:
+    """One table for several variants, where one each would take too much room."""
+    each = [operations(variant) for variant in variants]
+    if len(each) == 1:
+        return each[0]
+    rows = [[row[0], variant.name, *row[1:]] for variant, own in zip(variants, each, strict=True) for row in own.rows]
+    rows.sort(key=lambda row: -RANK[row[2].verdict] if isinstance(row[2], Mark) else 0)
+    note = next((own.note for own in each if own.note), "")
+    return Table(["operation", "variant", *each[0].headers[1:]], rows, prose=(1, 4), note=note)
+
+
+def statuses(operation: OperationFigures) -> str:
+    """The commonest first, as in "200: 950, 409: 50"."""
+    seen = operation.statuses | {"no answer": operation.requests.total - sum(operation.statuses.values())}
+    commonest = sorted((status for status in seen if seen[status]), key=lambda status: -seen[status])
+    return ", ".join(f"{status}: {seen[status]:,}" for status in commonest[:6]) + ", ..." * (len(commonest) > 6)
+
+
+def _operation_row(operation: OperationFigures) -> list[Cell]:
+    return [
+        one_line(operation.name, 80),
+        Mark(operation.verdict) if operation.verdict else "-",
+        f"{operation.requests.ok:,} of {operation.requests.total:,}",
+        statuses(operation),
+        *_speed_cells(operation),
+    ]
+
+
+def shape_steps(variant: VariantResult) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            f"{step.start_s:g} to {step.start_s + step.duration_s:g} s",
+            f"{step.from_level:,g} to " * (step.from_level != step.to_level) + f"{step.to_level:,g}",
+            f"{step.requests.ok:,} of {step.requests.total:,}",
+            *_speed_cells(step),
+        ]
+        for step in variant.steps[:_MOST_STEPS]
+    ]
+    unit = "users" if variant.steps and variant.steps[0].unit == "users" else "tasks a second"
+    hidden = len(variant.steps) - len(rows)
+    headers = [f"step of {variant.name}", unit, "ok", "errors", "ok a second", "median", "p95", "p99"]
+    return Table(headers, rows, note=f"{counted(hidden, 'more step')} in result.json." if hidden else "")
+
+
+def _speed_cells(figures: OperationFigures | StepFigures) -> list[Cell]:
+    latency = figures.latency
+    percentiles = (latency.p50_s, latency.p95_s, latency.p99_s) if latency else (None, None, None)
+    return [f"{figures.errors:,}", per_second(figures.throughput), *map(milliseconds, percentiles)]
 
 
 def generator_health(variants: Sequence[VariantResult]) -> Table:
@@ -137,15 +206,20 @@ def capacity_unit(capacity: Capacity) -> str:
     return "tasks a second" if capacity.searched == "rate" else "users at once"
 
 
+def capacity_level(capacity: Capacity, level: float) -> str:
+    return f"{counted(level, 'task')} a second" if capacity.searched == "rate" else f"{counted(level, 'user')} at once"
+
+
 def capacity_outcome(result: Result, capacity: Capacity) -> str:
     if not result.complete:
         return "The search did not finish."
-    unit = capacity_unit(capacity)
     if not capacity.low:
-        return "No level was seen to hold." + (f" The lowest was {capacity.high:,.0f} {unit}." if capacity.high else "")
+        lowest = f" The lowest was {capacity_level(capacity, capacity.high)}." if capacity.high else ""
+        return f"No level was seen to hold.{lowest}"
+    held = capacity_level(capacity, capacity.low)
     if capacity.high is None or capacity.lower_bound:
-        return f"It held at {capacity.low:,.0f} {unit}. That is a lower bound: the service was not seen to give out."
-    return f"It held at {capacity.low:,.0f} {unit}, and gave out at {capacity.high:,.0f}."
+        return f"It held at {held}. That is a lower bound: the service was not seen to give out."
+    return f"It held at {held}, and gave out at {capacity.high:,.0f}."
 
 
 def steps(capacity: Capacity) -> Table:

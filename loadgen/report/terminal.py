@@ -1,14 +1,16 @@
 """A result in the terminal: the scorecard, the evidence, and the verdict last, where the eye lands."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from loadgen.report.text import milliseconds, operation_line, printable, when
+from loadgen.report import tables
+from loadgen.report.figures import FIGURES
+from loadgen.report.text import operation_line, printable, when
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import Verdict
 
@@ -47,8 +49,27 @@ def show_variants(console: Console, result: Result) -> None:
     say(console)
     say(console, f"{result.scenario}: {result.variants[0].load}, seed {result.seed}", "bold")
     console.print(_scorecard(console, result.variants))
+    show_table(console, tables.all_operations(result.variants))
+    for variant in result.variants:
+        show_table(console, tables.shape_steps(variant))
     for variant in result.variants:
         _show_evidence(console, variant)
+
+
+def show_table(console: Console, content: tables.Table) -> None:
+    if not content.rows:
+        return
+    table = new_table(console, *content.headers)
+    for column in content.prose:
+        table.columns[column].justify = "left"
+    for row in content.rows:
+        table.add_row(
+            *(label(cell.verdict) if isinstance(cell, tables.Mark) else Text(printable(cell)) for cell in row)
+        )
+    say(console)
+    console.print(table)
+    if content.note:
+        say(console, content.note, "yellow")
 
 
 def show_verdict(console: Console, result: Result) -> None:
@@ -64,8 +85,8 @@ def show_verdict(console: Console, result: Result) -> None:
 def _scorecard(console: Console, variants: Sequence[VariantResult]) -> Table:
     table = new_table(console, "", *(variant.name for variant in variants))
     for name in dict.fromkeys(check.name for variant in variants for check in variant.checks):
-        verdicts = [{check.name: check.verdict for check in variant.checks}.get(name) for variant in variants]
-        table.add_row(Text(printable(name)), *(label(verdict) if verdict else "-" for verdict in verdicts))
+        checks = [{check.name: check for check in variant.checks}.get(name) for variant in variants]
+        table.add_row(Text(printable(name)), *(_with_count(check) if check else "-" for check in checks))
     table.add_row("verdict", *(label(variant.verdict) for variant in variants), style="bold")
     for name, figure in FIGURES.items():
         if any(cells := [figure(variant) for variant in variants]):
@@ -73,31 +94,9 @@ def _scorecard(console: Console, variants: Sequence[VariantResult]) -> Table:
     return table
 
 
-def _at_gate(variant: VariantResult) -> str | None:
-    gates = [round.gate for round in variant.rounds if round.gate]
-    return f"{min(gate.at_gate for gate in gates):,}" if gates else None
-
-
-def _reached(variant: VariantResult) -> str | None:
-    counts = [round.gate.workers_reached for round in variant.rounds if round.gate and round.gate.workers_reached]
-    return str(min(counts)) if counts and max(counts) > 1 else None
-
-
-FIGURES: dict[str, Callable[[VariantResult], str | None]] = {
-    "ok": lambda v: f"{v.requests.ok:,}",
-    "failed": lambda v: f"{v.requests.failed:,}" if v.requests.failed else None,
-    "unknown": lambda v: f"{v.requests.unknown:,}" if v.requests.unknown else None,
-    "errors excused by faults": lambda v: f"{v.excused_errors:,}" if v.excused_errors else None,
-    "ok a second": lambda v: f"{v.throughput:,.0f}",
-    "median latency": lambda v: milliseconds(v.latency.p50_s) if v.latency else None,
-    "p99 latency": lambda v: milliseconds(v.latency.p99_s) if v.latency else None,
-    "late / dropped": lambda v: f"{v.schedule.late:,} / {v.schedule.dropped:,}" if v.schedule else None,
-    "at the gate, least": _at_gate,
-    "gate spread, most": lambda v: milliseconds(v.generator.gate_spread_s) if _at_gate(v) else None,
-    "workers reached": _reached,
-    "generator CPU": lambda v: f"{v.generator.cpu:.0%}{' starved' * v.generator.starved}" if v.rounds else None,
-    "generator lag, most": lambda v: milliseconds(v.generator.lag_max_s) if v.rounds else None,
-}
+def _with_count(check: CheckResult) -> Text:
+    count = f"{check.examined:,} examined: " if check.verdict == "pass" and check.examined else ""
+    return Text.assemble((count, "dim"), label(check.verdict))
 
 
 def _show_evidence(console: Console, variant: VariantResult) -> None:

@@ -25,6 +25,17 @@ def milliseconds(seconds: float | None) -> str:
     return f"{seconds * 1000:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1000:.1f} ms"
 
 
+def per_second(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 or not rate else f"{rate:.1f}"
+
+
+def command(template: str) -> str:
+    """A service's command as a shell would write it, since what was filled in differs on each stage."""
+    placeholder = r"\{((?:port|postgres|redis|upstream|tmp)(?:\.\w+)?)\}"
+    named = re.sub(placeholder, lambda match: "$" + match[1].upper().replace(".", "_"), template)
+    return named.replace("{python}", "python")
+
+
 def when(check: CheckResult) -> str:
     """The round that the evidence is from, and how often the check failed."""
     if check.round is None:

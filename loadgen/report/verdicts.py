@@ -26,7 +26,9 @@ def _cut_short(result: Result, variant: VariantResult) -> VariantResult:
     # The sides of a comparison take turns, so neither is done before the run is.
     if variant.verdict == "pass" and result.command != "compare":
         return variant
-    return replace(variant, verdict=worst([variant.verdict, "inconclusive"]), checks=list(map(_so_far, variant.checks)))
+    operations = [replace(each, verdict=None) if each.verdict == "pass" else each for each in variant.operations]
+    verdict, checks = worst([variant.verdict, "inconclusive"]), list(map(_so_far, variant.checks))
+    return replace(variant, verdict=verdict, checks=checks, operations=operations)
 
 
 def _so_far(check: CheckResult) -> CheckResult:

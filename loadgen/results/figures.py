@@ -2,6 +2,10 @@
 
 import msgspec
 
+from loadgen.results.verdict import Verdict
+
+OTHER_NAMES = "(other names)"
+
 
 class Requests(msgspec.Struct):
     """Task operations by outcome."""
@@ -14,15 +18,51 @@ class Requests(msgspec.Struct):
     def total(self) -> int:
         return self.ok + self.failed + self.unknown
 
+    def __add__(self, other: "Requests") -> "Requests":
+        return Requests(self.ok + other.ok, self.failed + other.failed, self.unknown + other.unknown)
+
 
 class Latency(msgspec.Struct, kw_only=True):
-    """Exact, from the raw times. `total_s` is the sum over all operations."""
+    """Exact up to 250,000 operations, and within 0.1% beyond. `total_s` is the sum over all operations."""
 
     p50_s: float
     p95_s: float
     p99_s: float
     max_s: float
     total_s: float
+
+
+class OperationFigures(msgspec.Struct, kw_only=True):
+    """The requests of one name, over the measured rounds. `refused` counts the 4xx answers that nobody expected.
+
+    `verdict` is that of the rules that name it: its own limits, errors and refusals. None means that none was applied.
+    """
+
+    name: str
+    verdict: Verdict | None = None
+    requests: Requests
+    errors: int
+    refused: int = 0
+    statuses: dict[str, int]
+    throughput: float
+    latency: Latency | None
+
+
+class StepFigures(msgspec.Struct, kw_only=True):
+    """What began in one step of a shaped load, whose level runs from `from_level` to `to_level`.
+
+    `unit` is "users" or "per_second", and `start_s` counts from the start of the round.
+    """
+
+    start_s: float
+    duration_s: float
+    unit: str
+    from_level: float
+    to_level: float
+    requests: Requests
+    errors: int
+    throughput: float
+    latency: Latency | None
 
 
 class GateFigures(msgspec.Struct, kw_only=True):

@@ -9,7 +9,7 @@ from loadgen.errors import ExitCode
 from loadgen.history.operation import FaultRecord, Operation
 from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison
-from loadgen.results.figures import GateFigures, Generator, Latency, Requests, Schedule
+from loadgen.results.figures import GateFigures, Generator, Latency, OperationFigures, Requests, Schedule, StepFigures
 from loadgen.results.findings import Capture, Finding
 from loadgen.results.verdict import RANK, Verdict
 
@@ -19,7 +19,8 @@ FORMAT = 1
 class CheckResult(msgspec.Struct, kw_only=True):
     """One check over all rounds. The evidence is from `round`, the first with the worst verdict.
 
-    `rule` is what the check demands, and `source` where it looked.
+    `rule` is what the check demands, and `source` where it looked. `examined` counts what could have made it fail.
+    `operation` is set on a limit from `Limits(per=)`.
     """
 
     name: str
@@ -33,6 +34,8 @@ class CheckResult(msgspec.Struct, kw_only=True):
     operations: list[Operation] = field(default_factory=list)
     rounds: int = 0
     failed_rounds: list[int] = field(default_factory=list)
+    examined: int | None = None
+    operation: str | None = None
 
 
 class RoundResult(msgspec.Struct, kw_only=True):
@@ -78,6 +81,8 @@ class VariantResult(msgspec.Struct, kw_only=True):
     errors: int = 0
     excused_errors: int = 0
     latency: Latency | None = None
+    operations: list[OperationFigures] = field(default_factory=list)
+    steps: list[StepFigures] = field(default_factory=list)
     generator: Generator = field(default_factory=Generator)
     schedule: Schedule | None = None
     rounds: list[RoundResult] = field(default_factory=list)

@@ -15,6 +15,7 @@ from loadgen.runner.trials import Trial, Trials
 from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import MAX_RATE_PER_S, MAX_USERS, Burst, Rate
 from loadgen.stage.plan import Plan
+from loadgen.wording import counted
 
 STEP_S = 3.0
 FIRST_RATE = 100
@@ -125,7 +126,7 @@ def _conclude_rate(run: Run, found: Capacity, held: Trial | None, broke: Trial |
     result.verdict = "pass" if enough else "inconclusive" if found.lower_bound else "fail"
     carried = f"It carries {'at least ' * found.lower_bound}{low:,g} a second" if held else "No rate was seen to hold"
     if found.at_least is not None:
-        carried += f", and {found.at_least:,g} are required"
+        carried += f", and {found.at_least:,g} {'is' if found.at_least == 1 else 'are'} required"
     if held and (requests := held.card.result().requests).ok < 0.95 * requests.total:
         carried += f"; {requests.ok / requests.total:.0%} of its requests were ok"
     beyond = f"At {broke.step.level:,g}, {broke.step.reason}" if broke else "The search stopped at --max"
@@ -153,7 +154,7 @@ async def _search_users(run: Run, plan: Plan, found: Capacity, most: int | None)
     run.cards[:] = [shown.card] if shown else []
     proven = broke is not None and (not at_least or broke.step.level <= at_least)
     run.result.verdict = "pass" if enough else "fail" if proven else "inconclusive"
-    below = f"Bursts of {found.low:,g} users held" if found.low else "No burst was seen to hold"
+    below = f"Bursts of {counted(found.low, 'user')} held" if found.low else "No burst was seen to hold"
     if broke:
         run.result.reason = f"{below}. At {broke.step.level:,g}, {broke.step.reason}."
     else:

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import msgspec
-
 from loadgen.analysis.answers import lost_work
 from loadgen.analysis.comparison import conclude, first_problem, is_slower, judge_speed
 from loadgen.analysis.difference import Threads, contrast, crowded_line
@@ -17,17 +15,13 @@ from loadgen.runner.context import Run, execute
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.options import Options
 from loadgen.runner.profile import Profiled, differential, profile_variant
-from loadgen.runner.scorecard import BUILT_IN
+from loadgen.runner.scorecard import TASKS, is_users
 from loadgen.runner.sides import Against, Named, Side, make_sides
 from loadgen.scenario.loader import ScenarioFile
-from loadgen.scenario.loads import Burst, Load, Rate
 
 PAIRS = 8
 MOST_PAIRS = 1000
 TOLERANCE = 0.10
-_SHORTEST_WARM_UP_S = 1.0
-# A warm-up is judged like any round, and a check that sees no operation is inconclusive.
-_FEWEST_WARM_UP_TASKS = 50
 _FLAT_OUT_CPU = 0.9
 
 
@@ -40,9 +34,7 @@ def compare(
         raise UsageError(f"--tolerance is {tolerance:g}. Give the share of throughput that may be lost, as in 0.1.")
 
     async def body(run: Run) -> None:
-        result, load = run.result, options.apply(run.scenario.measure)
-        if isinstance(load, Burst):
-            load = msgspec.structs.replace(load, rounds=2, stagger=0)
+        result, load = run.result, options.apply(run.scenario.measure).for_timing()
         result.repeat = run.command("compare", *wanted.words(), "--pairs", str(pairs), "--tolerance", str(tolerance))
         baseline, candidate = await make_sides(run, wanted, load)
         run.cards += [baseline.card, candidate.card]
@@ -57,22 +49,11 @@ def compare(
     return execute(Result(verdict="inconclusive", command="compare"), source, options, body)
 
 
-def warm_up(load: Load) -> Load:
-    """A quarter of a timed load, or the same burst."""
-    if isinstance(load, Burst):
-        return load
-    enough_s = _FEWEST_WARM_UP_TASKS / load.per_second if isinstance(load, Rate) else 0.0
-    duration = min(load.duration, max(load.duration / 4, _SHORTEST_WARM_UP_S, enough_s))
-    if isinstance(load, Rate):
-        return msgspec.structs.replace(load, duration=duration, ramp=load.ramp / load.duration * duration)
-    return msgspec.structs.replace(load, duration=duration)
-
-
 async def _measure(run: Run, baseline: Side, candidate: Side, planned: int, tolerance: float) -> Comparison:
     pairs: list[Pair] = []
 
     def so_far() -> Comparison:
-        scheduled = isinstance(baseline.card.load, Rate)
+        scheduled = baseline.card.load.scheduled
         run.result.comparison = judge_speed(
             baseline.name, candidate.name, pairs, planned=planned, tolerance=tolerance, scheduled=scheduled
         )
@@ -97,7 +78,9 @@ async def _measure(run: Run, baseline: Side, candidate: Side, planned: int, tole
 
 
 def _require_the_same_work(comparison: Comparison, baseline: Side, candidate: Side) -> None:
-    wrong = any(check.verdict == "fail" and check.name not in BUILT_IN for check in baseline.card.result().checks)
+    wrong = any(
+        check.verdict == "fail" and is_users(check) and check.name != TASKS for check in baseline.card.result().checks
+    )
     if not (lost := lost_work(baseline.answers, candidate.answers, baseline_is_wrong=wrong)):
         return
     if comparison.verdict == "fail":
@@ -115,7 +98,7 @@ async def _observe(run: Run, side: Side, part: str) -> Observation | None:
     earlier, folder = card.result(), card.folder
     with side.staging(run):
         async with run.session(card, part=part, watchers=[HangWatcher(run)]) as session:
-            await session.round(warm_up(card.load), measured=False)
+            await session.round(card.load.warm_up(), measured=False)
             position = session.writer.position
             if round := await session.round(card.load):
                 side.answers.add_round(session.writer.since(position), round.duration_s)
@@ -174,7 +157,7 @@ async def _profile(run: Run, side: Side) -> Profiled:
     run.result.notes += [note for note in profiled.profile.notes if note not in run.result.notes]
     # A profiler can cause a time-out, but not a wrong answer.
     for check in profiled.card.result().checks:
-        if check.verdict == "fail" and check.name not in BUILT_IN - {"tasks"} and side.card.result().verdict != "fail":
+        if check.verdict == "fail" and is_users(check) and side.card.result().verdict != "fail":
             judgement = Judgement("fail", check.message, check.expected, check.observed, check.operations)
             side.card.judge(check.name, judgement, check.round, check.rule, check.source)
             side.card.folder = profiled.card.folder
@@ -194,7 +177,7 @@ def _notes(run: Run, baseline: Side, candidate: Side) -> list[str]:
         notes.append(f"{first_problem(result)} It is the baseline, so that does not fail the comparison.")
     if any(run.scenario.faults_of(side.card.plan.variant) for side in (baseline, candidate)):
         notes.append("No fault was injected: `compare` measures an undisturbed service. Use `run` for the faults.")
-    if isinstance(baseline.card.load, Rate):
+    if baseline.card.load.scheduled:
         notes.append(
             "A Rate sets the throughput, so median latency is judged too. For the most it carries, use `capacity`."
         )

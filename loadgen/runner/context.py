@@ -26,7 +26,7 @@ from loadgen.runner.session import Session
 from loadgen.runner.watcher import Watcher
 from loadgen.scenario import loader
 from loadgen.scenario.loader import ScenarioFile
-from loadgen.scenario.loads import Load, Locustfile
+from loadgen.scenario.loads import Load
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Variant
 from loadgen.stage.machine import raise_open_files
@@ -204,14 +204,9 @@ def _run_loop(start: Callable[[], None]) -> None:
 def _load(source: ScenarioFile) -> Scenario:
     scenario = loader.load(source)
     for load in (scenario.load, scenario.measure):
-        if not isinstance(load, Locustfile) and not scenario.tasks:
+        if load.runs_tasks and not scenario.tasks:
             raise UsageError(f"{source.label} has no task. Add a function of `user` under @scenario.task.")
-        if isinstance(load, Locustfile) and not (scenario.directory / load.path).is_file():
-            raise UsageError(f"There is no locustfile {load.path}. Its path is relative to the scenario file.")
-    if (
-        isinstance(scenario.load, Locustfile)
-        and scenario.load == scenario.measure
-        and scenario.on_starts + scenario.prepares
-    ):
+        load.require_files(scenario.directory)
+    if not (scenario.load.runs_tasks or scenario.measure.runs_tasks) and scenario.on_starts + scenario.prepares:
         raise UsageError("on_start and prepare do not reach a locustfile's users. Use its own on_start.")
     return scenario

@@ -17,8 +17,7 @@ from loadgen.runner.run import run_variants
 from loadgen.runner.sides import Named
 from loadgen.scenario import loader
 from loadgen.scenario.samples import profiles_directory
-from loadgen.stage import postgres, redis
-from loadgen.stage.plan import needs_redis
+from loadgen.stage.stores import stores_of
 
 
 class _RunStep(msgspec.Struct):
@@ -123,8 +122,5 @@ def _adopt_comparison(result: Result, part: Result) -> None:
 
 def _lack(step: _RunStep) -> str | None:
     scenario = loader.load(loader.find(step.sample))
-    if scenario.postgres and not postgres.find_postgres():
-        return f"it needs the Postgres server. {postgres.INSTALL}"
-    if any(needs_redis(scenario, scenario.variant(name)) for name in step.variants) and not redis.find_redis():
-        return f"it needs a Redis or Valkey server. {redis.INSTALL}"
-    return None
+    lacks = (store.lack() for name in step.variants for store in stores_of(scenario, scenario.variant(name)))
+    return next((f"it needs {lack}" for lack in lacks if lack), None)

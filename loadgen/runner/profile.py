@@ -22,10 +22,10 @@ from loadgen.runner.options import Options
 from loadgen.runner.run import reason
 from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.session import Session
-from loadgen.scenario.limits import Limits
 from loadgen.scenario.loader import ScenarioFile
-from loadgen.scenario.loads import Burst, Load
+from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
+from loadgen.wording import counted
 
 WARM_UP_S = 1.0
 
@@ -74,7 +74,7 @@ def profile_variants(source: ScenarioFile, names: Sequence[str], options: Option
             result.captures += profile.captures
             result.notes += [note for note in profile.notes if note not in result.notes]
             card.notes += map(_in_words, profile.usage)
-        if run.scenario.limits != Limits(error_rate=run.scenario.limits.error_rate):
+        if run.scenario.limits != run.scenario.limits.on_errors_only():
             result.notes.append("Profiling slows a service, so the limits on latency and throughput were not judged.")
         variants = [card.result() for card in run.cards]
         result.verdict, result.reason = worst(variant.verdict for variant in variants), reason(variants)
@@ -94,18 +94,17 @@ class _Profiler(HangWatcher):
 
 
 def _scorecard(run: Run, plan: Plan, load: Load) -> Scorecard:
-    # Contention is at its plainest in lock-step.
-    card = run.scorecard(plan, msgspec.structs.replace(load, stagger=0) if isinstance(load, Burst) else load)
-    card.limits = Limits(error_rate=card.limits.error_rate)
+    card = run.scorecard(plan, load.for_profiling())
+    card.limits = card.limits.on_errors_only()
     return card
 
 
 async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Profiled:
     profiler, load = _Profiler(run, pid), card.load
     async with run.session(card, part=part, watchers=[profiler]) as session:
-        # Lazy imports and empty caches would otherwise pass for the cause. A ramp is its own warm-up.
-        if not isinstance(load, Burst) and not getattr(load, "ramp", 0):
-            await session.round(msgspec.structs.replace(load, duration=min(WARM_UP_S, load.duration)), measured=False)
+        # Lazy imports and empty caches would otherwise pass for the cause.
+        if warm_up := load.profiling_warm_up(WARM_UP_S):
+            await session.round(warm_up, measured=False)
         await session.play(load)
     findings, card.findings = card.findings, []
     evidence, totals = profiler.evidence, _totals(card)
@@ -154,5 +153,5 @@ def _in_words(usage: Usage) -> str:
     processes = f" in {usage.processes} processes" if usage.processes > 1 else ""
     return (
         f"The {usage.name} used {usage.cpu_cores:.2f} cores, {usage.peak_memory_bytes / 2**20:,.0f} MiB "
-        f"and {usage.peak_descriptors:,} descriptors{processes}."
+        f"and {counted(usage.peak_descriptors, 'descriptor')}{processes}."
     )

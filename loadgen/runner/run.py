@@ -12,7 +12,9 @@ from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.options import Options
+from loadgen.runner.scorecard import TASKS
 from loadgen.scenario.loader import ScenarioFile, find
+from loadgen.wording import counted
 
 
 def run(
@@ -50,8 +52,6 @@ def run_variants(
         load = options.apply(scenario.load)
         plans = [run.plan(name) for name in dict.fromkeys(names or scenario.variants)]
         result.repeat = burst_command or run.command("run", *(word for name in names for word in ("--variant", name)))
-        if not scenario.checks:
-            result.notes.append("The scenario has no check or invariant, so a pass means only that it kept its limits.")
         for plan in plans:
             card = run.scorecard(plan, load)
             if len(scenario.variants) > 1:
@@ -63,6 +63,8 @@ def run_variants(
             async with run.session(card, watchers=[HangWatcher(run)]) as session:
                 await session.play(load, scenario.faults_of(plan.variant))
         variants = [card.result() for card in run.cards]
+        if not scenario.checks and not any(check.name == TASKS for variant in variants for check in variant.checks):
+            result.notes.append("The scenario has no check or invariant, so a pass means only that it kept its limits.")
         if scenario.workers and not scenario.settle and any(variant.verdict == "fail" for variant in variants):
             result.notes.append("The checks ran as soon as the load had drained. If a worker lags behind, add settle=.")
         result.verdict, result.reason = worst(variant.verdict for variant in variants), reason(variants)
@@ -74,7 +76,7 @@ def reason(variants: Sequence[VariantResult]) -> str:
     """One sentence on why the worst of these verdicts is what it is."""
     verdict = worst(variant.verdict for variant in variants)
     if verdict == "pass":
-        return f"Every check held over {sum(variant.requests.total for variant in variants):,} requests."
+        return f"Every check held over {counted(sum(variant.requests.total for variant in variants), 'request')}."
     culprits = [variant for variant in variants if variant.verdict == verdict and variant.problems()]
     if len(variants) == 1 and culprits:
         check = culprits[0].problems()[0]

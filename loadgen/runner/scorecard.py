@@ -1,31 +1,41 @@
 """Adds up one variant's rounds, over one stage or many, into its result."""
 
-import collections
-from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
-from loadgen.analysis import limits
-from loadgen.analysis.tally import Tally, summarise, total_schedule, worst_health
-from loadgen.history.operation import Operation
-from loadgen.results.figures import Latency, Requests
+from loadgen.analysis import limits, operations, refusals
+from loadgen.analysis.steps import StepTally
+from loadgen.analysis.tally import Counts, Tally, total_schedule, worst_health
+from loadgen.results.figures import OperationFigures
 from loadgen.results.findings import Finding
-from loadgen.results.judgement import SHOWN, Judgement
+from loadgen.results.judgement import Judgement, inconclusive
 from loadgen.results.result import CheckResult, RoundResult, ServiceModel, VariantResult
-from loadgen.results.verdict import RANK, worst
+from loadgen.results.verdict import RANK, Verdict, worst
 from loadgen.scenario.limits import Limits
 from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
 
-ERRORS = "errors"
+ERRORS, TASKS, REFUSALS, OVERLAP = "errors", "tasks", "refusals", "overlap"
 LIMITS = frozenset({ERRORS, "p50", "p95", "p99", "min_throughput", "schedule"})
 # The checks that loadgen itself makes. A check of the user's with one of these names is renamed.
-BUILT_IN = LIMITS | {"service", "tasks", "load", "faults", "generator", "on_start", "prepare", "before_round"}
+BUILT_IN = LIMITS | {TASKS, REFUSALS, OVERLAP, "service", "load", "faults", "generator"}
+BUILT_IN |= {"on_start", "prepare", "before_round"}
+
+
+def is_limit(check: CheckResult) -> bool:
+    return check.name in LIMITS or check.operation is not None
+
+
+def is_users(check: CheckResult) -> bool:
+    """Whether it is a check, an invariant or an assert that the user wrote, and so about correctness."""
+    return check.name == TASKS or not (check.name in BUILT_IN or is_limit(check))
 
 
 class Scorecard:
     def __init__(self, plan: Plan, load: Load, limits: Limits, repeat: str) -> None:
         self.plan, self.load, self.limits, self.repeat = plan, load, limits, repeat
         self.rounds: list[RoundResult] = []
+        self.steps = StepTally(load)
         self.findings: list[Finding] = []
         self.notes: list[str] = []
         self.folder = ""
@@ -33,49 +43,64 @@ class Scorecard:
         self.traceback: str | None = None
         self.running = True
         """Until its rounds have ended in good order, a variant cannot pass."""
+        self.caps: Callable[[str], bool] = lambda operation: False
+        """Whether a check limits an operation's successes."""
+        self.overlapped = False
         self._checks: dict[str, CheckResult] = {}
         self._tested: set[str] = set()
-        self._errors: collections.Counter[str] = collections.Counter()
-        self._error_examples: list[Operation] = []
+        self._measured, self._warm_ups = Tally(limits.per or ()), Counts()
         self._excused = 0
-        self._latencies = array("d")
 
     def judge(self, name: str, judgement: Judgement, round: int | None, rule: str = "", source: str = "") -> None:
-        """Keeps the evidence of the first round with the worst verdict."""
-        known = self._checks.get(name)
-        check = _check_result(name, judgement, round, rule, source)
-        if known:
-            check.rounds, check.failed_rounds = known.rounds, known.failed_rounds
-            if name in self._tested and (judgement.untested or RANK[known.verdict] >= RANK[check.verdict]):
-                check = known
-        if not judgement.untested:
-            self._tested.add(name)
+        """One more round of a check. Keeps the evidence of the first round with the worst verdict."""
+        check = self._merge(name, judgement, round, rule, source)
         check.rounds += 1
         if judgement.verdict == "fail" and round is not None:
             check.failed_rounds.append(round)
+
+    def rejudge(self, name: str, judgement: Judgement, round: int, rule: str, source: str) -> None:
+        """A later word on the last round, which is counted already."""
+        check = self._merge(name, judgement, round, rule, source)
+        if judgement.verdict == "fail" and check.failed_rounds[-1:] != [round]:
+            check.failed_rounds.append(round)
+
+    def _merge(self, name: str, judgement: Judgement, round: int | None, rule: str, source: str) -> CheckResult:
+        known = self._checks.get(name)
+        check = _check_result(name, judgement, round, rule, source)
+        if known:
+            examined = [count for count in (known.examined, check.examined) if count is not None]
+            check.rounds, check.failed_rounds = known.rounds, known.failed_rounds
+            if name in self._tested and (judgement.untested or RANK[known.verdict] >= RANK[check.verdict]):
+                check = known
+            check.examined = sum(examined) if examined else None
+        if not judgement.untested:
+            self._tested.add(name)
         self._checks[name] = check
+        return check
 
     def add_round(self, round: RoundResult, counts: Tally) -> None:
         self.rounds.append(round)
-        self._errors += counts.errors
         self._excused += counts.excused
-        self._error_examples = (self._error_examples + counts.error_examples)[:SHOWN]
         if round.measured:
-            self._latencies.extend(counts.latencies)
+            self._measured.absorb(counts)
+        else:
+            self._warm_ups.absorb(counts.blend())
 
     def result(self) -> VariantResult:
         measured = [round for round in self.rounds if round.measured]
         duration_s = sum(round.duration_s for round in measured)
+        blend = self._measured.blend()
+        whole = blend.figures("", duration_s)
         result = VariantResult(
             name=self.plan.name,
             verdict="inconclusive",
-            requests=Requests(
-                *(sum(getattr(round.requests, name) for round in self.rounds) for name in Requests.__struct_fields__)
-            ),
-            throughput=sum(round.requests.ok for round in measured) / duration_s if duration_s else 0.0,
-            errors=self._errors.total(),
+            requests=whole.requests,
+            throughput=whole.throughput,
+            errors=whole.errors + self._warm_ups.errors.total(),
             excused_errors=self._excused,
-            latency=self._latency(measured),
+            latency=whole.latency,
+            operations=[self._figures(name, counts, duration_s) for name, counts in self._measured.by_name.items()],
+            steps=self.steps.figures(),
             generator=worst_health([round.generator for round in measured]),
             schedule=total_schedule(round.schedule for round in measured),
             rounds=self.rounds,
@@ -88,35 +113,71 @@ class Scorecard:
             folder=self.folder,
             repeat=self.repeat,
         )
-        result.checks = [*self._checks.values(), *self._limit_checks(result)]
+        if tasks := self._checks.get(TASKS):
+            tasks.rounds = max(tasks.rounds, len(self.rounds))  # They ran in each, also where no assert was reached.
+        result.checks = list(self._checks.values())
+        if self.rounds:
+            result.checks += [*self._limit_checks(result, whole, blend), *self._evidence_checks(result)]
+        result.operations = operations.worst_first(result.operations)
         result.verdict = worst([check.verdict for check in result.checks] + ["inconclusive"] * self.running)
         result.traceback = self.traceback if result.verdict != "pass" else None
         return result
 
-    def _latency(self, measured: list[RoundResult]) -> Latency | None:
-        return measured[0].latency if len(measured) == 1 else summarise(self._latencies)
+    def _figures(self, name: str, counts: Counts, duration_s: float) -> OperationFigures:
+        figures = counts.figures(name, duration_s)
+        figures.refused = 0 if self.caps(name) else figures.refused
+        figures.verdict = "pass"
+        return figures
 
-    def _limit_checks(self, result: VariantResult) -> Iterator[CheckResult]:
+    def _limit_checks(self, result: VariantResult, whole: OperationFigures, blend: Counts) -> Iterator[CheckResult]:
         """Limits are for the variant as a whole, so one slow round among many does not fail it."""
-        if not self.rounds:
-            return
-        allowed, generator = self.limits, result.generator
-        judgement = limits.judge_errors(self._errors, result.requests.total, allowed.error_rate, self._error_examples)
-        erring = [round.index for round in self.rounds if round.errors and judgement.verdict == "fail"]
-        rule = f"At most {allowed.error_rate:.2%} of requests get a 5xx, a time-out or a broken connection."
-        errors = _check_result(ERRORS, judgement, erring[0] if erring else None, rule)
-        errors.rounds, errors.failed_rounds = len(self.rounds), erring
-        yield errors
-        for name, limit_s in allowed.latencies().items():
-            judgement = limits.judge_latency(name, limit_s, result.latency, generator)
-            yield _check_result(name, judgement, None, f"The {name} latency is at most {limit_s:g} s.")
-        if allowed.min_throughput is not None:
-            judgement = limits.judge_throughput(allowed.min_throughput, result.throughput, generator)
-            rule = f"At least {allowed.min_throughput:g} operations a second are ok."
-            yield _check_result("min_throughput", judgement, None, rule)
+        yield (errors := self._errors(blend))
+        if errors.verdict == "fail":
+            _mark(result, {each.name: "fail" for each in result.operations if each.errors})
+        for each in operations.judge_speed(self.limits, whole, result.generator):
+            yield _check_result(each.name, each.judgement, None, each.rule)
+        if self.limits.per and any(round.measured for round in self.rounds):
+            by_name = self._measured.by_name
+            for each in operations.judge_each(self.limits.per, result.operations, by_name, result.generator):
+                _mark(result, dict.fromkeys(each.operations, each.judgement.verdict))
+                check = _check_result(each.name, each.judgement, None, each.rule)
+                check.operation = each.operations[0] if len(each.operations) == 1 else "*"
+                yield check
         if result.schedule:
-            judgement = limits.judge_schedule(result.schedule, generator)
+            judgement = limits.judge_schedule(result.schedule, result.generator)
             yield _check_result("schedule", judgement, None, "Every task that falls due is started.")
+
+    def _errors(self, blend: Counts) -> CheckResult:
+        """A 500 is a bug also in a warm-up."""
+        cold, rate = self._warm_ups, self.limits.error_rate
+        total, examples = cold.requests.total + blend.requests.total, cold.error_examples + blend.error_examples
+        judgement = limits.judge_errors(cold.errors + blend.errors, total, rate, examples)
+        if judgement.verdict == "fail" and any(own.error_rate > rate for own in (self.limits.per or {}).values()):
+            judgement = replace(judgement, message=f"{judgement.message} (the error_rate at the top judges them all)")
+        erring = [round.index for round in self.rounds if round.errors and judgement.verdict == "fail"]
+        errors = _check_result(ERRORS, judgement, erring[0] if erring else None, limits.error_rule(rate))
+        errors.rounds, errors.failed_rounds, errors.examined = len(self.rounds), erring, total
+        return errors
+
+    def _evidence_checks(self, result: VariantResult) -> Iterator[CheckResult]:
+        """These show only where they do not hold."""
+        by_name, burst = self._measured.by_name, self.load.together
+        if refused := refusals.find_refused(by_name, burst=burst, caps=self.caps):
+            _mark(result, dict.fromkeys(refused, "inconclusive"))
+            judgement = refusals.judge_refused(refused, by_name, tasks=self.load.runs_tasks)
+            yield _check_result(REFUSALS, judgement, None, "No operation is turned away where nobody expected it.")
+        if burst and self.load.users > 1 and result.requests.ok and not self.overlapped:
+            judgement = inconclusive(
+                "no two requests were in flight together in any round, so no race could show; let each task send its "
+                "first request at once, and move sleeps and set-up to @scenario.prepare"
+            )
+            yield _check_result(OVERLAP, judgement, None, "A burst's requests overlap.")
+
+
+def _mark(result: VariantResult, verdicts: Mapping[str, Verdict]) -> None:
+    for operation in result.operations:
+        if operation.name in verdicts:
+            operation.verdict = worst([operation.verdict or "pass", verdicts[operation.name]])
 
 
 def _check_result(name: str, judgement: Judgement, round: int | None, rule: str, source: str = "") -> CheckResult:
@@ -130,4 +191,5 @@ def _check_result(name: str, judgement: Judgement, round: int | None, rule: str,
         expected=judgement.expected,
         observed=judgement.observed,
         operations=judgement.operations,
+        examined=judgement.examined,
     )

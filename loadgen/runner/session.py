@@ -1,6 +1,7 @@
 """One variant on one fresh stage, round by round."""
 
 import asyncio
+import collections
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,30 +11,31 @@ from typing import Any
 import msgspec
 
 from loadgen.analysis.faults import judge_faults
-from loadgen.analysis.tally import Tally, in_words, summarise, tally, total_schedule, worst_health
+from loadgen.analysis.refusals import any_overlap
+from loadgen.analysis.tally import Counts, in_words, tally, total_schedule, worst_health
 from loadgen.drive.driver import Driver, LoadProcessLost
 from loadgen.drive.messages import Prepare, Prepared, Problem
 from loadgen.drive.rounds import Driven, drive_round
 from loadgen.history.operation import FaultRecord
 from loadgen.history.writer import HistoryWriter
 from loadgen.results.folder import RunFolder
-from loadgen.results.judgement import Judgement, failed, inconclusive
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.results.result import RoundResult
 from loadgen.results.verdict import Verdict, worst
 from loadgen.runner.judging import Crashed, Judges, guarded
 from loadgen.runner.options import Options
 from loadgen.runner.receiver import HistoryReceiver
-from loadgen.runner.scorecard import Scorecard
+from loadgen.runner.scorecard import TASKS, Scorecard
 from loadgen.runner.watcher import Watcher
 from loadgen.scenario.faults import Fault, HangUp
-from loadgen.scenario.loads import Burst, Load, rounds_of
+from loadgen.scenario.loads import Load
 from loadgen.stage import logs
 from loadgen.stage.faults import RoundFaults
 from loadgen.stage.stage import Stage
 from loadgen.stage.state import State
+from loadgen.wording import counted
 
-SHORTEST_STAGGER_S = 0.002
-LONGEST_STAGGER_S = 1.0
+_TASKS_RULE = "Every assert in a task holds."
 
 
 @dataclass(kw_only=True)
@@ -62,7 +64,7 @@ class Session:
 
     async def play(self, load: Load, faults: Sequence[Fault] = ()) -> None:
         """All the rounds of a load."""
-        rounds = rounds_of(load)
+        rounds = load.round_count
         for index in range(rounds):
             await self.round(load, faults=[fault for fault in faults if fault.strikes(index, rounds)])
             if self.stopped:
@@ -90,8 +92,8 @@ class Session:
         if result:
             result.verdict = worst(self._verdicts or ["pass"])
             self.rounds.append(result)
-            counted = f"{result.requests.ok:,} of {result.requests.total:,} ok in {result.duration_s:.2f} s"
-            self.options.progress.note(f"{self._doing} ({result.mode}): {counted}, {result.verdict}")
+            ok = f"{result.requests.ok:,} of {result.requests.total:,} ok in {result.duration_s:.2f} s"
+            self.options.progress.note(f"{self._doing} ({result.mode}): {ok}, {result.verdict}")
         return result
 
     async def _round(self, load: Load, measured: bool, faults: Sequence[Fault]) -> RoundResult | None:
@@ -118,10 +120,15 @@ class Session:
             self.writer.write_fault(record)
         self._struck += striking.struck
         state = self._state(load, position, data, striking.records)
-        counts = tally(state.history, [record for _, record in self._struck])
-        result = self._count(load, driven, counts, stagger_s)
+        by_name = tally(state.history, [record for _, record in self._struck], self.card.limits.per or ())
+        counts = by_name.blend()
+        result = self._count(load, driven, counts, by_name.last_finished, stagger_s)
         result.measured, result.faults = measured, striking.records
-        self.card.add_round(result, counts)
+        self.card.add_round(result, by_name)
+        if measured:
+            self.card.steps.add_round(state.history, result.started_s, striking.records)
+        self.card.caps = self._judges.caps
+        self.card.overlapped = self.card.overlapped or (load.together and any_overlap(state.history))
         self.card.service = stage.model()
         for watcher in self.watchers:
             await watcher.after(self, result)
@@ -143,7 +150,7 @@ class Session:
         last = self.rounds[-1]
         for name, judgement in (await self._judges.between(self._judged)).items():
             check = self._judges.checks[name]
-            self.card.judge(name, judgement, last.index, check.rule, check.source)
+            self.card.rejudge(name, judgement, last.index, check.rule, check.source)
             last.verdict = worst([last.verdict, judgement.verdict])
 
     async def _prepare(self, load: Load, faults: Sequence[Fault]) -> Any:
@@ -163,9 +170,9 @@ class Session:
             round=len(self.rounds),
             load=load,
             data_json=data_json,
-            clocks=await self.driver.clocks(valid_for_s=getattr(load, "duration", 0) + 5),
+            clocks=await self.driver.clocks(valid_for_s=load.seconds + 5),
             hang_ups=[(fault.share, fault.after) for fault in faults if isinstance(fault, HangUp)],
-            eager=isinstance(load, Burst) and bool(faults),
+            eager=load.together and bool(faults),
         )
         problems = [problem for reply in await self.driver.ask(order, Prepared) for problem in reply.problems]
         self._note(problems)
@@ -174,15 +181,15 @@ class Session:
             upstream.reset()
         return data
 
-    async def _judge(self, state: State, driven: Driven, counts: Tally) -> None:
+    async def _judge(self, state: State, driven: Driven, counts: Counts) -> None:
         self.options.progress.status(f"{self._doing}: checking")
-        self._note([problem for reply in driven.drained for problem in reply.problems])
+        problems = [problem for reply in driven.drained for problem in reply.problems]
+        self._note(problems)
+        held = sum(reply.asserts_held for reply in driven.drained)
+        if held and not any(problem.check == TASKS for problem in problems):
+            self._record(TASKS, passed(f"{counted(held, 'assert')} held", examined=held), _TASKS_RULE)
         if not counts.requests.ok:
-            seen = in_words(counts.refusals + counts.errors) or "nothing was sent or answered"
-            hint = "; redirects are not followed, so if one means success, send it with ok=[302]" * (
-                "status 30" in seen
-            )
-            self._record("load", inconclusive(f"no task operation was ok: {seen}{hint}", state.history))
+            self._record("load", inconclusive(_nothing_ok(counts), state.history))
         for name, judgement in (await self._judges.judge(state)).items():
             check = self._judges.checks[name]
             self._record(name, judgement, check.rule, check.source)
@@ -192,8 +199,10 @@ class Session:
             self.stopped |= bool(counts.errors["timeout"]) and self.card.result().verdict == "fail"
         self.stopped |= any(reply.stuck for reply in driven.drained)
 
-    def _count(self, load: Load, driven: Driven, counts: Tally, stagger_s: float | None) -> RoundResult:
-        duration_s = max(counts.last_finished - driven.started_s, getattr(load, "duration", 1e-6))
+    def _count(
+        self, load: Load, driven: Driven, counts: Counts, ended_s: float, stagger_s: float | None
+    ) -> RoundResult:
+        duration_s = max(ended_s - driven.started_s, load.seconds, 1e-6)
         generator = worst_health([reply.health for reply in driven.drained])
         generator.processes, generator.gate_spread_s = (
             len(driven.drained),
@@ -209,7 +218,7 @@ class Session:
             errors=counts.errors.total(),
             timeouts=counts.errors["timeout"],
             throughput=counts.requests.ok / duration_s,
-            latency=summarise(counts.latencies),
+            latency=counts.latencies.summary(),
             generator=generator,
             gate=driven.gate,
             stagger_s=stagger_s,
@@ -218,11 +227,9 @@ class Session:
 
     def _stagger_s(self, load: Load) -> float | None:
         """As long as a gated round's requests took, so that new ones arrive during every phase of earlier ones."""
-        if not isinstance(load, Burst) or not load.is_staggered(len(self.rounds)):
-            return None
         seen = sorted(round.latency.p95_s for round in self.rounds if round.latency and round.gate)
         seen = seen or [round.latency.p95_s for round in self.rounds if round.latency] or [0.0]
-        return load.stagger or min(LONGEST_STAGGER_S, max(SHORTEST_STAGGER_S, seen[len(seen) // 2]))
+        return load.stagger_s(len(self.rounds), seen[len(seen) // 2])
 
     def _state(
         self, load: Load, position: int, data: Any, faults: Sequence[FaultRecord] = (), writable: bool = False
@@ -244,9 +251,8 @@ class Session:
             first = max(own, key=lambda problem: problem.proven)
             count = sum(problem.count for problem in own)
             message = first.message + (f" (and {count - 1:,} more)" if count > 1 else "")
-            self._record(
-                name, Judgement("fail" if first.proven else "inconclusive", message, operations=first.operations())
-            )
+            judgement = Judgement("fail" if first.proven else "inconclusive", message, operations=first.operations())
+            self._record(name, judgement, _TASKS_RULE * (name == TASKS))
 
     def _record(self, name: str, judgement: Judgement, rule: str = "", source: str = "") -> None:
         if not judgement.untested:
@@ -259,3 +265,10 @@ class Session:
 
     def _show(self, operations: int) -> None:
         self.options.progress.status(f"{self._doing}: {operations:,} operations")
+
+
+def _nothing_ok(counts: Counts) -> str:
+    answers = collections.Counter({f"status {status}": count for status, count in counts.statuses.items()})
+    seen = in_words(answers | counts.errors) or "nothing was sent or answered"
+    redirected = "; if a redirect means success, send it with follow=True or ok=[302]" * ("status 30" in seen)
+    return f"no task operation was ok: {seen}{redirected}"

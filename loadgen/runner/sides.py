@@ -14,6 +14,7 @@ from loadgen.scenario.parts import Variant
 from loadgen.stage.plan import Plan
 from loadgen.stage.revision import Revision
 from loadgen.stage.stage import open_stage
+from loadgen.stage.stores import stores_of
 from loadgen.stage.worktree import check_out
 
 WORKING_TREE = "working tree"
@@ -76,12 +77,7 @@ def _plan(run: Run, name: str) -> Plan:
     scenario = run.scenario
     if name in scenario.variants or not name.startswith(("http://", "https://")):
         return run.plan(name)
-    private = {
-        "Postgres": scenario.postgres and not scenario.postgres.dsn,
-        "Redis": scenario.redis and not scenario.redis.url,
-        "Upstream": scenario.upstream,
-    }
-    if parts := [part for part, used in private.items() if used]:
+    if parts := [store.title for store in stores_of(scenario) if store.private]:
         raise UsageError(
             f"A service that is already up does not use this scenario's private {' and '.join(parts)}, so the checks "
             "would look in the wrong place. Compare variants, or give the scenario that service's own stores."

@@ -9,12 +9,13 @@ import msgspec
 
 from loadgen.analysis.limits import starvation
 from loadgen.analysis.queueing import Queueing, read_queueing
+from loadgen.analysis.refusals import TOLERATED
 from loadgen.results.capacity import Cause, Step
 from loadgen.results.result import VariantResult
 from loadgen.results.verdict import Verdict
 from loadgen.runner.context import Run
 from loadgen.runner.hang import HangWatcher
-from loadgen.runner.scorecard import LIMITS, Scorecard
+from loadgen.runner.scorecard import Scorecard, is_limit
 from loadgen.runner.session import Session
 from loadgen.scenario.limits import Limits
 from loadgen.scenario.loads import Burst, Rate
@@ -44,8 +45,10 @@ class Trials:
     async def rate(self, load: Rate, *, confirming: bool = False) -> Trial:
         card, queueing = self._run.scorecard(self._plan, load), None
         # A floor under throughput would fail the steps that do not clearly offer that much.
-        if load.per_second < 1.1 * (card.limits.min_throughput or 0):
-            card.limits = msgspec.structs.replace(card.limits, min_throughput=None)
+        floor = card.limits.min_throughput
+        card.limits = card.limits.without_floors()
+        if floor is not None and load.per_second >= 1.1 * floor:
+            card.limits = msgspec.structs.replace(card.limits, min_throughput=floor)
         async with self._session(card, f"{load.per_second:g}-per-second", keep=bool(self._plan.url)) as session:
             # Half the rate, so that the warm-up leaves no queue behind.
             warm_up = Rate(per_second=load.per_second / 2, duration=WARM_UP_S, users=load.users)
@@ -64,7 +67,7 @@ class Trials:
     async def burst(self, load: Burst) -> Trial:
         """Latency is no concern here: any large burst is slow."""
         card = self._run.scorecard(self._plan, load)
-        card.limits = Limits(error_rate=card.limits.error_rate)
+        card.limits = card.limits.on_errors_only()
         async with self._session(card, f"{load.users}-users", keep=False) as session:
             await session.play(load)
         verdict, cause, reason = _by_checks(card.result())
@@ -103,6 +106,9 @@ class Trials:
             return verdict, cause, reason
         if queueing.shed > limits.error_rate * result.requests.total:
             return "fail", "limit", f"{queueing.shed:,} requests were turned away with 429 or 503"
+        if (unexpected := sum(each.refused for each in result.operations)) > TOLERATED * result.requests.total:
+            refused = f"{unexpected:,} of {result.requests.total:,} requests were refused"
+            return "fail", "limit", f"{refused}; if that is by design, name their statuses in allow="
         if queueing.refused > queueing.operations / 2:
             refused = f"{queueing.refused:,} of {queueing.operations:,} requests were not ok"
             return "fail", "limit", f"{refused}; if that is by design, name their statuses in allow="
@@ -138,6 +144,6 @@ def _by_checks(result: VariantResult) -> tuple[Verdict, Cause | None, str]:
     if result.verdict == "pass":
         return "pass", None, ""
     # A broken invariant says more than an exceeded limit, and no starved generator explains it.
-    check = min(result.problems(), key=lambda check: (check.verdict != "fail", check.name in LIMITS))
-    cause: Cause = "doubt" if check.verdict != "fail" else "limit" if check.name in LIMITS else "invariant"
+    check = min(result.problems(), key=lambda check: (check.verdict != "fail", is_limit(check)))
+    cause: Cause = "doubt" if check.verdict != "fail" else "limit" if is_limit(check) else "invariant"
     return result.verdict, cause, f"{check.name}: {check.message.splitlines()[0]}"

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -14,6 +15,27 @@ REPORTS = {"report.html", "junit.xml", "summary.md", "brief.md"}
 
 def names(folder):
     return {path.name for path in folder.iterdir()}
+
+
+def is_within(stored, printed):
+    """Whether nothing that was stored is lost or changed."""
+    if isinstance(stored, dict):
+        return all(is_within(value, printed[name]) for name, value in stored.items())
+    if isinstance(stored, list):
+        return len(stored) == len(printed) and all(map(is_within, stored, printed))
+    return stored == printed
+
+
+def test_a_released_comparison_gets_figures_for_each_operation_without_its_warm_ups(cli):
+    folder = Path(__file__).parent / "stored" / "format-1-compare"
+    done = cli("report", folder, "--json")
+    assert is_within(json.loads((folder / "result.json").read_text()), json.loads(done.stdout))
+    for variant in done.result["variants"]:
+        rows = [(each["name"], each["statuses"], each["requests"]["ok"]) for each in variant["operations"]]
+        assert rows == [("missing", {"404": 6}, 0), ("found", {"200": 6}, 6)]
+        assert variant["operations"][1]["throughput"] == pytest.approx(variant["throughput"])
+        assert max(each["latency"]["max_s"] for each in variant["operations"]) == variant["latency"]["max_s"]
+    assert all("404: 6" in (done.out / name).read_text() for name in ("summary.md", "junit.xml", "report.html"))
 
 
 def test_it_rebuilds_a_moved_folder_and_exits_0_whatever_the_verdict(cli, stored):
@@ -28,10 +50,13 @@ def test_it_rebuilds_a_moved_folder_and_exits_0_whatever_the_verdict(cli, stored
 def test_out_takes_the_reports_and_json_prints_the_result(cli, stored):
     done = cli("report", stored / "result.json", "--json")
     assert done.code == 0
-    assert done.stdout == (stored / "result.json").read_text()
+    printed = json.loads(done.stdout)
+    assert is_within(json.loads((stored / "result.json").read_text()), printed)
+    assert [each["statuses"] for each in printed["variants"][0]["operations"]] == [{"200": 24}]
     assert names(done.out) == REPORTS | {"result.json"}
     assert not names(stored) & REPORTS
     assert 'href="./../moved%20folder%20%C3%A9/variants/naive/history.jsonl"' in (done.out / "report.html").read_text()
+    assert cli("report", done.out, "--json", out=False).stdout == done.stdout
 
 
 def test_out_overwrites_nothing_of_the_users(cli, stored, write):

@@ -86,7 +86,14 @@ def test_a_brief_has_all_that_a_fix_needs(stored):
     naive, text = run.variants[0], brief(run)
     check = naive.problems()[0]
     assert [line for line in text.splitlines() if line.startswith("## ")] == ["## naive fails no lost hits"]
-    facts = [check.rule, check.expected, check.observed, check.source, naive.service.started_by, naive.repeat]
+    facts = [
+        check.rule,
+        check.expected,
+        check.observed,
+        check.source,
+        "python -m uvicorn hits:app --port $PORT",
+        naive.repeat,
+    ]
     for fact in [*facts, f"user {check.operations[0].user}: POST /hits", "1 process", "errors (holds now)"]:
         assert fact in text
     assert f"Throughput: {naive.throughput:,.0f} ok a second" in text

@@ -12,7 +12,6 @@ import pytest
 
 from loadgen import Burst, Rate, Steady
 from loadgen.analysis.paired import draw_order
-from loadgen.runner.compare import warm_up
 
 SERVICE = """
     import asyncio, os, sys
@@ -202,7 +201,7 @@ def test_a_wrong_call_is_refused_before_anything_starts(cli, arguments, words):
 
 
 def test_the_warm_up_is_short_but_has_work_to_judge():
-    assert warm_up(Burst(users=7)) == Burst(users=7)
-    assert [warm_up(Steady(duration=seconds)).duration for seconds in (0.5, 2, 20)] == [0.5, 1, 5]
-    assert warm_up(Rate(per_second=1000, duration=20, ramp=8)) == Rate(per_second=1000, duration=5, ramp=2)
-    assert warm_up(Rate(per_second=2, duration=20)).duration == 20
+    assert Burst(users=7).warm_up() == Burst(users=7)
+    assert [Steady(duration=seconds).warm_up().duration for seconds in (0.5, 2, 20)] == [0.5, 1, 5]
+    assert Rate(per_second=1000, duration=20, ramp=8).warm_up() == Rate(per_second=1000, duration=5, ramp=2)
+    assert Rate(per_second=2, duration=20).warm_up().duration == 20

@@ -1,0 +1,33 @@
+"""The rows of figures under a scorecard's checks. A figure that does not apply to a variant is None."""
+
+from collections.abc import Callable
+
+from loadgen.report.text import milliseconds
+from loadgen.results.result import VariantResult
+
+
+def _at_gate(variant: VariantResult) -> str | None:
+    gates = [round.gate for round in variant.rounds if round.gate]
+    return f"{min(gate.at_gate for gate in gates):,}" if gates else None
+
+
+def _reached(variant: VariantResult) -> str | None:
+    counts = [round.gate.workers_reached for round in variant.rounds if round.gate and round.gate.workers_reached]
+    return str(min(counts)) if counts and max(counts) > 1 else None
+
+
+FIGURES: dict[str, Callable[[VariantResult], str | None]] = {
+    "ok": lambda v: f"{v.requests.ok:,}",
+    "failed": lambda v: f"{v.requests.failed:,}" if v.requests.failed else None,
+    "unknown": lambda v: f"{v.requests.unknown:,}" if v.requests.unknown else None,
+    "errors excused by faults": lambda v: f"{v.excused_errors:,}" if v.excused_errors else None,
+    "ok a second": lambda v: f"{v.throughput:,.0f}",
+    "median latency": lambda v: milliseconds(v.latency.p50_s) if v.latency else None,
+    "p99 latency": lambda v: milliseconds(v.latency.p99_s) if v.latency else None,
+    "late / dropped": lambda v: f"{v.schedule.late:,} / {v.schedule.dropped:,}" if v.schedule else None,
+    "at the gate, least": _at_gate,
+    "gate spread, most": lambda v: milliseconds(v.generator.gate_spread_s) if _at_gate(v) else None,
+    "workers reached": _reached,
+    "generator CPU": lambda v: f"{v.generator.cpu:.0%}{' starved' * v.generator.starved}" if v.rounds else None,
+    "generator lag, most": lambda v: milliseconds(v.generator.lag_max_s) if v.rounds else None,
+}
