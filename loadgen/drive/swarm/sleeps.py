@@ -11,10 +11,6 @@ plain_sleep = gevent.sleep
 _own_sleeps: WeakKeyDictionary[object, Callable[[float], None]] = WeakKeyDictionary()
 
 
-class TaskGivenUp(BaseException):
-    """Raised from a sleep that would outlast the round. A task's `except Exception` must not catch it."""
-
-
 def sleep(seconds: float = 0, ref: bool = True) -> None:
     if seconds > 0 and (own := _own_sleeps.get(getcurrent())):
         own(seconds)

@@ -31,7 +31,7 @@ def run_closed_loop(group: UserGroup, load: Steady | Shape, start: float) -> Non
     def job(member: Member) -> None:
         for since, until in pacing.active_spans(steps, member.user.index):
             sleep_until(start + since)
-            end = start + until
+            end = member.caller.leave_at = start + until
             active.add(member.user.index)
             while monotonic() < end:
                 task = next(tasks)
@@ -96,6 +96,7 @@ class OpenLoop:
         return None
 
     def _work(self, member: Member) -> None:
+        member.caller.leave_at = self._end
         while self._next_due < math.inf:
             due = self._take(monotonic())
             if due is None and self._next_due < math.inf:

@@ -23,7 +23,7 @@ from loadgen.drive.swarm.caller import Caller, Shared
 from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.dial import Dialer
 from loadgen.drive.swarm.recorder import Recorder
-from loadgen.drive.user import User
+from loadgen.drive.user import LoadEnded, User
 from loadgen.history.operation import Operation, Phase
 from loadgen.scenario import asserts
 from loadgen.scenario.loader import describe
@@ -123,7 +123,7 @@ class UserGroup:
             sleeps.sleep_until(max(wakes, gate.stand_aside(caller.connection) + seconds))
         elif seconds >= _SHORTEST_THOUGHT_S and wakes > self.round_ends + self.load.overtime_s:
             sleeps.sleep_until(self.round_ends)
-            raise sleeps.TaskGivenUp
+            raise LoadEnded
         else:
             sleeps.plain_sleep(seconds)
 
@@ -189,7 +189,7 @@ class UserGroup:
                 self.note(f"{name}: {broken[0]} {broken[0].detail}".strip(), False, member)
         except gevent.GreenletExit:
             raise
-        except sleeps.TaskGivenUp:
+        except LoadEnded:
             pass
         except BaseException as error:
             raised = True
@@ -229,7 +229,7 @@ class UserGroup:
             member.inbox.put(job)
 
     def finished(self, member: Member) -> None:
-        member.busy = False
+        member.busy, member.caller.leave_at = False, math.inf
         self._running -= 1
         if self._hang_up_when_done:
             member.caller.connection.close()
