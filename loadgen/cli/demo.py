@@ -5,12 +5,10 @@ import sys
 
 import msgspec
 import typer
-from rich.console import Console
 
 from loadgen.cli import common
-from loadgen.report.comparison import show_comparison
-from loadgen.report.findings import show_findings
-from loadgen.report.terminal import make_console, say, show_variants, show_verdict
+from loadgen.report.demo import show_step
+from loadgen.report.terminal import make_console, say, show_verdict
 from loadgen.results.result import Result
 from loadgen.runner import demo as runner
 from loadgen.runner.options import Options
@@ -31,27 +29,16 @@ def demo(
         common.running(Options(users=users, out=out), seed) as options,
     ):
 
-        def show(part: Result) -> None:
+        def show(question: str, part: Result) -> None:
             if not as_json:
                 with options.progress.aside():
-                    _show_step(console, part)
+                    show_step(console, question, part)
 
         result = runner.demo(options, show)
     if as_json:
         common.finish(result, as_json)
     show_verdict(make_console(), result)
     raise typer.Exit(result.exit_code)
-
-
-def _show_step(console: Console, part: Result) -> None:
-    if part.comparison:
-        say(console, f"{part.scenario}: what a correct fix costs, with {part.variants[0].load}", "bold")
-        show_comparison(console, part)
-        graphs = [capture for capture in part.captures if capture.kind == "differential"]
-        show_findings(console, msgspec.structs.replace(part, variants=[], captures=graphs))
-    else:
-        show_variants(console, part)
-        say(console)
 
 
 def list_samples(as_json: common.Json = False) -> None:

@@ -106,7 +106,7 @@ def _slowness(result: Result, variants: Sequence[VariantResult]) -> Iterator[str
 
 
 def _arrival(round: RoundResult) -> str:
-    if round.gate:
+    if round.gate and round.gate.at_gate > 1:
         return f"{round.gate.at_gate:,} requests were released together, within {milliseconds(round.gate.spread_s)}."
     return f"Its requests were staggered over {milliseconds(round.stagger_s)}." if round.stagger_s else ""
 

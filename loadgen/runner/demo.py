@@ -22,7 +22,9 @@ from loadgen.stage.stores import stores_of
 
 class _RunStep(msgspec.Struct):
     sample: str
+    question: str
     variants: list[str]
+    rounds: int
 
 
 class CompareStep(msgspec.Struct):
@@ -33,6 +35,8 @@ class CompareStep(msgspec.Struct):
     candidate: str
     pairs: int
     finding: FindingKind
+    question: str = ""
+    duration: float | None = None
 
 
 class _Programme(msgspec.Struct):
@@ -61,8 +65,8 @@ def comparison_surprise(step: CompareStep, part: Result) -> str | None:
     return None
 
 
-def demo(options: Options, show: Callable[[Result], None]) -> Result:
-    """Each step has a run folder inside the demo's own, and is passed to `show` as it ends."""
+def demo(options: Options, show: Callable[[str, Result], None]) -> Result:
+    """Each step has a run folder inside the demo's own, and is passed to `show`, with its question, as it ends."""
     programme = msgspec.convert(tomllib.loads((profiles_directory() / "demo.toml").read_text()), _Programme)
     folder = RunFolder.create("demo", options.out)
     result = Result(verdict="inconclusive", command="demo", scenario="demo", seed=options.seed, folder=str(folder.path))
@@ -71,16 +75,18 @@ def demo(options: Options, show: Callable[[Result], None]) -> Result:
         if lack := _lack(step):
             result.notes.append(f"Left out {step.sample}: {lack}")
             continue
-        part = run_variants(loader.find(step.sample), step.variants, _inside(folder, step.sample, options))
+        part = run_variants(
+            loader.find(step.sample), step.variants, _inside(folder, step.sample, replace(options, rounds=step.rounds))
+        )
         _adopt(result, part)
-        show(part)
+        show(step.question, part)
     surprises = [text for variant in result.variants if (text := surprise(variant))]
     last = programme.compare
     # --users is for the bursts. The comparison keeps the load that its sample was written for.
-    inside = _inside(folder, f"{last.sample}-compare", replace(options, users=None))
+    inside = _inside(folder, f"{last.sample}-compare", replace(options, users=None, duration=last.duration))
     part = compare(loader.find(last.sample), Named(last.baseline, last.candidate), inside, last.pairs)
     _adopt_comparison(result, part)
-    show(part)
+    show(last.question, part)
     surprises += filter(None, [comparison_surprise(last, part)])
     result.verdict, result.complete = "fail" if surprises else "pass", True
     result.reason = "; ".join(surprises) or (

@@ -46,6 +46,8 @@ class Scorecard:
         self.caps: Callable[[str], bool] = lambda operation: False
         """Whether a check limits an operation's successes."""
         self.overlapped = False
+        self.load_as_run = load
+        self.refused_set_up = ""
         self._checks: dict[str, CheckResult] = {}
         self._tested: set[str] = set()
         self._measured, self._warm_ups = Tally(limits.per or ()), Counts()
@@ -106,7 +108,7 @@ class Scorecard:
             rounds=self.rounds,
             about=self.plan.variant.about,
             expect_fail=list(self.plan.variant.expect_fail),
-            load=str(self.load),
+            load=str(self.load_as_run),
             service=self.service,
             findings=self.findings,
             notes=self.notes,
@@ -121,6 +123,8 @@ class Scorecard:
         result.operations = operations.worst_first(result.operations)
         result.verdict = worst([check.verdict for check in result.checks] + ["inconclusive"] * self.running)
         result.traceback = self.traceback if result.verdict != "pass" else None
+        if self.refused_set_up and result.verdict != "pass":
+            result.notes = [self.refused_set_up, *self.notes]
         return result
 
     def _figures(self, name: str, counts: Counts, duration_s: float) -> OperationFigures:

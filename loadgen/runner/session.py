@@ -55,7 +55,7 @@ class Session:
 
     def __post_init__(self) -> None:
         self.rounds: list[RoundResult] = []
-        self.receiver = HistoryReceiver(self.writer, self.stage.workspace.redactor, self._show)
+        self.receiver = HistoryReceiver(self.writer, self.stage.workspace.redactor, progress=self.options.progress)
         self._judges = Judges(self.stage.scenario, self.folder)
         self._struck: list[tuple[Fault, FaultRecord]] = []
         self._verdicts: list[Verdict] = []
@@ -81,7 +81,7 @@ class Session:
             return None
         self._verdicts = []
         self._doing = f"{self.label}: {f'round {len(self.rounds)}' if measured else 'warm-up'}"
-        self._show(0)
+        self.options.progress.status(f"{self._doing}: setting up")
         try:
             result = await self._round(load, measured, faults)
         except LoadProcessLost as lost:
@@ -110,12 +110,16 @@ class Session:
         self.receiver.start_round()
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(striking.cancel)
+            stack.enter_context(self.receiver.showing(self._doing, load))
             for watcher in self.watchers:
                 await stack.enter_async_context(watcher.during(self, measured))
             driven = await drive_round(self.driver, stage, load, stagger_s, lambda: striking.start(self.receiver.until))
             await striking.finish()
         if discrepancy := self.receiver.discrepancy(driven.drained):
             raise LoadProcessLost(discrepancy)
+        load = driven.drained[0].load or load  # A locustfile may choose its own users and duration.
+        if measured and driven.drained[0].load:
+            self.card.load_as_run = load
         for record in striking.records:
             self.writer.write_fault(record)
         self._struck += striking.struck
@@ -174,7 +178,9 @@ class Session:
             hang_ups=[(fault.share, fault.after) for fault in faults if isinstance(fault, HangUp)],
             eager=load.together and bool(faults),
         )
-        problems = [problem for reply in await self.driver.ask(order, Prepared) for problem in reply.problems]
+        with self.receiver.setting_up(self._doing):
+            replies = await self.driver.ask(order, Prepared)
+        problems = [problem for reply in replies for problem in reply.problems]
         self._note(problems)
         self.stopped = bool(problems)
         if upstream:
@@ -185,6 +191,8 @@ class Session:
         self.options.progress.status(f"{self._doing}: checking")
         problems = [problem for reply in driven.drained for problem in reply.problems]
         self._note(problems)
+        refused = (reply.refused_set_up for reply in driven.drained)
+        self.card.refused_set_up = self.card.refused_set_up or next(filter(None, refused), "")
         held = sum(reply.asserts_held for reply in driven.drained)
         if held and not any(problem.check == TASKS for problem in problems):
             self._record(TASKS, passed(f"{counted(held, 'assert')} held", examined=held), _TASKS_RULE)
@@ -262,9 +270,6 @@ class Session:
     def _stop(self, name: str, judgement: Judgement) -> None:
         self._record(name, judgement)
         self.stopped = True
-
-    def _show(self, operations: int) -> None:
-        self.options.progress.status(f"{self._doing}: {operations:,} operations")
 
 
 def _nothing_ok(counts: Counts) -> str:

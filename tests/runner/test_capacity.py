@@ -23,7 +23,8 @@ def test_a_service_that_loses_writes_under_load_gets_the_rate_at_which_it_is_cor
     path = write("s.py", scenario_text(RACES, env={"MODE": "lossy"}), TASK % "/slot")
     done = cli("capacity", path, "--at-least", 240, "--duration", 0.3)
     found = done.result["capacity"]
-    assert (done.code, found["per_second"] < 160, found["gave_out"].startswith("correctness")) == (1, True, True), done
+    assert (done.code, found["gave_out"].startswith("correctness")) == (1, True), done
+    assert 40 <= found["per_second"] < 160, done
     assert found["low"] < found["high"]
     assert done.verdicts()["kept"] == "fail"
 
@@ -61,4 +62,4 @@ def test_refused_work_is_not_carried_and_a_doubt_lower_down_does_not_undo_that(c
             1 / (state.load.per_second >= 30)
     """
     done = cli("capacity", write("s.py", scenario_text(), task), "--at-least", 30, "--max", 30, "--duration", 0.4)
-    assert (done.code, "were not ok" in done.result["reason"]) == (1, True), done
+    assert (done.code, "were refused" in done.result["reason"]) == (1, True), done

@@ -1,0 +1,32 @@
+"""One step of the demo on one screen. Its run folder has the whole report."""
+
+import msgspec
+from rich.console import Console
+
+from loadgen.report import tables
+from loadgen.report.comparison import show_comparison
+from loadgen.report.findings import show_findings
+from loadgen.report.terminal import say, show_table
+from loadgen.report.text import one_line
+from loadgen.results.result import Result, VariantResult
+
+
+def show_step(console: Console, question: str, part: Result) -> None:
+    say(console)
+    say(console, question, "bold")
+    if not part.variants:
+        return
+    say(console, f"{part.scenario}: {part.variants[0].load}", "dim")
+    if part.comparison:
+        show_comparison(console, part)
+        show_findings(console, msgspec.structs.replace(part, variants=[], captures=[], findings=part.findings[:1]))
+    else:
+        # No speed here: a burst's is mostly that of its queue, and would be taken for the cost of a fix.
+        rows: list[list[tables.Cell]] = [
+            [each.name, each.about, tables.Mark(each.verdict), _seen(each)] for each in part.variants
+        ]
+        show_table(console, tables.Table(["variant", "how it works", "verdict", "what was seen"], rows, prose=(1, 3)))
+
+
+def _seen(variant: VariantResult) -> str:
+    return "\n".join(one_line(f"{c.name}: {c.message}", 90) for c in variant.problems()[:2] or variant.checks[:1])

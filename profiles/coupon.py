@@ -1,0 +1,26 @@
+"""A coupon that may be redeemed once, and a hundred users who all try at the same instant."""
+
+from loadgen import Burst, Postgres, Scenario, Service, User, Variant, checks
+
+scenario = Scenario(
+    "coupon",
+    service=Service(
+        "{python} -m uvicorn coupon:app --port {port} --no-access-log",
+        cwd="../targets",
+        env={"DATABASE_URL": "{postgres}"},
+    ),
+    postgres=Postgres(setup="../targets/coupon.sql"),
+    variants={
+        "naive": Variant(env={"VARIANT": "naive"}, about="check, then update", expect_fail=["redeemed once"]),
+        "atomic": Variant(env={"VARIANT": "atomic"}, about="one UPDATE that checks"),
+    },
+    load=Burst(users=100, rounds=2),
+)
+
+
+@scenario.task
+def redeem(user: User) -> None:
+    user.post(f"/coupons/SAVE-{user.round}/redeem")  # a fresh coupon in each round
+
+
+scenario.check(checks.AtMostOk("redeem", 1, name="redeemed once"))
