@@ -3,6 +3,7 @@
 Checks must not read the redacted copy. A masked key would match no row, and so raise a false alarm.
 """
 
+from io import FileIO
 from pathlib import Path
 from types import TracebackType
 
@@ -12,6 +13,8 @@ from loadgen.errors import writing
 from loadgen.history.history import History, blocks
 from loadgen.history.operation import FaultRecord
 from loadgen.redaction.redactor import Redactor
+
+_BLOCK_BYTES = 2**20
 
 
 class HistoryWriter:
@@ -38,13 +41,13 @@ class HistoryWriter:
     def write(self, lines: bytes) -> None:
         if self._first_revision is None:
             self._first_revision = self._redactor.revision
-        for file, path, data in (
-            (self._private, self._private_path, lines),
-            (self._public, self._public_path, self._redactor.lines(lines)),
-        ):
-            with writing(path):
-                while data:
-                    data = data[file.write(data) :]
+        _write_all(self._private, self._private_path, lines)
+        # A block at a time, since redacting makes several copies of what it is given.
+        start = 0
+        while start < len(lines):
+            end = lines.find(b"\n", start + _BLOCK_BYTES) + 1 or len(lines)
+            _write_all(self._public, self._public_path, self._redactor.lines(lines[start:end]))
+            start = end
         self.position += len(lines)
 
     def write_fault(self, fault: FaultRecord) -> None:
@@ -61,3 +64,10 @@ class HistoryWriter:
             fresh.replace(self._public_path)
         finally:
             fresh.unlink(missing_ok=True)
+
+
+def _write_all(file: FileIO, path: Path, data: bytes) -> None:
+    rest = memoryview(data)
+    with writing(path):
+        while rest:
+            rest = rest[file.write(rest) :]

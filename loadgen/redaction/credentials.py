@@ -1,41 +1,45 @@
-"""Recognises credentials by where they stand: in a header, a URL, the environment, or a field with a telling name."""
+"""Picks the credentials out of what we send or are given: a header, a query, a body, a URL, the environment."""
 
 import base64
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
-from urllib.parse import unquote
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from urllib.parse import parse_qsl, unquote
 
-MASK = "[redacted]"
+import msgspec
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-# Every text that `mask_by_shape` would change holds one of these words, in some case.
-TELLING_WORDS = (
-    *("passw", "secret", "token", "authorization", "cookie", "bearer ", "://", "sig=", "signature="),
-    *(pair.replace(" ", joint) for pair in ("api key", "access key", "session id") for joint in ("", "-", "_")),
-)
+from loadgen.redaction import shapes
+from loadgen.redaction.names import NAME_MARKS, Telling, could_be_credential, is_plain, telling
+from loadgen.redaction.shapes import MASK as MASK
+from loadgen.redaction.shapes import TELLING_WORDS as TELLING_WORDS
 
-_NAME = r"(?:password|passwd|secret|token|(?:secret|api|access)[-_]?key|session[-_]?id|authorization)"
+POSSIBLE = "\0"
+"""Stands before a value that is a credential only if no operation has it as its key."""
+
+_BODY_END_BYTES = 32 * 1024
+_marks_in = BytesAhoCorasick(
+    [mark.encode() for mark in NAME_MARKS], implementation=Implementation.DFA
+).find_matches_as_indexes
 _SENSITIVE = re.compile(
-    rf"{_NAME}|cookie|csrf|xsrf|session|(?:auth|subscription|functions|private)[-_]?key|auth$", re.I
+    r"passw(?:or)?d|secret|token|authorization|cookie|csrf|xsrf|session|auth$"
+    r"|(?:api|access|auth|subscription|functions|private)[-_]?key",
+    re.I,
 )
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)")
-_QUERY_SECRET = re.compile(rf"({_NAME}=|[?&]sig(?:nature)?=|--[\w-]{{0,20}}{_NAME} )([^\s&\"'\\,;)]+)", re.I)
-_SHAPES = (
-    _URL_PASSWORD,
-    _QUERY_SECRET,
-    re.compile(rf"""((?:{_NAME}|cookie)"\s{{0,4}}:\s{{0,4}}")((?:[^"\\\n]|\\.)+)""", re.I),
-    re.compile(rf"""((?:{_NAME}|cookie)'\s{{0,4}}:\s{{0,4}}')([^'\n]+)""", re.I),
-    re.compile(r"(\b(?:authorization|cookie|api-key): )([^\r\n\"']+)", re.I),
-    re.compile(r"(\bbearer )([\w.~+/=-]{8,})", re.I),
-)
+_FORM = re.compile(r"[\w.%\[\]+-]+=[^\r\n]*").fullmatch
+# In `"password": {"old": ...}` the outer name tells.
+_INNER_NAMES = frozenset({"value", "id", "old", "new", "current", "data"})
 
 
 def is_sensitive(name: str) -> bool:
+    """For a header, where a telling word counts anywhere in the name."""
     return _SENSITIVE.search(name) is not None
 
 
 def in_header(name: str, value: str) -> Iterator[str]:
-    if not is_sensitive(name):
+    if not is_sensitive(name) and telling(name) != "sure":
+        if telling(name.lower().removeprefix("x-")) and could_be_credential(name, value):
+            yield POSSIBLE + value
         return
     yield value
     if name.lower() == "cookie":
@@ -47,23 +51,85 @@ def in_header(name: str, value: str) -> Iterator[str]:
             yield base64.b64decode(token).decode().partition(":")[2]
 
 
+def in_request(path: str, body: bytes = b"", key: object = None, keys: Collection[object] = ()) -> Sequence[str]:
+    """The credentials in a query and a body, for `Redactor.learn`. `key` and `keys` are the operation's.
+
+    It is called for every request, so nothing is parsed until a search has found a telling name.
+    """
+    if len(body) > 2 * _BODY_END_BYTES:
+        body = b"%b\n%b" % (body[:_BODY_END_BYTES], body[-_BODY_END_BYTES:])
+    in_query = "?" in path and _marks_in(path.encode(errors="replace").lower())
+    in_body = body and _marks_in(body.lower())
+    if not in_query and not in_body:
+        return ()
+    found = [*(_in_form(path.partition("?")[2]) if in_query else ()), *(_in_body(body) if in_body else ())]
+    own = key_texts([key, *keys]) if found else ()
+    return [
+        value if sort == "sure" else POSSIBLE + value for sort, value in found if sort == "sure" or value not in own
+    ]
+
+
+def key_texts(keys: Sequence[object]) -> set[str]:
+    """Each key as text, and each part of a composite one."""
+    return {str(part) for key in keys for part in (key if isinstance(key, list | tuple) else (key,))}
+
+
 def in_url(url: str) -> Iterator[str]:
-    for match in (*_URL_PASSWORD.finditer(url), *_QUERY_SECRET.finditer(url)):
+    """Also for a command line."""
+    for start, end, sort in shapes.find(url):
         # The password of postgres://postgres:postgres@db is masked there, and is a plain word elsewhere.
-        if match[1] != f"://{match[2]}:":
-            yield from (match[2], unquote(match[2]))
+        if not url.endswith(f"://{url[start:end]}:", 0, start):
+            mark = POSSIBLE * (sort == "possible")
+            yield from (mark + url[start:end], mark + unquote(url[start:end]))
 
 
 def in_environment(env: Mapping[str, str]) -> Iterator[str]:
     for name, value in env.items():
         yield from in_url(value)
-        if re.search(rf"{_NAME}$", name, re.I):
+        if name == "PWD":
+            continue
+        if telling(name) == "sure":
             yield value
+        elif name.upper().endswith(("_KEY", "_AUTH")) and could_be_credential("key", value):
+            yield POSSIBLE + value
 
 
 def mask_by_shape(text: str) -> str:
-    lowered = text.lower()
-    if any(word in lowered for word in TELLING_WORDS):
-        for shape in _SHAPES:
-            text = shape.sub(rf"\1{MASK}", text)
-    return text
+    return shapes.mask(text, (found[:2] for found in shapes.find(text)))
+
+
+def in_field(name: str, value: object) -> Telling | None:
+    """Whether a field of parsed JSON or of a form holds a credential."""
+    if type(value) not in (str, int) or not (sort := telling(name)):
+        return None
+    return sort if sort == "sure" or could_be_credential(name, str(value)) else None
+
+
+def _in_body(body: bytes) -> list[tuple[Telling, str]]:
+    with contextlib.suppress(ValueError, RecursionError):
+        return list(_in_json("", msgspec.json.decode(body)))
+    text = body.decode(errors="replace")
+    return list(_in_form(text) if _FORM(text) else _in_text(text))
+
+
+def _in_form(form: str) -> Iterator[tuple[Telling, str]]:
+    for name, value in parse_qsl(form):
+        yield from _in_json(name, value)
+
+
+def _in_json(name: str, value: object) -> Iterator[tuple[Telling, str]]:
+    if isinstance(value, dict):
+        for inner, item in value.items():
+            inherits = inner in _INNER_NAMES and telling(name) and not is_plain(str(item))
+            yield from _in_json(name if inherits else inner, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _in_json(name, item)
+    elif sort := in_field(name, value):
+        yield sort, str(value)
+    elif isinstance(value, str) and len(value) > 12:  # It may be a URL, a GraphQL query, or JSON again.
+        yield from _in_text(value)
+
+
+def _in_text(text: str) -> Iterator[tuple[Telling, str]]:
+    return ((sort, text[start:end]) for start, end, sort in shapes.find(text))

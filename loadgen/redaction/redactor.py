@@ -1,90 +1,65 @@
 """Keeps credentials out of everything that reaches the run folder or the terminal."""
 
-import html
-import json
 import re
-from collections.abc import Iterable
-from typing import Any, TypeVar
-from urllib.parse import quote, quote_plus
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, TypeVar
 
 import msgspec
-from ahocorasick_rs import AhoCorasick, MatchKind
+from ahocorasick_rs import AhoCorasick, Implementation
 
-from loadgen.redaction.credentials import MASK, TELLING_WORDS, mask_by_shape
+from loadgen.redaction import shapes
+from loadgen.redaction.credentials import POSSIBLE, in_field, key_texts
+from loadgen.redaction.known import MOST_LEARNED as MOST_LEARNED
+from loadgen.redaction.known import SHORTEST_START as SHORTEST_START
+from loadgen.redaction.known import KnownSecrets
+from loadgen.redaction.names import is_plain
 
 T = TypeVar("T")
+_Place = Literal["text", "source", "key"]
 
 # A cookie such as `seen=1` is no credential, and masking every "1" would destroy the evidence.
 SHORTEST_LEARNED = 6
-# A body or a message can be cut in the middle of a secret. A shorter start than this may well be an ordinary word.
-SHORTEST_START = 10
-# A service that sets a new cookie with each response would otherwise grow the set without end.
-MOST_LEARNED = 200_000
+_MOST_KEYS = 50_000
+# Test accounts have such passwords. They are masked after a telling name, and are ordinary words elsewhere.
+_COMMON_WORDS = frozenset({"password", "passwd", "secret", "postgres", "loadgen", "default", "deleted", "[redacted]"})
 # These fields hold loadgen's own words, which readers of the files match on.
-_OWN_WORDS = frozenset(
-    {"outcome", "error", "phase", "verdict", "kind", "type", "command", "mode", "explains", "folder", "arrivals"}
+_OWN_FIELDS = frozenset(
+    {"outcome", "error", "phase", "verdict", "kind", "type", "command", "mode", "explains", "arrivals", "method"}
 )
-_TELLING = AhoCorasick(TELLING_WORDS)
-
-
-class _Group:
-    """Some secrets, and a finder of each spelling that they take. With `starts`, also of what a cut leaves of one."""
-
-    def __init__(self, secrets: set[str], *, starts: bool = False) -> None:
-        self.secrets = secrets
-        spellings = {spelling for secret in secrets for spelling in _spellings(secret)}
-        if starts:
-            spellings |= {text[:end] for text in spellings for end in range(SHORTEST_START, min(len(text), 1000))}
-        self.finder = AhoCorasick(spellings, matchkind=MatchKind.LeftmostLongest)
-
-
-def _spellings(secret: str) -> set[str]:
-    """As it is, and as JSON, Python, HTML, a URL or a shell quotes it; each also inside a JSON string."""
-    if re.fullmatch(r"[A-Za-z0-9_.-]+", secret):
-        return {secret}
-    quoted = {
-        secret,
-        json.dumps(secret)[1:-1],
-        json.dumps(secret, ensure_ascii=False)[1:-1],
-        secret.replace("/", "\\/"),
-    }
-    quoted |= {repr(secret)[1:-1], repr(f'"{secret}')[2:-1], repr(secret.encode())[2:-1], html.escape(secret)}
-    quoted |= {quote(secret), quote(secret, safe=""), quote_plus(secret), secret.replace("'", "'\"'\"'")}
-    return quoted | {json.dumps(text, ensure_ascii=False)[1:-1] for text in quoted}
+_OWN_WORD = re.compile(r"[a-z0-9_ -]{0,24}|[A-Z]{1,8}").fullmatch
+_WORDS_ONLY = re.compile(r"[A-Za-z_ -]*").fullmatch
+# A bare `key"` is the history's own field: within a body, the quote is escaped.
+_TELLING = AhoCorasick([word for word in shapes.TELLING_WORDS if word != 'key"'], implementation=Implementation.DFA)
+_UNDER_A_FRAME = re.compile(r'(?:File ".*", line \d+.*|:\d+ in \S+)\n[ |]{2,}(.*)\Z')
+_OUTSIDE_STRINGS = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*+""").fullmatch
+_GOES_ON = re.compile(r"[^\W_]").match
 
 
 class Redactor:
+    """What the user declares is masked everywhere. What is only inferred spares code, names and operations' keys."""
+
     def __init__(self) -> None:
-        self._declared: list[_Group] = []
-        self._learned: list[_Group] = []
+        self._declared = KnownSecrets(thorough=True)
+        self._configured = KnownSecrets(thorough=True)
+        self._learned = KnownSecrets()
+        self._possible = KnownSecrets()
+        self._keys: set[str] = set()
         self.revision = 0
         """Goes up whenever text that was clean before might not be now."""
 
     def declare(self, secrets: Iterable[str], shortest: int = 1) -> None:
         """The few secrets that are known before any load. Those that the user names are masked at any length."""
-        if new := self._new(secrets, shortest):
-            self._declared.append(_Group(new, starts=True))
+        if shortest > 1:
+            self._infer(self._configured, secrets, shortest)
+        else:
+            self.revision += self._declared.add({_encodable(secret) for secret in secrets if secret})
 
     def learn(self, secrets: Iterable[str]) -> None:
         """Values seen where credentials stand."""
-        if not (new := self._new(secrets, SHORTEST_LEARNED)):
-            return
-        # Merging groups of like size, as a binary counter carries, keeps both the rebuilds and the searches few.
-        while self._learned and len(self._learned[-1].secrets) <= min(2 * len(new), MOST_LEARNED // 8):
-            new |= self._learned.pop().secrets
-        self._learned.append(_Group(new))
-        while len(self._learned) > 2 and sum(len(group.secrets) for group in self._learned) > MOST_LEARNED:
-            del self._learned[1]  # The first group holds the log-ins' tokens.
+        self._infer(self._learned, secrets, SHORTEST_LEARNED)
 
     def text(self, text: str) -> str:
-        text = text.encode(errors="replace").decode()
-        found = sorted(span[1:] for group in self._groups() for span in group.finder.find_matches_as_indexes(text))
-        pieces, position = [], 0
-        for start, end in found:
-            if start >= position:
-                pieces += [text[position:start], MASK]
-            position = max(position, end)
-        return mask_by_shape("".join(pieces) + text[position:])
+        return self._mask(text, "text")
 
     def record(self, record: T) -> T:
         """A copy of a Struct with every text in it redacted."""
@@ -92,40 +67,120 @@ class Redactor:
 
     def lines(self, block: bytes) -> bytes:
         """JSON Lines. Secrets are masked inside strings only: one made of digits may also occur in a time."""
-        if not self._suspect(block):
-            return block
-        return b"".join(
-            msgspec.json.encode(self._walk(msgspec.json.decode(line))) + b"\n" if self._suspect(line) else line
-            for line in block.splitlines(keepends=True)
-        )
-
-    def _groups(self) -> list[_Group]:
-        return self._declared + self._learned
-
-    def _new(self, secrets: Iterable[str], shortest: int) -> set[str]:
-        new = {secret.encode(errors="replace").decode() for secret in secrets if len(secret) >= shortest}
-        for group in self._groups():
-            new -= group.secrets
-        self.revision += bool(new)
-        return new
-
-    def _suspect(self, block: bytes) -> bool:
         text = block.decode()
-        return bool(_TELLING.find_matches_as_indexes(text.lower())) or any(
-            group.finder.find_matches_as_indexes(text) for group in self._groups()
-        )
+        places = [start for _, start, _ in _TELLING.find_matches_as_indexes(shapes.lower(text))]
+        for known in (self._declared, self._configured, self._learned, self._possible):
+            places += [start for start, _ in known.find(text)]
+        if not places:
+            return block
+        pieces, end = [], 0
+        for place in sorted(places):
+            if place >= end:
+                start = text.rfind("\n", 0, place) + 1
+                pieces.append(text[end:start].encode())
+                end = text.find("\n", place) + 1 or len(text)
+                pieces += [msgspec.json.encode(self._walk(msgspec.json.decode(text[start:end]))), b"\n"]
+        return b"".join([*pieces, text[end:].encode()])
 
-    def _walk(self, value: Any, own: frozenset[str] = _OWN_WORDS) -> Any:
+    def _infer(self, known: KnownSecrets, secrets: Iterable[str], shortest: int) -> None:
+        new = {_encodable(each) for each in secrets if len(each) >= shortest and each.lower() not in _COMMON_WORDS}
+        possible = {each for each in new if each.startswith(POSSIBLE)}
+        self.revision += known.add(new - possible) | self._possible.add({each[1:] for each in possible})
+
+    def _mask(self, text: str, place: _Place) -> str:
+        text = _encodable(text)
+        spans = [span for span in self._inferred(text, place) if not _is_code(text, *span, place)]
+        spans += self._declared.find(text)
+        return shapes.mask(text, [_whole_number(text, *span) for span in spans]) if spans else text
+
+    def _inferred(self, text: str, place: _Place) -> Iterator[tuple[int, int]]:
+        for known in (self._configured, self._learned):
+            for start, end in known.find(text):
+                value = text[start:end]
+                if not (value.isdigit() or is_plain(value)) or _stands_alone(text, start, end):
+                    yield start, end
+        for start, end, sort in shapes.find(text, names=place != "key"):
+            if sort == "sure" or text[start:end] not in self._keys:
+                yield start, end
+        if place != "key":
+            for start, end in self._possible.find(text):
+                if text[start:end] not in self._keys and _stands_alone(text, start, end):
+                    yield start, end
+
+    def _walk(self, value: Any, place: _Place = "text") -> Any:
+        """loadgen's own records, whose field names stay."""
         if isinstance(value, str):
-            return self.text(value)
+            return self._mask(value, place)
         if isinstance(value, list | tuple):
-            return [self._walk(item, own) for item in value]
+            return [self._walk(item, place) for item in value]
+        if not isinstance(value, dict):
+            return value
+        # First, since the message beside some operations may quote their keys.
+        for each in (value, *(operations if isinstance(operations := value.get("operations"), list) else ())):
+            self._note_keys(each)
+        return {
+            name: self._field(name, item, value) if isinstance(item, str | list | tuple | dict) else item
+            for name, item in value.items()
+        }
+
+    def _field(self, name: str, item: Any, record: dict[str, Any]) -> Any:
+        if name == "value":
+            return self._users_json("", item)
+        if name in ("folder", "explains") or (name in _OWN_FIELDS and isinstance(item, str) and _OWN_WORD(item)):
+            return item
+        if name in ("name", "operation", "function") and isinstance(item, str) and _WORDS_ONLY(item):
+            return shapes.mask(item, self._declared.find(item))
+        if name == "source" and "line" in record:
+            return self._walk(item, "source")
+        return self._walk(item, "key" if name in ("key", "keys") else "text")
+
+    def _users_json(self, name: str, value: Any) -> Any:
+        """Here anything may be a secret, a field's name too."""
         if isinstance(value, dict):
-            if not own:
-                return {self.text(name): self._walk(item, own) for name, item in value.items()}
-            # An operation's `value` is the user's own JSON, where anything may be a secret.
-            return {
-                name: item if name in own else self._walk(item, frozenset() if name == "value" else own)
-                for name, item in value.items()
-            }
-        return value
+            return {self.text(str(inner)): self._users_json(str(inner), item) for inner, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._users_json(name, item) for item in value]
+        sort = in_field(name, value)
+        if sort == "sure" or (sort and str(value) not in self._keys):
+            return shapes.MASK
+        if type(value) is int and abs(value) >= 10 ** (SHORTEST_LEARNED - 1):
+            return shapes.MASK if self.text(str(value)) == shapes.MASK else value
+        return self.text(value) if isinstance(value, str) else value
+
+    def _note_keys(self, record: Any) -> None:
+        if isinstance(record, dict) and "method" in record and ("key" in record or "keys" in record):
+            if len(self._keys) > _MOST_KEYS:
+                self._keys.clear()
+            self._keys |= key_texts([record.get("key"), *record.get("keys", ())])
+
+
+def _encodable(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _stands_alone(text: str, start: int, end: int) -> bool:
+    """A word or a number may be part of a longer one by chance, as 123456 is of 0.1234567."""
+    in_decimal = text[start].isdigit() and re.search(r"\d\.$", text[max(0, start - 2) : start])
+    return shapes.starts_a_word(text, start) and not _GOES_ON(text, end) and not in_decimal
+
+
+def _whole_number(text: str, start: int, end: int) -> tuple[int, int]:
+    """Part of a number cannot be masked and leave JSON valid."""
+    if text[start:end].isdigit():
+        before = re.search(r"-?[\d.]*$", text[max(0, start - 30) : start])
+        after = re.match(r"\d*(?:\.\d+)?", text[end : end + 30])
+        assert before and after
+        if not text[max(0, start - len(before[0]) - 1) : start][:1].isalpha():
+            return start - len(before[0]), end + after.end()
+    return start, end
+
+
+def _is_code(text: str, start: int, end: int, place: _Place) -> bool:
+    """In a line of source, only a literal or a comment can hold a credential."""
+    if place == "source":
+        line = text[:start]
+    elif "\n" in (before := text[max(0, start - 400) : start]) and (quoted := _UNDER_A_FRAME.search(before)):
+        line = quoted[1]
+    else:
+        return False
+    return _OUTSIDE_STRINGS(line) is not None and not text[start].isdigit()

@@ -1,9 +1,12 @@
 """The run folder: where it goes, and how result.json is written and read."""
 
 import contextlib
+import fcntl
 import itertools
+import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -33,27 +36,66 @@ def _make_unique(path: Path) -> Path:
     return candidate
 
 
+def _move_earlier_run(out: Path) -> None:
+    present = [entry for entry in _OWN_ENTRIES if (out / entry).exists()]
+    if present and RESULT not in present:
+        raise UsageError(f"--out {out} holds {present[0]}, which is not from a run. Name another folder.")
+    if present:
+        earlier = _make_unique(out / "earlier")
+        for entry in present:
+            (out / entry).rename(earlier / entry)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
 
     @classmethod
     def create(cls, name: str, out: Path | None) -> "RunFolder":
-        """An earlier run in `out` moves to a folder `earlier` inside it; nothing is overwritten."""
+        """Like `claim`, for a caller that does not keep others out afterwards."""
+        with cls.claim(name, out) as folder:
+            return folder
+
+    @classmethod
+    @contextlib.contextmanager
+    def claim(cls, name: str, out: Path | None) -> Iterator["RunFolder"]:
+        """A folder that is ours alone until the block ends.
+
+        An earlier run in `out` moves to a folder `earlier` inside it; nothing is overwritten.
+        """
         if out is None:
-            return cls(_make_unique(DEFAULT_PARENT / f"{slug(name)}-{time.strftime('%Y%m%d-%H%M%S')}"))
+            out = _make_unique(DEFAULT_PARENT / f"{slug(name)}-{time.strftime('%Y%m%d-%H%M%S')}")
         if out.exists() and not out.is_dir():
             raise UsageError(f"--out {out} is a file. Name a folder.")
         with writing(out):
             out.mkdir(parents=True, exist_ok=True)
-            present = [entry for entry in _OWN_ENTRIES if (out / entry).exists()]
-            if present and RESULT not in present:
-                raise UsageError(f"--out {out} holds {present[0]}, which is not from a run. Name another folder.")
-            if present:
-                earlier = _make_unique(out / "earlier")
-                for entry in present:
-                    (out / entry).rename(earlier / entry)
-        return cls(out)
+        folder = cls(out)
+        with folder.locked():
+            with writing(out):
+                _move_earlier_run(out)
+            yield folder
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Refuses if another command is writing here, in this process or any other.
+
+        The lock is the kernel's, on the directory itself: it leaves no file, and goes with its holder, even on SIGKILL.
+        """
+        with contextlib.ExitStack() as stack:
+            try:
+                descriptor = os.open(self.path, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # Closing is not enough while a process that the user's code forked has a copy.
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+            except BlockingIOError:
+                raise UsageError(
+                    f"Another loadgen command is still writing to {self.path}. Wait for it to end, or name another "
+                    "folder with --out."
+                ) from None
+            except OSError:
+                pass  # A missing folder is reported by whoever reads it, and some network file systems have no locks.
+            yield
 
     def new_variant_folder(self, *names: str) -> Path:
         return _make_unique(self.path.joinpath("variants", *map(slug, names)))

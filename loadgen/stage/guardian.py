@@ -1,25 +1,94 @@
 """A process that outlasts the coordinator just long enough to end what it started, even after SIGKILL.
 
-It runs as a script, reads a JSON order from each line of its input, and cleans up when that input ends.
+It runs as a script, reads a JSON order from each line of its input, and cleans up when that input ends. Every run
+waits for it, so it imports psutil only when there is something to end.
 """
+
+from __future__ import annotations
 
 import contextlib
 import json
 import os
+import re
 import select
 import shutil
 import signal
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-import psutil
+if TYPE_CHECKING:
+    import psutil
 
-# Children carry this variable, so one that left its process group, as a daemon does, is still known to be ours.
+# Children carry these variables, so one that left its process group, as a daemon does, is still known to be ours.
 MARK = "LOADGEN_RUN"
+NUMBER_MARK = "LOADGEN_PROCESS"
+# A daemon may also clear its environment, or write its title over it. So on Linux the same two marks are the value of
+# the limit on file locks, which every descendant inherits, and which the kernel has not enforced since 2.4.
+RLIMIT_LOCKS = 10
+_NUMBER_BITS = 20
+
+
+def limit_mark(token: str, number: int) -> int:
+    return 1 << 61 | int(token[:10], 16) << _NUMBER_BITS | number % (1 << _NUMBER_BITS)
+
+
+def marked(token: str, number: int | None = None) -> list[psutil.Process]:
+    """The live descendants of a run's processes, or of the one with this number, wherever they have gone."""
+    if sys.platform == "linux":
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit() and _is_marked(name, token, number)]
+        if not pids:
+            return []
+    import psutil
+
+    found = []
+    for pid in pids if sys.platform == "linux" else psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            # Asked after psutil has noted which process this is, in case the id has gone to another.
+            if _is_marked(str(pid), token, number) and is_running(process):
+                found.append(process)
+    return found
+
+
+def _is_marked(pid: str, token: str, number: int | None) -> bool:
+    wanted = [f"{MARK}={token}", *([] if number is None else [f"{NUMBER_MARK}={number}"])]
+    if sys.platform != "linux":
+        import psutil
+
+        return {f"{name}={value}" for name, value in psutil.Process(int(pid)).environ().items()}.issuperset(wanted)
+    if limit := re.search(rb"Max file locks +(\d+)", _read(f"/proc/{pid}/limits")):
+        ignored = _NUMBER_BITS if number is None else 0
+        if int(limit[1]) >> ignored == limit_mark(token, number or 0) >> ignored:
+            return True
+    variables = b"\0" + _read(f"/proc/{pid}/environ")
+    return all(f"\0{variable}\0".encode() in variables for variable in wanted)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def end_marked(token: str, number: int | None = None) -> None:
+    """Ask first, so that a daemon removes its pid file. Look again, since it may have forked meanwhile."""
+    for attempt in range(5):
+        if not (processes := marked(token, number)):
+            return
+        if attempt == 0:
+            _signal(processes, signal.SIGTERM)
+            _signal(processes, signal.SIGCONT)
+            _wait(processes, 0.5)
+        _kill(processes)
 
 
 def tree(pid: int) -> list[psutil.Process]:
+    import psutil
+
     try:
         root = psutil.Process(pid)
         return [root, *root.children(recursive=True)]
@@ -45,30 +114,32 @@ def signal_group(leader: int, number: int) -> None:
 
 
 def is_running(process: psutil.Process) -> bool:
+    import psutil
+
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
 
 
-def _kill(processes: list[psutil.Process]) -> None:
+def _signal(processes: Sequence[psutil.Process], number: int) -> None:
+    import psutil
+
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            process.kill()
-    _wait(processes, 5)
+            process.send_signal(number)
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    if processes:
+        _signal(processes, signal.SIGKILL)
+        _wait(processes, 5)
 
 
 def _wait(processes: list[psutil.Process], timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     while any(map(is_running, processes)) and time.monotonic() < deadline:
         time.sleep(0.005)
-
-
-def _marked(token: str) -> Iterator[psutil.Process]:
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            if process.environ().get(MARK) == token:
-                yield process
 
 
 def _orders(coordinator: int) -> Iterator[bytes]:
@@ -100,7 +171,7 @@ def main(token: str, coordinator: int) -> None:
             case ["finish"]:
                 break
     end_groups(groups, grace_s=0.5)
-    _kill(list(_marked(token)))
+    end_marked(token)
     for directory in directories:
         shutil.rmtree(directory, ignore_errors=True)
 

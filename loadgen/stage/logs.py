@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from loadgen.errors import writing
+from loadgen.redaction.credentials import mask_by_shape
 from loadgen.redaction.redactor import Redactor
 
 _BLOCK_BYTES = 2**20
@@ -24,7 +25,8 @@ def ending(log: Path | None, lines: int = 15) -> str:
         with log.open("rb") as file:
             file.seek(max(0, size(log) - 16384))
             text = file.read().decode(errors="replace")
-    last = text.strip().splitlines()[-lines:]
+    # Masked before it is cut: the last lines of a private key are not known without its first.
+    last = mask_by_shape(text).strip().splitlines()[-lines:]
     return "The end of its log:\n" + "\n".join(f"  {line}" for line in last) if last else "It logged nothing."
 
 
@@ -37,8 +39,13 @@ def first_traceback(log: Path, start: int = 0) -> str | None:
     match = _TRACEBACK.match(text, text.rfind("\n", 0, position) + 1) if position >= 0 else None
     if match is None:
         return None
-    first, *lines = (line[:500] for line in match[0].splitlines() if line.strip(" ^~"))
+    first, *lines = (_shorten(line) for line in match[0].splitlines() if line.strip(" ^~"))
     return "\n".join([first, *(["  ..."] if len(lines) > 13 else []), *lines[-13:]])
+
+
+def _shorten(line: str) -> str:
+    """Between words, since half a credential would not be recognised."""
+    return line if len(line) <= 500 else re.sub(r"[^\s\"',]{1,200}$", "", line[:500]) + "..."
 
 
 def publish(log: Path, destination: Path, redactor: Redactor) -> None:
@@ -56,4 +63,7 @@ def publish(log: Path, destination: Path, redactor: Redactor) -> None:
 def _read(file: BinaryIO, end: int) -> Iterator[str]:
     """Blocks that end with a line, so that none ends in the middle of a credential."""
     while file.tell() < end and (block := file.read(_BLOCK_BYTES)):
-        yield (block + file.readline(_BLOCK_BYTES)).decode(errors="replace")
+        block += file.readline(_BLOCK_BYTES)
+        if block.rfind(b"-----BEGIN ") > block.rfind(b"-----END "):
+            block += file.read(16384) + file.readline(_BLOCK_BYTES)
+        yield block.decode(errors="replace")

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
+import itertools
 import json
 import os
+import resource
 import secrets
 import signal
 import subprocess
@@ -17,6 +20,7 @@ from typing import Any
 
 import psutil
 
+from loadgen import interrupts
 from loadgen.errors import StageError, writing
 from loadgen.redaction.redactor import Redactor
 from loadgen.stage import guardian
@@ -29,6 +33,9 @@ class Workspace:
         self.epoch = time.monotonic()
         self.redactor = Redactor()
         self.token = secrets.token_hex(8)
+        self.numbers = itertools.count(1)
+        self.held = contextlib.ExitStack()
+        """Left last, when every process has ended."""
         # -P keeps this folder, which has a redis.py, off the script's import path.
         command = [sys.executable, "-P", guardian.__file__, self.token, str(os.getpid())]
         self._guardian = subprocess.Popen(
@@ -36,10 +43,23 @@ class Workspace:
         )
 
     def __enter__(self) -> "Workspace":
+        interrupts.last_steps.append(self._finish)
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._guardian.communicate(b'["finish"]\n')
+        with self.held:
+            self._finish()
+            interrupts.last_steps.remove(self._finish)
+
+    def _finish(self) -> None:
+        assert self._guardian.stdin is not None
+        if not self._guardian.stdin.closed:
+            self.order("finish")
+            self._guardian.stdin.close()
+        with contextlib.suppress(ChildProcessError):
+            # Not Popen.wait, whose lock a signal handler could find taken.
+            os.waitpid(self._guardian.pid, 0)
+        self._guardian.returncode = 0
 
     def now(self) -> float:
         """Seconds on the history's clock."""
@@ -55,7 +75,7 @@ class Workspace:
 
     def order(self, *words: str | int) -> None:
         assert self._guardian.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(BrokenPipeError, ValueError):
             self._guardian.stdin.write(json.dumps(words).encode() + b"\n")
 
     @contextlib.asynccontextmanager
@@ -93,7 +113,10 @@ class Process:
     ) -> None:
         self.name, self.command, self.log = name, command, log
         self._workspace, self._stop_signal = workspace, stop_signal
-        self._options = {**options, "env": {**env, guardian.MARK: workspace.token}}
+        self._number = next(workspace.numbers)
+        marks = {guardian.MARK: workspace.token, guardian.NUMBER_MARK: str(self._number)}
+        self._options = {**_limit_mark(workspace.token, self._number), **options, "env": {**env, **marks}}
+        self._ran_to_its_end = False
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
@@ -131,6 +154,11 @@ class Process:
             return f"was ended by signal {-code} ({signal.strsignal(-code)})"
         operators = sorted(_SHELL_OPERATORS.intersection(self.command))
         hint = f" (there is no shell, so {operators[0]} was an argument; use sh -c '...')" if operators else ""
+        if code == 0 and guardian.marked(self._workspace.token, self._number):
+            hint += (
+                " and left a process in the background, as a daemon does (loadgen ends it; keep the command in the "
+                "foreground: drop --daemon, setsid or &, and give nginx `daemon off;`)"
+            )
         return f"exited with code {code}{hint}"
 
     async def wait(self, timeout_s: float) -> int | None:
@@ -138,7 +166,9 @@ class Process:
         deadline = time.monotonic() + timeout_s
         while self._child and self._child.poll() is None and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
-        return self._child.returncode if self._child else None
+        code = self._child.returncode if self._child else None
+        self._ran_to_its_end = code == 0
+        return code
 
     def tree(self) -> list[psutil.Process]:
         return guardian.tree(self._child.pid) if self._child and self._child.poll() is None else []
@@ -146,6 +176,20 @@ class Process:
     async def stop(self, first_signal: int | None = None) -> None:
         if child := self._child:
             self._child = None
-            await asyncio.to_thread(guardian.end_groups, {child.pid: first_signal or self._stop_signal}, 1.0)
+            await asyncio.to_thread(self._end, child.pid, first_signal or self._stop_signal)
             child.wait()
             self._workspace.order("ended", child.pid)
+
+    def _end(self, pid: int, first_signal: int) -> None:
+        guardian.end_groups({pid: first_signal}, 1.0)
+        # A set-up command may start a daemon for the service to use. That one stays until the run ends.
+        if not self._ran_to_its_end:
+            guardian.end_marked(self._workspace.token, self._number)
+
+
+def _limit_mark(token: str, number: int) -> dict[str, Any]:
+    """Popen's option that sets the mark in the child, before it can fork. It is one C call, so it takes no lock."""
+    if sys.platform != "linux" or resource.getrlimit(guardian.RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY:
+        return {}
+    limits = (guardian.limit_mark(token, number), resource.RLIM_INFINITY)
+    return {"preexec_fn": functools.partial(resource.setrlimit, guardian.RLIMIT_LOCKS, limits)}

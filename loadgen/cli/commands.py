@@ -1,0 +1,56 @@
+"""The commands. Only the module of the one that runs is imported."""
+
+import importlib
+from typing import Annotated
+
+import typer
+
+# For each command, its module in this package and its function there.
+COMMANDS = {
+    "demo": ("demo", "demo"),
+    "list": ("demo", "list_samples"),
+    "run": ("run", "run"),
+    "burst": ("burst", "burst"),
+    "init": ("init", "init"),
+    "doctor": ("doctor", "doctor"),
+    "suspects": ("suspects", "suspects"),
+    "compare": ("compare", "compare"),
+    "profile": ("profile", "profile"),
+    "report": ("report", "report"),
+    "capacity": ("capacity", "capacity"),
+    "worker": ("worker", "worker"),
+}
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version  # Slow to import, and only this needs it.
+
+        typer.echo(f"loadgen {version('loadgen')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def make_app(wanted: str = "") -> typer.Typer:
+    """With only the `wanted` command or, if there is none of that name, with all of them."""
+    app = typer.Typer(
+        help="Burst a service, check its invariants, and name the lock that costs throughput.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_before_any_command)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        module = importlib.import_module(f"loadgen.cli.{COMMANDS[name][0]}")
+        # A module may bring its own parser, such as BurstCommand.
+        app.command(name, cls=getattr(module, f"{name.title()}Command", None))(getattr(module, COMMANDS[name][1]))
+    return app
