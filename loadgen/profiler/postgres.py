@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
-import asyncpg
 import msgspec
+
+from loadgen.stage.dsn import for_asyncpg
 
 _INTERVAL_SECONDS = 0.04
 _PATIENCE_SECONDS = 5.0
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, OSError, TimeoutError, ValueError)
 # pg_blocking_pids locks the whole lock table for a moment, so it is called only for sessions that wait.
 _SESSIONS = """
     with locks as (select * from pg_locks)
@@ -165,19 +165,21 @@ async def _sample(dsn: str, activity: Activity, connected: asyncio.Event, finish
 @contextlib.asynccontextmanager
 async def _session(dsn: str, activity: Activity) -> AsyncIterator[Any]:
     """Gives None if it cannot connect. A failure is noted, and never ends the run."""
+    import asyncpg
+
+    failures = (asyncpg.PostgresError, asyncpg.InterfaceError, OSError, ValueError)
     connection = None
     try:
         settings = {"default_transaction_read_only": "on", "application_name": "loadgen profile", "jit": "off"}
-        connection = await asyncpg.connect(
-            dsn, timeout=_PATIENCE_SECONDS, command_timeout=_PATIENCE_SECONDS, server_settings=settings
-        )
-    except _FAILURES as error:
+        patience = {"timeout": _PATIENCE_SECONDS, "command_timeout": _PATIENCE_SECONDS}
+        connection = await asyncpg.connect(**for_asyncpg(dsn, **settings) | patience)
+    except failures as error:
         activity.problem = f"Postgres waits were not measured: {str(error) or type(error).__name__}."
     try:
         yield connection
-    except _FAILURES as error:
+    except failures as error:
         activity.problem = f"Postgres waits were measured only in part: {str(error) or type(error).__name__}."
     finally:
         if connection:
-            with contextlib.suppress(*_FAILURES):
+            with contextlib.suppress(*failures):
                 await connection.close(timeout=_PATIENCE_SECONDS)

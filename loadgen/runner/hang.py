@@ -62,7 +62,7 @@ class HangWatcher(Watcher):
             service=service,
             scratch=stage.scratch,
             probe=self._probe,
-            dsn=database.dsn if database else None,
+            dsn=database.direct_dsn if database else None,
             database=lambda: (
                 [member.pid for member in database.process.tree()] if database and database.process else []
             ),

@@ -1,5 +1,6 @@
 """What a scenario puts on the stage: a service, its variants, its stores and its slow dependency."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,6 +12,8 @@ from loadgen.scenario.validate import Validator
 
 Env = Mapping[str, str | int | float | PathLike[str]]
 FilePath = str | PathLike[str]
+
+_SETTINGS_OF_OURS = ("port", "listen_addresses", "data_directory", "config_file", "hba_file")
 
 
 def check_command(rules: Validator, name: str, command: object) -> None:
@@ -94,15 +97,35 @@ class Variant:
 
 @dataclass(frozen=True, kw_only=True)
 class Postgres:
-    """Private and throwaway, unless `dsn` names the user's own. `setup` is an SQL file, run before each variant."""
+    """Private and throwaway, unless `dsn` names the user's own.
+
+    `setup` is an SQL file or a dump. `migrate` is a command that follows it, once for each variant or revision.
+    `settings` are the server's, as in postgresql.conf.
+    """
 
     dsn: str | None = None
     setup: FilePath | None = None
+    migrate: str | None = None
+    settings: Mapping[str, str | int | float | bool] | None = None
 
     def __post_init__(self) -> None:
         with Validator(self) as rules:
             check_url(rules, "dsn", self.dsn, ("postgresql", "postgres"))
             rules.kind("setup", self.setup, (str, PathLike), '"schema.sql"')
+            check_command(rules, "migrate", self.migrate)
+            rules.require(
+                not (self.dsn and self.migrate),
+                "migrate= needs a private database, since its result is copied for each stage. Leave out dsn=, or "
+                "migrate your own database before each stage with Service(setup=...).",
+            )
+            rules.require(not (self.dsn and self.settings), "settings= are for a private server; leave out dsn=.")
+            rules.kind("settings", self.settings, Mapping, '{"max_connections": 20}')
+            for name, value in self.settings.items() if isinstance(self.settings, Mapping) else ():
+                named = isinstance(name, str) and re.fullmatch(r"[\w.]+", name)
+                rules.require(named, f"settings has {name!r}; give a name as in postgresql.conf, such as work_mem.")
+                rules.require(str(name).lower() not in _SETTINGS_OF_OURS, f"loadgen chooses {name}; leave it out.")
+                plain = isinstance(value, str | int | float) and "\0" not in str(value)
+                rules.require(plain, f"settings[{name!r}] must be text, a number, True or False.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import configparser
 import getpass
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
@@ -37,16 +38,16 @@ _SOCKET_FOLDERS = ("/run/postgresql", "/var/run/postgresql", "/tmp", "/private/t
 def resolve(dsn: str) -> dict[str, str]:
     """libpq's keywords. The query wins over the rest of the URL, that over a service file, and that over PG*."""
     given = _parse(dsn)
-    service = given.pop("service", None) or os.environ.get("PGSERVICE")
+    service = given.pop("service", os.environ.get("PGSERVICE"))
     inherited = {keyword: value for keyword, name in _VARIABLES.items() if (value := os.environ.get(name))}
     found = inherited | (_service(service) if service else {}) | given
-    found.setdefault("user", getpass.getuser())
+    found["user"] = found.get("user") or getpass.getuser()
     found.setdefault("dbname", found["user"])
     return found
 
 
 def addresses(keywords: dict[str, str]) -> list[Address]:
-    """Where to connect, in order. With `hostaddr`, `host` is only the name on the certificate."""
+    """Where to connect, in order. `hostaddr` wins over `host`."""
     hosts = (keywords.get("hostaddr") or keywords.get("host", "")).split(",")
     ports = [port or "5432" for port in keywords.get("port", "").split(",")]
     if not all(port.isdecimal() and 0 < int(port) < 65536 for port in ports) or len(ports) not in (1, len(hosts)):
@@ -87,10 +88,11 @@ def for_asyncpg(dsn: str, **settings: str) -> dict[str, Any]:
     }
 
 
-def for_psql(dsn: str) -> tuple[str, dict[str, str]]:
+def for_psql(dsn: str, env: Mapping[str, str] | None = None) -> tuple[str, dict[str, str]]:
     """A connection string, and an environment with the password, since any user can read a command line."""
     keywords = resolve(dsn)
-    env = {name: value for name, value in os.environ.items() if name not in ("PGSERVICE", *_VARIABLES.values())}
+    resolved = ("PGSERVICE", *_VARIABLES.values())
+    env = {name: value for name, value in (env or os.environ).items() if name not in resolved}
     if "password" in keywords:
         env["PGPASSWORD"] = keywords.pop("password")
     if not keywords.get("hostaddr"):
@@ -115,7 +117,9 @@ def _parse(dsn: str) -> dict[str, str]:
     found = {"user": user, "password": password, "dbname": database, "host": ",".join(hosts), "port": ",".join(ports)}
     for name, _, value in (pair.partition("=") for pair in query.split("&") if pair):
         found["dbname" if name == "database" else unquote(name)] = value
-    return {name: unquote(value) for name, value in found.items() if value}
+    if "options" in found:
+        found["options"] = found["options"].replace("+", " ")  # as urlencode writes it, and asyncpg reads it
+    return {name: unquote(value) for name, value in found.items() if value or name == "service"}
 
 
 def _host_and_port(place: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from loadgen.errors import StageError
 from loadgen.history.operation import ErrorKind, FaultRecord
 from loadgen.scenario.faults import CutPostgres, Fault, HangUp, Kill, UpstreamFault, UpstreamSlows
 from loadgen.scenario.loads import Load
-from loadgen.stage.postgres_use import APPLICATION_NAME
+from loadgen.stage.postgres.use import APPLICATION_NAME
 from loadgen.stage.stage import Stage
 
 Progress = Callable[[int], Awaitable[None]]

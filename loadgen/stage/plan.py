@@ -1,5 +1,6 @@
 """Everything that can be known to be wrong with a variant before anything is started."""
 
+import os
 import re
 import shlex
 import ssl
@@ -59,15 +60,13 @@ def make_plan(scenario: Scenario, name: str, variant: Variant, allowed_hosts: Co
         for fault in scenario.faults_of(variant):
             _check_fault(rules, scenario, plan, fault)
     stores = stores_of(scenario)
-    for host in (*(hosts_of(plan.url) if plan.url else ()), *(host for store in stores for host in store.hosts())):
+    hosts = hosts_of(plan.url) if plan.url else []
+    hosts += [host for store in stores for env in (os.environ, os.environ | plan.env) for host in store.hosts(env)]
+    for host in hosts:
         require_allowed(host, allowed_hosts)
     for store in stores:
         store.check()
     return plan
-
-
-def needs_redis(scenario: Scenario, variant: Variant) -> bool:
-    return any(store.name == "redis" for store in stores_of(scenario, variant))
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:

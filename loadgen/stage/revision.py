@@ -38,7 +38,7 @@ _SHELL_STATE = ("PWD", "OLDPWD", "_")
 
 
 class Revision:
-    """`plan` and `scenario` start the service, its workers and its setup from the worktree. The checks stay current."""
+    """`plan` and `scenario` start the service, its workers, setup and migrations from the worktree. Checks stay."""
 
     def __init__(self, worktree: Worktree, scenario: Scenario, plan: Plan, workspace: Workspace) -> None:
         self.worktree, self._cwd, self._builds = worktree, plan.cwd, bool(scenario.service.setup)
@@ -140,10 +140,12 @@ class Revision:
         scenario.workers = tuple(map(self._command, current.workers))
         if setup := current.service.setup:
             scenario.service = dataclasses.replace(current.service, setup=self._command(setup))
-        if current.postgres and current.postgres.setup:
-            schema = (current.directory / current.postgres.setup).resolve()
-            if self._is_own(schema) and self.worktree.twin(schema).is_file():
-                scenario.postgres = dataclasses.replace(current.postgres, setup=self.worktree.twin(schema))
+        if current.postgres and (migrate := current.postgres.migrate):
+            scenario.postgres = dataclasses.replace(current.postgres, migrate=self._command(migrate))
+        if scenario.postgres and scenario.postgres.setup:
+            schema = (current.directory / scenario.postgres.setup).resolve()
+            if self._is_own(schema) and self.worktree.twin(schema).exists():
+                scenario.postgres = dataclasses.replace(scenario.postgres, setup=self.worktree.twin(schema))
             else:
                 self.notes.append(f"{self.worktree.revision} has no {schema.name}, so both sides use the current one.")
         return scenario

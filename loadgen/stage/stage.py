@@ -135,6 +135,11 @@ class Stage:
         # Unbuffered, or a kill would lose the very lines that explain it. uvicorn takes its default host from there.
         env = {"PYTHONUNBUFFERED": "1", **inherited}
         env |= {} if self._host == "127.0.0.1" else {"UVICORN_HOST": self._host}
+        if any(name.lower() in ("http_proxy", "all_proxy") for name in env):
+            # Or the service's calls to {upstream} would go to the proxy.
+            exempt = env.get("no_proxy") or env.get("NO_PROXY")
+            local = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1,localhost"]))
+            env |= {"no_proxy": local, "NO_PROXY": local}
         return env | {name: fill(value, self._values) for name, value in self.plan.env.items()}
 
     def _launch(

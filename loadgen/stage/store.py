@@ -40,7 +40,7 @@ class RunningStore(ABC):
 
     title: ClassVar[str]
     address: Address
-    private: bool
+    private: bool = False
     process: Process | None = None
 
     @abstractmethod
@@ -54,17 +54,16 @@ class RunningStore(ABC):
     async def prepare(self, run: RunCommand) -> None:  # noqa: B027
         """Called once every store is up, before the service's setup command."""
 
-    @abstractmethod
-    async def watch(self) -> None:
+    async def watch(self) -> None:  # noqa: B027
         """Called just before the service starts. `touched` counts from here."""
 
-    @abstractmethod
     async def touched(self) -> bool | None:
         """Whether anything but loadgen has used it. None if that cannot be known, as with a store that others share."""
+        return None
 
-    @abstractmethod
     async def write_mark(self) -> Hashable | None:
         """A value that differs between two calls if anything wrote between them. None if that cannot be known."""
+        return None
 
 
 class Store(ABC):
@@ -105,8 +104,9 @@ class Store(ABC):
     def private(self) -> bool:
         return self.url is None
 
-    def hosts(self) -> list[str]:
-        return hosts_of(self.url) if self.url else []
+    def hosts(self, env: Mapping[str, str]) -> list[str]:
+        """Every host that we, or a service with this environment, could reach by its URL."""
+        return hosts_of(self.url, env) if self.url else []
 
     def secrets(self) -> list[str]:
         return list(credentials.in_url(self.url or ""))

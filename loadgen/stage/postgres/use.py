@@ -54,7 +54,12 @@ class Commits:
         self._open: list[int] = []
         self._count = 0
 
-    async def look(self, pool: asyncpg.Pool) -> int:
-        self._next, self._open, wrote = await pool.fetchrow(_COMMITS, self._next, self._open)
+    async def look(self, pool: asyncpg.Pool) -> int | None:
+        import asyncpg
+
+        try:
+            self._next, self._open, wrote = await pool.fetchrow(_COMMITS, self._next, self._open, timeout=10)
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+            return None  # The service may hold every connection.
         self._count += wrote
         return self._count
