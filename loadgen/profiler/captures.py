@@ -2,11 +2,13 @@
 
 import json
 from collections import defaultdict
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 
-from loadgen.profiler.code import Frame, Stack
-from loadgen.profiler.flame import Folded, differential, flame_graph
+import msgspec
+
+from loadgen.profiler.call_tree import SUFFIX, CallTree, Function, call_tree
+from loadgen.profiler.code import Code, Frame, Stack
+from loadgen.profiler.flame import flame_graph
 from loadgen.profiler.spy import RATE, Thread
 from loadgen.profiler.watch import Evidence
 from loadgen.redaction.redactor import Redactor
@@ -26,7 +28,7 @@ class CaptureWriter:
         self._folder, self._redactor = folder, redactor
         self._clean = cache(redactor.text)
 
-    def save(self, variant: str, evidence: Evidence) -> list[Capture]:
+    def save(self, variant: str, evidence: Evidence, code: Code | None = None) -> list[Capture]:
         samples = evidence.samples
         views = {
             "cpu": ("threads on the CPU", _merged(samples.cpu)),
@@ -34,23 +36,25 @@ class CaptureWriter:
             "wall": ("all threads, running or blocked", _merged(samples.wall)),
             "waits": ("waiting for locks and pools, by what the holder was doing", _waiting(evidence)),
         }
-        captures = []
+        captures, describe = [], partial(self._describe, code or Code([]))
         for view, (about, stacks) in views.items():
             if stacks:
                 title = self._clean(f"{variant}: {about}")
-                graph = flame_graph(self._fold(stacks, lines=True), title)
-                captures.append(
-                    Capture(kind="flamegraph", title=title, path=self._write(variant, f"{view}.svg", graph))
-                )
+                # The probe times each wait, where py-spy takes samples.
+                timed = view == "waits"
+                tree = call_tree(stacks if timed else _sampled(stacks), "seconds" if timed else "samples", describe)
+                captures.append(Capture(kind="flamegraph", title=title, path=self._draw(variant, view, tree, title)))
                 path = self._write(variant, f"{view}.speedscope.json", self._speedscope(stacks, title))
                 captures.append(Capture(kind="speedscope", title=title, path=path))
         return captures
 
-    def save_differential(self, baseline: tuple[str, Seconds], candidate: tuple[str, Seconds]) -> Capture:
+    def save_differential(
+        self, baseline: tuple[str, Seconds], candidate: tuple[str, Seconds], code: Code | None = None
+    ) -> Capture:
         title = self._clean(f"{candidate[0]} against {baseline[0]}: threads and waiting tasks")
-        # Without line numbers, which an edit shifts between two revisions.
-        graph = differential(self._fold(baseline[1], lines=False), self._fold(candidate[1], lines=False), title)
-        return Capture(kind="differential", title=title, path=self._write(candidate[0], "differential.svg", graph))
+        describe = partial(self._describe, code or Code([]))
+        tree = call_tree(_sampled(candidate[1]), "samples", describe, _sampled(baseline[1]))
+        return Capture(kind="differential", title=title, path=self._draw(candidate[0], "differential", tree, title))
 
     def save_stacks(self, variant: str, text: str) -> Capture:
         path = self._write(variant, "stacks.txt", self._redactor.text(text))
@@ -65,20 +69,21 @@ class CaptureWriter:
         self._folder.write_text(path, text)
         return path
 
-    def _fold(self, stacks: Seconds, *, lines: bool) -> Folded:
-        def label(frame: Frame) -> str:
-            place = frame.place if lines else Path(frame.file).name
-            return self._clean(f"{frame.function} ({place})" if frame.file else frame.function)
+    def _draw(self, variant: str, view: str, tree: CallTree, title: str) -> str:
+        path = self._write(variant, f"{view}.svg", flame_graph(tree, title))
+        self._folder.write_text(path.removesuffix(".svg") + SUFFIX, json.dumps(msgspec.to_builtins(tree)))
+        return path
 
-        folded: dict[tuple[str, ...], float] = defaultdict(float)
-        for stack, seconds in stacks.items():
-            folded[tuple(map(label, reversed(stack)))] += seconds
-        return folded
+    def _describe(self, code: Code, frame: Frame) -> Function:
+        return Function(self._clean(frame.qualified), self._clean(frame.file), code.is_users(frame))
 
     def _speedscope(self, stacks: Seconds, title: str) -> str:
         indexes: dict[Frame, int] = {}
         samples = [[indexes.setdefault(frame, len(indexes)) for frame in reversed(stack)] for stack in stacks]
-        frames = [{"name": self._clean(name), "file": self._clean(file), "line": line} for file, line, name in indexes]
+        frames = [
+            {"name": self._clean(frame.qualified), "file": self._clean(frame.file), "line": frame.line}
+            for frame in indexes
+        ]
         weights = list(stacks.values())
         profile = {"type": "sampled", "name": title, "unit": "seconds", "startValue": 0, "endValue": sum(weights)}
         return json.dumps(
@@ -98,6 +103,10 @@ def _merged(threads: list[Thread]) -> Seconds:
         for stack, count in thread.samples.items():
             stacks[stack] += count / RATE
     return stacks
+
+
+def _sampled(stacks: Seconds) -> dict[Stack, float]:
+    return {stack: seconds * RATE for stack, seconds in stacks.items()}
 
 
 def _waiting(evidence: Evidence, *, tasks_only: bool = False) -> Seconds:

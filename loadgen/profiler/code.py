@@ -4,7 +4,7 @@ import ast
 import linecache
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -51,7 +51,13 @@ class Frame(NamedTuple):
         """The `def` that the line is in. A comprehension or a lambda counts as part of it."""
         definitions = _definitions(self.file) if self.function.endswith(">") else []
         around = [name for first, last, name in definitions if first <= self.line <= last]
-        return around[-1] if around else self.function.rpartition(".")[2]
+        return (around[-1] if around else self.function).rpartition(".")[2]
+
+    @property
+    def qualified(self) -> str:
+        """With the class or function around it, which only the source can tell. Bare if the source does not match."""
+        around = [name for first, last, name in _definitions(self.file) if first <= self.line <= last]
+        return next((name for name in reversed(around) if name.rpartition(".")[2] == self.function), self.function)
 
     def within(self, file: str, function: str) -> bool:
         """py-spy qualifies a method with its class on some versions of Python."""
@@ -71,18 +77,32 @@ Stack = tuple[Frame, ...]
 
 
 def syntax_nodes(file: str) -> list[ast.AST]:
+    return list(ast.walk(ast.Module(_statements(file), [])))
+
+
+def _statements(file: str) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
-    except (SyntaxError, ValueError):
+            return ast.parse("".join(linecache.getlines(file))).body
+    except (SyntaxError, ValueError, RecursionError):
         return []  # Written for a newer Python than ours.
 
 
 @cache
 def _definitions(file: str) -> list[tuple[int, int, str]]:
-    nodes = syntax_nodes(file)
-    functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
-    return sorted((node.lineno, node.end_lineno or 0, node.name) for node in functions)
+    """The first line, last line and dotted name of each function, outer ones first."""
+    return list(_functions(_statements(file), "")) if file.endswith(".py") else []
+
+
+def _functions(nodes: Iterable[ast.AST], prefix: str) -> Iterator[tuple[int, int, str]]:
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            if not isinstance(node, ast.ClassDef):
+                first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+                yield first, node.end_lineno or 0, prefix + node.name
+            yield from _functions(node.body, f"{prefix}{node.name}.")
+        elif not isinstance(node, ast.expr):
+            yield from _functions(ast.iter_child_nodes(node), prefix)
 
 
 def above_loop(stack: Stack) -> Stack:

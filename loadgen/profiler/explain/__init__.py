@@ -31,7 +31,8 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
     findings += _saturation(usage, findings, totals)
     findings.sort(key=lambda finding: -(finding.share or 0))
     if activity.deadlocks:
-        message = f"Postgres broke {activity.deadlocks:,} deadlocks by aborting a transaction. Lock rows in one order."
+        times = "a deadlock" if activity.deadlocks == 1 else f"{activity.deadlocks:,} deadlocks"
+        message = f"Postgres broke {times} by aborting a transaction. Lock rows in one order."
         findings.insert(0, Finding(kind="deadlock", message=message))
     return findings[:_MOST_FINDINGS]
 

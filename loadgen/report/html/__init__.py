@@ -1,1 +1,1 @@
-"""report.html: one file with no script, which asks the network for nothing."""
+"""report.html: one file, which asks the network for nothing."""

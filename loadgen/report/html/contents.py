@@ -14,6 +14,7 @@ import msgspec
 from markupsafe import Markup
 
 from loadgen.analysis.timeline import RoundSeries, Timeline
+from loadgen.profiler.call_tree import SUFFIX, CallTree
 from loadgen.results.findings import Capture
 from loadgen.results.folder import HISTORY
 from loadgen.results.result import VariantResult
@@ -25,10 +26,11 @@ _GEOMETRY = {"viewBox", "x", "y", "width", "height", "font-family", "font-size",
 
 @dataclass(frozen=True)
 class Shown:
-    """A capture as a picture, as text, or only as a link. With no `href`, the file is not in the folder."""
+    """A capture for the viewer, as a picture, as text, or only as a link. With no `href`, the file is missing."""
 
     capture: Capture
     href: str | None
+    tree: CallTree | None = None
     svg: Markup | None = None
     text: str | None = None
 
@@ -44,22 +46,19 @@ class Contents:
 
         A history can hold rounds that the variant does not list: one that broke off, or other steps of a search.
         """
-        timeline, problems = Timeline(), []
-        for folder in filter(None, dict.fromkeys([*(round.folder for round in variant.rounds), variant.folder])):
-            name = f"{folder}/{HISTORY}"
-            starts_s = {round.index: round.started_s for round in variant.rounds if round.folder == folder}
-            try:
-                if path := self._find(name):
-                    timeline.read(path, folder, starts_s, listed_only=listed_only)
-                elif starts_s:
-                    problems.append(f"{name} is not in the run folder, so it is not charted.")
-            except (OSError, ValueError, OverflowError, msgspec.DecodeError) as error:
-                problems.append(f"{name} could not be read to its end, so the charts are not whole: {error}")
-        return timeline.series(), problems
+        folders = filter(None, [*(round.folder for round in variant.rounds), variant.folder])
+        starts_s: dict[str, dict[int, float]] = {folder: {} for folder in folders}
+        for round in variant.rounds:
+            starts_s.get(round.folder, {})[round.index] = round.started_s
+        return self._series(starts_s, listed_only)
 
-    def files(self, variant: VariantResult) -> dict[str, str]:
-        """Links to the history and the logs of a variant's last stage."""
-        history = self._find(f"{variant.folder}/{HISTORY}")
+    def stage_rounds(self, folder: str) -> tuple[list[RoundSeries], list[str]]:
+        """For a step of a search, of which result.json lists no rounds."""
+        return self._series({folder: {}}, False)
+
+    def files(self, folder: str) -> dict[str, str]:
+        """Links to a stage's history, its logs and whatever else it left."""
+        history = self._find(f"{folder}/{HISTORY}")
         paths = [history, *sorted(history.parent.glob("*.log"))] if history else []
         return {path.name: self._href(path) for path in paths}
 
@@ -68,18 +67,37 @@ class Contents:
         return {path.parent.name: self._href(path) for path in sorted(self._folder.glob("variants/*/report.html"))}
 
     def capture(self, capture: Capture) -> Shown:
+        """An older run folder has a flame graph's picture, but not its tree."""
         if not (path := self._find(capture.path)):
             return Shown(capture, None)
-        href, size = self._href(path), path.stat().st_size
+        tree = self._find(capture.path.removesuffix(".svg") + SUFFIX)
+        href, size = self._href(path), (tree or path).stat().st_size
         if capture.kind == "speedscope" or size > self._room_bytes:
             return Shown(capture, href)
         self._room_bytes -= size
         try:
             if capture.kind == "stacks":
                 return Shown(capture, href, text=path.read_text(encoding="utf-8", errors="replace"))
+            if tree:
+                return Shown(capture, href, tree=msgspec.json.decode(tree.read_bytes(), type=CallTree))
             return Shown(capture, href, svg=_picture(path))
-        except (OSError, ValueError, RecursionError, ElementTree.ParseError):
+        except (OSError, ValueError, RecursionError, ElementTree.ParseError, msgspec.DecodeError):
             return Shown(capture, href)
+
+    def _series(
+        self, folders: dict[str, dict[int, float]], listed_only: bool
+    ) -> tuple[list[RoundSeries], list[str]]:
+        timeline, problems = Timeline(), []
+        for folder, starts_s in folders.items():
+            name = f"{folder}/{HISTORY}"
+            try:
+                if path := self._find(name):
+                    timeline.read(path, folder, starts_s, listed_only=listed_only)
+                elif starts_s:
+                    problems.append(f"{name} is not in the run folder, so it is not charted.")
+            except (OSError, ValueError, OverflowError, msgspec.DecodeError) as error:
+                problems.append(f"{name} could not be read to its end, so the charts are not whole: {error}")
+        return timeline.series(), problems
 
     def _find(self, name: str) -> Path | None:
         try:

@@ -7,7 +7,11 @@ from markupsafe import Markup
 
 from loadgen.report import tables, text, verdicts
 from loadgen.report.html import charts
+from loadgen.report.html.assets import as_data, assets
 from loadgen.report.html.contents import Contents
+from loadgen.report.html.flight import flight
+from loadgen.report.html.navigation import Navigation, sections
+from loadgen.report.html.over_time import over_time
 from loadgen.results.findings import Capture
 from loadgen.results.result import Result
 
@@ -23,10 +27,16 @@ def page(result: Result, folder: Path, out: Path) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(charts=charts, verdicts=verdicts, tables=tables, text=text)
+    environment.globals.update(as_data=as_data, flight=flight, over_time=over_time)
     contents = Contents(folder, out)
-    captures = sorted(result.captures, key=_interest)
+    captures = [contents.capture(capture) for capture in sorted(result.captures, key=_interest)]
     return environment.get_template("report.html.jinja").render(
-        result=result, contents=contents, captures=[contents.capture(capture) for capture in captures]
+        result=result,
+        contents=contents,
+        captures=captures,
+        sections=sections(result, has_parts=bool(contents.parts())),
+        navigation=Navigation(result),
+        assets=assets(flames=any(shown.tree for shown in captures)),
     )
 
 

@@ -1,0 +1,86 @@
+"""Stacks merged into the tree that a flame graph draws. It is saved beside the picture, for report.html's viewer."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Literal
+
+import msgspec
+
+from loadgen.profiler.code import Frame, Stack
+
+SUFFIX = ".tree.json"
+_DEEPEST = 200
+
+Weights = Mapping[Stack, float]
+Unit = Literal["samples", "seconds"]
+
+
+class Function(msgspec.Struct, frozen=True):
+    """`own` says that it is the user's code. One with no `file` is a heading, such as "waiting for a lock"."""
+
+    name: str
+    file: str = ""
+    own: bool = False
+
+
+class Node(msgspec.Struct, array_like=True):
+    """`function` indexes the tree's functions. `weight` includes the children's, and so does `baseline`."""
+
+    function: int
+    line: int
+    weight: float
+    baseline: float
+    children: list["Node"]
+
+
+class CallTree(msgspec.Struct):
+    """It is a differential if its root has a `baseline`."""
+
+    unit: Unit
+    functions: list[Function]
+    root: Node
+
+    def label(self, node: Node) -> str:
+        function = self.functions[node.function]
+        return f"{function.name} ({PurePath(function.file).name}:{node.line})" if function.file else function.name
+
+
+def call_tree(
+    stacks: Weights, unit: Unit, describe: Callable[[Frame], Function], baseline: Weights | None = None
+) -> CallTree:
+    """Against a `baseline`, frames match whatever their line and folder, which differ between two revisions.
+
+    Such a node shows the line of its heaviest stack: the candidate's, if the candidate has the node at all.
+    """
+    tree = CallTree(unit, [Function("all")], Node(0, 0, 0, 0, []))
+    indexes: dict[Function, int] = {}
+    known: dict[Frame, int] = {}
+
+    def index(frame: Frame) -> int:
+        if frame not in known:
+            key = function = describe(frame)
+            if baseline is not None:
+                key = msgspec.structs.replace(function, file=PurePath(function.file).name)
+            if key not in indexes:
+                indexes[key] = len(tree.functions)
+                tree.functions.append(function)
+            known[frame] = indexes[key]
+        return known[frame]
+
+    def grow(node: Node, depth: int, through: list[tuple[Stack, float, float]]) -> Node:
+        node.weight, node.baseline = (round(sum(each[side] for each in through), 6) for side in (1, 2))
+        groups = defaultdict(list)
+        for each in through:
+            if depth < min(len(each[0]), _DEEPEST):
+                frame = each[0][-1 - depth]
+                groups[index(frame), frame.line if baseline is None else 0].append(each)
+        for (function, _), group in groups.items():
+            heaviest = max(group, key=lambda each: each[1:])[0]
+            node.children.append(grow(Node(function, heaviest[-1 - depth].line, 0, 0, []), depth + 1, group))
+        node.children.sort(key=tree.label)
+        return node
+
+    sides = [(stack, weight, 0.0) for stack, weight in stacks.items() if weight > 0]
+    grow(tree.root, 0, sides + [(stack, 0.0, weight) for stack, weight in (baseline or {}).items() if weight > 0])
+    return tree

@@ -1,0 +1,115 @@
+"""Which sections a report has, in what order, and the links between them. Ids are numbers, never a user's text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from loadgen.report import tables
+from loadgen.report.tables import Cell, Mark, Table
+from loadgen.results.capacity import Capacity, Step
+from loadgen.results.comparison import Comparison, Observation
+from loadgen.results.result import CheckResult, Result, VariantResult
+from loadgen.results.verdict import RANK
+
+
+@dataclass(frozen=True)
+class Link:
+    """A cell that leads to the element with the id `to`, with a `remark` beside it."""
+
+    to: str
+    cell: Cell
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A fresh start of the service, and the steps of a search or the side of a pair that ran on it."""
+
+    id: str
+    folder: str
+    steps: list[Step] = field(default_factory=list)
+    sides: list[tuple[int, str, Observation]] = field(default_factory=list)
+
+
+Links = dict[tuple[int, int], Link]
+"""By row and column."""
+
+
+def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
+    """Titles by id. Each has a template of that name."""
+    variants = result.variants
+    profiled = result.command == "profile" and result.complete and any(variant.latency for variant in variants)
+    why = [("comparison", "Comparison", result.comparison), ("findings", "Findings", tables.findings(result) or profiled)]
+    what = [
+        ("scorecard", "Scorecard", variants),
+        ("evidence", "Evidence", any(variant.problems() for variant in variants)),
+    ]
+    every = [
+        ("capacity", "Capacity", result.capacity),
+        *([*why, *what] if result.command in ("profile", "compare", "capacity") else [*what, *why]),
+        ("captures", "Flame graphs and stacks", result.captures),
+        ("over-time", "Over time", variants),
+        ("passed", "Checks that passed", any(each.verdict == "pass" for v in variants for each in v.checks)),
+        ("stages", "Stages", _stages(result)),
+        ("generator", "Generator health", any(variant.rounds for variant in variants)),
+        ("parts", "Reports of its runs", has_parts),
+    ]
+    return {name: title for name, title, present in every if present}
+
+
+class Navigation:
+    def __init__(self, result: Result) -> None:
+        self._result, self.stages = result, _stages(result)
+        checks = (check for variant in result.variants for check in variant.checks)
+        self._checks = {id(check): f"check-{number}" for number, check in enumerate(checks)}
+
+    def anchor(self, check: CheckResult) -> str:
+        return self._checks[id(check)]
+
+    def broken(self) -> list[tuple[VariantResult, CheckResult]]:
+        """Failures first."""
+        found = [(variant, check) for variant in self._result.variants for check in variant.problems()]
+        return sorted(found, key=lambda each: -RANK[each[1].verdict])
+
+    def scorecard(self, table: Table, variants: Sequence[VariantResult]) -> Links:
+        links = {}
+        for column, variant in enumerate(variants, 1):
+            checks = {check.name: check for check in variant.checks}
+            for row, cells in enumerate(table.rows):
+                if isinstance(cells[column], Mark) and (check := checks.get(str(cells[0]))):
+                    links[row, column] = Link(self.anchor(check), cells[column])
+        return links
+
+    def steps(self, capacity: Capacity) -> Links:
+        steps = enumerate(sorted(capacity.steps, key=lambda step: step.level))
+        return {(row, 1): Link(self.stages[step.folder].id, Mark(step.verdict)) for row, step in steps if step.folder}
+
+    def pairs(self, comparison: Comparison) -> tuple[Table, Links]:
+        """With a column for each side's stage."""
+        table = tables.pairs(comparison)
+        links = {
+            (row, column): Link(self.stages[side.folder].id, name)
+            for row, pair in enumerate(comparison.pairs)
+            for column, (name, side) in enumerate(
+                [(comparison.baseline, pair.baseline), (comparison.candidate, pair.candidate)], len(table.headers)
+            )
+            if side.folder
+        }
+        rows = [[*row, "-", "-"] for row in table.rows]
+        return replace(table, headers=[*table.headers, "baseline's stage", "candidate's stage"], rows=rows), links
+
+
+def _stages(result: Result) -> dict[str, Stage]:
+    """By folder. A service given by URL is never restarted, so one stage can hold many steps."""
+    stages: dict[str, Stage] = {}
+
+    def stage(folder: str) -> Stage:
+        return stages.setdefault(folder, Stage(f"stage-{len(stages)}", folder))
+
+    for step in sorted(result.capacity.steps if result.capacity else (), key=lambda step: step.level):
+        stage(step.folder).steps.append(step)
+    if comparison := result.comparison:
+        for number, pair in enumerate(comparison.pairs):
+            for name, side in ((comparison.baseline, pair.baseline), (comparison.candidate, pair.candidate)):
+                stage(side.folder).sides.append((number, name, side))
+    stages.pop("", None)
+    return stages
