@@ -1,19 +1,42 @@
+import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+from loadgen.report.files import write_reports
+from loadgen.results.folder import RunFolder
 
 HERE = Path(__file__).parent
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+# Elements that no report has of its own, and links that lead nowhere or away.
+STRAYS = """[
+    ...document.querySelectorAll(`img, iframe, object, [onload], [onerror], a:not([href^='./'], [href^='#']),
+        :is(header, main) script:not([type='application/json'])`),
+    ...[...document.querySelectorAll("a[href^='#']")].filter((link) => !document.getElementById(link.hash.slice(1))),
+].map((element) => element.outerHTML)"""
 
 
 @pytest.fixture
 def stored(tmp_path):
     """A copy of the stored run: `naive` fails after a fault struck it, and `locked` passes."""
     return Path(shutil.copytree(HERE / "stored" / "format-1", tmp_path / "moved folder é"))
+
+
+@pytest.fixture
+def rebuild():
+    """Changes fields of a folder's result.json, and writes its reports again."""
+
+    def rebuild(folder, **changes):
+        path = folder / "result.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+        write_reports(RunFolder(folder), RunFolder(folder).read_result())
+        return folder
+
+    return rebuild
 
 
 @pytest.fixture(scope="session")
@@ -37,20 +60,28 @@ def browser():
 
 @pytest.fixture
 def show(browser):
-    """Opens a folder's report on a phone. It must fit, log nothing, run nothing and ask for nothing."""
-    page, events = browser.new_page(viewport={"width": 375, "height": 700}), []
-    page.on("console", lambda message: events.append(message.text))
-    page.on("pageerror", lambda error: events.append(str(error)))
-    page.on("dialog", lambda dialog: (events.append("a dialog"), dialog.dismiss()))
-    page.on("request", lambda request: request.is_navigation_request() or events.append(request.url))
+    """Opens a folder's report, by default on a phone. It must fit, draw each chart, log nothing and fetch nothing."""
+    contexts, events = [], []
 
-    def show(folder):
+    def show(folder, *, width=375, unfold=True, **options):
+        contexts.append(browser.new_context(viewport={"width": width, "height": 700}, **options))
+        page = contexts[-1].new_page()
+        page.on("console", lambda message: events.append(message.text))
+        page.on("pageerror", lambda error: events.append(str(error)))
+        page.on("dialog", lambda dialog: (events.append("a dialog"), dialog.dismiss()))
+        page.on("request", lambda request: request.is_navigation_request() or events.append(request.url))
         page.goto((folder / "report.html").as_uri())
-        page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
-        assert page.locator("script, img, iframe, object, [onload], [onerror], a:not([href^='./'])").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        page.events = events
+        if unfold:
+            page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+            expect(page.locator(".chart:not(:has(canvas)), .frames:not(:has(g.frame))")).to_have_count(
+                0, timeout=30_000
+            )
+        assert page.evaluate(STRAYS) == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
         return page
 
     yield show
-    page.close()
+    for context in contexts:
+        context.close()
     assert events == []

@@ -57,10 +57,13 @@ class Contents:
         return self._series({folder: {}}, False)
 
     def files(self, folder: str) -> dict[str, str]:
-        """Links to a stage's history, its logs and whatever else it left."""
+        """Links to a stage's history, its logs and what its checks read."""
         history = self._find(f"{folder}/{HISTORY}")
         paths = [history, *sorted(history.parent.glob("*.log"))] if history else []
-        return {path.name: self._href(path) for path in paths}
+        links = {path.name: self._href(path) for path in paths}
+        if read := self._find(f"{folder}/checks.jsonl"):
+            links["what the checks read"] = self._href(read)
+        return links
 
     def parts(self) -> dict[str, str]:
         """Links to the reports of the runs inside this one."""
@@ -84,9 +87,7 @@ class Contents:
         except (OSError, ValueError, RecursionError, ElementTree.ParseError, msgspec.DecodeError):
             return Shown(capture, href)
 
-    def _series(
-        self, folders: dict[str, dict[int, float]], listed_only: bool
-    ) -> tuple[list[RoundSeries], list[str]]:
+    def _series(self, folders: dict[str, dict[int, float]], listed_only: bool) -> tuple[list[RoundSeries], list[str]]:
         timeline, problems = Timeline(), []
         for folder, starts_s in folders.items():
             name = f"{folder}/{HISTORY}"

@@ -28,11 +28,15 @@ def flight(variant: VariantResult, check: CheckResult) -> Flight:
     first_s, last_s = min(each.sent for each in check.operations), max(each.finished for each in check.operations)
 
     def bar(start_s: float, end_s: float) -> Bar:
-        left, right = (100 * (min(max(at, first_s), last_s) - first_s) / (last_s - first_s or 1) for at in (start_s, end_s))
+        left, right = (
+            100 * (min(max(at, first_s), last_s) - first_s) / (last_s - first_s or 1) for at in (start_s, end_s)
+        )
         return Bar(round(min(left, 100 - _THINNEST), 1), round(max(right - left, _THINNEST), 1))
 
     struck = tables.round_of(variant, check)
-    faults = [fault for fault in (struck.faults if struck else ()) if fault.started <= last_s and fault.finished >= first_s]
+    faults = [
+        fault for fault in (struck.faults if struck else ()) if fault.started <= last_s and fault.finished >= first_s
+    ]
     return Flight(
         last_s - first_s,
         [(each, bar(each.sent, each.finished)) for each in check.operations],

@@ -13,11 +13,10 @@ from loadgen.results.verdict import RANK
 
 @dataclass(frozen=True)
 class Link:
-    """A cell that leads to the element with the id `to`, with a `remark` beside it."""
+    """A cell that leads to the element with the id `to`."""
 
     to: str
     cell: Cell
-    remark: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,13 @@ def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
     """Titles by id. Each has a template of that name."""
     variants = result.variants
     profiled = result.command == "profile" and result.complete and any(variant.latency for variant in variants)
-    why = [("comparison", "Comparison", result.comparison), ("findings", "Findings", tables.findings(result) or profiled)]
+    why = [
+        ("comparison", "Comparison", result.comparison),
+        ("findings", "Findings", tables.findings(result) or profiled),
+    ]
     what = [
         ("scorecard", "Scorecard", variants),
+        ("operations", "Operations", any(variant.operations or variant.steps for variant in variants)),
         ("evidence", "Evidence", any(variant.problems() for variant in variants)),
     ]
     every = [

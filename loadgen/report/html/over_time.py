@@ -8,6 +8,7 @@ from loadgen.report.html.plot import Plot, Point, Scale, fitting, from_zero, hei
 from loadgen.results.result import VariantResult
 
 _MOST_SHADED_ROUNDS = 60
+_INSTANT_S = 1e-6
 
 Placed = list[tuple[float, RoundSeries]]
 """Each round, with where it starts on the chart."""
@@ -30,6 +31,9 @@ def over_time(rounds: Sequence[RoundSeries], variant: VariantResult | None = Non
         plot = Plot(title, name, Scale(0, starts[-1], " s"), y)
         _mark_rounds(plot, variant, placed)
         _mark_faults(plot, placed)
+        if variant and variant.steps:
+            unit = "users" if variant.steps[0].unit == "users" else "tasks a second"
+            plot.backdrop(_shape(variant, placed), "shape", f"{unit} in the shape")
         return plot
 
     p50, p99 = points(lambda each: ms(each.p50_s)), points(lambda each: ms(each.p99_s))
@@ -48,8 +52,30 @@ def over_time(rounds: Sequence[RoundSeries], variant: VariantResult | None = Non
     return [latency, throughput]
 
 
+def _shape(variant: VariantResult, placed: Placed) -> list[Point]:
+    """Its corners, and its level at each slice for hovering to show."""
+    warm_ups, points = _warm_ups(variant), list[Point]()
+    for start, round in placed:
+        if (round.folder, round.index) in warm_ups:
+            continue
+        middles = [each.start_s + each.duration_s / 2 for each in round.slices]
+        for step in variant.steps:
+            # Just inside the step, so that a jump has two corners.
+            first, last = step.start_s + _INSTANT_S, min(step.start_s + step.duration_s, round.duration_s) - _INSTANT_S
+            if first < last:
+                slope = (step.to_level - step.from_level) / step.duration_s
+                times = [first, *(at for at in middles if first < at < last), last]
+                points += [(start + at, step.from_level + slope * (at - step.start_s)) for at in times]
+        points.append((start + round.duration_s, None))
+    return points
+
+
+def _warm_ups(variant: VariantResult | None) -> set[tuple[str, int]]:
+    return {(round.folder, round.index) for round in (variant.rounds if variant else ()) if not round.measured}
+
+
 def _mark_rounds(plot: Plot, variant: VariantResult | None, placed: Placed) -> None:
-    warm_ups = {(round.folder, round.index) for round in (variant.rounds if variant else ()) if not round.measured}
+    warm_ups = _warm_ups(variant)
     staged = len({round.folder for _, round in placed}) > 1
     for number, (start, round) in enumerate(placed):
         span = (start, start + round.duration_s)

@@ -81,7 +81,7 @@ class Plot(msgspec.Struct):
         self._add("dots", points, style, label)
 
     def backdrop(self, points: Sequence[Point], style: str, label: str) -> None:
-        self.right = from_zero([y for _, y in points if y is not None])
+        self.right = from_zero(heights(points))
         self._add("backdrop", points, style, label)
 
     def box(self, xs: Span, ys: Span | None, style: str, label: str = "", tip: str = "") -> None:
@@ -96,7 +96,7 @@ class Plot(msgspec.Struct):
         if any(y is not None for _, y in points):
             ys = [None if y is None else float(f"{y:.6g}") for _, y in points]
             self.series.append(Series(kind, style, label, [round(x, 7) for x, _ in points], ys))
-            self.legend[label] = style
+            self.legend[label + " (right axis)" * (kind == "backdrop")] = style
 
 
 def ms(seconds: float | None) -> float | None:
