@@ -52,6 +52,7 @@ class _Timing(msgspec.Struct, gc=False):
     due: float | None = None
     error: str | None = None
     abandoned: bool = False
+    incidental: bool = False
     phase: str = "task"
 
 
@@ -122,7 +123,7 @@ class Timeline:
     def _count(self, operations: list[_Timing], folder: str, starts_s: Mapping[int, float]) -> None:
         index, round, log, floor = None, _Round(0), math.log, math.floor
         for operation in operations:
-            if operation.phase != "task":
+            if operation.phase != "task" or operation.incidental:
                 continue
             began = operation.sent if operation.due is None else operation.due
             if operation.round != index:
