@@ -69,7 +69,8 @@ def call_tree(
         return known[frame]
 
     def grow(node: Node, depth: int, through: list[tuple[Stack, float, float]]) -> Node:
-        node.weight, node.baseline = (round(sum(each[side] for each in through), 6) for side in (1, 2))
+        node.weight = round(sum(weight for _, weight, _ in through), 6)
+        node.baseline = round(sum(weight for _, _, weight in through), 6)
         groups = defaultdict(list)
         for each in through:
             if depth < min(len(each[0]), _DEEPEST):

@@ -49,7 +49,7 @@ class CaptureWriter:
         return captures
 
     def save_differential(
-        self, baseline: tuple[str, Seconds], candidate: tuple[str, Seconds], code: Code | None = None
+        self, baseline: tuple[str, Seconds], candidate: tuple[str, Seconds], *, code: Code | None = None
     ) -> Capture:
         title = self._clean(f"{candidate[0]} against {baseline[0]}: threads and waiting tasks")
         describe = partial(self._describe, code or Code([]))

@@ -54,6 +54,7 @@ def test_what_counts_as_what(save):
     fault = FaultRecord(fault="Kill", round=0, started=1, finished=2, excused_until=2, explains=(), detail="killed")
     records = [
         operation(5, phase="prepare"),
+        operation(1, incidental=True),
         operation(1, due=0.5),
         operation(1, outcome="unknown", error="timeout", due=0.5),
         fault,
