@@ -73,19 +73,19 @@ class Shape(BaseLoad, kw_only=True, frozen=True):
                 rules.require(False, f"it has {len(levels):,} steps; give at most {MAX_STEPS:,}.")
             else:
                 for index, step in enumerate(levels):
-                    self._check_step(rules, f"{self.unit}[{index}]", step)
+                    self._check_step(rules, index, step)
 
-    def _check_step(self, rules: Validator, name: str, step: object) -> None:
+    def _check_step(self, rules: Validator, index: int, step: object) -> None:
         if not isinstance(step, list | tuple) or len(step) != 2:
-            rules.require(False, f"{name}={step!r}; each step is (seconds, level), as in {self.unit}={_EXAMPLE}.")
+            rules.require(False, f"step {index + 1} is {step!r}; each step is (seconds, level), as in {_EXAMPLE}.")
             return
         seconds, level = step
-        rules.number(f"{name}[0]", seconds, "seconds", zero=True, most=10**9)
+        rules.number(f"step {index + 1}: seconds", seconds, "seconds", zero=True, most=10**9)
         if self.scheduled:
-            rules.number(f"{name}[1]", level, "tasks a second", zero=True, most=MAX_RATE_PER_S)
+            rules.number(f"step {index + 1}: per_second", level, "tasks a second", zero=True, most=MAX_RATE_PER_S)
         else:
             whole = isinstance(level, float) and level.is_integer()
-            rules.count(f"{name}[1]", int(level) if whole else level, least=0, most=MAX_USERS)
+            rules.count(f"step {index + 1}: users", int(level) if whole else level, least=0, most=MAX_USERS)
 
     @property
     def _levels(self) -> Levels:

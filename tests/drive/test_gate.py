@@ -16,6 +16,13 @@ ADD = """
 
     scenario.check(checks.Counter("add", path="/count"))
 """
+# Unlike a sleep, this keeps the gate waiting.
+DAWDLE = """
+    import threading
+
+    def dawdle(seconds):
+        threading.Event().wait(seconds)
+"""
 AGREES = """
     @scenario.invariant
     async def server_agrees(state):
@@ -45,22 +52,21 @@ def test_two_users_reach_two_workers_and_lose_an_update(cli, write):
     assert (done.variant("two")["verdict"], done.variant("one")["verdict"]) == ("fail", "pass"), done
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "{python} -m gunicorn tally:app --bind 127.0.0.1:{port} --workers 2",
-        "{python} -m gunicorn tally:app --bind 127.0.0.1:{port} --workers 2 --worker-class gthread --threads 4",
-        "{python} -m flask --app tally run --port {port}",
-        "{python} tally.py {port}",
-        "node tally.js {port}",
-    ],
-    ids=["gunicorn-sync", "gunicorn-gthread", "flask", "backlog-of-5", "node"],
-)
-def test_a_correct_app_passes_under(cli, write, tmp_path, command):
-    text = scenario_text(command, env={"LEDGER": str(tmp_path / "ledger")}, load="Burst(users=500, rounds=3)")
+def test_a_correct_app_passes_under_other_servers(cli, write, tmp_path):
+    gunicorn = "{python} -m gunicorn tally:app --bind 127.0.0.1:{port} --workers 2"
+    commands = {
+        "gunicorn-sync": gunicorn,
+        "gunicorn-gthread": f"{gunicorn} --worker-class gthread --threads 4",
+        "flask": "{python} -m flask --app tally run --port {port}",
+        "backlog-of-5": "{python} tally.py {port}",
+        "node": "node tally.js {port}",
+    }
+    variants = f"variants={{name: Variant(command=command) for name, command in {commands!r}.items()}}"
+    text = scenario_text(gunicorn, variants, {"LEDGER": str(tmp_path / "ledger")}, "Burst(users=500, rounds=3)")
     done = cli("run", write("s.py", text, ADD))
     assert done.code == 0, done
-    assert done.variant()["requests"] == {"ok": 1500, "failed": 0, "unknown": 0}
+    for name in commands:
+        assert done.variant(name)["requests"] == {"ok": 1500, "failed": 0, "unknown": 0}, name
 
 
 def test_a_server_that_drops_held_requests_is_not_blamed_and_stragglers_still_go(cli, write):
@@ -68,28 +74,42 @@ def test_a_server_that_drops_held_requests_is_not_blamed_and_stragglers_still_go
         @scenario.task
         def call(user):
             if user.index == 0:
-                user.sleep(2)
+                dawdle(1.5)
             if user.index != 1:
                 user.post("/ok")
     """
     done = cli(
-        "run", write("s.py", scenario_text(env={"HOLD_S": "0.5"}, load="Burst(users=20, rounds=1)"), task, AGREES)
+        "run",
+        write("s.py", scenario_text(env={"HOLD_S": "0.5"}, load="Burst(users=20, rounds=1)"), DAWDLE, task, AGREES),
     )
     assert done.code == 0, done
     assert done.variant()["requests"]["ok"] == 19
     assert done.variant()["rounds"][0]["gate"]["at_gate"] <= 18
 
 
-def test_time_at_the_gate_counts_in_no_latency_or_timeout(cli, write):
+def test_time_at_the_gate_counts_in_no_latency_or_timeout_and_an_opening_sleep_counts_from_the_release(cli, write):
     task = """
+        from time import sleep
+
         @scenario.task
         def call(user):
-            user.sleep(1 if user.index == 0 else 0)
-            user.post("/ok", timeout=0.8)
+            if user.index >= 5:
+                import gevent
+
+                [user.sleep, sleep, gevent.sleep][user.index - 5](0.3)
+                user.post("/ok", name="later")
+            else:
+                dawdle(0.9 if user.index == 0 else 0)
+                user.sleep(0)
+                user.post("/ok", timeout=0.8)
     """
-    done = cli("run", write("s.py", scenario_text(), task))
+    done = cli("run", write("s.py", scenario_text(load="Burst(users=8, rounds=1)"), DAWDLE, task))
     assert done.code == 0, done
-    assert len({operation["sent"] for operation in done.history()}) <= 2
+    assert len({operation["sent"] for operation in done.history() if operation["name"] == "call"}) <= 2
+    (round,) = done.variant()["rounds"]
+    later = [operation["sent"] - round["started_s"] for operation in done.history() if operation["name"] == "later"]
+    assert (len(later), round["gate"]["at_gate"]) == (3, 5)
+    assert min(later) >= 0.299
 
 
 def test_every_third_round_is_staggered_and_tasks_are_dealt_by_weight(cli, write):
@@ -129,5 +149,5 @@ def test_a_request_that_the_gate_gives_up_is_not_served_by_a_server_that_reads_t
         ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
     """
     text = scenario_text(f"{{python}} {write('server.py', server)} {{port}}", load="Burst(users=20, rounds=1)")
-    done = cli("run", write("s.py", text, ADD.replace("user.post", "user.sleep(user.index * 0.07) or user.post")))
+    done = cli("run", write("s.py", text, DAWDLE, ADD.replace("user.post", "dawdle(user.index * 0.07) or user.post")))
     assert done.code == 0, done

@@ -1,4 +1,6 @@
+import bisect
 import contextlib
+import itertools
 import json
 import os
 import secrets
@@ -13,6 +15,7 @@ from tests.drive.test_gate import AGREES, CLAIM
 from tests.servers import RACES, scenario_text, wait_until
 
 LOADGEN = [sys.executable, "-m", "loadgen"]
+SEES_ALL = AGREES.replace("len(state.all_history)", "len(state.all_history) + 101 * (3 + state.round)")
 
 
 def test_one_gate_spans_the_processes(cli, write):
@@ -22,18 +25,51 @@ def test_one_gate_spans_the_processes(cli, write):
     assert done.variant()["generator"]["processes"] == 2
 
 
-@pytest.mark.parametrize(
-    ("load", "count"), [("Burst(users=101, rounds=3)", 303), ("Rate(per_second=200, duration=0.5)", 100)]
-)
-def test_histories_merge_with_none_lost_or_doubled(cli, write, load, count):
-    task = """
-        @scenario.task
-        def call(user):
-            user.get("/ok", key=user.unique())
+KEYED = """
+    @scenario.task
+    def call(user):
+        user.get("/ok", key=user.unique())
+"""
+
+
+def test_histories_merge_with_none_lost_or_doubled_and_serial_set_up_never_overlaps(cli, write):
+    hooks = """
+        @scenario.on_start(serial=True)
+        def sign_up(user):
+            user.post("/late/0.002")
+
+        @scenario.on_start
+        def log_in(user):
+            user.post("/late/0.1")
+
+        @scenario.prepare(serial=True)
+        def fill_cart(user):
+            user.post("/ok")
     """
-    done = cli("run", write("s.py", scenario_text(load=load), task, AGREES), "--processes", 3)
+    text = scenario_text(load="Burst(users=101, rounds=3)")
+    done = cli("run", write("s.py", text, hooks, KEYED, SEES_ALL), "--processes", 3)
     assert done.code == 0, done
-    assert len({operation["key"] for operation in done.history()}) == len(done.history()) == count
+    history = sorted(done.history(), key=lambda operation: operation["sent"])
+    calls = [operation["key"] for operation in history if operation["name"] == "call"]
+    assert len(set(calls)) == len(calls) == 303
+    overlapping = {
+        operation["name"]
+        for first, second in itertools.pairwise(history)
+        if second["sent"] < first["finished"]
+        for operation in (first, second)
+    }
+    assert overlapping == {"log_in", "call"}
+    assert len(history) == 101 * 2 + 303 * 2
+
+
+def test_the_processes_share_a_schedule_with_none_lost_or_doubled(cli, write):
+    load = "Shape(per_second=[(0.2, 200), (0.3, 200), (0, 0), (0.1, 0), (0, 100), (0.2, 100)])"
+    done = cli("run", write("s.py", scenario_text(load=load), KEYED, AGREES), "--processes", 2)
+    assert done.code == 0, done
+    assert len({operation["key"] for operation in done.history()}) == len(done.history()) == 100
+    start = done.variant()["rounds"][0]["started_s"]
+    steps = [bisect.bisect([0.199, 0.499, 0.599], operation["due"] - start) for operation in done.history()]
+    assert [steps.count(step) for step in range(4)] == [20, 60, 0, 20]
 
 
 def test_a_worker_that_dies_makes_the_round_inconclusive_and_its_users_are_not_run_again(cli, write, tmp_path):

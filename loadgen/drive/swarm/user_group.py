@@ -17,8 +17,9 @@ from gevent.queue import SimpleQueue
 from greenlet import getcurrent
 from locust.runners import Runner
 
+from loadgen.drive import set_up
 from loadgen.drive.messages import Begin, Prepare, Problem
-from loadgen.drive.swarm import set_up, sleeps
+from loadgen.drive.swarm import sleeps
 from loadgen.drive.swarm.caller import Caller, Shared
 from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.dial import Dialer
@@ -94,7 +95,7 @@ class UserGroup:
         self.asserts_held = 0
         self.round_ends = math.inf
         self._waiting_for_a_turn = 0
-        self._suspect_refusals: dict[int, Operation] = {}
+        self._suspect_refusal: Operation | None = None
         asserts.on_each_that_holds(self._on_assert_held)
 
     def spawn(self) -> None:
@@ -139,7 +140,7 @@ class UserGroup:
         self.shared.epoch, self.shared.uncertainty_s = clock.epoch, clock.uncertainty_s
         self.shared.turns = Semaphore(SET_UP_REQUESTS_IN_FLIGHT)
         self.round_ends, self.recorder.count_users = math.inf, self.count_busy
-        self._suspect_refusals.clear()
+        self._suspect_refusal = None
         for member in self.members:
             if member.refusal and member.refusal.phase == "prepare":
                 member.refusal = None
@@ -175,7 +176,7 @@ class UserGroup:
         wait_for_all()
 
     def refused_set_up(self) -> str:
-        return set_up.explain(list(self._suspect_refusals.values()))
+        return set_up.explain(self._suspect_refusal) if self._suspect_refusal else ""
 
     def run(self, member: Member, name: str, function: UserFunction) -> bool:
         """Run a task or a hook, and record what it did. Returns whether it sent anything."""
@@ -198,7 +199,7 @@ class UserGroup:
             if self.phase != "task":
                 member.refusal = set_up.standing_refusal(member.refusal, (r.operation for r in held))
             elif member.refusal and (raised or any(set_up.went_wrong(r.operation) for r in held)):
-                self._suspect_refusals[user.index] = member.refusal
+                self._suspect_refusal = self._suspect_refusal or member.refusal
             sent = bool(held)
             self.record(held)
         return sent

@@ -21,7 +21,7 @@ def standing_refusal(before: Operation | None, operations: Iterable[Operation]) 
                 before = operation
         elif operation.outcome == "ok" and _makes_good(operation, before):
             before = None
-        elif operation.status in _DENIED and not operation.allowed and not _is_denied_write(before):
+        elif not operation.allowed and _is_likelier_cause(operation, before):
             before = operation
     return before
 
@@ -33,6 +33,11 @@ def _makes_good(later: Operation, refused: Operation) -> bool:
     return later.method not in _READS and not _is_denied_write(refused)
 
 
+def _is_likelier_cause(denied: Operation, before: Operation) -> bool:
+    """A denied write is taken for the log-in, unless one came before it. A denied read is more likely its result."""
+    return _is_denied_write(denied) and not _is_denied_write(before)
+
+
 def _is_denied_write(operation: Operation) -> bool:
     return operation.status in _DENIED and operation.method not in _READS
 
@@ -42,14 +47,12 @@ def went_wrong(operation: Operation) -> bool:
     return operation.outcome != "ok" and not operation.allowed and operation.status not in (None, *_LOST_A_RACE)
 
 
-def explain(refusals: list[Operation]) -> str:
-    """For the standing refusals of the users whose tasks went wrong."""
-    if not refusals:
-        return ""
-    first = refusals[0]
+def explain(refusal: Operation) -> str:
+    """For a standing refusal of a user whose tasks went wrong."""
     # Whole or not at all: a credential that is cut in two would not be recognised and masked.
-    answer = f": {first.body.strip()}" if 0 < len(first.body) <= _LONGEST_QUOTED and not first.truncated else ""
+    answer = f": {refusal.body.strip()}" if 0 < len(refusal.body) <= _LONGEST_QUOTED and not refusal.truncated else ""
     return (
-        f"Tasks went wrong for users whose {first.phase} was refused. In {first.name}, {first.method} {first.path} "
-        f"got {first.status}{answer}. Mend that request first, or give it allow={first.status} if that is expected."
+        f"Tasks went wrong for users whose {refusal.phase} was refused. "
+        f"In {refusal.name}, {refusal.method} {refusal.path} got {refusal.status}{answer}. "
+        f"Mend that request first, or give it allow={refusal.status} if that is expected."
     )
