@@ -1,25 +1,27 @@
 """The `user` that tasks get. It is plain Python, so a scenario can import it for its annotations."""
 
 import functools
+import math
 from collections.abc import Iterable
 from random import Random
 from typing import Any, Protocol, TypedDict, Unpack
 
 import msgspec
 
+from loadgen.drive.stream import EventStream, Listener, Source, Terms, no_events
+from loadgen.drive.stream import LoadEnded as LoadEnded
 from loadgen.history.operation import Operation, Phase, as_key
 from loadgen.scenario.loads import Load
-from loadgen.wire.body import Body, Data, Fields, Files
+from loadgen.wire.body import Body, Data, Fields, Files, pairs
 from loadgen.wire.reader import ResponseReader
+from loadgen.wire.redirects import REDIRECTS, Call, Redirects
 from loadgen.wire.request import RequestEncoder, RequestHeaders
 from loadgen.wire.response import Response, Statuses, respond
 
 # A task's operations are held back until it ends, so that it can set their outcomes; but not without limit.
 MOST_HELD = 256
-
-
-class LoadEnded(BaseException):
-    """Ends a task whose event stream outlasts a timed load. Ending only its loop would fail the asserts after it."""
+_STREAM_HEADERS = (("Accept", "text/event-stream"), ("Accept-Encoding", "identity"))
+_ONE_AT_A_TIME = "a user sends one request at a time; for a double click, give two users the same key"
 
 
 class Options(TypedDict, total=False):
@@ -34,12 +36,20 @@ class Options(TypedDict, total=False):
     value: Any
     ok: Statuses | None
     allow: Statuses | None
+    follow: bool
     timeout: float | None
     abandon_after: float | None
 
 
 class Link(Protocol):
     """A user's way to the service."""
+
+    leave_at: float
+
+    @property
+    def epoch(self) -> float: ...
+    def expect_stream(self) -> None: ...
+    def take_stream(self) -> Source | None: ...
 
     def exchange(
         self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
@@ -76,6 +86,7 @@ class User:
         self._context, self._link, self._encoder = context, link, encoder
         self._task, self._in_flight = "", False
         self._held: list[Response] = []
+        self._open_streams: set[Response] = set()
 
     @property
     def round(self) -> int:
@@ -101,25 +112,25 @@ class User:
     def sleep(self, seconds: float) -> None:
         self._context.sleep(seconds)
 
-    def get(self, path: str, **options: Unpack[Options]) -> Response:
+    def get(self, path: str | bytes, **options: Unpack[Options]) -> Response:
         return self.request("GET", path, **options)
 
-    def post(self, path: str, **options: Unpack[Options]) -> Response:
+    def post(self, path: str | bytes, **options: Unpack[Options]) -> Response:
         return self.request("POST", path, **options)
 
-    def put(self, path: str, **options: Unpack[Options]) -> Response:
+    def put(self, path: str | bytes, **options: Unpack[Options]) -> Response:
         return self.request("PUT", path, **options)
 
-    def patch(self, path: str, **options: Unpack[Options]) -> Response:
+    def patch(self, path: str | bytes, **options: Unpack[Options]) -> Response:
         return self.request("PATCH", path, **options)
 
-    def delete(self, path: str, **options: Unpack[Options]) -> Response:
+    def delete(self, path: str | bytes, **options: Unpack[Options]) -> Response:
         return self.request("DELETE", path, **options)
 
     def request(
         self,
         method: str,
-        path: str,
+        path: str | bytes,
         *,
         json: Any = None,
         data: Data | None = None,
@@ -132,6 +143,7 @@ class User:
         value: Any = None,
         ok: Statuses | None = None,
         allow: Statuses | None = None,
+        follow: bool = False,
         timeout: float | None = None,
         abandon_after: float | None = None,
     ) -> Response:
@@ -139,11 +151,11 @@ class User:
 
         `key` is the identity that checks match with rows, `keys` those of a batch, and `value` what a write wrote.
         """
-        context, held = self._context, self._held
+        context, held, encoder = self._context, self._held, self._encoder
         if self._in_flight:
-            raise RuntimeError("a user sends one request at a time; for a double click, give two users the same key")
-        path = self._encoder.path(path, params)
-        head, body = self._encoder.encode(method, path, json, data, self.headers, headers, self.cookies, files)
+            raise RuntimeError(_ONE_AT_A_TIME)
+        path = encoder.path(path, params)
+        head, body = encoder.encode(method, path, json, data, self.headers, headers, self.cookies, files)
         operation = Operation(
             self._task if name is None else str(name), self.index, context.round, method, path, "failed", None, 0.0, 0.0
         )
@@ -151,6 +163,8 @@ class User:
             operation.key = as_key(key)
         if keys is not None:
             operation.keys = tuple(map(as_key, keys))
+        if body or "?" in path:
+            encoder.learn_from(path, body, operation.key, operation.keys)
         if value is not None:
             operation.value = msgspec.to_builtins(value)
         if context.phase != "task":
@@ -158,25 +172,80 @@ class User:
         elif context.hang_ups and abandon_after is None:
             abandon_after = self._hang_up()
         if len(held) >= MOST_HELD:
-            context.record(held)
+            self._record_held()
         # Held before it is sent, so that the history has it even if this user is killed in flight.
         response = Response(operation)
         held.append(response)
         self._in_flight = True
         try:
             reader = self._link.exchange(operation, head, body, timeout or context.timeout, abandon_after)
+            if reader is None:
+                return response
+            if respond(response, reader, ok, allow):
+                encoder.take_cookies(response, encoder.target.prefix + path, self.cookies)
+            if follow and operation.status in REDIRECTS:
+                call = Call(method, json, data, files, headers, self.headers, self.cookies, ok, allow)
+                self._follow(Redirects(encoder, call, head, response), operation, timeout, abandon_after)
         finally:
             self._in_flight = False
-        if reader is not None:
-            if respond(response, reader, ok, allow):
-                target = self._encoder.target.prefix + path
-                self._encoder.take_cookies(response.headers.get_all("set-cookie"), target, self.cookies)
-            # The answer to a log-in holds credentials that nothing has named yet, and no check reads it.
-            if context.phase == "task" or operation.outcome != "ok":
-                content = response.content
-                operation.body = content[: context.body_limit].decode("utf-8", "replace")
-                operation.truncated = response.truncated or len(content) > context.body_limit
+        # The answer to a log-in holds credentials that nothing has named yet, and no check reads it.
+        if context.phase == "task" or operation.outcome != "ok":
+            content = response.content
+            operation.body = content[: context.body_limit].decode(response.codec, "replace")
+            operation.truncated = response.truncated or len(content) > context.body_limit
         return response
+
+    def events(self, path: str | bytes, *, method: str | None = None, **options: Unpack[Options]) -> EventStream:
+        """Open a stream of server-sent events, to loop over. It is one operation, with the first event's latency.
+
+        The method is GET, or POST where there is a body. After a refusal or a network error there are no events.
+        """
+        context, link = self._context, self._link
+        if self._in_flight:
+            raise RuntimeError(_ONE_AT_A_TIME)
+        given = list(pairs(options.get("headers") or ()))
+        named = {name.lower() for name, _ in given}
+        options["headers"] = [*(pair for pair in _STREAM_HEADERS if pair[0].lower() not in named), *given]
+        if options.get("abandon_after") is None and context.phase == "task":
+            # Drawn here, to hold for the whole stream. Infinity keeps `request` from drawing again.
+            options["abandon_after"] = math.inf if (after := self._hang_up()) is None else after
+        has_body = any(options.get(kind) is not None for kind in ("json", "data", "files"))
+        link.expect_stream()
+        try:
+            response = self.request(method or ("POST" if has_body else "GET"), path, **options)
+        finally:
+            source = link.take_stream()
+        if source is None or response.operation.status is None:
+            return no_events(response)
+        terms = Terms(
+            epoch=link.epoch,
+            leave_at=link.leave_at,
+            timeout=options.get("timeout") or context.timeout,
+            abandon_after=options.get("abandon_after"),
+            body_limit=context.body_limit,
+        )
+        self._open_streams.add(response)
+        listener = Listener(response, source, terms, functools.partial(self._open_streams.discard, response))
+        return EventStream(response, listener.events(), listener.close)
+
+    def _follow(
+        self, redirects: Redirects, operation: Operation, timeout: float | None, abandon_after: float | None
+    ) -> None:
+        """The time-out is the whole chain's. It leaves out a set-up request's wait for its turn."""
+        timeout, spent = timeout or self._context.timeout, 0.0
+        try:
+            while request := redirects.next_request():
+                spent += operation.finished - operation.sent
+                left = None if abandon_after is None else abandon_after - spent
+                if reader := self._link.exchange(operation, *request, round(max(timeout - spent, 0.001), 3), left):
+                    redirects.receive(reader)
+        finally:
+            redirects.conclude()
+
+    def _record_held(self) -> None:
+        """All but the open streams, whose operations may still change."""
+        self._context.record([response for response in self._held if response not in self._open_streams])
+        self._held[:] = [response for response in self._held if not response.recorded]
 
     def _hang_up(self) -> float | None:
         return next((after for share, after in self._context.hang_ups if self._fault_chance.random() < share), None)

@@ -7,6 +7,7 @@ from loadgen.history.operation import Operation
 from loadgen.stage.workspace import Workspace
 from loadgen.wire.body import Body, Data, Fields, Files
 from loadgen.wire.reader import SHARED_BODY_BYTES, BadResponse, ResponseReader
+from loadgen.wire.redirects import REDIRECTS, Call, Redirects
 from loadgen.wire.request import RequestEncoder, RequestHeaders
 from loadgen.wire.response import Response, ends_at_close, respond
 from loadgen.wire.target import Target
@@ -28,36 +29,52 @@ class Client:
     async def request(
         self,
         method: str,
-        path: str,
+        path: str | bytes,
         *,
         json: Any = None,
         data: Data | None = None,
         files: Files | None = None,
         headers: RequestHeaders | None = None,
         params: Fields | None = None,
+        follow: bool = False,
         timeout: float | None = None,
     ) -> Response:
-        path = self._encoder.path(path, params)
-        head, body = self._encoder.encode(method, path, json, data, {}, headers, self.cookies, files)
+        encoder = self._encoder
+        path = encoder.path(path, params)
+        head, body = encoder.encode(method, path, json, data, {}, headers, self.cookies, files)
+        encoder.learn_from(path, body)
         operation = Operation("state", -1, -1, method, path, "failed", None, self._workspace.now(), 0.0)
-        response, reader = Response(operation), ResponseReader(max_body_bytes=SHARED_BODY_BYTES)
-        reader.start(head_only=method == "HEAD")
+        response, deadline = Response(operation), asyncio.get_running_loop().time() + (timeout or self._timeout)
+        if (reader := await self._send(operation, head, body, deadline)) and respond(response, reader, None, None):
+            encoder.take_cookies(response, self.target.prefix + path, self.cookies)
+        if follow and operation.status in REDIRECTS:
+            redirects = Redirects(encoder, Call(method, json, data, files, headers, {}, self.cookies), head, response)
+            while request := redirects.next_request():
+                if reader := await self._send(operation, *request, deadline):
+                    redirects.receive(reader)
+            redirects.conclude()
+        return response
+
+    async def _send(self, operation: Operation, head: bytes, body: Body, deadline: float) -> ResponseReader | None:
+        """With no whole response, the operation says what went wrong."""
+        reader, answered = ResponseReader(max_body_bytes=SHARED_BODY_BYTES), False
+        reader.start(head_only=operation.method == "HEAD")
+        operation.outcome = "failed"
         try:
-            async with asyncio.timeout(timeout or self._timeout):
+            async with asyncio.timeout_at(deadline):
                 await self._exchange(operation, head, body, reader)
+            answered = True
         except TimeoutError:
             operation.error = "timeout"
-        except BadResponse:
-            operation.error = "bad response"
+        except BadResponse as error:
+            operation.error, operation.detail = "bad response", str(error)
         except OSError:
             operation.error = "no connection" if operation.outcome == "failed" else "connection lost"
-        else:
-            respond(response, reader, None, None)
-            self._encoder.take_cookies(response.headers.get_all("set-cookie"), self.target.prefix + path, self.cookies)
         finally:
             operation.finished = self._workspace.now()
-            reader.take_body()
-        return response
+            if not answered:
+                reader.take_body()
+        return reader if answered else None
 
     async def _exchange(self, operation: Operation, head: bytes, body: Body, reader: ResponseReader) -> None:
         incoming, outgoing = await self.connect()

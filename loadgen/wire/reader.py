@@ -2,6 +2,8 @@
 
 import httptools
 
+from loadgen.wire.head import normalise, split_head
+
 MAX_HEAD_BYTES = 256 * 1024
 MAX_BODY_BYTES = 16 * 2**20
 # A thousand endless responses must not each keep MAX_BODY_BYTES.
@@ -23,7 +25,7 @@ class ResponseReader:
     _shared_bytes = 0
 
     def __init__(self, max_body_bytes: int = MAX_BODY_BYTES) -> None:
-        self._max_body_bytes = max_body_bytes
+        self.max_body_bytes = max_body_bytes
         self._chunks: list[bytes] = []
         self.on_body = self._chunks.append
         self._parser = httptools.HttpResponseParser(self)
@@ -43,9 +45,10 @@ class ResponseReader:
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            if not self.done:
-                raise BadResponse(f"not an HTTP/1.1 response: {error}") from None
-            self.keep_alive = False  # The response is whole, and something else follows it.
+            if self.done:
+                self.keep_alive = False  # The response is whole, and something else follows it.
+            elif self._read_again(error):
+                return
         if not self.done:
             self._set_aside(len(data))
 
@@ -59,6 +62,12 @@ class ResponseReader:
             self._kept = bytearray()
             self._borrowed = self._without_body = 0
         return body
+
+    def take_part(self) -> bytes:
+        """What has come of a stream's body since the last call."""
+        if self.truncated:
+            raise BadResponse("the users' answers together are too large to keep")
+        return self.take_body()
 
     def on_message_begin(self) -> None:
         if self.done:
@@ -74,6 +83,17 @@ class ResponseReader:
             self.done = True
             self.keep_alive = self._parser.should_keep_alive()
 
+    def _read_again(self, error: Exception) -> bool:
+        """Parse a refused head in its normal form. False while it is not whole: the parser goes on refusing."""
+        if self.status < 200 and self.status != 101 and self.head.startswith(b"HTTP/1."):
+            if (parts := split_head(self.head)) is None:
+                return False
+            if (head := normalise(parts[0])) != parts[0] and normalise(head) == head:
+                self._parser, self.head = httptools.HttpResponseParser(self), b""
+                self.feed(head + parts[1])
+                return True
+        raise BadResponse(f"not an HTTP/1.1 response: {error}") from None
+
     def _set_aside(self, received: int) -> None:
         piece = b"".join(self._chunks)
         self._chunks.clear()
@@ -84,7 +104,7 @@ class ResponseReader:
             return
         size = len(self._kept) + len(piece)
         borrowed = len(piece) if size > OWN_BODY_BYTES else 0
-        if size > self._max_body_bytes or ResponseReader._shared_bytes + borrowed > SHARED_BODY_BYTES:
+        if size > self.max_body_bytes or ResponseReader._shared_bytes + borrowed > SHARED_BODY_BYTES:
             self.truncated = True
             return
         self._kept += piece

@@ -8,11 +8,13 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from loadgen.history.operation import Key
 from loadgen.redaction import credentials
 from loadgen.wire.body import Body as Body
 from loadgen.wire.body import Data as Data
 from loadgen.wire.body import Fields, Files, encode_data, encode_files, pairs
 from loadgen.wire.cookies import CookiePaths
+from loadgen.wire.response import Response
 from loadgen.wire.target import Target
 
 HeaderValue = str | bytes | Sequence[str | bytes] | None
@@ -21,6 +23,7 @@ Learn = Callable[[Iterable[str]], None]
 _Lines = dict[str, list[tuple[str, str]]]
 
 _PLAIN_PATH = re.compile(r"/[A-Za-z0-9/_.~%?=&:@,;+*!$'()\[\]-]*").fullmatch
+_RAW_PATH = re.compile(rb"/[!-~]*").fullmatch
 _TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
 # RFC 9110, 8.6: a request with no body states its length only where the method expects one.
@@ -50,9 +53,13 @@ class RequestEncoder:
         self._block = ""
         self._has_type = False
 
-    def path(self, path: str, params: Fields | None) -> str:
-        """The path as it goes out: whatever could end the request line is percent-encoded."""
-        if not _PLAIN_PATH(path):
+    def path(self, path: str | bytes, params: Fields | None) -> str:
+        """The path as it goes out: whatever could end the request line is percent-encoded. Bytes go as they are."""
+        if isinstance(path, bytes):
+            if not _RAW_PATH(path):
+                raise ValueError(f"the path {path!r} must start with / and hold only visible ASCII; or give it as text")
+            path = path.decode()
+        elif not _PLAIN_PATH(path):
             if path.startswith(("http://", "https://")):
                 if not f"{path}/".startswith(f"{self.target.url}{self._prefix}/"):
                     raise ValueError(f"requests go only to the service, {self.target.url}; give a path, not a URL")
@@ -105,9 +112,14 @@ class RequestEncoder:
                 framing += f"Content-Type: {kind}\r\n"
         return f"{method} {target} HTTP/1.1\r\n{block}{framing}\r\n".encode("utf-8", "surrogateescape"), body
 
-    def take_cookies(self, headers: Iterable[str], target: str, cookies: dict[str, str]) -> None:
+    def learn_from(self, path: str, body: Body, key: Key | None = None, keys: tuple[Key, ...] = ()) -> None:
+        """Learn the credentials in a query and a body. The operation's keys are evidence, and not among them."""
+        if found := credentials.in_request(path, body if isinstance(body, bytes) else b"", key, keys):
+            self._learn(found)
+
+    def take_cookies(self, response: Response, target: str, cookies: dict[str, str]) -> None:
         """Apply the Set-Cookie headers of the answer to `target`."""
-        for header in headers:
+        for header in response.headers.get_all("set-cookie"):
             self._cookie_paths.take(header, target, cookies)
             self._learn(cookies.values())
 

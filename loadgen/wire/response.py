@@ -1,62 +1,32 @@
 """The response that tasks and invariants get, and the outcome that it means."""
 
-import contextlib
-import zlib
-from collections.abc import Container, Iterator, Mapping
+import codecs
+from collections.abc import Container
 from typing import Any, get_args
 
-import httptools
-
 from loadgen.history.operation import BodyError, ErrorKind, Operation, Outcome, parse_json
-from loadgen.wire.reader import MAX_BODY_BYTES, ResponseReader
+from loadgen.wire.head import Headers as Headers
+from loadgen.wire.head import parse_content_type, split_head
+from loadgen.wire.reader import BadResponse, ResponseReader
 
 Statuses = int | Container[int]
-
-
-class Headers(Mapping[str, str]):
-    """A response's headers, whatever the case of their names. Repeated ones are joined with commas."""
-
-    def __init__(self, head: bytes) -> None:
-        self._values: dict[str, list[str]] = {}
-        self._complete = False
-        self._parser = httptools.HttpResponseParser(self)
-        with contextlib.suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._parser.feed_data(head)
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._complete:
-            self._values.setdefault(name.decode("latin-1").lower(), []).append(value.decode(errors="replace"))
-
-    def on_headers_complete(self) -> None:
-        self._complete = self._complete or self._parser.get_status_code() >= 200
-        if not self._complete:
-            self._values.clear()
-
-    def get_all(self, name: str) -> list[str]:
-        return self._values.get(name.lower(), [])
-
-    def __getitem__(self, name: str) -> str:
-        return ", ".join(self._values[name.lower()])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
 
 class Response:
     """`status` is None after a network error, and `error` then says which."""
 
-    __slots__ = ("content", "head", "operation", "recorded", "status_read", "truncated")
+    __slots__ = ("codec", "content", "head", "landed", "operation", "recorded", "status_read", "truncated")
 
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
         self.head = self.content = b""
         self.truncated = self.recorded = self.status_read = False
+        self.codec, self.landed = "utf-8", ""
+
+    @property
+    def path(self) -> str:
+        """With its query. After redirects, where they led."""
+        return self.landed or self.operation.path
 
     @property
     def status(self) -> int | None:
@@ -77,10 +47,11 @@ class Response:
 
     @property
     def text(self) -> str:
-        return self._whole().decode(errors="replace")
+        return self._whole().decode(self.codec, "replace")
 
     def json(self) -> Any:
-        return parse_json(self._whole(), self.operation)
+        body = self._whole().removeprefix(codecs.BOM_UTF8) if self.codec == "utf-8" else self.text
+        return parse_json(body, self.operation)
 
     @property
     def outcome(self) -> Outcome:
@@ -96,6 +67,8 @@ class Response:
         self.operation.outcome = outcome
 
     def _whole(self) -> bytes:
+        if self.truncated and self.operation.error == "bad response":
+            raise BodyError(f"the answer to {self.operation} cannot be read: {self.operation.detail}")
         if self.truncated:
             raise BodyError(f"the answer to {self.operation} is too large to keep; its start is in .content")
         return self.content
@@ -107,25 +80,38 @@ class Response:
 def respond(response: Response, reader: ResponseReader, ok: Statuses | None, allow: Statuses | None) -> bool:
     """Complete a response and its operation from what was read. Returns whether it sets cookies."""
     classify(response.operation, reader.status, ok, allow)
-    head, body, truncated = reader.head, reader.take_body(), reader.truncated
-    lowered = (head if len(head) < 1024 or b" 1" in head[:10] else head.partition(b"\r\n\r\n")[0]).lower()
-    sets_cookies = b"set-cookie" in lowered
-    if b"content-encoding" in lowered and Headers(head).get("content-encoding") in ("gzip", "deflate"):
-        with contextlib.suppress(zlib.error):
-            inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 32)
-            body = inflater.decompress(body, MAX_BODY_BYTES)
-            truncated = truncated or bool(inflater.unconsumed_tail)
-    response.head, response.content, response.truncated = head, body, truncated
-    return sets_cookies
+    head = reader.head
+    if len(head) > 512 or head[9:10] == b"1":  # It may hold much of the body, and the reader keeps it while idle.
+        head = reader.head = (split_head(head) or (head,))[0]
+    response.head, response.content, response.truncated = head, reader.take_body(), reader.truncated
+    # The headers are parsed only where a search of the bytes says that it matters. `find` takes half the time of `in`.
+    lowered = head.lower()
+    if lowered.find(b"charset") >= 0 and lowered.count(b"charset") != lowered.count(b"charset=utf-8"):
+        response.codec = parse_content_type(response.headers.get("content-type", ""))[1]
+    if lowered.find(b"content-encoding") >= 0 and response.content and reader.status != 206:
+        _decode(response, reader.max_body_bytes)
+    return lowered.find(b"set-cookie") >= 0
+
+
+def _decode(response: Response, limit: int) -> None:
+    from loadgen.wire.codings import decode
+
+    try:
+        coding = response.headers.get("content-encoding", "")
+        response.content, is_whole = decode(response.content, coding, limit, not response.truncated)
+        response.truncated = not is_whole
+    except BadResponse as error:  # The status still says whether the request took effect.
+        response.content, response.truncated = b"", True
+        response.operation.error, response.operation.detail = response.operation.error or "bad response", str(error)
 
 
 def classify(operation: Operation, status: int, ok: Statuses | None, allow: Statuses | None) -> None:
     operation.status = status
-    if status < 300 if ok is None else _among(status, ok):
+    if status < 300 if ok is None else is_among(status, ok):
         operation.outcome = "ok"
         return
     operation.outcome = "failed" if status // 100 in (2, 4) else "unknown"
-    operation.allowed = _among(status, allow)
+    operation.allowed = is_among(status, allow)
     if status >= 500 and not operation.allowed:
         operation.error = "5xx"
 
@@ -138,5 +124,5 @@ def ends_at_close(reader: ResponseReader) -> bool:
     return "content-length" not in headers and "chunked" not in headers.get("transfer-encoding", "").lower()
 
 
-def _among(status: int, statuses: Statuses | None) -> bool:
+def is_among(status: int, statuses: Statuses | None) -> bool:
     return statuses is not None and (status == statuses if isinstance(statuses, int) else status in statuses)

@@ -43,4 +43,9 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def tls_context(self) -> ssl.SSLContext | None:
-        return ssl.create_default_context(cadata=self.ca_pem) if self.tls else None
+        if not self.tls:
+            return None
+        context = ssl.create_default_context(cadata=self.ca_pem)
+        # Python 3.13 also demands extensions that a CA made with `openssl req` lacks. curl and browsers do not.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        return context

@@ -1,11 +1,15 @@
+import subprocess
+import sys
+import textwrap
+
 import pytest
 import trustme
 
+from tests.conftest import Finished
 from tests.drive.test_gate import AGREES
 from tests.servers import RACES, already_up, scenario_text
 
 EXCHANGES = """
-    @scenario.task
     def exchanges(user):
         echo = user.post("/echo", data=(piece for piece in (b"ab", b"", "c"))).json()
         assert (echo["body"], echo["headers"]["transfer-encoding"]) == ("abc", "chunked")
@@ -27,17 +31,152 @@ EXCHANGES = """
         assert user.cookies == {"a": "1"}
         user.headers["X-Mine"] = "yes"
         assert user.get("/echo").json()["headers"].items() >= {"cookie": "a=1", "x-mine": "yes"}.items()
+        assert len({user.get("/peer").json() for _ in range(10)}) < 3, "the connection was not kept"
         user.get("/idle-close")
         user.sleep(0.3)
         assert user.post("/ok").status == 200
+        assert [event.data for event in user.events("/events/one?last")] == ["first"]
+"""
+# Each is one user's first request, so it goes through the gate. Its path, options, outcome and error.
+POSTS = [
+    ("/status/201", "", "ok", None),
+    ("/status/200", "ok=[201]", "failed", None),
+    ("/status/302", "", "unknown", None),
+    ("/status/303", "ok=303", "ok", None),
+    ("/status/409", "", "failed", None),
+    ("/status/500", "", "unknown", "5xx"),
+    ("/status/503", "allow=[503]", "unknown", None),
+    ("/refuse-early", "data=b'x' * 30_000_000", "failed", None),
+    ("/reset", "", "unknown", "connection lost"),
+    ("/short", "", "unknown", "connection lost"),
+    ("/garbage", "", "unknown", "bad response"),
+    ("/headers", "", "unknown", "bad response"),
+    ("/drip", "timeout=0.5", "unknown", "timeout"),
+    ("/hang/1", "timeout=0.5", "unknown", "timeout"),
+    ("/hang/2", "abandon_after=0.05", "unknown", None),
+    ("/redirect/302?to=/late/0.2&after=0.2", "follow=True", "ok", None),
+    ("/redirect/302?to=/reset/2", "follow=True", "unknown", "connection lost"),
+    ("/redirect/302?to=/login", "follow=True", "unknown", None),
+    ("/redirect/307", "follow=True", "unknown", "bad response"),
+    ("/redirect/307?after=0.3", "follow=True, timeout=0.5", "unknown", "timeout"),
+]
+# Its path, options, the events' data, outcome and error.
+STREAMS = [
+    ("/events/two", "", ["first", "second"], "ok", None),
+    ("/events/one", "json={}", ["first"], "ok", None),
+    ("/redirect/308?to=/events/one?moved", "follow=True", ["first"], "ok", None),
+    ("/events/quiet", "timeout=1.5, abandon_after=2", ["first"], "ok", None),
+    ("/events/drip", "timeout=1.5", ["first"], "ok", "timeout"),
+    ("/events/broken", "", ["first"], "ok", "connection lost"),
+    ("/events/empty", "", [], "unknown", None),
+    ("/events/silent", "timeout=0.5", [], "unknown", "timeout"),
+    ("/events/silent?leave", "abandon_after=0.5", [], "unknown", None),
+    ("/events/huge", "", [], "unknown", "bad response"),
+    ("/ok/no-stream", "", [], "unknown", "bad response"),
+    ("/status/429", "", [], "failed", None),
+    ("/status/204", "", [], "failed", None),
+]
+TASKS = """
+    def post(user, path, **options):
+        user.post(path, name="post", **options)
+        user.get("/ok", name="then").outcome = "failed"
+
+    def listen(user, path, expected, **options):
+        assert [event.data for event in user.events(path, name="listen", **options)] == expected, path
+
+    def talks_while_it_listens(user):
+        for count, event in enumerate(user.events("/events/flood", name="flood")):
+            assert user.get("/ok", name="inside").status == 200
+            if count == 300:
+                break
+
+    def reads_late(user):
+        stream = user.events("/events/endless", name="late")
+        user.sleep(2)
+        first = next(stream)
+        assert (stream.response.status, first.event, first.id, next(stream).event) == (200, "hello", "1", "message")
+
+    def logs_in(user):
+        page = user.post("/redirect/302?to=../echo&cookie=s%3D1", data={"a": 1}, follow=True, name="login")
+        assert (page.path, page.json()["method"], page.json()["headers"]["cookie"]) == ("/echo", "GET", "s=1")
+
+    @scenario.invariant
+    async def state_follows(state):
+        echo = await state.post("/redirect/308?to=/echo&cookie=s%3D2", files={"f": ("a", b"sent")}, follow=True)
+        assert "sent" in echo.json()["body"] and echo.json()["headers"]["cookie"] == "s=2"
+        assert (await state.get("/echo", headers={"Cookie": "s=3"})).json()["headers"]["cookie"] == "s=3"
+        assert (await state.get("/redirect/302", follow=True)).error == "bad response"
+
+    @scenario.invariant
+    async def nothing_is_sent_twice(state):
+        seen = (await state.get("/seen")).json()["paths"]
+        once = [op.path for op in state.history if op.name in ("post", "listen") and "/redirect/307" not in op.path]
+        assert {seen[path] for path in once} == {1}
+
+    @scenario.task
+    def call(user):
+        CASES[user.index](user)
 """
 
 
-def test_http(cli, write):
-    done = cli("run", write("s.py", scenario_text(load="Burst(users=2, rounds=2)"), EXCHANGES, AGREES))
-    assert done.code == 0, done
-    big = next(operation for operation in done.history() if operation["path"].startswith("/big"))
+@pytest.fixture(scope="module")
+def burst(tmp_path_factory):
+    cases = [
+        *(f"lambda user: post(user, {path!r}, {options})" for path, options, *_ in POSTS),
+        *(f"lambda user: listen(user, {path!r}, {data}, {options})" for path, options, data, *_ in STREAMS),
+        *("exchanges", "talks_while_it_listens", "reads_late", "logs_in"),
+    ]
+    folder = tmp_path_factory.mktemp("send_path")
+    head = scenario_text(load=f"Burst(users={len(cases)}, rounds=1)")
+    (folder / "s.py").write_text(head + textwrap.dedent(EXCHANGES + TASKS) + f"CASES = [{', '.join(cases)}]")
+    command = [sys.executable, "-m", "loadgen", "run", "s.py", "--out", "run"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
+    return Finished(done.returncode, done.stdout, done.stderr, folder / "run")
+
+
+def named(done, name):
+    return {operation["path"]: operation for operation in done.history() if operation["name"] == name}
+
+
+def latency(operation):
+    return operation["finished"] - operation["sent"]
+
+
+def test_the_tasks_and_the_state_got_what_they_expected(burst):
+    verdicts = burst.verdicts()
+    assert verdicts.get("tasks", "pass") == verdicts["state_follows"] == "pass", burst
+    assert verdicts["nothing_is_sent_twice"] == "pass", burst
+    assert burst.variant()["rounds"][0]["gate"]["at_gate"] == len(POSTS) + len(STREAMS) + 4
+    big = named(burst, "call")["/big/300000"]
     assert (big["truncated"], len(big["body"])) == (True, 65536)
+
+
+def test_outcomes_and_errors(burst):
+    found = {path: (op["outcome"], op.get("error")) for path, op in named(burst, "post").items()}
+    assert found == {path: (outcome, error) for path, _, outcome, error in POSTS}
+    then = [(op["status"], op["outcome"]) for op in burst.history() if op["name"] == "then"]
+    assert then == [(200, "failed")] * len(POSTS)
+
+
+def test_a_chain_of_redirects_is_one_operation(burst):
+    (login,) = (op for op in burst.history() if op["name"] == "login")
+    assert (login["method"], login["status"], login["outcome"], login["detail"]) == ("POST", 200, "ok", "302 to /echo")
+    assert latency(named(burst, "post")["/redirect/302?to=/late/0.2&after=0.2"]) >= 0.4
+    assert named(burst, "post")["/redirect/302?to=/login"]["sent_to_login"]
+
+
+def test_a_stream_is_one_operation_with_the_first_events_latency(burst):
+    streams = named(burst, "listen") | named(burst, "late") | named(burst, "flood")
+    assert {path: (op["outcome"], op.get("error")) for path, op in streams.items()} == {
+        path: (outcome, error) for path, _, _, outcome, error in STREAMS
+    } | {"/events/endless": ("ok", None), "/events/flood": ("ok", None)}
+    assert 0.1 <= latency(streams["/events/two"]) < 1.1
+    assert 0.1 <= latency(streams["/events/endless"]) < 2
+    assert (streams["/events/two"]["body"], streams["/events/one"]["method"]) == ("first", "POST")
+    assert [path for path, op in streams.items() if op.get("abandoned")] == ["/events/silent?leave"]
+    assert "has not ended after 4 MiB" in streams["/events/huge"]["detail"]
+    assert "not an event stream" in streams["/ok/no-stream"]["detail"]
+    assert sum(op["name"] == "inside" for op in burst.history()) == 301
 
 
 def test_https_verifies_the_certificate(cli, write, tmp_path):
@@ -48,9 +187,9 @@ def test_https_verifies_the_certificate(cli, write, tmp_path):
         text = f"""
             from loadgen import *
             service = Service(url="https://localhost:{port}", ca="ca.pem")
-            scenario = Scenario("tls", service=service, load=Burst(users=3, rounds=1))
+            scenario = Scenario("tls", service=service, load=Burst(users=3, rounds=2))
         """
-        done = cli("run", write("s.py", text, EXCHANGES, AGREES))
+        done = cli("run", write("s.py", text, EXCHANGES, "scenario.task(exchanges)", AGREES))
         untrusted = cli("burst", f"https://localhost:{port}/ok")
     assert done.code == 0, done
     assert done.variant()["rounds"][0]["gate"]["at_gate"] == 3
@@ -60,53 +199,30 @@ def test_https_verifies_the_certificate(cli, write, tmp_path):
 @pytest.mark.parametrize(
     "load", ["Burst(users=200, rounds=3)", "Steady(users=20, duration=0.5)", "Rate(per_second=300, duration=0.5)"]
 )
-def test_the_history_agrees_with_a_server_that_drops_connections(cli, write, load):
+def test_the_history_agrees_with_a_server_that_drops_connections_or_streams_for_ever(cli, write, load):
     task = """
+        listeners = []
+
         @scenario.task
         def call(user):
+            if not isinstance(user.load, Burst) and not listeners:
+                listeners.append(user)
+                for _ in user.events("/events/endless"):
+                    pass
+                assert False, "the end of the load must end the task, and not only its loop"
             user.get("/drop")
             user.put("/drop")
 
         @scenario.invariant
         async def a_third_is_unknown(state):
-            assert sum(op.outcome == "unknown" for op in state.all_history) == len(state.all_history) // 3
+            outcomes = [op.outcome for op in state.all_history if op.path == "/drop"]
+            assert outcomes.count("unknown") == len(outcomes) // 3
     """
     done = cli("run", write("s.py", scenario_text(load=load), task, AGREES))
     assert done.verdicts().items() >= {"server_agrees": "pass", "a_third_is_unknown": "pass", "errors": "fail"}.items()
-
-
-def test_outcomes_and_errors(cli, write):
-    expected = {
-        ("/status/201", ""): ("ok", None),
-        ("/status/200", "ok=[201]"): ("failed", None),
-        ("/status/302", ""): ("unknown", None),
-        ("/status/303", "ok=303"): ("ok", None),
-        ("/status/409", ""): ("failed", None),
-        ("/status/500", ""): ("unknown", "5xx"),
-        ("/status/503", "allow=[503]"): ("unknown", None),
-        ("/refuse-early", "data=b'x' * 30_000_000"): ("failed", None),
-        ("/reset", ""): ("unknown", "connection lost"),
-        ("/short", ""): ("unknown", "connection lost"),
-        ("/garbage", ""): ("unknown", "bad response"),
-        ("/headers", ""): ("unknown", "bad response"),
-        ("/drip", "timeout=0.5"): ("unknown", "timeout"),
-        ("/hang/1", "timeout=0.5"): ("unknown", "timeout"),
-        ("/hang/2", "abandon_after=0.05"): ("unknown", None),
-    }
-    calls = ", ".join(f"lambda user: user.post({path!r}, {options})" for path, options in expected)
-    task = f"""
-        @scenario.task
-        def call(user):
-            [{calls}][user.index](user)
-            user.get("/ok", name="then").outcome = "failed"
-    """
-    done = cli("run", write("s.py", scenario_text(load=f"Burst(users={len(expected)}, rounds=1)"), task))
-    history = done.history()
-    found = {op["path"]: (op["outcome"], op.get("error")) for op in history if op["name"] == "call"}
-    assert found == {path: outcome for (path, _), outcome in expected.items()}
-    assert [(op["status"], op["outcome"]) for op in history if op["name"] == "then"] == [(200, "failed")] * len(
-        expected
-    )
+    assert done.verdicts().get("tasks", "pass") == "pass", done
+    streams = [op["outcome"] for op in done.history() if op["path"] == "/events/endless"]
+    assert set(streams) == (set() if load.startswith("Burst") else {"ok"})
 
 
 def test_endless_responses_end_in_time_outs_and_bounded_memory(cli, write):
@@ -125,23 +241,6 @@ def test_endless_responses_end_in_time_outs_and_bounded_memory(cli, write):
     assert done.verdicts() == {"load": "inconclusive", "errors": "fail"}
     assert {operation["error"] for operation in done.history()} == {"timeout"}
     assert len(done.variant()["rounds"]) == 1
-
-
-def test_connections_are_kept_and_a_header_cannot_break_out(cli, write):
-    task = """
-        @scenario.task
-        def call(user):
-            for _ in range(10):
-                user.get("/ok")
-            user.get("/ok", headers={"X": "a\\r\\nInjected: yes"})
-
-        @scenario.invariant
-        async def kept(state):
-            assert (await state.get("/seen")).json()["connections"] < 10
-    """
-    done = cli("run", write("s.py", scenario_text(), task, AGREES))
-    assert done.verdicts() == {"tasks": "inconclusive", "kept": "pass", "server_agrees": "pass", "errors": "pass"}
-    assert "line break" in done.checks()["tasks"]["message"]
 
 
 def test_the_request_after_an_unhandled_exception_is_not_lost(cli, write):

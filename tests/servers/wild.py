@@ -13,6 +13,7 @@ import ssl
 import struct
 import sys
 import time
+from urllib.parse import parse_qsl
 
 seen = collections.Counter()
 connections = 0
@@ -47,6 +48,33 @@ def land():
     late += 1
 
 
+async def stream(writer, kind):
+    """Server-sent events. Returns whether the connection stays open."""
+
+    def chunk(data):
+        return b"%x\r\n%b\r\n" % (len(data), data)
+
+    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+    if kind == "huge":
+        await forever(writer, chunk(b"data: "), chunk(b"x" * 65536))
+    if kind == "flood":
+        await forever(writer, b"", chunk(b"data: " + b"x" * 1000 + b"\n\n"))
+    if kind == "silent":
+        await forever(writer, b"", chunk(b": ping\n\n"), 0.02)
+    if kind != "empty":
+        await asyncio.sleep(0.1)
+        writer.write(chunk(b"event: hello\nid: 1\ndata: first\n\n"))
+    if kind in ("endless", "quiet", "drip"):
+        piece = {"endless": b"data: more\n\n", "quiet": b": ping\n\n", "drip": b"data: more"}[kind]
+        await forever(writer, b"", chunk(piece), 0.02)
+    if kind == "two":
+        await asyncio.sleep(1)
+        writer.write(chunk(b"data: second\n\n"))
+    if kind != "broken":
+        writer.write(chunk(b""))
+    return kind != "broken"
+
+
 async def respond(reader, writer, method, path, headers):
     """Returns whether the connection stays open."""
     what, _, rest = path.partition("?")[0][1:].partition("/")
@@ -64,7 +92,16 @@ async def respond(reader, writer, method, path, headers):
         )
     elif what == "status":
         writer.write(answer(b"", int(rest), "Location: /ok\r\n"))
-    elif what == "drop" and seen.total() % 3 == 0:
+    elif what == "redirect":
+        query = dict(parse_qsl(path.partition("?")[2]))
+        await asyncio.sleep(float(query.get("after", 0)))
+        cookie = f"Set-Cookie: {query['cookie']}; Path=/\r\n" if "cookie" in query else ""
+        writer.write(answer(b"", int(rest), f"Location: {query.get('to', path)}\r\n{cookie}"))
+    elif what == "events":
+        return await stream(writer, rest)
+    elif what == "peer":
+        writer.write(answer(writer.get_extra_info("peername")[1]))
+    elif what == "drop" and seen[path] % 3 == 0:
         return False
     elif what == "reset":
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

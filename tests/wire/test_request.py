@@ -5,6 +5,7 @@ from werkzeug.wrappers import Request
 
 from loadgen.wire.request import RequestEncoder
 from loadgen.wire.target import Target
+from tests.wire.answers import answer, received
 
 
 def encoder(url="http://service", headers=None, learn=list):
@@ -104,6 +105,12 @@ def test_pairs_make_a_form_or_a_query():
     assert encoder().path("/p?z=0", [("b", 1), ("a", None), ("b", 2)]) == "/p?z=0&b=1&b=2"
 
 
+def test_a_path_in_bytes_goes_as_it_is():
+    assert (encoder().path(b'/a?q={"b"}', None), encoder().path("/a?q={b}", None)) == ('/a?q={"b"}', "/a?q=%7Bb%7D")
+    with pytest.raises(ValueError, match="visible ASCII"):
+        encoder().path(b"/a HTTP/1.1\r\n", None)
+
+
 def test_only_a_method_that_expects_a_body_states_an_empty_one():
     stated = [method for method in ("GET", "HEAD", "DELETE", "POST", "PUT") if len(encode(method)[0]) == 4]
     assert stated == ["POST", "PUT"]
@@ -120,10 +127,13 @@ def test_a_requests_cookie_header_wins_over_the_jar_and_a_standing_one_does_not(
 def test_cookies_go_only_to_their_paths():
     by, cookies = encoder("http://service/app"), {}
 
+    def setting(*cookies):
+        return received(answer(headers="".join(f"Set-Cookie: {cookie}\r\n" for cookie in cookies)))
+
     def sent(path):
         return b"".join(header(encode(path=path, by=by, cookies=cookies)[0], b"cookie")).decode()
 
-    by.take_cookies(["s=root; Path=/", "s=admin; path=/app/admin", "near=1"], "/app/auth/login?to=/a/b", cookies)
+    by.take_cookies(setting("s=root; Path=/", "s=admin; path=/app/admin", "near=1"), "/app/auth/login?to=/a/b", cookies)
     assert cookies == {"s": "admin", "near": "1"}
     assert [sent(path) for path in ("/", "/admin?x", "/admin/users", "/administer", "/auth/out")] == [
         "s=root",
@@ -132,7 +142,7 @@ def test_cookies_go_only_to_their_paths():
         "s=root",
         "near=1; s=root",
     ]
-    by.take_cookies(["s=; Path=/app/admin; Max-Age=0", "near=; Path=/; Max-Age=-1"], "/app/", cookies)
+    by.take_cookies(setting("s=; Path=/app/admin; Max-Age=0", "near=; Path=/; Max-Age=-1"), "/app/", cookies)
     assert (cookies, sent("/admin")) == ({"s": "root", "near": "1"}, "s=root")
     cookies["near"] = "the task's"
     assert sent("/") == "s=root; near=the task's"

@@ -67,7 +67,7 @@ class Caller:
                 if connection.written < len(seat.rest):
                     connection.write(seat.rest[connection.written :], deadline)
             if not isinstance(body, bytes):
-                self._stream(body, deadline)
+                self._send_chunks(body, deadline)
             if abandon_after is not None and abandon_after < timeout:
                 operation.abandoned = True
                 deadline = min(deadline, sent + abandon_after)
@@ -92,7 +92,23 @@ class Caller:
             gevent.sleep(_BACK_OFF_S)
         return connection.reader if answered else None
 
-    def _stream(self, chunks: Iterator[bytes], deadline: float) -> None:
+    @property
+    def epoch(self) -> float:
+        return self._shared.epoch
+
+    def expect_stream(self) -> None:
+        self.connection.wants_stream = True
+
+    def take_stream(self) -> Connection | None:
+        """The connection, if an event stream began on it. Further requests then go over another."""
+        connection = self.connection
+        if not connection.streaming:
+            connection.wants_stream = False
+            return None
+        self.connection = connection.another()
+        return connection
+
+    def _send_chunks(self, chunks: Iterator[bytes], deadline: float) -> None:
         connection = self.connection
         for count, chunk in enumerate(chunks, 1):
             if not connection.awaiting:  # The server has answered, or closed, before the body's end.

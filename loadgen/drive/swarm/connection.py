@@ -10,6 +10,7 @@ import ssl
 import struct
 import sys
 import termios
+from collections import deque
 from time import monotonic
 from typing import Any
 
@@ -18,11 +19,15 @@ from greenlet import getcurrent
 
 from loadgen.drive.swarm.dial import Dialer, new_poll
 from loadgen.drive.swarm.tls import Tls
+from loadgen.wire.events import is_event_stream
 from loadgen.wire.reader import BadResponse, ResponseReader
 from loadgen.wire.response import ends_at_close
 
 _READ, _WRITE = 1, 2
 _SO_NWRITE = 0x1024  # macOS
+# Beyond this, the rest of a stream waits in the kernel for a task that is slow to read it.
+_MOST_UNREAD_BYTES = 128 * 1024
+_BYTES_PER_PART = 128
 
 
 class Connection:
@@ -41,6 +46,10 @@ class Connection:
         """Whether a response is due. Bytes or a close at any other time just end the connection."""
         self.failure: Exception | None = None
         self.used = self.half_sent = False
+        self.wants_stream = self.streaming = False
+        """Whether an event stream is to be handed over in parts as it arrives, and whether one has begun."""
+        self._parts: deque[tuple[float, bytes]] | None = None
+        self._unread_bytes = 0
         self.written = 0
         self.last_active = 0.0
         self._watcher: Any = None
@@ -48,6 +57,9 @@ class Connection:
         self._timer: Any = None
         self._timer_due = math.inf
         self._waiter: Any = None
+
+    def another(self) -> "Connection":
+        return Connection(self._dialer, self._context, self._host)
 
     def ready(self, deadline: float, now: float) -> None:
         """Keep the connection if it is still good, or else replace it."""
@@ -102,15 +114,32 @@ class Connection:
             raise self.failure or ConnectionResetError("the service closed the connection")
 
     def read(self, deadline: float) -> None:
-        """Wait for the whole response."""
-        while self.awaiting:
+        """Wait for the whole response, or for the head of an event stream."""
+        while self.awaiting and not self.streaming:
             self.wait(deadline)
             if self.awaiting and monotonic() >= deadline:
                 self.catch_up()  # If we are the slow one, the answer may be there already.
-                if self.awaiting:
+                if self.awaiting and not self.streaming:
                     raise TimeoutError
+        if self.failure and not self.streaming:
+            raise self.failure
+
+    def next_part(self, deadline: float) -> tuple[float, bytes] | None:
+        """The next part of an event stream and when it arrived, or None at its end."""
+        while not self._parts and self.awaiting:
+            if not self._watcher.active:
+                self._watcher.start(self._on_readable)
+            self.wait(deadline)
+            if not self._parts and monotonic() >= deadline:
+                self.catch_up()
+                if not self._parts and self.awaiting:
+                    raise TimeoutError
+        if self._parts:
+            self._unread_bytes -= len(self._parts[0][1]) + _BYTES_PER_PART
+            return self._parts.popleft()
         if self.failure:
             raise self.failure
+        return None
 
     def wait(self, deadline: float) -> None:
         """Sleep until something happens. It may also return for no reason."""
@@ -192,7 +221,7 @@ class Connection:
 
     def _on_readable(self) -> None:
         self._receive()
-        if not self.awaiting and self._waiter is not None:
+        if (not self.awaiting or self.streaming) and self._waiter is not None:
             self._waiter.switch()
 
     def _receive(self) -> None:
@@ -210,6 +239,8 @@ class Connection:
                 return
             if data:
                 reader.feed(data)
+                if self.wants_stream:
+                    self._queue_part()
             if ended and not reader.done:
                 reader.done = ends_at_close(reader)
                 if not reader.done:
@@ -227,6 +258,18 @@ class Connection:
             # After an unhandled exception uvicorn closes without saying so, and the next request would cross that.
             if ended or not reader.keep_alive or reader.status == 500:
                 self.close()
+
+    def _queue_part(self) -> None:
+        """Each part keeps its time of arrival, so the first event's latency holds however late the task reads it."""
+        if self._parts is None:
+            if not is_event_stream(self.reader.status, self.reader.head):
+                return
+            self.streaming, self._parts, self.last_active = True, deque(), monotonic()
+        if part := self.reader.take_part():
+            self._parts.append((monotonic(), part))
+            self._unread_bytes += len(part) + _BYTES_PER_PART
+            if self._unread_bytes > _MOST_UNREAD_BYTES:
+                self._watcher.stop()
 
     def _on_timer(self) -> None:
         self._stop_timer()
