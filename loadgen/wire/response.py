@@ -81,10 +81,10 @@ def respond(response: Response, reader: ResponseReader, ok: Statuses | None, all
     """Complete a response and its operation from what was read. Returns whether it sets cookies."""
     classify(response.operation, reader.status, ok, allow)
     head = reader.head
-    if len(head) > 512 or head[9:10] == b"1":  # It may hold much of the body, and the reader keeps it while idle.
+    if len(head) >= 1024 or head[9:10] == b"1":  # It may hold much of the body, and the reader keeps it while idle.
         head = reader.head = (split_head(head) or (head,))[0]
     response.head, response.content, response.truncated = head, reader.take_body(), reader.truncated
-    # The headers are parsed only where a search of the bytes says that it matters. `find` takes half the time of `in`.
+    # The headers are parsed only where a search of the bytes says that it matters. `in` would try it as an int first.
     lowered = head.lower()
     if lowered.find(b"charset") >= 0 and lowered.count(b"charset") != lowered.count(b"charset=utf-8"):
         response.codec = parse_content_type(response.headers.get("content-type", ""))[1]

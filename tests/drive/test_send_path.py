@@ -238,7 +238,7 @@ def test_endless_responses_end_in_time_outs_and_bounded_memory(cli, write):
     done = cli(
         "run", write("s.py", "import sys", scenario_text(options="timeout=2", load="Burst(users=100, rounds=3)"), task)
     )
-    assert done.verdicts() == {"load": "inconclusive", "errors": "fail"}
+    assert done.verdicts() == {"tasks": "pass", "load": "inconclusive", "errors": "fail"}
     assert {operation["error"] for operation in done.history()} == {"timeout"}
     assert len(done.variant()["rounds"]) == 1
 
