@@ -34,7 +34,7 @@ class RaceFailure(AssertionError):
 
 
 class Results(list[list[Any]]):
-    """What each worker returned, by round. Awaiting it is harmless, so `race` holds with and without `await`."""
+    """What each caller returned, by round. Awaiting it is harmless, so `race` holds with and without `await`."""
 
     def __await__(self) -> Generator[None, None, "Results"]:
         yield
@@ -51,11 +51,11 @@ def race(
     allow: Allowed = (),
     deadline: float = 10.0,
 ) -> Results:
-    """Each round: `state = setup()`, then `work(state, index)` from all workers at once, then `check(state, results)`.
+    """Each round: `state = setup()`, then `work(state, index)` from all callers at once, then `check(state, results)`.
 
     Plain functions run on threads and coroutines on an event loop of the race's own; a list of them is dealt to the
-    workers in turn. A function may leave out its last parameters, and without `setup` there is no `state`. An exception
-    in a worker fails the round unless `allow` names it, which makes it that worker's result. A round that takes over
+    callers in turn. A function may leave out its last parameters, and without `setup` there is no `state`. An exception
+    in a caller fails the round unless `allow` names it, which makes it that caller's result. A round that takes over
     `deadline` seconds fails with the stacks of whatever is still running.
     """
     __tracebackhide__ = True
@@ -84,7 +84,7 @@ class _Race:
     def __init__(
         self,
         work: Function | Sequence[Function],
-        workers: int,
+        callers: int,
         rounds: int,
         setup: Function | None,
         check: Function | None,
@@ -92,16 +92,16 @@ class _Race:
         deadline_s: float,
     ) -> None:
         works = list(work) if isinstance(work, Sequence) else [work]
-        if not works or workers < len(works) or rounds < 1 or not deadline_s > 0:
+        if not works or callers < len(works) or rounds < 1 or not deadline_s > 0:
             raise UsageError(
                 "race needs some work, a worker for each function, a round and a deadline above 0; "
-                f"got {len(works)} to run, workers={workers}, rounds={rounds}, deadline={deadline_s}."
+                f"got {len(works)} to run, workers={callers}, rounds={rounds}, deadline={deadline_s}."
             )
         state = ["state"] if setup is not None else []
         self._works = [Hook("work", each, [*state, "index"]) for each in works]
         self._setup = None if setup is None else Hook("setup", setup, [])
         self._check = None if check is None else Hook("check", check, [*state, "results"])
-        self._workers, self._rounds, self._deadline_s = workers, rounds, deadline_s
+        self._callers, self._rounds, self._deadline_s = callers, rounds, deadline_s
         self._allow = _exception_types(allow)
         self._any_returned = False
         self._round = 0
@@ -165,7 +165,7 @@ class _Race:
         return results
 
     def _work(self, racers: Racers) -> None:
-        hooks = [self._works[index % len(self._works)] for index in range(self._workers)]
+        hooks = [self._works[index % len(self._works)] for index in range(self._callers)]
         self._attempts = [Attempt(hook.bind(*self._state, index), hook.is_async) for index, hook in enumerate(hooks)]
         racers.together(self._attempts, chance=_SWITCH_CHANCES[self._round % len(_SWITCH_CHANCES)])
         # `lambda cache: cache.get(1)` shows that it is a coroutine only when called, and none of it has run yet.
@@ -209,11 +209,11 @@ class _Race:
         return isinstance(error, self._allow)
 
     def _describe_raised(self, raised: list[BaseException]) -> str:
-        return f"{len(raised)} of {self._workers} workers raised, the first {type(raised[0]).__name__}: {raised[0]}"
+        return f"{len(raised)} of {self._callers} workers raised, the first {type(raised[0]).__name__}: {raised[0]}"
 
     def _overdue(self, stacks: str) -> RaceFailure:
         waiting = sum(not attempt.finished for attempt in self._attempts)
-        who = f"{waiting} of {self._workers} workers" if self._phase == "work" else self._phase
+        who = f"{waiting} of {self._callers} workers" if self._phase == "work" else self._phase
         lines = [
             f"{who} had not finished after {self._deadline_s:g} s: a deadlock, or work that needs a longer deadline="
         ]
@@ -231,7 +231,7 @@ class _Race:
         return self._numbered("\n".join(lines))
 
     def _numbered(self, message: str) -> RaceFailure:
-        failure = RaceFailure(f"round {self._round} ({self._workers} workers): {message}")
+        failure = RaceFailure(f"round {self._round} ({self._callers} workers): {message}")
         failure.round = self._round
         return failure
 

@@ -105,7 +105,10 @@ def _is_scenario(path: Path, config: pytest.Config) -> bool:
     return any(path.match(pattern) for pattern in config.getini("loadgen_scenarios"))
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    from loadgen.testing.host_option import HostOption
+
+    pluginmanager.register(HostOption(parser), "loadgen-host-option")
     parser.addini("loadgen_scenarios", "Patterns of scenario files to run as tests, such as load/*.py.", type="args")
     parser.getgroup("loadgen").addoption("--loadgen-out", metavar="DIR", help="Keep loadgen's run folders here.")
 

@@ -1,4 +1,4 @@
-"""The threads and the event loop on which a race runs, and the gate that releases them together."""
+"""The threads and the event loop on which a race runs, and the barrier that releases them together."""
 
 import asyncio
 import contextvars
@@ -43,7 +43,7 @@ class Attempt:
         self.finished = True
 
 
-class _Gate:
+class _Barrier:
     """Opens when the last thread or coroutine has arrived."""
 
     def __init__(self, expected: int, loop: asyncio.AbstractEventLoop) -> None:
@@ -113,15 +113,15 @@ class Racers:
         self.together([attempt], chance=0, on_loop=True)
 
     def together(self, attempts: Sequence[Attempt], *, chance: float, on_loop: bool = False) -> None:
-        """Hold every call at the gate until all are there, then wait for them all."""
-        gate = _Gate(len(attempts), self.loop)
+        """Hold every call at the barrier until all are there, then wait for them all."""
+        barrier = _Barrier(len(attempts), self.loop)
         self._pool.chance = chance
         self._threads = [thread for thread in self._threads if thread.is_alive()]
 
         def as_thread(attempt: Attempt) -> Call:
             def call() -> None:
-                gate.arrive()
-                gate.for_threads.wait()
+                barrier.arrive()
+                barrier.for_threads.wait()
                 if not self.dismissed:
                     with preempted(chance):
                         attempt.run()
@@ -132,17 +132,17 @@ class Racers:
             threads = [self.spawn(as_thread(each)) for each in attempts if not (each.on_loop or on_loop)]
         except RuntimeError:  # the system has no more threads: send home those that wait
             self.dismissed = True
-            gate.for_threads.set()
+            barrier.for_threads.set()
             raise
         if coroutines := [each for each in attempts if each.on_loop or on_loop]:
-            asyncio.run_coroutine_threadsafe(self._as_tasks(coroutines, gate), self.loop).result()
+            asyncio.run_coroutine_threadsafe(self._as_tasks(coroutines, barrier), self.loop).result()
         for thread in threads:
             thread.join()
 
-    async def _as_tasks(self, attempts: Sequence[Attempt], gate: _Gate) -> None:
+    async def _as_tasks(self, attempts: Sequence[Attempt], barrier: _Barrier) -> None:
         async def call(attempt: Attempt) -> None:
-            gate.arrive()
-            await gate.for_tasks.wait()
+            barrier.arrive()
+            await barrier.for_tasks.wait()
             await attempt.run_async()
 
         self._tasks = {asyncio.create_task(call(attempt)) for attempt in attempts}

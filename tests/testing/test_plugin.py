@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 PAGE = (Path(__file__).parents[2] / "docs/pytest.md").read_text()
 
 SCENARIO = """
@@ -67,5 +69,39 @@ def test_the_plugin_loads_nothing_else_at_start_up():
     assert {name for name in loaded if name.partition(".")[0] not in sys.stdlib_module_names} == {
         "loadgen",
         "loadgen.testing",
+        "loadgen.renamed",
         "loadgen.testing.plugin",
     }
+
+
+OWN_HOST = "def pytest_addoption(parser):\n    parser{}.addoption('--host', default='mine')\n"
+UNPATCHED = """
+import asyncio, ssl, sys
+
+def test_host(request):
+    assert request.config.getoption("--host") == {!r}
+    assert asyncio.run(asyncio.to_thread(ssl.create_default_context))
+    assert not {{"gevent", "locust"}} & set(sys.modules)
+"""
+
+
+@pytest.mark.parametrize(
+    ("loaded_first", "folder", "group", "flags", "host"),
+    [
+        ("locust", ".", "", ["--host", "given"], "given"),
+        ("loadgen", ".", ".getgroup('shop')", [], "mine"),
+        ("locust", "deep/down", "", [], "mine"),
+    ],
+)
+def test_a_projects_own_host_option_wins_over_locusts(tmp_path, loaded_first, folder, group, flags, host):
+    """If this fails after an upgrade of pytest, see the private names in loadgen/testing/host_option.py."""
+    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    (tmp_path / folder / "conftest.py").write_text(OWN_HOST.format(group))
+    (tmp_path / folder / "test_it.py").write_text(UNPATCHED.format(host))
+    assert users_pytest(tmp_path, "-p", loaded_first, *flags) == {"test_host": None}
+
+
+@pytest.mark.parametrize(("flags", "host"), [(["--host=http://127.0.0.1:1"], "http://127.0.0.1:1"), ([], None)])
+def test_locusts_fixtures_keep_the_option_where_nobody_else_wants_it(tmp_path, flags, host):
+    (tmp_path / "test_it.py").write_text(f"def test_session(fastsession):\n    assert fastsession.base_url == {host!r}")
+    assert users_pytest(tmp_path, *flags) == {"test_session": None}
