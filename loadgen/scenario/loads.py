@@ -1,7 +1,11 @@
 """The kinds of load."""
 
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
+
+import msgspec
 
 from loadgen.errors import UsageError
 from loadgen.scenario.base_load import MAX_RATE_PER_S as MAX_RATE_PER_S
@@ -152,22 +156,48 @@ class _File(BaseLoad, frozen=True):
     path: str
 
 
+class _Default(int):
+    """A default, told apart from the same number given on purpose."""
+
+
 class Locustfile(_File, kw_only=True, frozen=True):
-    """An existing locustfile's users, unchanged. They all start at once, unless `spawn_rate` a second is given."""
+    """An existing locustfile's users, unchanged. They all start at once, unless `spawn_rate` a second is given.
+
+    What is left out here comes from Locust's own settings, if they have it. A LoadTestShape in the file decides the
+    users and the end. `args` is more of Locust's command line, such as the file's own arguments.
+    """
 
     runs_tasks: ClassVar[bool] = False
 
-    users: int = 50
-    duration: float = 10
+    users: int = _Default(50)
+    duration: float = _Default(10)
     spawn_rate: float | None = None
+    tags: Sequence[str] = ()
+    exclude_tags: Sequence[str] = ()
+    args: Sequence[str] = ()
+    # The rest is filled in by loadgen, in fields because a load travels to the load processes as a message.
+    defaulted: tuple[str, ...] = ()
+    """Which of `users` and `duration` were not given."""
+    cut: bool = False
+    """Whether `duration` ends even a LoadTestShape, as --duration and a warm-up must."""
+    shape: str = ""
+    """The name of the LoadTestShape that ran."""
 
     def __post_init__(self) -> None:
+        for name in ("users", "duration"):
+            if isinstance(value := getattr(self, name), _Default):
+                msgspec.structs.force_setattr(self, name, int(value))
+                msgspec.structs.force_setattr(self, "defaulted", (*self.defaulted, name))
         with Validator(self) as rules:
             rules.require(isinstance(self.path, str), 'give the path as text, as in Locustfile("locustfile.py").')
             rules.count("users", self.users, most=MAX_USERS)
             rules.seconds("duration", self.duration)
             if self.spawn_rate is not None:
                 rules.number("spawn_rate", self.spawn_rate, "users a second")
+            for name in ("tags", "exclude_tags", "args"):
+                words = _words(value := getattr(self, name))
+                rules.require(words is not None, f"{name}={value!r}; give a list of strings.")
+                msgspec.structs.force_setattr(self, name, words)
 
     @property
     def seconds(self) -> float:
@@ -177,8 +207,27 @@ class Locustfile(_File, kw_only=True, frozen=True):
         if not (directory / self.path).is_file():
             raise UsageError(f"There is no locustfile {self.path}. Its path is relative to the scenario file.")
 
+    def _with(self, **changes: Any) -> Self:
+        given = {name for name, value in changes.items() if value is not None}
+        defaulted = tuple(name for name in self.defaulted if name not in given)
+        return super()._with(**changes, defaulted=defaulted, cut=self.cut or "duration" in given)
+
     def __str__(self) -> str:
-        return f"{self.users:,} users of {self.path} for {self.duration:g} s"
+        if self.shape:
+            return f"{self.path}, shaped by {self.shape}"
+        users = "the" if "users" in self.defaulted else f"{self.users:,}"
+        return f"{users} users of {self.path}" + f" for {self.duration:g} s" * ("duration" not in self.defaulted)
+
+
+def _words(value: object) -> tuple[str, ...] | None:
+    """A list of strings, or one string split as a shell would. None if it is neither."""
+    try:
+        words = shlex.split(value) if isinstance(value, str) else value
+    except ValueError:
+        return None
+    if isinstance(words, list | tuple | set) and all(isinstance(word, str) for word in words):
+        return tuple(words)
+    return None
 
 
 Load = Burst | Steady | Rate | Shape | Locustfile

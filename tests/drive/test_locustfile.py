@@ -1,7 +1,14 @@
-import pytest
+import subprocess
+import sys
 
+import msgspec
+import pytest
+import trustme
+
+from loadgen import Locustfile
+from loadgen.errors import UsageError
 from tests.drive.test_gate import AGREES
-from tests.servers import scenario_text
+from tests.servers import already_up, scenario_text
 
 WEIGHTS_AND_WAITS = """
     import time
@@ -22,7 +29,7 @@ WEIGHTS_AND_WAITS = """
         @task(3)
         def items(self):
             for item in range(3):
-                self.client.get(f"/late/0.05?id={item}", name="/item")
+                self.client.get(f"/late/0.05?id={item}", name="/http")
                 time.sleep(0.01)
 """
 FAST_AND_CHECKED = """
@@ -33,7 +40,7 @@ FAST_AND_CHECKED = """
 
         @task
         def read(self):
-            with self.client.get("/echo", catch_response=True, name="/item") as response:
+            with self.client.get("/echo", catch_response=True, name="/fast") as response:
                 self.client.get("/status/302")
                 if response.json()["method"] != "GET":
                     response.failure("wrong method")
@@ -65,7 +72,7 @@ TASK_SETS_AND_EVENTS = """
         @task
         def fill(self):
             assert self.user.environment.started
-            self.client.post(f"/ok/{self.user.environment.parsed_options.shop}", name="/item")
+            self.client.post(f"/ok/{self.user.environment.parsed_options.shop}", name="/sets")
 
         @task
         def pay(self):
@@ -82,72 +89,148 @@ TASK_SETS_AND_EVENTS = """
 LOAD = 'Locustfile("locustfile.py", users=6, duration=1)'
 
 
-@pytest.mark.parametrize(
-    "text", [WEIGHTS_AND_WAITS, FAST_AND_CHECKED, TASK_SETS_AND_EVENTS], ids=["http", "fast", "sets"]
-)
-def test_a_locustfile_runs_unchanged_and_the_counts_equal_the_servers(cli, write, text):
-    write("locustfile.py", text)
-    done = cli("run", write("s.py", scenario_text(options="variants={'a': {}, 'b': {}}", load=LOAD), AGREES))
+def variants(*names):
+    return f"variants={ {name: {} for name in names} }"
+
+
+def test_a_locustfile_runs_unchanged_and_the_counts_equal_the_servers(cli, write):
+    write("load/locustfile.py", WEIGHTS_AND_WAITS, FAST_AND_CHECKED, TASK_SETS_AND_EVENTS)
+    write("load/locust.conf", "users = 8\nrun-time = 1s\nhost = http://replaced.invalid")
+    scenario = scenario_text(options=variants("a", "b"), load="Locustfile('load/locustfile.py')")
+    done = cli("run", write("s.py", scenario, AGREES))
     assert done.code == 0, done
-    items = [operation for operation in done.history("b") if operation["name"] == "/item"]
-    assert items
-    assert all(operation["outcome"] == "ok" and operation["body"] for operation in items)
+    history = done.history("b")
+    for name in ("/http", "/fast", "/sets"):
+        items = [operation for operation in history if operation["name"] == name]
+        assert items
+        assert all(operation["outcome"] == "ok" and operation["body"] for operation in items)
+    assert len({operation["user"] for operation in history}) == 8
+    assert done.variant("b")["load"] == "8 users of load/locustfile.py for 1 s"
     assert not [path for path in done.out.rglob("*") if path.is_file() and b"a-planted-cookie" in path.read_bytes()]
 
 
-@pytest.mark.parametrize("client", ["HttpUser", "FastHttpUser"])
-def test_its_failures_time_outs_and_other_hosts(cli, write, client):
-    text = f"""
-        from locust import {client}, constant, task
+def test_its_failures_time_outs_and_refused_connections(cli, write):
+    text = """
+        import time
+        from gevent.event import Event
+        from locust import FastHttpUser, HttpUser, LoadTestShape, constant, task
 
-        class Caller({client}):
-            wait_time = constant(5)
+        ready, finished, gone = [], [], Event()
 
-            @task
-            def call(self):
-                with self.client.get("/ok", catch_response=True) as response:
-                    response.failure(ValueError("not what I wanted"))
-                self.client.post("/hang")
-                self.client.post("/short")
-                self.client.get("http://elsewhere.invalid/")
+        def call(user):
+            name = type(user).__name__
+            with user.client.get("/ok", catch_response=True, name=f"{name} disliked") as response:
+                response.failure(ValueError("not what I wanted"))
+            user.client.post("/hang", name=f"{name} hang")
+            user.client.post("/short", name=f"{name} short")
+            ready.append(user)
+            if len(ready) == 2:
+                user.client.post("/exit")
+                time.sleep(0.3)
+                gone.set()
+            gone.wait()
+            user.client.post("/long-enough-to-be-cut-from-a-message" * 9, name=f"{name} refused")
+            finished.append(user)
+
+        class Slow(HttpUser):
+            wait_time, tasks = constant(600), [call]
+
+        class Fast(FastHttpUser):
+            wait_time, tasks = constant(600), [call]
+
+        class UntilDone(LoadTestShape):
+            def tick(self):
+                return None if len(finished) == 2 else (2, 2)
     """
     write("locustfile.py", text)
     done = cli("run", write("s.py", scenario_text(options="timeout=0.5", load=LOAD)))
-    found = {operation["path"]: (operation["outcome"], operation["error"]) for operation in done.history()}
-    assert found == {
-        "/ok": ("ok", "bad response"),
-        "/hang": ("unknown", "timeout"),
-        "/short": ("unknown", "connection lost"),
+    found = {operation["name"]: (operation["outcome"], operation["error"]) for operation in done.history()}
+    expected = {
+        "disliked": ("unknown", "bad response"),
+        "hang": ("unknown", "timeout"),
+        "short": ("unknown", "connection lost"),
+        "refused": ("failed", "no connection"),
     }
-    assert "--allow-host elsewhere.invalid" in done.checks()["tasks"]["message"]
+    assert found.pop("/exit")
+    assert found == {f"{user} {name}": each for user in ("Slow", "Fast") for name, each in expected.items()}
+    assert "UntilDone decides the users and the end" in done.stdout + done.stderr
+
+
+def test_every_client_trusts_the_services_ca_and_duration_cuts_an_endless_shape(cli, write, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+    text = """
+        import requests
+        from locust import FastHttpUser, HttpUser, LoadTestShape, constant, tag, task
+
+        class Slow(HttpUser):
+            wait_time = constant(600)
+
+            @tag("chosen")
+            @task
+            def call(self):
+                self.client.get("/echo", name="slow")
+                requests.get(f"{self.host}/echo")
+                self.client.mount("https://", requests.adapters.HTTPAdapter())
+                self.client.get("/echo", name="mounted")
+
+            @task(1000)
+            def untagged(self):
+                self.client.get("/status/500")
+
+        class Fast(FastHttpUser):
+            wait_time, insecure = constant(600), False
+
+            @tag("chosen")
+            @task
+            def call(self):
+                self.client.get("/echo", name="fast")
+
+        class Endless(LoadTestShape):
+            def tick(self):
+                return 2, 2
+    """
+    write("locustfile.py", text)
+    with already_up("wild.py", "{port}", tmp_path / "server.pem") as port:
+        scenario = f"""
+            from loadgen import *
+            service = Service(url="https://localhost:{port}", ca="ca.pem", headers={{"X-Shop": "main"}})
+            scenario = Scenario("tls", service=service, load=Locustfile("locustfile.py", tags="chosen"))
+        """
+        done = cli("run", write("s.py", scenario), "--duration", 0.3)
+    assert done.code == 0, done
+    assert {each["name"] for each in done.history() if "x-shop" in each["body"]} == {"slow", "/echo", "mounted", "fast"}
+    assert done.variant()["load"] == "locustfile.py, shaped by Endless"
 
 
 def test_a_locustfile_that_is_broken_or_given_as_the_scenario(cli, write):
     as_scenario = cli("run", write("locustfile.py", "from locust import HttpUser\nundefined"))
     broken = cli("run", write("s.py", scenario_text(load=LOAD)))
+    write("locustfile.py", WEIGHTS_AND_WAITS)
+    write("locust.conf", "exclude-tag = slow\nusers = many")
+    mistyped = cli("run", "s.py")
     assert (as_scenario.code, "load=Locustfile(" in as_scenario.stderr) == (2, True), as_scenario
     assert (broken.code, "NameError" in broken.stderr) == (2, True), broken
+    assert (mistyped.code, "'many'" in mistyped.stderr, "locust.conf" in mistyped.stderr) == (2, True, True), mistyped
 
 
-@pytest.mark.parametrize(
-    ("more", "words"),
-    [
-        ("    def on_stop(self):\n        assert False, 'in on_stop'", "in on_stop"),
-        ("@events.test_stop.add_listener\ndef stop(**_):\n    assert False, 'in a listener'", "in a listener"),
-        (
-            "@events.quitting.add_listener\ndef end(environment, **_):\n    environment.process_exit_code = 1",
-            "exit_code",
-        ),
-        (
-            "    def on_start(self):\n        events.request.fire("
-            "request_type='x', name='own', response_time=1, response_length=0, exception=OSError('gone'))",
-            "gone",
-        ),
-    ],
-)
-def test_what_locust_would_only_log_fails_the_run(cli, write, more, words):
-    start = """
-        from locust import HttpUser, constant, events, task
+MISHAPS = {
+    "task": ("fail", "in a task"),
+    "on_stop": ("fail", "in on_stop"),
+    "listener": ("fail", "in a listener"),
+    "exit_code": ("fail", "exit_code"),
+    "own_event": ("fail", "gone"),
+    "quit": ("inconclusive", "stopped the test"),
+    "shape": ("inconclusive", "ZeroDivisionError"),
+}
+
+
+def test_what_locust_would_only_log_decides_the_verdict(cli, write):
+    text = f"""
+        from locust import HttpUser, LoadTestShape, constant, events, task
+
+        to_come = {[*MISHAPS, "none"]}
 
         class Caller(HttpUser):
             wait_time = constant(0.1)
@@ -155,8 +238,61 @@ def test_what_locust_would_only_log_fails_the_run(cli, write, more, words):
             @task
             def call(self):
                 self.client.get("/ok")
+                assert to_come[0] != "task", "in a task"
+                if to_come[0] == "own_event":
+                    gone = OSError("gone")
+                    events.request.fire(request_type="x", name="x", response_time=1, response_length=0, exception=gone)
+                if to_come[0] == "quit":
+                    self.environment.runner.quit()
+
+            def on_stop(self):
+                assert to_come[0] != "on_stop", "in on_stop"
+
+        class One(LoadTestShape):
+            def tick(self):
+                return 1, 1 / (to_come[0] != "shape")
+
+        @events.test_stop.add_listener
+        def stop(**_):
+            assert to_come[0] != "listener", "in a listener"
+
+        @events.quitting.add_listener
+        def end(environment, **_):
+            environment.process_exit_code = int(to_come.pop(0) == "exit_code")
     """
-    path = write("locustfile.py", start)
-    path.write_text(path.read_text() + more)
-    done = cli("run", write("s.py", scenario_text(load=LOAD)), "--duration", 0.3, "--users", 1)
-    assert (done.code, words in done.checks()["tasks"]["message"]) == (1, True), done
+    write("locustfile.py", text)
+    done = cli("run", write("s.py", scenario_text(options=variants(*MISHAPS, "none"), load=LOAD)), "--duration", 0.2)
+    for name, (verdict, words) in MISHAPS.items():
+        assert (done.variant(name)["verdict"], words in done.checks(name)["tasks"]["message"]) == (verdict, True), done
+    assert done.variant("none")["verdict"] == "pass", done
+
+
+def test_a_default_yields_to_locusts_settings_and_a_given_value_does_not():
+    load = Locustfile("f.py", tags="a b")
+    assert (load.users, load.duration, load.defaulted, load.tags) == (50, 10, ("users", "duration"), ("a", "b"))
+    assert msgspec.msgpack.decode(msgspec.msgpack.encode(load), type=Locustfile) == load
+    assert Locustfile("f.py", users=50).defaulted == load.overridden(users=50).defaulted == ("duration",)
+    assert (load.overridden().cut, load.overridden(duration=3).cut, load.warm_up().cut) == (False, True, True)
+    with pytest.raises(UsageError, match="exclude_tags=3; give a list of strings"):
+        Locustfile("f.py", exclude_tags=3)
+
+
+def test_the_private_names_of_locust_that_we_rely_on():
+    code = """if True:
+        import gevent, gevent.pool, locust
+        from locust.env import Environment
+        from locust.user.task import LOCUST_STATE_STOPPING, LOCUST_STATE_WAITING
+
+        class Probe(locust.User):
+            wait_time, tasks = locust.constant(0.01), [lambda user: None]
+
+        user = Probe(Environment())
+        greenlet = user.start(gevent.pool.Group())
+        assert greenlet.args == (user,) and user._state is None
+        gevent.sleep(0)
+        assert user._state == LOCUST_STATE_WAITING
+        user._state = LOCUST_STATE_STOPPING
+        greenlet.get(timeout=20)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert not done.returncode, f"Locust stops its users in another way. Adapt swarm/locust_runner.py.\n{done.stderr}"

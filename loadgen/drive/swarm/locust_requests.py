@@ -1,151 +1,150 @@
-"""Records what a locustfile's own HTTP clients send.
+"""Records what a locustfile's HTTP clients send, call by call."""
 
-Locust's `request` event is not enough: it fires once for a chain of redirects, and never for a user stopped in flight.
-So each client is wrapped where one request leaves it, and the event only adds the name, the body and the verdict.
-"""
-
+import contextlib
+import itertools
 import time
-from collections.abc import Callable, Iterable, MutableMapping
-from dataclasses import dataclass
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from greenlet import getcurrent
-from locust.clients import LocustHttpAdapter
-from locust.contrib.fasthttp import LocustUserAgent
-from locust.exception import CatchResponseError
 
+from loadgen.drive.swarm.host_guard import HostGuard
+from loadgen.drive.swarm.locust_calls import Call, Hop, is_the_guards
 from loadgen.drive.swarm.user_group import UserGroup
-from loadgen.history.operation import Operation, as_key
+from loadgen.history.operation import Operation
 from loadgen.redaction import credentials
 from loadgen.stage.hosts import is_loopback
-from loadgen.wire.response import Response, classify
-
-
-@dataclass
-class _Hop:
-    operation: Operation
-    wall_clock: float
-    answered: bool = False
+from loadgen.wire.response import Response
 
 
 class LocustRequests:
-    """Installed once for the process. `group` is the current stage's."""
+    """There is one in a load process. `group` is the current stage's."""
 
-    group: UserGroup
+    def __init__(self, group: UserGroup) -> None:
+        self.guard = HostGuard((), lambda refusal: self.group.note(refusal, asserted=False))
+        self.count_users: Callable[[], int] = lambda: 0
+        self._open: dict[object, Call] = {}  # By greenlet.
+        self._unreported: dict[int, Call] = {}  # By the id of the response that a `with` block has yet to judge.
+        self.serve(group)
 
-    def __init__(self) -> None:
-        self._pending: dict[object, list[_Hop]] = {}
-        self._users: dict[object, int] = {}
-        send, urlopen = LocustHttpAdapter.send, LocustUserAgent._urlopen
+    def serve(self, group: UserGroup) -> None:
+        self.group = group
+        self.guard.allowed = [*group.allowed_hosts, group.target.address, group.target.host]
+        self._users: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._indexes = itertools.count(group.process_index, group.process_count)
 
-        def recorded_send(adapter: Any, request: Any, **options: Any) -> Any:
-            options["timeout"] = options.get("timeout") or self.group.timeout
-            return self._record_send(
-                request.method, request.url, request.headers, lambda: send(adapter, request, **options)
-            )
+    @property
+    def current(self) -> Call | None:
+        return self._open.get(getcurrent())
 
-        def recorded_urlopen(agent: Any, request: Any) -> Any:
-            call: Any = urlopen
-            return self._record_send(request.method, str(request.url), request.headers, lambda: call(agent, request))
+    def is_ours(self, url: str) -> bool:
+        parts, target = urlsplit(url), self.group.target
+        names = (target.host, target.address, *["localhost"] * is_loopback(target.address))
+        return parts.hostname in names and (parts.port or {"https": 443}.get(parts.scheme, 80)) == target.port
 
-        LocustHttpAdapter.send = recorded_send  # type: ignore[method-assign,assignment]
-        LocustUserAgent._urlopen = recorded_urlopen  # type: ignore[method-assign]
-
-    def on_request(self, name: str, response_time: float, **event: Any) -> None:
-        hops = self._pending.get(getcurrent(), [])
-        # Inside `with client.get(catch_response=True)`, a later request is reported before an earlier one.
-        own = [hop for hop in hops if hop.wall_clock >= (event.get("start_time") or float("inf"))]
-        if not own:  # The locustfile fired the event itself.
-            if exception := event.get("exception"):
-                self.group.note(f"{name}: the locustfile reported a failure: {exception}", asserted=True)
-            return
-        del hops[-len(own) :]
-        key = (event.get("context") or {}).get("key")
-        for hop in own:
-            hop.operation.name, hop.operation.key = str(name), None if key is None else as_key(key)
-            if hop.operation.status not in (307, 308):  # Only these repeat the request elsewhere.
-                break
-        if own[-1].answered:
-            last = own[-1].operation
-            last.finished = max(last.finished, own[0].operation.sent + response_time / 1000)
-            self._complete(last, event.get("response"), event.get("exception"))
-        self._record(own)
-
-    def flush(self) -> None:
-        """Record the requests that Locust never reported."""
-        for hops in self._pending.values():
-            self._record(hops)
-        self._pending, self._users = {}, {}
-
-    def _record_send(self, method: str, url: str, headers: MutableMapping[str, str], send: Callable[[], Any]) -> Any:
-        group, parts = self.group, urlsplit(url)
-        for name, value in headers.items():
-            group.learn(credentials.in_header(name, str(value)))
-        if (parts.hostname, parts.port or {"https": 443}.get(parts.scheme, 80)) != (
-            group.target.host,
-            group.target.port,
-        ):
-            if not is_loopback(parts.hostname or "") and parts.hostname not in group.allowed_hosts:
-                refusal = f"{parts.hostname} is not loopback. If it is yours to test, add --allow-host {parts.hostname}"
-                group.note(refusal, asserted=False)
-                raise PermissionError(refusal)
-            return send()  # Another server, such as one that hands out tokens.
-        for name, value in group.target.headers.items():
-            if name not in headers:
-                headers[name] = value
-        user = self._users.setdefault(getcurrent(), group.process_index + group.process_count * len(self._users))
-        path = parts.path + (f"?{parts.query}" if parts.query else "")
-        sent = time.monotonic() - group.shared.epoch
-        operation = Operation(path, user, group.round, method.upper(), path, "unknown", None, sent, sent)
-        operation.uncertainty = group.shared.uncertainty_s or operation.uncertainty
-        hop = _Hop(operation, time.time())
-        self._pending.setdefault(getcurrent(), []).append(hop)
+    @contextlib.contextmanager
+    def call(self, client: object, name: object, streamed: bool) -> Iterator[Call]:
+        """Calls nest, as when an `auth=` hook fetches a token."""
+        greenlet, outer = getcurrent(), self.current
+        call = self._open[greenlet] = Call(client, name, streamed)
         try:
-            response = send()
+            yield call
         except Exception as error:
-            _explain(operation, error)
-            raise
-        except BaseException:  # The user was stopped in flight.
-            if time.monotonic() - group.shared.epoch - sent >= group.timeout:
-                operation.error = "timeout"
+            call.raised = None if call.reported else error
             raise
         finally:
-            operation.finished = time.monotonic() - group.shared.epoch
-        hop.answered = True
-        classify(operation, response.status_code, None, None)
-        if operation.status in (307, 308):
-            operation.outcome = "failed"
-        return response
+            if outer:
+                self._open[greenlet] = outer
+            else:
+                del self._open[greenlet]
+            if call.event and not call.reported:
+                self._unreported[id(call.event["response"])] = call
+            elif not call.reported:
+                self._record(call)
 
-    def _complete(self, operation: Operation, response: Any, exception: BaseException | None) -> None:
-        if exception is not None and not _is_the_clients(exception):  # The locustfile called failure().
-            operation.error, operation.detail = operation.error or "bad response", str(exception)[:200]
-        elif exception is None:
-            operation.error = None  # The locustfile called success() on it.
-        elif operation.outcome == "ok":  # The head was good, so the body broke off.
-            operation.status, operation.outcome = None, "unknown"
-            _explain(operation, exception)
-        # Only a body that the client has read already: a stream is the locustfile's to read.
-        body = getattr(response, "_cached_content", None) or getattr(response, "_content", None)
-        if isinstance(body, bytes | bytearray):
-            operation.body = body[: self.group.body_limit].decode(errors="replace")
-            operation.truncated = len(body) > self.group.body_limit
+    @contextlib.contextmanager
+    def hop(self, method: str, url: str, headers: Mapping[Any, Any], body: object) -> Iterator[Hop]:
+        """Wraps the sending of one request. The body of the `with` gives the hop its answer."""
+        self.guard.vet_url(url)
+        group, parts = self.group, urlsplit(url)
+        for name, value in headers.items():
+            group.learn(credentials.in_header(_text(name), _text(value)))
+        path = parts.path + (f"?{parts.query}" if parts.query else "")
+        body = body.encode(errors="replace") if isinstance(body, str) else body
+        with contextlib.nullcontext(self.current) if self.current else self.call(None, None, True) as call:
+            hop = Hop(self._operation(method.upper(), path), self.is_ours(url), body if type(body) is bytes else b"")
+            call.hops.append(hop)
+            try:
+                yield hop
+            except Exception as error:
+                hop.latest.fail(error)
+                raise
+            except BaseException:  # The user was stopped in flight.
+                if self._now() - hop.operation.sent >= group.timeout:
+                    hop.latest.operation.error = "timeout"
+                raise
+            finally:
+                self._land(hop.latest)
 
-    def _record(self, hops: Iterable[_Hop]) -> None:
-        self.group.record([Response(hop.operation) for hop in hops])
+    def on_retry(self, status: int | None, error: BaseException | None) -> None:
+        if (call := self.current) and call.hops and (hop := call.hops[-1]).in_flight:
+            if status:
+                hop.answer(status)
+            elif error:
+                hop.fail(error)
+            self._land(hop)
+            hop.again = Hop(self._operation(hop.operation.method, hop.operation.path), hop.ours, b"")
+            call.hops.append(hop.again)
+
+    def on_request(self, **event: Any) -> None:
+        """Listens to Locust's `request` event."""
+        call = self._unreported.pop(id(event.get("response")), None)
+        if call is None and (current := self.current) and current.by_locust and not current.reported:
+            call = current if "response" in event else None
+        if call:
+            call.event, call.reported = event, True
+        recorded = call is not None and self._record(call)
+        # It came from another server, or the locustfile fired the event itself. The guard reports its own refusals.
+        if not recorded and (exception := event.get("exception")) and not is_the_guards(exception):
+            self.group.note(f"{event.get('name')}: the locustfile reported a failure: {exception}", asserted=True)
+
+    def on_left(self, event: Mapping[str, Any]) -> None:
+        """Locust reports nothing of a `with` block that an exception ended."""
+        if call := self._unreported.pop(id(event["response"]), None):
+            self._record(call)
+
+    def flush(self) -> None:
+        """Record the calls whose `with` block was never entered."""
+        while self._unreported:
+            self._record(self._unreported.popitem()[1])
+
+    def _record(self, call: Call) -> bool:
+        group = self.group
+        for hop in call.hops:
+            group.learn(credentials.in_request(hop.operation.path, hop.body, call.key))
+        operations = call.operations(group.body_limit)
+        if not call.by_locust and not self.count_users():  # A listener's set-up or tear-down is no part of the load.
+            for operation in operations:
+                operation.incidental = True
+        group.record([Response(operation) for operation in operations])
+        return bool(operations)
+
+    def _operation(self, method: str, path: str) -> Operation:
+        if (user := self._users.get(greenlet := getcurrent())) is None:
+            user = self._users[greenlet] = next(self._indexes)
+        sent = self._now()
+        operation = Operation(path, user, self.group.round, method, path, "unknown", None, sent, sent)
+        operation.uncertainty = self.group.shared.uncertainty_s
+        return operation
+
+    def _land(self, hop: Hop) -> None:
+        hop.operation.finished, hop.in_flight = self._now(), False
+
+    def _now(self) -> float:
+        return time.monotonic() - self.group.shared.epoch
 
 
-def _is_the_clients(exception: BaseException) -> bool:
-    """Locust caught the client's own errors itself. One given to failure() was caught elsewhere, or never raised."""
-    caught_in = exception.__traceback__.tb_frame.f_globals["__name__"] if exception.__traceback__ else ""
-    return str(caught_in).startswith("locust.") and not isinstance(exception, CatchResponseError)
-
-
-def _explain(operation: Operation, error: BaseException) -> None:
-    operation.detail = f"{type(error).__name__}: {error}"[:200]
-    words = operation.detail.lower()
-    if "refused" in words:
-        operation.outcome, operation.error = "failed", "no connection"
-    else:
-        operation.error = "timeout" if "timeout" in words or "timed out" in words else "connection lost"
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)

@@ -1,50 +1,44 @@
-"""Runs an existing locustfile as the load, under a Locust runner of its own."""
+"""Runs an existing locustfile as the load, as `locust --headless` would."""
 
 import logging
 import random
 import sys
+from argparse import Namespace
 from time import monotonic
 from typing import Any
 
 import gevent
 import locust
-from locust.argument_parser import get_parser
+import msgspec
 from locust.env import Environment
-from locust.runners import STATE_CLEANUP, STATE_STOPPED, Runner
-from locust.user.task import LOCUST_STATE_STOPPING, LOCUST_STATE_WAITING
 from locust.util.load_locustfile import load_locustfile
 
-from loadgen.drive.swarm.burst import sleep_until
+from loadgen.drive.swarm.locust_clients import adapt_user_class, watch_clients
 from loadgen.drive.swarm.locust_requests import LocustRequests
+from loadgen.drive.swarm.locust_runner import SharingRunner
+from loadgen.drive.swarm.locust_settings import read_settings, with_settings
+from loadgen.drive.swarm.sleeps import sleep_until
 from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.errors import UsageError
 from loadgen.scenario.loads import Locustfile
 
 
-class _Loaded:
-    """The file is imported once, as Locust would, since its listeners stay on Locust's global events."""
+class _Process:
+    """What is set up once in a load process, before any locustfile is imported."""
 
-    def __init__(self, path: str, group: UserGroup) -> None:
-        try:
-            classes, shapes = load_locustfile(path)
-        except (Exception, SystemExit) as error:
-            raise UsageError(f"{path} does not run: {type(error).__name__}: {error}. Mend it.") from None
-        if not classes:
-            raise UsageError(f"{path} has no user class. It needs an HttpUser or a FastHttpUser with tasks.")
-        if shapes:
-            print(f"{type(shapes[0]).__name__} is not used: users= and duration= shape the load.", file=sys.stderr)
-        self.requests = LocustRequests()
-        self.requests.group = group
+    def __init__(self, group: UserGroup) -> None:
+        self.requests = LocustRequests(group)
+        self.files: dict[object, _File] = {}
         self._last_noted: BaseException | None = None
+        self.requests.guard.install()
+        watch_clients(self.requests)
         logging.getLogger().addFilter(self._on_log)
-        gevent.get_hub().exception_stream = None  # What a user's greenlet dies of is in the result.
+        logging.getLogger("locust.runners").addFilter(lambda record: not record.exc_info)
+        gevent.get_hub().exception_stream = None  # What a greenlet dies of is in the result.
         events: Any = locust.events
+        # Ahead of the locustfile's listeners: one that raises RescheduleTask keeps the event from those after it.
         events.request.add_listener(self.requests.on_request)
         events.user_error.add_listener(self._on_user_error)
-        options = get_parser(default_config_files=[]).parse_args([])
-        self.environment = Environment(user_classes=list(classes.values()), events=events, parsed_options=options)
-        self.runner = self.environment.create_local_runner()
-        events.init.fire(environment=self.environment, runner=self.runner, web_ui=None)
 
     def _on_log(self, record: logging.LogRecord) -> bool:
         """Locust only logs what goes wrong in a listener or an on_stop, and does so while it handles the exception."""
@@ -59,61 +53,126 @@ class _Loaded:
             self.requests.group.note_exception(exception)
 
 
-_loaded: dict[str, _Loaded] = {}
+class _File:
+    """A locustfile is imported once, as Locust would, since its listeners stay on Locust's global events."""
 
+    def __init__(self, load: Locustfile, group: UserGroup) -> None:
+        path = group.scenario.directory / load.path
+        try:
+            classes, shapes = load_locustfile(str(path))
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"{path} does not run: {type(error).__name__}: {error}. Mend it.") from None
+        if not classes:
+            raise UsageError(f"{path} has no user class. It needs an HttpUser or a FastHttpUser with tasks.")
+        self.settings = read_settings(load, group.scenario.directory, group.learn)
+        self.environment = _environment(load, classes, shapes, Namespace(**vars(self.settings)))
+        self.runner = SharingRunner(self.environment)
+        self._has_run = False
+        self._configure(load, group)
+        self.environment.events.init.fire(environment=self.environment, runner=self.runner, web_ui=None)
+        if self.environment.shape_class and not group.process_index:
+            _say_what_the_shape_ignores(self.environment.shape_class, load)
 
-def prepare(group: UserGroup, load: Locustfile) -> _Loaded:
-    if load.path not in _loaded:
-        _loaded[load.path] = _Loaded(str(group.scenario.directory / load.path), group)
-    _loaded[load.path].requests.group = group
-    return _loaded[load.path]
+    def _configure(self, load: Locustfile, group: UserGroup) -> Locustfile:
+        """Point the file at this stage's service, and return the load with Locust's settings filled in."""
+        load = with_settings(load, self.settings)
+        environment, options = self.environment, self.environment.parsed_options
+        assert options is not None
+        environment.host = options.host = group.target.url + group.target.prefix
+        options.num_users, options.run_time = load.users, load.duration
+        options.spawn_rate = load.spawn_rate or load.users
+        environment.process_exit_code = None
+        for user_class in environment.user_classes:
+            user_class.host = environment.host
+            adapt_user_class(user_class, group)
+        if shape := environment.shape_class:
+            # A shape may keep its place in attributes, so each round needs a new one.
+            environment.shape_class = shape = type(shape)() if self._has_run else shape
+            shape.runner = self.runner
+        self.runner.begin(group)
+        return load
 
-
-def run_locustfile(group: UserGroup, load: Locustfile, start: float) -> None:
-    loaded = prepare(group, load)
-    environment, runner = loaded.environment, loaded.runner
-    environment.host = group.target.url + group.target.prefix
-    for user_class in environment.user_classes:
-        if issubclass(user_class, locust.FastHttpUser):
-            user_class.network_timeout = min(user_class.network_timeout, group.timeout)
-    environment.process_exit_code = None
-    random.seed(f"{group.seed}:{group.process_index}")
-    users = len(group.members)
-    sleep_until(start)
-    try:
-        runner.start(users, spawn_rate=load.spawn_rate / group.process_count if load.spawn_rate else max(1, users))
-        gevent.sleep(max(0.0, start + load.duration - monotonic()))
-        if runner.state in (STATE_STOPPED, STATE_CLEANUP):
+    def run(self, load: Locustfile, group: UserGroup, start: float) -> Locustfile:
+        load = self._configure(load, group)
+        environment, runner, shape = self.environment, self.runner, self.environment.shape_class
+        self._has_run = True
+        random.seed(f"{group.seed}:{group.process_index}")
+        sleep_until(start)
+        if shape:
+            runner.start_shape()
+        else:
+            runner.start(load.users, load.spawn_rate or load.users)
+        runner.ended.wait(None if shape and not load.cut else max(0.0, start + load.duration - monotonic()))
+        lasted_s = monotonic() - start if runner.ended.is_set() else load.duration
+        if runner.interrupted:
             group.note("the locustfile stopped the test before its duration was up", asserted=False)
-        _drain(runner, group)
-        runner.stop()
-        environment.events.quitting.fire(environment=environment, reverse=True)  # type: ignore[no-untyped-call]
+        runner.finish()
+        environment.events.quitting.fire(environment=environment, reverse=True)
         if code := environment.process_exit_code:
             group.note(f"the locustfile set process_exit_code to {code}", asserted=True)
+        environment.events.quit.fire(exit_code=code or 0)
+        return msgspec.structs.replace(load, duration=lasted_s, shape=type(shape).__name__) if shape else load
+
+
+def _environment(load: Locustfile, classes: dict[str, Any], shapes: list[Any], options: Any) -> Any:
+    if unknown := [name for name in options.user_classes if name not in classes]:
+        raise UsageError(f"{load.path} has no user class {unknown[0]}. It has {', '.join(classes)}.")
+    try:
+        environment: Any = Environment(
+            user_classes=[each for name, each in classes.items() if name in (options.user_classes or classes)],
+            shape_class=shapes[0] if shapes else None,
+            events=locust.events,
+            locustfile=load.path.rpartition("/")[2],
+            parsed_options=options,
+            parsed_locustfiles=[options.locustfile],
+            reset_stats=options.reset_stats,
+            profile=options.profile,
+            available_user_classes=classes,
+            available_shape_classes={type(shape).__name__: shape for shape in shapes},
+            available_user_tasks={name: each.tasks for name, each in classes.items()},
+        )
+        for configs in options.config_users or ():
+            for config in configs:
+                environment.update_user_class(config)
+    except ValueError as error:
+        raise UsageError(f"{load.path} cannot run: {error}") from None
+    except KeyError as error:
+        raise UsageError(f"config-users names {error}, and {load.path} has only {', '.join(classes)}.") from None
+    if options.equal_weights:
+        environment.events.init.add_listener(lambda environment, **_: environment.assign_equal_weights())
+    return environment
+
+
+def _say_what_the_shape_ignores(shape: locust.LoadTestShape, load: Locustfile) -> None:
+    ignored = [name for name in ("users", "duration") if name not in load.defaulted]
+    ignored = [name for name in ignored if not (name == "duration" and load.cut)]
+    if ignored and not shape.use_common_options:
+        print(
+            f"{type(shape).__name__} decides the users and the end, as under Locust, so it ignores "
+            f"{'= and '.join(ignored)}=. To cut it short, use --duration.",
+            file=sys.stderr,
+        )
+
+
+_process: _Process | None = None
+
+
+def prepare(group: UserGroup, load: Locustfile) -> tuple[_File, LocustRequests]:
+    global _process
+    process = _process = _process or _Process(group)
+    process.requests.serve(group)
+    key = (load.path, load.tags, load.exclude_tags, load.args)
+    if key not in process.files:
+        process.files[key] = _File(load, group)
+    return process.files[key], process.requests
+
+
+def run_locustfile(group: UserGroup, load: Locustfile, start: float) -> Locustfile:
+    """Returns the load as it ran, since a shape or Locust's settings may decide its users and its end."""
+    file, requests = prepare(group, load)
+    group.recorder.count_users = requests.count_users = lambda: file.runner.users_here
+    try:
+        return file.run(load, group, start)
     finally:
-        runner.user_greenlets.kill(timeout=5)
-        loaded.requests.flush()
-
-
-def _drain(runner: Runner, group: UserGroup) -> None:
-    """Let each user finish its task, so that no outcome is left unknown.
-
-    Locust's own stop_timeout is not enough: it sees a user waiting, and its kill lands a moment later, in the user's
-    next request. In the hub, looking and stopping are one step.
-    """
-
-    def stop(greenlet: Any) -> None:
-        for user in greenlet.args:  # Empty once the greenlet has ended.
-            idle, user._state = user._state in (None, LOCUST_STATE_WAITING), LOCUST_STATE_STOPPING
-            if idle:
-                greenlet.throw()
-
-    if runner.spawning_greenlet:
-        runner.spawning_greenlet.kill()
-    greenlets = list(runner.user_greenlets)
-    for greenlet in greenlets:
-        gevent.get_hub().loop.run_callback(stop, greenlet)
-    if not runner.user_greenlets.join(timeout=group.patience_s):
-        group.note_stuck(len(runner.user_greenlets))
-    for error in filter(None, (greenlet.exception for greenlet in greenlets)):  # From a user's on_stop.
-        group.note_exception(error)
+        file.runner.kill()
+        requests.flush()

@@ -1,0 +1,149 @@
+"""Wraps the HTTP clients that a locustfile uses. Only their public methods are touched.
+
+Locust's `request` event is not enough: it fires once for a chain of redirects or retries, and never for a user stopped
+in flight, a `with` block left by an exception, or a plain `requests` session.
+"""
+
+import functools
+import os
+import ssl
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import locust
+import requests
+from geventhttpclient.client import HTTPClient
+from locust import clients
+from locust.contrib import fasthttp
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+
+from loadgen.drive.swarm.locust_requests import LocustRequests
+from loadgen.drive.swarm.user_group import UserGroup
+
+
+def watch_clients(recording: LocustRequests) -> None:
+    wrappers = _Wrappers(recording)
+    for owner, name, wrapper in (
+        (clients.HttpSession, "request", wrappers.locust_request),
+        (fasthttp.FastHttpSession, "request", wrappers.locust_request),
+        (clients.ResponseContextManager, "__exit__", wrappers.leave_with_block),
+        (fasthttp.ResponseContextManager, "__exit__", wrappers.leave_with_block),
+        (requests.Session, "send", wrappers.session_send),
+        (HTTPAdapter, "send", wrappers.adapter_send),
+        (HTTPAdapter, "get_connection_with_tls_context", wrappers.adapter_pool),
+        (Retry, "increment", wrappers.retry),
+        (HTTPClient, "request", wrappers.fast_send),
+    ):
+        _wrap(owner, name, wrapper)
+
+
+def adapt_user_class(user_class: type[locust.User], group: UserGroup) -> None:
+    """FastHttpUser takes the scenario's time-out and certificate authority from its class."""
+    if issubclass(user_class, locust.FastHttpUser):
+        user_class.network_timeout = min(user_class.network_timeout, group.timeout)
+        if group.target.ca_pem and not user_class.insecure and not user_class.ssl_context_factory:
+            user_class.ssl_context_factory = staticmethod(group.target.tls_context)
+
+
+def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(self: Any, *arguments: Any, **options: Any) -> Any:
+        return wrapper(original, self, *arguments, **options)
+
+    setattr(owner, name, method)
+
+
+class _Wrappers:
+    """Each takes the method that it wraps, and then that method's arguments."""
+
+    def __init__(self, recording: LocustRequests) -> None:
+        self._recording = recording
+        self._trusting: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def locust_request(
+        self, request: Any, session: Any, method: Any, url: Any, name: Any = None, *more: Any, **options: Any
+    ) -> Any:
+        with self._recording.call(session, name or session.request_name, bool(options.get("stream"))) as call:
+            call.by_locust = True
+            response = request(session, method, url, name, *more, **options)
+            if not call.reported:
+                call.event = response.request_meta
+            return response
+
+    def leave_with_block(self, leave: Any, response: Any, *raised: Any) -> Any:
+        try:
+            return leave(response, *raised)
+        finally:
+            self._recording.on_left(response.request_meta)
+
+    def session_send(self, send: Any, session: Any, request: Any, **options: Any) -> Any:
+        self._recording.guard.vet_url(request.url)
+        if (call := self._recording.current) and call.client is session:
+            return self._send_through_any_adapter(send, session, request, options)
+        with self._recording.call(session, None, bool(options.get("stream", session.stream))) as call:
+            call.response = self._send_through_any_adapter(send, session, request, options)
+            return call.response
+
+    def _send_through_any_adapter(self, send: Any, session: Any, request: Any, options: dict[str, Any]) -> Any:
+        if isinstance(session.get_adapter(request.url), HTTPAdapter):
+            return send(session, request, **options)
+        # An adapter with a transport of its own never reaches adapter_send.
+        with self._recording.hop(request.method, request.url, request.headers, request.body) as hop:
+            response = send(session, self._with_headers(request, hop.ours), **options)
+            hop.answer(response.status_code)
+            return response
+
+    def adapter_send(
+        self, send: Any, adapter: Any, request: Any, stream: Any = False, timeout: Any = None, *more: Any, **rest: Any
+    ) -> Any:
+        with self._recording.hop(request.method, request.url, request.headers, request.body) as hop:
+            request, timeout = self._with_headers(request, hop.ours), timeout or self._recording.group.timeout
+            response = send(adapter, request, stream, timeout, *more, **rest)
+            hop.latest.answer(response.status_code)
+            return response
+
+    def _with_headers(self, request: Any, ours: bool) -> Any:
+        """On a copy, or a redirect would carry the service's credentials to another server."""
+        if ours and (headers := self._recording.group.target.headers):
+            request = request.copy()
+            for name, value in headers.items():
+                request.headers.setdefault(name, value)
+        return request
+
+    def adapter_pool(self, get: Any, adapter: Any, request: Any, verify: Any, *more: Any, **options: Any) -> Any:
+        """Make the pool trust the service's `ca=`, unless the locustfile chose what to verify with."""
+        pool, target = get(adapter, request, verify, *more, **options), self._recording.group.target
+        by_default = verify in (True, *filter(None, map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))))
+        if target.ca_pem and by_default and pool not in self._trusting and self._recording.is_ours(request.url):
+            self._trusting.add(pool)
+            own: ssl.SSLContext | None = pool.conn_kw.get("ssl_context")
+            if own and type(adapter) is not clients.LocustHttpAdapter:
+                own.load_verify_locations(cadata=target.ca_pem)
+            else:
+                pool.conn_kw["ssl_context"] = target.tls_context()
+        return pool
+
+    def retry(self, increment: Any, retry: Any, *arguments: Any, **options: Any) -> Any:
+        """It returns only if urllib3 is going to send the request again."""
+        remaining = increment(retry, *arguments, **options)
+        response = options.get("response")
+        self._recording.on_retry(None if response is None else response.status, options.get("error"))
+        return remaining
+
+    def fast_send(
+        self, send: Any, client: Any, method: str, request_uri: str, body: Any = b"", headers: Any = None, **rest: Any
+    ) -> Any:
+        host = f"[{client.host}]" if ":" in client.host and "[" not in client.host else client.host
+        origin = f"{'https' if client.ssl else 'http'}://{host}" + (f":{client.port}" if client.port else "")
+        url = request_uri if request_uri.startswith(origin) else f"{origin}/{request_uri.removeprefix('/')}"
+        with self._recording.hop(method, url, headers or {}, body) as hop:
+            if hop.ours and (ours := self._recording.group.target.headers):
+                headers = headers.copy() if headers else {}
+                headers.update({name: value for name, value in ours.items() if name not in headers})
+            response = send(client, method, request_uri, body, headers, **rest)
+            hop.answer(response.status_code)
+            return response
