@@ -175,3 +175,28 @@ def test_every_way_to_name_another_host_is_refused(tmp_path):
     paths = sorted(request[1] for request in server.seen)
     assert paths == ["/away/fast-redirect.invalid", "/away/redirect.invalid", "/ok/near"]
     assert (done.code, "--allow-host" in done.checks()["tasks"]["message"]) == (3, True), done
+
+
+def test_an_allowed_name_and_its_addresses_pass_the_guard_and_no_others():
+    """The look-up is faked and the connection only announced, so nothing leaves the process."""
+    code = """if True:
+        from loadgen.drive.swarm.host_guard import HostGuard, HostRefused
+        import _socket, contextlib, socket, sys
+
+        _socket.getaddrinfo = lambda *_, **__: [(2, 1, 6, "", ("192.0.2.1", 80))]
+        refusals = []
+        HostGuard(["Tokens.invalid"], refusals.append).install()
+
+        def announce(address):
+            with contextlib.suppress(HostRefused), socket.socket() as unused:
+                sys.audit("socket.connect", unused, (address, 80))
+
+        announce("192.0.2.1")
+        sys.audit("socket.getaddrinfo", "tokens.invalid", 80, 0, 0, 0)
+        socket.getaddrinfo("tokens.invalid", 80)
+        for address in ("192.0.2.1", "127.0.0.1", "192.0.2.2"):
+            announce(address)
+        print(*(refusal.split()[0] for refusal in refusals))
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.split() == ["192.0.2.1", "192.0.2.2"], done.stderr

@@ -35,7 +35,8 @@ class HostGuard:
 
     def install(self) -> None:
         sys.addaudithook(self._audit)
-        gevent.get_hub().resolver = _TellingResolver(self._on_resolved)
+        hub: Any = gevent.get_hub()
+        hub.resolver = _TellingResolver(self._on_resolved)
         _forget_local_proxies()
 
     def vet(self, host: str) -> None:
