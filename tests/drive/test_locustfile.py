@@ -218,6 +218,7 @@ def test_a_locustfile_that_is_broken_or_given_as_the_scenario(cli, write):
 MISHAPS = {
     "task": ("fail", "in a task"),
     "on_stop": ("fail", "in on_stop"),
+    "own_stop": ("fail", "in on_stop"),
     "listener": ("fail", "in a listener"),
     "exit_code": ("fail", "exit_code"),
     "own_event": ("fail", "gone"),
@@ -229,6 +230,7 @@ MISHAPS = {
 def test_what_locust_would_only_log_decides_the_verdict(cli, write):
     text = f"""
         from locust import HttpUser, LoadTestShape, constant, events, task
+        from locust.exception import StopUser
 
         to_come = {[*MISHAPS, "none"]}
 
@@ -242,11 +244,13 @@ def test_what_locust_would_only_log_decides_the_verdict(cli, write):
                 if to_come[0] == "own_event":
                     gone = OSError("gone")
                     events.request.fire(request_type="x", name="x", response_time=1, response_length=0, exception=gone)
+                if to_come[0] == "own_stop":
+                    raise StopUser
                 if to_come[0] == "quit":
                     self.environment.runner.quit()
 
             def on_stop(self):
-                assert to_come[0] != "on_stop", "in on_stop"
+                assert to_come[0] not in ("on_stop", "own_stop"), "in on_stop"
 
         class One(LoadTestShape):
             def tick(self):
@@ -275,6 +279,40 @@ def test_a_default_yields_to_locusts_settings_and_a_given_value_does_not():
     assert (load.overridden().cut, load.overridden(duration=3).cut, load.warm_up().cut) == (False, True, True)
     with pytest.raises(UsageError, match="exclude_tags=3; give a list of strings"):
         Locustfile("f.py", exclude_tags=3)
+
+
+def test_a_tick_at_the_moment_of_the_end_does_not_start_the_test_anew():
+    code = """if True:
+        from loadgen.drive.swarm.locust_runner import SharingRunner
+        import gevent, gevent.event, locust, types
+        from locust.env import Environment
+
+        ticking, may_tick, starts = gevent.event.Event(), gevent.event.Event(), []
+
+        class Idle(locust.User):
+            wait_time, tasks = locust.constant(60), [lambda user: None]
+
+        class Shape(locust.LoadTestShape):
+            def tick(self):
+                if not starts:
+                    return 100, 1
+                ticking.set()
+                may_tick.wait()
+                return 2, 1
+
+        environment = Environment(user_classes=[Idle], shape_class=Shape())
+        environment.events.test_start.add_listener(lambda **_: starts.append(1))
+        runner = SharingRunner(environment, print)
+        runner.begin(types.SimpleNamespace(process_index=0, process_count=1, patience_s=5))
+        runner.start_shape()
+        ticking.wait()
+        may_tick.set()
+        runner.finish()
+        gevent.sleep(0.05)
+        print(len(starts), runner.users_here)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.split() == ["1", "0"], done.stderr
 
 
 def test_the_private_names_of_locust_that_we_rely_on():

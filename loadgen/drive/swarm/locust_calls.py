@@ -20,7 +20,7 @@ _NEVER_CONNECTED = (ConnectionRefusedError, ConnectTimeoutError, ssl.SSLCertVeri
 _SEE_ELSEWHERE = (301, 302, 303)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Hop:
     """One request on the wire. It is `ours` if it went to the service under test."""
 

@@ -81,19 +81,24 @@ class _Wrappers:
             self._recording.on_left(response.request_meta)
 
     def session_send(self, send: Any, session: Any, request: Any, **options: Any) -> Any:
-        self._recording.guard.vet_url(request.url)
+        adapter = session.get_adapter(request.url)
+        if type(adapter).send is not HTTPAdapter.send and "send" not in vars(adapter):
+            adapter.send = functools.partial(self._own_adapter_send, adapter.send)
         if (call := self._recording.current) and call.client is session:
-            return self._send_through_any_adapter(send, session, request, options)
+            return send(session, request, **options)
         with self._recording.call(session, None, bool(options.get("stream", session.stream))) as call:
-            call.response = self._send_through_any_adapter(send, session, request, options)
+            call.response = send(session, request, **options)
             return call.response
 
-    def _send_through_any_adapter(self, send: Any, session: Any, request: Any, options: dict[str, Any]) -> Any:
-        if isinstance(session.get_adapter(request.url), HTTPAdapter):
-            return send(session, request, **options)
-        # An adapter with a transport of its own never reaches adapter_send.
+    def _own_adapter_send(self, send: Any, request: Any, *more: Any, **options: Any) -> Any:
+        """A locustfile's adapter may have a transport of its own. If it has not, what it passes on is what counts."""
         with self._recording.hop(request.method, request.url, request.headers, request.body) as hop:
-            response = send(session, self._with_headers(request, hop.ours), **options)
+            call = self._recording.current
+            try:
+                response = send(request, *more, **options)
+            finally:
+                if call and call.hops[-1] is not hop:
+                    call.hops.remove(hop)
             hop.answer(response.status_code)
             return response
 

@@ -1,5 +1,6 @@
 """The Locust runner under which a locustfile runs: it takes one process's share of the users, and stops them gently."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gevent
@@ -23,8 +24,9 @@ class SharingRunner(LocalRunner):
 
     group: UserGroup
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, on_error: Callable[[BaseException], None]) -> None:
         super().__init__(environment)
+        self._on_error = on_error
         self.ended, self.interrupted = Event(), False
         self._leaving: Any = Group()
         self._users_elsewhere = 0
@@ -48,6 +50,12 @@ class SharingRunner(LocalRunner):
         super().start(user_count, spawn_rate, wait, user_classes)
         self._watch(self.spawning_greenlet)
 
+    def spawn_users(self, user_classes_spawn_count: dict[str, int], wait: bool = False) -> Any:
+        users = super().spawn_users(user_classes_spawn_count, wait)
+        for user in users:  # Locust reports nothing of what an on_stop raises.
+            user.greenlet.link_exception(self._note)
+        return users
+
     def start_shape(self) -> None:
         super().start_shape()
         self._watch(self.shape_greenlet)
@@ -67,6 +75,8 @@ class SharingRunner(LocalRunner):
     def finish(self) -> None:
         """Stop the test as Locust does, with its events."""
         self.ended.set()
+        if self.shape_greenlet:  # Locust ends it after the spawning, and a tick in between starts the test anew.
+            self.shape_greenlet.kill()
         super().stop()
 
     def kill(self) -> None:
@@ -91,7 +101,6 @@ class SharingRunner(LocalRunner):
     def _dismiss(self, greenlet: Any) -> None:
         self.user_greenlets.discard(greenlet)
         self._leaving.add(greenlet)
-        greenlet.link_exception(self._note)
         gevent.get_hub().loop.run_callback(_ask_to_stop, greenlet)
         if self.environment.stop_timeout:
             killer = gevent.spawn_later(self.environment.stop_timeout, greenlet.kill)
@@ -103,7 +112,7 @@ class SharingRunner(LocalRunner):
         greenlet.link_exception(lambda _: self.ended.set())
 
     def _note(self, greenlet: Any) -> None:
-        self.group.note_exception(greenlet.exception)
+        self._on_error(greenlet.exception)
 
     def _dispatcher_class(self) -> type[UsersDispatcher]:
         runner = self

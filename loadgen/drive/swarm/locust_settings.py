@@ -25,6 +25,8 @@ def read_settings(load: Locustfile, directory: Path, learn: Callable[[Iterable[s
             settings: Namespace = parser.parse_args(list(load.args))
     except (SystemExit, UnicodeError) as error:
         cause = complaint.getvalue().split("error: ", 1)[-1].strip() or str(error)
+        if "\ufeff" in cause:
+            cause = "a settings file starts with a byte order mark. Save it as plain UTF-8."
         raise UsageError(
             f"Locust refuses the settings for {load.path}: {cause}\n"
             "They come from Locustfile(args=), LOCUST_* variables, locust.conf and pyproject.toml."

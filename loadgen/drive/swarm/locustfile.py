@@ -4,6 +4,7 @@ import logging
 import random
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -29,7 +30,6 @@ class _Process:
     def __init__(self, group: UserGroup) -> None:
         self.requests = LocustRequests(group)
         self.files: dict[object, _File] = {}
-        self._last_noted: BaseException | None = None
         self.requests.guard.install()
         watch_clients(self.requests)
         logging.getLogger().addFilter(self._on_log)
@@ -38,25 +38,26 @@ class _Process:
         events: Any = locust.events
         # Ahead of the locustfile's listeners: one that raises RescheduleTask keeps the event from those after it.
         events.request.add_listener(self.requests.on_request)
-        events.user_error.add_listener(self._on_user_error)
+        events.user_error.add_listener(self.on_error)
 
     def _on_log(self, record: logging.LogRecord) -> bool:
         """Locust only logs what goes wrong in a listener or an on_stop, and does so while it handles the exception."""
         if record.levelno >= logging.ERROR and (error := sys.exception()):
-            self._on_user_error(error)
+            self.on_error(error)
             return False
         return True
 
-    def _on_user_error(self, exception: BaseException, **_: Any) -> None:
-        if exception is not self._last_noted:
-            self._last_noted = exception
+    def on_error(self, exception: BaseException, **_: Any) -> None:
+        """One exception can come three ways: as an event, in the log, and as the end of a user's greenlet."""
+        if not vars(exception).get("noted_by_loadgen"):
+            vars(exception)["noted_by_loadgen"] = True
             self.requests.group.note_exception(exception)
 
 
 class _File:
     """A locustfile is imported once, as Locust would, since its listeners stay on Locust's global events."""
 
-    def __init__(self, load: Locustfile, group: UserGroup) -> None:
+    def __init__(self, load: Locustfile, group: UserGroup, on_error: Callable[[BaseException], None]) -> None:
         path = group.scenario.directory / load.path
         try:
             classes, shapes = load_locustfile(str(path))
@@ -66,7 +67,7 @@ class _File:
             raise UsageError(f"{path} has no user class. It needs an HttpUser or a FastHttpUser with tasks.")
         self.settings = read_settings(load, group.scenario.directory, group.learn)
         self.environment = _environment(load, classes, shapes, Namespace(**vars(self.settings)))
-        self.runner = SharingRunner(self.environment)
+        self.runner = SharingRunner(self.environment, on_error)
         self._has_run = False
         self._configure(load, group)
         self.environment.events.init.fire(environment=self.environment, runner=self.runner, web_ui=None)
@@ -110,7 +111,6 @@ class _File:
         environment.events.quitting.fire(environment=environment, reverse=True)
         if code := environment.process_exit_code:
             group.note(f"the locustfile set process_exit_code to {code}", asserted=True)
-        environment.events.quit.fire(exit_code=code or 0)
         return msgspec.structs.replace(load, duration=lasted_s, shape=type(shape).__name__) if shape else load
 
 
@@ -163,7 +163,7 @@ def prepare(group: UserGroup, load: Locustfile) -> tuple[_File, LocustRequests]:
     process.requests.serve(group)
     key = (load.path, load.tags, load.exclude_tags, load.args)
     if key not in process.files:
-        process.files[key] = _File(load, group)
+        process.files[key] = _File(load, group, process.on_error)
     return process.files[key], process.requests
 
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import requests
+import urllib3
 from locust import (
     FastHttpUser,
     HttpUser,
@@ -16,7 +17,7 @@ from locust import (
     task,
 )
 from locust.exception import RescheduleTask
-from requests.adapters import HTTPAdapter
+from requests.adapters import BaseAdapter, HTTPAdapter
 from urllib3 import Retry
 
 noted = {}
@@ -103,6 +104,17 @@ class Script(SequentialTaskSet):
         self.wait_time = lambda: 600
 
 
+class Delegating(BaseAdapter):
+    def send(self, request, **options):
+        return HTTPAdapter().send(request, **options)
+
+
+class OwnTransport(BaseAdapter):
+    def send(self, request, **_):
+        raw = urllib3.request(request.method, request.url, preload_content=False, redirect=False)
+        return HTTPAdapter().build_response(request, raw)
+
+
 class Slow(HttpUser):
     host = "http://replaced.invalid"
     fixed_count = 1
@@ -112,6 +124,9 @@ class Slow(HttpUser):
         retry = Retry(total=2, status_forcelist=[503], allowed_methods=None)
         self.client.mount(self.host, HTTPAdapter(max_retries=retry))
         self.client.post("/flaky", name="retried")
+        for adapter in (Delegating, OwnTransport):
+            self.client.mount(self.host, adapter())
+            self.client.get("/to/302/ok/adapted", name=adapter.__name__)
         requests.post(f"{noted['host']}/ok/plain")
 
 
