@@ -9,9 +9,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from loadgen.results.result import RoundResult
     from loadgen.runner.session import Session
+    from loadgen.stage.store import Address
+    from loadgen.stage.workspace import Workspace
 
 
 class Watcher:
+    async def open(self, stack: contextlib.AsyncExitStack, workspace: Workspace) -> None:
+        """Called before the stage is set up. What it enters on `stack` is left after the stage is taken down."""
+
+    async def address(self, store: str, address: Address) -> Address:
+        """Where the service is told to find the store of that name."""
+        return address
+
     def environment(self, env: dict[str, str], scratch: Path) -> dict[str, str]:
         """The environment to start the service and its workers with. `scratch` is private, and removed afterwards."""
         return env

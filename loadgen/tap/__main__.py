@@ -1,0 +1,93 @@
+"""The tap's process. It takes orders on the socket whose descriptor it is given, and ends when that closes."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import socket
+import sys
+from collections.abc import Callable
+
+from loadgen.tap import messages
+from loadgen.tap.postgres import PostgresReader
+from loadgen.tap.redis import RedisReader
+from loadgen.tap.relay import Relay
+from loadgen.tap.step import Reader, WireStep
+from loadgen.tap.upstream import UpstreamReader
+
+READERS: dict[str, type[Reader]] = {"postgres": PostgresReader, "redis": RedisReader, "upstream": UpstreamReader}
+_BATCH_S = 0.005
+_MOST_UNSENT_BYTES = 32 * 2**20
+
+
+class Server:
+    """A step has an id only if it began while steps were wanted."""
+
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        self._mode: messages.Mode = "pass"
+        self._ids = itertools.count(1)
+        self._held: dict[int, Callable[[], None]] = {}
+        self._events: list[messages.Event] = []
+        self._notes: set[str] = set()
+
+    async def obey(self, order: messages.Order) -> None:
+        if isinstance(order, messages.Release):
+            return self._held.pop(order.id, lambda: None)()
+        port = 0
+        if isinstance(order, messages.Listen):
+            relay = functools.partial(Relay, order, READERS[order.store], self)
+            server = await asyncio.get_running_loop().create_server(relay, "127.0.0.1", 0, backlog=4096)
+            port = server.sockets[0].getsockname()[1]
+        else:
+            self._mode = order.mode
+            while self._held and order.mode != "hold":
+                self._held.popitem()[1]()
+        self._send(messages.Done(port), now=True)
+
+    def begin(self, step: WireStep, resume: Callable[[], None]) -> bool:
+        held = self._mode == "hold"
+        if self._mode == "record" and self._writer.transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:
+            self.unread("Steps came faster than they could be taken in, so some were left out.")
+        elif self._mode != "pass":
+            step.id = next(self._ids)
+            if held:
+                self._held[step.id] = resume
+            self._send(messages.Began(step, held), now=held)
+        return held
+
+    def end(self, step: WireStep) -> None:
+        if not step.id and self._mode != "pass" and step.started == step.finished:
+            step.id = next(self._ids)
+        if step.id:
+            self._send(messages.Ended(step), now=self._mode == "hold")
+
+    def unread(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.add(note)
+            self._send(messages.Unread(note))
+
+    def _send(self, event: messages.Event, now: bool = False) -> None:
+        self._events.append(event)
+        if now:
+            self._flush()
+        elif len(self._events) == 1:
+            asyncio.get_running_loop().call_later(_BATCH_S, self._flush)
+
+    def _flush(self) -> None:
+        events, self._events = self._events, []
+        if events:
+            self._writer.write(messages.frame(events))
+
+
+async def serve(descriptor: int) -> None:
+    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=descriptor))
+    server = Server(writer)
+    with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            length = int.from_bytes(await reader.readexactly(messages.LENGTH_BYTES))
+            await server.obey(messages.decode_order(await reader.readexactly(length)))
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(int(sys.argv[1])))

@@ -1,0 +1,136 @@
+"""The coordinator's side of the tap."""
+
+import asyncio
+import collections
+import contextlib
+import socket
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import msgspec
+
+from loadgen.errors import StageError
+from loadgen.stage.store import Address
+from loadgen.stage.workspace import Workspace
+from loadgen.tap import messages
+from loadgen.tap.step import WireStep
+
+MOST_STEPS = 200_000
+
+Hold = Callable[[WireStep], Awaitable[None]]
+"""Gets each step before its store does. The step, and all behind it on its connection, waits until this returns."""
+
+
+class Tap:
+    """`notes` are sentences on what passed through unseen. `changed` is set whenever a step begins or ends."""
+
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        self.pid: int | None = None
+        self.notes: list[str] = []
+        self.changed = asyncio.Event()
+        self.running: dict[int, WireStep] = {}
+        """The steps that have begun, or are held, and have no answer yet."""
+        self._steps: list[WireStep] = []
+        self._mode: messages.Mode = "pass"
+        self._hold: Hold | None = None
+        self._holding: set[asyncio.Task[None]] = set()
+        self._answers: collections.deque[asyncio.Future[int]] = collections.deque()
+        self._failure: BaseException | None = None
+
+    async def relay(self, store: str, address: Address) -> Address:
+        """A new address that leads to the store of that name through the tap."""
+        return Address("127.0.0.1", await self._ask(messages.Listen(store, address.host, address.port)))
+
+    @contextlib.asynccontextmanager
+    async def recording(self, hold: Hold | None = None) -> AsyncIterator[list[WireStep]]:
+        """The list fills with the steps in the order that they began, and each is completed in place as it ends.
+
+        Leaving the block releases whatever is still held, and raises what `hold` raised.
+        """
+        self._steps, self._hold, self.running = [], hold, {}
+        await self._set_mode("hold" if hold else "record")
+        try:
+            yield self._steps
+        finally:
+            self._hold = None
+            for task in self._holding:
+                task.cancel()
+            await self._set_mode("pass")
+
+    async def catch_up(self) -> None:
+        """Returns once all that the tap has seen so far has arrived here."""
+        await self._set_mode(self._mode)
+
+    async def listen(self, reader: asyncio.StreamReader) -> None:
+        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                length = int.from_bytes(await reader.readexactly(messages.LENGTH_BYTES))
+                for event in messages.decode_events(await reader.readexactly(length)):
+                    self._take(event)
+                self.changed.set()
+        self._failure = StageError("The tap's process has ended. What it printed is above.")
+        while self._answers:
+            self._take(messages.Done())
+
+    async def _set_mode(self, mode: messages.Mode) -> None:
+        self._mode = mode
+        await self._ask(messages.SetMode(mode))
+
+    async def _ask(self, order: messages.Order) -> int:
+        port = 0
+        if not isinstance(self._failure, StageError):
+            self._answers.append(answer := asyncio.get_running_loop().create_future())
+            self._writer.write(messages.frame(order))
+            port = await answer
+        if failure := self._failure:
+            self._failure = failure if isinstance(failure, StageError) else None
+            raise failure
+        return port
+
+    def _take(self, event: messages.Event) -> None:
+        if isinstance(event, messages.Began):
+            self._add(event.step)
+            if event.held and self._hold:
+                self._holding.add(task := asyncio.create_task(self._release_after(self._hold, event.step)))
+                task.add_done_callback(self._holding.discard)
+        elif isinstance(event, messages.Ended):
+            if (step := self.running.pop(event.step.id, None)) is not None:
+                for name, value in msgspec.structs.asdict(event.step).items():
+                    setattr(step, name, value)
+            elif event.step.started == event.step.finished:  # It is known only by its error.
+                self._add(event.step)
+                self.running.pop(event.step.id, None)
+        elif isinstance(event, messages.Unread):
+            self.notes.append(event.note)
+        elif not (answer := self._answers.popleft()).cancelled():
+            answer.set_result(event.port)
+
+    def _add(self, step: WireStep) -> None:
+        if len(self._steps) < MOST_STEPS:
+            self._steps.append(step)
+            self.running[step.id] = step
+        elif (note := f"Only the first {MOST_STEPS:,} steps were kept.") not in self.notes:
+            self.notes.append(note)
+
+    async def _release_after(self, hold: Hold, step: WireStep) -> None:
+        try:
+            await hold(step)
+        except Exception as error:
+            self._failure = self._failure or error
+        self._writer.write(messages.frame(messages.Release(step.id)))
+
+
+@contextlib.asynccontextmanager
+async def open_tap(workspace: Workspace) -> AsyncIterator[Tap]:
+    async with contextlib.AsyncExitStack() as stack:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            reader, writer = await asyncio.open_connection(sock=ours, limit=2**22)
+            stack.callback(writer.close)
+            command = [sys.executable, "-P", "-m", "loadgen.tap", str(theirs.fileno())]
+            process = workspace.process("the tap", command, log=None, pass_fds=[theirs.fileno()])
+            tap = Tap(writer)
+            tap.pid = (await stack.enter_async_context(process)).pid
+        stack.callback(asyncio.create_task(tap.listen(reader)).cancel)
+        yield tap

@@ -1,0 +1,59 @@
+"""What the coordinator and the tap's process say to each other."""
+
+from typing import Literal
+
+import msgspec
+
+from loadgen.tap.step import WireStep
+
+LENGTH_BYTES = 4
+Mode = Literal["pass", "record", "hold"]
+
+
+class Listen(msgspec.Struct, tag=True):
+    """Relay a new port to a store. `host` is a path for a Unix socket."""
+
+    store: str
+    host: str
+    port: int
+
+
+class SetMode(msgspec.Struct, tag=True):
+    mode: Mode
+
+
+class Release(msgspec.Struct, tag=True):
+    id: int
+
+
+class Done(msgspec.Struct, tag=True):
+    """The answer to Listen, with the port, and to SetMode. It follows the events from before that order."""
+
+    port: int = 0
+
+
+class Began(msgspec.Struct, tag=True):
+    step: WireStep
+    held: bool = False
+
+
+class Ended(msgspec.Struct, tag=True):
+    step: WireStep
+
+
+class Unread(msgspec.Struct, tag=True):
+    """A sentence on something that passed through unseen."""
+
+    note: str
+
+
+Order = Listen | SetMode | Release
+Event = Done | Began | Ended | Unread
+
+decode_order = msgspec.msgpack.Decoder(Order).decode
+decode_events = msgspec.msgpack.Decoder(list[Event]).decode
+
+
+def frame(message: Order | list[Event]) -> bytes:
+    payload = msgspec.msgpack.encode(message)
+    return len(payload).to_bytes(LENGTH_BYTES) + payload

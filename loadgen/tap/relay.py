@@ -1,0 +1,159 @@
+"""One connection through the tap. Bytes go on as they came; a slow reader at either end slows the writer."""
+
+import asyncio
+import collections
+import time
+from collections.abc import Callable
+from typing import Protocol, cast
+
+from loadgen.tap.messages import Listen
+from loadgen.tap.step import Reader, Unreadable, WireStep
+
+LOST = "the connection ended before the answer"
+
+
+class Reporter(Protocol):
+    def begin(self, step: WireStep, resume: Callable[[], None]) -> bool:
+        """Returns whether the step is held, until `resume` is called."""
+
+    def end(self, step: WireStep) -> None: ...
+    def unread(self, note: str) -> None: ...
+
+
+class Relay(asyncio.Protocol):
+    """The service's end. What it sent waits in `_queue` while a step is held, and meanwhile nothing more is read."""
+
+    def __init__(self, target: Listen, reader: Callable[[Callable[[WireStep], None]], Reader], reporter: Reporter):
+        self._target, self._reporter = target, reporter
+        self._reader: Reader | None = reader(self._end)
+        self._queue: collections.deque[bytes | WireStep] = collections.deque()
+        self._open: dict[int, WireStep] = {}
+        self._store: asyncio.Transport | None = None
+        self._held: WireStep | None = None
+        self._store_is_full = self._service_ended = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.service = cast(asyncio.Transport, transport)
+        self._port: int = (transport.get_extra_info("peername") or ("", 0))[1]
+        self._connecting = asyncio.create_task(self._connect())
+
+    def data_received(self, data: bytes) -> None:
+        start = 0
+        try:
+            for offset, step in self._reader.from_service(data) if self._reader else ():
+                self._queue += (data[start:offset], step)
+                start = offset
+        except Unreadable as reason:
+            self._stop_reading(reason)
+        self._queue.append(data[start:])
+        self._forward()
+
+    def eof_received(self) -> bool:
+        self._service_ended = True
+        self._forward()
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._queue.clear()
+        if self._store:
+            self._store.close()
+        self._end_all(LOST)
+
+    def pause_writing(self) -> None:
+        if self._store:
+            self._store.pause_reading()
+
+    def resume_writing(self) -> None:
+        if self._store:
+            self._store.resume_reading()
+
+    def answer(self, data: bytes) -> None:
+        # Read first, so that whoever hears from the service afterwards can already know that the step has ended.
+        try:
+            if self._reader:
+                self._reader.from_store(data)
+        except Unreadable as reason:
+            self._stop_reading(reason)
+        if not self.service.is_closing():
+            self.service.write(data)
+
+    def set_store_full(self, full: bool) -> None:
+        self._store_is_full = full
+        self._read_if_free()
+
+    async def _connect(self) -> None:
+        loop, target = asyncio.get_running_loop(), self._target
+        try:
+            if target.host.startswith("/"):
+                self._store, _ = await loop.create_unix_connection(lambda: _StoreEnd(self), target.host)
+            else:
+                self._store, _ = await loop.create_connection(lambda: _StoreEnd(self), target.host, target.port)
+        except OSError:
+            self.service.abort()
+            return
+        if self.service.is_closing():
+            self._store.close()
+        self._forward()
+
+    def _forward(self) -> None:
+        if self._store is None:
+            return self.service.pause_reading()
+        ready = []
+        while self._queue and self._held is None:
+            item = self._queue.popleft()
+            if isinstance(item, bytes):
+                ready.append(item)
+            elif self._reader:
+                item.store, item.connection, item.started = self._target.store, self._port, time.monotonic()
+                if self._reporter.begin(item, self._resume):
+                    self._held = item
+                self._open[id(item)] = item
+        if ready and not self._store.is_closing():
+            self._store.write(b"".join(ready))
+        if self._service_ended and self._held is None:
+            self._store.write_eof()
+        self._read_if_free()
+
+    def _resume(self) -> None:
+        if self._held:
+            self._held.started, self._held = time.monotonic(), None
+            self._forward()
+
+    def _read_if_free(self) -> None:
+        if self._held or self._store_is_full:
+            self.service.pause_reading()
+        elif not self._service_ended:
+            self.service.resume_reading()
+
+    def _end(self, step: WireStep) -> None:
+        step.finished = time.monotonic()
+        if self._open.pop(id(step), None) is None:  # It is known only by its error.
+            step.store, step.connection, step.started = self._target.store, self._port, step.finished
+        self._reporter.end(step)
+
+    def _end_all(self, error: str | None) -> None:
+        self._reader = None
+        for step in list(self._open.values()):
+            step.error = step.error or error
+            self._end(step)
+
+    def _stop_reading(self, reason: Unreadable) -> None:
+        self._reporter.unread(f"The tap could not read a connection to {self._target.store}: {reason}.")
+        self._end_all(None)
+
+
+class _StoreEnd(asyncio.Protocol):
+    def __init__(self, relay: Relay) -> None:
+        self._relay = relay
+
+    def data_received(self, data: bytes) -> None:
+        self._relay.answer(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._relay.service.close()
+
+    def pause_writing(self) -> None:
+        self._relay.set_store_full(True)
+
+    def resume_writing(self) -> None:
+        self._relay.set_store_full(False)

@@ -1,0 +1,126 @@
+import asyncio
+import urllib.request
+
+import asyncpg
+import psycopg
+import pytest
+import redis
+
+from loadgen.tap.postgres import SKIPPED
+from loadgen.tap.sql import read_sql
+
+
+def test_postgres_steps_have_their_parameters_rows_and_errors(rig):
+    async def talk(dsn):
+        db = await asyncpg.connect(dsn)
+        await db.execute("create temp table t (n int primary key, s text)")
+        async with db.transaction():
+            await db.executemany("insert into t values ($1, $2)", [(1, "é"), (2, None)])
+        await db.fetch("select * from t where n > $1", 0)
+        with pytest.raises(asyncpg.UndefinedTableError):
+            await db.fetch("select * from nothing")
+        await db.close()
+
+    _, steps = rig.record(lambda at: asyncio.run(talk(at["postgres"])))
+    assert [(s.text[:6], s.parameters, s.rows, s.in_transaction, (s.error or "")[:5]) for s in steps] == [
+        ("create", [], None, False, ""),
+        ("BEGIN;", [], None, False, ""),
+        ("insert", ["1", "é"], 1, True, ""),
+        ("insert", ["2", None], 1, True, ""),
+        ("COMMIT", [], None, True, ""),
+        ("select", ["0"], 2, False, ""),
+        ("select", [], None, False, "42P01"),
+    ]
+    assert all(step.finished >= step.started and step.backend for step in steps)
+
+
+def test_a_pipeline_with_an_error_and_a_copy_leave_the_steps_in_line(rig):
+    def talk(at):
+        with psycopg.connect(at["postgres"], autocommit=True) as db:
+            db.execute("create temp table t (n int)")
+            with pytest.raises(psycopg.Error), db.pipeline():
+                for text in ("select 1", "select 1 / (random() * 0)::int", "select 3"):
+                    db.execute(text)
+            with db.cursor().copy("copy t from stdin") as copy:
+                copy.write("1\n2\n3\n")
+            db.execute("select * from t where n < %s", [3])
+
+    _, (_, first, broken, *skipped, copy, last) = rig.record(talk)
+    assert (first.rows, broken.error[:5], copy.rows, last.rows) == (1, "22012", 3, 2)
+    assert all(step.error == SKIPPED for step in skipped)
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_redis_steps_keep_in_line_through_multi_and_pub_sub(rig, protocol):
+    def talk(at):
+        with redis.Redis.from_url(at["redis"], protocol=protocol) as cache, cache.pubsub() as channel:
+            channel.subscribe("a", "b")
+            assert [channel.get_message(timeout=10)["data"] for _ in range(2)] == [1, 2]
+            cache.pipeline().delete("l").rpush("l", "message", "x").execute()
+            cache.publish("a", "hello")
+            assert channel.get_message(timeout=10)["data"] == b"hello"
+            cache.lrange("l", 0, -1)
+            cache.get("nothing")
+            with pytest.raises(redis.ResponseError):
+                cache.get("l")
+
+    _, steps = rig.record(talk)
+    assert not any(step.parameters for step in steps if step.text in ("AUTH", "HELLO"))
+    steps = [step for step in steps if step.text not in ("AUTH", "HELLO", "CLIENT")]
+    assert " ".join(step.text for step in steps) == "SUBSCRIBE MULTI DEL RPUSH EXEC PUBLISH LRANGE GET GET"
+    assert [step.in_transaction for step in steps[1:6]] == [False, True, True, True, False]
+    assert [step.rows for step in steps[-3:]] == [2, 0, None] and steps[-1].error.startswith("WRONGTYPE")
+    assert all(step.finished for step in steps)
+
+
+def test_upstream_calls_are_steps(rig):
+    _, (step,) = rig.record(lambda at: urllib.request.urlopen(f"{at['upstream']}/rates?c=EUR").read())
+    assert (step.store, step.text, step.tag, step.error) == ("upstream", "GET /rates?c=EUR", "200", None)
+
+
+def test_a_held_step_reaches_its_store_only_when_released(rig):
+    async def race():
+        slow, other = [await asyncpg.connect(rig.tapped["postgres"]) for _ in range(2)]
+        await other.execute("create table held (n int)")
+        held, go = asyncio.Event(), asyncio.Event()
+
+        async def hold(step):
+            if step.text.startswith("insert"):
+                held.set()
+                await go.wait()
+
+        async with rig.tap.recording(hold):
+            writing = asyncio.create_task(slow.execute("insert into held values ($1)", 1))
+            await held.wait()
+            before = await other.fetchval("select count(*) from held")
+            go.set()
+            await writing
+            after = await other.fetchval("select count(*) from held")
+        await asyncio.gather(slow.close(), other.close())
+        return before, after
+
+    assert rig.run(race()) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "verbs", "reads", "writes", "locks"),
+    [
+        ('SELECT * FROM s."A" JOIN b USING (id) FOR UPDATE', ("select",), "A b", "", True),
+        ("with x as (update a set n = 1 returning *) select * from x, c", ("select",), "a c", "a", False),
+        ("begin; delete from a; commit", ("begin", "delete", "commit"), "a", "a", False),
+        ("select 'update a set n = 1' -- from b", ("select",), "", "", False),
+        ("savepoint s", ("savepoint",), "", "", False),
+        ("selec 1", ("other",), "", "", False),
+    ],
+)
+def test_what_a_statement_touches(text, verbs, reads, writes, locks):
+    sql = read_sql(text)
+    assert (sql.verbs, sql.reads, sql.writes, sql.locks) == (verbs, {*reads.split()}, {*writes.split()}, locks)
+
+
+def test_values_are_left_out_of_what_is_shown():
+    assert read_sql("select é\n from t where a = 'x' /* y */ and b = $$z$$ + 1.5").shown == (
+        "select é from t where a = ? and b = ? + ?"
+    )
+    assert read_sql("select 1 where a in (1, 2)").shape == read_sql("SELECT 7 where a in (3, 4, 5)").shape
+    assert read_sql("insert into t values ('secr").shown == "insert into t values ( ..."
