@@ -13,6 +13,7 @@ renamed.install()
 
 if TYPE_CHECKING:
     from loadgen import checks as checks
+    from loadgen.drive.stream import EventStream as EventStream
     from loadgen.drive.user import User as User
     from loadgen.errors import LoadgenError as LoadgenError
     from loadgen.history.operation import Operation as Operation
@@ -33,11 +34,14 @@ if TYPE_CHECKING:
     from loadgen.scenario.shape import Shape as Shape
     from loadgen.stage.state import State as State
     from loadgen.testing.harness import race as race
+    from loadgen.wire.events import Event as Event
     from loadgen.wire.response import Response as Response
 
 _MODULES = {"checks": "checks", "faults": "scenario.faults"}
 _HOMES = {
     "Burst": "scenario.loads",
+    "Event": "wire.events",
+    "EventStream": "drive.stream",
     "Limits": "scenario.limits",
     "LoadgenError": "errors",
     "Locustfile": "scenario.loads",

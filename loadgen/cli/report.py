@@ -1,5 +1,6 @@
 """`loadgen report`."""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -24,21 +25,23 @@ def report(
 ) -> None:
     """Rebuild a run's reports from its folder. Exits 0 once they are written, whatever the run's verdict."""
     folder = RunFolder(run.parent if run.name == RESULT and run.is_file() else run)
-    stored = folder.read_result()
-    result = with_operations(stored, folder)
-    destination = _destination(folder, result, out)
-    write_reports(folder, result, destination)
+    with contextlib.ExitStack() as held:
+        if out is None or out.resolve() == folder.path.resolve():
+            out = None
+            held.enter_context(folder.locked())
+        stored = folder.read_result()
+        result = with_operations(stored, folder)
+        destination = folder if out is None else _destination(folder, result, out, held)
+        write_reports(folder, result, destination)
     if as_json:
         sys.stdout.buffer.write((folder.path / RESULT).read_bytes() if result is stored else result.to_json().encode())
     else:
         show_verdict(make_console(), msgspec.structs.replace(as_it_stands(result), folder=str(destination.path)))
 
 
-def _destination(folder: RunFolder, result: Result, out: Path | None) -> RunFolder:
-    if out is None or out.resolve() == folder.path.resolve():
-        return folder
+def _destination(folder: RunFolder, result: Result, out: Path, held: contextlib.ExitStack) -> RunFolder:
     if (out / RESULT).exists() and folder.path.resolve().is_relative_to(out.resolve()):
         raise UsageError(f"--out {out} is a run folder that holds {folder.path}. Name another folder.")
-    destination = RunFolder.create(result.scenario, out)
+    destination = held.enter_context(RunFolder.claim(result.scenario, out))
     destination.write_text(RESULT, result.to_json())
     return destination

@@ -29,4 +29,5 @@ def show_step(console: Console, question: str, part: Result) -> None:
 
 
 def _seen(variant: VariantResult) -> str:
-    return "\n".join(one_line(f"{c.name}: {c.message}", 90) for c in variant.problems()[:2] or variant.checks[:1])
+    shown = variant.problems()[:2] or [check for check in variant.checks if check.name != "tasks"][:1]
+    return "\n".join(one_line(f"{check.name}: {check.message}", 90) for check in shown)

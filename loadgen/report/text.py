@@ -48,7 +48,7 @@ def operation_line(operation: Operation, body_width: int = 60) -> str:
     answer = operation.status or operation.error or ("abandoned" if operation.abandoned else "no answer")
     value = f" wrote {one_line(str(operation.value), 40)}" if operation.value is not None else ""
     title = re.search(r"<title>([^<]{1,200})<", operation.body[:4096], re.IGNORECASE)
-    said = title[1] if title else operation.body or operation.detail
+    said = operation.detail * (operation.outcome != "ok") or (title[1] if title else operation.body or operation.detail)
     return (
         f"user {operation.user}: {operation.method} {one_line(operation.path, 80)}{value} -> {answer} "
         f"({operation.outcome}) at {operation.sent:.4f}-{operation.finished:.4f} s "

@@ -11,6 +11,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
+from loadgen import interrupts
 from loadgen.drive.driver import Driver, LoadProcessLost, open_driver
 from loadgen.drive.messages import Begin, End, Ended
 from loadgen.errors import LoadgenError, UsageError
@@ -57,7 +58,7 @@ class Run:
 
     @functools.cached_property
     def folder(self) -> RunFolder:
-        folder = RunFolder.create(self.scenario.name, self.options.out)
+        folder = self.workspace.held.enter_context(RunFolder.claim(self.scenario.name, self.options.out))
         self.result.folder = str(folder.path)
         return folder
 
@@ -173,7 +174,7 @@ def execute(result: Result, source: ScenarioFile, options: Options, body: Callab
     with Workspace() as workspace:
         run = Run(result, source, options, workspace)
         try:
-            _run_loop(lambda: asyncio.run(main(run)))
+            _run_loop(lambda: interrupts.run(main(run)))
         except LoadgenError as error:
             message = workspace.redactor.text(str(error))
             run.break_off(message)

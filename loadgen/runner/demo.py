@@ -12,7 +12,7 @@ from loadgen.results.findings import FindingKind
 from loadgen.results.folder import RESULT, RunFolder
 from loadgen.results.result import Result, VariantResult
 from loadgen.runner.compare import compare
-from loadgen.runner.options import Options
+from loadgen.runner.options import Options, Progress
 from loadgen.runner.run import run_variants
 from loadgen.runner.sides import Named
 from loadgen.scenario import loader
@@ -44,6 +44,16 @@ class _Programme(msgspec.Struct):
     compare: CompareStep
 
 
+class _WithoutNotes(Progress):
+    """A line for each round would push the steps off the screen."""
+
+    def __init__(self, shown: Progress) -> None:
+        self._shown = shown
+
+    def status(self, text: str) -> None:
+        self._shown.status(text)
+
+
 def surprise(variant: VariantResult) -> str | None:
     """How a variant departs from its declaration, if it does."""
     failed = {check.name for check in variant.checks if check.verdict == "fail"}
@@ -68,7 +78,11 @@ def comparison_surprise(step: CompareStep, part: Result) -> str | None:
 def demo(options: Options, show: Callable[[str, Result], None]) -> Result:
     """Each step has a run folder inside the demo's own, and is passed to `show`, with its question, as it ends."""
     programme = msgspec.convert(tomllib.loads((profiles_directory() / "demo.toml").read_text()), _Programme)
-    folder = RunFolder.create("demo", options.out)
+    with RunFolder.claim("demo", options.out) as folder:
+        return _demo(programme, folder, replace(options, progress=_WithoutNotes(options.progress)), show)
+
+
+def _demo(programme: _Programme, folder: RunFolder, options: Options, show: Callable[[str, Result], None]) -> Result:
     result = Result(verdict="inconclusive", command="demo", scenario="demo", seed=options.seed, folder=str(folder.path))
     folder.write_text(RESULT, result.to_json())
     for step in programme.run:

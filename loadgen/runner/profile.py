@@ -10,6 +10,7 @@ import psutil
 
 from loadgen.errors import UsageError
 from loadgen.profiler.captures import CaptureWriter, Seconds, all_time
+from loadgen.profiler.code import Code
 from loadgen.profiler.explain import Totals, explain
 from loadgen.profiler.watch import Evidence, watching
 from loadgen.results.findings import Capture, Finding, Profile, Usage
@@ -49,7 +50,8 @@ def differential(run: Run, baseline: Profiled, candidate: Profiled) -> Capture |
     if not (baseline.stacks and candidate.stacks):
         return None
     sides = [(side.card.plan.name, side.stacks) for side in (baseline, candidate)]
-    return CaptureWriter(run.folder, run.workspace.redactor).save_differential(*sides)
+    code = Code([run.scenario.directory, baseline.card.plan.cwd, candidate.card.plan.cwd])
+    return CaptureWriter(run.folder, run.workspace.redactor).save_differential(*sides, code=code)
 
 
 def profile_variants(source: ScenarioFile, names: Sequence[str], options: Options, pid: int | None = None) -> Result:
@@ -115,7 +117,7 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
     # The log's account of a deadlock has the statements, where the statistics have only a count.
     logged = any(finding.kind == "deadlock" and finding.statements for finding in findings)
     findings += [finding for finding in explained if not (logged and finding.kind == "deadlock")]
-    captures = profiler.capture_writer().save(card.plan.name, evidence)
+    captures = profiler.capture_writer().save(card.plan.name, evidence, profiler.code(session))
     profile = Profile(findings=sorted(findings, key=_rank), captures=captures, usage=usage, notes=evidence.notes())
     return Profiled(card, profile, all_time(evidence))
 
