@@ -2,19 +2,52 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 import typer
+from typer.core import TyperCommand
 
 from loadgen.cli import common
 from loadgen.errors import UsageError
+from loadgen.onboard import curl, curl_options, curl_url
+from loadgen.onboard.curl_body import DATA_OPTIONS
+from loadgen.onboard.curl_body import MAX_BODY_BYTES as MAX_BODY_BYTES
+from loadgen.onboard.curl_options import Option
+from loadgen.report.terminal import make_console, say
 from loadgen.runner.options import Options
 from loadgen.runner.run import run_variants
-from loadgen.scenario.burst_call import BurstCall
-from loadgen.wire.request import check_header
+from loadgen.scenario.burst_call import PLACEHOLDER, BurstCall, FormField
 
-MAX_BODY_BYTES = 16 * 2**20
+_CURLS_OWN = ("-X", "--request", "-H", "--header", "-d", "--data")
+_JSON_BODY = re.compile(r'\s*[{"@]|\s*\[(?![\da-fA-F]*:)')  # and not [::1]:8000
+
+
+class BurstCommand(TyperCommand):
+    """Hands curl's options to the parser that `init` uses, in their order, which typer would lose."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ours = dict.fromkeys(ctx.help_option_names, False)
+        for parameter in self.params:
+            flags = [flag for flag in parameter.opts if flag.startswith("-") and flag not in _CURLS_OWN]
+            ours |= dict.fromkeys(flags, not getattr(parameter, "is_flag", False))
+        # Alone, --json is ours, and asks for result.json. Before a body it is curl's.
+        marked = [
+            "--json-body" if word == "--json" and _JSON_BODY.match(following) else word
+            for word, following in zip(args, [*args[1:], ""], strict=False)
+        ]
+        words, urls = [], []
+        for option in curl_options.read(marked, ours | {"--json-body": True}):
+            if option.name == "url":
+                urls.append(option.value or "")
+            elif option.flag in ours:
+                words += option.words
+            else:
+                theirs = option._replace(flag="--json") if option.flag == "--json-body" else option
+                words += [f"--curl-word={word}" for word in theirs.words]
+        return super().parse_args(ctx, [*words, "--", *urls])
 
 
 def burst(
@@ -36,31 +69,26 @@ def burst(
     as_json: common.Json = False,
     allow_host: common.AllowHost = None,
     processes: common.Processes = None,
+    curl_word: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Send one request from many users at the same instant, with no scenario file."""
+    """Send one request from many users at the same instant, with no scenario file.
+
+    The request is written as for curl: -A, -b, -e, -F, -G, -I, -L, -T, -u, --compressed, --data-binary, --data-raw,
+    --data-urlencode and --json BODY work too.
+    """
     if (postgres is None) != (counter is None):
         raise UsageError("--postgres DSN and --counter SQL go together. Give both.")
-    if method and not re.fullmatch(r"[A-Za-z]+", method):
-        raise UsageError(f"-X {method!r} is not a method. Give one such as POST.")
-    call = BurstCall(
-        url=url if "://" in url else f"http://{url}",
-        method=(method or ("GET" if data is None else "POST")).upper(),
-        headers=dict(map(_header, header or ())),
-        body=None if data is None else _body(data),
-        at_most_ok=at_most_ok,
-        postgres=postgres,
-        counter=counter,
-        timeout=timeout,
-        ca=str(ca.absolute()) if ca else None,
-    )
-    flags = [("-X", method), *(("-H", each) for each in header or ()), ("-d", data), ("--at-most-ok", at_most_ok)]
-    flags += [
-        ("--postgres", postgres),
-        ("--counter", counter),
-        ("--ca", str(ca) if ca else None),
-        ("--timeout", f"{timeout:g}"),
-    ]
-    words = [word for flag, value in flags if value is not None for word in (flag, str(value))]
+    named = [("-X", method), *(("-H", each) for each in header or ()), ("-d", data)]
+    given = [Option(flag, value) for flag, value in named if value is not None]
+    given += curl_options.read(curl_word or ())
+    call, notes = read_call(url, given, timeout, ca)
+    call = msgspec.structs.replace(call, at_most_ok=at_most_ok, postgres=postgres, counter=counter)
+    for note in notes:
+        say(make_console(stderr=True), note, "yellow")
+    flags = [("--at-most-ok", at_most_ok), ("--postgres", postgres), ("--counter", counter), ("--ca", ca)]
+    words = [word for option in given for word in option.words]
+    words += [word for flag, value in flags if value is not None for word in (flag, str(value))]
+    words += ["--timeout", f"{call.timeout:g}"]
     fleet = common.make_fleet(processes)
     with common.running(
         Options(users=users, rounds=rounds, out=out, allow_hosts=allow_host or (), fleet=fleet), seed
@@ -70,25 +98,49 @@ def burst(
     common.finish(result, as_json)
 
 
-def _header(text: str) -> tuple[str, str]:
-    name, colon, value = (part.strip() for part in text.partition(":"))
-    try:
-        if not colon:
-            raise ValueError("a header has no colon; write -H 'Name: value'")
-        check_header(name, value)
-    except ValueError as error:
-        raise UsageError(f"-H: {error}.") from None
-    return name, value
+def read_call(url: str, given: Sequence[Option], timeout: float, ca: Path | None) -> tuple[BurstCall, list[str]]:
+    """The request, with no checks; and where it is not what curl would send."""
+    request = curl.build([Option("", url), *given])
+    if not any(option.name == "globoff" for option in given):
+        plain = PLACEHOLDER.sub("", url)
+        if curl_url.names_several(plain) or curl_url.has_braces(plain):
+            request.notes.append("The URL is sent as it is written, as with --globoff. curl would expand its pattern.")
+    _guess_json(request, given)
+    if any(option.name in ("data-urlencode", "url-query") for option in given):
+        request.url = _with_placeholders(request.url)
+        request.body = _with_placeholders(request.body) if isinstance(request.body, str) else request.body
+    authority = ca or request.ca
+    call = BurstCall(
+        url=request.url,
+        method=request.method,
+        headers=request.headers,
+        body=None if request.body is None else _raw(request.body),
+        fill_body=isinstance(request.body, str),
+        form=[FormField(p.name, _raw(p.content), p.filename, p.type, p.path is None) for p in request.form],
+        login=request.login,
+        follow=request.follow,
+        at_most_ok=None,
+        postgres=None,
+        counter=None,
+        timeout=request.timeout or timeout,
+        ca=str(Path(authority).absolute()) if authority else None,
+    )
+    return call, request.notes
 
 
-def _body(data: str) -> bytes:
-    if not data.startswith("@"):
-        return data.encode(errors="surrogateescape")
-    try:
-        with open(0 if data == "@-" else data[1:], "rb") as file:
-            body = file.read(MAX_BODY_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"-d {data}: {error.strerror}. Check the path.") from None
-    if len(body) > MAX_BODY_BYTES:
-        raise UsageError(f"-d {data} is over {MAX_BODY_BYTES // 2**20} MiB. Stream it from a scenario's task instead.")
-    return body.removeprefix(b"\xef\xbb\xbf")
+def _guess_json(request: curl.Request, given: Sequence[Option]) -> None:
+    """A lone -d that holds JSON is sent as JSON, where curl would call it a form. The other options are as in curl."""
+    bodies = [option.name for option in given if option.name in DATA_OPTIONS]
+    if bodies != ["data"] or not isinstance(request.body, str) or not re.match(r'\s*(\[|\{\s*["}])', request.body):
+        return
+    if request.implied_type:
+        request.headers["Content-Type"] = "application/json"
+        request.notes.append("The body is sent as application/json. For a form, as curl would send, use --data-raw.")
+
+
+def _with_placeholders(encoded: str) -> str:
+    return re.sub("%7B(round|user|unique)%7D", r"{\1}", encoded)
+
+
+def _raw(content: str | bytes) -> bytes:
+    return content if isinstance(content, bytes) else content.encode(errors="surrogateescape")

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import os
 import re
 import shlex
@@ -16,6 +17,7 @@ from loadgen.errors import UsageError
 from loadgen.onboard import shell
 from loadgen.onboard.curl import LONGEST_COMMAND, Request, checked_url, parse
 from loadgen.onboard.draft import Draft, draft
+from loadgen.onboard.draft_service import Preparation
 from loadgen.report.terminal import make_console, say
 from loadgen.stage.hosts import is_loopback
 
@@ -32,6 +34,15 @@ def init(
         str | None, typer.Option(metavar="TEXT|FILE", help="The request as a curl command. By default standard input.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
+    migrate: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Makes the tables in the private Postgres, once.")
+    ] = None,
+    setup: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COMMAND|FILE", help="A command to run before the service starts, or a schema or dump for Postgres."
+        ),
+    ] = None,
 ) -> None:
     """Write a first scenario from a pasted curl command, as a browser's "Copy as cURL" gives it."""
     if file.suffix != ".py":
@@ -40,7 +51,7 @@ def init(
         raise UsageError(f"{file} exists. Name another file, or add --force to overwrite it.")
     name = Path.cwd().name if file.stem == "scenario" else file.stem
     cwd = Path(os.path.relpath(Path.cwd(), file.parent.resolve()))
-    result = draft(name or "scenario", _request(_pasted(curl), service), service, cwd)
+    result = draft(name or "scenario", _request(_pasted(curl), service), service, cwd, _preparation(setup or [], migrate))
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("w" if force else "x", encoding="utf-8") as stream:
@@ -48,6 +59,26 @@ def init(
     except OSError as error:
         raise UsageError(f"{file} cannot be written: {error.strerror}. Name another file.") from None
     _show(result, file)
+
+
+def _preparation(setup: list[str], migrate: str | None) -> Preparation:
+    dumps = [each for each in setup if _is_dump(each)]
+    commands = [each for each in setup if each not in dumps]
+    if len(dumps) > 1:
+        raise UsageError("--setup takes one schema or dump file. Join them into one.")
+    if dumps and not os.path.isfile(dumps[0]):
+        raise UsageError(f"--setup: there is no file {dumps[0]}. Check the path.")
+    return Preparation(dump=dumps[0] if dumps else None, migrate=migrate, setup=" && ".join(commands) or None)
+
+
+def _is_dump(text: str) -> bool:
+    if re.fullmatch(r"\S+\.(sql|gz|dump|pgdump|backup|tar)", text, re.IGNORECASE):
+        return True
+    if not os.path.isfile(text):
+        return False
+    if not os.access(text, os.X_OK) and text.endswith((".sh", ".py", ".js", ".rb")):
+        raise UsageError(f"--setup: {text} is not executable. Put the program that runs it first, as in 'sh {text}'.")
+    return text.lower().endswith(".sql") or not os.access(text, os.X_OK)
 
 
 def _request(pasted: str, service: str | None) -> Request:
@@ -91,14 +122,18 @@ def _prompt() -> str:
 def _show(result: Draft, file: Path) -> None:
     console = make_console()
     say(console, f"Wrote {file}.", "bold")
-    if result.variables:
-        say(console, "It reads these from the environment, so set them first:")
-        width = max(map(len, result.variables))
-        for name, holds in result.variables.items():
-            say(console, f"{name:{width}}  {holds}", indent=2)
     for note in result.notes:
         say(console, note, "yellow")
+    say(console, "Next:")
+    steps = itertools.count(1)
+    if result.variables:
+        say(console, f"{next(steps)}. Set these in the environment, which keeps their values out of the file:")
+        width = max(map(len, result.variables))
+        for name, holds in result.variables.items():
+            say(console, f"{name:{width}}  {holds}", indent=5)
     host = urlsplit(result.url or "").hostname
     allow = ["--allow-host", host] if host and not is_loopback(host) else []
-    say(console, f"Run it, if {host} is yours to test:" if allow else "Run it, then add a check at its end:")
-    say(console, shlex.join(["loadgen", "run", str(file), *allow]), "cyan", indent=2)
+    condition = f", if {host} is yours to test" if allow else f", with the service up at {result.url}" if host else ""
+    say(console, f"{next(steps)}. Run it{condition}. It sends the request from 50 users at once, 3 times:")
+    say(console, shlex.join(["loadgen", "run", str(file), *allow]), "cyan", indent=5)
+    say(console, f"{next(steps)}. Add a check, as the end of the file shows. Until then only errors fail, and no race.")

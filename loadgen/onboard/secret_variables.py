@@ -2,9 +2,10 @@
 
 import re
 from typing import Any
+from urllib.parse import unquote_plus
 
 from loadgen.errors import UsageError
-from loadgen.onboard.shell import MARK, variable
+from loadgen.onboard.shell import ENCODED, MARK, variable
 from loadgen.redaction import credentials
 
 # Wider than what a run folder masks: a needless look-up costs one edit, and a key in a repository costs far more.
@@ -22,12 +23,18 @@ _FIELDS = (
     re.compile(r"(?:^|[?&;])(?P<name>[\w.%\[\]-]{1,99})=(?P<value>[^&;\s?]+)"),  # query, form
     re.compile(r"://[^\s/:@]{0,200}(?P<name>):(?P<value>[^\s/]{1,500})(?=@)"),  # a URL's password
 )
+_JSON_TOKEN = re.compile(r'"(?P<text>(?>(?:[^"\\]|\\.)*))"(?P<key>\s*:)?|(?P<number>[\d.eE+-]+)|[\[\]{}]')
 _SHORTEST_REPEAT = 12
 _MOST_CREDENTIALS = 100
 
 
 def is_sensitive(name: str) -> bool:
     return credentials.is_sensitive(name) or _ALSO_SENSITIVE.search(name) is not None
+
+
+def _is_secret_number(name: str) -> bool:
+    """Most numbers with sensitive names are counts, such as max_tokens."""
+    return is_sensitive(name) and re.search("pass|pin|otp|cv[cv]|card", name, re.IGNORECASE) is not None
 
 
 class SecretVariables:
@@ -39,7 +46,7 @@ class SecretVariables:
         self._names: dict[str, str] = {}
 
     def take(self, name: str, value: str, where: str) -> str:
-        if not value or re.fullmatch(f"{MARK}\\w+{MARK}", value):
+        if not value or re.fullmatch(f"{MARK}{ENCODED}?\\w+{MARK}", value):
             return value
         if value not in self._names:
             if len(self.wanted) == _MOST_CREDENTIALS:
@@ -65,12 +72,44 @@ class SecretVariables:
             return {key: self.fields(item, where, key, inside_secret=sensitive) for key, item in value.items()}
         if isinstance(value, list):
             return [self.fields(item, where, name, inside_secret=inside_secret) for item in value]
-        # Most numbers with such names are counts (max_tokens), and a look-up would turn them into text.
-        if type(value) is int and re.search("pass|pin|otp|cv[cv]|card", name, re.IGNORECASE) and sensitive:
+        if type(value) is int and _is_secret_number(name):
             value = str(value)
         if not isinstance(value, str):
             return value
         return self.take(name, value, f"{name} in {where}") if sensitive or inside_secret else self.text(value, where)
+
+    def json_text(self, text: str, where: str) -> str:
+        """JSON, in which every other byte stays as it is."""
+        names = [""]  # for each open object or list, the name of the field being read
+        owners = [""]  # and the name of the object that has this field
+
+        def replace(token: re.Match[str]) -> str:
+            if token[0] in "{[":
+                owners.append(names[-1] if token[0] == "{" else owners[-1])
+                names.append(names[-1])
+            elif token[0] in "]}":
+                del names[max(1, len(names) - 1) :], owners[max(1, len(owners) - 1) :]
+            elif token["key"]:
+                names[-1] = token["text"]
+            elif token["text"]:
+                place = where + ", with its backslashes" * ("\\" in token["text"] and is_sensitive(names[-1]))
+                return f'"{self.fields(token["text"], place, names[-1], inside_secret=is_sensitive(owners[-1]))}"'
+            elif token[0].isdecimal() and _is_secret_number(names[-1]):
+                return self.take(names[-1], token[0], f"{names[-1]} in {where}")
+            return token[0]
+
+        return _JSON_TOKEN.sub(replace, text)
+
+    def form_text(self, text: str, where: str) -> str:
+        """A form or a query, in which every other byte stays as it is."""
+        fields = []
+        for field in text.split("&"):
+            name, equals, value = field.partition("=")
+            plain = unquote_plus(value)
+            if plain != value and (is_sensitive(unquote_plus(name)) or SecretVariables("").text(plain, "") != plain):
+                value = self.take(unquote_plus(name), value, f"{name} in {where}, percent-encoded as it is there")
+            fields.append(self.text(name, where) + equals + self.fields(value, where, unquote_plus(name)))
+        return "&".join(fields)
 
     def text(self, text: str, where: str) -> str:
         """Text of unknown structure: credentials are known by their shape, or by having been seen elsewhere."""

@@ -6,6 +6,8 @@ from loadgen.errors import UsageError
 
 # A word stands for text in which an environment variable is written MARK + name + MARK. No argument can hold a NUL.
 MARK = "\0"
+# Before a variable's name, it says that the value goes out percent-encoded.
+ENCODED = "~"
 
 # Atomic groups, since Python before 3.11.5 (Debian 12 has 3.11.2) mismatches a possessive quantifier on a group.
 _PIECE = re.compile(
@@ -14,6 +16,8 @@ _PIECE = re.compile(
     | (?P<end>[|;>\n]|&&) | (?P<bare>(?>(?:[^ \t\n'"\\|;>&$]|\$(?!'))+)|&(?=\S))""",
     re.VERBOSE | re.DOTALL,
 )
+_COMMENT = re.compile("#.*")
+_OPENING_COMMENT = re.compile(r"#.*\s*")
 _EXPANSION = re.compile(r'\\([$`"\\])|\\\n|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}|(\$[({]|`)', re.ASCII)
 _ANSI = re.compile(rb"\\(?:x([0-9a-fA-F]{1,2})|([0-7]{1,3})|u([0-9a-fA-F]{1,4})|U([0-9a-fA-F]{1,8})|(.))", re.DOTALL)
 _ANSI_LETTERS = dict(zip(b"abefnrtv\\'\"?", b"\a\b\x1b\f\n\r\t\v\\'\"?", strict=True))
@@ -29,10 +33,13 @@ def variable(name: str) -> str:
 
 def split(command: str) -> list[str]:
     """The words up to a pipe or a redirection."""
-    text = _without_nul(command).replace("\r\n", "\n").strip().removeprefix("$ ")
+    text = without_nul(command).replace("\r\n", "\n").strip().removeprefix("$ ")
     words: list[str] = []
     position, in_word = 0, False
     while position < len(text):
+        if not in_word and (comment := (_COMMENT if words else _OPENING_COMMENT).match(text, position)):
+            position = comment.end()
+            continue
         if not (piece := _PIECE.match(text, position)):
             if text[position] == "&":
                 break
@@ -40,6 +47,8 @@ def split(command: str) -> list[str]:
         position, kind = piece.end(), piece.lastgroup or ""
         if kind == "end":
             _require_nothing_lost(piece[0], text[position:])
+            if piece[0] == ">" and in_word and words[-1] in ("1", "2"):  # 2>/dev/null
+                words.pop()
             break
         if kind == "gap":
             in_word = False
@@ -50,6 +59,7 @@ def split(command: str) -> list[str]:
 
 
 def _require_nothing_lost(end: str, rest: str) -> None:
+    rest = re.sub(r"(?m)^[ \t]*#.*", "", rest)
     if end in "|>" or not rest.strip():
         return
     if rest.lstrip().startswith("-"):
@@ -63,7 +73,7 @@ def _unquoted(kind: str, text: str) -> str:
             raw = _ANSI.sub(_ansi_escape, text.encode(errors="surrogateescape"))
         except ValueError:
             raise UsageError("The curl command holds a \\u escape that is no character. Remove it.") from None
-        return _without_nul(raw.decode(errors="surrogateescape"))
+        return without_nul(raw.decode(errors="surrogateescape"))
     return _EXPANSION.sub(_expansion, text) if kind in ("double", "bare") else text
 
 
@@ -82,7 +92,7 @@ def _ansi_escape(match: re.Match[bytes]) -> bytes:
     return bytes([_ANSI_LETTERS[match[5][0]]]) if match[5][0] in _ANSI_LETTERS else match[0]
 
 
-def _without_nul(text: str) -> str:
+def without_nul(text: str) -> str:
     if MARK in text:
         raise UsageError("The curl command holds a NUL byte. Leave binary data out, and add it to the scenario after.")
     return text

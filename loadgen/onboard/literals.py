@@ -1,0 +1,45 @@
+"""Values as Python source. Everything pasted goes through `literal`, so none of it can become code."""
+
+import re
+from typing import Any
+
+from loadgen.onboard.shell import ENCODED, MARK
+
+_WIDTH = 100
+
+
+class Code(str):
+    """An expression of our own making."""
+
+
+def literal(value: Any, indent: int = 8) -> str:
+    if isinstance(value, Code):
+        return value
+    if isinstance(value, str):
+        pieces = re.split(f"{MARK}({ENCODED}?[A-Za-z0-9_]+){MARK}", value)
+        parts = [_look_up(each) if n % 2 else _string(each) for n, each in enumerate(pieces) if each]
+        return " + ".join(parts) or '""'
+    if isinstance(value, dict):
+        ends, items = "{}", [f"{literal(key)}: {literal(item, indent + 4)}" for key, item in value.items()]
+    elif isinstance(value, list | tuple):
+        ends, items = "[]" if isinstance(value, list) else "()", [literal(item, indent + 4) for item in value]
+    else:
+        return repr(value)
+    if len(line := ", ".join(items)) + indent + 12 <= _WIDTH and "\n" not in line:
+        return ends[0] + line + ends[1]
+    return ends[0] + "\n" + "".join(f"{' ' * (indent + 4)}{item},\n" for item in items) + " " * indent + ends[1]
+
+
+def _string(text: str) -> str:
+    return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
+
+
+def as_bytes(text: str) -> Code:
+    if text.isascii() and MARK not in text:
+        return Code(f"b{literal(text)}")
+    return Code(f'({literal(text)}).encode(errors="surrogateescape")')
+
+
+def _look_up(name: str) -> str:
+    code = f'os.environ["{name.removeprefix(ENCODED)}"]'
+    return f"quote_plus({code})" if name.startswith(ENCODED) else code
