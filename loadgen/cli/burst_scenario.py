@@ -13,14 +13,12 @@ origin, _ = call.split_url()
 # The command that repeats the run holds these as they were typed, which is not how they go out.
 secrets = [call.login] if call.login else []
 for name, value in call.headers.items():
-    if isinstance(value, list):
-        secrets += [each for each in value if each and credentials.is_sensitive(name)]
+    if value and credentials.is_sensitive(name) and name not in call.standing_headers():
+        secrets += filter(None, value if isinstance(value, list) else [value])
 
 scenario = Scenario(
     f"burst {urlsplit(Service(url=origin).url or '').hostname}",
-    service=Service(
-        url=origin, headers={name: value for name, value in call.headers.items() if isinstance(value, str)}, ca=call.ca
-    ),
+    service=Service(url=origin, headers=call.standing_headers(), ca=call.ca),
     postgres=Postgres(dsn=call.postgres) if call.postgres else None,
     load=Burst(),
     timeout=call.timeout,

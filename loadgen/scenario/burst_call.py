@@ -54,6 +54,11 @@ class BurstCall(msgspec.Struct, kw_only=True):
         origin, path = re.split(r"(?<![:/])(?=[/?#]|$)", self.url, maxsplit=1)
         return origin, "/" + path.partition("#")[0].removeprefix("/")
 
+    def standing_headers(self) -> dict[str, str]:
+        """Those that the service is given once, since they are the same in every request."""
+        plain = {name: value for name, value in self.headers.items() if isinstance(value, str)}
+        return {name: value for name, value in plain.items() if not PLACEHOLDER.search(value)}
+
     def arguments(self, values: Mapping[str, object]) -> dict[str, Any]:
         """For `user.request`, with `values` in place of the placeholders."""
 
@@ -64,23 +69,18 @@ class BurstCall(msgspec.Struct, kw_only=True):
             # Latin-1 maps each byte to itself, so a body in any encoding goes out as it came.
             return fill(content.decode("latin-1")).encode("latin-1")
 
+        standing = self.standing_headers()
         headers = {
             name: list(map(fill, value)) if isinstance(value, list) else value and fill(value)
             for name, value in self.headers.items()
+            if name not in standing
         }
-        if self.login is not None and "authorization" not in map(str.lower, headers):
+        if self.login is not None and "authorization" not in map(str.lower, self.headers):
             headers["Authorization"] = f"Basic {base64.b64encode(fill(self.login).encode()).decode()}"
-        files = [
-            (
-                field.name,
-                (
-                    field.filename and fill(field.filename),
-                    fill_bytes(field.content) if field.fill else field.content,
-                    field.type,
-                ),
-            )
-            for field in self.form
-        ]
+        files = []
+        for field in self.form:
+            content = fill_bytes(field.content) if field.fill else field.content
+            files.append((field.name, (field.filename and fill(field.filename), content, field.type)))
         return {
             "method": self.method,
             "path": request_target(fill(self.split_url()[1])),

@@ -21,11 +21,17 @@ SAFARI = r"""curl 'http://localhost:8000/notes?x=1' \
 
 
 @pytest.mark.parametrize(
-    "command", [CHROME, FIREFOX, SAFARI, CHROME.replace("\n", "\r\n") + "\r\n", f"$ {CHROME} | jq"]
+    "command",
+    [
+        *(CHROME, FIREFOX, SAFARI, CHROME.replace("\n", "\r\n") + "\r\n", f"$ {CHROME} | jq"),
+        f"#!/bin/sh\n# it's the note\n\n{CHROME}  # twice\n# done\n",
+        f"{CHROME} 2>/dev/null",
+    ],
 )
 def test_each_browsers_form_gives_the_same_request(command):
     request = parse(command)
     assert (request.method, request.url, request.body) == ("POST", "http://localhost:8000/notes?x=1", "it's!\n")
+    request.headers.pop("Accept-Encoding", None)
     assert request.headers == {"content-type": "text/plain", "Cookie": "a=1; b=2"}
 
 
@@ -76,9 +82,22 @@ def test_a_body_comes_from_a_file_except_with_data_raw(tmp_path):
         ("curl localhost/a ;\ncurl localhost/b", "more than one command"),
         ("curl localhost/a\n -d x", "lacks its closing backslash"),
         ('curl localhost -d "$(date)"', "only a shell"),
-        ("curl localhost -F a=@b", "upload"),
+        ("curl localhost -F a=@/no/such/file", "cannot be read"),
+        ("curl localhost -F a=b -d c", "one body"),
+        ("curl localhost -F 'a=b;encoder=base64'", "--form-string"),
+        ("curl localhost -F a=@b,c", "several parts"),
+        ("curl localhost -F a=b -H 'Content-Type: text/plain'", "Leave the Content-Type"),
+        ("curl localhost -I -d a", "has no body"),
+        ("curl localhost -u ada", "no password"),
+        ("curl localhost -b cookies.txt", "cookie file"),
+        ("curl localhost -m soon", "number of seconds"),
+        ("curl localhost -X 'A B'", "not a method"),
+        ("curl localhost --digest", "--digest not recognized"),
+        ("curl 'localhost/[1-3]'", "several requests"),
+        ("curl 'localhost/{a,b}'", "several requests"),
+        ("curl localhost -A $'a\\nb'", "on one line"),
         ("curl localhost --proxy x", "--proxy not recognized"),
-        ("curl localhost -H", "requires argument"),
+        ("curl localhost -H", "requires an argument"),
         ("curl localhost -H $'a: b\\r\\nc: d'", "on one line"),
         ("curl localhost -d $'\\x00'", "NUL"),
         ("curl localhost -d @/no/such/file", "cannot be read"),
@@ -91,3 +110,23 @@ def test_a_body_comes_from_a_file_except_with_data_raw(tmp_path):
 def test_what_cannot_be_read_is_refused_with_a_remedy(command, message):
     with pytest.raises(UsageError, match=message):
         parse(command)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ("localhost -k", "-k is not applied"),
+        ("localhost --retry 3", "--retry is not applied"),
+        ("localhost --http2", "--http2 is not applied"),
+        ("localhost -d abc -H 'Content-Length: 9'", "Content-Length header is left out"),
+        ("localhost -b a=1 -H 'Cookie: b=2'", "replaces the cookies"),
+        ("localhost/{id}", "braces"),
+    ],
+)
+def test_what_is_not_done_as_the_command_says_is_named(options, named):
+    (note,) = parse(f"curl {options}").notes
+    assert named in note
+
+
+def test_what_changes_nothing_is_not_named():
+    assert parse(r"curl -sSv -o /dev/null 'localhost/\{id\}' -d abc -H 'Content-Length: 3'").notes == []

@@ -1,6 +1,7 @@
 import base64
 import random
 import shlex
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from loadgen.errors import UsageError
 from loadgen.onboard.curl import parse
 from loadgen.onboard.draft import draft
+from loadgen.onboard.draft_service import Preparation
 
 SECRET = "planted-0123456789"
 
@@ -45,6 +47,16 @@ def sent_by(source):
         f"'localhost/a?next=/b?token={SECRET}'",
         f"localhost/a/eyJhbGciOiJ9.{SECRET}.abc",
         f"localhost -d 'user=ada&password={SECRET}'",
+        f"localhost -d 'email=a@b.c&password={SECRET}'",
+        f"localhost -d 'email=a@b.c&next=%2Fb%3Ftoken%3D{SECRET}'",
+        f"localhost -d 'a=b c&user%5Bpassword%5D={SECRET}'",
+        f"localhost -F password={SECRET}",
+        f"""localhost -F 'meta={{"credentials": {{"value": "{SECRET}"}}}}'""",
+        f"localhost -H 'X-Token: {SECRET}' -H 'X-Token: {SECRET}'",
+        f"localhost -e 'http://example.com/?token={SECRET}'",
+        f"localhost --oauth2-bearer {SECRET}",
+        f"""localhost --json '{{"credentials":{{"values":["{SECRET}"]}}}}'""",
+        f"""localhost --json '{{"credentials": {{"values": ["{SECRET}"]}}, "a": "b"}}'""",
         f"""localhost --json '{{"users": [{{"name": "ada", "clientSecret": "{SECRET}"}}]}}'""",
         f"""localhost --json '{{"credentials": {{"value": "{SECRET}"}}}}'""",
         f"""localhost --json '{{"price": 1.10, "token": "{SECRET}"}}'""",
@@ -78,17 +90,17 @@ def test_a_shell_variable_keeps_its_name():
     assert list(written('localhost/$ITEM -H "Authorization: Bearer ${MY_TOKEN}"').variables) == ["ITEM", "MY_TOKEN"]
 
 
-def test_ordinary_fields_stay_and_the_browsers_headers_go():
+def test_ordinary_fields_stay_readable():
     result = written(
         """'localhost/a?q=1&q=2' -H 'sec-ch-ua: x' -H 'Origin: http://localhost' -H 'Idempotency-Key: k1' """
-        """--json '{"max_tokens": 5, "author": "ada", "gift": true, "note": null}'""",
+        """--json '{"max_tokens":5,"author":"ada","gift":true,"note":null}'""",
         service="serve {port}",
     )
     assert sent_by(result.source) == {
         "path": "/a",
         "params": {"q": ["1", "2"]},
         "json": {"max_tokens": 5, "author": "ada", "gift": True, "note": None},
-        "headers": {"Idempotency-Key": "k1", "Accept": "application/json"},
+        "headers": {"sec-ch-ua": "x", "Idempotency-Key": "k1", "Accept": "application/json"},
     }
 
 
@@ -130,7 +142,6 @@ def test_the_services_command_gets_its_stores_and_loses_its_credentials(monkeypa
         ("localhost", "cd app && serve {port}", "without a shell"),
         ("localhost", "serve '{port}", "Close its quotes"),
         pytest.param(f"localhost -d '{'&'.join(f'token={n}' for n in range(101))}'", None, "over 100", id="many"),
-        ("localhost -X OPTIONS", None, "not 'OPTIONS'"),
     ],
 )
 def test_what_could_not_run_is_refused(options, service, message):
@@ -162,3 +173,38 @@ def test_what_only_a_shell_would_expand_is_refused(command):
 @pytest.mark.parametrize("command", ["sh -c '$HOME/app {port}'", "app {port} --format '$HOME'"])
 def test_a_quoted_dollar_stays(command):
     assert "$HOME" in written("localhost", command).source
+
+
+def test_a_secret_number_stays_a_number(monkeypatch):
+    monkeypatch.setenv("SHOP_PIN", "4321")
+    assert sent_by(written("""localhost --json '{"pin":1234,"n":1}'""").source)["data"] == '{"pin":4321,"n":1}'
+
+
+@pytest.mark.parametrize(
+    ("service", "origin"), [(None, "http://localhost:1"), ("http://127.0.0.1:2", "http://127.0.0.1:2"), ("a {port}", None)]
+)
+def test_an_origin_moves_with_the_service_and_another_sites_referer_stays(service, origin):
+    result = written("localhost:1 -H 'Origin: http://localhost:1' -e http://localhost:10/cart", service)
+    headers = sent_by(result.source)["headers"]
+    assert (headers.get("Origin"), headers["Referer"]) == (origin, "http://localhost:10/cart")
+    assert any("Origin header is left out" in note for note in result.notes) == (origin is None)
+
+
+def prepared(service="DB={postgres} serve {port}", **steps):
+    return draft("shop", parse("curl localhost"), service, Path(".."), Preparation(**steps))
+
+
+def test_the_database_is_filled_as_asked(monkeypatch):
+    result = prepared(dump="db/schema.sql", migrate="alembic upgrade head", setup=f"seed --password {SECRET} && a 'b c'")
+    monkeypatch.setenv("SHOP_PASSWORD", "p")
+    scenario = scenario_of(result.source)
+    assert (scenario.postgres.setup, scenario.postgres.migrate) == ("../db/schema.sql", "alembic upgrade head")
+    assert shlex.split(scenario.service.setup) == ["sh", "-c", "seed --password p && a 'b c'"]
+    assert result.notes == []
+    assert "--migrate COMMAND" in prepared().notes[0]
+
+
+def test_migrations_are_refused_unless_the_service_is_told_of_the_private_database():
+    with pytest.raises(UsageError, match="Put {postgres} in its command"):
+        prepared("serve {port}", migrate="alembic upgrade head")
+    assert scenario_of(prepared("PGPORT={postgres.port} serve {port}", migrate="a").source).postgres.migrate == "a"
