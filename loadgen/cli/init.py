@@ -51,7 +51,9 @@ def init(
         raise UsageError(f"{file} exists. Name another file, or add --force to overwrite it.")
     name = Path.cwd().name if file.stem == "scenario" else file.stem
     cwd = Path(os.path.relpath(Path.cwd(), file.parent.resolve()))
-    result = draft(name or "scenario", _request(_pasted(curl), service), service, cwd, _preparation(setup or [], migrate))
+    result = draft(
+        name or "scenario", _request(_pasted(curl), service), service, cwd, _preparation(setup or [], migrate)
+    )
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("w" if force else "x", encoding="utf-8") as stream:

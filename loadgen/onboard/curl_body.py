@@ -15,9 +15,16 @@ DATA_OPTIONS = ("data", "data-ascii", "data-binary", "data-raw", "data-urlencode
 
 # curl's own short table. The mimetypes module knows more, and differs from one machine to the next.
 _TYPES = {
-    **{f".{kind}": f"image/{kind}" for kind in ("gif", "jpeg", "png")},
-    **{".jpg": "image/jpeg", ".svg": "image/svg+xml", ".txt": "text/plain", ".htm": "text/html", ".html": "text/html"},
-    **{".pdf": "application/pdf", ".xml": "application/xml"},
+    ".gif": "image/gif",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".png": "image/png",
+    ".svg": "image/svg+xml",
+    ".txt": "text/plain",
+    ".htm": "text/html",
+    ".html": "text/html",
+    ".pdf": "application/pdf",
+    ".xml": "application/xml",
 }
 _FORM_WORD = re.compile(r'\s*(?:"(?P<quoted>(?>(?:[^"\\]|\\.)*))"[^;]*|(?P<bare>[^;]*))', re.DOTALL)
 _FORM_TYPE = re.compile(r"type=\s*([^\s/;]+/(?:(?!;\s*(?:filename|headers|encoder)=)[^\r\n])+)", re.IGNORECASE)

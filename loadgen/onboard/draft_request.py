@@ -1,4 +1,4 @@
-"""The call in a first scenario's task. It takes the readable forms, such as json=, only where they send the same bytes."""
+"""The call in a first scenario's task. It takes a readable form, such as json=, only where the bytes are the same."""
 
 import json
 import re
@@ -141,7 +141,7 @@ def _text(text: str) -> str:
 
 
 def _json(text: str) -> Any:
-    """None unless the value would go out as the same bytes: 10.10 must keep its digits, and a signed body its spaces."""
+    """None unless the value would go out as the same bytes: 10.10 keeps its digits, and a signed body its spaces."""
     if text.count("[") + text.count("{") > 50:  # too much to read as a literal, and Python's parser limits nesting
         return None
     if "\\u0000" in text or MARK + ENCODED in text:

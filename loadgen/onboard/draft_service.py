@@ -64,7 +64,9 @@ def step(command: str, flag: str, secrets: SecretVariables) -> str:
 def stores(command: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables) -> dict[str, list[str]]:
     """The private stores that the command names, each with its arguments."""
     named: dict[str, list[str]] = {
-        store: [] for store in ("Postgres", "Redis", "Upstream") if re.search(rf"\{{{store.lower()}[.}}]", command or "")
+        store: []
+        for store in ("Postgres", "Redis", "Upstream")
+        if re.search(rf"\{{{store.lower()}[.}}]", command or "")
     }
     if (preparation.dump or preparation.migrate) and "Postgres" not in named:
         # Otherwise the migrations would run on whichever database the service uses by default.

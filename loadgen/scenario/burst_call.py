@@ -87,5 +87,4 @@ class BurstCall(msgspec.Struct, kw_only=True):
             "data": fill_bytes(self.body) if self.body and self.fill_body else self.body,
             "files": files or None,
             "headers": headers,
-            "follow": self.follow,
-        }
+        } | ({"follow": True} if self.follow else {})

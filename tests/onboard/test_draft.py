@@ -181,7 +181,8 @@ def test_a_secret_number_stays_a_number(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("service", "origin"), [(None, "http://localhost:1"), ("http://127.0.0.1:2", "http://127.0.0.1:2"), ("a {port}", None)]
+    ("service", "origin"),
+    [(None, "http://localhost:1"), ("http://127.0.0.1:2", "http://127.0.0.1:2"), ("a {port}", None)],
 )
 def test_an_origin_moves_with_the_service_and_another_sites_referer_stays(service, origin):
     result = written("localhost:1 -H 'Origin: http://localhost:1' -e http://localhost:10/cart", service)
@@ -195,7 +196,9 @@ def prepared(service="DB={postgres} serve {port}", **steps):
 
 
 def test_the_database_is_filled_as_asked(monkeypatch):
-    result = prepared(dump="db/schema.sql", migrate="alembic upgrade head", setup=f"seed --password {SECRET} && a 'b c'")
+    result = prepared(
+        dump="db/schema.sql", migrate="alembic upgrade head", setup=f"seed --password {SECRET} && a 'b c'"
+    )
     monkeypatch.setenv("SHOP_PASSWORD", "p")
     scenario = scenario_of(result.source)
     assert (scenario.postgres.setup, scenario.postgres.migrate) == ("../db/schema.sql", "alembic upgrade head")
@@ -205,6 +208,6 @@ def test_the_database_is_filled_as_asked(monkeypatch):
 
 
 def test_migrations_are_refused_unless_the_service_is_told_of_the_private_database():
-    with pytest.raises(UsageError, match="Put {postgres} in its command"):
+    with pytest.raises(UsageError, match=r"Put \{postgres\} in its command"):
         prepared("serve {port}", migrate="alembic upgrade head")
     assert scenario_of(prepared("PGPORT={postgres.port} serve {port}", migrate="a").source).postgres.migrate == "a"
