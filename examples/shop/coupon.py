@@ -4,11 +4,10 @@ scenario = Scenario(
     "coupon",
     service=Service(
         ".venv/bin/gunicorn shop.wsgi --workers 2 --threads 4 --bind 127.0.0.1:{port}",
-        setup="sh -c '.venv/bin/python manage.py migrate"
-        " && .venv/bin/python manage.py createsuperuser --no-input --username ada --email ada@example.com'",
+        setup=".venv/bin/python manage.py createsuperuser --no-input --username ada --email ada@example.com",
         env={"DATABASE_URL": "{postgres}", "DJANGO_SUPERUSER_PASSWORD": "throwaway"},
     ),
-    postgres=Postgres(),
+    postgres=Postgres(migrate=".venv/bin/python manage.py migrate"),
     load=Burst(users=8),
 )
 

@@ -1,6 +1,7 @@
 """Splits a pasted command into words as bash would, and runs none of it. shlex lacks the $'...' that browsers write."""
 
 import re
+import unicodedata
 
 from loadgen.errors import UsageError
 
@@ -16,6 +17,7 @@ _PIECE = re.compile(
     | (?P<end>[|;>\n]|&&) | (?P<bare>(?>(?:[^ \t\n'"\\|;>&$]|\$(?!'))+)|&(?=\S))""",
     re.VERBOSE | re.DOTALL,
 )
+_TYPESET = re.compile("\\u00a0| [\\u2013\\u2014\\u2018\\u201c]")
 _COMMENT = re.compile("#.*")
 _OPENING_COMMENT = re.compile(r"#.*\s*")
 _EXPANSION = re.compile(r'\\([$`"\\])|\\\n|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}|(\$[({]|`)', re.ASCII)
@@ -50,6 +52,11 @@ def split(command: str) -> list[str]:
             if piece[0] == ">" and in_word and words[-1] in ("1", "2"):  # 2>/dev/null
                 words.pop()
             break
+        if kind == "bare" and (typeset := _TYPESET.search(piece[0] if in_word else f" {piece[0]}")):
+            raise UsageError(
+                f"The curl command holds the character {unicodedata.name(typeset[0][-1]).lower()} outside quotes, as "
+                "a word processor or a chat leaves it. Retype it as a plain quote, dash or space."
+            )
         if kind == "gap":
             in_word = False
         elif kind != "joined":

@@ -29,26 +29,43 @@ def apply(diff, file):
     file.write_text(file.read_text().replace(old, new))
 
 
-@pytest.mark.parametrize(
-    ("index", "name", "scenario", "source", "check"),
-    [
-        (0, "shop", "coupon.py", "shop/urls.py", "AtMostOk(redeem)"),
-        (1, "payments", "retries.py", "api.py", "ExactlyOnce(pay)"),
-    ],
-    ids=["shop", "payments"],
-)
-def test_the_example_finds_its_bug_and_passes_after_the_fix(cli, tmp_path, index, name, scenario, source, check):
-    folder = project(name, tmp_path)
-    assert (folder / scenario).read_text() == blocks("python")[index]
+def as_on_the_page(file, index):
+    assert file.read_text() == blocks("python")[index]
     assert blocks("python")[index].count("\n") < 40
-    if name == "shop":
-        with (folder / "shop/settings.py").open("a") as settings:  # The real hasher is most of the run's time.
-            settings.write('PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]\n')
+    return file
 
-    before = cli("run", folder / scenario, "--rounds", {"shop": 12, "payments": 1}[name])
-    assert (before.code, before.verdicts()[check], before.verdicts()["errors"]) == (1, "fail", "pass"), before
-    apply(blocks("diff")[index], folder / source)
-    after = cli("run", folder / scenario)
+
+@pytest.fixture(autouse=True)
+def cached_bytecode(monkeypatch):
+    """Otherwise each of an example's processes compiles its framework anew, which is most of its time."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
+def test_the_shop_has_its_bug_and_passes_after_the_fix(cli, tmp_path):
+    folder = project("shop", tmp_path)
+    scenario = as_on_the_page(folder / "coupon.py", 0)
+    with (folder / "shop/settings.py").open("a") as settings:  # The real hasher is slow on purpose.
+        settings.write('PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]\n')
+    fixed = shutil.copytree(folder, tmp_path / "fixed", symlinks=True)
+    apply(blocks("diff")[0], fixed / "shop/urls.py")
+    variants = f"variants={{'before': Variant(), 'after': Variant(cwd={str(fixed)!r})}}, load="
+    scenario.write_text("from loadgen import Variant\n" + scenario.read_text().replace("load=", variants))
+
+    done = cli("run", scenario, "--rounds", 12)
+    before = done.verdicts("before")
+    assert (done.code, before["AtMostOk(redeem)"], before["errors"]) == (1, "fail", "pass"), done
+    assert done.variant("after")["verdict"] == "pass", done
+
+
+def test_the_payments_api_has_its_bug_and_passes_after_the_fix(cli, tmp_path):
+    folder = project("payments", tmp_path)
+    scenario = as_on_the_page(folder / "retries.py", 1)
+    before = cli("run", scenario, "--rounds", 1)
+    assert (before.code, before.verdicts()["ExactlyOnce(pay)"], before.verdicts()["errors"]) == (1, "fail", "pass"), (
+        before
+    )
+    apply(blocks("diff")[1], folder / "api.py")
+    after = cli("run", scenario)
     assert after.code == 0, after
 
 

@@ -127,6 +127,7 @@ def everything(user):
         call = msgspec.json.decode(text, type=BurstCall)
         user.headers = call.standing_headers()
         user.request(**call.arguments({}))
+    open("finished", "w").close()
 """
 
 
@@ -210,7 +211,7 @@ def send_all(origin, folder):
     (folder / "cases.json").write_text(json.dumps([origin, drafts, calls]))
     (folder / "all.py").write_text(SCENARIO)
     done = subprocess.run([sys.executable, "-m", "loadgen", "run", "all.py"], env=env, capture_output=True, text=True)
-    assert done.returncode in (0, 3), done.stdout + done.stderr
+    assert (folder / "finished").exists(), done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("command", COMMANDS)
