@@ -149,7 +149,7 @@ def _set_url(request: Request, options: Sequence[Option], last: dict[str, str]) 
 
 
 def _header_lines(options: Sequence[Option]) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for value in _values(options, "header"):
         if value.startswith("@"):
             text = shell.without_nul(curl_body.read_file(value[1:]).decode("utf-8-sig", "surrogateescape"))

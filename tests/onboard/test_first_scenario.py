@@ -7,8 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/first-scenario.md").read_text()
 
@@ -33,12 +31,6 @@ def as_on_the_page(file, index):
     assert file.read_text() == blocks("python")[index]
     assert blocks("python")[index].count("\n") < 40
     return file
-
-
-@pytest.fixture(autouse=True)
-def cached_bytecode(monkeypatch):
-    """Otherwise each of an example's processes compiles its framework anew, which is most of its time."""
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
 
 def test_the_shop_has_its_bug_and_passes_after_the_fix(cli, tmp_path):
