@@ -81,7 +81,7 @@ def draft(
     if variables:
         settings.append("secrets=[os.environ[name] for name in SECRETS]")
     source = _SCENARIO.format(
-        imports=_opening(list(parts), list(variables), call),
+        imports=_opening(list(parts), list(variables), call, "".join(settings + call.arguments)),
         settings="".join(f"    {each},\n" for each in settings),
         task=call.task,
         method=call.method,
@@ -106,11 +106,11 @@ def _setting(kind: str, arguments: list[str]) -> str:
     return f"{kind.lower()}={kind}({inside})"
 
 
-def _opening(classes: list[str], variables: list[str], call: Call) -> str:
-    code = "".join(call.arguments)
+def _opening(classes: list[str], variables: list[str], call: Call, code: str) -> str:
     needs = {
         "import base64\n": "base64.b64encode(" in code,
         "import os\n": variables,
+        "import shlex\n": "shlex." in code,
         "from pathlib import Path\n": call.files,
         "from urllib.parse import quote_plus\n": "quote_plus(os" in code,
     }

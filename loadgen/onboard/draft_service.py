@@ -10,6 +10,7 @@ import msgspec
 from loadgen.errors import UsageError
 from loadgen.onboard.literals import literal
 from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
+from loadgen.onboard.shell import MARK, QUOTED
 
 _OPERATORS = {"&&", "||", "|", ";", ">", "<", "&"}
 _QUOTED_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^ \t])+""", re.DOTALL)
@@ -56,9 +57,10 @@ def step(command: str, flag: str, secrets: SecretVariables) -> str:
     unquoted = re.sub(r"'[^']*'", "", command)
     # Quotes stay in the words, so that joining them again changes nothing for the shell.
     command = " ".join(_without_secrets(_QUOTED_WORD.findall(command), secrets, f"{flag}'s"))
+    code = literal(secrets.text(command, flag))
     if _SETTING.fullmatch(words[0]) or re.search(r"[$`]|(?<!\S)~/", unquoted) or _has_operator(unquoted):
-        command = f"sh -c {shlex.quote(command)}"
-    return literal(secrets.text(command, flag))
+        return f'shlex.join(["sh", "-c", {code}])'
+    return code
 
 
 def stores(command: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables) -> dict[str, list[str]]:
@@ -99,15 +101,19 @@ def _joined(words: list[str]) -> str:
 
 def _without_secrets(words: list[str], secrets: SecretVariables, whose: str) -> list[str]:
     """Takes the values of `--password x`, `--password=x` and `PASSWORD=x`."""
+
+    def taken(flag: str, value: str) -> str:
+        return secrets.take(flag, value, f"{whose} {flag}").replace(MARK, MARK + QUOTED, 1)
+
     words = words.copy()
     for index, word in enumerate(words):
         flag, equals, value = word.partition("=")
         if not re.fullmatch(r"[\w-]+", flag) or not is_sensitive(flag.removeprefix("--")):
             continue
         if equals:
-            words[index] = f"{flag}={secrets.take(flag, value, f'{whose} {flag}')}"
+            words[index] = f"{flag}={taken(flag, value)}"
         elif flag.startswith("--") and index + 1 < len(words) and not words[index + 1].startswith("--"):
-            words[index + 1] = secrets.take(flag, words[index + 1], f"{whose} {flag}")
+            words[index + 1] = taken(flag, words[index + 1])
     return words
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from loadgen.onboard.shell import ENCODED, MARK
+from loadgen.onboard.shell import ENCODED, MARK, QUOTED
 
 _WIDTH = 100
 
@@ -16,7 +16,7 @@ def literal(value: Any, indent: int = 8) -> str:
     if isinstance(value, Code):
         return value
     if isinstance(value, str):
-        pieces = re.split(f"{MARK}({ENCODED}?[A-Za-z0-9_]+){MARK}", value)
+        pieces = re.split(f"{MARK}([{ENCODED}{QUOTED}]?[A-Za-z0-9_]+){MARK}", value)
         parts = [_look_up(each) if n % 2 else _string(each) for n, each in enumerate(pieces) if each]
         return " + ".join(parts) or '""'
     if isinstance(value, dict):
@@ -41,5 +41,5 @@ def as_bytes(text: str) -> Code:
 
 
 def _look_up(name: str) -> str:
-    code = f'os.environ["{name.removeprefix(ENCODED)}"]'
-    return f"quote_plus({code})" if name.startswith(ENCODED) else code
+    function = {ENCODED: "quote_plus", QUOTED: "shlex.quote"}.get(name[0])
+    return f'{function}(os.environ["{name[1:]}"])' if function else f'os.environ["{name}"]'

@@ -7,8 +7,8 @@ from loadgen.errors import UsageError
 
 # A word stands for text in which an environment variable is written MARK + name + MARK. No argument can hold a NUL.
 MARK = "\0"
-# Before a variable's name, it says that the value goes out percent-encoded.
-ENCODED = "~"
+# Before a variable's name, these say that its value is percent-encoded, or quoted as one word of a command.
+ENCODED, QUOTED = "~", "%"
 
 # Atomic groups, since Python before 3.11.5 (Debian 12 has 3.11.2) mismatches a possessive quantifier on a group.
 _PIECE = re.compile(

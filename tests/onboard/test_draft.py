@@ -199,10 +199,10 @@ def test_the_database_is_filled_as_asked(monkeypatch):
     result = prepared(
         dump="db/schema.sql", migrate="alembic upgrade head", setup=f"seed --password {SECRET} && a 'b c'"
     )
-    monkeypatch.setenv("SHOP_PASSWORD", "p")
+    monkeypatch.setenv("SHOP_PASSWORD", "p; q")
     scenario = scenario_of(result.source)
     assert (scenario.postgres.setup, scenario.postgres.migrate) == ("../db/schema.sql", "alembic upgrade head")
-    assert shlex.split(scenario.service.setup) == ["sh", "-c", "seed --password p && a 'b c'"]
+    assert shlex.split(scenario.service.setup) == ["sh", "-c", "seed --password 'p; q' && a 'b c'"]
     assert result.notes == []
     assert "--migrate COMMAND" in prepared().notes[0]
 
