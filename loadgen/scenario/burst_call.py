@@ -55,9 +55,13 @@ class BurstCall(msgspec.Struct, kw_only=True):
         return origin, "/" + path.partition("#")[0].removeprefix("/")
 
     def standing_headers(self) -> dict[str, str]:
-        """Those that the service is given once, since they are the same in every request."""
+        """Those that are the same in every request. A body's own are not: a redirect may drop the body."""
         plain = {name: value for name, value in self.headers.items() if isinstance(value, str)}
-        return {name: value for name, value in plain.items() if not PLACEHOLDER.search(value)}
+        return {
+            name: value
+            for name, value in plain.items()
+            if not PLACEHOLDER.search(value) and not name.lower().startswith("content-")
+        }
 
     def arguments(self, values: Mapping[str, object]) -> dict[str, Any]:
         """For `user.request`, with `values` in place of the placeholders."""
@@ -87,4 +91,5 @@ class BurstCall(msgspec.Struct, kw_only=True):
             "data": fill_bytes(self.body) if self.body and self.fill_body else self.body,
             "files": files or None,
             "headers": headers,
-        } | ({"follow": True} if self.follow else {})
+            "follow": self.follow,
+        }

@@ -159,8 +159,8 @@ def comparable(line, headers, body):
             value = re.sub(r"^(curl/[\d.]+|loadgen)$", "the client", value)
         elif name == "accept-encoding" and value.startswith("deflate, gzip"):
             value = "what the client was built to decode"
-        # The length is borne out by the body, which was read by it.
-        if name != "content-length":
+        # The length is borne out by the body, which was read by it. To wait for a 100 would split a burst.
+        if name not in ("content-length", "expect"):
             kept.append((name, value.replace(boundary, "BOUNDARY") if boundary else value))
     return line, kept, body.replace(boundary.encode(), b"BOUNDARY") if boundary else body
 
