@@ -34,6 +34,8 @@ from loadgen.wire.request import RequestEncoder
 
 SET_UP_REQUESTS_IN_FLIGHT = 32
 _STALL_S = 0.5
+# Requests of one user's set-up beyond this many are no sign of progress: it may be looping.
+_LONGEST_SET_UP = 20
 # A shorter sleep is polling or backing off, and a task is not given up for it.
 _SHORTEST_THOUGHT_S = 0.1
 
@@ -239,10 +241,12 @@ class UserGroup:
 
     def drain(self, not_before: float = 0.0) -> None:
         """Wait for every user to finish its job. Those that no longer make progress are killed."""
-        running, progressed = self._running, max(monotonic(), not_before)
+        running, progressed, sent = self._running, max(monotonic(), not_before), 0
         while self._running and not self._all_finished.wait(_STALL_S):
             if self._running != running:
                 running, progressed = self._running, max(monotonic(), not_before)
+            elif (now_sent := self._set_up_requests()) > sent:
+                sent, progressed = now_sent, monotonic()
             elif monotonic() > progressed + self.patience_s:
                 self.note_stuck(running)
                 self.stuck = True
@@ -254,6 +258,12 @@ class UserGroup:
                 for member in self.members:
                     if not member.busy:
                         member.caller.connection.close()
+
+    def _set_up_requests(self) -> int:
+        """Users take turns request by request, so with a thousand slow log-ins none finishes until nearly all do."""
+        if self.phase == "task":
+            return 0
+        return sum(min(len(member.user._held), _LONGEST_SET_UP) for member in self.members)
 
     def dismiss(self) -> None:
         self.runner.user_greenlets.kill(timeout=5)
