@@ -13,7 +13,7 @@ WINDOW_S = 5.0
 MOST_ROWS = 10
 # A locustfile with ids in its paths has a name for every request.
 MOST_NAMES = 200
-_SAMPLES = 200
+_SAMPLES = 50
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def test_rate_and_p95_are_recent_and_counts_are_of_the_whole_round():
         figures.add(lines("read", [each / 1000 for each in range(1000)]))
         (row,), total = figures.rows(second)
     assert (row.requests, row.errors, row.not_ok, total.requests) == (10_500, 500, 500, 10_500)
-    assert (row.per_second, row.p95_s) == (1000, pytest.approx(0.95, abs=0.01))
+    assert (row.per_second, row.p95_s) == (1000, pytest.approx(0.95, abs=0.02))
     assert figures.rows(20)[0][0].p95_s is None
 
 

@@ -10,7 +10,7 @@ from loadgen.drive import pacing
 from loadgen.drive.messages import Dial
 from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.gate import Gate
-from loadgen.drive.swarm.sleeps import sleep_until as sleep_until
+from loadgen.drive.swarm.sleeps import sleep_until
 from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.scenario.model import Task
 
