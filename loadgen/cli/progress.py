@@ -67,8 +67,10 @@ class LiveView(_Shown):
         if isinstance(now, str):
             return self._spinner
         parts: list[RenderableType] = [self._spinner]
-        if seconds := now.load.seconds:
-            parts.append(Group(ProgressBar(seconds, now.elapsed_s, width=min(self._console.width, 72)), Text()))
+        if now.load.end_is_known:
+            parts.append(
+                Group(ProgressBar(now.load.seconds, now.elapsed_s, width=min(self._console.width, 72)), Text())
+            )
         if now.rows:
             parts.append(table(now, self._console.width))
         return Group(*parts)
@@ -122,9 +124,8 @@ def progress_for(console: Console) -> LiveView | PlainLines:
 
 def headline(snapshot: Snapshot) -> str:
     load, elapsed_s = snapshot.load, snapshot.elapsed_s
-    parts = [
-        f"{elapsed_s:,.0f} of {round(load.seconds, 1):,g} s" if elapsed_s < load.seconds else f"{elapsed_s:,.0f} s"
-    ]
+    planned = f" of {round(load.seconds, 1):,g}" if load.end_is_known and elapsed_s < load.seconds else ""
+    parts = [f"{elapsed_s:,.0f}{planned} s"]
     ends = list(itertools.accumulate(step.seconds for step in load.steps()))
     if len(ends) > 1 and elapsed_s < ends[-1]:
         parts.append(f"step {bisect.bisect(ends, elapsed_s) + 1} of {len(ends)}")

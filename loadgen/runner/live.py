@@ -47,6 +47,8 @@ class _Line(msgspec.Struct, gc=False):
     finished: float
     due: float | None = None
     error: str | None = None
+    allowed: bool = False
+    incidental: bool = False
 
 
 @dataclass(slots=True)
@@ -82,10 +84,12 @@ class LiveFigures:
     def add(self, lines: bytes) -> None:
         named = self._named
         for line in _decode_lines(lines):
+            if line.incidental:
+                continue
             if (counts := named.get(line.name)) is None:
                 counts = named.setdefault(line.name, _Counts()) if len(named) < MOST_NAMES else self._unnamed
             counts.fresh.append(line.finished - (line.due or line.sent))
-            if line.outcome != "ok":
+            if line.outcome != "ok" and not line.allowed:
                 counts.not_ok += 1
                 counts.errors += line.error is not None
 

@@ -53,6 +53,11 @@ class BaseLoad(msgspec.Struct, frozen=True, tag=True):
         return sum(step.seconds for step in self.steps())
 
     @property
+    def end_is_known(self) -> bool:
+        """Whether `seconds` is sure to be the round's length."""
+        return self.seconds > 0
+
+    @property
     def unit(self) -> Unit:
         """What the levels of the steps count."""
         return "users"

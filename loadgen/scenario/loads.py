@@ -203,6 +203,10 @@ class Locustfile(_File, kw_only=True, frozen=True):
     def seconds(self) -> float:
         return self.duration
 
+    @property
+    def end_is_known(self) -> bool:
+        return "duration" not in self.defaulted
+
     def require_files(self, directory: Path) -> None:
         if not (directory / self.path).is_file():
             raise UsageError(f"There is no locustfile {self.path}. Its path is relative to the scenario file.")

@@ -22,10 +22,11 @@ def lines(name, latencies, **fields):
 def test_rate_and_p95_are_recent_and_counts_are_of_the_whole_round():
     figures = LiveFigures(str)
     figures.add(lines("read", [9.0] * 500, error="5xx"))
+    figures.add(lines("hop", [9.0], incidental=True) + lines("read", [9.0], allowed=True))
     for second in range(1, 11):
         figures.add(lines("read", [each / 1000 for each in range(1000)]))
         (row,), total = figures.rows(second)
-    assert (row.requests, row.errors, row.not_ok, total.requests) == (10_500, 500, 500, 10_500)
+    assert (row.requests, row.errors, row.not_ok, total.requests) == (10_501, 500, 500, 10_501)
     assert (row.per_second, row.p95_s) == (1000, pytest.approx(0.95, abs=0.02))
     assert figures.rows(20)[0][0].p95_s is None
 
