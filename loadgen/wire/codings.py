@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Callable
 
-from loadgen.wire.reader import BadResponse
+from loadgen.wire.reader import MAX_BODY_BYTES, BadResponse
 
 # Real pages and JSON shrink by 5 to 50 times.
 _BOMB_RATIO = 200
@@ -22,18 +22,21 @@ def decode(body: bytes, content_encoding: str, limit: int, is_whole: bool) -> tu
     codings = [name for part in content_encoding.lower().split(",") if (name := part.strip()) not in ("", "identity")]
     if len(codings) > _MOST_CODINGS:
         raise BadResponse(f"the body is compressed {len(codings)} times over")
-    sent_bytes = len(body)
+    # The start is tried first, so a bomb costs no more than this, whatever the caller's limit.
+    bomb_bytes = min(limit, MAX_BODY_BYTES)
     for coding in reversed(codings):
         if coding not in _DECODERS:
             break
-        packed, (body, problem) = body, _attempt(coding, body, limit)
+        packed = body
+        body, problem = _attempt(coding, packed[: bomb_bytes // _BOMB_RATIO], bomb_bytes)
+        if len(body) > bomb_bytes:
+            raise BadResponse(
+                f"a compression bomb: the {coding} body expands over {_BOMB_RATIO} times, "
+                f"to more than {bomb_bytes // 2**20} MiB"
+            )
+        if len(packed) > bomb_bytes // _BOMB_RATIO:
+            body, problem = _attempt(coding, packed, limit)
         if len(body) > limit:
-            most_packed = limit // _BOMB_RATIO
-            if sent_bytes <= most_packed or len(_attempt(coding, packed[:most_packed], limit)[0]) > limit:
-                raise BadResponse(
-                    f"a compression bomb: under {most_packed // 1024 + 1} KiB of {coding} "
-                    f"expands to over {limit // 2**20} MiB"
-                )
             body, is_whole = body[:limit], False
         elif problem and is_whole:
             raise BadResponse(f"the {coding} body {problem}")
