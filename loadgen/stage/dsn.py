@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
 from loadgen.errors import UsageError
+from loadgen.stage.hosts import is_loopback
 from loadgen.stage.store import Address
 
 _VARIABLES = {
@@ -60,8 +61,13 @@ def addresses(keywords: dict[str, str]) -> list[Address]:
 
 
 def through(dsn: str, address: Address) -> str:
-    """The same database and options, reached at another address."""
-    keywords = {name: value for name, value in resolve(dsn).items() if name not in ("host", "hostaddr", "port")}
+    """The same database and options, reached by way of a relay. TLS that is optional and local is turned off."""
+    found = resolve(dsn)
+    keywords = {name: value for name, value in found.items() if name not in ("host", "hostaddr", "port")}
+    local = all(place.host.startswith("/") or is_loopback(place.host) for place in addresses(found))
+    optional = found.get("sslmode", os.environ.get("PGSSLMODE", "prefer")) in ("allow", "prefer")
+    if local and optional and found.get("channel_binding") != "require":
+        keywords["sslmode"] = "disable"
     user, password, database = (quote(keywords.pop(name, ""), safe="") for name in ("user", "password", "dbname"))
     query = f"?{urlencode(keywords, quote_via=quote)}" if keywords else ""
     return f"postgresql://{user}{f':{password}' if password else ''}@{address}/{database}{query}"

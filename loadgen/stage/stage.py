@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,15 +37,23 @@ S = TypeVar("S", bound=RunningStore)
 Environment = Callable[[dict[str, str], Path], dict[str, str]]
 """Changes the environment of the service and its workers. It also gets a private scratch directory."""
 
+Reroute = Callable[[str, RunningStore], Awaitable[Address]]
+"""Gives the address at which the service is to find the store of that name, such as a relay's.
+
+Only placeholders are made from it. Checks, faults and the profiler use the store's own clients.
+"""
+
 
 class Stage:
     """`service` and `listeners` are None for a service given by URL. `scratch` holds the logs while it runs."""
 
     client: Client
 
-    def __init__(self, scenario: Scenario, plan: Plan, workspace: Workspace, host: str) -> None:
+    def __init__(
+        self, scenario: Scenario, plan: Plan, workspace: Workspace, host: str, reroute: Reroute | None = None
+    ) -> None:
         self.scenario, self.plan, self.workspace = scenario, plan, workspace
-        self._host = host
+        self._host, self._reroute = host, reroute
         self.scratch = workspace.scratch()
         self.stores: dict[str, RunningStore] = {}
         self._values: dict[str, str] = {}
@@ -121,12 +129,9 @@ class Stage:
         tmp = self.workspace.scratch()
         stack.callback(shutil.rmtree, tmp, ignore_errors=True)
         self._values = {"port": str(free_port()), "tmp": str(tmp)}
-        for running in self.stores.values():
-            self._values |= running.placeholders(self._address_for_service(running))
-
-    def _address_for_service(self, store: RunningStore) -> Address:
-        """Only placeholders are made from it. Checks, faults and the profiler use the store's own clients."""
-        return store.address
+        for name, running in self.stores.items():
+            address = await self._reroute(name, running) if self._reroute else running.address
+            self._values |= running.placeholders(address)
 
     def _environment(self) -> dict[str, str]:
         inherited: Mapping[str, str] = os.environ
@@ -197,11 +202,17 @@ def declare_secrets(scenario: Scenario, plan: Plan, workspace: Workspace) -> Non
 
 @contextlib.asynccontextmanager
 async def open_stage(
-    scenario: Scenario, plan: Plan, workspace: Workspace, folder: Path, host: str, environment: Environment
+    scenario: Scenario,
+    plan: Plan,
+    workspace: Workspace,
+    folder: Path,
+    host: str,
+    environment: Environment,
+    reroute: Reroute | None = None,
 ) -> AsyncIterator[Stage]:
     """A fresh service with fresh private stores, listening on `host`. Its logs end up in `folder`."""
     declare_secrets(scenario, plan, workspace)
-    stage = Stage(scenario, plan, workspace, host)
+    stage = Stage(scenario, plan, workspace, host, reroute)
     try:
         async with contextlib.AsyncExitStack() as stack:
             await stage.open_stores(stack)

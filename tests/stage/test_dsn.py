@@ -33,7 +33,8 @@ def test_the_url_wins_over_a_service_file_and_that_over_the_environment(write, m
         monkeypatch.setenv(name, value)
     url = "postgresql://url@/db?service=shop"
     assert dsn.resolve(url) == {"host": "localhost", "port": "2", "user": "url", "password": "5%", "dbname": "db"}
-    assert dsn.through(url, Address("::1", 9)) == "postgresql://url:5%25@[::1]:9/db"
+    assert dsn.through(url, Address("::1", 9)) == "postgresql://url:5%25@[::1]:9/db?sslmode=disable"
+    assert dsn.through(f"{url}&sslmode=require", Address("::1", 9)).endswith("?sslmode=require")
     with pytest.raises(UsageError, match="'shoq' is not in"):
         dsn.resolve("postgresql://?service=shoq")
 

@@ -5,12 +5,15 @@ import asyncio
 import asyncpg
 from redis.asyncio import Redis
 
-from loadgen import Upstream
+from loadgen import Scenario, Service, Upstream
+from loadgen.stage.plan import make_plan
 from loadgen.stage.postgres import open_postgres
 from loadgen.stage.redis import open_redis
+from loadgen.stage.stage import open_stage
 from loadgen.stage.store import Address
 from loadgen.stage.upstream import open_upstream
 from loadgen.stage.workspace import Workspace
+from tests.servers import HERE, WILD
 
 RELAY = Address("127.0.0.1", 1)
 
@@ -72,6 +75,25 @@ def test_redis_knows_who_connected_and_whether_anything_was_written(tmp_path):
             assert cache.placeholders(RELAY)["redis"] == cache.url.replace(str(cache.address), str(RELAY))
             async with open_redis(cache.url, workspace, tmp_path / "own") as own:
                 assert (await own.touched(), await own.write_mark()) == (None, None)
+
+    run(main)
+
+
+def test_only_the_service_is_rerouted(tmp_path):
+    service = Service(WILD, cwd=HERE, env={"SLOW": "{upstream}"})
+    scenario, given = Scenario("s", service=service, upstream=Upstream()), {}
+
+    async def reroute(name, store):
+        return RELAY
+
+    def environment(env, scratch):
+        given.update(env)
+        return env
+
+    async def main(workspace):
+        plan = make_plan(scenario, "default", scenario.variant("default"), ())
+        async with open_stage(scenario, plan, workspace, tmp_path, "127.0.0.1", environment, reroute) as stage:
+            assert given["SLOW"] == f"http://{RELAY}" != stage.upstream.url
 
     run(main)
 

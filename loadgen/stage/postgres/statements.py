@@ -1,5 +1,6 @@
 """Cuts a psql script into statements as it is read. A parser of SQL would stop at COPY's rows and at backslashes."""
 
+import io
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TextIO
@@ -30,7 +31,8 @@ class Script:
     def __init__(self, file: TextIO, name: str) -> None:
         self._file, self._name = file, name
         self._line, self._number, self._position = "", 0, 0
-        self._start, self._earlier, self._size = 0, list[str](), 0
+        # The piece being read is `_earlier`, from lines that are past, and this line from `_start` to `_position`.
+        self._start, self._earlier, self._size = 0, io.StringIO(), 0
 
     def __iter__(self) -> Iterator[Piece]:
         while self._position < len(self._line) or self._next_line():
@@ -91,17 +93,20 @@ class Script:
                 rows, size = [], 0
             if last:
                 return
-        raise UsageError(f"{self._name} is cut short: the rows of the COPY on line {number} never end. Dump it again.")
+        raise UsageError(
+            f"{self._name} is cut short or was edited: the rows of the COPY on line {number} never end in a line with "
+            "only \\. on it, and no space. Dump it again."
+        )
 
     def _next_line(self) -> bool:
         if rest := self._line[self._start :]:
-            self._earlier.append(rest)
-            self._size += len(rest)
+            self._size += self._earlier.write(rest)
         self._line = self._file.readline(LONGEST_STATEMENT + 1 - self._size)
         self._start, self._position, self._number = 0, 0, self._number + 1
         if self._size + len(self._line) > LONGEST_STATEMENT:
+            first = self._number - self._earlier.getvalue().count("\n")
             raise UsageError(
-                f"{self._name}:{self._number - len(self._earlier)}: the statement is over {LONGEST_STATEMENT >> 20} "
+                f"{self._name}:{first}: the statement is over {LONGEST_STATEMENT >> 20} "
                 "MB. Close its quotes, or write its rows with COPY."
             )
         if "\0" in self._line:
@@ -109,6 +114,7 @@ class Script:
         return bool(self._line)
 
     def _take(self) -> str:
-        text = "".join([*self._earlier, self._line[self._start : self._position]])
-        self._start, self._earlier, self._size = self._position, [], 0
+        text, self._start = self._line[self._start : self._position], self._position
+        if self._size:
+            text, self._earlier, self._size = self._earlier.getvalue() + text, io.StringIO(), 0
         return text
