@@ -1,12 +1,10 @@
 """How a check takes a value out of an operation's response."""
 
-from collections.abc import Callable, Hashable, Mapping
-from decimal import Decimal
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import msgspec
-
-from loadgen.checks.observation import Unreadable, identity
+from loadgen.checks.reading import Unreadable
+from loadgen.checks.spelling import comparable as comparable
 from loadgen.history.operation import BodyError, Operation
 from loadgen.scenario.validate import Validator
 
@@ -36,14 +34,3 @@ class Answer:
                 raise Unreadable(f"the answer to {operation} has no field {self._pick!r}: {operation.body:.80}")
             value = value[part]
         return value
-
-
-def comparable(value: Any) -> Hashable:
-    """Equal for equal values, whether they came from a task, JSON or a row, and whatever the order of their fields."""
-    if value is None or type(value) is str:
-        return value
-    if isinstance(value, Mapping | list | tuple):
-        return msgspec.json.encode(value, order="sorted").decode()
-    if isinstance(value, float | Decimal):
-        return f"{Decimal(str(value)).normalize():f}"
-    return identity(value)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check, Names
-from loadgen.checks.observation import Identity, identity
+from loadgen.checks.spelling import Identity, identity
 from loadgen.history.operation import Operation
-from loadgen.results.judgement import Judgement, failed, inconclusive, passed
+from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
@@ -28,32 +29,58 @@ class AtMostOk(Check):
         with Validator(self) as rules:
             rules.count("limit", limit, least=0)
         self._limit, self._per_key = limit, per_key
+        self.needs_ok = limit > 0
         self.rule = f"At most {limit:,} of a round's operations succeed{' for each key' * per_key}."
 
     async def judge(self, state: State) -> Judgement:
         ok: collections.Counter[Identity] = collections.Counter()
         possible: collections.Counter[Identity] = collections.Counter()
+        tries: collections.Counter[Identity] = collections.Counter()
         total = 0
         for operation in self.select(state.history):
             total += 1
-            ok[self._group(operation)] += operation.outcome == "ok"
-            possible[self._group(operation)] += operation.outcome != "failed"
+            for group in groups_of(operation, self._per_key):
+                ok[group] += operation.outcome == "ok"
+                possible[group] += operation.outcome != "failed"
+                tries[group] += operation.outcome != "failed" or operation.status is not None
         if not total:
             return self.nothing_matched(state.history)
         (group, most), (_, most_possible) = ok.most_common(1)[0], possible.most_common(1)[0]
         if most > self._limit:
+            winners = (operation for operation in self.select(state.history) if operation.outcome == "ok")
             return failed(
                 f"{most:,} of {total:,} were ok{f' for {group!r}' * self._per_key}; the limit is {self._limit:,}",
                 expected=f"at most {self._limit:,} ok",
                 observed=f"{most:,} ok",
-                operations=(op for op in self.select(state.history) if op.outcome == "ok" and self._group(op) == group),
+                operations=(operation for operation in winners if group in groups_of(operation, self._per_key)),
             )
         if most_possible > self._limit:
             unknown = (operation for operation in self.select(state.history) if operation.outcome == "unknown")
             return inconclusive(f"with the unknown outcomes, up to {most_possible:,} may have taken effect", unknown)
-        if self._limit and not most:
-            return inconclusive("none of its operations was ok")
-        return passed(f"{most:,} of {total:,} ok{' for any one key' * self._per_key}; the limit is {self._limit:,}")
+        contested = [group for group, count in tries.items() if count > self._limit]
+        if not contested:
+            return untested(self._never_tried(max(tries.values())))
+        examined = sum(tries[group] for group in contested if ok[group] or not self._limit)
+        if most and not examined:
+            return untested("no key that was sent more often than the limit was ever ok; use a fresh key in each round")
+        message = f"{most:,} of {total:,} ok{' for any one key' * self._per_key}; the limit is {self._limit:,}"
+        return passed(message, examined=examined)
 
-    def _group(self, operation: Operation) -> Identity:
-        return identity(operation.key) if self._per_key else ""
+    def _never_tried(self, most: int) -> str:
+        if self._per_key:
+            times = "once" if most == 1 else f"{most:,} times"
+            return (
+                f"no key came more than {times}, so the limit of {self._limit:,} was never tried; "
+                f'let users share one, as in key=f"{{user.round}}-{{user.index // {2 * self._limit + 2}}}"'
+            )
+        return (
+            f"with {most:,} in a round, the limit of {self._limit:,} was never tried; "
+            f"send more, as with Burst(users={2 * self._limit + 2})"
+        )
+
+
+def groups_of(operation: Operation, per_key: bool) -> Collection[Identity]:
+    """The limits that an operation counts against: a batch counts once for each of its different keys."""
+    if not per_key:
+        return ("",)
+    return dict.fromkeys(map(identity, operation.all_keys)) or ("(no key=)",)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check
-from loadgen.checks.observation import Identity, identity
+from loadgen.checks.spelling import Identity, identity
 from loadgen.history.operation import FaultRecord, Operation
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 
@@ -78,7 +78,9 @@ class CancellationIsolated(Check):
                 (each.operation for each in harmed),
             )
         if served := sum(each.waited and each.operation.outcome == "ok" and not each.hurt for each in bystanders):
-            return passed(f"{served:,} callers were served although another hung up while they waited")
+            if state.stage.upstream and not calls:
+                return untested("the upstream had no call, so no fetch was shared; ask for a key that is not cached")
+            return passed(f"{served:,} callers were served although another hung up while they waited", examined=served)
         return untested(
             "no caller hung up while another of its key was waiting and then served; "
             "use abandon_after= or faults.HangUp(), with a time shorter than the request takes",

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from loadgen.checks.answer import Answer, Pick
 from loadgen.checks.base import Check, Names
-from loadgen.checks.observation import Observation, Read, Unreadable, as_number
+from loadgen.checks.reading import Unreadable
+from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.spelling import as_number
 from loadgen.history.operation import Operation
-from loadgen.results.judgement import Judgement, failed, inconclusive, passed
+from loadgen.results.judgement import Change, Judgement, failed, passed, untested
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
@@ -54,43 +59,48 @@ class Conserved(Check):
         self,
         reads: Names = None,
         *,
-        sql: str | None = None,
-        path: str | None = None,
-        redis: str | None = None,
-        read: Read | None = None,
-        field: str | None = None,
         answer: Pick = None,
         total: float | Decimal | None = None,
         tolerance: float = 0,
         name: str | None = None,
+        **where: Unpack[Where],
     ) -> None:
         super().__init__(reads, name=name)
         with Validator(self) as rules:
             rules.require(total is None or as_number(total) is not None, f"total={total!r}; give a number.")
             rules.number("tolerance", tolerance, "the rounding to allow", zero=True)
-        self._observation = Observation(owner=self, sql=sql, path=path, redis=redis, read=read, field=field)
+        self._source = Source.of(self, where)
         self._answer, self._total, self._tolerance = Answer(self, answer), as_number(total), Decimal(str(tolerance))
-        self.source = str(self._observation)
+        self.source = str(self._source)
         self.rule = f"The total never changes{', and every read sees all of it' * bool(reads)}."
 
+    def reset(self) -> None:
+        self._baseline = Baseline(self._source)
+
     async def before(self, state: State) -> None:
-        self._expected = await self._observe(state) if self._total is None else self._total
+        # With a stated total, the accounts need not exist yet.
+        with contextlib.suppress(*() if self._total is None else (Unreadable,)):
+            before = await self._baseline.take(state)
+            self._expected = sum(numbers_in(before.value, self._source), Decimal(0))
+        self._expected = self._expected if self._total is None else self._total
 
     async def judge(self, state: State) -> Judgement:
         acknowledged = [operation for operation in state.history if operation.outcome == "ok"]
-        reads = [(op, self._total_in(op)) for op in acknowledged if op.name in self.operations]
-        judgement = judge_totals(self._expected, await self._observe(state), reads, self._tolerance)
+        reads = [(op, self._numbers_in(op)) for op in acknowledged if op.name in self.operations]
+        after, before = await self._baseline.after(state), self._baseline.before
+        numbers = numbers_in(after.value, self._source)
+        # Rounding errors fall on either side, so they add up as the root of their number.
+        tolerance = self._tolerance + after.rounding(before) * 2 * math.isqrt(len(acknowledged) + len(numbers))
+        totals = ((operation, sum(seen, Decimal(0))) for operation, seen in reads)
+        judgement = judge_totals(self._expected, sum(numbers, Decimal(0)), totals, tolerance)
         if judgement.verdict == "fail":
             return judgement
-        if self.operations and not reads:
-            matched = list(self.select(state.history))
-            return inconclusive("none of its reads was ok", matched) if matched else self.nothing_matched(state.history)
-        if len(reads) == len(acknowledged):
-            return inconclusive("no operation that could move the total was ok")
-        return judgement
+        moves = len(acknowledged) - len(reads)
+        if reads and not moves:
+            return untested("no operation that could move the total was ok; name only the reads in Conserved(...)")
+        moved = before is None or before.value != after.value or any(seen != reads[0][1] for _, seen in reads)
+        change: Change = "seen" if moved else "hidden" if len(numbers) == 1 else "none"
+        return replace(judgement, examined=len(acknowledged), change=change)
 
-    def _total_in(self, operation: Operation) -> Decimal:
-        return sum(numbers_in(self._answer.of(operation), f"the answer to {operation}"), Decimal(0))
-
-    async def _observe(self, state: State) -> Decimal:
-        return sum(numbers_in(await self._observation.value(state), self._observation), Decimal(0))
+    def _numbers_in(self, operation: Operation) -> list[Decimal]:
+        return numbers_in(self._answer.of(operation), f"the answer to {operation}")

@@ -6,10 +6,12 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from loadgen.checks.base import Check, Names
-from loadgen.checks.observation import Identity, Observation, Read, Unreadable, as_number, identity
+from loadgen.checks.reading import Unreadable
+from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.spelling import Identity, as_number, identity
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import SHOWN, Judgement, failed, inconclusive, passed
 from loadgen.scenario.validate import Validator
@@ -46,7 +48,8 @@ def judge_change(change: Decimal, step: Decimal, count: Count, max_unknown: floa
             f"{count.unknown:,} unknown outcomes against {count.operations:,} operations could hide lost updates; "
             f"that is above max_unknown={max_unknown:g}"
         )
-    return passed(f"changed by {change:,f} for {count.ok:,} ok" + (f" and {doubtful:,} unknown" if doubtful else ""))
+    message = f"changed by {change:,f} for {count.ok:,} ok" + (f" and {doubtful:,} unknown" if doubtful else "")
+    return passed(message, examined=count.ok or len(count.ok_keys), change="seen" if change else None)
 
 
 class Counter(Check):
@@ -56,30 +59,29 @@ class Counter(Check):
     a lost update that a duplicate makes up for: ExactlyOnce can.
     """
 
+    needs_rivals = True
+
     def __init__(
         self,
         operations: Names = None,
         *,
-        sql: str | None = None,
-        path: str | None = None,
-        redis: str | None = None,
-        read: Read | None = None,
-        field: str | None = None,
         by: float | Decimal = 1,
         distinct: bool = False,
         max_unknown: float = 0.01,
         name: str | None = None,
+        **where: Unpack[Where],
     ) -> None:
         super().__init__(operations, name=name)
         with Validator(self) as rules:
             rules.require(as_number(by), f"by={by!r}; give a number other than 0.")
             rules.share("max_unknown", max_unknown)
-        self._observation = Observation(owner=self, sql=sql, path=path, redis=redis, read=read, field=field)
+        self._source = Source.of(self, where)
         self._step, self._distinct, self._max_unknown = Decimal(str(by)), distinct, max_unknown
-        self.source = str(self._observation)
+        self.source = str(self._source)
         self.rule = f"The number changes by {by} for each acknowledged {'key' if distinct else 'operation'}."
 
     def reset(self) -> None:
+        self._readings, self._matched = Baseline(self._source), False
         self._first: Decimal | None = None
         self._baseline = Decimal(0)
         self._last: tuple[Decimal, Count] | None = None
@@ -89,12 +91,12 @@ class Counter(Check):
 
     async def before(self, state: State) -> None:
         last, previous, self._last = self._last, self._baseline, None
-        self._baseline = await self._observation.number(state) or Decimal(0)
+        self._baseline = (await self._readings.take(state)).number() or Decimal(0)
         self._first = self._baseline if self._first is None else self._first
         if last is None:
             return
         value, count = last
-        landed = max(0, int((value - previous) / self._step) - count.ok)
+        landed = max(0, round((value - previous) / self._step) - count.ok)
         self._late = max(0, count.unknown + count.late - landed)
         self._counted |= count.ok_keys
         self._perhaps_counted |= count.unknown_keys
@@ -106,19 +108,26 @@ class Counter(Check):
 
     async def judge(self, state: State) -> Judgement:
         count = self._count(self.select(state.history))
-        if not count.operations:
+        self._matched |= count.operations > 0
+        if not self._matched:
             return self.nothing_matched(state.history)
-        value = await self._observation.number(state)
+        after = await self._readings.after(state)
+        value = after.number()
         if value is None and count.ok:
-            raise Unreadable(f"{self._observation} gives no value; if that means 0, say so with coalesce()")
+            raise Unreadable(f"{self._source} gives no value; if that means 0, say so with coalesce()")
         value = value or Decimal(0)
         self._last = (value, count)
-        judgement = judge_change(value - self._baseline, self._step, count, self._max_unknown)
-        if judgement.verdict == "pass" and not (count.ok or count.ok_keys):
-            return inconclusive("none of its operations was ok")
+        change = self._in_whole_steps(value - self._baseline, after.rounding(self._readings.before))
+        judgement = judge_change(change, self._step, count, self._max_unknown)
         if judgement.verdict != "fail":
             return judgement
         return replace(judgement, operations=_evidence(self.select(state.history)))
+
+    def _in_whole_steps(self, change: Decimal, rounding: Decimal) -> Decimal:
+        """In floats, three steps of 0.1 make 0.30000000000000004."""
+        steps = round(change / self._step)
+        is_rounding = 0 < abs(change - steps * self._step) <= rounding * (abs(steps) + 1)
+        return steps * self._step if is_rounding else change
 
     def _count(self, operations: Iterable[Operation]) -> Count:
         count = Count(late=self._late)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from loadgen.checks.base import Check, Names
-from loadgen.checks.observation import Identity, Observation, Read, Unreadable, identity
-from loadgen.history.operation import Operation
-from loadgen.results.judgement import Judgement, failed, inconclusive, passed
+from loadgen.checks.reading import Reading, Unreadable
+from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.spelling import Identity
+from loadgen.history.operation import Key, Operation
+from loadgen.results.judgement import Change, Judgement, failed, passed
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
@@ -43,54 +45,56 @@ class ExactlyOnce(Check):
     """
 
     rule = "Each acknowledged key is stored exactly once, and no other key is."
+    needs_rivals = True
 
     def __init__(
         self,
         operations: Names = None,
         *,
-        sql: str | None = None,
-        path: str | None = None,
-        redis: str | None = None,
-        read: Read | None = None,
-        field: str | None = None,
         name: str | None = None,
+        **where: Unpack[Where],
     ) -> None:
         super().__init__(operations, name=name)
-        self._observation = Observation(owner=self, sql=sql, path=path, redis=redis, read=read, field=field)
-        self.source = str(self._observation)
+        self._source = Source.of(self, where)
+        self.source = str(self._source)
 
     def reset(self) -> None:
+        self._baseline = Baseline(self._source)
         self._before: collections.Counter[Identity] = collections.Counter()
-        self._acknowledged: set[Identity] = set()
-        self._unknown: set[Identity] = set()
+        # As they were sent: an empty source may not show yet how it spells them.
+        self._acknowledged: set[Key] = set()
+        self._unknown: set[Key] = set()
+        self.stored = Reading(self.source, None)
 
     async def before(self, state: State) -> None:
-        self._before = collections.Counter(await self._observation.keys(state))
+        before = await self._baseline.take(state)
+        self._before = collections.Counter(before.keys())
         # An earlier round's key must survive this round too, unless before_round has cleared it away.
-        self._acknowledged &= self._before.keys()
+        self._acknowledged = {key for key in self._acknowledged if before.key(key) in self._before}
 
     async def judge(self, state: State) -> Judgement:
-        sent: dict[str, set[Identity]] = {"ok": set(), "unknown": set(), "failed": set()}
+        sent: dict[str, set[Key]] = {"ok": set(), "unknown": set(), "failed": set()}
         for operation in self.select(state.history):
             if not operation.all_keys:
                 raise Unreadable(f"{operation} has no key to look for; send it with key=")
-            sent[operation.outcome].update(map(identity, operation.all_keys))
-        if not any(sent.values()):
+            sent[operation.outcome].update(operation.all_keys)
+        if not any(sent.values()) and not self._acknowledged:
             return self.nothing_matched(state.history)
         self._acknowledged |= sent["ok"]
         self._unknown |= sent["unknown"]
-        after = collections.Counter(await self._observation.keys(state))
-        found = compare(self._before, after, self._acknowledged, self._unknown)
+        self.stored = await self._baseline.after(state)
+        after, spelled = collections.Counter(self.stored.keys()), self.stored.key
+        found = compare(self._before, after, set(map(spelled, self._acknowledged)), set(map(spelled, self._unknown)))
         wrong = {kind: keys for kind, keys in vars(found).items() if keys}
         if not wrong:
-            if not sent["ok"]:
-                return inconclusive("none of its operations was ok")
-            return passed(f"{len(sent['ok']):,} acknowledged keys are each stored once")
+            kept = set(map(spelled, sent["ok"]))
+            change: Change | None = "seen" if kept - self._before.keys() else None
+            return passed(f"{len(kept):,} acknowledged keys are each stored once", examined=len(kept), change=change)
         examples = [keys[0] for keys in wrong.values()]
         counted = (f"{len(keys):,} {kind}, such as {keys[0]!r}{_times(after[keys[0]])}" for kind, keys in wrong.items())
         return failed(
             "; ".join(counted),
-            expected=f"{len(sent['ok']):,} acknowledged keys, each stored once",
+            expected=f"{len(self._acknowledged):,} acknowledged keys, each stored once",
             observed=", ".join(f"{len(keys):,} {kind}" for kind, keys in wrong.items()),
             operations=self._senders([*examples, *next(iter(wrong.values()))[:3]], state),
         )
@@ -100,7 +104,7 @@ class ExactlyOnce(Check):
         earlier: set[Identity] = set()
         for key in dict.fromkeys(keys):
             for operation in self.select(state.all_history):
-                sent = set(map(identity, operation.all_keys))
+                sent = set(map(self.stored.key, operation.all_keys))
                 if key in sent and earlier.isdisjoint(sent):
                     yield operation
             earlier.add(key)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from loadgen.checks.base import Check, Names
-from loadgen.checks.observation import Unreadable
+from loadgen.checks.reading import Unreadable
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
@@ -74,6 +74,7 @@ class FailureNotCached(Check):
 
     rule = "A failed fetch is not served to later callers."
     source = "the upstream's calls"
+    has_baseline = False
 
     def __init__(self, operations: Names = None, *, grace: float = 0, name: str | None = None) -> None:
         super().__init__(operations, name=name)
@@ -112,7 +113,7 @@ class FailureNotCached(Check):
         if stuck := [op for key in self._open for op in _unexplained(self._open[key], callers[key], self._grace)]:
             return inconclusive("callers were refused after the last failed fetch, with no new one; ask again", stuck)
         if recovered:
-            return passed(f"{recovered:,} keys were fetched again after a failure, and then served")
+            return passed(f"{recovered:,} keys were fetched again after a failure, and then served", examined=recovered)
         if self._open:
             return untested("no key that failed was then fetched and served; ask for it again afterwards")
         return untested("no fetch of an operation's key failed; use Upstream(fail_first=1), and key=")

@@ -5,14 +5,18 @@ from __future__ import annotations
 import collections
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
-from loadgen.checks.answer import Answer, Pick, comparable
+from msgspec.structs import replace
+
+from loadgen.checks.answer import Answer, Pick
 from loadgen.checks.base import Check, Names
-from loadgen.checks.observation import Identity, Observation, Read, Unreadable, identity
+from loadgen.checks.reading import Reading, Unreadable
 from loadgen.checks.register import Access, Anomaly, find_stale, find_unorderable
+from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.spelling import Identity, comparable, identity
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import Judgement, passed, untested
 from loadgen.scenario.validate import Validator
@@ -31,12 +35,25 @@ class Register:
     writes: dict[Hashable, Access] = field(default_factory=dict)
     refused: dict[Hashable, Access] = field(default_factory=dict)
 
-    def begin(self, known: list[Hashable], at_s: float) -> None:
-        """Add what the key held as the round began: the `known` value, or else the first read that nobody wrote."""
-        unwritten = (read for read in self.reads if read.value not in self.writes and read.value not in self.refused)
-        for value in known or [read.value for read in sorted(unwritten, key=lambda read: read.end_s)[:1]]:
-            if self.writes.setdefault(value, Access(value, at_s, at_s, _NO_OPERATION)).start_s > at_s:
-                raise Unreadable(f"{value!r:.80} was written to a key that already held it; write user.unique()")
+    def first_unwritten(self) -> list[Hashable]:
+        """The first value read that nobody wrote, if there is one."""
+        unwritten = [read for read in self.reads if read.value not in self.writes and read.value not in self.refused]
+        return [min(unwritten, key=lambda read: read.end_s).value] if unwritten else []
+
+    def begin(self, value: Hashable, at_s: float, *, anew: bool = False) -> None:
+        """Add what the key held as the round began. With `anew`, a hook may have put an earlier value back."""
+        write = self.writes.setdefault(value, Access(value, at_s, at_s, _NO_OPERATION))
+        if write.start_s > at_s:
+            raise Unreadable(f"{value!r:.80} was written to a key that already held it; write user.unique()")
+        if anew and any(write.end_s < other.start_s < at_s for other in self.writes.values()):
+            self.writes[value] = Access(value, at_s, at_s, _NO_OPERATION)
+
+    def begin_absent(self, at_s: float, of_other_keys: Set[Hashable]) -> None:
+        """A service may answer for an absent key with a default, such as 0, but not with another key's value."""
+        for default in self.first_unwritten():
+            if default not in of_other_keys:
+                self.reads = [replace(read, value=None) if read.value == default else read for read in self.reads]
+        self.begin(None, at_s)
 
 
 class _ReadsAndWrites(Check):
@@ -48,12 +65,8 @@ class _ReadsAndWrites(Check):
         writes: Names,
         *,
         answer: Pick = None,
-        sql: str | None = None,
-        path: str | None = None,
-        redis: str | None = None,
-        read: Read | None = None,
-        field: str | None = None,
         name: str | None = None,
+        **where: Unpack[Where],
     ) -> None:
         with Validator(self) as rules:
             rules.require(reads and writes, 'name the reads and then the writes, as in ("get", "put").')
@@ -63,10 +76,8 @@ class _ReadsAndWrites(Check):
         with Validator(self) as rules:
             rules.require(not {*self._reads} & {*self._writes}, "reads and writes need names of their own; use name=.")
         super().__init__((*self._reads, *self._writes), name=name)
-        self._answer, self._observation = Answer(self, answer), None
-        if sql or path or redis or read:
-            self._observation = Observation(owner=self, sql=sql, path=path, redis=redis, read=read, field=field)
-            self.source = str(self._observation)
+        self._answer, self._source = Answer(self, answer), Source.if_given(self, where)
+        self.source = str(self._source or "")
 
     @abstractmethod
     def _anomalies(self, register: Register) -> list[Anomaly]: ...
@@ -76,47 +87,59 @@ class _ReadsAndWrites(Check):
         written_s = min(ends, default=math.inf)
         return any(read.start_s > written_s + self._grace for read in register.reads)
 
+    @property
+    def has_baseline(self) -> bool:
+        return self._source is not None
+
     def reset(self) -> None:
-        self._stored_before: Mapping[Identity, Any] = {}
+        self._baseline = self._source and Baseline(self._source)
         self._earlier_writes: list[Operation] = []
         self._round_writes: list[Operation] = []
 
     async def before(self, state: State) -> None:
-        self._earlier_writes, self._round_writes = self._earlier_writes + self._round_writes, []
-        self._stored_before = await self._observation.entries(state) if self._observation else {}
+        self._earlier_writes += self._round_writes
+        self._round_writes = []
+        if self._baseline:
+            (await self._baseline.take(state)).entries()
 
     async def judge(self, state: State) -> Judgement:
         current = list(self.select(state.history))
-        if not current:
+        if not current and not (self._baseline and self._earlier_writes and state.history):
             return self.nothing_matched(state.history)
         self._round_writes = [operation for operation in current if operation.name in self._writes]
         operations = self._earlier_writes + current
-        registers = self._registers(operations)
-        began_s = math.nextafter(min(op.sent - op.uncertainty for op in current), -math.inf)
+        stored = await self._baseline.after(state) if self._baseline else None
+        registers = self._registers(operations, stored)
+        began_s = math.nextafter(min(op.sent - op.uncertainty for op in current or state.history), -math.inf)
         # Without a source, a value that nobody wrote is taken for the starting one. It may come after earlier rounds'
         # writes only if a hook can have put it there, and then those writes test nothing.
-        unseen_reset = not self._observation and state.may_be_reset
+        unseen_reset = not stored and state.may_be_reset
         tested = sum(self._is_tested(each, began_s if unseen_reset else -math.inf) for each in registers.values())
-        if not self._observation and not unseen_reset:
-            began_s = -math.inf
-        if self._observation:
-            self._add_final_reads(registers, current, await self._observation.entries(state))
-        for key, register in registers.items():
-            register.begin([comparable(self._stored_before[key])] if key in self._stored_before else [], began_s)
+        if stored:
+            ended_s = math.nextafter(max(op.finished + op.uncertainty for op in current or state.history), math.inf)
+            self._add_stored(registers, stored, began_s, ended_s, state.was_set_up)
+        else:
+            for register in registers.values():
+                for value in register.first_unwritten():
+                    register.begin(value, began_s if unseen_reset else -math.inf)
         if found := {key: anomalies for key, each in registers.items() if (anomalies := self._anomalies(each))}:
             return _failure(found, registers, operations)
         if not tested:
-            return untested("no key was read after an acknowledged write to it")
-        return passed(f"{len(current):,} reads and writes agree, on {tested:,} key{'s' * (tested > 1)}")
+            return untested("no key was read after an acknowledged write to it; read it back with the same key=")
+        message = f"{len(current):,} reads and writes agree, on {tested:,} key{'s' * (tested > 1)}"
+        return passed(message, examined=len(current))
 
-    def _registers(self, operations: list[Operation]) -> dict[Identity, Register]:
+    def _registers(self, operations: list[Operation], stored: Reading | None) -> dict[Identity, Register]:
         registers: dict[Identity, Register] = collections.defaultdict(Register)
         whole_values = any(isinstance(op.value, Mapping) for op in operations)
+        spell_key, spell_value = (stored.key, stored.entry) if stored else (identity, comparable)
         for index, operation in enumerate(operations):
-            register = registers[_key(operation)]
+            if operation.key is None:
+                raise Unreadable(f"{operation} does not say which key it is about; send it with key=")
+            register = registers[spell_key(operation.key)]
             start_s, end_s = operation.sent - operation.uncertainty, operation.finished + operation.uncertainty
             if operation.name in self._writes:
-                if (value := comparable(operation.value)) is None:
+                if (value := spell_value(operation.value)) is None:
                     raise Unreadable(f"{operation} does not say what it wrote; send it with value=")
                 if operation.outcome == "failed":
                     register.refused[value] = Access(value, start_s, end_s, index)
@@ -130,27 +153,47 @@ class _ReadsAndWrites(Check):
                 answer = None if operation.status == 404 else self._answer.of(operation)
                 if isinstance(answer, Mapping) and not whole_values:
                     raise Unreadable(f"the answer to {operation} is an object; name the value's field with answer=")
-                register.reads.append(Access(comparable(answer), start_s, end_s, index))
+                register.reads.append(Access(spell_value(answer), start_s, end_s, index))
         return registers
 
-    def _add_final_reads(
-        self, registers: Mapping[Identity, Register], current: list[Operation], stored: Mapping[Identity, Any]
+    def _add_stored(
+        self, registers: Mapping[Identity, Register], stored: Reading, began_s: float, ended_s: float, anew: bool
     ) -> None:
-        written = {_key(operation) for operation in self._round_writes if operation.outcome == "ok"}
-        if written and stored and not written & stored.keys():
-            raise Unreadable(f"{self._observation} has none of the keys that were written, such as {written.pop()!r}")
-        finals = {key: comparable(stored.get(key)) for key in written}
-        if finals and all(
-            value not in (None, comparable(self._stored_before.get(key)))
-            and value not in registers[key].writes
-            and value not in registers[key].refused
-            for key, value in finals.items()
-        ):
-            sample = next(iter(finals.values()))
-            raise Unreadable(f"{self._observation} gives values such as {sample!r:.80}; give them as they were written")
-        ended_s = math.nextafter(max(op.finished + op.uncertainty for op in current), math.inf)
-        for key, value in finals.items():
-            registers[key].reads.append(Access(value, ended_s, math.inf, _NO_OPERATION))
+        """What the source held before the round is each key's first write, and what it holds now its last read."""
+        assert self._baseline
+        earlier = self._baseline.before.entries() if self._baseline.before else {}
+        before = {stored.key(key): stored.entry(value) for key, value in earlier.items()}
+        after = {key: stored.entry(value) for key, value in stored.entries().items()}
+        written = {stored.key(operation.key) for operation in self._round_writes if operation.outcome == "ok"}
+        _require_as_written({key: registers[key] for key in written}, before, after, stored.source)
+        # A value that several keys hold, such as a column's default, is no one key's.
+        owned = {value for value, keys in collections.Counter(before.values()).items() if keys == 1}
+        owned.update(value for each in registers.values() for value in (*each.writes, *each.refused))
+        for key, register in registers.items():
+            is_followed = key in written or (key in before and bool(register.writes))
+            if key in before:
+                register.begin(before[key], began_s, anew=anew)
+            else:
+                register.begin_absent(began_s, owned)
+            if is_followed:
+                register.reads.append(Access(after.get(key), ended_s, math.inf, _NO_OPERATION))
+
+
+def _require_as_written(
+    written: Mapping[Identity, Register],
+    before: Mapping[Identity, Hashable],
+    after: Mapping[Identity, Hashable],
+    source: str,
+) -> None:
+    """A source that has other keys or values altogether is a mistake in the scenario, and no lost write."""
+    if not written:
+        return
+    example = next(iter(written))
+    if after and not written.keys() & after.keys():
+        raise Unreadable(f"{source} has none of the keys that were written, such as {example!r}")
+    known = {value for register in written.values() for value in (*register.writes, *register.refused)}
+    if all(after.get(key) not in (None, before.get(key)) and after[key] not in known for key in written):
+        raise Unreadable(f"{source} gives values such as {after[example]!r:.80}; give them as they were written")
 
 
 class NoStaleRead(_ReadsAndWrites):
@@ -170,16 +213,10 @@ class NoStaleRead(_ReadsAndWrites):
         *,
         grace: float = 0,
         answer: Pick = None,
-        sql: str | None = None,
-        path: str | None = None,
-        redis: str | None = None,
-        read: Read | None = None,
-        field: str | None = None,
         name: str | None = None,
+        **where: Unpack[Where],
     ) -> None:
-        super().__init__(
-            reads, writes, answer=answer, sql=sql, path=path, redis=redis, read=read, field=field, name=name
-        )
+        super().__init__(reads, writes, answer=answer, name=name, **where)
         with Validator(self) as rules:
             rules.seconds("grace", grace, zero=True)
         self._grace = grace
@@ -200,12 +237,6 @@ class Linearizable(_ReadsAndWrites):
     def _anomalies(self, register: Register) -> list[Anomaly]:
         anomaly = find_unorderable(register.reads, register.writes.values())
         return [anomaly] if anomaly else []
-
-
-def _key(operation: Operation) -> Identity:
-    if operation.key is None:
-        raise Unreadable(f"{operation} does not say which key it is about; send it with key=")
-    return identity(operation.key)
 
 
 def _failure(

@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
-from loadgen.checks.answer import Answer, Pick, comparable
+from loadgen.checks.answer import Answer, Pick
 from loadgen.checks.base import Check, Names
 from loadgen.checks.exactly_once import ExactlyOnce
-from loadgen.checks.observation import Identity, Observation, Read, identity
+from loadgen.checks.source import Source, Where
+from loadgen.checks.spelling import Identity, comparable, identity
 from loadgen.history.operation import Operation
-from loadgen.results.judgement import Judgement, failed, inconclusive, passed
+from loadgen.results.judgement import Judgement, failed, passed, untested
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
@@ -36,17 +37,13 @@ class Idempotent(Check):
         self,
         operations: Names = None,
         *,
-        sql: str | None = None,
-        path: str | None = None,
-        redis: str | None = None,
-        read: Read | None = None,
-        field: str | None = None,
         answer: Pick = None,
         name: str | None = None,
+        **where: Unpack[Where],
     ) -> None:
         super().__init__(operations, name=name)
-        self.source = str(Observation(owner=self, sql=sql, path=path, redis=redis, read=read, field=field))
-        self._effects = ExactlyOnce(operations, sql=sql, path=path, redis=redis, read=read, field=field)
+        self.source = str(Source.of(self, where))
+        self._effects = ExactlyOnce(operations, **where)
         self._answer = Answer(self, answer)
 
     def reset(self) -> None:
@@ -62,7 +59,7 @@ class Idempotent(Check):
         tries: dict[Identity, list[Operation]] = collections.defaultdict(list)
         for operation in self.select(state.history):
             if operation.status or operation.outcome != "failed":
-                tries[identity(operation.all_keys)].append(operation)
+                tries[identity(list(map(self._effects.stored.key, operation.all_keys)))].append(operation)
         repeated = {key: sent for key, sent in tries.items() if len(sent) > 1}
         answers = {key: differing_answers(sent, self._answer) for key, sent in repeated.items()}
         if split := [key for key in answers if len(answers[key]) > 1]:
@@ -75,6 +72,7 @@ class Idempotent(Check):
             )
         if effects.verdict != "pass":
             return effects
-        if not any(answers.values()):
-            return inconclusive("no acknowledged key was sent twice in the round; give several users the same key=")
-        return passed(f"{len(repeated):,} repeated keys each had one effect and one answer")
+        if not (examined := sum(map(bool, answers.values()))):
+            return untested("no acknowledged key was sent twice in a round; give several users the same key=")
+        message = f"{examined:,} repeated keys each had one effect and one answer"
+        return passed(message, examined=examined, change=effects.change)

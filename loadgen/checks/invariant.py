@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import inspect
+import itertools
+import textwrap
 import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check
-from loadgen.results.judgement import Judgement, inconclusive, passed
+from loadgen.results.judgement import Judgement, inconclusive, passed, untested
+from loadgen.scenario import asserts
 from loadgen.scenario.loader import describe
 from loadgen.scenario.model import StateFunction, name_of
 
@@ -24,8 +27,10 @@ class Invariant(Check):
         self.rule = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
 
     async def judge(self, state: State) -> Judgement:
+        held = itertools.count()
         try:
-            returned = await self._function(state)
+            with asserts.listening(held.__next__):
+                returned = await self._function(state)
         except (AssertionError, ExceptionGroup) as raised:
             error: Exception | None = raised.subgroup(AssertionError) if isinstance(raised, ExceptionGroup) else raised
             while isinstance(error, ExceptionGroup):  # From a TaskGroup.
@@ -34,9 +39,41 @@ class Invariant(Check):
                 raise
             message = describe(error, self._directory)[:2000]
             return Judgement("fail", message, expected=_assertion(error), observed=str(error)[:2000] or None)
+        if inspect.iscoroutine(returned):
+            return inconclusive(asserts.never_awaited(returned.__qualname__))
         if returned is not None:
             return inconclusive(f"it returned {returned!r:.80}; an invariant must `assert`, and return nothing")
-        return passed("held")
+        if count := next(held):
+            return passed("held", examined=count)
+        return self._without_asserts()
+
+    def _without_asserts(self) -> Judgement:
+        """No assert is known to have run. It may still have checked, with a `raise` or through a library."""
+        function = inspect.unwrap(self._function)
+        try:
+            nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+            code = function.__code__
+        except (OSError, TypeError, SyntaxError, AttributeError):
+            return passed("held")
+        place = f"{Path(code.co_filename).name}:{code.co_firstlineno}"
+        if any(map(_raises, nodes)):
+            return passed("held")
+        if asserts.reports(code):
+            return untested(
+                f"{place}: none of its asserts ran; if finding nothing is right, say so, as in `assert not rows`"
+            )
+        if any(isinstance(node, ast.Assert) or _is_call(node) for node in nodes):
+            return passed("held")
+        return inconclusive(f"{place}: it asserts nothing; write `assert` before the condition")
+
+
+def _raises(node: ast.AST) -> bool:
+    return isinstance(node, ast.Raise) or (isinstance(node, ast.Assert) and isinstance(node.test, ast.Constant))
+
+
+def _is_call(node: ast.AST) -> bool:
+    """A call made for its effect, which may be to raise."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Call | ast.Await)
 
 
 def _assertion(error: Exception) -> str | None:

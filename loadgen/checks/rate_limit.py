@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from loadgen.checks.at_most_ok import groups_of
 from loadgen.checks.base import Check, Names
-from loadgen.checks.observation import Identity, identity
+from loadgen.checks.spelling import Identity
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
@@ -81,7 +82,8 @@ class RateLimit(Check):
     async def judge(self, state: State) -> Judgement:
         groups: dict[Identity, list[Operation]] = collections.defaultdict(list)
         for operation in self.select(state.history):
-            groups[identity(operation.key) if self._per_key else ""].append(operation)
+            for key in groups_of(operation, self._per_key):
+                groups[key].append(operation)
         if not groups:
             return self.nothing_matched(state.history)
         ok = {key: [op for op in group if op.outcome == "ok"] for key, group in groups.items()}
@@ -91,10 +93,14 @@ class RateLimit(Check):
             if excess := self._excess([op for op in group if op.outcome != "failed"]):
                 unknown = (operation for operation in excess.operations if operation.outcome == "unknown")
                 return inconclusive("with the unknown outcomes, the limit may have been exceeded", unknown)
-        tested = sum(1 for key, group in groups.items() if ok[key] and self._excess([op for op in group if op.status]))
+        tested = [key for key, group in groups.items() if ok[key] and self._excess([op for op in group if op.status])]
         if not tested:
-            return untested("no window had both an ok operation and more requests than the limit")
-        return passed(f"the limit held under more requests than it allows{f', for {tested:,} keys' * self._per_key}")
+            return untested(
+                "no window had both an ok operation and more requests than the limit; "
+                f"send more{' for one key' * self._per_key}, as with Burst(users={2 * self._limit + 2})"
+            )
+        message = f"the limit held under more requests than it allows{f', for {len(tested):,} keys' * self._per_key}"
+        return passed(message, examined=sum(len(groups[key]) for key in tested))
 
     def _excess(self, operations: Sequence[Operation]) -> Excess | None:
         return find_excess(operations, self._limit, self._per, self._slack)

@@ -3,11 +3,15 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from loadgen.history.operation import Operation
 from loadgen.results.verdict import Verdict
 
 SHOWN = 5
+
+Change = Literal["seen", "none", "hidden"]
+"""Whether the values that a check read moved in the round. It is hidden in a lone total that must not change."""
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,12 @@ class Judgement:
     operations: list[Operation] = field(default_factory=list)
     untested: bool = False
     examined: int | None = None
+    change: Change | None = None
 
 
-def passed(message: str, *, examined: int | None = None) -> Judgement:
+def passed(message: str, *, examined: int | None = None, change: Change | None = None) -> Judgement:
     """`examined` is how many operations, keys or values could have made it fail."""
-    return Judgement("pass", message, examined=examined)
+    return Judgement("pass", message, examined=examined, change=change)
 
 
 def failed(message: str, *, expected: object, observed: object, operations: Iterable[Operation] = ()) -> Judgement:
@@ -35,6 +40,6 @@ def inconclusive(message: str, operations: Iterable[Operation] = ()) -> Judgemen
     return Judgement("inconclusive", message, operations=list(itertools.islice(operations, SHOWN)))
 
 
-def untested(message: str) -> Judgement:
+def untested(message: str, operations: Iterable[Operation] = ()) -> Judgement:
     """The round brought no occasion, such as a failed fetch. It is inconclusive only if no other round brings one."""
-    return Judgement("inconclusive", message, untested=True)
+    return Judgement("inconclusive", message, operations=list(itertools.islice(operations, SHOWN)), untested=True)

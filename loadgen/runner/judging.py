@@ -1,18 +1,20 @@
-"""Runs a scenario's checks so that no crash, hang or passing glimpse becomes a pass."""
+"""Runs a scenario's checks so that no crash, hang, passing glimpse or lack of evidence becomes a pass."""
 
 import asyncio
+import itertools
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Hashable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from loadgen.checks.base import Check
-from loadgen.checks.invariant import Invariant
-from loadgen.checks.observation import Unreadable
-from loadgen.errors import UsageError
-from loadgen.results.judgement import Judgement, inconclusive
+from loadgen.checks import evidence
+from loadgen.checks.audit import Audit, When
+from loadgen.results.judgement import Judgement
+from loadgen.runner.guard import Crashed as Crashed
+from loadgen.runner.guard import guarded as guarded
 from loadgen.runner.scorecard import BUILT_IN
-from loadgen.scenario.loader import describe
+from loadgen.runner.staged_check import StagedCheck
 from loadgen.scenario.model import Scenario
 from loadgen.stage.state import State
 
@@ -22,64 +24,56 @@ _RETRY_S = 0.1
 _CONFIRM_S = 0.25
 
 
-class Crashed(Exception):
-    """The user's code, or a check, did not come to an answer."""
-
-
-async def guarded(work: Awaitable[T], scenario: Scenario) -> T:
-    """In a task of its own, so that a cancellation inside the user's code is not taken for Ctrl-C."""
-
-    async def contained() -> T:
-        try:
-            return await work
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:  # SystemExit, for one, would end the event loop.
-            message = str(error) if isinstance(error, Unreadable) else describe(error, scenario.directory)
-            raise Crashed(message[:2000]) from error
-
-    deadline_s, task = max(60, 2 * scenario.timeout), asyncio.create_task(contained())
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # Or an abandoned one is logged.
-    try:
-        if not (await asyncio.wait([task], timeout=deadline_s))[0]:
-            raise Crashed(f"it had no answer after {deadline_s:g} s")
-        return task.result()
-    finally:
-        task.cancel()
-
-
 class Judges:
-    """One stage's copies of the checks, each under a name of its own."""
+    """One stage's copies of the checks, each under a name of its own. What they read is saved in `folder`."""
 
-    def __init__(self, scenario: Scenario, folder: Path) -> None:
-        self._scenario, self._folder = scenario, folder
-        self.checks: dict[str, Check] = {}
-        self._without_baseline: dict[str, Judgement] = {}
+    def __init__(self, scenario: Scenario, folder: Path | None = None) -> None:
+        self._scenario, self._audit = scenario, folder and Audit(folder)
+        self.checks: dict[str, StagedCheck] = {}
+        self._names: set[str] = set()
+        self._answers: dict[str, evidence.Answers] = {}
+        self._write_marks: dict[str, Hashable] = {}
+        self._quiet: list[str] = []
         for entry in scenario.checks:
-            check = entry.fresh() if isinstance(entry, Check) else Invariant(entry, scenario.directory)
-            names = (check.name, *(f"{check.name} ({number})" for number in range(2, len(self.checks) + 3)))
+            check = StagedCheck(entry, scenario)
+            names = itertools.chain([check.name], (f"{check.name} ({number})" for number in itertools.count(2)))
             self.checks[next(name for name in names if name not in self.checks and name not in BUILT_IN)] = check
 
     def caps(self, operation: str) -> bool:
         """Whether a check limits this operation's successes, so that its refusals are expected."""
         return any(check.caps(operation) for check in self.checks.values())
 
-    async def between(self, state: State) -> dict[str, Judgement]:
-        """What has gone wrong since `state`'s round was judged. This runs before the next round's hooks."""
-        return {}
-
     async def before(self, state: State) -> None:
-        self._without_baseline = {}
         for name, check in self.checks.items():
-            try:
-                await guarded(check.before(state), self._scenario)
-            except Crashed as crash:
-                # Before any load, a mistake in the check is the scenario's, and there is no point in going on.
-                if isinstance(crash.__cause__, UsageError) and state.round == 0:
-                    raise UsageError(f"{name}: {crash}") from None
-                self._without_baseline[name] = inconclusive(f"before the round, {crash}")
+            await check.before(state)
+            if check.log.count:
+                self._save(name, state, "before", None)
+        if any(check.has_baseline for check in self.checks.values()):
+            stores = state.stage.stores.items()
+            self._write_marks = {name: await _ask(store.write_mark(), self._scenario) for name, store in stores}
 
     async def judge(self, state: State) -> dict[str, Judgement]:
+        if not self.checks:
+            return {}
+        self._answers = evidence.count_answers(state.history)
+        self._names.update(self._answers)
+        judgements = await self._settle(list(self.checks), state, "after")
+        self._quiet = [name for name, judgement in judgements.items() if _is_quiet(judgement)]
+        return judgements
+
+    async def between(self, state: State) -> dict[str, Judgement]:
+        """What has gone wrong since `state`'s round was judged. This runs before the next round's hooks."""
+        names, self._quiet = self._quiet, []
+        names = [name for name in names if self.checks[name].has_baseline]
+        names = [name for name in names if await self.checks[name].may_have_changed(state)]
+        judgements = await self._settle(names, state, "between") if names else {}
+        return {
+            name: replace(judgement, message=f"after the round was judged and before the next: {judgement.message}")
+            for name, judgement in judgements.items()
+            if not _is_quiet(judgement)
+        }
+
+    async def _settle(self, names: Sequence[str], state: State, when: When) -> dict[str, Judgement]:
         """With `settle`, a pass must last: a count on its way to too many passes through the right one.
 
         So a service is watched for twice as long again as it took to get there, or until `settle` is up.
@@ -88,15 +82,41 @@ class Judges:
         deadline, passed_before = began + self._scenario.settle, False
         while True:
             last_try = time.monotonic() >= deadline
-            judgements = {name: await self._judge(name, state) for name in self.checks}
-            passes = all(each.verdict == "pass" or each.untested for each in judgements.values())
-            if last_try or (passes and passed_before):
-                return judgements
-            passed_before, now = passes, time.monotonic()
-            await asyncio.sleep(min(deadline - now, max(_CONFIRM_S, 2 * (now - began)) if passes else _RETRY_S))
+            round = evidence.Round(self._answers, self._names, await self._store_use(state), self.caps)
+            judgements = {name: await self.checks[name].judge(state, round) for name in names}
+            passes = all(map(_is_quiet, judgements.values()))
+            # A worker may not have got to its first write yet, so give a lack of evidence all the time there is.
+            waiting = when == "after" and any(self.checks[name].awaits_evidence for name in names)
+            if last_try or (passes and passed_before and not waiting):
+                break
+            passed_before, now = passes and not waiting, time.monotonic()
+            wait_s = max(_CONFIRM_S, 2 * (now - began)) if passed_before else _RETRY_S
+            await asyncio.sleep(min(deadline - now, wait_s))
+        for name, judgement in judgements.items():
+            self._save(name, state, when, judgement)
+        return judgements
 
-    async def _judge(self, name: str, state: State) -> Judgement:
-        try:
-            return self._without_baseline.get(name) or await guarded(self.checks[name].judge(state), self._scenario)
-        except Crashed as crash:
-            return inconclusive(str(crash))
+    async def _store_use(self, state: State) -> dict[str, evidence.StoreUse]:
+        uses = {}
+        for name, store in state.stage.stores.items():
+            earlier = self._write_marks.get(name)
+            mark = None if earlier is None else await _ask(store.write_mark(), self._scenario)
+            touched = await _ask(store.touched(), self._scenario)
+            uses[name] = evidence.StoreUse(store.title, touched, None if mark is None else mark != earlier)
+        return uses
+
+    def _save(self, name: str, state: State, when: When, judgement: Judgement | None) -> None:
+        if self._audit:
+            self._audit.write(name, state.round, when, self.checks[name].log, judgement, state.stage.workspace.redactor)
+
+
+def _is_quiet(judgement: Judgement) -> bool:
+    return judgement.verdict == "pass" or judgement.untested
+
+
+async def _ask(question: Awaitable[T], scenario: Scenario) -> T | None:
+    """None if the store is down, which a check that reads it will report."""
+    try:
+        return await guarded(question, scenario)
+    except Crashed:
+        return None

@@ -13,12 +13,10 @@ from pathlib import Path
 import msgspec
 
 from loadgen.errors import UsageError, suggest
-from loadgen.scenario import asserts
+from loadgen.scenario import asserts, helper_modules, unused_checks
+from loadgen.scenario.helper_modules import SCENARIO_MODULE
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.samples import samples
-
-_MODULE = "__scenario__"
-_neighbours: set[str] = set()
 
 
 class ScenarioFile(msgspec.Struct, frozen=True):
@@ -50,15 +48,17 @@ def find(target: str | PathLike[str]) -> ScenarioFile:
 
 def load(source: ScenarioFile) -> Scenario:
     path = Path(source.path)
-    if any(frame.f_globals.get("__name__") == _MODULE for frame, _ in traceback.walk_stack(None)):
+    if any(frame.f_globals.get("__name__") == SCENARIO_MODULE for frame, _ in traceback.walk_stack(None)):
         raise UsageError('A scenario file cannot start a run. Put that call under `if __name__ == "__main__":`.')
-    module = _execute(path, source.arguments)
+    with unused_checks.recording() as built:
+        module = _execute(path, source.arguments)
     found = list({id(value): value for value in vars(module).values() if isinstance(value, Scenario)}.values())
     if len(found) != 1:
         raise UsageError(
             f"{source.label} defines {len(found)} scenarios. It needs exactly one at its top level: "
             '`scenario = Scenario("name", service=...)`.'
         )
+    unused_checks.refuse(built, found[0].checks, str(path))
     if sys.flags.optimize:
         _refuse_stripped_helpers(module)
     found[0].directory = path.parent
@@ -88,19 +88,13 @@ def describe(error: BaseException, directory: Path) -> str:
 
 
 def _execute(path: Path, arguments: str) -> types.ModuleType:
-    # Two scenarios loaded by one process may each have their own helpers.py.
-    for name in _neighbours:
-        sys.modules.pop(name, None)
-    _neighbours.clear()
-    before = set(sys.modules)
-    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+    helper_modules.start_afresh(path.parent)
+    module = sys.modules[SCENARIO_MODULE] = types.ModuleType(SCENARIO_MODULE)
     vars(module).update(__file__=str(path), ARGUMENTS=arguments)
-    sys.path[:] = [str(path.parent), *(entry for entry in sys.path if entry != str(path.parent))]
     try:
         tree = ast.parse(path.read_bytes(), str(path))
         _refuse_locust(tree)
-        # optimize=0 keeps the file's asserts under `python -O`.
-        exec(compile(asserts.reporting(tree), str(path), "exec", dont_inherit=True, optimize=0), vars(module))
+        exec(asserts.compile_reporting(tree, str(path)), vars(module))
     except SyntaxError as error:
         place = f"{Path(error.filename or path).name}:{error.lineno or 1}"
         raise UsageError(f"{place}: SyntaxError: {error.msg}. A scenario is Python, saved as UTF-8.") from None
@@ -109,10 +103,7 @@ def _execute(path: Path, arguments: str) -> types.ModuleType:
     except (Exception, SystemExit) as error:
         raise UsageError(f"{describe(error, path.parent)}\nThe scenario file must run by itself; mend it.") from None
     finally:
-        for name in set(sys.modules) - before - {_MODULE}:
-            file = getattr(sys.modules[name], "__file__", None)
-            if file and Path(file).parent == path.parent and not name.startswith("loadgen."):
-                _neighbours.add(name)
+        helper_modules.note_path_entries()
     return module
 
 
@@ -129,7 +120,7 @@ def _refuse_locust(tree: ast.Module) -> None:
 
 
 def _refuse_stripped_helpers(module: types.ModuleType) -> None:
-    """Only the scenario file itself can be compiled with its asserts. The command line restarts without -O instead."""
+    """A module that was imported before the scenario has lost its asserts. The command line restarts without -O."""
     installed = [*sysconfig.get_paths().values(), str(Path(__file__).parent.parent)]
     for value in vars(module).values():
         file = getattr(inspect.getmodule(value), "__file__", None)

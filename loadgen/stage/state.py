@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from loadgen.history.operation import FaultRecord, Operation
     from loadgen.scenario.loads import Load
+    from loadgen.stage.read_log import ReadLog
     from loadgen.stage.stage import Stage
     from loadgen.stage.upstream import FakeUpstream
     from loadgen.wire.response import Response
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 class State:
     """`history` is this round's task operations, and `all_history` those of all this variant's rounds so far.
 
-    `data` is what `before_round` returned, and `faults` are those that struck in this round.
+    `data` is what `before_round` returned, and `faults` are those that struck in this round. `read_log` notes what
+    a check reads through this object.
     """
 
     round: int
@@ -34,6 +36,7 @@ class State:
     faults: Sequence[FaultRecord] = ()
     stage: Stage
     writable: bool = False
+    read_log: ReadLog | None = None
 
     @property
     def variant(self) -> str:
@@ -41,36 +44,53 @@ class State:
 
     @property
     def may_be_reset(self) -> bool:
-        """Whether the scenario's hooks can have changed the service's state since the last round."""
-        return bool(self.stage.scenario.before_rounds or self.stage.scenario.prepares)
+        """Whether the scenario's hooks, or a restart, can have changed the service's state since the last round."""
+        scenario = self.stage.scenario
+        return bool(scenario.before_rounds or scenario.prepares or getattr(self.load, "restart", False))
+
+    @property
+    def was_set_up(self) -> bool:
+        """The same, counting `on_start` too, which runs whenever a round has more users than those before it."""
+        return self.may_be_reset or bool(self.stage.scenario.on_starts)
 
     @property
     def postgres(self) -> asyncpg.Pool:
         if self.stage.database is None:
             raise UsageError("there is no database to read; add postgres=Postgres(...) to the Scenario")
-        return self.stage.database.writer if self.writable else self.stage.database.reader
+        pool = self.stage.database.writer if self.writable else self.stage.database.reader
+        return self.read_log.watch("postgres", pool) if self.read_log else pool
 
     @property
     def redis(self) -> Redis:
         if self.stage.cache is None:
             raise UsageError("there is no Redis to read; add redis=Redis() to the Scenario")
-        return self.stage.cache.client
+        client = self.stage.cache.client
+        return self.read_log.watch("redis", client) if self.read_log else client
 
     @property
     def upstream(self) -> FakeUpstream:
         if self.stage.upstream is None:
             raise UsageError("there is no upstream to count; add upstream=Upstream() to the Scenario")
+        if self.read_log and "upstream" not in self.read_log.stores:
+            self.read_log.stores.add("upstream")
+            self.read_log.add("the upstream's calls", dict(self.stage.upstream.counts))
         return self.stage.upstream
 
     async def get(self, path: str, **options: Any) -> Response:
-        """A request outside the history, with json=, data=, headers=, params= and timeout=."""
-        return await self.stage.client.request("GET", path, **options)
+        """A request outside the history, with json=, data=, files=, headers=, params=, follow= and timeout=."""
+        return await self._request("GET", path, **options)
 
     async def post(self, path: str, **options: Any) -> Response:
-        return await self.stage.client.request("POST", path, **options)
+        return await self._request("POST", path, **options)
 
     async def put(self, path: str, **options: Any) -> Response:
-        return await self.stage.client.request("PUT", path, **options)
+        return await self._request("PUT", path, **options)
 
     async def delete(self, path: str, **options: Any) -> Response:
-        return await self.stage.client.request("DELETE", path, **options)
+        return await self._request("DELETE", path, **options)
+
+    async def _request(self, method: str, path: str, **options: Any) -> Response:
+        response = await self.stage.client.request(method, path, **options)
+        if self.read_log:
+            self.read_log.add(f"{method} {path} ({response.status or response.error})", response.text)
+        return response

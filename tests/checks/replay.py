@@ -1,19 +1,20 @@
-"""Plays made-up rounds to a check, as the runner would."""
+"""Plays made-up rounds to a check, through the runner's own judges."""
 
 import asyncio
 from types import SimpleNamespace
 
-from loadgen import Burst, Operation, State
-from loadgen.checks.observation import Unreadable
-from loadgen.results.judgement import inconclusive
+from loadgen import Burst, Operation, Scenario, Service, State
+from loadgen.redaction.redactor import Redactor
+from loadgen.results.verdict import RANK
+from loadgen.runner.judging import Judges
 from loadgen.stage.upstream import Call
 
 
-def op(name="op", sent=0.0, finished=None, *, status=200, outcome=None, **fields):
+def op(name="op", sent=0.0, finished=None, *, status=200, outcome=None, path="/", **fields):
     outcome = outcome or {2: "ok", 4: "failed"}.get((status or 0) // 100, "unknown")
     fields.setdefault("error", "5xx" if (status or 0) >= 500 else None)
     return Operation(
-        name, 0, 0, "GET", "/", outcome, status, sent, sent + 1 if finished is None else finished, **fields
+        name, 0, 0, "GET", path, outcome, status, sent, sent + 1 if finished is None else finished, **fields
     )
 
 
@@ -26,22 +27,44 @@ def source(before, after):
     return lambda state: after if state.history else before
 
 
-def replay(check, *rounds, calls=None, faults=(), hooks=()):
-    """The judgement of the last round that tested the rule. `calls` has the upstream's log for each round."""
+def timeline(*rounds):
+    """A `read=` function. Each round is the value before it and after it, and then perhaps what that later becomes."""
+
+    def read(state):
+        values = rounds[state.round]
+        return values[0] if not state.history else values[-1] if state.stage.is_between else values[1]
+
+    return read
+
+
+def stage_of(scenario):
+    workspace = SimpleNamespace(redactor=Redactor())
+    return SimpleNamespace(scenario=scenario, workspace=workspace, stores={}, upstream=None, database=None)
+
+
+def replay(check, *rounds, calls=None, faults=(), hooks=(), others=(), folder=None, secrets=()):
+    """The first of the worst judgements among those that tested the rule. `calls` has the upstream's log by round."""
+    scenario = Scenario("replay", service=Service("unused"))
+    scenario.checks, scenario.before_rounds = [check, *others], hooks
+    judges, stage, judgements = Judges(scenario, folder), stage_of(scenario), []
+    stage.workspace.redactor.declare(secrets)
+    name = next(iter(judges.checks))
 
     async def play():
-        fresh, so_far, judgements = check.fresh(), [], []
+        so_far = []
         for index, history in enumerate(rounds):
-            log = calls[index] if calls else []
-            stage = SimpleNamespace(upstream=SimpleNamespace(log=log, calls=log.__len__))
-            stage.scenario = SimpleNamespace(before_rounds=hooks, prepares=())
+            if calls:
+                stage.upstream = SimpleNamespace(log=calls[index], calls=calls[index].__len__, counts={})
+            stage.is_between = False
             common = {"round": index, "load": Burst(rounds=len(rounds)), "stage": stage}
-            await fresh.before(State(history=[], all_history=so_far, **common))
+            await judges.before(State(history=[], all_history=so_far, **common))
             so_far = so_far + history
-            judgements.append(await fresh.judge(State(history=history, all_history=so_far, faults=faults, **common)))
-        return ([judgement for judgement in judgements if not judgement.untested] or judgements)[-1]
+            state = State(history=history, all_history=so_far, faults=faults, **common)
+            judgements.append((await judges.judge(state))[name])
+            stage.is_between = True
+            if index + 1 < len(rounds) and name in (late := await judges.between(state)):
+                judgements.append(late[name])
 
-    try:
-        return asyncio.run(play())
-    except Unreadable as error:
-        return inconclusive(str(error))
+    asyncio.run(play())
+    tested = [judgement for judgement in judgements if not judgement.untested]
+    return max(tested or judgements[-1:], key=lambda judgement: RANK[judgement.verdict])

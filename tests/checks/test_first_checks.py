@@ -1,33 +1,23 @@
-import asyncio
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pytest
 
 from loadgen import checks
 from loadgen.checks.cache_matches import disagreements
 from loadgen.checks.single_flight import fetches_by_path
-from loadgen.history.operation import Operation, as_key
+from loadgen.history.operation import as_key
 from loadgen.stage.upstream import Call
+from tests.checks.replay import op, replay, source, timeline
 
-OUTCOMES = {"+": "ok", "-": "failed", "?": "unknown"}
+STATUSES = {"+": 200, "-": 409, "?": 500}
 
 
 def play(make, *rounds):
     """A round is the state before, operations such as "+a ?b" (key a is ok, b unknown), and the state after."""
-    check = make(read=lambda state: state.stored).fresh()
-
-    async def main():
-        for before, operations, after in rounds:
-            words = operations.split() if isinstance(operations, str) else operations
-            history = [
-                Operation("a", 0, 0, "POST", "/", OUTCOMES[word[0]], None, 0, 1, key=as_key(word[1])) for word in words
-            ]
-            await check.before(SimpleNamespace(stored=before))
-            judgement = await check.judge(SimpleNamespace(stored=after, history=history, all_history=history))
-        return judgement
-
-    return asyncio.run(main())
+    words = (sent.split() if isinstance(sent, str) else sent for _, sent, _ in rounds)
+    histories = [[op(status=STATUSES[word[0]], key=as_key(word[1])) for word in each] for each in words]
+    read = timeline(*((before, after) for before, _, after in rounds))
+    return replay(make(read=read), *histories, hooks=["before_round"])
 
 
 @pytest.mark.parametrize(
@@ -80,9 +70,8 @@ def test_exactly_once(rounds, observed):
 
 def test_a_stream_that_lost_several_keys_is_shown_once():
     sent = [("a", "b"), ("c",), ("d",)]
-    history = [Operation("a", user, 0, "POST", "/", "ok", 200, 0, 1, keys=keys) for user, keys in enumerate(sent)]
-    check = checks.ExactlyOnce(read=lambda state: ["d"]).fresh()
-    judgement = asyncio.run(check.judge(SimpleNamespace(history=history, all_history=history)))
+    history = [op(keys=keys) for keys in sent]
+    judgement = replay(checks.ExactlyOnce(read=source([], ["d"])), history)
     assert (judgement.observed, judgement.operations) == ("3 lost", history[:2])
 
 
@@ -129,11 +118,13 @@ def test_single_flight_allows_a_retry_and_an_expiry(calls, ttl, fetches):
 @pytest.mark.parametrize(
     ("cache", "complete", "wrong"),
     [
-        ({"a": "10.5"}, False, []),
-        ({"a": "10.5"}, True, ["b"]),
-        ({"a": 10.51}, False, ["a"]),
-        ({"b": "1.10", "c": 1}, False, ["b", "c"]),
+        ({"a": ["10.5", "1.1"]}, False, []),
+        ({"a": [10.5, 1.1]}, False, []),
+        ({"a": ["10.5", "1.1"]}, True, ["b"]),
+        ({"a": [10.51, "1.1"]}, False, ["a"]),
+        ({"b": [1, "1.10"], "c": 1}, False, ["b", "c"]),
     ],
 )
 def test_cache_against_database(cache, complete, wrong):
-    assert disagreements(cache, {"a": Decimal("10.50"), "b": "1.1"}, complete) == wrong
+    rows = [("a", Decimal("10.50"), "1.1"), ("b", Decimal(1), "1.1")]
+    assert disagreements(cache, checks.Reading("rows", rows, ("text", "numeric", "text")), complete) == wrong

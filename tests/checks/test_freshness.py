@@ -94,3 +94,18 @@ def test_a_write_that_is_dropped_is_not_taken_for_a_reset_between_rounds(check):
     dropped, kept = ([[put("a", 0)], [get(value, 5)]] for value in ("initial", "a"))
     assert (replay(check(), *dropped).verdict, replay(check(), *kept).verdict) == ("fail", "pass")
     assert replay(check(), *dropped, hooks=["before_round"]).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("answer", "verdict"), [(None, "pass"), ("unset", "pass"), ("a", "fail"), ("seeded", "fail"), (0, "pass")]
+)
+def test_an_absent_key_may_read_as_a_default_but_not_as_another_keys_value(check, answer, verdict):
+    before = {3: "seeded", 4: 0, 5: 0}
+    history = [put("a", 0), get("a", 2), get(answer, 2, key=2)]
+    assert replay(check(read=source(before, before | {1: "a"})), history).verdict == verdict
+
+
+@pytest.mark.parametrize(("stored", "verdict"), [(Decimal("10.50"), "pass"), ("10.50", "fail")])
+def test_a_read_is_spelled_as_the_source_spells_it(check, stored, verdict):
+    history = [put("10.50", 0, key="01"), get(10.5, 2)]
+    assert replay(check(read=source({}, {1: stored})), history).verdict == verdict

@@ -9,7 +9,7 @@ from tests.checks.replay import op, replay, source
     [(0, "pass"), (5, "pass"), (-1, "fail"), (6, "fail"), ([(3,), (6,)], "fail"), ([{"id": 9, "n": 5}], "pass")],
 )
 def test_bounds_are_inclusive(level, verdict):
-    assert replay(checks.WithinLimit(at_least=0, at_most=5, read=source(5, level)), [op()]).verdict == verdict
+    assert replay(checks.WithinLimit(at_least=0, at_most=5, read=source(4, level)), [op()]).verdict == verdict
 
 
 def test_names_the_worst_key_and_its_operations():

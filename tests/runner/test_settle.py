@@ -3,8 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from loadgen import Scenario, Service
+from loadgen import Burst, Scenario, Service, State
 from loadgen.runner import judging
+from tests.checks.replay import op, stage_of
 
 
 @pytest.mark.parametrize(
@@ -25,5 +26,6 @@ def test_a_count_must_reach_the_right_value_and_stay_there(monkeypatch, settle, 
     async def once(state):
         assert sum(at <= clock.now for at in lands_at) == 1
 
-    assert asyncio.run(judging.Judges(scenario).judge(None))["once"].verdict == verdict
+    state = State(round=0, load=Burst(), history=[op()], all_history=[], stage=stage_of(scenario))
+    assert asyncio.run(judging.Judges(scenario).judge(state))["once"].verdict == verdict
     assert clock.now <= settle + 0.01

@@ -1,5 +1,10 @@
 """What a finished run of a sample found."""
 
+import subprocess
+import sys
+
+from tests.conftest import Finished
+
 
 def failures(run):
     """The failed checks of each variant. A variant with none must have passed."""
@@ -13,3 +18,10 @@ def failures(run):
 
 def only(*variants):
     return [word for variant in variants for word in ("--variant", variant)]
+
+
+def run_command(folder, *arguments):
+    command = [sys.executable, "-m", "loadgen", "run", *map(str, arguments), "--out", str(folder / "run")]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
+    assert "\nTraceback" not in f"\n{done.stderr}", done.stderr
+    return Finished(done.returncode, done.stdout, done.stderr, folder / "run")

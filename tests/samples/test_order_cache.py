@@ -8,7 +8,11 @@ def test_each_variant_does_as_declared(cli):
 
 
 def test_the_bugs_are_races(cli):
-    assert cli("run", "order-cache", "--variant", "naive", "--variant", "flag", "--users", 1).code == 0
+    run = cli("run", "order-cache", "--variant", "naive", "--variant", "flag", "--users", 1, "--rounds", 2)
+    for name in "naive", "flag":  # One user wants no order twice.
+        assert {check: verdict for check, verdict in run.verdicts(name).items() if verdict != "pass"} == {
+            "one fetch per order": "inconclusive"
+        }
 
 
 def test_list_names_the_variants(cli):

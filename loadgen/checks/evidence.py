@@ -1,0 +1,159 @@
+"""The one rule that every check's pass must meet: this run could have made it fail.
+
+A round that falls short is `untested`, so the check is inconclusive unless another round brings the evidence.
+"""
+
+import collections
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from loadgen.checks.base import Check, no_such_operation
+from loadgen.history.operation import Operation
+from loadgen.results.judgement import SHOWN, Judgement, untested
+
+# How the loser of a fair race is told so. Any other refusal kept its request out of the race.
+_LOST_FAIRLY = frozenset({400, 404, 409, 410, 412, 422, 423})
+_LOG_IN = r"(?:log|sign)[ _-]?(?:in|on)\b"
+_LOG_IN_PAGE = re.compile(
+    rf"""type=["']?password|action=["']?[^"'\s>]{{0,80}}{_LOG_IN}|<(?:title|h1)[^<]{{0,80}}{_LOG_IN}""", re.IGNORECASE
+)
+_SHORT_PAGE = 300
+_SENT_TO_LOG_IN = "sent to the log-in page"
+_LOG_IN_FIRST = "log in first, in @scenario.on_start"
+_LEADS_TO_LOG_IN = re.compile(rf"{_LOG_IN}|(?:log|sign)[_-]?(?:up|out)|regist|password", re.IGNORECASE)
+
+
+@dataclass
+class Answers:
+    """How the operations of one name were answered in a round."""
+
+    ok: int = 0
+    log_in_pages: int = 0
+    lost_fairly: int = 0
+    turned_away: collections.Counter[str] = field(default_factory=collections.Counter)
+    examples: list[Operation] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class StoreUse:
+    """What the service did with a store: `touched` since it started, `written` in this round. None is not known."""
+
+    title: str
+    touched: bool | None
+    written: bool | None
+
+
+@dataclass(frozen=True)
+class Round:
+    """`names` are those of the operations of every round so far. `capped` says whose successes a check limits."""
+
+    answers: Mapping[str, Answers]
+    names: set[str]
+    stores: Mapping[str, StoreUse]
+    capped: Callable[[str], bool]
+
+
+def count_answers(history: Iterable[Operation]) -> dict[str, Answers]:
+    found: dict[str, Answers] = collections.defaultdict(Answers)
+    for operation in history:
+        answers = found[operation.name]
+        if operation.outcome == "ok":
+            # Once one answer is something else, the rest need not be searched.
+            answers.log_in_pages += answers.log_in_pages == answers.ok and _is_log_in_page(operation)
+            answers.ok += 1
+        elif operation.allowed or operation.abandoned or operation.status in _LOST_FAIRLY:
+            answers.lost_fairly += 1
+        elif operation.sent_to_login:
+            answers.turned_away[_SENT_TO_LOG_IN] += 1
+        else:
+            answers.turned_away[str(operation.status or operation.error or "no answer")] += 1
+        if len(answers.examples) < SHOWN:
+            answers.examples.append(operation)
+    return dict(found)
+
+
+def missing_names(check: Check, names: set[str]) -> list[str]:
+    return [name for name in check.operations if name not in names]
+
+
+def weigh(check: Check, judgement: Judgement, round: Round, stores_read: Iterable[str]) -> Judgement:
+    """A pass with its evidence stays a pass. Whether each of the check's names has matched is left to `by_name`."""
+    if judgement.verdict != "pass":
+        return judgement
+    own = {name: each for name, each in round.answers.items() if not check.operations or name in check.operations}
+    if not own:
+        return untested(no_such_operation(check.operations, round.answers))
+    read = {name: round.stores[name] for name in sorted(stores_read) if name in round.stores}
+    if lack := _too_few_ok(check, own, round.capped) or _only_log_in_pages(judgement, own):
+        return untested(lack, (operation for answers in own.values() for operation in answers.examples))
+    if lack := _untouched(read):
+        return untested(lack)
+    if judgement.examined == 0:
+        return untested(f"it had nothing to examine ({judgement.message}); send operations that could break its rule")
+    return _by_change(judgement, list(read.values()), list(round.stores.values()))
+
+
+def by_name(check: Check, judgement: Judgement, round: Round) -> Judgement:
+    """A name that has matched nothing leaves operations out: that bars a pass, and may be the cause of a fail."""
+    if not (missing := missing_names(check, round.names)):
+        return judgement
+    lack = no_such_operation(missing, round.answers, round.names)
+    if judgement.verdict == "pass" or judgement.untested:
+        return untested(lack)
+    return replace(judgement, message=f"{judgement.message}; also, {lack}")
+
+
+def _too_few_ok(check: Check, own: Mapping[str, Answers], capped: Callable[[str], bool]) -> str | None:
+    ok = sum(answers.ok for answers in own.values())
+    if not ok and check.needs_ok:
+        remedy = "mend the request, or if its status means success, send it with ok=[...]"
+        bounced = any(answers.turned_away[_SENT_TO_LOG_IN] for answers in own.values())
+        return f"none of its operations was ok; {_LOG_IN_FIRST if bounced else remedy}"
+    turned_away: collections.Counter[str] = collections.Counter()
+    for name, answers in own.items():
+        turned_away.update({} if capped(name) else answers.turned_away)
+    if check.needs_rivals and ok == 1 and turned_away.total() > sum(each.lost_fairly for each in own.values()):
+        ((answer, count),) = turned_away.most_common(1)
+        remedy = f"; if only one should win, send it with allow={answer}" * answer.isdigit()
+        return f"only 1 operation was ok, and {count:,} got {answer}, so none raced with it{remedy}"
+    return None
+
+
+def _only_log_in_pages(judgement: Judgement, own: Mapping[str, Answers]) -> str | None:
+    ok = sum(answers.ok for answers in own.values())
+    if not ok or judgement.change == "seen" or sum(answers.log_in_pages for answers in own.values()) < ok:
+        return None
+    return f"every ok answer is a log-in page, so no request did its work; {_LOG_IN_FIRST}"
+
+
+def _is_log_in_page(operation: Operation) -> bool:
+    body = operation.body
+    if not body[:20].lstrip().startswith("<") or _LEADS_TO_LOG_IN.search(operation.path):
+        return False
+    return bool(_LOG_IN_PAGE.search(body) or (len(body) < _SHORT_PAGE and re.search(_LOG_IN, body, re.IGNORECASE)))
+
+
+def _untouched(read: Mapping[str, StoreUse]) -> str | None:
+    for name, store in read.items():
+        if store.touched is False:
+            variable = {"postgres": "DATABASE"}.get(name, name.upper())
+            return (
+                f"it read the private {store.title}, which the service never used; "
+                f'point the service at it, as with Service(..., env={{"{variable}_URL": "{{{name}}}"}})'
+            )
+    return None
+
+
+def _by_change(judgement: Judgement, read: Sequence[StoreUse], stores: Sequence[StoreUse]) -> Judgement:
+    """Values that end where they began may have moved and come back, which only a write to a store can show."""
+    if judgement.change not in ("none", "hidden") or any(store.written for store in read or stores):
+        return judgement
+    unwritten = read and all(store.written is False for store in read)
+    if judgement.change == "hidden" and not unwritten:
+        return replace(judgement, message=f"{judgement.message} (a lone total cannot show that anything moved)")
+    where = f", and nothing wrote to {read[0].title}" if unwritten else ""
+    return untested(
+        f"nothing moved: what it read was the same after the round{where}; "
+        "send operations that change it, or point the check at what they do change"
+    )

@@ -1,0 +1,2 @@
+def is_ok(response):
+    assert response.status == 200
