@@ -55,7 +55,7 @@ def judge_schedule(schedule: Schedule, generator: Generator) -> Judgement:
     message = f"of {schedule.due:,} tasks due, {schedule.late:,} started late and {schedule.dropped:,} never started"
     if not schedule.dropped:
         return passed(message)
-    cause = "every user was busy: the service is too slow for this rate, or Rate(users=) is too low"
+    cause = "every user was busy: the service is too slow for this rate, or the load's users= is too low"
     return inconclusive(f"{message}; {starvation(generator) if generator.starved else cause}")
 
 

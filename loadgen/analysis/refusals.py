@@ -46,7 +46,7 @@ def judge_refused(refused: Mapping[str, list[int]], by_name: Mapping[str, Counts
         remedy = "send it with catch_response=True and call success()"
     else:
         remedies = [f"add allow={refusals}"] * bool(refusals) + [f"add follow=True or ok={redirects}"] * bool(redirects)
-        remedy = ", and ".join(remedies) or "add ok=[200]"
+        remedy = ", and ".join(remedies) or "add allow=302"
     examples = (by_name[name].unexpected_examples[status] for name in named for status in refused[name][:2])
     return inconclusive(f"{'; '.join(sentences)}. Mend the request, or if that is by design, {remedy}", examples)
 

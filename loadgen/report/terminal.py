@@ -16,6 +16,8 @@ from loadgen.results.verdict import Verdict
 
 STYLES: dict[Verdict, str] = {"pass": "green", "fail": "bold red", "inconclusive": "yellow"}
 _SHOWN_OPERATIONS = 3
+# In a narrower terminal these columns would fold all the others.
+_NEEDS_WIDTH = {"p99": 120, "ok a second": 110, "median": 90}
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -59,10 +61,12 @@ def show_variants(console: Console, result: Result) -> None:
 def show_table(console: Console, content: tables.Table) -> None:
     if not content.rows:
         return
-    table = new_table(console, *content.headers)
-    for column in content.prose:
-        table.columns[column].justify = "left"
-    for row in content.rows:
+    left_out = [header for header, width in _NEEDS_WIDTH.items() if console.width < width]
+    kept = [column for column, header in enumerate(content.headers) if header not in left_out]
+    table = new_table(console, *(content.headers[column] for column in kept))
+    for column, shown in zip(kept, table.columns, strict=True):
+        shown.justify = "left" if column in content.prose else shown.justify
+    for row in ([row[column] for column in kept] for row in content.rows):
         table.add_row(
             *(label(cell.verdict) if isinstance(cell, tables.Mark) else Text(printable(cell)) for cell in row)
         )

@@ -33,6 +33,7 @@ from loadgen.scenario.parts import Variant
 from loadgen.stage.machine import raise_open_files
 from loadgen.stage.plan import Plan, make_plan
 from loadgen.stage.stage import declare_secrets, open_stage
+from loadgen.stage.store import Address, RunningStore
 from loadgen.stage.workspace import Workspace
 
 _END_TIMEOUT_S = 3
@@ -105,9 +106,20 @@ class Run:
         def environment(env: dict[str, str], scratch: Path) -> dict[str, str]:
             return functools.reduce(lambda so_far, watcher: watcher.environment(so_far, scratch), watchers, env)
 
+        async def reroute(name: str, store: RunningStore) -> Address:
+            address = store.address
+            for watcher in watchers:
+                address = await watcher.address(name, address)
+            return address
+
         host = fleet.host if fleet.remote else "127.0.0.1"
-        with HistoryWriter(workspace.scratch() / HISTORY, folder / HISTORY, workspace.redactor) as writer:
-            async with open_stage(self.scenario, card.plan, workspace, folder, host, environment) as stage:
+        async with contextlib.AsyncExitStack() as stack:
+            for watcher in watchers:
+                await watcher.open(stack, workspace)
+            writer = stack.enter_context(
+                HistoryWriter(workspace.scratch() / HISTORY, folder / HISTORY, workspace.redactor)
+            )
+            async with open_stage(self.scenario, card.plan, workspace, folder, host, environment, reroute) as stage:
                 session = Session(
                     stage=stage,
                     driver=self.driver,

@@ -68,6 +68,8 @@ def run_variants(
         if scenario.workers and not scenario.settle and any(variant.verdict == "fail" for variant in variants):
             result.notes.append("The checks ran as soon as the load had drained. If a worker lags behind, add settle=.")
         result.verdict, result.reason = worst(variant.verdict for variant in variants), reason(variants)
+        if result.verdict == "inconclusive" and len(run.cards) == 1 and run.cards[0].refused_set_up:
+            result.reason = f"{run.cards[0].refused_set_up} Then {result.reason}"
 
     return execute(Result(verdict="inconclusive", command="burst" if burst_command else "run"), source, options, body)
 

@@ -12,7 +12,7 @@ import msgspec
 
 from loadgen.analysis.faults import judge_faults
 from loadgen.analysis.refusals import any_overlap
-from loadgen.analysis.tally import Counts, in_words, tally, total_schedule, worst_health
+from loadgen.analysis.tally import SENT_TO_LOGIN, Counts, in_words, tally, total_schedule, worst_health
 from loadgen.drive.driver import Driver, LoadProcessLost
 from loadgen.drive.messages import Prepare, Prepared, Problem
 from loadgen.drive.rounds import Driven, drive_round
@@ -274,6 +274,10 @@ class Session:
 
 def _nothing_ok(counts: Counts) -> str:
     answers = collections.Counter({f"status {status}": count for status, count in counts.statuses.items()})
+    if counts.unexpected[SENT_TO_LOGIN]:
+        return (
+            f"no task operation was ok: {counts.unexpected[SENT_TO_LOGIN]:,} were sent to the log-in page; log in first"
+        )
     seen = in_words(answers | counts.errors) or "nothing was sent or answered"
     redirected = "; if a redirect means success, send it with follow=True or ok=[302]" * ("status 30" in seen)
     return f"no task operation was ok: {seen}{redirected}"

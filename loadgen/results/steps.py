@@ -1,0 +1,21 @@
+"""One thing that a request did to a store, as result.json holds it."""
+
+import msgspec
+
+from loadgen.results.findings import Site
+
+
+class StoreStep(msgspec.Struct, kw_only=True):
+    """`store` is "postgres", "redis" or "upstream", and `text` has no values in it.
+
+    `file` and `line` are the innermost frame of the user's own code, and `sites` has the library's beside it.
+    """
+
+    store: str
+    text: str
+    rows: int | None = None
+    duration_s: float | None = None
+    file: str | None = None
+    line: int | None = None
+    sites: list[Site] = []
+    error: str | None = None
