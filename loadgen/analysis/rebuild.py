@@ -41,5 +41,5 @@ def _operations(variant: VariantResult, folder: RunFolder) -> list[OperationFigu
         measured = {round.index for round in rounds if round.measured}
         faults = [fault for round in rounds for fault in round.faults]
         counts.add((operation for operation in History(path) if operation.round in measured), faults)
-    duration_s = sum(round.duration_s for round in variant.rounds if round.measured)
+    duration_s = sum(round.loaded_s or round.duration_s for round in variant.rounds if round.measured)
     return worst_first(each.figures(name, duration_s) for name, each in counts.by_name.items())

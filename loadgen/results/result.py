@@ -39,7 +39,10 @@ class CheckResult(msgspec.Struct, kw_only=True):
 
 
 class RoundResult(msgspec.Struct, kw_only=True):
-    """`folder` holds its history. A round that is not `measured`, a warm-up, counts in no latency or throughput."""
+    """`folder` holds its history. A round that is not `measured`, a warm-up, counts in no figure.
+
+    `loaded_s` is the part of `duration_s` in which it had load, where it took turns with another service.
+    """
 
     index: int
     folder: str = ""
@@ -48,6 +51,7 @@ class RoundResult(msgspec.Struct, kw_only=True):
     verdict: Verdict = "inconclusive"
     started_s: float
     duration_s: float
+    loaded_s: float | None = None
     requests: Requests
     errors: int
     timeouts: int
@@ -107,7 +111,7 @@ class Result(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     verdict: Verdict
     reason: str = ""
-    command: Literal["run", "burst", "compare", "profile", "capacity", "demo"] = "run"
+    command: Literal["run", "burst", "compare", "profile", "capacity", "demo", "diff", "trace"] = "run"
     scenario: str = ""
     complete: bool = False
     variants: list[VariantResult] = field(default_factory=list)

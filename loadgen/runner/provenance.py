@@ -1,14 +1,27 @@
 """What a result says about where it came from."""
 
 import importlib.metadata
+import os
 import platform
+import re
 import subprocess
 from pathlib import Path
+
+from loadgen.wording import counted
 
 
 def versions() -> dict[str, str]:
     packages = {name: importlib.metadata.version(name) for name in ("loadgen", "locust", "py-spy")}
-    return packages | {"python": platform.python_version(), "platform": platform.platform(terse=True)}
+    host = {"python": platform.python_version(), "platform": platform.platform(terse=True), "machine": _machine()}
+    return packages | host
+
+
+def _machine() -> str:
+    """Enough to tell two machines' speeds apart, and nothing that names one."""
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"^model name\s*: (.+)", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return f"{model[1] if model else platform.machine()}, {counted(cores, 'core')}"
 
 
 def git_revision(directory: Path) -> str | None:

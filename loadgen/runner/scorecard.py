@@ -75,6 +75,8 @@ class Scorecard:
             if name in self._tested and (judgement.untested or RANK[known.verdict] >= RANK[check.verdict]):
                 check = known
             check.examined = sum(examined) if examined else None
+        if name not in self._tested and judgement.untested and known:
+            check.round = None  # No round tested it.
         if not judgement.untested:
             self._tested.add(name)
         self._checks[name] = check
@@ -90,7 +92,7 @@ class Scorecard:
 
     def result(self) -> VariantResult:
         measured = [round for round in self.rounds if round.measured]
-        duration_s = sum(round.duration_s for round in measured)
+        duration_s = sum(round.loaded_s or round.duration_s for round in measured)
         blend = self._measured.blend()
         whole = blend.figures("", duration_s)
         result = VariantResult(

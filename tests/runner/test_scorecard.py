@@ -16,7 +16,7 @@ JUDGEMENTS = {"+": passed(""), "-": failed("", expected=1, observed=2), "?": inc
         ("+?+", "inconclusive", 1),
         ("?-+-", "fail", 1),
         (".+.", "pass", None),
-        ("..", "inconclusive", 1),
+        ("..", "inconclusive", None),
         (".?+", "inconclusive", 1),
         ("", "inconclusive", None),
     ],
