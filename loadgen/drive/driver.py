@@ -98,7 +98,9 @@ class Driver:
             self._check()
             self._changed.clear()
             try:
-                await asyncio.wait_for(self._changed.wait(), _TICK_S)
+                # Not wait_for: on Python 3.11 it swallows a Ctrl-C that comes just as the wait ends.
+                async with asyncio.timeout(_TICK_S):
+                    await self._changed.wait()
             except TimeoutError:
                 self._check()
         if self._failure:
@@ -113,7 +115,8 @@ class Driver:
         if self._joined:
             return
         try:
-            joined = await asyncio.wait_for(self.gather(Ready), JOIN_TIMEOUT_S)
+            async with asyncio.timeout(JOIN_TIMEOUT_S):
+                joined = await self.gather(Ready)
         except TimeoutError:
             raise StageError(
                 f"Only {len(self._replies[Ready])} of {self.fleet.size} load processes joined in {JOIN_TIMEOUT_S} s. "
