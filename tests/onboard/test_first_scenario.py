@@ -41,7 +41,8 @@ def test_the_shop_has_its_bug_and_passes_after_the_fix(cli, tmp_path):
     fixed = shutil.copytree(folder, tmp_path / "fixed", symlinks=True)
     apply(blocks("diff")[0], fixed / "shop/urls.py")
     variants = f"variants={{'before': Variant(), 'after': Variant(cwd={str(fixed)!r})}}, load="
-    scenario.write_text("from loadgen import Variant\n" + scenario.read_text().replace("load=", variants))
+    text = scenario.read_text().replace("--workers", "--preload --workers")  # Django is then imported once.
+    scenario.write_text("from loadgen import Variant\n" + text.replace("load=", variants))
 
     done = cli("run", scenario, "--rounds", 12)
     before = done.verdicts("before")
