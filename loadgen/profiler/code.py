@@ -56,6 +56,8 @@ class Frame(NamedTuple):
     @property
     def qualified(self) -> str:
         """With the class or function around it, which only the source can tell. Bare if the source does not match."""
+        if not self.function.isidentifier():
+            return self.function
         around = [name for first, last, name in _definitions(self.file) if first <= self.line <= last]
         return next((name for name in reversed(around) if name.rpartition(".")[2] == self.function), self.function)
 

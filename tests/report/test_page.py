@@ -63,9 +63,9 @@ def test_a_folder_of_format_1_opens_whole(stored, rebuild, show):
     page = show(rebuild(stored, captures=[{"kind": "flamegraph", "title": "waits", "path": "format-1-waits.svg"}]))
     assert page.inner_text("h1") == "FAIL"
     assert page.inner_text(".reason") == "naive failed no lost hits."
-    titles = ["Scorecard", "Evidence", "Flame graphs and stacks", "Over time", "Checks that passed", "Generator health"]
+    titles = ["Scorecard", "Evidence", "Flame graphs", "Over time", "Passed checks", "Generator"]
     assert page.locator("h2").all_inner_texts() == page.locator("nav a").all_inner_texts()[1:] == titles
-    assert page.locator("#evidence svg rect.ok").count() == page.locator("#evidence tbody tr").count() == 4
+    assert page.locator("#evidence svg rect.ok").count() == page.locator("#evidence tbody").count() == 4
     assert page.locator("#over-time canvas").count() == page.locator("#over-time .legend .fault").count() == 4
     assert page.locator(".picture rect").count() == (stored / "format-1-waits.svg").read_text().count("<rect")
     assert page.locator(".note").count() == 0
@@ -75,9 +75,12 @@ def test_a_folder_of_format_1_opens_whole(stored, rebuild, show):
 
 
 def test_links_lead_to_the_evidence_and_the_button_copies(stored, rebuild, show):
+    (stored / "variants/naive/checks.jsonl").touch()
     page = show(rebuild(stored), unfold=False, permissions=["clipboard-read", "clipboard-write"])
+    assert page.get_attribute("#evidence >> text=what the checks read", "href") == "./variants/naive/checks.jsonl"
     assert "no lost hits" in follow(page, page.locator(".broken a")).locator("h4").inner_text()
-    assert "expected" in follow(page, page.locator(".scorecard a:has(.fail)")).inner_text()
+    own, of_all = page.locator(".scorecard a:has(.fail)").all()
+    assert "expected" in follow(page, own).inner_text() and of_all.get_attribute("href") == own.get_attribute("href")
     assert (
         "no lost hits" in follow(page, page.locator(".scorecard tbody tr").first.locator("a:has(.pass)")).inner_text()
     )
@@ -85,6 +88,16 @@ def test_links_lead_to_the_evidence_and_the_button_copies(stored, rebuild, show)
     page.click("header button")
     expect(page.locator("header button")).to_have_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == result_of(stored)["repeat"]
+
+
+def test_a_chart_zooms_by_dragging_and_a_double_click_goes_back(stored, rebuild, show):
+    page = show(rebuild(stored), width=1100)
+    chart = page.locator("#over-time .chart").first
+    area, whole = chart.locator(".u-over"), hover(chart, 0.02)
+    area.drag_to(area, source_position={"x": 300, "y": 50}, target_position={"x": 410, "y": 50}, steps=3)
+    assert "round 0" in whole and "round 0" not in hover(chart, 0.02)
+    area.dblclick()
+    assert hover(chart, 0.02) == whole
 
 
 def test_a_table_that_is_cut_says_so(stored, rebuild, show):
@@ -116,9 +129,11 @@ def test_hostile_text_stays_text_and_no_other_script_runs(gossip, show):
 
 
 def test_a_shaped_run_shows_operations_and_its_command_repeats_the_failure(cli, write, show, tmp_path):
-    scenario = write("a shop.py", SHOP.replace("LOAD", "Shape(users=[(0, 8), (0.4, 8), (0.2, 0)])"), REDEEM)
+    limits = 'limits=Limits(per={"redeem": Limits(p95=0.001)})'
+    scenario = write("a shop.py", SHOP.replace("LOAD", "Shape(users=[(0, 8), (0.4, 8), (0.2, 0)]), " + limits), REDEEM)
     page = show(cli("run", scenario, "--variant", "free").out, width=1100)
     assert page.locator("#operations tbody th").first.inner_text() == "redeem"
+    assert "p95(redeem)" in follow(page, page.locator("#operations a")).inner_text()
     assert "0.4 to 0.6 s" in page.inner_text(".shape-steps")
     assert re.search(r"\d examined\s+PASS", page.inner_text(".scorecard"))
     assert "Rule: " in page.inner_text(".broken") and "Repeat this run" in page.inner_text("header")
@@ -129,7 +144,8 @@ def test_a_shaped_run_shows_operations_and_its_command_repeats_the_failure(cli, 
     again = subprocess.run(page.inner_text("header .command"), shell=True, cwd=tmp_path, env=env, capture_output=True)
     assert again.returncode == 1, again.stderr
     [variant] = result_of(next(tmp_path.glob("loadgen-runs/*")))["variants"]
-    assert [check["name"] for check in variant["checks"] if check["verdict"] == "fail"] == ["redeemed once"]
+    failed = {check["name"] for check in variant["checks"] if check["verdict"] == "fail"}
+    assert failed == set(page.locator(".broken a").all_inner_texts()) == {"redeemed once", "p95(redeem)"}
 
 
 def test_a_burst(cli, show):

@@ -49,14 +49,18 @@ def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
     every = [
         ("capacity", "Capacity", result.capacity),
         *([*why, *what] if result.command in ("profile", "compare", "capacity") else [*what, *why]),
-        ("captures", "Flame graphs and stacks", result.captures),
+        ("captures", _captures_title(result), result.captures),
         ("over-time", "Over time", variants),
-        ("passed", "Checks that passed", any(each.verdict == "pass" for v in variants for each in v.checks)),
+        ("passed", "Passed checks", any(each.verdict == "pass" for v in variants for each in v.checks)),
         ("stages", "Stages", _stages(result)),
-        ("generator", "Generator health", any(variant.rounds for variant in variants)),
+        ("generator", "Generator", any(variant.rounds for variant in variants)),
         ("parts", "Reports of its runs", has_parts),
     ]
     return {name: title for name, title, present in every if present}
+
+
+def _captures_title(result: Result) -> str:
+    return "Stacks" if all(capture.kind == "stacks" for capture in result.captures) else "Flame graphs"
 
 
 class Navigation:
@@ -76,11 +80,21 @@ class Navigation:
     def scorecard(self, table: Table, variants: Sequence[VariantResult]) -> Links:
         links = {}
         for column, variant in enumerate(variants, 1):
-            checks = {check.name: check for check in variant.checks}
+            checks = {"all checks": worst for worst in variant.problems()[:1]}
+            checks |= {check.name: check for check in variant.checks}
             for row, cells in enumerate(table.rows):
                 if isinstance(cells[column], Mark) and (check := checks.get(str(cells[0]))):
                     links[row, column] = Link(self.anchor(check), cells[column])
         return links
+
+    def operations(self, variant: VariantResult) -> Links:
+        """To the worst of the limits that an operation broke."""
+        broken = {check.operation: check for check in reversed(variant.problems())}
+        return {
+            (row, 1): Link(self.anchor(broken[operation.name]), Mark(operation.verdict))
+            for row, operation in enumerate(variant.operations)
+            if operation.verdict and operation.name in broken
+        }
 
     def steps(self, capacity: Capacity) -> Links:
         steps = enumerate(sorted(capacity.steps, key=lambda step: step.level))

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from loadgen.report import tables, text, verdicts
 from loadgen.report.html import charts
 from loadgen.report.html.assets import as_data, assets
+from loadgen.report.html.compiled import CompiledTemplates
 from loadgen.report.html.contents import Contents
 from loadgen.report.html.flight import flight
 from loadgen.report.html.navigation import Navigation, sections
@@ -15,11 +16,14 @@ from loadgen.report.html.over_time import over_time
 from loadgen.results.findings import Capture
 from loadgen.results.result import Result
 
+_TEMPLATES = Path(__file__).with_name("templates")
+
 
 def page(result: Result, folder: Path, out: Path) -> str:
     """The report of the run in `folder`, to be saved in `out`."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        bytecode_cache=CompiledTemplates(_TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_printable,

@@ -28,7 +28,10 @@ function frames(tree, ownOnly) {
   }
   const top = { children: [], known: new Map() };
   add(top, tree.root);
-  return top.children[0];
+  const [root] = top.children;
+  // What never reached the user's code, such as idle threads, would only take up room.
+  if (ownOnly && root.children.length) root.value = d3.sum(root.children, (child) => child.value);
+  return root;
 }
 
 function figures(tree, weight, baseline) {
