@@ -11,7 +11,6 @@ import threading
 from pathlib import Path
 
 import msgspec
-import pytest
 from playwright.sync_api import expect
 
 from loadgen.history.operation import Operation
@@ -208,21 +207,22 @@ def test_a_failed_step_of_a_capacity_search_leads_to_its_stage(cli, write, show)
     assert "## The service gives out too early" in (done.out / "brief.md").read_text()
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_a_flame_graph_zooms_searches_and_hides_libraries(stored, rebuild, show, scheme):
+def test_a_flame_graph_zooms_searches_and_hides_libraries(stored, rebuild, show):
     route = Frame("/venv/site-packages/web/routing.py", 9, "route")
     cart, odd = (Frame("/app/cart.py", 3, "total"), route), (Frame("/app/odd.py", 5, f"<!--{HOSTILE}"), route)
     writer = CaptureWriter(RunFolder(stored), Redactor())
     capture = writer.save_differential(("old", {cart: 1, odd: 1}), ("new", {cart: 0.5, odd: 1.5}))
-    page = show(rebuild(stored, captures=[msgspec.to_builtins(capture)]), width=1000, color_scheme=scheme)
+    page = show(rebuild(stored, captures=[msgspec.to_builtins(capture)]), width=1000)
     frames, total, status = (
         page.locator("g.frame"),
         page.locator("[name='total (cart.py:3)'] rect"),
         page.locator("output"),
     )
     expect(page.locator("[data-own] div")).to_have_text([f"<!--{SHOWN} (odd.py:5)", "total (cart.py:3)"])
-    red, _, blue = map(float, re.findall(r"[\d.]+", total.evaluate("rect => getComputedStyle(rect).fill")))
-    assert blue > red and (red < 0.5) == (scheme == "dark")
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        red, _, blue = map(float, re.findall(r"[\d.]+", total.evaluate("rect => getComputedStyle(rect).fill")))
+        assert blue > red and (red < 0.5) == (scheme == "dark")
 
     total.hover()
     expect(status).to_contain_text("baseline 50.0%, 50 samples; candidate 25.0%, 25 samples")

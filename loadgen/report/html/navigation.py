@@ -80,8 +80,9 @@ class Navigation:
     def scorecard(self, table: Table, variants: Sequence[VariantResult]) -> Links:
         links = {}
         for column, variant in enumerate(variants, 1):
-            checks = {"all checks": worst for worst in variant.problems()[:1]}
-            checks |= {check.name: check for check in variant.checks}
+            checks = {check.name: check for check in variant.checks}
+            if problems := variant.problems():
+                checks.setdefault("all checks", problems[0])
             for row, cells in enumerate(table.rows):
                 if isinstance(cells[column], Mark) and (check := checks.get(str(cells[0]))):
                     links[row, column] = Link(self.anchor(check), cells[column])
