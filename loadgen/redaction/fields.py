@@ -24,12 +24,12 @@ _JOINT = re.compile(
     rf"(?:(?:\[\s{{0,20}})?[bu]?(?P<quote>{_QUOTE}))?"
 )
 _QUOTED = {
-    '"': re.compile(r'(?:[^"\\\n]|\\.)*+'),
-    "'": re.compile(r"""(?:[^'"\\\n]|\\.|"(?![,}\]]))*+"""),
-    '\\"': re.compile(r'(?:[^"\\\n]|\\\\\\"|\\[^"])*+'),
+    '"': re.compile(r'(?:[^"\\\n]|\\.)*'),
+    "'": re.compile(r"""(?:[^'"\\\n]|\\.|"(?![,}\]]))*"""),
+    '\\"': re.compile(r'(?:[^"\\\n]|\\\\\\"|\\[^"])*'),
 }
-_OTHERWISE_QUOTED = re.compile(r"""(?:(?!&quot;|&\#(?:x27|39|34);|%22)[^"'\\\n])*+""")
-_BARE = re.compile(r"""(?:[^\s&"'`\\,;)<>]|\\/)*+""")
+_OTHERWISE_QUOTED = re.compile(r"""(?:(?!&quot;|&\#(?:x27|39|34);|%22)[^"'\\\n])*""")
+_BARE = re.compile(r"""(?:[^\s&"'`\\,;)<>]|\\/)*""")
 _REST_OF_LINE = re.compile(r"""[^\r\n"'`\\<]*+""")
 _NUMBER = re.compile(r"\d++(?![.\w])")
 _SHORT_NUMBERS = re.compile(r"pin|otp|cv[vc]|pass|pw|code", re.I)

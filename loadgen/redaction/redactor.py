@@ -31,7 +31,7 @@ _WORDS_ONLY = re.compile(r"[A-Za-z_ -]*").fullmatch
 # A bare `key"` is the history's own field: within a body, the quote is escaped.
 _TELLING = AhoCorasick([word for word in shapes.TELLING_WORDS if word != 'key"'], implementation=Implementation.DFA)
 _UNDER_A_FRAME = re.compile(r'(?:File ".*", line \d+.*|:\d+ in \S+)\n[ |]{2,}(.*)\Z')
-_OUTSIDE_STRINGS = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*+""").fullmatch
+_OUTSIDE_STRINGS = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*""").fullmatch
 _GOES_ON = re.compile(r"[^\W_]").match
 
 

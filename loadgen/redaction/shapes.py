@@ -3,9 +3,12 @@
 One pass of an automaton finds the few places worth a closer look, so ordinary text costs almost nothing.
 """
 
+import collections
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+import msgspec
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from loadgen.redaction.fields import Found, is_placeholder, value_after
@@ -19,9 +22,9 @@ TELLING_WORDS = (*FORMS, *NAME_MARKS)
 _STARTS = tuple(FORMS)
 _WORDS = AhoCorasick(TELLING_WORDS, matchkind=MatchKind.LeftmostLongest, implementation=Implementation.DFA)
 _AFTER_ESCAPE = re.compile(r"(?:\\[nrt]|\\u\w{4}|%[0-9A-Fa-f]{2})$")
-_ESCAPE_OR_QUOTE = re.compile(r'\\.|"')
+_JSON_VALUE = re.compile(r'"(?:[^"\\]+|\\.)*"|[\w.+-]+')
 _NUMBER = re.compile(r"-?[\d.]+").fullmatch
-_BEFORE_JSON_VALUE = re.compile(r'(?:(\\*)"\s*:|[\[,])\s*$')
+_AFTER_JSON_NAME = re.compile(r'(\\*")\s*:\s*$')
 
 
 def lower(text: str) -> str:
@@ -56,18 +59,43 @@ def _token_at(text: str, position: int, start: str) -> Found | None:
 
 
 def mask(text: str, spans: Iterable[tuple[int, int]]) -> str:
-    """Spans may overlap. A number in JSON becomes a string, so that the JSON stays valid."""
-    pieces, position, counted, in_string = [], 0, 0, False
-    is_json = text.lstrip()[:1] in ("{", "[")
-    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+    """Spans may overlap. JSON stays valid, so a number in it becomes a string."""
+    ordered = sorted(spans, key=lambda span: (span[0], -span[1]))
+    masked = _replace(text, ordered)
+    if ordered and text.lstrip().startswith(("{", "[")) and not _is_json(masked) and _is_json(text):
+        return _replace_in_json(text, ordered)
+    return masked
+
+
+def _replace(text: str, spans: list[tuple[int, int]]) -> str:
+    pieces, position = [], 0
+    for start, end in spans:
         if start >= position:
-            quote = ""
-            if _NUMBER(text, start, end) and (place := _BEFORE_JSON_VALUE.search(text[max(0, start - 40) : start])):
-                if place[1] is not None:
-                    quote = f'{place[1]}"'
-                elif is_json:
-                    in_string ^= _ESCAPE_OR_QUOTE.findall(text, counted, start).count('"') % 2 == 1
-                    counted, quote = start, "" if in_string else '"'
+            field = _NUMBER(text, start, end) and _AFTER_JSON_NAME.search(text[max(0, start - 20) : start])
+            quote = field[1] if field else ""
             pieces += [text[position:start], quote, MASK, quote]
         position = max(position, end)
     return "".join(pieces) + text[position:]
+
+
+def _replace_in_json(text: str, spans: list[tuple[int, int]]) -> str:
+    """Each string or number by itself, and all of it where masking a part would break it."""
+    waiting = collections.deque(spans)
+
+    def replace(token: re.Match[str]) -> str:
+        start, end = token.span()
+        while waiting and waiting[0][1] <= start:
+            waiting.popleft()
+        inside = list(itertools.takewhile(lambda span: span[0] < end, waiting))
+        masked = _replace(token[0], [(max(0, first - start), last - start) for first, last in inside if last > start])
+        return masked if _is_json(masked) else f'"{MASK}"'
+
+    return _JSON_VALUE.sub(replace, text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True

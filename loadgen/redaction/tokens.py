@@ -23,7 +23,7 @@ _FORMS = {
     ("://",): r"://[^\s/:@\"]{0,200}:((?:[^\s/\"\\]|\\[^/]){1,500})(?=@)",
     # To its last line or, where that was cut off, for as long as it looks like a key.
     ("-----begin ",): (
-        rf"-----BEGIN {_PEM_KIND}((?:[^\"-]|-(?!----)){{16,16000}}+(?=-----END)|(?:[\w+/=\s]|\\+[nr/]){{16,}})"
+        rf"-----BEGIN {_PEM_KIND}((?:[^\"-]|-(?!----)){{16,16000}}(?=-----END)|(?:[\w+/=\s]|\\+[nr/]){{16,}})"
     ),
 }
 FORMS = {start: re.compile(form) for starts, form in _FORMS.items() for start in starts}
