@@ -4,7 +4,6 @@ import base64
 import html
 import json
 import re
-from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
@@ -55,10 +54,11 @@ class KnownSecrets:
             del groups[1]  # The first group holds the log-ins' tokens.
         return True
 
-    def find(self, text: str) -> Iterator[tuple[int, int]]:
-        for group in self._groups:
-            for _, start, end in group.finder.find_matches_as_indexes(text):
-                yield start, end
+    def find(self, text: str) -> list[tuple[int, int]]:
+        return [span[1:] for group in self._groups for span in group.finder.find_matches_as_indexes(text)]
+
+    def finders(self) -> list[AhoCorasick]:
+        return [group.finder for group in self._groups]
 
 
 def _spellings(secret: str) -> set[str]:

@@ -12,7 +12,7 @@ from loadgen.redaction.credentials import POSSIBLE, in_field, key_texts
 from loadgen.redaction.known import MOST_LEARNED as MOST_LEARNED
 from loadgen.redaction.known import SHORTEST_START as SHORTEST_START
 from loadgen.redaction.known import KnownSecrets
-from loadgen.redaction.names import is_plain
+from loadgen.redaction.names import could_be_credential, is_plain
 
 T = TypeVar("T")
 _Place = Literal["text", "source", "key"]
@@ -28,8 +28,12 @@ _OWN_FIELDS = frozenset(
 )
 _OWN_WORD = re.compile(r"[a-z0-9_ -]{0,24}|[A-Z]{1,8}").fullmatch
 _WORDS_ONLY = re.compile(r"[A-Za-z_ -]*").fullmatch
-# A bare `key"` is the history's own field: within a body, the quote is escaped.
-_TELLING = AhoCorasick([word for word in shapes.TELLING_WORDS if word != 'key"'], implementation=Implementation.DFA)
+# In a line of JSON, a quote within a body is escaped. A bare one ends a text or a field's name, such as our own "key".
+_TELLING = AhoCorasick(
+    [f"{word}:" if word.endswith('"') else word for word in shapes.TELLING_WORDS if word != 'key"'],
+    implementation=Implementation.DFA,
+)
+_KEY_IN_LINE = re.compile(r'(?<=\\")key\\": ?(?:\\"([^"\\]*)\\"|(\d+))|(?<=[?&])key=([\w.:-]*)[&"]').match
 _UNDER_A_FRAME = re.compile(r'(?:File ".*", line \d+.*|:\d+ in \S+)\n[ |]{2,}(.*)\Z')
 _OUTSIDE_STRINGS = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*""").fullmatch
 _GOES_ON = re.compile(r"[^\W_]").match
@@ -43,6 +47,7 @@ class Redactor:
         self._configured = KnownSecrets(thorough=True)
         self._learned = KnownSecrets()
         self._possible = KnownSecrets()
+        self._finders: list[AhoCorasick] = []
         self._keys: set[str] = set()
         self.revision = 0
         """Goes up whenever text that was clean before might not be now."""
@@ -52,7 +57,7 @@ class Redactor:
         if shortest > 1:
             self._infer(self._configured, secrets, shortest)
         else:
-            self.revision += self._declared.add({_encodable(secret) for secret in secrets if secret})
+            self._add(self._declared, {_encodable(secret) for secret in secrets if secret})
 
     def learn(self, secrets: Iterable[str]) -> None:
         """Values seen where credentials stand."""
@@ -68,9 +73,9 @@ class Redactor:
     def lines(self, block: bytes) -> bytes:
         """JSON Lines. Secrets are masked inside strings only: one made of digits may also occur in a time."""
         text = block.decode()
-        places = [start for _, start, _ in _TELLING.find_matches_as_indexes(shapes.lower(text))]
-        for known in (self._declared, self._configured, self._learned, self._possible):
-            places += [start for start, _ in known.find(text)]
+        words = _TELLING.find_matches_as_indexes(shapes.lower(text))
+        places = [start for _, start, _ in words if not self._is_harmless_key(text, start)]
+        places += [start for finder in self._finders for _, start, _ in finder.find_matches_as_indexes(text)]
         if not places:
             return block
         pieces, end = [], 0
@@ -85,10 +90,30 @@ class Redactor:
     def _infer(self, known: KnownSecrets, secrets: Iterable[str], shortest: int) -> None:
         new = {_encodable(each) for each in secrets if len(each) >= shortest and each.lower() not in _COMMON_WORDS}
         possible = {each for each in new if each.startswith(POSSIBLE)}
-        self.revision += known.add(new - possible) | self._possible.add({each[1:] for each in possible})
+        self._add(known, new - possible)
+        self._add(self._possible, {each[1:] for each in possible})
+
+    def _add(self, known: KnownSecrets, secrets: set[str]) -> None:
+        if known.add(secrets):
+            self.revision += 1
+            sets = (self._declared, self._configured, self._learned, self._possible)
+            self._finders = [finder for each in sets for finder in each.finders()]
+
+    def _is_harmless_key(self, lines: str, position: int) -> bool:
+        """A store of keys and values names its key in every answer, and decoding each such line would be slow."""
+        if not (match := _KEY_IN_LINE(lines, position)):
+            return False
+        key = match[match.lastindex or 0]
+        if not could_be_credential("key", key):
+            return True
+        if is_own := lines.find(f'"key":"{key}"', position, lines.find("\n", position)) >= 0:
+            self._remember({key})
+        return is_own
 
     def _mask(self, text: str, place: _Place) -> str:
         text = _encodable(text)
+        if not shapes.may_hold_one(text) and not any(each.find_matches_as_indexes(text) for each in self._finders):
+            return text
         spans = [span for span in self._inferred(text, place) if not _is_code(text, *span, place)]
         spans += self._declared.find(text)
         return shapes.mask(text, [_whole_number(text, *span) for span in spans]) if spans else text
@@ -149,9 +174,12 @@ class Redactor:
 
     def _note_keys(self, record: Any) -> None:
         if isinstance(record, dict) and "method" in record and ("key" in record or "keys" in record):
-            if len(self._keys) > _MOST_KEYS:
-                self._keys.clear()
-            self._keys |= key_texts([record.get("key"), *record.get("keys", ())])
+            self._remember(key_texts([record.get("key"), *record.get("keys", ())]))
+
+    def _remember(self, keys: set[str]) -> None:
+        if len(self._keys) > _MOST_KEYS:
+            self._keys.clear()
+        self._keys |= keys
 
 
 def _encodable(text: str) -> str:

@@ -32,6 +32,10 @@ def lower(text: str) -> str:
     return text.lower() if text.isascii() else text.encode(errors="replace").lower().decode()
 
 
+def may_hold_one(text: str) -> bool:
+    return bool(_WORDS.find_matches_as_indexes(text.lower()))
+
+
 def starts_a_word(text: str, position: int) -> bool:
     before = text[max(0, position - 6) : position]
     return not before[-1:].isalnum() or _AFTER_ESCAPE.search(before) is not None

@@ -5,7 +5,7 @@ import re
 _PEM_KIND = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 # Each is tried only where one of its lower-case starts is found. With a group, only that part is the credential.
 _FORMS = {
-    ("eyj",): r"eyJ[\w-]{5,}+\.[\w-]*+(?:\.[\w-]++){0,4}",  # JWT and JWE, and Flask's and Django's signed values
+    ("eyj",): r"eyJ[\w-]{5,2000}+\.[\w-]*+(?:\.[\w-]++){0,4}",  # JWT and JWE, and Flask's and Django's signed values
     ("akia", "asia"): r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",  # AWS
     ("aiza",): r"AIza[\w-]{30,}",  # Google
     ("ya29.", "gocspx-"): r"(?:ya29\.|GOCSPX-)[\w-]{20,}",

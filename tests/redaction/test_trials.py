@@ -177,5 +177,7 @@ def test_masking_keeps_any_json_valid():
 
 def test_a_log_is_not_cut_in_the_middle_of_a_credential(tmp_path):
     log = tmp_path / "log"
-    log.write_text(f"Traceback (most recent call last):\n  here\nError: {'a ' * 244}{S}\n{PEM}")
-    assert "Zq8" not in logs.first_traceback(log) + logs.ending(log, lines=2)
+    log.write_text(f"Traceback (most recent call last):\n  here\nError: {'a ' * 244}{S}\n")
+    assert logs.first_traceback(log).endswith("a a ...")
+    log.write_text(PEM)
+    assert "Zq8" not in logs.ending(log, lines=2)
