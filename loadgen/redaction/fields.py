@@ -43,8 +43,9 @@ is_placeholder = re.compile(
 _BETWEEN_STRINGS = re.compile(r"[\s,:)\]}]|\.\w+\(|\+[\w.()]+(?:\+|\)?$)").match
 _CONSTANTS = frozenset({"none", "null", "nil", "true", "false", "undefined", "await", "lambda", "str", "required"})
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[]|[(\[{]|:[a-z_]+$|[a-z]{1,2}$").match
+_ANNOTATION = re.compile(r"[A-Z][A-Za-z]+(?:,|\)| [=|] )").match
 _IDENTIFIER = re.compile(
-    r"(?:[a-z_]+\d{0,3})(?:[._][A-Za-z_]+\d{0,3})+|[A-Z]+(?:_[A-Z]+)+|(?:[A-Z]?[a-z]{2,}){1}(?:[A-Z][a-z]{2,})+"
+    r"(?:[a-z_]+\d{0,3})(?:[._][A-Za-z_]+\d{0,3})+|[A-Z]+(?:_[A-Z]+)+|(?:[A-Z]?[a-z]{2,})(?:[A-Z][a-z]{2,})+"
 ).fullmatch
 
 
@@ -71,7 +72,7 @@ def _quoted_end(text: str, name: str, lead: str, joint: re.Match[str]) -> int:
     end = _end(_QUOTED.get(joint["quote"], _OTHERWISE_QUOTED), text, start)
     if sign == ",":  # Only a pair, such as (b'cookie', b'...').
         is_value = bool(re.search(r"""\(b?["']$""", lead)) and text[end + 1 : end + 2] == ")"
-        is_value &= not is_plain(text[start:end])
+        is_value &= "-" in name or name.lower() in ("authorization", "cookie")
     elif joint["joint"] == " ":  # SQL's PASSWORD 'x', or a flag.
         is_value = name.startswith("-") or "passw" in name.lower()
     else:
@@ -82,7 +83,8 @@ def _quoted_end(text: str, name: str, lead: str, joint: re.Match[str]) -> int:
 def _bare_end(text: str, name: str, lead: str, joint: re.Match[str]) -> int:
     start, sign = joint.end(), joint["joint"]
     if sign == ">":
-        return _end(_REST_OF_LINE, text, start) if re.search(r"<(?:\w+:)?$", lead) else start
+        end = _end(_REST_OF_LINE, text, start)
+        return end if re.search(r"<(?:\w+:)?$", lead) and text.startswith(("</", "<\\/"), end) else start
     if sign.endswith(("\n", "n")):
         return _end(_REST_OF_LINE, text, start) if re.search(r'name=\\*"[\w\[]*$', lead) else start
     if joint["closed"]:
@@ -99,6 +101,8 @@ def _bare_end(text: str, name: str, lead: str, joint: re.Match[str]) -> int:
         return start
     if ":" in sign and _WHOLE_LINE.search(name):
         return _end(_REST_OF_LINE, text, start)
+    if sign == ": " and _ANNOTATION(text, start):
+        return start
     return start if _is_code_or_prose(name, sign, value, text[end : end + 1]) else end
 
 

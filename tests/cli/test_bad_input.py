@@ -1,10 +1,11 @@
-import os
 import resource
 import socket
 
 import pytest
 
 import loadgen
+from loadgen.cli.commands import make_app
+from loadgen.errors import StageError, UsageError
 from tests.servers import scenario_text
 
 CALL = "@scenario.task\ndef call(user):\n    user.get('/ok')\n"
@@ -44,7 +45,7 @@ GOOD = scenario_text() + CALL
         ),
         (scenario_text("absent-program {port}") + CALL, 4, ["absent-program", "PATH"]),
         (scenario_text("{python} -c 'print(\"last words\"); exit(3)'") + CALL, 4, ["code 3", "last words"]),
-        (GOOD.replace("env=", "ready='/status/500', start_timeout=3, env="), 4, ["not ready", "start_timeout"]),
+        (GOOD.replace("env=", "ready='/status/500', start_timeout=1, env="), 4, ["not ready", "start_timeout"]),
         (GOOD.replace("env=", "setup='false', env="), 4, ["setup command"]),
     ],
 )
@@ -69,17 +70,26 @@ def test_a_bad_scenario(write, tmp_path, text, code, words):
         (["burst", "http://127.0.0.1:1", "--counter", "select 1"], "--postgres"),
     ],
 )
-def test_a_bad_call(cli, arguments, words):
-    done = cli(*arguments)
-    assert (done.code, words in done.stderr, done.out.exists()) == (2, True, False), done
+def test_a_bad_call(tmp_path, arguments, words):
+    with pytest.raises(UsageError) as raised:
+        make_app(arguments[0])([*arguments, "--out", str(tmp_path / "out")], standalone_mode=False)
+    assert (words in str(raised.value), (tmp_path / "out").exists()) == (True, False), raised.value
 
 
-def test_a_taken_port_and_a_port_of_the_services_own_choosing(cli, write):
+def test_a_bad_call_exits_2_and_its_message_holds_no_credential(cli):
+    done = cli("run", "http://ann:madeUp41@service.invalid/?token=madeUp42")
+    assert (done.code, "loadgen: " in done.stderr, "madeUp" in done.stderr) == (2, True, False), done
+
+
+def test_a_taken_port_and_a_port_of_the_services_own_choosing(write, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         path = write("s.py", scenario_text(f"{{python}} wild.py {taken.getsockname()[1]}"), CALL)
-        done = cli("run", path)
-    assert (done.code, "port is taken" in done.stderr) == (4, True), done
-    assert cli("run", write("s.py", scenario_text("{python} wild.py 0"), CALL)).code == 0
+        with pytest.raises(StageError, match="port is taken"):
+            loadgen.run(path, seed=1, out=tmp_path)
+    assert loadgen.run(write("s.py", scenario_text("{python} wild.py 0"), CALL), seed=2, out=tmp_path).exit_code == 0
+    # The earlier run in the same folder is kept.
+    assert '"seed": 1' in (tmp_path / "earlier/result.json").read_text()
+    assert '"seed": 2' in (tmp_path / "result.json").read_text()
 
 
 def test_too_few_file_descriptors(cli, write):
@@ -104,13 +114,7 @@ def test_a_full_disk(cli, write):
     assert done.result["verdict"] == "inconclusive"
 
 
-def test_a_missing_postgres(cli, tmp_path):
-    done = cli("run", "ingest", env=os.environ | {"LOADGEN_POSTGRES_BIN": str(tmp_path)})
-    assert (done.code, "apt-get install postgresql" in done.stderr) == (4, True), done
-
-
-def test_an_earlier_run_in_the_same_folder_is_kept(write, tmp_path):
-    for seed in (1, 2):
-        loadgen.run(write("s.py", GOOD), seed=seed, out=tmp_path)
-    assert '"seed": 1' in (tmp_path / "earlier/result.json").read_text()
-    assert '"seed": 2' in (tmp_path / "result.json").read_text()
+def test_a_missing_postgres(monkeypatch, tmp_path):
+    monkeypatch.setenv("LOADGEN_POSTGRES_BIN", str(tmp_path))
+    with pytest.raises(StageError, match="apt-get install postgresql"):
+        loadgen.run("ingest", out=tmp_path / "out")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 import traceback
@@ -16,6 +17,9 @@ class Gossip(BaseHTTPRequestHandler):
         told = [self.path, *(value for name, value in self.headers.items() if name.lower() not in ("host", "accept"))]
         told.append(os.environ.get("DATABASE_URL", ""))
         told.append(os.environ.get("SIGNING", ""))
+        if sent := self.rfile.read(int(self.headers.get("Content-Length", 0))).decode():
+            told += re.findall(r"PLANTED\w+", sent)  # With no name beside them.
+            told.append("/file?X-Amz-Signature=PLANTEDsigned1 eyJhbGciOiJub25lIn0.PLANTEDjwt.x pwd='PLANTEDlog'")
         print("told", *told, file=sys.stderr, flush=True)
         status, body = 200, json.dumps(told)
         if self.path.startswith("/hostile"):
@@ -30,6 +34,8 @@ class Gossip(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body.encode())))
         self.end_headers()
         self.wfile.write(body.encode())
+
+    do_POST = do_GET
 
     def log_message(self, *arguments):
         pass

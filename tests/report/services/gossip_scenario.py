@@ -25,6 +25,10 @@ scenario = Scenario(
 def log_in(user):
     user.get("/login")
     user.headers["Authorization"] = f"Bearer {PLANTED}bearer{user.index}"
+    user.post("/echo", json={"account": {"password": f"{PLANTED}json"}})
+    user.post("/echo", data={"pwd": f"{PLANTED}form"})
+    user.post("/echo", data={"secret": f"{PLANTED}part"}, files={"photo": ("a.png", b"\xff")})
+    user.get("/echo", params={"key": f"{PLANTED}key", "auth": f"{PLANTED}auth"})
     user.cookies["csrftoken"] = f"{PLANTED}cookie"
 
 
