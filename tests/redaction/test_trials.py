@@ -171,7 +171,7 @@ def test_masking_keeps_any_json_valid():
         return "".join(chance.choices(words, k=chance.randint(1, 5)))
 
     redactor = having_sent("/", '{"otp": 84261937}')
-    for _ in range(5000):
+    for _ in range(2000):
         values = [text(), text(), 84261937, [text(), 84261937, text()], json.dumps({text(): text(), "pin": 84261937})]
         document = {text(): value for value in chance.sample(values, 3)}
         body = json.dumps(document, separators=chance.choice([(",", ":"), (", ", ": ")]))

@@ -17,7 +17,7 @@ class Gossip(BaseHTTPRequestHandler):
         told = [self.path, *(value for name, value in self.headers.items() if name.lower() not in ("host", "accept"))]
         told.append(os.environ.get("DATABASE_URL", ""))
         told.append(os.environ.get("SIGNING", ""))
-        if sent := self.rfile.read(int(self.headers.get("Content-Length", 0))).decode():
+        if sent := self.rfile.read(int(self.headers.get("Content-Length", 0))).decode(errors="replace"):
             told += re.findall(r"PLANTED\w+", sent)  # With no name beside them.
             told.append("/file?X-Amz-Signature=PLANTEDsigned1 eyJhbGciOiJub25lIn0.PLANTEDjwt.x pwd='PLANTEDlog'")
         print("told", *told, file=sys.stderr, flush=True)
