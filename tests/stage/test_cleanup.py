@@ -74,7 +74,10 @@ def test_nothing_outlives_the_coordinator_and_the_history_so_far_is_readable(wri
             for _ in range(2 if number == signal.SIGINT else 0):
                 time.sleep(0.05)
                 coordinator.send_signal(number)
-            assert coordinator.wait(60) == (-number if number == signal.SIGKILL else 130)
+            try:
+                assert coordinator.wait(60) == (-number if number == signal.SIGKILL else 130)
+            finally:
+                coordinator.kill()
         wait_until(lambda: not any(map(is_running, family)) and not os.listdir(scratch), 20)
     assert len(History(history)) >= 100
     assert "Traceback" not in printed.read_text()
