@@ -82,7 +82,8 @@ async def _probe(client: Client, ready: str | None, timeout_s: float) -> str:
         response = await client.request("GET", ready, timeout=timeout_s)
         return "" if response.outcome == "ok" else f"GET {ready} gives {response.status or response.error}"
     try:
-        _, writer = await asyncio.wait_for(client.connect(), timeout_s)
+        async with asyncio.timeout(timeout_s):
+            _, writer = await client.connect()
     except ssl.SSLCertVerificationError as error:
         raise StageError(
             f"The certificate of {client.target.url} is not trusted: {error.verify_message}. "

@@ -138,7 +138,8 @@ async def _until_up(client: "Redis", server: Process | None) -> None:
     deadline = time.monotonic() + 30
     while True:
         try:
-            await asyncio.wait_for(client.execute_command("PING"), 10)  # type: ignore[no-untyped-call]
+            async with asyncio.timeout(10):
+                await client.execute_command("PING")  # type: ignore[no-untyped-call]
             return
         except (RedisError, OSError) as error:
             if server is None:

@@ -12,32 +12,29 @@ DATABASE = {"DATABASE_URL": "{postgres}"}
 LOAD = "Burst(users=100, rounds=2)"
 
 
-def with_fault(write, fault, mode):
+VARIANTS = """{
+    "correct": Variant(faults=[faults.Kill()]),
+    "faulty": Variant(env={"MODE": "write-behind"}, faults=[faults.Kill()]),
+    "spared": Variant(env={"MODE": "write-behind"}, faults=[]),
+    "pooled": {},
+    "one-connection": {"MODE": "one-connection"},
+}"""
+
+
+def test_a_fault_excuses_errors_but_not_a_lost_write_or_a_failure_to_recover(cli, write):
     write("schema.sql", "create table rows (key text)")
-    variants = (
-        f"{{'correct': {{}}, 'faulty': {{'MODE': {mode!r}}}, 'spared': Variant(env={{'MODE': {mode!r}}}, faults=[])}}"
-    )
-    options = f"postgres=Postgres(setup='schema.sql'), faults=[faults.{fault}], variants={variants}, settle=3"
-    return write("s.py", scenario_text(RACES, options, DATABASE, LOAD), STORE)
-
-
-def test_a_kill_excuses_errors_but_not_a_lost_write(cli, write):
-    done = cli("run", with_fault(write, "Kill()", "write-behind"))
-    assert [variant["verdict"] for variant in done.result["variants"]] == ["pass", "fail", "pass"], done
+    options = f"postgres=Postgres(setup='schema.sql'), faults=[faults.CutPostgres()], variants={VARIANTS}, settle=3"
+    done = cli("run", write("s.py", scenario_text(RACES, options, DATABASE, LOAD), STORE))
+    assert [each["verdict"] for each in done.result["variants"]] == ["pass", "fail", "pass", "pass", "fail"], done
     assert done.verdicts("faulty") == {"kept": "fail", "faults": "pass", "errors": "pass"}
     correct = done.variant("correct")
     assert correct["excused_errors"] == correct["requests"]["unknown"] > 0
     (kill,) = correct["rounds"][0]["faults"]
     assert any(op["sent"] < kill["started"] < op["finished"] for op in done.history("correct"))
 
-
-def test_a_service_must_recover_from_cut_connections(cli, write):
-    done = cli(
-        "run", with_fault(write, "CutPostgres()", "one-connection"), "--variant", "correct", "--variant", "faulty"
-    )
-    assert done.variant("correct")["verdict"] == "pass", done
-    assert (done.verdicts("faulty")["errors"], done.checks("faulty")["errors"]["failed_rounds"][-1]) == ("fail", 1)
-    assert "connection" in done.variant("faulty")["traceback"]
+    errors = done.checks("one-connection")["errors"]
+    assert (errors["verdict"], errors["failed_rounds"][-1]) == ("fail", 1)
+    assert "connection" in done.variant("one-connection")["traceback"]
 
 
 def test_a_fault_that_strikes_nothing_or_leaves_no_time_to_recover_is_no_pass(cli, write):
@@ -92,6 +89,7 @@ def test_a_queue_worker_gets_time_to_settle_and_is_watched(cli, write):
         options = f"redis=Redis(), workers=['{{python}} {consumer}'], settle={settle}, variants={variants}"
         return cli("run", write("s.py", scenario_text(RACES, options, {"REDIS_URL": "{redis}"}), task), *flags)
 
-    assert run(30, "--variant", "up").code == 0
+    patient = run(5)
+    assert patient.variant("up")["verdict"] == "pass", patient
     assert run(0, "--variant", "up", "--users", 30).verdicts()["done"] == "fail"
-    assert "a poisoned job" in run(3, "--variant", "crash").checks()["service"]["message"]
+    assert "a poisoned job" in patient.checks("crash")["service"]["message"]

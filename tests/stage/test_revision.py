@@ -146,9 +146,8 @@ def test_code_moves_to_the_revision_and_the_rest_stays(repo, workspace, write, m
     monkeypatch.setenv("PYTHONPATH", f"/usr:{repo}/src")
     env = {"DATA": "data.db", "CONF": "../outside.conf", "SOURCE": f"{repo}/src", "URL": "http://localhost/a.b"}
     service = Service(f".venv/bin/python '{repo}/app.py' --port={{port}}", env=env)
-    revision = revision_of(
-        repo, workspace, service, workers=[f"python '{repo}/app.py'"], postgres=Postgres(setup="schema.sql")
-    )
+    postgres = Postgres(setup="schema.sql", migrate=f"python '{repo}/app.py' {{postgres.host}} {{tmp}}/a.db")
+    revision = revision_of(repo, workspace, service, workers=[f"python '{repo}/app.py'"], postgres=postgres)
     tree = revision.worktree.tree
     assert revision.plan.command == f"'{repo}/.venv/bin/python' '{tree}/app.py' '--port={{port}}'"
     assert revision.scenario.workers == (f"python '{tree}/app.py'",)
@@ -159,6 +158,7 @@ def test_code_moves_to_the_revision_and_the_rest_stays(repo, workspace, write, m
         "http://localhost/a.b",
         f"/usr:{tree}/src",
     ]
+    assert revision.scenario.postgres.migrate == f"python '{tree}/app.py' '{{postgres.host}}' '{{tmp}}/a.db'"
     assert revision.scenario.postgres.setup.read_text() == "-- old"
     assert (tree / ".env").read_text() == "A=1"
 
