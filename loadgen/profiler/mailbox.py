@@ -71,20 +71,31 @@ class Actor(msgspec.Struct, kw_only=True):
 
 
 class Probe:
-    """A passive probe wraps nothing and runs nothing until it is asked for a snapshot. An active one also records."""
+    """A passive probe wraps nothing and runs nothing until it is asked for a snapshot. An active one also records.
+
+    Those made on the same `scratch` are one probe in the service, which does all that any of them asks for.
+    """
 
     def __init__(self, scratch: Path, *, active: bool) -> None:
         self._folder = scratch / "probe"
         self.waits: list[Waits] = []
         self.answered: set[int] = set()
         source = Path(__file__).parent
-        shutil.copytree(source / "probe", self._folder / PROBE_PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copy(source / "sitecustomize.py.txt", self._folder / "sitecustomize.py")
+        if not (package := self._folder / PROBE_PACKAGE).exists():
+            shutil.copytree(source / "probe", package, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copy(source / "sitecustomize.py.txt", self._folder / "sitecustomize.py")
         if active:
             (self._folder / "active").touch()
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(self._folder), env.get("PYTHONPATH")]))}
+
+    def note_senders(self) -> None:
+        """Call before the service starts."""
+        (self._folder / "senders").touch()
+
+    def sender_files(self) -> list[Path]:
+        return list(self._folder.glob("*.sent"))
 
     @contextlib.asynccontextmanager
     async def recording(self, pids: Iterable[int]) -> AsyncIterator[None]:

@@ -11,6 +11,7 @@ import sys
 MAILBOX = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 ACTIVE = os.path.join(MAILBOX, "active")
 RECORDING = os.path.join(MAILBOX, "recording")
+SENDERS = os.path.join(MAILBOX, "senders")
 SNAPSHOT = os.path.join(MAILBOX, "snapshot")
 
 
@@ -22,6 +23,10 @@ def install() -> None:
         from . import patches, sampler  # noqa: F401  (the sampler keeps the real clock and threads before gevent comes)
 
         patches.install()
+    if os.path.exists(SENDERS):
+        from . import senders
+
+        senders.install()
     _announce()
 
 

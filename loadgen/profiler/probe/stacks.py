@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     Stack = tuple[tuple[str, int, str], ...]
 
-_FOLDER = os.path.dirname(__file__)
+FOLDER = os.path.dirname(__file__)
 _DEPTH = 48
 _SUSPENDABLE = {
     "coroutine": ("cr_frame", "cr_await"),
@@ -34,7 +34,7 @@ def outward(frame: FrameType | None) -> list[FrameType]:
 
 def plain(frames: Iterable[FrameType]) -> Stack:
     lines = [(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name) for frame in frames]
-    return tuple([line for line in lines[:_DEPTH] if not line[0].startswith(_FOLDER)])
+    return tuple([line for line in lines[:_DEPTH] if not line[0].startswith(FOLDER)])
 
 
 def here() -> Stack:

@@ -1,0 +1,96 @@
+"""Which code sent a step that the tap saw. The probe notes each send, and port and time match it to the step."""
+
+import ast
+import bisect
+import re
+import time
+import zlib
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from loadgen.profiler.code import Code, Frame, Stack, above_loop
+from loadgen.profiler.mailbox import Probe
+from loadgen.tap.step import WireStep
+
+# Drivers, ORMs, cache and HTTP clients, and what merely carries a call to them. Every step passes through these.
+_CARRIERS = re.compile(
+    r"-packages/(asyncpg|psycopg\w*|psycogreen|pg8000|aiopg|sqlalchemy\w*|flask_sqlalchemy|sqlmodel|peewee|playhouse"
+    r"|tortoise|pony|databases|django/(db|core/cache|utils)|redis|valkey|aioredis|django_redis|flask_caching|cachelib"
+    r"|aiocache|httpx|httpcore|requests|urllib3|aiohttp|anyio|asgiref|starlette/concurrency|gevent|uvloop"
+    r"|sentry_sdk|opentelemetry|ddtrace|wrapt)(/|\.py$)"
+)
+# Outside one of these, the user's code is middleware that passed the request on, or what started the server.
+_DISPATCH = re.compile(r"-packages/(django/core/handlers/|flask/app\.py|(starlette|fastapi)/routing\.py)")
+
+
+class Sender(NamedTuple):
+    """`user` is the innermost frame of the user's own. Of those that it led to, `library` is the innermost above the
+    driver, the ORM and the cache client; failing that, the one that the user's line called.
+    """
+
+    user: Frame | None
+    library: Frame | None
+    stack: Stack
+
+    @property
+    def frame(self) -> Frame:
+        """The line to show."""
+        return self.user or self.library or self.stack[0]
+
+
+def sender(stack: Stack, code: Code) -> Sender:
+    serving = above_loop(stack)
+    serving = serving[: next((n + 1 for n, frame in enumerate(serving) if _DISPATCH.search(frame.file)), None)]
+    user = code.users(serving)
+    inside = serving[: serving.index(user)] if user else serving
+    library = next((frame for frame in inside if not (frame.is_standard or _CARRIERS.search(frame.file))), None)
+    return Sender(user, library or (inside[-1] if inside else None), stack)
+
+
+class _Send(NamedTuple):
+    time: float
+    stack: Stack
+
+
+class Senders:
+    """Make it before the service starts. The probe then adds some tens of microseconds to each step."""
+
+    def __init__(self, probe: Probe) -> None:
+        probe.note_senders()
+        self._probe = probe
+        self._read_bytes: dict[Path, int] = {}
+        self._stacks: dict[tuple[Path, bytes], Stack] = {}
+        self._sends: dict[tuple[int, int], list[_Send]] = defaultdict(list)
+        self._read_at = 0.0
+
+    def locate(self, step: WireStep, code: Code) -> Sender | None:
+        """The step may be held, or long over. None if no Python code is known to have sent it."""
+        if not 0 < step.started < self._read_at:
+            self._read()
+        # A note with the statement's checksum is surer than one with only a time.
+        for checksum in (zlib.crc32(step.text.encode(errors="replace")), 0):
+            sends = self._sends.get((step.connection, checksum), [])
+            if before := bisect.bisect(sends, step.started or self._read_at, key=lambda send: send.time):
+                stack = sends[before - 1].stack
+                return sender(stack, code) if stack else None
+        return None
+
+    def _read(self) -> None:
+        self._read_at = time.monotonic()
+        for path in self._probe.sender_files():
+            with path.open("rb") as file:
+                file.seek(self._read_bytes.get(path, 0))
+                whole_lines = (data := file.read())[: data.rfind(b"\n") + 1]
+            self._read_bytes[path] = self._read_bytes.get(path, 0) + len(whole_lines)
+            for line in whole_lines.splitlines():
+                self._take(path, line)
+
+    def _take(self, path: Path, line: bytes) -> None:
+        if line.startswith(b"stack "):
+            _, number, frames = line.split(b" ", 2)
+            self._stacks[path, number] = tuple(Frame(*frame) for frame in ast.literal_eval(frames.decode()))
+        else:
+            _, moment, port, number, checksum = line.split()
+            send = _Send(float(moment), self._stacks.get((path, number), ()))
+            bisect.insort(self._sends[int(port), int(checksum)], send, key=lambda send: send.time)

@@ -1,0 +1,85 @@
+"""Notes which code is about to send on which connection, in a file that the coordinator matches with the tap's steps.
+
+Asking for a stack while a step is held would need a thread, since no signal handler runs inside libpq, and would leave
+open which of several blocked requests owns the connection. Noted at the send, the answer is exact and needs no hold.
+
+Each line is one write: `stack NUMBER REPR`, or `sent TIME PORT NUMBER CHECKSUM`. Stack 0 means that the call is over.
+"""
+
+from __future__ import annotations
+
+import os
+from functools import wraps
+from itertools import count
+from time import monotonic
+
+from . import MAILBOX, origins
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .stacks import Stack
+
+_PATH = ""
+_numbers: dict[Stack, int] = {}
+_next_number = count(1)
+
+
+def install() -> None:
+    from . import drivers
+
+    _begin_file()
+    os.register_at_fork(after_in_child=_begin_file)
+    origins.install()
+    drivers.install()
+
+
+def note(port_of: Callable[[Any], int], subject: Any, *, checksum: int = 0, over: bool = False) -> None:
+    try:
+        if port := port_of(subject):
+            number = 0 if over else _number(origins.whole_stack())
+            _write(f"sent {monotonic()!r} {port} {number} {checksum}\n")
+    except Exception:
+        pass  # A closed connection, or another version of the library. The call itself must go on as it would have.
+
+
+def note_calls(cls: Any, methods: str, port_of: Callable[[Any], int]) -> None:
+    """A coroutine is noted when it is made, which for these methods is just before it is awaited."""
+
+    def noting(original: Any) -> Any:
+        @wraps(original)
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            note(port_of, self)
+            return original(self, *args, **kwargs)
+
+        return method
+
+    for name in methods.split():
+        if hasattr(cls, name):
+            setattr(cls, name, noting(getattr(cls, name)))
+
+
+def _begin_file() -> None:
+    global _PATH
+    _PATH = os.path.join(MAILBOX, f"{os.getpid()}.sent")
+    _numbers.clear()
+
+
+def _number(stack: Stack) -> int:
+    number = _numbers.get(stack)
+    if number is None:
+        number = next(_next_number)
+        _write(f"stack {number} {stack!a}\n")
+        _numbers[stack] = number  # Only now, or another thread could refer to it before it is written.
+    return number
+
+
+def _write(line: str) -> None:
+    # Opened each time: a server that closes all descriptors as it starts would leave ours pointing at one of its own.
+    descriptor = os.open(_PATH, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        os.write(descriptor, line.encode())
+    finally:
+        os.close(descriptor)
