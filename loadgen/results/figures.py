@@ -35,7 +35,8 @@ class Latency(msgspec.Struct, kw_only=True):
 class OperationFigures(msgspec.Struct, kw_only=True):
     """The requests of one name, over the measured rounds. `refused` counts the 4xx answers that nobody expected.
 
-    `verdict` is that of the rules that name it: its own limits, errors and refusals. None means that none was applied.
+    `verdict` is that of the rules that name it: its own limits, errors, refusals, and the checks in whose
+    evidence it stands. None means that it was not judged.
     """
 
     name: str

@@ -120,6 +120,8 @@ class Scorecard:
         if tasks := self._checks.get(TASKS):
             tasks.rounds = max(tasks.rounds, len(self.rounds))  # They ran in each, also where no assert was reached.
         result.checks = list(self._checks.values())
+        for check in filter(is_users, result.problems()):
+            _mark(result, {operation.name: check.verdict for operation in check.operations})
         if self.rounds:
             result.checks += [*self._limit_checks(result, whole, blend), *self._evidence_checks(result)]
         result.operations = operations.worst_first(result.operations)
