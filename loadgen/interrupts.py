@@ -3,11 +3,16 @@
 The command line imports this before anything slow, so it imports nothing slow itself.
 """
 
+from __future__ import annotations
+
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine
-from typing import Any
+
+TYPE_CHECKING = False  # Importing typing takes longer than all the rest.
+if TYPE_CHECKING:
+    from collections.abc import Callable, Coroutine
+    from typing import Any
 
 EXIT_CODE = 130
 _PATIENCE_S = 5

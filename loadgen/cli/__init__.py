@@ -6,9 +6,12 @@ Nothing slow is imported until `main` has taken charge of Ctrl-C.
 import gc
 import os
 import sys
-from typing import Any
 
 from loadgen import interrupts
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typer import Typer
 
 
 def main() -> None:
@@ -35,7 +38,7 @@ def main() -> None:
             sys.exit(interrupts.EXIT_CODE)
 
 
-def _run(app: Any) -> None:
+def _run(app: "Typer") -> None:
     from loadgen.errors import LoadgenError
 
     try:
@@ -55,7 +58,7 @@ def _restart_with_asserts() -> None:
     os.execv(sys.executable, [sys.executable, "-P", "-m", "loadgen", *sys.argv[1:]])
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Typer":
     if name != "app":
         raise AttributeError(f"module 'loadgen.cli' has no attribute {name!r}")
     from loadgen.cli.commands import make_app
