@@ -29,6 +29,7 @@ class Audit:
 
     def __init__(self, folder: Path) -> None:
         self._path, self._size = folder / FILE_NAME, 0
+        self._revision: int | None = None
 
     def write(
         self, check: str, round: int, when: When, log: ReadLog, judgement: Judgement | None, redactor: Redactor
@@ -44,8 +45,12 @@ class Audit:
         self._size += len(encoded)
         with writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
+            # A check can read a token before a later request shows it to be a credential.
+            if self._revision not in (None, redactor.revision):
+                self._path.write_bytes(redactor.lines(self._path.read_bytes()))
             with self._path.open("ab") as file:
                 file.write(encoded)
+        self._revision = redactor.revision
 
 
 class _Excerpt:

@@ -37,7 +37,7 @@ class Check(ABC):
     """Whether a pass needs one of its operations to succeed."""
     needs_rivals = False
     """Whether what it looks for takes two operations that succeed, as a lost update does."""
-    operations: tuple[str, ...] = ()
+    operations: tuple[str, ...]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         check = super().__new__(cls)

@@ -49,8 +49,9 @@ class StagedCheck:
         if not isinstance(check, Check):
             raise UsageError(f"its fresh() returned {check!r:.80}; it must return a copy of the check")
         self.rule, self.source, self.has_baseline = str(check.rule or ""), str(check.source or ""), check.has_baseline
-        names: Any = check.operations
-        check.operations = (names,) if isinstance(names, str) else tuple(map(str, names or ()))
+        # A check with an __init__ of its own, such as a frozen dataclass, may have set only its name.
+        names: Any = getattr(check, "operations", None)
+        vars(check)["operations"] = (names,) if isinstance(names, str) else tuple(map(str, names or ()))
 
     def caps(self, operation: str) -> bool:
         try:

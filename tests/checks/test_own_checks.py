@@ -1,4 +1,7 @@
+import dataclasses
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +57,16 @@ def test_a_sound_check_keeps_its_verdict():
     assert (judgement.verdict, judgement.expected, judgement.operations) == ("fail", "1", [op()])
 
 
+def test_a_check_may_be_a_dataclass():
+    @dataclasses.dataclass(frozen=True)
+    class Own(checks.Check):
+        operations: str
+        name: str
+        judge = later
+
+    assert replay(Own("op", "own"), [op()]).verdict == "pass"
+
+
 def test_a_source_serves_a_check_of_ones_own_under_both_its_names():
     async def judge(self, state):
         level = await Observation(owner=self, read=lambda state: {"a": {"n": 3}}, field="a.n").number(state)
@@ -61,6 +74,14 @@ def test_a_source_serves_a_check_of_ones_own_under_both_its_names():
 
     assert Observation is checks.Source
     assert replay(own(judge=judge), [op()]).message == "it is 3"
+
+
+@pytest.mark.parametrize(("after", "verdict"), [(6, "pass"), (4, "fail")])
+def test_the_check_in_the_docs_works(after, verdict):
+    page = (Path(__file__).parents[2] / "docs" / "checks.md").read_text()
+    names = {"checks": checks}
+    exec(re.search(r"class NeverShrinks.*?(?=scenario\.check)", page, re.DOTALL)[0], names)
+    assert replay(names["NeverShrinks"](read=source(5, after)), [op()]).verdict == verdict
 
 
 def test_a_mistyped_source_argument_is_named():
@@ -77,3 +98,14 @@ def test_what_is_saved_is_redacted_and_bounded(tmp_path):
     assert (after["reads"][0]["size"], after["reads"][0]["truncated"]) == (50_002, True)
     assert len(text) < 2 * audit.MOST_CHARACTERS_IN_A_LINE
     assert "s3cr" not in text and "hunter2" not in text
+
+
+def test_a_credential_that_is_learned_later_is_masked_in_what_was_saved(tmp_path):
+    def read(state):
+        if state.history:
+            state.stage.workspace.redactor.learn(["Zq81hV0pLm3xw"])
+        return {"owner": "Zq81hV0pLm3xw"}
+
+    replay(checks.ExactlyOnce(read=read), [op(key=1)], folder=tmp_path)
+    text = (tmp_path / audit.FILE_NAME).read_text()
+    assert (text.count("owner"), text.count("Zq81hV0pLm3xw")) == (2, 0)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from loadgen.scenario.samples import samples
 from tests.conftest import Finished
 
 
@@ -18,6 +19,16 @@ def failures(run):
 
 def only(*variants):
     return [word for variant in variants for word in ("--variant", variant)]
+
+
+def impatient(sample, folder):
+    """A copy of a sample that gives up on a request after 2 s, for the variants that hang."""
+    original = samples()[sample]
+    (folder / "targets").symlink_to(original.parent.parent / "targets")
+    (folder / "profiles").mkdir()
+    copy = folder / "profiles" / original.name
+    copy.write_text(original.read_text() + "\nscenario.timeout = 2\n")
+    return copy
 
 
 def run_command(folder, *arguments):

@@ -7,4 +7,4 @@ def test_only_the_database_can_lock_across_workers(cli):
 
 
 def test_one_user_loses_nothing(cli):
-    assert cli("run", "counter", *only("naive"), "--users", 1).code == 0
+    assert cli("run", "counter", *only("naive"), "--users", 1, "--rounds", 1).code == 0

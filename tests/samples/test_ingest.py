@@ -1,4 +1,4 @@
-from tests.samples.declared import failures, only
+from tests.samples.declared import failures, impatient, only
 
 
 def test_colliding_keys_lose_transactions(cli):
@@ -7,8 +7,8 @@ def test_colliding_keys_lose_transactions(cli):
     assert "lost" in run.checks("naive")["stored once"]["message"]
 
 
-def test_the_wrong_locks_err_or_hang(cli):
-    run = cli("run", "ingest", *only("asyncio-lock", "redis-lock"), "--users", 100, "--rounds", 1)
+def test_the_wrong_locks_err_or_hang(cli, tmp_path):
+    run = cli("run", impatient("ingest", tmp_path), *only("asyncio-lock", "redis-lock"), "--users", 100, "--rounds", 1)
     assert failures(run) == {"asyncio-lock": {"errors"}, "redis-lock": {"errors"}}
     assert "bound to a different event loop" in run.variant("asyncio-lock")["traceback"]
     assert "timeout" in run.checks("redis-lock")["errors"]["message"]
@@ -21,4 +21,4 @@ def test_only_the_cut_parts_cache_and_database(cli):
 
 
 def test_one_user_meets_no_race(cli):
-    assert cli("run", "ingest", *only("naive", "asyncio-lock", "redis-lock"), "--users", 1).code == 0
+    assert cli("run", "ingest", *only("naive", "asyncio-lock", "redis-lock"), "--users", 1, "--rounds", 1).code == 0

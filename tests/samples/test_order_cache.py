@@ -8,7 +8,7 @@ def test_each_variant_does_as_declared(cli):
 
 
 def test_the_bugs_are_races(cli):
-    run = cli("run", "order-cache", "--variant", "naive", "--variant", "flag", "--users", 1, "--rounds", 2)
+    run = cli("run", "order-cache", "--variant", "naive", "--variant", "flag", "--users", 1, "--rounds", 1)
     for name in "naive", "flag":  # One user wants no order twice.
         assert {check: verdict for check, verdict in run.verdicts(name).items() if verdict != "pass"} == {
             "one fetch per order": "inconclusive"

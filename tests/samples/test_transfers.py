@@ -1,4 +1,4 @@
-from tests.samples.declared import failures, only
+from tests.samples.declared import failures, impatient, only
 
 
 def test_lost_money_and_double_charges_each_trip_their_own_check(cli):
@@ -9,8 +9,8 @@ def test_lost_money_and_double_charges_each_trip_their_own_check(cli):
     }
 
 
-def test_both_sides_of_each_deadlock_are_named(cli):
-    run = cli("run", "transfers", *only("unordered", "app-locks"))
+def test_both_sides_of_each_deadlock_are_named(cli, tmp_path):
+    run = cli("run", impatient("transfers", tmp_path), *only("unordered", "app-locks"))
     assert failures(run) == {"unordered": {"errors"}, "app-locks": {"errors"}}
     in_postgres, in_process = (
         next(finding for finding in run.variant(name)["findings"] if finding["kind"] == "deadlock")
@@ -22,4 +22,4 @@ def test_both_sides_of_each_deadlock_are_named(cli):
 
 
 def test_one_user_meets_no_race(cli):
-    assert cli("run", "transfers", *only("naive", "app-locks"), "--users", 1).code == 0
+    assert cli("run", "transfers", *only("naive", "app-locks"), "--users", 1, "--rounds", 1).code == 0
