@@ -5,11 +5,11 @@ anything imports ssl.
 """
 
 import importlib
-from typing import TYPE_CHECKING
 
 from loadgen import renamed
 
 renamed.install()
+TYPE_CHECKING = False  # Importing typing would lengthen the moment in which Ctrl-C still gives a traceback.
 
 if TYPE_CHECKING:
     from loadgen import checks as checks
