@@ -117,14 +117,15 @@ def _psycopg2(module: Any) -> None:
             if type(made) is extensions.cursor:
                 kwargs["cursor_factory"] = cursor_class(extensions.cursor, bool(made.name))
                 return base.cursor(self, *args[:1], **dict(zip(("withhold", "scrollable"), args[2:])), **kwargs)  # noqa: B905
-            made.__class__ = cursor_class(type(made), bool(made.name))
+            made.__class__ = cursor_class(made.__class__, bool(made.name))
             return made
 
         return _subclass(base, _CONNECTION_METHODS, lambda connection: connection, cursor=cursor)
 
     def connect(dsn: Any, connection_factory: Any = None, **kwargs: Any) -> Any:
         factory = connection_factory or extensions.connection
-        return original(dsn, connection_class(factory) if isinstance(factory, type) else factory, **kwargs)
+        is_class = isinstance(factory, type)
+        return original(dsn, connection_class(factory) if is_class else factory, **kwargs)
 
     module._connect = connect
 
