@@ -4,7 +4,24 @@ from typing import Literal
 
 import msgspec
 
-FindingKind = Literal["lock", "pool", "postgres", "blocking-call", "cpu", "deadlock", "hang", "generator"]
+FindingKind = Literal[
+    "lock",
+    "pool",
+    "postgres",
+    "redis",
+    "upstream",
+    "n-plus-one",
+    "scan",
+    "idle-transaction",
+    "leak",
+    "blocking-call",
+    "await",
+    "cpu",
+    "time",
+    "deadlock",
+    "hang",
+    "generator",
+]
 CaptureKind = Literal["flamegraph", "speedscope", "differential", "stacks"]
 
 
@@ -33,6 +50,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     file: str | None = None
     line: int | None = None
     message: str
+    # The name of the requests that cause it, where that is known.
+    operation: str | None = None
     # The part of request time, from 0 to 1, that this cause accounts for. Findings are ranked by it.
     share: float | None = None
     # The rate that the measured hold time allows at most.
