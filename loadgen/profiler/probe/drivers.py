@@ -117,7 +117,8 @@ def _psycopg2(module: Any) -> None:
             if type(made) is extensions.cursor:
                 kwargs["cursor_factory"] = cursor_class(extensions.cursor, bool(made.name))
                 return base.cursor(self, *args[:1], **dict(zip(("withhold", "scrollable"), args[2:])), **kwargs)  # noqa: B905
-            made.__class__ = cursor_class(made.__class__, bool(made.name))
+            theirs: Any = type(made)
+            made.__class__ = cursor_class(theirs, bool(made.name))
             return made
 
         return _subclass(base, _CONNECTION_METHODS, lambda connection: connection, cursor=cursor)
