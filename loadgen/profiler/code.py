@@ -22,6 +22,14 @@ _LOOPS = [
     ("uvicorn/_compat.py", "asyncio_run"),
     ("socketserver.py", "serve_forever"),
 ]
+# Drivers, ORMs, cache and HTTP clients, and what merely carries a call to them. Every step passes through these.
+_CARRIERS = re.compile(
+    r"-packages/(asyncpg|psycopg\w*|psycogreen|pg8000|aiopg|sqlalchemy\w*|flask_sqlalchemy|sqlmodel|peewee|playhouse"
+    r"|tortoise|pony|databases|django/(db|core/cache|utils)|redis|valkey|aioredis|django_redis|flask_caching|cachelib"
+    r"|aiocache|httpx|httpcore|requests|urllib3|aiohttp|anyio|asgiref|starlette/concurrency|gevent|uvloop"
+    r"|sentry_sdk|opentelemetry|ddtrace|wrapt)(/|\.py$)"
+)
+_LOCK_CODE = re.compile(r"^<|/(threading|contextlib|asyncio/\w+)\.py$|/anyio/")
 _LONGEST_QUOTE = 160
 
 
@@ -45,6 +53,10 @@ class Frame(NamedTuple):
     @property
     def is_standard(self) -> bool:
         return bool(_STANDARD.search(self.file))
+
+    @property
+    def is_carrier(self) -> bool:
+        return bool(_CARRIERS.search(self.file))
 
     @property
     def definition(self) -> str:
@@ -139,3 +151,8 @@ class Code:
 def caller(stack: Stack) -> Frame | None:
     """The innermost frame that uses a lock rather than implements one. It may be a library's."""
     return next((frame for frame in stack if not frame.is_standard and "/anyio/" not in frame.file), None)
+
+
+def lock_line(stack: Stack) -> Frame | None:
+    """As `caller`, but it may be the standard library's, where a module such as `logging` has a lock of its own."""
+    return next((frame for frame in stack if not _LOCK_CODE.search(frame.file)), None)

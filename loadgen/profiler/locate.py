@@ -13,13 +13,6 @@ from loadgen.profiler.code import Code, Frame, Stack, above_loop
 from loadgen.profiler.mailbox import Probe
 from loadgen.tap.step import WireStep
 
-# Drivers, ORMs, cache and HTTP clients, and what merely carries a call to them. Every step passes through these.
-_CARRIERS = re.compile(
-    r"-packages/(asyncpg|psycopg\w*|psycogreen|pg8000|aiopg|sqlalchemy\w*|flask_sqlalchemy|sqlmodel|peewee|playhouse"
-    r"|tortoise|pony|databases|django/(db|core/cache|utils)|redis|valkey|aioredis|django_redis|flask_caching|cachelib"
-    r"|aiocache|httpx|httpcore|requests|urllib3|aiohttp|anyio|asgiref|starlette/concurrency|gevent|uvloop"
-    r"|sentry_sdk|opentelemetry|ddtrace|wrapt)(/|\.py$)"
-)
 # Outside one of these, the user's code is middleware that passed the request on, or what started the server.
 _DISPATCH = re.compile(r"-packages/(django/core/handlers/|flask/app\.py|(starlette|fastapi)/routing\.py)")
 
@@ -44,7 +37,7 @@ def sender(stack: Stack, code: Code) -> Sender:
     serving = serving[: next((n + 1 for n, frame in enumerate(serving) if _DISPATCH.search(frame.file)), None)]
     user = code.users(serving)
     inside = serving[: serving.index(user)] if user else serving
-    library = next((frame for frame in inside if not (frame.is_standard or _CARRIERS.search(frame.file))), None)
+    library = next((frame for frame in inside if not (frame.is_standard or frame.is_carrier)), None)
     return Sender(user, library or (inside[-1] if inside else None), stack)
 
 

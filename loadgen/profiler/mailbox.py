@@ -79,6 +79,8 @@ class Probe:
     def __init__(self, scratch: Path, *, active: bool) -> None:
         self._folder = scratch / "probe"
         self.waits: list[Waits] = []
+        self.awaits: dict[Stack, float] = {}
+        """The seconds that tasks spent suspended at each stack, other than in line for a lock or a pool."""
         self.answered: set[int] = set()
         source = Path(__file__).parent
         if not (package := self._folder / PROBE_PACKAGE).exists():
@@ -94,13 +96,17 @@ class Probe:
         """Call before the service starts."""
         (self._folder / "senders").touch()
 
+    def interleave_threads(self) -> None:
+        """Call before the service starts."""
+        (self._folder / "interleave").touch()
+
     def sender_files(self) -> list[Path]:
         return list(self._folder.glob("*.sent"))
 
     @contextlib.asynccontextmanager
     async def recording(self, pids: Iterable[int]) -> AsyncIterator[None]:
-        """Adds to `waits` and `answered` on leaving."""
-        self._discard("started", "stopped", "waits")
+        """Adds to `waits`, `awaits` and `answered` on leaving."""
+        self._discard("started", "stopped", "waits", "awaits")
         with self._asking("recording"):
             await self._await_answers(self._wake(pids), "started")
             yield
@@ -114,6 +120,9 @@ class Probe:
                 if (earlier := merged.setdefault((pid, waits.id), waits)) is not waits:
                     earlier.add(waits)
         self.waits = list(merged.values())
+        for awaits in self._read("awaits", list[tuple[Stack, float]]).values():
+            for stack, seconds in awaits:
+                self.awaits[stack] = self.awaits.get(stack, 0.0) + seconds
 
     async def snapshot(self, pids: Iterable[int]) -> list[Actor]:
         """A process whose main thread is stuck inside C code does not answer."""

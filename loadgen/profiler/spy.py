@@ -44,6 +44,8 @@ class Thread(NamedTuple):
     pid: int
     name: str
     samples: Counter[Stack]
+    order: Sequence[Stack] = ()
+    """The same samples, in the order in which they were taken."""
 
 
 class Samples(msgspec.Struct):
@@ -164,7 +166,8 @@ async def _recorder(pid: int, view: str, scratch: Path, env: Env, samples: Sampl
     try:
         assert process.stdout
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(process.stdout.readline(), _PATIENCE_SECONDS)  # "Sampling process..."
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await process.stdout.readline()  # "Sampling process..."
         began = time.monotonic()
         yield
         seconds = time.monotonic() - began
@@ -188,14 +191,14 @@ def _read(path: Path, root: int) -> list[Thread]:
     frames = [Frame(frame.file or "", frame.line or 0, frame.name) for frame in document.shared.frames]
     threads = []
     for profile in document.profiles:
-        samples: Counter[Stack] = Counter()
-        for indexes, count in Counter(map(tuple, profile.samples)).items():
-            # py-spy's own frames for the process and the thread have no file.
-            if stack := _without_probe([frames[index] for index in reversed(indexes) if frames[index].file]):
-                samples[stack] += count
+        # py-spy's own frames for the process and the thread have no file.
+        stacks = {
+            indexes: _without_probe([frames[index] for index in reversed(indexes) if frames[index].file])
+            for indexes in set(map(tuple, profile.samples))
+        }
         process = re.match(r"Process (\d+)", profile.name)
-        if samples:
-            threads.append(Thread(int(process[1]) if process else root, profile.name, samples))
+        if order := [stack for indexes in profile.samples if (stack := stacks[tuple(indexes)])]:
+            threads.append(Thread(int(process[1]) if process else root, profile.name, Counter(order), order))
     return threads
 
 
@@ -221,7 +224,8 @@ async def _start(*arguments: str, env: Env = None) -> asyncio.subprocess.Process
 
 async def _finish(process: asyncio.subprocess.Process) -> tuple[bytes, str]:
     try:
-        output, errors = await asyncio.wait_for(process.communicate(), _PATIENCE_SECONDS)
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            output, errors = await process.communicate()
     except TimeoutError:
         output, errors = b"", b"it did not finish in time"
     finally:

@@ -21,12 +21,13 @@ class HangWatcher(Watcher):
     """For one session. Its probe is passive, so measured rounds are as they would be without it.
 
     Findings go to the scorecard, and the stacks to the run's captures. `pid` is a service that we did not start.
+    `interleave` makes Python's threads take turns far more often, which exposes races and costs speed.
     """
 
     active = False
 
-    def __init__(self, run: Run, pid: int | None = None) -> None:
-        self._run, self._pid = run, pid
+    def __init__(self, run: Run, pid: int | None = None, *, interleave: bool = False) -> None:
+        self._run, self._pid, self._interleave = run, pid, interleave
         self._probe: Probe | None = None
         self._captured = False
         self._postgres_deadlock: Finding | None = None
@@ -34,6 +35,8 @@ class HangWatcher(Watcher):
     def environment(self, env: dict[str, str], scratch: Path) -> dict[str, str]:
         with writing(scratch):
             self._probe = Probe(scratch, active=self.active)
+            if self._interleave:
+                self._probe.interleave_threads()
         return self._probe.environment(env)
 
     async def after(self, session: Session, round: RoundResult) -> None:

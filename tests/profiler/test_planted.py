@@ -8,7 +8,7 @@ def top(bench, findings, kind, mark):
     print(*(f"{each.kind} {each.share:.2f} {each.message}" for each in findings), sep="\n")
     assert (finding.kind, finding.line) == (kind, *bench.marks("planted.py", mark))
     assert finding.file == str(bench.services / "planted.py")
-    assert not any("probe" in site.file for each in findings for site in each.sites)
+    assert not any("_loadgen_probe" in site.file for each in findings for site in each.sites)
     return finding, {site.role: [site.line] for site in finding.sites}
 
 
@@ -54,14 +54,30 @@ def test_exhausted_pool(bench, private_dsn):
     ("route", "users", "kind", "mark"),
     [
         ("blocking_call", 10, "blocking-call", "blocking_call"),
-        ("cpu_heavy", 10, "cpu", "cpu_heavy"),
         ("cpu_in_threads", 60, "cpu", "cpu_heavy"),
-        ("cpu_in_c", 10, "cpu", "cpu_in_c"),
+        ("cpu_in_c", 10, "blocking-call", "cpu_in_c"),
         ("thread_pool", 120, "pool", "thread_pool"),
     ],
 )
 def test_busy_code(bench, route, users, kind, mark):
     top(bench, bench.profile(route, users=users), kind, mark)
+
+
+def test_computing_on_the_loop_blocks_it(bench):
+    findings = bench.profile("cpu_heavy", users=10)
+    finding, sites = top(bench, findings, "blocking-call", "cpu_heavy")
+    assert sites["called from"] == bench.marks("planted.py", "cpu-caller")
+    assert "another process" in finding.message
+    assert [each.line for each in findings].count(finding.line) == 1
+
+
+def test_a_lock_in_the_standard_library_has_its_own_line_and_its_callers(bench):
+    finding = bench.profile("logging_lock", users=10)[0]
+    sites = {site.role: site for site in finding.sites}
+    assert finding.kind == "lock" and finding.file.endswith("logging/__init__.py")
+    assert "acquire()" in sites["taken at"].source or "with self.lock" in sites["taken at"].source
+    assert [sites["reached from"].line] == bench.marks("planted.py", "logging_lock")
+    assert [sites["holder is at"].line] == bench.marks("planted.py", "logging-holder")
 
 
 @pytest.mark.parametrize("route", ["uncontended", "uncontended_threads"])

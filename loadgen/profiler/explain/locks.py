@@ -3,10 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from loadgen.profiler.code import Code, Frame, caller
+from loadgen.profiler.code import Code, Frame, Stack, caller, lock_line
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest, rate
 from loadgen.profiler.mailbox import Charge, Waits
 from loadgen.results.findings import Finding
+
+_STREAMS = [("starlette/responses.py", "stream_response"), ("starlette/responses.py", "listen_for_disconnect")]
 
 
 @dataclass
@@ -48,7 +50,7 @@ def causes(waits: list[Waits]) -> list[Cause]:
         pass_on(key, part.wait_seconds, frozenset([key]))
     grouped: dict[object, Cause] = {}
     for key, part in by_id.items():
-        cause = grouped.setdefault((part.name, caller(part.created) or caller(part.waited_at)), Cause([], 0.0))
+        cause = grouped.setdefault((part.name, caller(part.created) or lock_line(part.waited_at)), Cause([], 0.0))
         cause.parts.append(part)
         cause.seconds += owed[key]
     return list(grouped.values())
@@ -61,14 +63,17 @@ def finding(cause: Cause, code: Code, totals: Totals) -> Finding | None:
     first = cause.parts[0]
     taken, called_from, doing = _holder(cause, code)
     created = next(filter(code.is_users, first.created), None) if cause.is_pool else None
-    created = created or caller(first.created)
+    created = created or (caller if cause.is_pool else lock_line)(first.created)
     ceiling = _ceiling(cause, totals)
     sentences = [_headline(cause, share, taken, totals)]
     if called_from:
         sentences.append(f"It is reached from {called_from.quote()}.")
     if created:
         sentences.append(f"It was created at {created.place}.")
-    if doing:
+    if cause.is_pool and _mostly_streaming(cause):
+        doing = None
+        sentences.append("Its holders keep it while they stream a response. Give it back before the stream starts.")
+    elif doing:
         verb = "awaits" if "await " in doing.source else "runs"
         sentences.append(
             f"Meanwhile {'a' if cause.is_pool or first.capacity > 1 else 'the'} holder {verb} {doing.quote()}."
@@ -79,6 +84,9 @@ def finding(cause: Cause, code: Code, totals: Totals) -> Finding | None:
             f"near {rate(ceiling)} requests a second; {rate(totals.per_second)} were measured while profiling."
         )
     roles = {"taken at": taken, "reached from": called_from, "created at": created, "holder is at": doing}
+    # A waiter stands on the very line of a library's lock, which its holder may have left for a wrapper's caller.
+    if (own := lock_line(first.waited_at)) and not (cause.is_pool or code.is_users(own) or own == taken):
+        roles["waited for at"] = own
     blamed = taken or doing or created
     return Finding(
         kind="pool" if cause.is_pool else "lock",
@@ -93,7 +101,7 @@ def finding(cause: Cause, code: Code, totals: Totals) -> Finding | None:
 
 def _holder(cause: Cause, code: Code) -> tuple[Frame | None, Frame | None, Frame | None]:
     """Where the holder that kept others waiting longest took it, from which line of the user's, and what it did."""
-    locate = code.to_change if cause.is_pool else caller
+    locate = code.to_change if cause.is_pool else lock_line
     by_site: dict[Frame | None, list[Charge]] = defaultdict(list)
     for charge in cause.charges:
         by_site[locate(charge.taken_at)].append(charge)
@@ -104,15 +112,28 @@ def _holder(cause: Cause, code: Code) -> tuple[Frame | None, Frame | None, Frame
         taken = taken or locate(stack)
     activities: dict[Frame | None, float] = defaultdict(float)
     for charge in charges:
-        # The line under the lock, in the function that took it, says more than the depths of what that line calls.
-        beside = (
-            frame for frame in charge.doing if taken and (frame.file, frame.function) == (taken.file, taken.function)
-        )
-        frame = next(beside, None) or code.to_change(charge.doing)
-        if frame and frame != taken:
+        if (frame := _activity(charge.doing, taken, code)) and frame != taken:
             activities[frame] += charge.seconds
     outside = taken and not code.is_users(taken)
     return taken, code.users(stack) if outside else None, heaviest(activities)
+
+
+def _activity(doing: Stack, taken: Frame | None, code: Code) -> Frame | None:
+    """The line under the lock, in the function that took it, says more than the depths of what that line calls.
+
+    Under a library's lock, though, the user's own code that it calls back is what can be changed.
+    """
+    for depth, frame in enumerate(doing):
+        if taken and (frame.file, frame.function) == (taken.file, taken.function):
+            return frame if code.is_users(frame) else code.users(doing[:depth]) or frame
+    return code.to_change(doing)
+
+
+def _mostly_streaming(cause: Cause) -> bool:
+    streaming = [
+        charge for charge in cause.charges if any(frame.within(*at) for frame in charge.doing for at in _STREAMS)
+    ]
+    return sum(charge.seconds for charge in streaming) > sum(charge.seconds for charge in cause.charges) / 2
 
 
 def _headline(cause: Cause, share: float, taken: Frame | None, totals: Totals) -> str:

@@ -10,9 +10,12 @@ import sys
 
 MAILBOX = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 ACTIVE = os.path.join(MAILBOX, "active")
+INTERLEAVE = os.path.join(MAILBOX, "interleave")
 RECORDING = os.path.join(MAILBOX, "recording")
 SENDERS = os.path.join(MAILBOX, "senders")
 SNAPSHOT = os.path.join(MAILBOX, "snapshot")
+# By default a thread keeps the GIL for 5 ms, in which most requests run from start to end with no other between.
+_SWITCH_SECONDS = 10e-6
 
 
 def install() -> None:
@@ -23,6 +26,8 @@ def install() -> None:
         from . import patches, sampler  # noqa: F401  (the sampler keeps the real clock and threads before gevent comes)
 
         patches.install()
+    if os.path.exists(INTERLEAVE):
+        sys.setswitchinterval(_SWITCH_SECONDS)
     if os.path.exists(SENDERS):
         from . import senders
 

@@ -114,11 +114,11 @@ def _psycopg2(module: Any) -> None:
     def connection_class(base: Any) -> Any:
         def cursor(self: Any, *args: Any, **kwargs: Any) -> Any:
             made = base.cursor(self, *args, **kwargs)
-            if type(made) is extensions.cursor:
-                kwargs["cursor_factory"] = cursor_class(extensions.cursor, bool(made.name))
+            ours = cursor_class(made.__class__, bool(made.name))
+            if made.__class__ is extensions.cursor:
+                kwargs["cursor_factory"] = ours
                 return base.cursor(self, *args[:1], **dict(zip(("withhold", "scrollable"), args[2:])), **kwargs)  # noqa: B905
-            theirs: Any = type(made)
-            made.__class__ = cursor_class(theirs, bool(made.name))
+            made.__class__ = ours
             return made
 
         return _subclass(base, _CONNECTION_METHODS, lambda connection: connection, cursor=cursor)

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _ENTERING = {"SETUP_WITH", "BEFORE_WITH", "BEFORE_ASYNC_WITH"}
+_SPECIAL_METHODS = {0: "BEFORE_WITH", 2: "BEFORE_ASYNC_WITH"}
+_METHODS = ("method", "builtin_function_or_method", "function", "method_descriptor")
 _UNKNOWN = object()
 
 
@@ -92,11 +94,14 @@ def may_be_taking(leaf: FrameType) -> bool:
 
 
 def _enters_condition(leaf: FrameType) -> bool:
-    """Queues, events and semaphores enter conditions of their own, which are not the service's locks."""
+    """Events, semaphores and the queues of thread pools enter conditions that are not the service's locks."""
     if leaf.f_code.co_name != "__enter__" or leaf.f_globals.get("__name__") != "threading" or not leaf.f_back:
         return False
     begun = (leaf.f_lineno or 0) > leaf.f_code.co_firstlineno
-    return begun and leaf.f_back.f_globals.get("__name__") not in ("threading", "queue", "concurrent.futures._base")
+    caller = leaf.f_back
+    while caller.f_globals.get("__name__") == "queue" and caller.f_back:
+        caller = caller.f_back
+    return begun and not caller.f_globals.get("__name__", "").startswith(("threading", "concurrent.", "anyio."))
 
 
 def _managers(coroutine: Any) -> list[Any]:
@@ -105,8 +110,13 @@ def _managers(coroutine: Any) -> list[Any]:
         return []
     stack = gc.get_referents(coroutine)
     stack += gc.get_referents(*[frame for frame in stack if type(frame) is FrameType])  # Before Python 3.11.
-    methods = [item for item in stack if type(item).__name__ in ("method", "builtin_function_or_method")]
-    return [method.__self__ for method in methods if getattr(method, "__name__", "") in ("__exit__", "__aexit__")]
+    managers = []
+    for item, following in zip(stack, [*stack[1:], None]):  # noqa: B905
+        kind = type(item).__name__
+        if kind in _METHODS and getattr(item, "__name__", "") in ("__exit__", "__aexit__"):
+            # From Python 3.14 the method is not bound: its object comes next.
+            managers.append(following if kind in ("function", "method_descriptor") else item.__self__)
+    return managers
 
 
 def _follow(node: ast.expr, frame: FrameType) -> Any:
@@ -172,12 +182,16 @@ def _instructions(code: CodeType) -> list[tuple[int, str, int]]:
     starts, line, listed = dict(dis.findlinestarts(code)), 0, []
     for instruction in dis.get_instructions(code):
         line = starts.get(instruction.offset) or line
-        listed.append((instruction.offset, instruction.opname, line))
+        listed.append((instruction.offset, _operation(code, instruction.offset), line))
     return listed
 
 
 def _operation(code: CodeType, offset: int) -> str:
-    return dis.opname[code.co_code[offset]] if offset >= 0 else ""
+    name = dis.opname[code.co_code[offset]] if offset >= 0 else ""
+    # From Python 3.14 a `with` begins with a plain call, just after loading the special method.
+    if name == "CALL" and dis.opname[code.co_code[offset - 2]] == "LOAD_SPECIAL":
+        return _SPECIAL_METHODS.get(code.co_code[offset - 1], name)
+    return name
 
 
 def _function_nodes(file: str, line: int, in_lambda: bool) -> list[ast.AST]:

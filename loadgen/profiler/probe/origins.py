@@ -48,7 +48,7 @@ def whole_stack() -> Stack:
     if origin is None and current is not None and current.parent is not None:
         # gevent keeps where a greenlet was spawned. SQLAlchemy's greenlets run on behalf of their parents.
         origin = _walk(getattr(current, "spawning_stack", current.parent.gr_frame), lines)
-    if origin is None and not isinstance(task := stacks.current_owner(), int):
+    if origin is None and hasattr(task := stacks.current_owner(), "get_coro"):
         origin = _created_at.get(ref(task))
     return (*lines, *(origin or ()))[:_DEPTH]
 

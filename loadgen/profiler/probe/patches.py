@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from functools import wraps
 
-from . import ledger, stacks
+from . import awaits, ledger, stacks
 from .imports import after_import
 from .wrappers import Job, watch_creation, watch_return, watch_taking
 
@@ -20,6 +20,8 @@ def install() -> None:
         {
             "threading": _threading,
             "queue": lambda module: _queue(module.Queue, "queue.Queue", "put"),
+            "asyncio.base_events": lambda module: awaits.watch_loops(module.BaseEventLoop),
+            "uvloop": lambda module: awaits.watch_loops(module.Loop),
             "asyncio.locks": _asyncio_locks,
             "asyncio.queues": lambda module: _queue(module.Queue, "asyncio.Queue", "put_nowait"),
             "concurrent.futures.thread": _executor,

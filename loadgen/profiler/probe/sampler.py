@@ -7,7 +7,7 @@ import sys
 from _thread import get_ident, start_new_thread
 from time import perf_counter, sleep
 
-from . import RECORDING, ledger, send, stacks
+from . import RECORDING, awaits, ledger, send, stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def _record() -> None:
     _allow_py_spy()
     for tally in list(ledger.tallies.values()):
         tally.clear()
+    awaits.seconds_at.clear()
     locks = ThreadLocks()
     send("started", True)
     looked = reported = perf_counter()
@@ -59,10 +60,15 @@ def _record() -> None:
             pass  # Frames and tasks change under us. One look is lost.
         looked = now
         if now - reported > _REPORT_SECONDS:
-            send("waits", _report())
+            _send_sums()
             reported = now
-    send("waits", _report())
+    _send_sums()
     send("stopped", True)
+
+
+def _send_sums() -> None:
+    send("waits", _report())
+    send("awaits", list(awaits.seconds_at.items()))
 
 
 def _allow_py_spy() -> None:
@@ -106,6 +112,8 @@ def _look(locks: ThreadLocks, seconds: float) -> None:
             (file, _, function), *callers = stacks.plain(stacks.outward(use.frame))
             taken_at = ((file, use.line, function), *callers)
             tally.charge(waited, taken_at, stacks.doing(thread, threads), waiting.get(thread))
+
+    awaits.look(seconds, waiting)
 
 
 def _report() -> list[dict[str, object]]:

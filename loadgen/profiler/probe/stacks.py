@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     Stack = tuple[tuple[str, int, str], ...]
 
 FOLDER = os.path.dirname(__file__)
+_MAIN_THREAD = get_ident()
 _DEPTH = 48
 _SUSPENDABLE = {
     "coroutine": ("cr_frame", "cr_await"),
@@ -63,15 +64,21 @@ def awaiting(task: Any) -> list[tuple[FrameType, Any]]:
 
 
 def current_owner() -> Any:
-    """The running task, or else this thread's id."""
+    """The running task, or gevent's running greenlet, or else this thread's id."""
     asyncio = sys.modules.get("asyncio")
     loop = getattr(asyncio, "_get_running_loop", lambda: None)()
-    return (asyncio and loop and asyncio.current_task(loop)) or get_ident()
+    if asyncio and loop and (task := asyncio.current_task(loop)):
+        return task
+    monkey = sys.modules.get("gevent.monkey")
+    return sys.modules["greenlet"].getcurrent() if "socket" in getattr(monkey, "saved", ()) else get_ident()
 
 
 def doing(owner: Any, threads: dict[int, FrameType]) -> Stack:
     if isinstance(owner, int):
         return plain(outward(threads.get(owner)))
+    if hasattr(owner, "gr_frame"):
+        # A greenlet that is running has no frame of its own to show.
+        return plain(outward(owner.gr_frame or (threads.get(_MAIN_THREAD) if owner else None)))
     coroutine = owner.get_coro()
     if getattr(coroutine, "cr_running", False):
         for leaf in threads.values():

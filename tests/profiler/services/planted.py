@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import threading
 import time
@@ -48,11 +49,11 @@ async def blocking_call(request):
 
 
 def crunch():
-    return sum(number * number for number in range(200_000))  # cpu_heavy
+    return sum(number * number for number in range(400_000))  # cpu_heavy
 
 
 async def cpu_heavy(request):
-    return PlainTextResponse(str(crunch()))
+    return PlainTextResponse(str(crunch()))  # cpu-caller
 
 
 def cpu_in_threads(request):
@@ -60,11 +61,30 @@ def cpu_in_threads(request):
 
 
 async def cpu_in_c(request):
-    return PlainTextResponse(hashlib.pbkdf2_hmac("sha256", b"a", b"b", 30_000).hex())  # cpu_in_c
+    return PlainTextResponse(hashlib.pbkdf2_hmac("sha256", b"a", b"b", 60_000).hex())  # cpu_in_c
 
 
 def thread_pool(request):
     time.sleep(0.3)  # thread_pool
+    return PlainTextResponse("ok")
+
+
+class SlowHandler(logging.Handler):
+    def emit(self, record):
+        time.sleep(0.01)  # logging-holder
+
+
+audit = logging.Logger("audit")
+audit.addHandler(SlowHandler())
+
+
+def logging_lock(request):
+    audit.warning("seen")  # logging_lock
+    return PlainTextResponse("ok")
+
+
+async def slow_await(request):
+    await asyncio.sleep(0.05)  # slow_await
     return PlainTextResponse("ok")
 
 
@@ -121,4 +141,5 @@ async def lifespan(app):
 
 HANDLERS = [asyncio_lock, threading_lock, table_lock, exhausted_pool, blocking_call, cpu_heavy, cpu_in_threads]
 HANDLERS += [cpu_in_c, thread_pool, uncontended, uncontended_threads, forward, backward, crossed_rows]
+HANDLERS += [logging_lock, slow_await]
 app = Starlette(routes=[Route(f"/{handler.__name__}", handler) for handler in HANDLERS], lifespan=lifespan)

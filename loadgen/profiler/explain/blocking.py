@@ -1,0 +1,142 @@
+"""Findings from py-spy: code that stops an event loop or gevent's hub, by waiting or by computing."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from itertools import groupby
+from typing import NamedTuple
+
+from loadgen.profiler.code import Code, Frame, Stack, above_loop
+from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, is_loops_own, spots
+from loadgen.profiler.explain.totals import Totals
+from loadgen.profiler.spy import Samples, Thread
+from loadgen.results.findings import Finding
+
+_HUB = re.compile(r"/gevent/(hub|baseserver|pywsgi)\.py$")
+# A loop that one of these started serves one request, so there is no other for it to hold up.
+_PRIVATE_LOOP = re.compile(r"/(asgiref/sync|concurrent/futures/thread|flask/app|socketserver)\.py$|/django/core/handl")
+_AWAITS = re.compile(r"\bawait\b|\basync (with|for)\b")
+# All code on a loop computes. It counts as stopping the loop from this much a request, or so many samples in a row.
+_LEAST_CPU_SECONDS = 0.005
+_LONG_RUN = 3
+_MOST_CALLERS = 3
+
+_LOOP_REMEDIES = {
+    r"\btime\.sleep\(": "Use `await asyncio.sleep(...)`.",
+    r"/(requests|urllib3?|httpcore/_sync)/|/http/client\.py": "Await an asynchronous client, such as httpx's.",
+    r"/(psycopg2?|sqlalchemy|pg8000)/": "Await an asynchronous driver, such as asyncpg, or move the call to a thread.",
+    r"/redis/": "Await redis.asyncio's client.",
+    "": "Await an asynchronous version, or move the call to a thread with `await asyncio.to_thread(...)`.",
+}
+_HUB_REMEDIES = {
+    r"/(psycopg2|sqlalchemy|django/db)/|\.execute\(": (
+        "gevent cannot patch a driver that waits in C. For psycopg2, call psycogreen.gevent.patch_psycopg() at start."
+    ),
+    "": "Call gevent.monkey.patch_all() before other imports, or move the call to gevent.get_hub().threadpool.",
+}
+_CPU_REMEDY = "Move it to a thread with {}; if it holds the GIL, as pure Python does, to another process."
+
+
+class Stop(NamedTuple):
+    """`frame` is the line to change."""
+
+    frame: Frame
+    spot: Spot
+    computing: bool
+    on_hub: bool
+
+
+def blocking_calls(samples: Samples, code: Code, totals: Totals) -> list[Finding]:
+    return [_finding(stop, code, totals) for stop in stops(samples, code, totals)]
+
+
+def stops(samples: Samples, code: Code, totals: Totals) -> list[Stop]:
+    hubs = [thread for thread in samples.wall if any(_HUB.search(stack[-1].file) for stack in thread.samples)]
+    loops = [thread for thread in samples.wall if thread not in hubs and any(map(_on_shared_loop, thread.samples))]
+    return [*_stops(loops, False, samples, code, totals), *_stops(hubs, True, samples, code, totals)]
+
+
+def _on_shared_loop(stack: Stack) -> bool:
+    beneath = stack[len(above_loop(stack)) :]
+    return bool(beneath) and not any(_PRIVATE_LOOP.search(frame.file) for frame in beneath)
+
+
+def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, totals: Totals) -> list[Stop]:
+    def line(stack: Stack) -> Frame | None:
+        # A greenlet's stack has no loop beneath it. Nor has the code that runs before the loop starts.
+        inside = above_loop(stack)
+        serving = len(inside) < len(stack) or stack[-1].function not in ("<module>", "_bootstrap", "Thread._bootstrap")
+        return code.to_change(stack) if serving and inside and not is_loops_own(inside) else None
+
+    def function(stack: Stack) -> tuple[str, str] | None:
+        frame = line(stack)
+        return (frame.file, frame.definition) if frame and frame not in waiting else None
+
+    pids = {thread.pid for thread in threads}
+    running = spots([thread for thread in samples.cpu if thread.pid in pids], line)
+    waiting = {
+        frame: Stop(frame, spot, False, on_hub)
+        for frame, spot in spots(threads, line).items()
+        if spot.share(totals) >= LEAST_OCCUPANCY and running[frame].seconds < spot.seconds / 2
+    }
+    computing = [
+        Stop(spot.commonest(line), spot, True, on_hub)
+        for key, spot in spots(threads, function).items()
+        if spot.share(totals) >= LEAST_OCCUPANCY
+        and (_is_long_each_time(spot, line, on_hub, totals) or _comes_in_runs(key, function, threads))
+    ]
+    return [*waiting.values(), *computing]
+
+
+def _is_long_each_time(spot: Spot, line: Callable[[Stack], Frame | None], on_hub: bool, totals: Totals) -> bool:
+    """The time of a line that lets others run may be the sum of many short turns, as in a loop of queries."""
+
+    def may_yield(stack: Stack) -> bool:
+        frame = line(stack) or stack[0]
+        return any(inner.is_carrier for inner in stack[: stack.index(frame) + 1]) or bool(_AWAITS.search(frame.source))
+
+    unbroken = sum(count for stack, count in spot.stacks.items() if not may_yield(stack)) / spot.stacks.total()
+    return unbroken > 0.5 and unbroken * spot.seconds >= _LEAST_CPU_SECONDS * totals.requests
+
+
+def _comes_in_runs(key: object, function: Callable[[Stack], object], threads: list[Thread]) -> bool:
+    """Whether its samples follow one another far more than by chance, as those of a rare and long call do."""
+    own = {stack for thread in threads for stack in thread.samples if function(stack) == key}
+    runs = [len(list(run)) for thread in threads for hit, run in groupby(thread.order, own.__contains__) if hit]
+    if not runs:
+        return False
+    part = sum(runs) / sum(len(thread.order) for thread in threads if not own.isdisjoint(thread.samples))
+    by_chance = part**2 * (3 - 2 * part)
+    return sum(run for run in runs if run >= _LONG_RUN) / sum(runs) > max(0.6, by_chance + 0.3)
+
+
+def _finding(stop: Stop, code: Code, totals: Totals) -> Finding:
+    frame, spot = stop.frame, stop.spot
+    stack = Counter({each: n for each, n in spot.stacks.items() if frame in each}).most_common(1)[0][0]
+    inner, outer = stack[: stack.index(frame)], above_loop(stack)[stack.index(frame) + 1 :]
+    callers = [each for each in outer if code.is_users(each) and each.function != "<module>"]
+    callers = [each for each in dict.fromkeys(callers) if each[:2] != frame[:2]][:_MOST_CALLERS]
+    library = next((each for each in inner if not each.is_standard), next(iter(inner), None))
+    stopped = "gevent's hub" if stop.on_hub else "the event loop"
+    message = (
+        f"{frame.quote()} blocks {stopped} for {min(1.0, spot.occupancy(totals)):.0%} of the time"
+        + (" with CPU-heavy work" if stop.computing else "")
+        + (f", inside {library.function} ({library.place})" if library else "")
+        + ", and no other request is served meanwhile. "
+        + (f"It is called from {callers[0].quote()}. " if callers else "")
+        + _remedy(stop, " ".join([frame.source, *(each.file for each in inner)]))
+    )
+    sites = [frame.site("blocks at"), *(each.site("called from") for each in callers)]
+    sites += [library.site("inside")] if library else []
+    return Finding(
+        kind="blocking-call", file=frame.file, line=frame.line, message=message, share=spot.share(totals), sites=sites
+    )
+
+
+def _remedy(stop: Stop, clues: str) -> str:
+    remedies = _HUB_REMEDIES if stop.on_hub else _LOOP_REMEDIES
+    clue = next(pattern for pattern in remedies if re.search(pattern, clues))
+    # A driver that is called often enough is as busy in Python as it is idle, and the remedy is still another driver.
+    if stop.computing and (stop.on_hub or not clue):
+        return _CPU_REMEDY.format("gevent.get_hub().threadpool" if stop.on_hub else "`await asyncio.to_thread(...)`")
+    return remedies[clue]

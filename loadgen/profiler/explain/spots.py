@@ -1,0 +1,65 @@
+"""py-spy's samples, gathered by the line or the function on which they fell."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from loadgen.profiler.code import Frame, Stack
+from loadgen.profiler.explain.totals import Totals
+from loadgen.profiler.spy import RATE, Thread
+
+K = TypeVar("K", bound=Hashable)
+
+# The three recordings sample at different moments, so smaller figures cannot be told from chance.
+LEAST_OCCUPANCY = 0.15
+_LEAST_SAMPLES = 8
+
+
+class Spot:
+    """The samples that fell on one line or function."""
+
+    def __init__(self) -> None:
+        self.stacks: Counter[Stack] = Counter()
+        self.pids: set[int] = set()
+
+    @property
+    def seconds(self) -> float:
+        return self.stacks.total() / RATE
+
+    def occupancy(self, totals: Totals) -> float:
+        """The part of the load's duration that it took up, in the processes where it ran."""
+        return self.seconds / totals.duration_s / max(1, len(self.pids))
+
+    def share(self, totals: Totals, scale: float = 1.0) -> float:
+        """While it has the loop or the GIL every request in its process waits; under light load only its own does."""
+        enough = self.stacks.total() >= _LEAST_SAMPLES
+        return min(1.0, max(scale * self.occupancy(totals), totals.share(self.seconds))) if enough else 0.0
+
+    def commonest(self, pick: Callable[[Stack], Frame | None]) -> Frame:
+        frames: Counter[Frame] = Counter()
+        for stack, count in self.stacks.items():
+            frames[pick(stack) or stack[0]] += count
+        return frames.most_common(1)[0][0]
+
+
+def spots(threads: Iterable[Thread], key: Callable[[Stack], K | None]) -> defaultdict[K, Spot]:
+    found: defaultdict[K, Spot] = defaultdict(Spot)
+    for thread in threads:
+        for stack, count in thread.samples.items():
+            if (spot := key(stack)) is not None:
+                found[spot].stacks[stack] += count
+                found[spot].pids.add(thread.pid)
+    return found
+
+
+def is_loops_own(stack: Stack) -> bool:
+    """The loop's own select, send and recv, and waking a thread, are where it waits for the GIL or loses its core."""
+    selecting = stack[0].within("selectors.py", "select") and all("/asyncio/" in frame.file for frame in stack[1:2])
+    own = any(folder in stack[0].file for folder in ("/asyncio/", "/gevent/"))
+    return selecting or own or _wakes_thread(stack)
+
+
+def _wakes_thread(stack: Stack) -> bool:
+    """The thread that wakes often takes the waker's core, so the waker is seen here for far longer than it works."""
+    handing_over = stack[0].within("threading.py", "notify") or stack[0].within("futures/thread.py", "submit")
+    return handing_over or any(frame.within("threading.py", "start") for frame in stack)
