@@ -14,6 +14,7 @@ from loadgen.runner.hang import HangWatcher
 from loadgen.runner.options import Options
 from loadgen.runner.scorecard import TASKS
 from loadgen.scenario.loader import ScenarioFile, find
+from loadgen.scenario.loads import Burst
 from loadgen.wording import counted
 
 
@@ -52,6 +53,8 @@ def run_variants(
         load = options.apply(scenario.load)
         plans = [run.plan(name) for name in dict.fromkeys(names or scenario.variants)]
         result.repeat = burst_command or run.command("run", *(word for name in names for word in ("--variant", name)))
+        speed_is_judged = scenario.limits != scenario.limits.on_errors_only()
+        interleave = isinstance(load, Burst) and load.interleave and not speed_is_judged
         for plan in plans:
             card = run.scorecard(plan, load)
             if len(scenario.variants) > 1:
@@ -60,7 +63,7 @@ def run_variants(
             if run.lost:
                 card.judge("generator", inconclusive(f"not run, because {run.lost}"), None)
                 continue
-            async with run.session(card, watchers=[HangWatcher(run)]) as session:
+            async with run.session(card, watchers=[HangWatcher(run, interleave=interleave)]) as session:
                 await session.play(load, scenario.faults_of(plan.variant))
         variants = [card.result() for card in run.cards]
         if not scenario.checks and not any(check.name == TASKS for variant in variants for check in variant.checks):

@@ -23,6 +23,8 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
 
     Lock-step hides races that need an offset, so every `stagger_every`-th round is spread over `stagger` seconds
     instead. None takes that span from the earlier rounds' latencies, and 0 turns staggering off.
+
+    With `interleave`, a Python service's threads take turns far more often under `run`, unless a limit judges speed.
     """
 
     together: ClassVar[bool] = True
@@ -32,6 +34,7 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
     stagger: float | None = None
     stagger_every: int = 3
     pause: bool = True
+    interleave: bool = True
 
     def __post_init__(self) -> None:
         with Validator(self) as rules:
@@ -39,6 +42,7 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
             rules.count("rounds", self.rounds, most=100_000)
             rules.count("stagger_every", self.stagger_every)
             rules.require(isinstance(self.pause, bool), f"pause={self.pause!r}; give True or False.")
+            rules.require(isinstance(self.interleave, bool), f"interleave={self.interleave!r}; give True or False.")
             if self.stagger is not None:
                 rules.seconds("stagger", self.stagger, zero=True)
 
