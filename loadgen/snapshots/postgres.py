@@ -1,0 +1,183 @@
+"""Puts a private Postgres back in place, so that the service's connections stay open.
+
+A trigger on each table logs every row that is added or removed. Restoring undoes the sum of that log, so its cost
+follows what was changed, and not the size of the database. Materialised views and large objects are not covered.
+"""
+
+import collections
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+import asyncpg
+import msgspec
+
+from loadgen.snapshots.base import CannotRestore, Change, Row, Snapshots
+from loadgen.snapshots.tables import SCHEMA, USERS_RELATIONS, Table, read_tables
+from loadgen.stage.dsn import for_asyncpg
+from loadgen.stage.postgres import Database
+from loadgen.stage.postgres.use import APPLICATION_NAME
+
+# A row's text must be the same whichever session writes it.
+_SPELLING = {
+    "extra_float_digits": "3",
+    "datestyle": "ISO",
+    "intervalstyle": "postgres",
+    "timezone": "UTC",
+    "bytea_output": "hex",
+    "search_path": "pg_catalog",
+}
+_INSTALL = f"""
+    create schema {SCHEMA};
+    create unlogged table {SCHEMA}.log (id bigserial primary key, relation oid, copies integer, content text);
+    create function {SCHEMA}.note() returns trigger language plpgsql security definer
+    {" ".join(f"set {name} = '{value}'" for name, value in _SPELLING.items())} as $$
+    begin
+        if tg_op = 'TRUNCATE' then
+            execute format('insert into {SCHEMA}.log (relation, copies, content) '
+                'select %s, -1, (whole.*)::text from only %s whole', tg_relid, tg_relid::regclass);
+        end if;
+        if tg_op in ('UPDATE', 'DELETE') then
+            insert into {SCHEMA}.log (relation, copies, content) values (tg_relid, -1, old::text);
+        end if;
+        if tg_op in ('UPDATE', 'INSERT') then
+            insert into {SCHEMA}.log (relation, copies, content) values (tg_relid, 1, new::text);
+        end if;
+        return null;
+    end $$
+"""
+_WATCH = f"""
+    create trigger {SCHEMA}_rows after insert or update or delete on {{0}} for each row execute function {SCHEMA}.note();
+    create trigger {SCHEMA}_all before truncate on {{0}} execute function {SCHEMA}.note();
+    alter table {{0}} enable always trigger {SCHEMA}_rows, enable always trigger {SCHEMA}_all;
+"""
+_NET = f"""
+    select relation::bigint, content, sum(copies) from {SCHEMA}.log where id > $1
+    group by 1, 2 having sum(copies) <> 0 order by min(id)
+"""
+_LAYOUT = f"""
+    select array_agg(c.oid::bigint * 2000 + relnatts order by c.oid)
+    from {USERS_RELATIONS} and c.relkind = 'r'
+"""
+_SEQUENCES = f"select c.oid::bigint, c.oid::regclass::text from {USERS_RELATIONS} and c.relkind = 'S'"
+_decode_row = msgspec.json.Decoder(dict, float_hook=Decimal).decode
+
+
+@dataclass(frozen=True)
+class PostgresMark:
+    log_id: int
+    sequences: frozenset[tuple[int, int, bool]]
+
+
+class PostgresSnapshots(Snapshots[PostgresMark]):
+    """`tables` describes the columns of what `changes` gives. Values are as to_json gives them."""
+
+    def __init__(self, connection: asyncpg.Connection) -> None:
+        self._db = connection
+        self.tables: dict[int, Table] = {}
+        self._read_sequences = ""
+        self._layout: list[int] | None = None
+
+    async def install(self) -> None:
+        self.tables = await read_tables(self._db)
+        sequences = await self._db.fetch(_SEQUENCES)
+        # A session that kept numbers in hand would give them out again after a restore.
+        cached = await self._db.fetch("select seqrelid::regclass::text from pg_sequence where seqcache > 1")
+        script = [_INSTALL, *(_WATCH.format(table.quoted) for table in self.tables.values())]
+        await self._db.execute(";".join([*script, *(f"alter sequence {name} cache 1" for (name,) in cached)]))
+        self._read_sequences = " union all ".join(
+            f"select {oid}::bigint, last_value, is_called from {name}" for oid, name in sequences
+        )
+        self._layout = await self._db.fetchval(_LAYOUT)
+
+    async def mark(self) -> PostgresMark:
+        log_id = await self._db.fetchval(f"select coalesce(max(id), 0) from {SCHEMA}.log")
+        return PostgresMark(log_id, await self._sequences())
+
+    async def changes(self, since: PostgresMark) -> list[Change]:
+        changes = []
+        for table, net in await self._net(since):
+            query = f"select to_json(content::{table.quoted})::text from unnest($1::text[]) content"
+            rows = [_decode_row(text) for (text,) in await self._db.fetch(query, list(net))]
+            changes += _paired(table, list(zip(rows, net.values(), strict=True)))
+        return changes
+
+    async def restore(self, mark: PostgresMark) -> None:
+        try:
+            async with self._db.transaction():
+                for table, net in await self._net(mark):
+                    await self._undo(table, net)
+                if left := await self._net(mark):
+                    raise CannotRestore(f"{left[0][0].name} changed again meanwhile")
+                await self._db.execute(f"delete from {SCHEMA}.log where id > $1", mark.log_id)
+            moved = mark.sequences - await self._sequences()
+            await self._db.executemany("select setval($1::bigint::oid, $2, $3)", moved)
+        except asyncpg.LockNotAvailableError:
+            raise CannotRestore("the service still holds a lock in an open transaction") from None
+        except asyncpg.PostgresError as error:
+            raise CannotRestore(f"Postgres says: {error.args[0]}") from None
+
+    async def _sequences(self) -> frozenset[tuple[int, int, bool]]:
+        return frozenset(map(tuple, await self._db.fetch(self._read_sequences) if self._read_sequences else ()))
+
+    async def _net(self, mark: PostgresMark) -> list[tuple[Table, dict[str, int]]]:
+        """For each table, the text of each row with the copies of it that were gained or lost."""
+        if await self._db.fetchval(_LAYOUT) != self._layout:
+            raise CannotRestore("the service has made, dropped or altered a table")
+        by_table: dict[int, dict[str, int]] = collections.defaultdict(dict)
+        for relation, content, copies in await self._db.fetch(_NET, mark.log_id):
+            by_table[relation][content] = copies
+        return [(self.tables[relation], net) for relation, net in by_table.items()]
+
+    async def _undo(self, table: Table, net: dict[str, int]) -> None:
+        row = f"($1::text::{table.quoted})"
+        match = f"ctid = (select ctid from only {table.quoted} whole where (whole.*)::text = $1 limit 1)"
+        if table.key:
+            match = " and ".join(f"{column.quoted} = {row}.{column.quoted}" for column in table.key)
+        gained = [(content,) for content, copies in net.items() for _ in range(copies)]
+        lost = [(content,) for content, copies in net.items() for _ in range(-copies)]
+        names = ", ".join(column.quoted for column in table.columns if not column.computed)
+        if gained:
+            await self._db.executemany(f"delete from only {table.quoted} where {match}", gained)
+        if lost:
+            source = f"select {names} from unnest(array[{row}])"
+            await self._db.executemany(f"insert into {table.quoted} ({names}) overriding system value {source}", lost)
+
+
+def _paired(table: Table, rows: list[tuple[Row, int]]) -> list[Change]:
+    if not table.key:
+        sides = [(row, None) if copies < 0 else (None, row) for row, copies in rows for _ in range(abs(copies))]
+        return [Change("postgres", table.name, (), *side) for side in sides]
+    by_key: dict[str, list[Row | None]] = {}
+    for row, copies in rows:
+        by_key.setdefault(repr([row[column.name] for column in table.key]), [None, None])[copies > 0] = row
+    return [
+        Change("postgres", table.name, tuple((after or before or {})[c.name] for c in table.key), before, after)
+        for before, after in by_key.values()
+    ]
+
+
+@contextlib.asynccontextmanager
+async def open_postgres_snapshots(database: Database) -> AsyncIterator[PostgresSnapshots]:
+    if not database.private:
+        raise CannotRestore("it is not a private database")
+    options = for_asyncpg(database.direct_dsn, application_name=APPLICATION_NAME)
+    # As a replica it fires no foreign key, and none of the user's ordinary triggers.
+    own = {
+        "session_replication_role": "replica",
+        "lock_timeout": "3s",
+        "default_transaction_isolation": "read committed",
+    }
+    connection = await asyncpg.connect(**options)
+    try:
+        for name, value in (_SPELLING | own | {"statement_timeout": "0", "jit": "off"}).items():
+            await connection.execute("select set_config($1, $2, false)", name, value)
+        snapshots = PostgresSnapshots(connection)
+        try:
+            await snapshots.install()
+        except asyncpg.LockNotAvailableError:
+            raise CannotRestore("the service holds a lock in an open transaction") from None
+        yield snapshots
+    finally:
+        connection.terminate()

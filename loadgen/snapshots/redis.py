@@ -1,0 +1,161 @@
+"""Puts a private Redis back. Its keyspace events say which keys to look at again."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from loadgen.snapshots.base import CannotRestore, Change, Row, Snapshots
+from loadgen.stage.redis import Cache
+
+Key = tuple[int, bytes]
+"""The number of the database, and the name."""
+
+_BARRIER = b"loadgen:barrier"
+_UNANNOUNCED = ("flushall", "flushdb", "swapdb")
+_BATCH = 500
+# A key with less time than this to live gets that time back at each restore, or it would expire during a search.
+_SHORT_LIVED_MS = 3_600_000
+_READ = """
+    redis.call('select', ARGV[1])
+    local readers = {string = {'get'}, list = {'lrange', 0, -1}, set = {'smembers'}, hash = {'hgetall'},
+                     zset = {'zrange', 0, -1, 'withscores'}, stream = {'xrange', '-', '+'}}
+    local found = {}
+    for i = 2, #ARGV do
+        local kind = redis.call('type', ARGV[i]).ok
+        local reader = readers[kind] or {'dump'}
+        found[i - 1] = kind == 'none' and {} or {kind, redis.call('dump', ARGV[i]), redis.call('pttl', ARGV[i]),
+                                                 redis.call(reader[1], ARGV[i], unpack(reader, 2))}
+    end
+    return found
+"""
+_SCAN = "redis.call('select', ARGV[1]); return redis.call('scan', ARGV[2], 'count', 5000)"
+_CALL = "redis.call('select', ARGV[1]); return redis.call(unpack(ARGV, 2))"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`ttl_ms` is the time that it had left when it was read, or 0 if it does not expire."""
+
+    kind: str
+    dump: bytes
+    ttl_ms: int
+    value: Any
+
+    def row(self) -> Row:
+        return {"type": self.kind, "value": self.value, "expires": self.ttl_ms > 0}
+
+
+RedisMark = dict[Key, Entry]
+
+
+class RedisSnapshots(Snapshots[RedisMark]):
+    """Marks share the entries that did not change between them. A change's table is "db0", and its key the name."""
+
+    def __init__(self, client: Any, events: Any) -> None:
+        self._client, self._events = client, events
+        self._entries: RedisMark = {}
+        self._flushes: int | None = None
+
+    async def mark(self) -> RedisMark:
+        await self._refresh()
+        await self._read(key for key, entry in self._entries.items() if 0 < entry.ttl_ms < _SHORT_LIVED_MS)
+        return dict(self._entries)
+
+    async def changes(self, since: RedisMark) -> list[Change]:
+        await self._refresh()
+        changes = []
+        for key in self._differing(since):
+            before, after = (entry.row() if entry else None for entry in (since.get(key), self._entries.get(key)))
+            if before != after:
+                changes.append(Change("redis", f"db{key[0]}", (_text(key[1]),), before, after))
+        return changes
+
+    async def restore(self, mark: RedisMark) -> None:
+        await self._refresh()
+        short_lived = (key for key, entry in mark.items() if 0 < entry.ttl_ms < _SHORT_LIVED_MS)
+        pipeline = self._client.pipeline(transaction=True)
+        for number, name in {*self._differing(mark), *short_lived}:
+            entry = mark.get((number, name))
+            words = ("restore", name, entry.ttl_ms, entry.dump, "replace") if entry else ("del", name)
+            pipeline.eval(_CALL, 0, number, *words)
+        # In the same transaction, so that only the events of the restore itself are passed over.
+        await pipeline.publish(_BARRIER, "").execute()
+        await self._announced()
+        self._entries = dict(mark)
+
+    def _differing(self, mark: RedisMark) -> list[Key]:
+        return sorted(key for key in mark.keys() | self._entries.keys() if mark.get(key) is not self._entries.get(key))
+
+    async def _refresh(self) -> None:
+        await self._client.publish(_BARRIER, "")
+        keys = await self._announced()
+        counts = await self._client.info("commandstats")
+        flushes = sum(counts.get(f"cmdstat_{name}", {}).get("calls", 0) for name in _UNANNOUNCED)
+        if flushes != self._flushes:
+            self._flushes, keys = flushes, {*self._entries, *await self._all_keys()}
+        # Reading from a stream as a group changes it, with no event.
+        await self._read(keys | {key for key, entry in self._entries.items() if entry.kind == "stream"})
+
+    async def _announced(self) -> set[Key]:
+        """The keys of the events up to the barrier."""
+        keys: set[Key] = set()
+        while True:
+            if (event := await self._events.get_message(timeout=10)) is None:
+                raise CannotRestore("Redis does not answer")
+            if event["channel"] == _BARRIER and event["type"] == "message":
+                return keys
+            if event["type"] == "pmessage" and (match := re.match(rb"__keyspace@(\d+)__:", event["channel"])):
+                keys.add((int(match[1]), event["channel"][match.end() :]))
+
+    async def _all_keys(self) -> list[Key]:
+        keys: list[Key] = []
+        for number in (int(name.removeprefix("db")) for name in await self._client.info("keyspace")):
+            cursor = None
+            while cursor != b"0":
+                cursor, names = await self._client.eval(_SCAN, 0, number, cursor or 0)
+                keys += [(number, name) for name in names]
+        return keys
+
+    async def _read(self, keys: Iterable[Key]) -> None:
+        for number, group in itertools.groupby(sorted(keys), lambda key: key[0]):
+            while names := [name for _, name in itertools.islice(group, _BATCH)]:
+                for name, found in zip(names, await self._client.eval(_READ, 0, number, *names), strict=True):
+                    if found:
+                        kind, dump, ttl_ms, value = found
+                        ttl_ms = 0 if ttl_ms < 0 else max(1, ttl_ms)
+                        entry = Entry(_text(kind), dump, ttl_ms, _value(_text(kind), _text(value)))
+                        if entry != self._entries.get((number, name)):  # Or it would be written again for nothing.
+                            self._entries[number, name] = entry
+                    else:
+                        self._entries.pop((number, name), None)
+
+
+def _text(value: Any) -> Any:
+    return [_text(item) for item in value] if isinstance(value, list) else value.decode(errors="backslashreplace")
+
+
+def _value(kind: str, value: Any) -> Any:
+    """A stream is a list of its entries' fields, without the ids, which are times."""
+    if kind in ("hash", "zset"):
+        return dict(zip(value[::2], value[1::2], strict=True))
+    if kind == "stream":
+        return [_value("hash", fields) for _, fields in value]
+    return sorted(value) if kind == "set" else value
+
+
+@contextlib.asynccontextmanager
+async def open_redis_snapshots(cache: Cache) -> AsyncIterator[RedisSnapshots]:
+    if not cache.private:
+        raise CannotRestore("it is not a private server")
+    client: Any = cache.client
+    await client.config_set("notify-keyspace-events", "KA")
+    await client.config_set("client-output-buffer-limit", "pubsub 0 0 0")
+    async with client.pubsub() as events:
+        await events.psubscribe("__keyspace@*")
+        await events.subscribe(_BARRIER)
+        for _ in range(2):  # Until both are confirmed, an event could be missed.
+            await events.get_message(timeout=10)
+        yield RedisSnapshots(client, events)

@@ -1,0 +1,66 @@
+"""A database's tables, from its catalogue."""
+
+from dataclasses import dataclass
+
+import asyncpg
+import msgspec
+
+SCHEMA = "loadgen_undo"
+USERS_RELATIONS = f"""
+    pg_class c join pg_namespace n on n.oid = c.relnamespace
+    where n.nspname not in ('information_schema', '{SCHEMA}') and n.nspname !~ '^pg_'
+"""
+_TABLES = f"""
+    select c.oid::bigint, format('%I.%I', n.nspname, c.relname) as quoted,
+        (select relname from pg_class where oid = coalesce(pg_partition_root(c.oid), c.oid)) as name,
+        (select json_agg(json_build_object(
+            'name', attname, 'quoted', quote_ident(attname), 'type', format_type(atttypid, null),
+            'computed', attgenerated <> '',
+            'default', case when attidentity <> '' then 'identity' else pg_get_expr(adbin, adrelid) end,
+            'in_key', exists (
+                select from pg_constraint where conrelid = c.oid and contype = 'p' and attnum = any(conkey)),
+            'references', (
+                select json_build_array(
+                    (select relname from pg_class where oid = coalesce(pg_partition_root(confrelid), confrelid)),
+                    (select attname from pg_attribute theirs
+                     where theirs.attrelid = confrelid and theirs.attnum = confkey[array_position(conkey, a.attnum)]))
+                from pg_constraint where conrelid = c.oid and contype = 'f' and a.attnum = any(conkey) limit 1)
+            ) order by attnum)
+         from pg_attribute a left join pg_attrdef on adrelid = attrelid and adnum = attnum
+         where attrelid = c.oid and attnum > 0 and not attisdropped) as columns
+    from {USERS_RELATIONS} and c.relkind = 'r'
+"""
+
+
+class Column(msgspec.Struct, frozen=True):
+    """`default` is its expression, or "identity". `references` is the table and column of its foreign key."""
+
+    name: str
+    quoted: str
+    type: str
+    computed: bool
+    default: str | None
+    in_key: bool
+    references: tuple[str, str] | None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table that holds rows. `name` has no schema, and a partition has that of the table which it is part of."""
+
+    name: str
+    quoted: str
+    columns: list[Column]
+
+    @property
+    def key(self) -> list[Column]:
+        return [column for column in self.columns if column.in_key]
+
+
+async def read_tables(connection: asyncpg.Connection) -> dict[int, Table]:
+    """By their ids in pg_class."""
+    return {
+        row["oid"]: Table(row["name"], row["quoted"], msgspec.json.decode(row["columns"], type=list[Column]))
+        for row in await connection.fetch(_TABLES)
+        if row["columns"]
+    }

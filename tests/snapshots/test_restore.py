@@ -1,0 +1,116 @@
+import asyncio
+import random
+
+import pytest
+
+from loadgen import Postgres, Redis, Scenario, Service
+from loadgen.snapshots.base import CannotRestore
+from loadgen.snapshots.postgres import open_postgres_snapshots
+from loadgen.snapshots.redis import open_redis_snapshots
+from loadgen.stage.store import Site
+from loadgen.stage.stores import stores_of
+from loadgen.stage.workspace import Workspace
+
+SCHEMA = """
+    create table "Odd owner" (id serial primary key, whole text unique, seen timestamptz default now(), f float8);
+    create table item (id int generated always as identity primary key, n int,
+        twice int generated always as (2 * n) stored,
+        owner int references "Odd owner" on delete cascade, tags text[], data jsonb, raw bytea);
+    create table audit (whole text);
+    create function audit() returns trigger language plpgsql
+        as $$ begin insert into audit values (tg_op); return null; end $$;
+    create trigger audit after insert or update or delete on item for each row execute function audit();
+    create table event (n int primary key) partition by range (n);
+    create table event_low partition of event for values from (0) to (50);
+    create table event_high partition of event default;
+    insert into "Odd owner" (whole) select n from generate_series(1, 5) n;
+    insert into item (n, owner) select n, 1 + n % 5 from generate_series(1, 20) n;
+    insert into event values (1), (2), (60)
+"""
+WRITES = [
+    """insert into "Odd owner" (whole, f) values (random(), random())""",
+    """insert into item (n, tags, data, raw) values ({n}, array['a"b', null], '{{"a": 1.10}}', '\\x00ff')""",
+    "update item set n = n + 1 where id % 7 = {n} % 7",
+    'delete from "Odd owner" where id = {n} % 8',
+    "update event set n = n + 100 + {n} where n < 50",
+    "truncate audit",
+    "truncate event",
+    "set timezone = 'Asia/Tokyo'; set extra_float_digits = 0; update \"Odd owner\" set f = f / 3",
+    "begin; delete from item; rollback",
+]
+
+
+def on_store(work, **store):
+    async def run():
+        (declared,) = stores_of(Scenario("s", service=Service("x"), **store))
+        async with declared.open(Site(workspace, workspace.scratch() / "store.log")) as running:
+            await work(running)
+
+    with Workspace() as workspace:
+        asyncio.run(run())
+
+
+def test_postgres_comes_back_from_any_writes_and_says_what_changed():
+    async def contents(db):
+        tables = ('"Odd owner"', "item", "audit", "event")
+        rows = [sorted(row[0] for row in await db.fetch(f"select (t.*)::text from {name} t")) for name in tables]
+        return rows, [tuple(row) for row in await db.fetch("select * from pg_sequences where schemaname = 'public'")]
+
+    async def work(database):
+        db, chance = database.writer, random.Random(13)
+        await db.execute(SCHEMA)
+        async with open_postgres_snapshots(database) as snapshots:
+            first = await snapshots.mark()
+            for _ in range(8):
+                marks = []
+                for _ in range(2):
+                    marks.append((await snapshots.mark(), await contents(db)))
+                    for write in chance.choices(WRITES, k=4):
+                        await db.execute(write.format(n=chance.randrange(50)))
+                for mark, expected in reversed(marks):
+                    await snapshots.restore(mark)
+                    assert await contents(db) == expected
+            await db.execute("update item set n = 7 where id = 1; update event set n = n where n = 1")
+            changes = {change.table: change for change in await snapshots.changes(first)}
+            item = changes.pop("item")
+            assert (item.key, item.before["twice"], item.after["twice"]) == ((1,), 2, 14)
+            assert [(name, change.after) for name, change in changes.items()] == [("audit", {"whole": "UPDATE"})]
+            (columns,) = (table.columns for table in snapshots.tables.values() if table.name == "item")
+            assert (columns[0].default, columns[3].references) == ("identity", ("Odd owner", "id"))
+            await db.execute("create table late (n int)")
+            with pytest.raises(CannotRestore, match="table"):
+                await snapshots.restore(first)
+
+    on_store(work, postgres=Postgres())
+
+
+def test_redis_comes_back_with_its_times_to_live():
+    async def work(cache):
+        redis = cache.client
+        await redis.pipeline().set("n", 1).set("brief", 1, px=60_000).hset("h", "a", 1).xadd("s", {"a": 1}).execute()
+        await redis.xgroup_create("s", "g", 0)
+        async with open_redis_snapshots(cache) as snapshots:
+            mark = await snapshots.mark()
+            await redis.pipeline().incr("n").pexpire("brief", 1).hset("h", "a", 1).sadd(b"\xff", 2, 1).execute()
+            await redis.xreadgroup("g", "c", {"s": ">"})
+            await asyncio.sleep(0.01)
+            await redis.exists("brief")
+            changes = await snapshots.changes(mark)
+            assert {c.key[0]: c.after and c.after["value"] for c in changes} == {
+                "n": "2",
+                "brief": None,
+                "\\xff": ["1", "2"],
+            }
+            for _ in range(2):
+                await snapshots.restore(mark)
+                assert await snapshots.changes(mark) == []
+                assert sorted(await redis.keys()) == [b"brief", b"h", b"n", b"s"]
+                assert (await redis.get("n"), await redis.pttl("n"), await redis.pttl("brief") > 1000) == (
+                    b"1",
+                    -1,
+                    True,
+                )
+                assert len(await redis.xreadgroup("g", "c", {"s": ">"})) == 1
+                await redis.flushall()
+
+    on_store(work, redis=Redis())
