@@ -73,6 +73,7 @@ class Driver:
         self.fleet, self._workspace, self._writer = fleet, workspace, writer
         self.sink: Callable[[Batch], None] | None = None
         self.processes: list[Process] = []
+        self.obeyed: dict[int, messages.Obeyed] = {}
         self.lost: str | None = None
         self._remote: set[int] = set()
         self._replies: dict[type[Reply], dict[int, Reply]] = collections.defaultdict(dict)
@@ -94,7 +95,11 @@ class Driver:
 
     async def gather(self, kind: type[R], count: int | None = None) -> list[R]:
         """One reply of this kind from each load process, in the order of their indexes."""
-        while len(self._replies[kind]) < (count or self.fleet.size):
+        await self.until(lambda: len(self._replies[kind]) >= (count or self.fleet.size))
+        return [reply for _, reply in sorted(self._replies.pop(kind).items()) if isinstance(reply, kind)]
+
+    async def until(self, arrived: Callable[[], bool]) -> None:
+        while not arrived():
             self._check()
             self._changed.clear()
             try:
@@ -105,7 +110,6 @@ class Driver:
                 self._check()
         if self._failure:
             raise self._failure
-        return [reply for _, reply in sorted(self._replies.pop(kind).items()) if isinstance(reply, kind)]
 
     def forget_replies(self) -> None:
         self._replies.clear()
@@ -167,7 +171,10 @@ class Driver:
                 raise (UsageError if reply.usage else StageError)(
                     f"In load process {reply.process_index}: {reply.message}"
                 )
-            if not isinstance(reply, Batch):
+            if isinstance(reply, messages.Obeyed):
+                self.obeyed[reply.ticket] = reply
+                self._changed.set()
+            elif not isinstance(reply, Batch):
                 self._replies[type(reply)][reply.process_index] = reply
                 self._changed.set()
                 if len(self._replies[Waiting]) == self.fleet.size:

@@ -93,6 +93,21 @@ class Start(_Order):
     stagger_s: float = 0.0
 
 
+class Command(_Order):
+    """For one user, outside any round. Its load process answers with an Obeyed that has the same `ticket`.
+
+    `name` is a task's, or a saved point's. With `pausing`, a task stops before each request but its first.
+    """
+
+    ticket: int
+    user: int
+    action: Literal["prepare", "run", "go_on", "cancel", "save", "restore"]
+    name: str = ""
+    pausing: bool = False
+    round: int = 0
+    data_json: bytes = b"null"
+
+
 class End(_Order):
     """Stop the users, whatever they are doing, and hand in what they recorded."""
 
@@ -186,6 +201,14 @@ class Drained(Reply):
     load: Load | None = None
 
 
+class Obeyed(Reply):
+    """If the task has only `paused`, another follows a "go_on"."""
+
+    ticket: int
+    problems: list[Problem] = []
+    paused: bool = False
+
+
 class Ended(Reply):
     pass
 
@@ -194,12 +217,12 @@ class Pong(Reply):
     monotonic: float
 
 
-Order = Begin | Prepare | Proceed | Dial | Arm | Release | Resume | Start | End | Ping
+Order = Begin | Prepare | Proceed | Dial | Arm | Release | Resume | Start | Command | End | Ping
 
 encode = msgspec.msgpack.Encoder().encode
 decode_order = msgspec.msgpack.Decoder(Order).decode
 decode_reply = msgspec.msgpack.Decoder(
-    Listening | Ready | Failed | Batch | Done | Waiting | Prepared | Dialed | Released | Drained | Ended | Pong
+    Listening | Ready | Failed | Batch | Done | Waiting | Prepared | Dialed | Released | Drained | Obeyed | Ended | Pong
 ).decode
 
 

@@ -15,6 +15,7 @@ from locust.runners import Runner
 from loadgen.drive import messages
 from loadgen.drive.messages import Launch, Order, Reply
 from loadgen.drive.swarm import burst, sleeps
+from loadgen.drive.swarm.commands import Commands
 from loadgen.drive.swarm.gate import Gate
 from loadgen.drive.swarm.health import HealthWatch
 from loadgen.drive.swarm.recorder import Recorder
@@ -93,6 +94,7 @@ class Node:
 
     def _obey(self, group: UserGroup) -> None:
         group.spawn()
+        commands = Commands(group, self._reply, self._guarded)
         while True:
             match order := self._orders.get():
                 case messages.Prepare():
@@ -104,6 +106,8 @@ class Node:
                     self._recorder.flush()
                     self._recorder.eager = order.eager
                     self._reply(messages.Prepared(self._process_index, self._recorder.take_problems()))
+                case messages.Command():
+                    commands.obey(order)
                 case messages.Dial():
                     self._reply(messages.Dialed(self._process_index, burst.dial(group, order)))
                 case messages.Arm():

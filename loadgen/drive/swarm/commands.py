@@ -1,0 +1,148 @@
+"""Has single users run single tasks, as the coordinator commands, outside any round."""
+
+import contextlib
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+import gevent
+import msgspec
+from gevent.queue import SimpleQueue
+
+from loadgen.drive.messages import Command, Obeyed, Problem, Reply
+from loadgen.drive.swarm import sleeps
+from loadgen.drive.swarm.user_group import Member, UserGroup
+from loadgen.drive.user import User
+from loadgen.scenario.model import name_of
+
+_CANCEL_S = 5
+
+
+@dataclass(frozen=True)
+class _Point:
+    """What a user remembers. `stem` begins each of its unique texts from here on."""
+
+    vars: dict[str, Any]
+    cookies: dict[str, str]
+    headers: dict[str, str]
+    random: tuple[Any, ...]
+    stem: str
+
+    def put_back(self, user: User) -> None:
+        user.vars, user.cookies, user.headers = _copied(self.vars), dict(self.cookies), dict(self.headers)
+        user.random.setstate(self.random)
+        # Counted for each user, or what one gets would depend on whether the other ran first.
+        vars(user)["unique"] = map(f"{self.stem}-{{}}".format, itertools.count()).__next__
+
+
+class Commands:
+    """A task gets a greenlet of its own, so that it can be cancelled and leave its user fit for another."""
+
+    def __init__(
+        self, group: UserGroup, reply: Callable[[Reply], None], guarded: Callable[[Callable[[], None]], None]
+    ) -> None:
+        self._group, self._reply, self._guarded = group, reply, guarded
+        self._members = {member.user.index: member for member in group.members}
+        self._running: dict[int, tuple[Any, SimpleQueue[None]]] = {}
+        self._points: dict[tuple[int, str], _Point] = {}
+        self._problems: dict[int, list[Problem]] = {}
+
+    def obey(self, command: Command) -> None:
+        if (member := self._members.get(command.user)) is None:
+            return
+        user, running = member.user, self._running.get(command.ticket)
+        match command.action:
+            case "prepare" | "run":
+                self._start(member, command)
+            case "go_on" if running:
+                running[1].put(None)
+            case "cancel" if running:
+                running[0].kill(timeout=_CANCEL_S)  # Waited for, so that the user's next command finds it free.
+            case "save":
+                memory = _copied(user.vars), dict(user.cookies), dict(user.headers), user.random.getstate()
+                self._points[user.index, command.name] = point = _Point(*memory, self._group.unique())
+                point.put_back(user)
+                self._answer(command)
+            case "restore":
+                self._points[user.index, command.name].put_back(user)
+                self._answer(command)
+
+    def _start(self, member: Member, command: Command) -> None:
+        group = self._group
+        group.round_ends, group.hang_ups = math.inf, []
+        work = functools.partial(self._prepare if command.action == "prepare" else self._run, member, command)
+
+        def serve() -> None:
+            sleeps.replace_in_this_greenlet(functools.partial(group.sleep_in_task, member))
+            self._guarded(work)
+
+        def ended(greenlet: Any) -> None:
+            del self._running[command.ticket], group.users_by_greenlet[greenlet]
+            self._answer(command)
+
+        greenlet = group.runner.user_greenlets.spawn(serve)
+        group.users_by_greenlet[greenlet] = member.user
+        self._running[command.ticket] = greenlet, SimpleQueue()
+        # Answered from another greenlet: one that is killed in the middle of a write would tear the message.
+        greenlet.link(ended)
+
+    def _prepare(self, member: Member, command: Command) -> None:
+        group = self._group
+        group.round, group.data, group.phase = command.round, msgspec.json.decode(command.data_json), "prepare"
+        try:
+            for hook in group.scenario.prepares:
+                group.run(member, name_of(hook), hook)
+        finally:
+            group.phase = "task"
+            self._keep_problems(command)
+
+    def _run(self, member: Member, command: Command) -> None:
+        user, group = member.user, self._group
+        task = next(task for task in group.scenario.tasks if task.name == command.name)
+        send, sent = user.request, itertools.count()
+
+        wakes = 0.0
+
+        def put_off_sleep(seconds: float) -> None:
+            """Until the next request, so that think time after the last one costs nothing."""
+            nonlocal wakes
+            sleeps.sleep_until(wakes)
+            wakes = monotonic() + seconds
+
+        def pause_then_send(*arguments: Any, **options: Any) -> Any:
+            if next(sent):
+                gevent.spawn(self._reply, Obeyed(group.process_index, command.ticket, paused=True))
+                self._running[command.ticket][1].get()
+                sleeps.sleep_until(wakes)
+            return send(*arguments, **options)
+
+        if command.pausing:
+            vars(user)["request"] = pause_then_send
+            sleeps.replace_in_this_greenlet(put_off_sleep)
+        try:
+            group.run(member, task.name, task.function)
+        finally:
+            vars(user).pop("request", None)
+            self._keep_problems(command)
+
+    def _keep_problems(self, command: Command) -> None:
+        """Before any other greenlet runs, since the recorder does not know whose they are."""
+        self._problems[command.ticket] = self._group.recorder.take_problems()
+
+    def _answer(self, command: Command) -> None:
+        self._group.recorder.flush()
+        self._reply(Obeyed(self._group.process_index, command.ticket, self._problems.pop(command.ticket, [])))
+
+
+def _copied(values: dict[str, Any]) -> dict[str, Any]:
+    """What cannot be copied, such as a socket, is shared."""
+    copies = dict(values)
+    for name, value in values.items():
+        with contextlib.suppress(TypeError, copy.Error):
+            copies[name] = copy.deepcopy(value)
+    return copies

@@ -1,0 +1,134 @@
+"""Has a session's users run single tasks on command, outside any round."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from loadgen.drive.driver import LoadProcessLost
+from loadgen.drive.messages import Command, Obeyed, Prepare, Prepared, Problem
+from loadgen.history.operation import Operation
+from loadgen.runner.judging import Crashed, guarded
+from loadgen.runner.session import Session
+from loadgen.stage.state import State
+
+# Shared by all sessions, since their load processes are too: a late answer must not pass for a new one.
+_tickets = itertools.count()
+_CANCEL_S = 3
+
+
+class SetUpFailed(Exception):
+    """`hook` is "before_round", "on_start" or "prepare"."""
+
+    def __init__(self, hook: str, message: str) -> None:
+        super().__init__(message)
+        self.hook = hook
+
+
+@dataclass(frozen=True)
+class Performed:
+    """What one run of a task did, with the user's data still in it. A problem that is `proven` is a failed assert."""
+
+    operations: list[Operation]
+    problems: list[Problem]
+
+
+class Commander:
+    """Each user takes one command at a time, and several users may be at work together.
+
+    Operations go into the session's history, and nothing goes onto its scorecard. Any call may raise LoadProcessLost.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._driver = session, session.driver
+        self._round = len(session.rounds)
+
+    async def set_up(self, users: Sequence[int]) -> None:
+        """Run before_round, then prepare for these users. A session's first runs on_start and prepare for all.
+
+        Each call has a round number of its own, since hooks make keys of it. So play any real rounds first.
+        """
+        session, load = self._session, self._session.card.load
+        data_json = await self._before_round()
+        if self._round == 0:
+            clocks = await self._driver.clocks(valid_for_s=60)
+            order = Prepare(round=0, load=load, data_json=data_json, clocks=clocks, hang_ups=[], eager=False)
+            problems = [problem for reply in await self._driver.ask(order, Prepared) for problem in reply.problems]
+        else:
+            problems = []
+            for user in users:
+                command = Command(next(_tickets), user, "prepare", round=self._round, data_json=data_json)
+                problems += (await self._ask(command)).problems
+        self._round += 1
+        if problems:
+            raise SetUpFailed(problems[0].check, problems[0].message)
+        if session.stage.upstream:
+            session.stage.upstream.reset()
+
+    async def perform(self, user: int, task: str, between: Callable[[], Awaitable[None]] | None = None) -> Performed:
+        """The task waits for `between` before each request but its first, and then sleeps only between requests.
+
+        Cancelling this stops the task and closes its connection. The user can then take another command.
+        """
+        writer = self._session.writer
+        position = writer.position
+        command = Command(next(_tickets), user, "run", task, pausing=between is not None)
+        reply = await self._ask(command, between)
+        operations = [operation for operation in writer.since(position) if operation.user == user]
+        return Performed(sorted(operations, key=lambda operation: operation.sent), reply.problems)
+
+    async def save(self, users: Sequence[int], point: str = "") -> None:
+        """Remember these users' vars, cookies, headers, `random` and `unique()`, under the name `point`."""
+        for user in users:
+            await self._ask(Command(next(_tickets), user, "save", point))
+
+    async def restore(self, users: Sequence[int], point: str = "") -> None:
+        for user in users:
+            await self._ask(Command(next(_tickets), user, "restore", point))
+
+    async def _before_round(self) -> bytes:
+        session, data = self._session, None
+        scenario, writer = session.stage.scenario, session.writer
+        try:
+            for hook in scenario.before_rounds:
+                state = State(
+                    round=self._round,
+                    load=session.card.load,
+                    history=writer.since(writer.position),
+                    all_history=writer.since(0),
+                    data=data,
+                    stage=session.stage,
+                    writable=True,
+                )
+                returned: Any = await guarded(hook(state), scenario)
+                data = data if returned is None else returned
+            return msgspec.json.encode(data)
+        except Crashed as crash:
+            raise SetUpFailed("before_round", str(crash)) from None
+        except TypeError as error:
+            raise SetUpFailed("before_round", f"what it returns must be JSON: {error}") from None
+
+    async def _ask(self, command: Command, between: Callable[[], Awaitable[None]] | None = None) -> Obeyed:
+        self._driver.tell(command)
+        try:
+            while (reply := await self._next_reply(command)).paused:
+                assert between is not None
+                await between()
+                self._driver.tell(Command(command.ticket, command.user, "go_on"))
+        except BaseException:
+            self._driver.tell(Command(command.ticket, command.user, "cancel"))
+            # Or what was cut short would be counted with this user's next task.
+            with contextlib.suppress(TimeoutError, LoadProcessLost):
+                async with asyncio.timeout(_CANCEL_S):
+                    while (await self._next_reply(command)).paused:
+                        pass
+            raise
+        return reply
+
+    async def _next_reply(self, command: Command) -> Obeyed:
+        await self._driver.until(lambda: command.ticket in self._driver.obeyed)
+        return self._driver.obeyed.pop(command.ticket)
