@@ -17,6 +17,12 @@ _SCRIPTS = frozenset({"EVAL", "EVALSHA", "EVAL_RO", "EVALSHA_RO", "FCALL", "FCAL
 _STREAM_READS = frozenset({"XREAD", "XREADGROUP"})
 # Their first argument is a subcommand, a password, a message or a count.
 _KEYLESS = _REDIS_CONTROL | {"ECHO", "SCRIPT", "FUNCTION", "CONFIG", "ACL", "MIGRATE", "SCAN", "WAIT", "COMMAND"}
+_BLOCKING = frozenset(
+    {"BLPOP", "BRPOP", "BLMOVE", "BLMPOP", "BRPOPLPUSH", "BZPOPMIN", "BZPOPMAX", "BZMPOP", "XREAD", "XREADGROUP"}
+)
+_READING = frozenset({"GET", "MGET", "HGET", "HMGET", "HGETALL", "EXISTS", "LLEN", "LRANGE", "ZRANGE", "ZRANGEBYSCORE"})
+# The statements of one loop come closer together than two rounds of a poller.
+_POLLS_APART_S = 0.2
 _ID = re.compile(r"[\w-]*\d[\w-]*")
 
 
@@ -71,6 +77,18 @@ def is_control(step: WireStep) -> bool:
     return step.store == "redis" and step.text in _REDIS_CONTROL
 
 
+def may_write(step: WireStep) -> bool:
+    """Whether it can have changed a store, and so given a worker something to do."""
+    if step.store == "postgres":
+        sql = read_sql(step.text)
+        return (bool(sql.writes) and step.rows != 0) or "other" in sql.verbs or "pg_notify" in sql.functions
+    return step.store == "redis" and step.rows != 0 and step.text not in _READING | _REDIS_CONTROL - {"EXEC"}
+
+
+def waits_for_work(step: WireStep) -> bool:
+    return step.store == "redis" and step.text in _BLOCKING
+
+
 def transactions(steps: Iterable[Seen]) -> list[list[Seen]]:
     """Each transaction's steps, and each other step alone, in the order that they began."""
     groups: list[list[Seen]] = []
@@ -95,12 +113,21 @@ def transactions(steps: Iterable[Seen]) -> list[list[Seen]]:
 class Idle:
     """What the service did in `seconds` with no request to serve."""
 
-    def __init__(self, steps: Sequence[Seen] = (), seconds: float = 1.0) -> None:
+    def __init__(self, steps: Sequence[Seen], seconds: float) -> None:
         self.steps, self._seconds = steps, seconds
         self._counts = collections.Counter(map(_habit, steps))
 
     def __contains__(self, step: Seen) -> bool:
         return _habit(step) in self._counts
+
+    def and_polls_in(self, steps: Sequence[Seen]) -> "Idle":
+        """These steps followed requests, so only what keeps coming and changes nothing is taken for a habit."""
+        times = collections.defaultdict(list)
+        for step in steps:
+            if step not in self and not may_write(step.wire):
+                times[_habit(step)].append(step.wire.started)
+        polls = {habit for habit, seen in times.items() if seen[-1] - seen[0] >= _POLLS_APART_S}
+        return Idle([*self.steps, *(step for step in steps if _habit(step) in polls)], self._seconds)
 
     @property
     def period_s(self) -> float:
@@ -140,7 +167,9 @@ def attribute(
         own, elsewhere = idle.split(window, window[-1].wire.started - request.sent if window else 0.0)
         request.steps = [step for step in own if step.wire.started <= answered]
         later = elsewhere + [step for step in own if step.wire.started > answered]
-        request.later = sorted(later, key=lambda step: step.wire.started)
+        request.later = sorted(
+            (step for step in later if not waits_for_work(step.wire)), key=lambda step: step.wire.started
+        )
     return requests
 
 

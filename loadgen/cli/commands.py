@@ -16,6 +16,7 @@ COMMANDS = {
     "suspects": ("suspects", "suspects"),
     "compare": ("compare", "compare"),
     "profile": ("profile", "profile"),
+    "trace": ("trace", "trace"),
     "report": ("report", "report"),
     "capacity": ("capacity", "capacity"),
     "worker": ("worker", "worker"),

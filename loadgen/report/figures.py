@@ -21,7 +21,7 @@ FIGURES: dict[str, Callable[[VariantResult], str | None]] = {
     "failed": lambda v: f"{v.requests.failed:,}" if v.requests.failed else None,
     "unknown": lambda v: f"{v.requests.unknown:,}" if v.requests.unknown else None,
     "errors excused by faults": lambda v: f"{v.excused_errors:,}" if v.excused_errors else None,
-    "ok a second": lambda v: f"{v.throughput:,.0f}",
+    "ok a second": lambda v: f"{v.throughput:,.0f}" if v.rounds or v.throughput else None,
     "median latency": lambda v: milliseconds(v.latency.p50_s) if v.latency else None,
     "p99 latency": lambda v: milliseconds(v.latency.p99_s) if v.latency else None,
     "late / dropped": lambda v: f"{v.schedule.late:,} / {v.schedule.dropped:,}" if v.schedule else None,

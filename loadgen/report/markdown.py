@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from loadgen.report import tables
 from loadgen.report.markup import bullets, code, document, fenced, mark, plain, table, with_code
 from loadgen.report.text import when
+from loadgen.report.trace import overview
 from loadgen.report.verdicts import exemption, title
 from loadgen.results.findings import Finding
 from loadgen.results.result import CheckResult, Result, VariantResult
@@ -28,6 +29,7 @@ def _blocks(result: Result) -> Iterator[str]:
         yield plain(tables.capacity_outcome(result, result.capacity))
         yield result.capacity.gave_out and plain(f"What gave out: {result.capacity.gave_out}")
         yield table(tables.steps(result.capacity))
+    yield table(overview(result))
     yield from (table(tables.scorecard(*family)) for family in tables.families(result))
     if result.variants and result.command != "demo":
         yield table(tables.all_operations(result.variants))

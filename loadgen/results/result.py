@@ -11,6 +11,7 @@ from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison
 from loadgen.results.figures import GateFigures, Generator, Latency, OperationFigures, Requests, Schedule, StepFigures
 from loadgen.results.findings import Capture, Finding
+from loadgen.results.trace import TracedRequest
 from loadgen.results.verdict import RANK, Verdict
 
 FORMAT = 1
@@ -119,6 +120,7 @@ class Result(msgspec.Struct, kw_only=True):
     findings: list[Finding] = field(default_factory=list)
     captures: list[Capture] = field(default_factory=list)
     capacity: Capacity | None = None
+    trace: list[TracedRequest] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seed: int = 0
     started_at: str = ""

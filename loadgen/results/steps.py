@@ -9,6 +9,8 @@ class StoreStep(msgspec.Struct, kw_only=True):
     """`store` is "postgres", "redis" or "upstream", and `text` has no values in it.
 
     `file` and `line` are the innermost frame of the user's own code, and `sites` has the library's beside it.
+    `started_s` counts from when the request was sent. Steps of one `transaction` share its number, and those that
+    differ only in their values share a `shape`.
     """
 
     store: str
@@ -19,3 +21,6 @@ class StoreStep(msgspec.Struct, kw_only=True):
     line: int | None = None
     sites: list[Site] = []
     error: str | None = None
+    started_s: float | None = None
+    transaction: int | None = None
+    shape: str = ""

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import psutil
 
-from loadgen.analysis.attribution import Idle, Seen, SeenRequest, attribute, choose
+from loadgen.analysis.attribution import Idle, Seen, SeenRequest, attribute, choose, may_write, waits_for_work
 from loadgen.drive.messages import Problem
 from loadgen.history.operation import Operation
 from loadgen.profiler.code import Code
@@ -16,7 +18,6 @@ from loadgen.runner.commander import Commander, SetUpFailed
 from loadgen.runner.locating import Locator
 from loadgen.runner.session import Session
 from loadgen.tap.client import Tap
-from loadgen.tap.sql import read_sql
 from loadgen.tap.step import WireStep
 
 # Long enough to see a poller that wakes once a second.
@@ -26,9 +27,6 @@ WORKER_QUIET_S = 0.3
 LONGEST_WAIT_S = 2.0
 MOST_PAUSES = 30
 _LOOK_EVERY_S = 0.01
-_BLOCKING = frozenset(
-    {"BLPOP", "BRPOP", "BLMOVE", "BLMPOP", "BRPOPLPUSH", "BZPOPMIN", "BZPOPMAX", "BZMPOP", "XREAD", "XREADGROUP"}
-)
 
 
 @dataclass(kw_only=True)
@@ -60,6 +58,11 @@ async def trace_tasks(
     return tracer.traced
 
 
+class _Run(NamedTuple):
+    operations: list[Operation]
+    steps: list[Seen]
+
+
 class _Tracer:
     def __init__(self, session: Session, tap: Tap, locator: Locator, steps: list[WireStep]) -> None:
         self._session, self._stage, self._tap, self._locator, self._wire = session, session.stage, tap, locator, steps
@@ -67,18 +70,22 @@ class _Tracer:
         self._code = Code([self._stage.scenario.directory, self._stage.plan.cwd])
         self._seen: list[Seen] = []
         self._worker_ports: set[int] = set()
-        self._idle: Idle | None = None
+        self._idle, self._has_idled = Idle([], IDLE_S), False
         self.traced = Traced()
 
     async def run(self, names: Sequence[str], warm_up: bool) -> None:
         warm_ups = await self._each(names, 0, "warming up") if warm_up else {}
+        if warm_ups:  # A pool or a poller may have started only with the first request.
+            self._idle = self._idle.and_polls_in(await self._watch_idling())
         warm = await self._each(names, min(1, self._session.card.load.users - 1), "tracing")
+        self.traced.idle, epoch = self._idle.steps, self._stage.workspace.epoch
         for name in names:
-            self.traced.requests += choose(warm_ups.get(name, []), warm.get(name, []))
+            runs = (each.get(name, _Run([], [])) for each in (warm_ups, warm))
+            self.traced.requests += choose(*(attribute(name, ops, epoch, steps, self._idle) for ops, steps in runs))
 
-    async def _each(self, names: Sequence[str], user: int, doing: str) -> dict[str, list[SeenRequest]]:
+    async def _each(self, names: Sequence[str], user: int, doing: str) -> dict[str, _Run]:
         """Set-up goes as in the scenario's own load: before each task of a burst, and otherwise once."""
-        session, runs = self._session, dict[str, list[SeenRequest]]()
+        session, runs = self._session, dict[str, _Run]()
         for name in names:
             if self._stage.exits() or self.traced.failure:
                 break
@@ -90,14 +97,14 @@ class _Tracer:
                 except SetUpFailed as failure:
                     self.traced.failure = failure
                     break
-                if self._idle is None:
-                    self._idle = await self._watch_idling()
+                if not self._has_idled:  # Before any task, so none of this is a worker's late work on one.
+                    self._idle, self._has_idled = Idle(await self._watch_idling(), IDLE_S), True
                 elif await self._position() > position:
                     await self._wait_for_quiet(position)
             runs[name] = await self._one(name, user)
         return runs
 
-    async def _one(self, name: str, user: int) -> list[SeenRequest]:
+    async def _one(self, name: str, user: int) -> _Run:
         start, pauses = await self._position(), 0
         position, scenario = start, self._stage.scenario
         patience_s = 4 * scenario.timeout + 10
@@ -120,40 +127,40 @@ class _Tracer:
         except TimeoutError:
             message = f"{name} had not returned after {patience_s:g} s; does it loop for ever?"
             self.traced.problems.append(Problem(check="tasks", proven=False, message=message))
-            return []
+            return _Run([], [])
         await self._wait_for_quiet(position)
         self.traced.operations += performed.operations
         self.traced.problems += performed.problems
-        return attribute(
-            name, performed.operations, self._stage.workspace.epoch, self._seen[start:], self._idle or Idle()
-        )
+        return _Run(performed.operations, self._seen[start:])
 
-    async def _watch_idling(self) -> Idle:
-        """Before any task, or a queue worker's late work on one would be learnt as a habit."""
+    async def _watch_idling(self) -> list[Seen]:
         await asyncio.sleep(QUIET_S)
         start = await self._position()
         await asyncio.sleep(IDLE_S)
-        await self._position()
-        self.traced.idle = self._seen[start:]
-        return Idle(self.traced.idle, IDLE_S)
+        return self._seen[start : await self._position()]
 
     async def _wait_for_quiet(self, position: int) -> None:
         """Until the stores have heard nothing new for a while. After a write, that is long enough for a poll."""
-        idle, began = self._idle or Idle(), time.monotonic()
+        idle, began = self._idle, time.monotonic()
         slow_s = max(WORKER_QUIET_S * bool(self._stage.workers), idle.period_s * 1.1)
         while True:
             await self._position()
             now, news = time.monotonic(), [step.wire for step in self._seen[position:] if step not in idle]
-            ends = (step.started if step.text in _BLOCKING else step.finished or now for step in news)
-            if now - max([began, *ends]) >= max(QUIET_S, slow_s * any(map(_may_write, news))):
+            ends = (step.started if waits_for_work(step) else step.finished or now for step in news)
+            if now - max([began, *ends]) >= max(QUIET_S, slow_s * any(map(may_write, news))):
                 return
             if now - began > LONGEST_WAIT_S + slow_s:
-                self.traced.notes.append(
-                    f"The stores were still busy {LONGEST_WAIT_S:g} s after an answer, so some of that work may be "
-                    "shown with the next request."
-                )
-                return
+                return self._give_up_waiting(self._seen[position:], now - IDLE_S)
             await asyncio.sleep(_LOOK_EVERY_S)
+
+    def _give_up_waiting(self, steps: Sequence[Seen], since: float) -> None:
+        recent = [step for step in steps if (step.wire.finished or math.inf) > since and not waits_for_work(step.wire)]
+        self._idle = self._idle.and_polls_in(recent)
+        if not all(step in self._idle for step in recent):
+            self.traced.notes.append(
+                f"The stores were still busy {LONGEST_WAIT_S:g} s after an answer, so some of that work may be shown "
+                "with the next request."
+            )
 
     async def _position(self) -> int:
         """How many steps there have been, once all of them have their senders."""
@@ -166,10 +173,3 @@ class _Tracer:
         locate, ports = self._locator.locate, self._worker_ports
         self._seen += [Seen(step, locate(step, self._code), step.connection in ports) for step in fresh]
         return len(self._seen)
-
-
-def _may_write(step: WireStep) -> bool:
-    if step.store == "postgres":
-        sql = read_sql(step.text)
-        return bool(sql.writes) or "other" in sql.verbs or "pg_notify" in sql.functions
-    return step.text not in ("GET", "MGET", "HGET", "HGETALL", "EXISTS", "PING")

@@ -1,0 +1,160 @@
+"""A traced request laid out for any report: its steps with the repeats folded, and where each lies in time."""
+
+import itertools
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from loadgen.report.text import milliseconds
+from loadgen.results.steps import StoreStep
+from loadgen.results.trace import TracedRequest
+from loadgen.wording import counted
+
+NOUNS = {"postgres": "statement", "redis": "cache command", "upstream": "upstream call"}
+COLD = "This is the warm-up's own run, as the one after it was refused or never came. Times include first-use costs."
+_LONGEST_CYCLE = 24
+_THINNEST = 0.006
+_COLUMNS = re.compile(r"(?<=^SELECT )(?:(?!SELECT | FROM ).){30,}(?= FROM )")
+_BOUND = re.compile(r"(BEGIN|START|COMMIT|END|ROLLBACK(?! TO)|MULTI|EXEC|DISCARD)\b", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r'"([a-z_][a-z0-9_]*)"')
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Steps of one shape from one line. The rows of a cycle that repeats have a `bracket` down their side."""
+
+    steps: Sequence[StoreStep]
+    bracket: str = ""
+
+    @property
+    def first(self) -> StoreStep:
+        return self.steps[0]
+
+    @property
+    def times(self) -> str:
+        return f"{len(self.steps):,}\N{MULTIPLICATION SIGN}" if len(self.steps) > 1 else ""
+
+    @property
+    def brief(self) -> str:
+        """Without an ORM's list of columns and its quotes, which would push the table and the filter out of sight."""
+        text = self.first.text
+        if self.first.store == "postgres":
+            return _COLUMNS.sub("...", _PLAIN_NAME.sub(r"\1", text), count=1)
+        return text + " and the like" * any(step.text != text for step in self.steps)
+
+    @property
+    def is_inside(self) -> bool:
+        """Whether it lies between the two ends of a transaction."""
+        return self.first.transaction is not None and not _BOUND.match(self.first.text)
+
+    @property
+    def rows(self) -> str:
+        counts = [step.rows for step in self.steps if step.rows is not None]
+        return f"{sum(counts):,}" if counts else ""
+
+    @property
+    def duration(self) -> str:
+        durations = [step.duration_s for step in self.steps if step.duration_s is not None]
+        return milliseconds(sum(durations)) if durations else "no answer"
+
+    @property
+    def place(self) -> str:
+        return f"{PurePath(self.first.file).name}:{self.first.line}" if self.first.file else ""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows under one heading. Their bars are drawn over `span`, in seconds from when the request was sent."""
+
+    heading: str
+    rows: list[Row]
+    span: Span | None
+
+    def bars(self, row: Row) -> list[Span]:
+        """As shares of the span. A step with no answer runs to the end."""
+        if self.span is None:
+            return []
+        start, end = self.span
+        shares = ([(at - start) / (end - start or 1) for at in _span(step, end)] for step in row.steps)
+        bars: list[Span] = []
+        for left, right in sorted((min(left, 1 - _THINNEST), min(right, 1.0)) for left, right in shares):
+            if bars and left <= bars[-1][1]:  # Joined, so that a page draws no more bars than it has room for.
+                bars[-1] = bars[-1][0], max(bars[-1][1], right, left + _THINNEST / 2)
+            else:
+                bars.append((left, max(right, left + _THINNEST)))
+        return bars
+
+
+def parts(request: TracedRequest) -> list[Part]:
+    found = [Part("", fold(request.steps), (0.0, request.latency_s))]
+    if request.later:
+        start, end = request.later[0].started_s or 0.0, max(_span(step, 0.0)[1] for step in request.later)
+        heading = f"After the answer or in the background, {milliseconds(start)} to {milliseconds(end)} from the start"
+        found.append(Part(heading, fold(request.later), (start, end)))
+    found.append(Part("Only in the warm-up, as when a cache is empty", fold(request.warm_up_only), None))
+    return [part for part in found if part.rows]
+
+
+def answer(request: TracedRequest) -> str:
+    return f"{request.status or request.error or 'no answer'} in {milliseconds(request.latency_s)}"
+
+
+def totals(request: TracedRequest) -> str:
+    """Steps that overlap count once, so the times of one store never exceed the request's."""
+    pieces = []
+    for store, noun in NOUNS.items():
+        if steps := [step for step in request.steps if step.store == store]:
+            transactions = len({step.transaction for step in steps} - {None})
+            within = f", {counted(transactions, 'transaction')}" * bool(transactions)
+            pieces.append(f"{counted(len(steps), noun)} ({milliseconds(_covered_s(steps, request.latency_s))}{within})")
+    if not pieces:
+        return "no step seen"
+    rest_s = request.latency_s - _covered_s(request.steps, request.latency_s)
+    return f"{', '.join(pieces)}; {milliseconds(rest_s)} outside the stores"
+
+
+def fold(steps: Sequence[StoreStep]) -> list[Row]:
+    """Runs of one step are folded first, so that a loop still folds when a loop inside it varies in length."""
+    runs = [list(run) for _, run in itertools.groupby(steps, _likeness)]
+    keys = [_likeness(run[0]) for run in runs]
+    rows: list[Row] = []
+    start = 0
+    while start < len(runs):
+        period, length = _cycle(keys, start)
+        brackets = ["┌", *"│" * (period - 2), "└"] if period > 1 else [""]
+        for offset, bracket in enumerate(brackets):
+            rows.append(Row([step for run in runs[start + offset : start + length : period] for step in run], bracket))
+        start += length
+    return rows
+
+
+def _cycle(keys: Sequence[Hashable], start: int) -> tuple[int, int]:
+    """The period and the length of the longest stretch of whole repeats from `start`."""
+    best = (1, 1)
+    for period in range(2, _LONGEST_CYCLE + 1):
+        end = start + period
+        while end < len(keys) and keys[end] == keys[end - period]:
+            end += 1
+        if (repeats := (end - start) // period) > 1 and repeats * period > best[1]:
+            best = (period, repeats * period)
+    return best
+
+
+def _likeness(step: StoreStep) -> Hashable:
+    return step.store, step.shape or step.text, step.file, step.line, step.error, step.transaction is None
+
+
+def _span(step: StoreStep, unanswered_s: float) -> Span:
+    start = step.started_s or 0.0
+    return start, max(start, unanswered_s) if step.duration_s is None else start + step.duration_s
+
+
+def _covered_s(steps: Iterable[StoreStep], latency_s: float) -> float:
+    covered = reached = 0.0
+    for start, end in sorted(_span(step, latency_s) for step in steps):
+        covered += max(0.0, min(end, latency_s) - max(start, reached))
+        reached = max(reached, end)
+    return covered
