@@ -48,7 +48,8 @@ _INSTALL = f"""
     end $$
 """
 _WATCH = f"""
-    create trigger {SCHEMA}_rows after insert or update or delete on {{0}} for each row execute function {SCHEMA}.note();
+    create trigger {SCHEMA}_rows after insert or update or delete on {{0}}
+        for each row execute function {SCHEMA}.note();
     create trigger {SCHEMA}_all before truncate on {{0}} execute function {SCHEMA}.note();
     alter table {{0}} enable always trigger {SCHEMA}_rows, enable always trigger {SCHEMA}_all;
 """
