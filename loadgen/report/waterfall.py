@@ -15,7 +15,7 @@ NOUNS = {"postgres": "statement", "redis": "cache command", "upstream": "upstrea
 COLD = "This is the warm-up's own run, as the one after it was refused or never came. Times include first-use costs."
 _LONGEST_CYCLE = 24
 _THINNEST = 0.006
-_COLUMNS = re.compile(r"(?<=^SELECT )(?:(?!SELECT | FROM ).){30,}(?= FROM )")
+_COLUMNS = re.compile(r"(?<=^SELECT )[^,()]+,(?:(?!SELECT | FROM ).){12,}(?= FROM )")
 _BOUND = re.compile(r"(BEGIN|START|COMMIT|END|ROLLBACK(?! TO)|MULTI|EXEC|DISCARD)\b", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r'"([a-z_][a-z0-9_]*)"')
 
@@ -42,7 +42,8 @@ class Row:
         """Without an ORM's list of columns and its quotes, which would push the table and the filter out of sight."""
         text = self.first.text
         if self.first.store == "postgres":
-            return _COLUMNS.sub("...", _PLAIN_NAME.sub(r"\1", text), count=1)
+            short = _COLUMNS.sub("...", _PLAIN_NAME.sub(r"\1", text), count=1).rstrip("; ")
+            return short or "(an empty statement, as in a pool's ping)"
         return text + " and the like" * any(step.text != text for step in self.steps)
 
     @property
@@ -118,7 +119,7 @@ def totals(request: TracedRequest) -> str:
 
 def fold(steps: Sequence[StoreStep]) -> list[Row]:
     """Runs of one step are folded first, so that a loop still folds when a loop inside it varies in length."""
-    runs = [list(run) for _, run in itertools.groupby(steps, _likeness)]
+    runs = [list(run) for _, run in itertools.groupby(_transactions_together(steps), _likeness)]
     keys = [_likeness(run[0]) for run in runs]
     rows: list[Row] = []
     start = 0
@@ -129,6 +130,22 @@ def fold(steps: Sequence[StoreStep]) -> list[Row]:
             rows.append(Row([step for run in runs[start + offset : start + length : period] for step in run], bracket))
         start += length
     return rows
+
+
+def _transactions_together(steps: Sequence[StoreStep]) -> list[StoreStep]:
+    """What another connection sent to the same store during a transaction goes after it, and not into its loops."""
+    ends = {step.transaction: position for position, step in enumerate(steps)}
+    open_in: dict[str, tuple[int, int]] = {}
+    places = []
+    for position, step in enumerate(steps):
+        transaction, end = open_in.get(step.store, (None, -1))
+        if position > end and step.transaction is not None:
+            transaction, end = open_in[step.store] = step.transaction, ends[step.transaction]
+        if position > end or step.transaction == transaction:
+            places.append((position, 0))
+        else:
+            places.append((end, ends[step.transaction] if step.transaction else position))
+    return [steps[position] for position in sorted(range(len(steps)), key=places.__getitem__)]
 
 
 def _cycle(keys: Sequence[Hashable], start: int) -> tuple[int, int]:

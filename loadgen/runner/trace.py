@@ -13,6 +13,7 @@ from loadgen.history.operation import Operation
 from loadgen.profiler.code import Code
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.results.result import Result, VariantResult
+from loadgen.results.trace import TracedRequest
 from loadgen.runner.context import Run, execute
 from loadgen.runner.locating import Locator
 from loadgen.runner.options import Options
@@ -70,11 +71,17 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
             result.trace = [traced_request(request, code) for request in traced.requests]
         result.notes += _notes(run.scenario, names, traced, tapping.tap.notes)
         judged = card.result()
-        steps = sum(len(request.steps) + len(request.later) for request in result.trace)
-        fine = f"Traced {counted(steps, 'step')} of {counted(len(result.trace), 'request')}, and no request failed."
-        result.verdict, result.reason = judged.verdict, fine if judged.verdict == "pass" else reason([judged])
+        result.verdict = judged.verdict
+        result.reason = _what_was_traced(result.trace) if judged.verdict == "pass" else reason([judged])
 
     return execute(Result(verdict="inconclusive", command="trace"), source, options, body)
+
+
+def _what_was_traced(requests: Sequence[TracedRequest]) -> str:
+    steps = [step for request in requests for step in request.steps + request.later]
+    errors = sum(step.error is not None for step in steps)
+    erred = f" {counted(errors, 'step')} got an error from a store." * bool(errors)
+    return f"Traced {counted(len(steps), 'step')} of {counted(len(requests), 'request')}.{erred}"
 
 
 def _task_names(scenario: Scenario, wanted: Sequence[str]) -> list[str]:

@@ -132,6 +132,12 @@ def test_repeats_and_cycles_fold(letters, rows):
     assert folded(letters) == rows
 
 
+def test_a_loop_folds_around_another_connections_transaction_and_keeps_its_upstream_call():
+    script = [("a", 1), ("x", 2), ("a", 1), ("call", None), ("y", 2), ("b", 1), ("z", 2), ("c", None)]
+    steps = [StoreStep(store="upstream" if t == "call" else "postgres", text=t, transaction=n) for t, n in script]
+    assert " ".join(row.first.text * len(row.steps) for row in fold(steps)) == "aa call b x y z c"
+
+
 def test_folding_loses_and_doubles_no_step():
     chance = random.Random(1)
     for _ in range(200):

@@ -69,6 +69,7 @@ def test_an_error_fails_with_its_statement(shop):
     (variant,) = shop.result["variants"]
     assert {check["name"]: check["verdict"] for check in variant["checks"]} == {"errors": "fail", "steps": "pass"}
     assert shop.trace["crash"]["steps"][0]["error"] == "22P02: InvalidTextRepresentation"
+    assert "invalid input syntax" in variant["traceback"]
 
 
 def test_no_value_or_session_key_is_in_a_step(shop):

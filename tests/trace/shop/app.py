@@ -25,6 +25,7 @@ settings.configure(
     DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", "CONN_MAX_AGE": None, **DATABASE}},
     LOGGING={
         "version": 1,
+        "disable_existing_loggers": False,
         "handlers": {"console": {"class": "logging.StreamHandler"}},
         "root": {"handlers": ["console"], "level": "ERROR"},
     },
