@@ -1,6 +1,7 @@
 """Whose each step was, where requests were sent one at a time."""
 
 import collections
+import functools
 import itertools
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -129,10 +130,11 @@ class Idle:
         polls = {habit for habit, seen in times.items() if seen[-1] - seen[0] >= _POLLS_APART_S}
         return Idle([*self.steps, *(step for step in steps if _habit(step) in polls)], self._seconds)
 
-    @property
+    @functools.cached_property
     def period_s(self) -> float:
-        """At least the time between two rounds of its slowest poller, and 0 with none."""
-        return self._seconds / max(1, min(self._counts.values()) - 1) if self._counts else 0.0
+        """At least the time between two rounds of its slowest poller, and 0 with none. A ping finds no work."""
+        polls = [step for step in self.steps if _touches_data(step.wire) and not waits_for_work(step.wire)]
+        return self._seconds / max(1, min(self._counts[_habit(step)] for step in polls) - 1) if polls else 0.0
 
     def split(self, steps: Sequence[Seen], seconds: float) -> tuple[list[Seen], list[Seen]]:
         """Of what was seen over `seconds`: the steps that requests sent, and those that they set off elsewhere.

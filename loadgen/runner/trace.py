@@ -79,7 +79,8 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
 
 def _what_was_traced(requests: Sequence[TracedRequest]) -> str:
     steps = [step for request in requests for step in request.steps + request.later]
-    errors = sum(step.error is not None for step in steps)
+    # Redis clients introduce themselves with commands that an older server refuses, to no harm.
+    errors = sum(step.error is not None and step.text not in ("CLIENT", "HELLO") for step in steps)
     erred = f" {counted(errors, 'step')} got an error from a store." * bool(errors)
     return f"Traced {counted(len(steps), 'step')} of {counted(len(requests), 'request')}.{erred}"
 

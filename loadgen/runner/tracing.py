@@ -69,6 +69,7 @@ class _Tracer:
         self._commander = Commander(session)
         self._code = Code([self._stage.scenario.directory, self._stage.plan.cwd])
         self._seen: list[Seen] = []
+        self._known_ports: set[int] = set()
         self._worker_ports: set[int] = set()
         self._idle, self._has_idled = Idle([], IDLE_S), False
         self.traced = Traced()
@@ -166,7 +167,8 @@ class _Tracer:
         """How many steps there have been, once all of them have their senders."""
         await self._tap.catch_up()
         fresh = self._wire[len(self._seen) :]
-        if any(step.connection not in self._worker_ports for step in fresh):
+        if new_ports := {step.connection for step in fresh} - self._known_ports:  # Looking takes milliseconds.
+            self._known_ports |= new_ports
             for process in (member for worker in self._stage.workers for member in worker.tree()):
                 with contextlib.suppress(psutil.Error):
                     self._worker_ports.update(each.laddr.port for each in process.net_connections("tcp") if each.laddr)
