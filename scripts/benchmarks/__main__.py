@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-USUAL = ("throughput", "arrival", "scale", "probe", "linearizability", "memory")
+USUAL = ("throughput", "arrival", "scale", "probe", "trace", "linearizability", "memory")
 LONG = ("verdicts", "known_capacity", "compare_trials", "miss_rates")
 
 names, sys.argv[1:] = sys.argv[1:] or USUAL, []
