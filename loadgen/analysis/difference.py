@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from loadgen.profiler.code import Code, Frame, Stack
+from loadgen.profiler.explain.ranking import LEADING_SHARE, is_named_cause
 from loadgen.profiler.explain.totals import LEAST_SHARE
 from loadgen.results.findings import Finding
 
@@ -20,24 +21,39 @@ Threads = Mapping[Stack, float]
 
 
 def contrast(
-    baseline: str, before: Sequence[Finding], after: Sequence[Finding], crowded: Finding | None = None
+    baseline: str,
+    before: Sequence[Finding],
+    after: Sequence[Finding],
+    crowded: Finding | None = None,
+    slowed: Sequence[str] = (),
 ) -> list[Finding]:
     """Those that grew most come first: a cost that both sides pay explains no difference.
 
-    `crowded` leads where none of them grew.
+    `crowded` leads where none of them grew. What is known to belong to an operation that has not `slowed` comes last.
     """
     shares = {_cause(finding): finding.share or 0.0 for finding in before}
 
     def growth(finding: Finding) -> float:
+        if finding.kind == "leak" and _cause(finding) not in shares:
+            return 1.5
         return 2.0 if finding.kind == "deadlock" else (finding.share or 0.0) - shares.get(_cause(finding), 0.0)
 
     def compared(finding: Finding) -> Finding:
         share = shares.get(_cause(finding))
         there = f"In {baseline} this takes {share:.0%} of request time." if share else f"It is in {baseline} too."
         there = f"The profile of {baseline} has no such finding." if share is None else there
-        return msgspec.structs.replace(finding, message=f"{finding.message} {there}")
+        return (
+            finding
+            if finding.kind == "time"
+            else msgspec.structs.replace(finding, message=f"{finding.message} {there}")
+        )
 
-    ranked = [compared(finding) for finding in sorted(after, key=growth, reverse=True)]
+    def order(finding: Finding) -> tuple[bool, float]:
+        # One operation's lock or scan can slow all the others, so a cause that grew much is never put back.
+        elsewhere = bool(slowed) and finding.operation not in (None, *slowed) and growth(finding) < LEADING_SHARE
+        return elsewhere, -growth(finding) - (is_named_cause(finding) and growth(finding) >= LEADING_SHARE)
+
+    ranked = [compared(finding) for finding in sorted(after, key=order)]
     if crowded and all(
         growth(each) < LEAST_SHARE and (each.file, each.line) != (crowded.file, crowded.line) for each in after
     ):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import re
 import time
 from collections import defaultdict
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from loadgen.stage.dsn import for_asyncpg
+from loadgen.tap.sql import without_values
 
 _INTERVAL_SECONDS = 0.04
 _PATIENCE_SECONDS = 5.0
@@ -19,6 +21,8 @@ _SESSIONS = """
     with locks as (select * from pg_locks)
     select a.pid, a.xact_start, a.state, a.query, a.wait_event_type, a.wait_event, w.locktype, w.mode,
            w.relation::regclass::text as relation,
+           extract(epoch from clock_timestamp() - a.state_change)::float8 as unchanged_s,
+           (select numbackends - 1 from pg_stat_database where datname = current_database()) as sessions,
            case when w.pid is not null then pg_blocking_pids(a.pid) else '{}' end as blockers,
            array(select array[h.relation::regclass::text, h.mode] from locks h
                  where h.pid = a.pid and h.granted and h.locktype = 'relation'
@@ -29,7 +33,6 @@ _SESSIONS = """
 """
 _DEADLOCKS = "select deadlocks from pg_stat_database where datname = current_database()"
 _STRING = re.compile(r"\b[eE]'(?:[^'\\]|\\.|'')*(?:'|$)|'(?:[^']|'')*(?:'|$)|(\$[a-zA-Z_]*\$).*?(?:\1|$)", re.DOTALL)
-_NUMBER = re.compile(r"(?<![\w$])\d+(\.\d+)?")
 # Weakest first.
 MODES = [
     "AccessShareLock",
@@ -61,8 +64,16 @@ class Blocker(NamedTuple):
     idle: bool
 
 
+class Idle(msgspec.Struct):
+    """Sessions that sat idle in a transaction after one statement. `most` did so at once."""
+
+    seconds: float = 0.0
+    most: int = 0
+    longest_s: float = 0.0
+
+
 class Activity(msgspec.Struct):
-    """Seconds of sessions' time, by statement."""
+    """Seconds of sessions' time, by statement. `sessions` is the most that were connected at once."""
 
     blocked: dict[Wait, dict[Blocker, float]] = msgspec.field(
         default_factory=lambda: defaultdict(lambda: defaultdict(float))
@@ -70,6 +81,8 @@ class Activity(msgspec.Struct):
     running: dict[str, dict[str, float]] = msgspec.field(
         default_factory=lambda: defaultdict(lambda: defaultdict(float))
     )
+    idle: dict[str, Idle] = msgspec.field(default_factory=lambda: defaultdict(Idle))
+    sessions: int = 0
     deadlocks: int = 0
     problem: str = ""
 
@@ -79,10 +92,12 @@ def without_strings(sql: str) -> str:
     return " ".join(_STRING.sub("'?'", sql).split())
 
 
+_shown = functools.lru_cache(maxsize=256)(without_values)
+
+
 class _Sampler:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
-        self._examples: dict[str, str] = {}
         # A session shows only its latest statement. The one that took a lock is known from when it had to wait for it.
         self._by_transaction: dict[tuple[int, object, str], str] = {}
         self._by_table: dict[tuple[str, str], str] = {}
@@ -96,6 +111,17 @@ class _Sampler:
                 self._add_wait(row, [sessions[pid] for pid in row["blockers"] if pid in sessions], seconds)
             elif row["state"] == "active":
                 self._activity.running[self._statement(row)][row["wait_event"] or "CPU"] += seconds
+            self._activity.sessions = max(self._activity.sessions, row["sessions"])
+        self._add_idle([row for row in rows if (row["state"] or "").startswith("idle in transaction")], seconds)
+
+    def _add_idle(self, rows: list[Any], seconds: float) -> None:
+        ages: dict[str, list[float]] = defaultdict(list)
+        for row in rows:
+            ages[self._statement(row)].append(row["unchanged_s"])
+        for statement, each in ages.items():
+            idle = self._activity.idle[statement]
+            idle.seconds += seconds * len(each)
+            idle.most, idle.longest_s = max(idle.most, len(each)), max(idle.longest_s, *each)
 
     def _add_wait(self, row: Any, blockers: list[Any], seconds: float) -> None:
         table = row["relation"] if row["locktype"] == "relation" else ""
@@ -114,9 +140,7 @@ class _Sampler:
         return Blocker(took, mode, self._statement(row), row["state"] != "active")
 
     def _statement(self, row: Any) -> str:
-        """Statements that differ only in their numbers count as one."""
-        text = without_strings(row["query"] or "")
-        return self._examples.setdefault(_NUMBER.sub("?", text), text)
+        return _shown(row["query"] or "")
 
 
 def _target(row: Any) -> str:
@@ -143,14 +167,14 @@ async def sampling(dsn: str, activity: Activity) -> AsyncIterator[None]:
 async def look(dsn: str) -> Activity:
     """One look, in which each session counts as one second."""
     activity = Activity()
-    async with _session(dsn, activity) as connection:
+    async with read_only_session(dsn, activity) as connection:
         if connection:
             _Sampler(activity).add(await connection.fetch(_SESSIONS), 1.0)
     return activity
 
 
 async def _sample(dsn: str, activity: Activity, connected: asyncio.Event, finished: asyncio.Event) -> None:
-    async with _session(dsn, activity) as connection:
+    async with read_only_session(dsn, activity) as connection:
         connected.set()
         if connection:
             sampler, before, looked = _Sampler(activity), await connection.fetchval(_DEADLOCKS), time.monotonic()
@@ -163,7 +187,7 @@ async def _sample(dsn: str, activity: Activity, connected: asyncio.Event, finish
 
 
 @contextlib.asynccontextmanager
-async def _session(dsn: str, activity: Activity) -> AsyncIterator[Any]:
+async def read_only_session(dsn: str, activity: Activity) -> AsyncIterator[Any]:
     """Gives None if it cannot connect. A failure is noted, and never ends the run."""
     import asyncpg
 

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loadgen.profiler import postgres, spy
+from loadgen.profiler.code import Stack
 from loadgen.profiler.mailbox import Probe, Waits
+from loadgen.profiler.plans import QueryPlan
+from loadgen.profiler.traffic import Shape, Traffic
 from loadgen.profiler.usage import Meter, Pids, metering
 
 _NO_PROBE = (
@@ -32,8 +35,11 @@ class Subject:
 class Evidence:
     samples: spy.Samples = field(default_factory=spy.Samples)
     waits: list[Waits] = field(default_factory=list)
+    awaits: dict[Stack, float] = field(default_factory=dict)
     probed: bool = False
     activity: postgres.Activity = field(default_factory=postgres.Activity)
+    traffic: Traffic = field(default_factory=Traffic)
+    plans: dict[Shape, QueryPlan] = field(default_factory=dict)
     meters: list[Meter] = field(default_factory=lambda: [Meter("service"), Meter("database"), Meter("generator")])
 
     def notes(self) -> list[str]:
@@ -41,7 +47,7 @@ class Evidence:
         if not self.probed:
             notes.append(_NO_PROBE)
         elif any("/gevent/" in stack[0].file for thread in self.samples.wall for stack in thread.samples):
-            notes.append("The service runs on gevent, where waits for locks and pools are not measured.")
+            notes.append("The service runs on gevent, where waits for locks are not measured.")
         if self.samples.taken < 0.8 * self.samples.due:
             notes.append(
                 f"py-spy took only {self.samples.taken / self.samples.due:.0%} of its samples, so its figures are too "
@@ -67,3 +73,4 @@ async def watching(subject: Subject, evidence: Evidence) -> AsyncIterator[None]:
         yield
     if subject.probe:
         evidence.waits, evidence.probed = subject.probe.waits, bool(subject.probe.answered)
+        evidence.awaits = subject.probe.awaits

@@ -20,6 +20,7 @@ FindingKind = Literal[
     "time",
     "deadlock",
     "hang",
+    "error",
     "generator",
 ]
 CaptureKind = Literal["flamegraph", "speedscope", "differential", "stacks"]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from loadgen.analysis.difference import Threads, contrast, crowded_line
+from loadgen.analysis.step_counts import with_counts
 from loadgen.errors import StageError
 from loadgen.profiler.code import Code
 from loadgen.results.judgement import Judgement
@@ -25,12 +26,12 @@ async def explain(run: Run, baseline: Side, candidate: Side, slowed: Sequence[st
     if before:
         code = Code([run.scenario.directory, baseline.card.plan.cwd, candidate.card.plan.cwd])
         crowded = crowded_line(baseline.name, _threads(before), _threads(after), code) if before.stacks else None
-        result.findings = contrast(baseline.name, before.profile.findings, after.profile.findings, crowded)
+        result.findings = contrast(baseline.name, before.profile.findings, after.profile.findings, crowded, slowed)
+        result.findings = with_counts(result.findings, before.sources, after.sources, slowed)
         baseline.card.findings += before.profile.findings
         if graph := differential(run, before, after):
             result.captures.insert(0, graph)
-    result.findings.sort(key=lambda finding: bool(slowed) and finding.operation not in (None, *slowed))
-    if not result.findings:
+    if all(finding.kind == "time" for finding in result.findings):
         result.notes.append(f"Profiling {candidate.name} found no one cause that takes a notable share of its time.")
 
 

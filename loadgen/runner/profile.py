@@ -1,9 +1,10 @@
-"""`profile`: a variant on a fresh stage, with py-spy, the probe, Postgres waits and psutil looking on."""
+"""`profile`: a variant on a fresh stage, with py-spy, the probe, the tap, Postgres's views and psutil looking on."""
 
 import contextlib
 import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import psutil
@@ -11,18 +12,23 @@ import psutil
 from loadgen.errors import UsageError
 from loadgen.profiler.captures import CaptureWriter, Seconds, all_time
 from loadgen.profiler.code import Code
-from loadgen.profiler.explain import Totals, explain
+from loadgen.profiler.explain import Totals, explain, ranking, sources_of
+from loadgen.profiler.explain.sources import Sources
+from loadgen.profiler.explain.stores import where_time_went
+from loadgen.profiler.explain.totals import OperationTotals
 from loadgen.profiler.watch import Evidence, watching
-from loadgen.results.findings import Capture, Finding, Profile, Usage
+from loadgen.results.findings import Capture, Profile, Usage
 from loadgen.results.judgement import inconclusive
 from loadgen.results.result import Result
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
 from loadgen.runner.hang import HangWatcher
+from loadgen.runner.leaks import LeakWatcher
 from loadgen.runner.options import Options
 from loadgen.runner.run import reason
 from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.session import Session
+from loadgen.runner.traffic import TrafficWatcher
 from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
@@ -38,6 +44,7 @@ class Profiled:
     card: Scorecard
     profile: Profile
     stacks: Seconds
+    sources: Sources = field(default_factory=lambda: Sources([]))
 
 
 async def profile_variant(run: Run, plan: Plan, load: Load) -> Profiled:
@@ -71,8 +78,8 @@ def profile_variants(source: ScenarioFile, names: Sequence[str], options: Option
                 continue
             profile = (await _profile(run, card, "", pid)).profile
             prefix = f"{plan.name}: " if len(plans) > 1 else ""
-            result.findings += [msgspec.structs.replace(f, message=prefix + f.message) for f in profile.findings]
-            result.findings.sort(key=_rank)
+            own = [msgspec.structs.replace(each, message=prefix + each.message) for each in profile.findings]
+            result.findings = ranking.across_variants(result.findings, own)
             result.captures += profile.captures
             result.notes += [note for note in profile.notes if note not in result.notes]
             card.notes += map(_in_words, profile.usage)
@@ -103,39 +110,52 @@ def _scorecard(run: Run, plan: Plan, load: Load) -> Scorecard:
 
 async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Profiled:
     profiler, load = _Profiler(run, pid), card.load
-    async with run.session(card, part=part, watchers=[profiler]) as session:
+    evidence, leaks = profiler.evidence, LeakWatcher()
+    tapping = TrafficWatcher(run.scenario, card.plan, evidence)
+    async with run.session(card, part=part, watchers=[*tapping.watchers, profiler, leaks]) as session:
         # Lazy imports and empty caches would otherwise pass for the cause.
         if warm_up := load.profiling_warm_up(WARM_UP_S):
             await session.round(warm_up, measured=False)
         await session.play(load)
+        if totals := _totals(session):
+            await tapping.finish(session, totals)
     findings, card.findings = card.findings, []
-    evidence, totals = profiler.evidence, _totals(card)
     if totals is None:
         return Profiled(card, Profile(findings=findings), {})
+    code = profiler.code(session)
     usage = [usage for meter in evidence.meters if (usage := meter.usage(totals.duration_s)).processes]
-    explained = explain(evidence, usage, profiler.code(session), totals)
-    # The log's account of a deadlock has the statements, where the statistics have only a count.
-    logged = any(finding.kind == "deadlock" and finding.statements for finding in findings)
-    findings += [finding for finding in explained if not (logged and finding.kind == "deadlock")]
-    captures = profiler.capture_writer().save(card.plan.name, evidence, profiler.code(session))
-    profile = Profile(findings=sorted(findings, key=_rank), captures=captures, usage=usage, notes=evidence.notes())
-    return Profiled(card, profile, all_time(evidence))
+    sources = sources_of(evidence, code, totals)
+    findings = [leaks.placed(finding, sources) for finding in findings]
+    findings = ranking.join(findings, explain(evidence, usage, code, totals))
+    captures = profiler.capture_writer().save(card.plan.name, evidence, code)
+    if not any(finding.kind == "time" for finding in findings):
+        card.notes.append(where_time_went(evidence, usage, totals))
+    profile = Profile(findings=findings, captures=captures, usage=usage, notes=evidence.notes() + tapping.notes)
+    return Profiled(card, profile, all_time(evidence), sources)
 
 
-def _rank(finding: Finding) -> float:
-    """A deadlock comes first. What was merely seen after a time-out comes after what was measured."""
-    return -2.0 if finding.kind == "deadlock" else -(finding.share or 0.0)
-
-
-def _totals(card: Scorecard) -> Totals | None:
-    rounds = [round for round in card.rounds if round.measured]
-    if not any(round.latency for round in rounds):
+def _totals(session: Session) -> Totals | None:
+    """From the history, since a request that timed out has no place in a round's latency, and took time too."""
+    rounds = [round for round in session.rounds if round.measured]
+    measured = {round.index for round in rounds}
+    requests: Counter[str] = Counter()
+    ok: dict[str, list[float]] = defaultdict(list)
+    latency_s = 0.0
+    for operation in session.writer.since(0):
+        if operation.round in measured and operation.phase == "task" and not operation.incidental:
+            requests[operation.name] += 1
+            latency_s += operation.latency
+            if operation.outcome == "ok":
+                ok[operation.name].append(operation.finished - operation.sent)
+    if not latency_s:
         return None
+    quick_s = {name: sorted(each)[len(each) // 20] for name, each in ok.items()}
     return Totals(
-        requests=sum(round.requests.total for round in rounds),
-        latency_s=sum(round.latency.total_s for round in rounds if round.latency),
+        requests=requests.total(),
+        latency_s=latency_s,
         duration_s=sum(round.duration_s for round in rounds),
         generator_starved=any(round.generator.starved for round in rounds),
+        operations={name: OperationTotals(count, quick_s.get(name, 0.0)) for name, count in requests.items()},
     )
 
 

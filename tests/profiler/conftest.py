@@ -23,9 +23,9 @@ SERVICES = Path(__file__).parent / "services"
 
 
 def _pythons():
-    """This Python, and one of each other version from 3.9 to 3.13 that is on PATH or installed by pyenv or uv."""
+    """This Python, and one of each other version from 3.9 to 3.14 that is on PATH or installed by pyenv or uv."""
     found = {sys.version_info.minor: sys.executable}
-    for minor in range(9, 14):
+    for minor in range(9, 15):
         places = (f".pyenv/versions/3.{minor}.*/bin/python", f".local/share/uv/python/*-3.{minor}.*/bin/python3")
         for python in [
             *(path for place in places for path in Path.home().glob(place)),

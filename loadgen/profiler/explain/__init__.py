@@ -1,40 +1,89 @@
-"""Joins the four sources into a few findings, worst first. A pure function of the evidence and the source files."""
+"""Joins the sources into a few findings, causes before their symptoms. A pure function of the evidence and the code."""
 
 import msgspec
 
 from loadgen.profiler.code import Code, Frame
-from loadgen.profiler.explain import database, locks, threads
-from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
+from loadgen.profiler.explain import database, idle, locks, ranking, repeats, scans, stores, threads
+from loadgen.profiler.explain.awaits import slow_awaits
+from loadgen.profiler.explain.sources import Sources
+from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, total_share
+from loadgen.profiler.explain.weights import Weights
 from loadgen.profiler.watch import Evidence
 from loadgen.results.findings import Finding, Usage
 
-__all__ = ["Totals", "explain"]
+__all__ = ["Totals", "explain", "sources_of"]
 
 _MOST_FINDINGS = 5
 _BUSY_CORES = 0.8
+_IDLE_CORES = 0.5
 
 
 def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) -> list[Finding]:
-    samples, activity = evidence.samples, evidence.activity
+    """First what stops other requests outright, then work that need not be done, then what is left of the symptoms."""
+    samples, activity, sources = evidence.samples, evidence.activity, sources_of(evidence, code, totals)
     cores = sum(group.cpu_cores for group in usage if group.name == "service")
-    busy = threads.hot_functions(samples, code, totals, cores) + threads.blocking_calls(samples, code, totals)
     causes = locks.causes(evidence.waits)
+    pools = [cause for cause in causes if cause.is_pool]
     queued_seconds = _pass_to_postgres(causes, database.blocked_seconds(activity))
-    _pass_to_busy_code(causes, busy)
-    sources = database.Sources(filter(code.is_users, _frames(evidence)))
-    findings = [
-        *busy,
-        *_with_py_spy([found for cause in causes if (found := locks.finding(cause, code, totals))], evidence, totals),
+    repeated = repeats.repeats(sources, totals)
+    hot = threads.hot_functions(samples, code, totals, cores)
+    blocking = [each for each in threads.blocking_calls(samples, code, totals) if not repeats.includes(repeated, each)]
+    stopping = [
+        *blocking,
+        *_with_py_spy(_lock_findings([each for each in causes if not each.is_pool], code, totals), evidence, totals),
         *database.lock_findings(activity, queued_seconds, sources, totals),
-        *database.slow_statements(activity, sources, totals),
     ]
-    findings += _saturation(usage, findings, totals)
-    findings.sort(key=lambda finding: -(finding.share or 0))
+    weights = Weights(evidence.traffic, totals, pools, rest=1 - total_share(stopping))
+    # A queue that the probe did not see, and that is not for a core, is for whatever the slow steps hold.
+    unseen_queue = cores < _IDLE_CORES and not _lock_findings(pools, code, totals)
+    wasted = _wasted_work(evidence, repeated, sources, weights)
+    idling = idle.findings(activity, sources, weights, evidence.probed)
+    calls = [stores.slow_call(shape, sources, weights, unseen_queue) for shape in evidence.traffic.shapes]
+    waiting = [
+        *filter(None, calls),
+        *database.slow_statements(activity, sources, totals, weights if unseen_queue else None),
+        *slow_awaits(evidence.awaits, code, totals, total_share(hot + blocking)),
+    ]
+    behind_calls = sum(weights.queued_behind(Frame(each.file or "", each.line or 0, "")) for each in calls if each)
+    _pass_on(pools, total_share(wasted + idling) + behind_calls, totals)
+    _pass_to_busy_code(causes, hot + blocking)
+    symptoms = [each for each in hot if not (wasted and repeats.includes(repeated, each))]
+    findings = ranking.rank(stopping + wasted + idling, _lock_findings(pools, code, totals) + waiting + symptoms)
+    findings = ranking.rank(findings, _saturation(usage, findings, totals))
+    if all(finding.kind == "generator" for finding in findings):
+        message = f"No one cause stands out. {stores.where_time_went(evidence, usage, totals)}"
+        findings.append(Finding(kind="time", message=message))
     if activity.deadlocks:
         times = "a deadlock" if activity.deadlocks == 1 else f"{activity.deadlocks:,} deadlocks"
         message = f"Postgres broke {times} by aborting a transaction. Lock rows in one order."
         findings.insert(0, Finding(kind="deadlock", message=message))
-    return findings[:_MOST_FINDINGS]
+    return [
+        msgspec.structs.replace(each, operation=each.operation or sources.operation_at(each.file, each.line))
+        for each in findings[:_MOST_FINDINGS]
+    ]
+
+
+def sources_of(evidence: Evidence, code: Code, totals: Totals) -> Sources:
+    return Sources(filter(code.is_users, _frames(evidence)), evidence.traffic, totals.operations)
+
+
+def _wasted_work(
+    evidence: Evidence, repeated: list[repeats.Repeat], sources: Sources, weights: Weights
+) -> list[Finding]:
+    found = [repeats.finding(repeat, weights) for repeat in repeated]
+    found += [scans.finding(shape, plan, sources, weights) for shape, plan in evidence.plans.items()]
+    return list(filter(None, found))
+
+
+def _lock_findings(causes: list[locks.Cause], code: Code, totals: Totals) -> list[Finding]:
+    return [found for cause in causes if (found := locks.finding(cause, code, totals))]
+
+
+def _pass_on(pools: list[locks.Cause], share: float, totals: Totals) -> None:
+    """Other findings answer for this `share` of request time, the queues for pools included."""
+    if queued := totals.share(sum(pool.seconds for pool in pools)):
+        for pool in pools:
+            pool.seconds *= max(0.0, 1 - share / queued)
 
 
 def _pass_to_postgres(causes: list[locks.Cause], blocked_seconds: float) -> float:
@@ -52,7 +101,7 @@ def _pass_to_postgres(causes: list[locks.Cause], blocked_seconds: float) -> floa
 
 def _pass_to_busy_code(causes: list[locks.Cause], busy: list[Finding]) -> None:
     """Nor is it while its holders cannot run, because other code has the event loop or the GIL."""
-    stalled = min(1.0, sum(finding.share or 0 for finding in busy))
+    stalled = total_share(busy)
     for cause in causes:
         if cause.is_pool:
             cause.seconds *= 1 - stalled
@@ -74,7 +123,7 @@ def _with_py_spy(found: list[Finding], evidence: Evidence, totals: Totals) -> li
 
 def _saturation(usage: list[Usage], found: list[Finding], totals: Totals) -> list[Finding]:
     """A process that is out of CPU answers for the time that nothing more particular explains."""
-    rest = max(0.0, 1 - sum(finding.share or 0 for finding in found))
+    rest = 1 - total_share(found)
     # A named function is more use than the bare fact that its process is busy, so that fact never outranks it.
     named = min((finding.share or 0 for finding in found if finding.kind == "cpu"), default=1.0)
     findings = []
@@ -95,6 +144,7 @@ def _saturation(usage: list[Usage], found: list[Finding], totals: Totals) -> lis
 
 def _frames(evidence: Evidence) -> set[Frame]:
     stacks = [stack for thread in evidence.samples.wall + evidence.samples.cpu for stack in thread.samples]
+    stacks += evidence.awaits
     for waits in evidence.waits:
         stacks += [waits.created, waits.waited_at, *(charge.doing for charge in waits.charges)]
     return {frame for stack in stacks for frame in stack}

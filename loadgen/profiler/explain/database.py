@@ -1,66 +1,19 @@
-"""Findings from Postgres: who blocks whom, slow statements and deadlocks, traced to the line that sends the SQL."""
+"""Findings from Postgres's own views: who blocks whom, and slow statements."""
 
-import ast
-import linecache
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 
-from loadgen.profiler.code import Frame, syntax_nodes
+from loadgen.profiler.explain import idle
+from loadgen.profiler.explain.sources import Origin, Sources, quote
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest
+from loadgen.profiler.explain.weights import SLOW_S, Weights
 from loadgen.profiler.postgres import MODES, Activity, Blocker, Wait
 from loadgen.results.findings import Finding, Statement
+
+__all__ = ["Sources", "blocked_seconds", "blocking", "by_target", "lock_findings", "quote", "slow_statements"]
 
 _LEAST_RUNNING_SHARE = 0.2
 # No query or write takes a table in these modes, only LOCK TABLE and DDL.
 _EXPLICIT_MODES = MODES[MODES.index("ShareLock") :]
-_PLACEHOLDER = re.compile(r"\$\d+|'\?'|(?<!\w)\d")
-_LONGEST_QUOTE = 200
-
-
-class Sources:
-    """The user's files that were seen to run, in which a statement's text is looked for."""
-
-    def __init__(self, seen: Iterable[Frame]) -> None:
-        self._seen = set(seen)
-        self._lines = [
-            (Frame(file, number, ""), _squeeze(text))
-            for file in sorted({frame.file for frame in self._seen})
-            for number, text in enumerate(linecache.getlines(file), 1)
-            if not text.lstrip().startswith("#")
-        ]
-        self._strings = [string for file in sorted({frame.file for frame in self._seen}) for string in _strings(file)]
-
-    def find(self, sql: str) -> Frame | None:
-        """The one line or string with the whole text, or else the text up to a parameter, which drivers rewrite."""
-        running = {(frame.file, frame.line) for frame in self._seen}
-        for text in (_squeeze(sql), _squeeze(_PLACEHOLDER.split(sql)[0])):
-            found = [frame for frame, line in self._lines if len(text) >= 10 and text in line]
-            found = found or [frame for frame, string in self._strings if len(text) >= 10 and text in string]
-            found = [frame for frame in found if (frame.file, frame.line) in running] or found
-            if len(found) == 1:
-                return found[0]
-        return None
-
-
-def _strings(file: str) -> list[tuple[Frame, str]]:
-    """String constants that span lines, other than docstrings, each at its first line."""
-    nodes = syntax_nodes(file)
-    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-    return [
-        (Frame(file, node.lineno, ""), _squeeze(node.value))
-        for node in nodes
-        if isinstance(node, ast.Constant) and isinstance(node.value, str)
-        if node.end_lineno != node.lineno and node not in docstrings
-    ]
-
-
-def _squeeze(text: str) -> str:
-    return " ".join(text.lower().split()).rstrip(";")
-
-
-def quote(sql: str) -> str:
-    return f"`{sql}`" if len(sql) <= _LONGEST_QUOTE else f"`{sql[:_LONGEST_QUOTE].rpartition(' ')[0]} ...`"
 
 
 def blocked_seconds(activity: Activity) -> float:
@@ -93,50 +46,77 @@ def blocking(waits: dict[Wait, dict[Blocker, float]], sources: Sources, opening:
     for each in waits.values():
         blockers.update(each)
     seen = {blocker: seconds for blocker, seconds in blockers.items() if blocker.running}
-    holder = heaviest(seen) or Blocker("", "", "", False)
-    took = heaviest({blocker.took: seconds for blocker, seconds in seen.items() if blocker.took}) or ""
-    line = sources.find(took or holder.running)
+    # Those next in line for a row also count as blockers, but are only waiting themselves.
+    past_it = {blocker: seconds for blocker, seconds in seen.items() if blocker.idle or blocker.running != blocker.took}
+    holder = heaviest(past_it if sum(past_it.values()) > 0.05 * sum(seen.values()) else seen)
+    holder = holder or Blocker("", "", "", False)
+    took = _took_by_tap(wait, holder, sources)
+    took = took or heaviest({blocker.took: seconds for blocker, seconds in seen.items() if blocker.took}) or ""
+    origin = sources.of_statement(took or holder.running)
     if not took and holder.mode in _EXPLICIT_MODES:
-        line = sources.find(f"lock table {wait.table}") or line
-    line = line or sources.find(wait.statement)
+        origin = origin._replace(frame=sources.find(f"lock table {wait.table}") or origin.frame)
+    origin = origin if origin.frame or origin.operation else sources.of_statement(wait.statement)
     message = f"{opening} waiting for {wait.target} in Postgres: {quote(wait.statement)} waits for {wait.mode}"
-    statements = [Statement("blocked", wait.statement, wait.mode)]
+    statements, meanwhile = [Statement("blocked", wait.statement, wait.mode)], Origin()
     if holder.running:
-        message += f", {_describe(holder, took)}"
+        doing, meanwhile = _meanwhile(holder, took, sources)
+        message += f", blocked by a transaction that {_holds(holder, took)}{doing}"
         statements.insert(0, Statement("blocking", took or holder.running, holder.mode))
-    return _finding(f"{message}.", line, share, statements)
+    message += f". The lock is taken at {origin.frame.quote()}." if origin.frame and took else f".{_see(origin)}"
+    if wait.target == "a row":
+        message += " A row stays locked until its transaction ends: write it last, or after the commit."
+    sites = meanwhile.sites("holder is at")
+    finding = Finding(kind="postgres", message=message, share=share, statements=statements, sites=sites)
+    return origin.place(finding, "statement at")
 
 
-def _describe(holder: Blocker, took: str) -> str:
+def _took_by_tap(wait: Wait, holder: Blocker, sources: Sources) -> str:
+    """Postgres shows only a session's latest statement, where the tap saw its whole transaction."""
+    blocked, running = sources.traffic.find(wait.statement), sources.traffic.find(holder.running)
+    if wait.target != "a row" or not (blocked and running):
+        return ""
+    rivals = [shape for shape in running.after_locking if shape.locked_tables & blocked.locked_tables]
+    return blocked.text if blocked in rivals else max(rivals, key=lambda shape: shape.count).text if rivals else ""
+
+
+def _holds(holder: Blocker, took: str) -> str:
     held = f"holds {holder.mode}" if holder.mode else "holds it"
-    if took:
-        held += f" from {quote(took)}"
-    elif holder.mode in _EXPLICIT_MODES:
-        held += " (from LOCK TABLE or DDL)"
+    return (
+        f"{held} from {quote(took)}" if took else held + " (from LOCK TABLE or DDL)" * (holder.mode in _EXPLICIT_MODES)
+    )
+
+
+def _meanwhile(holder: Blocker, took: str, sources: Sources) -> tuple[str, Origin]:
+    pause = idle.pause_after(holder.running, sources.traffic) if holder.idle else None
+    if pause and pause.meanwhile:
+        origin = Origin.of(pause.meanwhile.sender, None)
+        return f" and meanwhile waits for {quote(pause.meanwhile.shape.text)}{origin.words}", origin
     if holder.running == took:
-        return f"blocked by a transaction that {held}{' and then sits idle' if holder.idle else ''}"
+        return " and then sits idle" * holder.idle, Origin()
+    origin = sources.of_statement(holder.running)
     doing = "sits idle in its transaction after" if holder.idle else "runs"
-    return f"blocked by a transaction that {held} and meanwhile {doing} {quote(holder.running)}"
+    return f" and meanwhile {doing} {quote(holder.running)}{origin.words}", origin
 
 
-def slow_statements(activity: Activity, sources: Sources, totals: Totals) -> list[Finding]:
+def slow_statements(activity: Activity, sources: Sources, totals: Totals, weights: Weights | None) -> list[Finding]:
+    """With `weights`, a statement also answers for the queueing behind it."""
     findings = []
     for sql, events in activity.running.items():
-        if (share := totals.share(sum(events.values()))) >= _LEAST_RUNNING_SHARE:
-            event = heaviest(events)
+        direct = totals.share(sum(events.values()))
+        shape = sources.traffic.find(sql)
+        share = max(direct, weights.of_work(shape)) if weights and shape and shape.quickest_s >= SLOW_S else direct
+        if share >= _LEAST_RUNNING_SHARE:
+            event, origin = heaviest(events), sources.of_statement(sql)
             how = "on the CPU" if event == "CPU" else f"waiting on {event}"
-            message = f"Requests spend {share:.0%} of their time while Postgres runs {quote(sql)}, mostly {how}."
-            findings.append(_finding(message, sources.find(sql), share, [Statement("running", sql)]))
+            how += ", or queued behind it" * (share - direct > 0.1)
+            message = (
+                f"Requests spend {share:.0%} of their time while Postgres runs {quote(sql)}, mostly {how}."
+            )
+            statements = [Statement("running", sql)]
+            finding = Finding(kind="postgres", message=message + _see(origin), share=share, statements=statements)
+            findings.append(origin.place(finding, "statement at"))
     return findings
 
 
-def _finding(message: str, line: Frame | None, share: float | None, statements: list[Statement]) -> Finding:
-    return Finding(
-        kind="postgres",
-        file=line.file if line else None,
-        line=line.line if line else None,
-        message=message + (f" See {line.place}." if line else ""),
-        share=share,
-        sites=[line.site("statement at")] if line else [],
-        statements=statements,
-    )
+def _see(origin: Origin) -> str:
+    return f" See {origin.frame.place}." if origin.frame else ""

@@ -1,0 +1,97 @@
+"""Connections that sit idle in a transaction, and so keep their place in a pool and their locks."""
+
+from typing import NamedTuple
+
+from loadgen.profiler.explain.locks import Cause
+from loadgen.profiler.explain.sources import Origin, Sources, quote
+from loadgen.profiler.explain.totals import LEAST_SHARE
+from loadgen.profiler.explain.weights import Weights
+from loadgen.profiler.postgres import Activity, Idle
+from loadgen.profiler.traffic import LoneStep, Traffic
+from loadgen.results.findings import Finding, Statement
+from loadgen.wording import counted
+
+# A busy service leaves short gaps between any two statements. These are too long for that.
+_STUCK_S = 1.0
+_LEAST_PAUSE_ALONE_S = 0.015
+_SECOND_CONNECTION = (
+    "This is typical of a statement that asks the pool for a second connection while its request holds one: "
+    "run it in the same transaction."
+)
+_END_SOONER = "Commit, or give the connection back, before waiting for anything else."
+
+
+class Pause(NamedTuple):
+    """A gap inside the transaction of a request that was sent alone, and the longest step elsewhere during it."""
+
+    seconds: float
+    meanwhile: LoneStep | None
+
+
+def stuck(activity: Activity, sources: Sources) -> list[Finding]:
+    """From one look, after requests have timed out."""
+    return [
+        _finding(
+            sql, idle, sources, f"{_SECOND_CONNECTION} Otherwise look for a path with no commit or rollback.", None
+        )
+        for sql, idle in sorted(activity.idle.items(), key=lambda item: -item[1].most)
+        if idle.longest_s >= _STUCK_S / 2
+    ]
+
+
+def findings(activity: Activity, sources: Sources, weights: Weights, probed: bool) -> list[Finding]:
+    found, totals = [], weights.totals
+    pools = [pool for pool in weights.pools if pool.parts[0].kind != "threads"]
+    queued = totals.share(sum(pool.seconds for pool in pools)) if probed else weights.queueing
+    held_s = sum(idle.seconds for idle in activity.idle.values())
+    held_s += sum(sum(events.values()) for events in activity.running.values())
+    for sql, idle in activity.idle.items():
+        # In a database that others share, a statement that the tap never saw is not the service's.
+        foreign = any(shape.sql for shape in sources.traffic.shapes) and not sources.traffic.find(sql)
+        pause = pause_after(sql, sources.traffic)
+        if foreign or not (pause or idle.longest_s >= _STUCK_S):
+            continue
+        # Without the probe, the queue is known to be for connections only as far as these take up all of them.
+        share = queued * min(1.0, idle.seconds / held_s) * (1.0 if probed else idle.most / max(1, activity.sessions))
+        if pause and pause.meanwhile:
+            origin = Origin.of(pause.meanwhile.sender, None)
+            remedy = f"Meanwhile the request waits for {quote(pause.meanwhile.shape.text)}{origin.words}. {_END_SOONER}"
+        elif not pause and (not probed or any(map(_waits_for_itself, pools))):
+            remedy = _SECOND_CONNECTION
+        else:
+            # The pool's own finding knows what the holder does instead, so it goes first.
+            remedy, share = _END_SOONER, share * (0.4 if probed else 1.0)
+        if share >= LEAST_SHARE:
+            found.append(_finding(sql, idle, sources, f"Other requests queue for a connection. {remedy}", share))
+    return found
+
+
+def pause_after(sql: str, traffic: Traffic) -> Pause | None:
+    shape, pauses = traffic.find(sql), []
+    for request in traffic.typical().values():
+        for index, step in enumerate(request.steps):
+            if step.shape is shape:
+                later = request.steps[index + 1 :]
+                following = next((each for each in later if each.wire.connection == step.wire.connection), None)
+                if following and following.wire.in_transaction:
+                    seconds, between = following.wire.started - step.finished, later[: later.index(following)]
+                    longest = max(between, key=lambda each: each.finished - each.wire.started, default=None)
+                    matters = longest and longest.finished - longest.wire.started > seconds / 4
+                    pauses.append(Pause(seconds, longest if matters else None))
+    return max((each for each in pauses if each.seconds >= _LEAST_PAUSE_ALONE_S), key=lambda p: p.seconds, default=None)
+
+
+def _waits_for_itself(pool: Cause) -> bool:
+    own = sum(charge.seconds for part in pool.parts for charge in part.charges if charge.behind == part.id)
+    return own > sum(charge.seconds for charge in pool.charges) / 2
+
+
+def _finding(sql: str, idle: Idle, sources: Sources, ending: str, share: float | None) -> Finding:
+    origin = sources.of_statement(sql)
+    where = f"In `{origin.operation}`, " if origin.operation else ""
+    message = (
+        f"{where}{counted(idle.most, 'connection')} sat idle in a transaction, for up to {idle.longest_s:.2f} s. "
+        f"The last statement was {quote(sql)}{origin.words}. {ending}"
+    )
+    statements = [Statement("last", sql)]
+    return origin.place(Finding(kind="idle-transaction", message=message, share=share, statements=statements))

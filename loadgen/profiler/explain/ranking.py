@@ -1,0 +1,62 @@
+"""The order of findings: causes before their symptoms, and otherwise by share of request time."""
+
+import heapq
+from collections.abc import Sequence
+
+from loadgen.results.findings import Finding
+
+# A cause of this size goes before any symptom, whose share is mostly a guess at the same queueing.
+LEADING_SHARE = 0.25
+_NAMED = ("lock", "blocking-call", "n-plus-one", "scan", "idle-transaction")
+
+
+def is_named_cause(finding: Finding) -> bool:
+    """As against a place where time goes, such as a full pool, a busy core or a statement that is merely slow."""
+    return finding.kind in _NAMED or any(statement.role == "blocked" for statement in finding.statements)
+
+
+def rank(causes: Sequence[Finding], symptoms: Sequence[Finding]) -> list[Finding]:
+    """A symptom is left out where an earlier finding has its line or its statement."""
+    kept = list(causes)
+    for symptom in symptoms:
+        if not any(_covers(finding, symptom) for finding in kept):
+            kept.append(symptom)
+    return sorted(kept, key=_order)
+
+
+def join(seen: Sequence[Finding], measured: Sequence[Finding]) -> list[Finding]:
+    """`seen` came up as the rounds went by: deadlocks, leaks, errors, and what was found after a time-out."""
+    # The log's account of a deadlock has the statements, where the statistics have only a count.
+    logged = any(finding.kind == "deadlock" and finding.statements for finding in seen)
+    measured = [
+        each for each in measured if not ((logged and each.kind == "deadlock") or (seen and each.kind == "time"))
+    ]
+    idle = any(finding.kind == "idle-transaction" for finding in measured)
+    return sorted([*measured, *(each for each in seen if not (idle and each.kind == "idle-transaction"))], key=_order)
+
+
+def across_variants(earlier: Sequence[Finding], later: Sequence[Finding]) -> list[Finding]:
+    """Each list keeps its own order."""
+    return list(heapq.merge(earlier, later, key=_order))
+
+
+def _order(finding: Finding) -> tuple[int, float]:
+    """What was merely seen after a time-out has no share, and comes after what was measured."""
+    share = finding.share or 0.0
+    leads = is_named_cause(finding) and (share >= LEADING_SHARE or (finding.kind == "idle-transaction" and not share))
+    return {"deadlock": 0, "leak": 1}.get(finding.kind, 2 if leads else 3), -share
+
+
+def _covers(finding: Finding, symptom: Finding) -> bool:
+    if symptom.kind == "pool" or (finding.kind == "pool" and symptom.kind != "await"):
+        return False
+    if symptom.statements and finding.kind in ("n-plus-one", "scan"):
+        return symptom.statements[0].sql == finding.statements[0].sql or _same_line(finding, symptom)
+    return _same_line(finding, symptom) and not (symptom.statements and finding.statements)
+
+
+def _same_line(finding: Finding, symptom: Finding) -> bool:
+    places = {
+        (site.file, site.line) for site in finding.sites if site.role == "holder is at" and symptom.kind == "await"
+    }
+    return bool(symptom.file) and (symptom.file, symptom.line) in {(finding.file, finding.line), *places}

@@ -1,0 +1,88 @@
+"""N+1: one shape of step, repeated within a request."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from loadgen.profiler.explain.sources import Origin, Sources, quote
+from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
+from loadgen.profiler.explain.weights import Weights
+from loadgen.profiler.traffic import NOUNS, LoneRequest, LoneStep, Shape
+from loadgen.results.findings import Finding, Statement
+
+FEWEST_REPEATS = 5
+_REMEDIES = {
+    "select": "Fetch the rows in one statement: a join, `= ANY(...)`, or the ORM's eager loading.",
+    "postgres": "Write the rows in one statement, or with the ORM's bulk call.",
+    "redis": "Send them together, with MGET or a pipeline.",
+    "upstream": "Ask for them in one call, or cache the answers.",
+}
+
+
+class Repeat(NamedTuple):
+    """`part` is how much of its request's time the repeats take, with the service's work between them."""
+
+    shape: Shape
+    times: int
+    part: float
+    origin: Origin
+
+
+def repeats(sources: Sources, totals: Totals) -> list[Repeat]:
+    traffic = sources.traffic
+    found = [repeat for request in traffic.typical().values() for repeat in _within(request)]
+    if traffic.alone:
+        return found
+    # With no request sent alone, as under a locustfile, only a shape that outnumbers all requests is sure to repeat.
+    counts = {shape: round(shape.count / max(1, totals.requests)) for shape in traffic.shapes if shape.is_work}
+    return [
+        Repeat(shape, count, 1.0, sources.of_shape(shape)) for shape, count in counts.items() if count >= FEWEST_REPEATS
+    ]
+
+
+def includes(repeated: list[Repeat], finding: Finding) -> bool:
+    """Whether a finding about busy code is on the way to a repeated step, or in the driver that sends it."""
+    senders = [sender for repeat in repeated for sender in repeat.shape.senders]
+    lines = {(frame.file, frame.line) for sender in senders for frame in sender.stack}
+    return bool(senders) and ((finding.file, finding.line) in lines or "-packages/" in (finding.file or ""))
+
+
+def _within(request: LoneRequest) -> Iterator[Repeat]:
+    trips: dict[Shape, list[LoneStep]] = defaultdict(list)
+    seconds: dict[Shape, float] = defaultdict(float)
+    busy_until: dict[int, float] = {}
+    latest, leader = None, None
+    for step in request.steps:
+        # Steps in a pipeline share one round trip, which is the remedy and not the fault.
+        if step.shape.is_work and step.wire.started >= busy_until.get(step.wire.connection, 0.0):
+            trips[step.shape].append(step)
+        busy_until[step.wire.connection] = step.finished
+        # A loop also pays for the code before each repeat, and for what frames it, such as a BEGIN and a COMMIT.
+        leader = step.shape if step.shape.is_work else leader
+        since = latest if latest and leader and len(trips[leader]) > 1 else step.wire.started
+        if leader:
+            seconds[leader] += max(0.0, step.finished - since)
+        latest = max(latest or 0.0, step.finished)
+    for shape, steps in trips.items():
+        if len(steps) >= FEWEST_REPEATS:
+            origin = Origin.of(steps[len(steps) // 2].sender, request.name)
+            count = sum(step.shape is shape for step in request.steps)
+            yield Repeat(shape, count, min(1.0, seconds[shape] / request.latency_s), origin)
+
+
+def finding(repeat: Repeat, weights: Weights) -> Finding | None:
+    shape, origin = repeat.shape, repeat.origin
+    share = repeat.part * weights.of_operation(origin.operation) if origin.operation else weights.of_work(shape)
+    share = max(share, weights.queued_behind(origin.frame))
+    if share < LEAST_SHARE:
+        return None
+    tables = f" on {', '.join(sorted(shape.sql.reads))}" if shape.sql and shape.sql.reads else ""
+    who = f"Each `{origin.operation}` request" if origin.operation else "On average a request"
+    reads = shape.sql and not shape.sql.writes
+    message = (
+        f"{who} sends the same {NOUNS[shape.store]}{tables} {repeat.times:,} times: {quote(shape.text)}{origin.words}. "
+        f"With the code around them and the queueing behind them, they take {share:.0%} of request time. "
+        f"{_REMEDIES['select' if reads else shape.store]}"
+    )
+    statements = [Statement("repeated", shape.text)]
+    return origin.place(Finding(kind="n-plus-one", message=message, share=share, statements=statements))

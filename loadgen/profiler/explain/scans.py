@@ -1,0 +1,46 @@
+"""Statements that read far more rows than they return."""
+
+from loadgen.profiler.explain.sources import Sources, quote
+from loadgen.profiler.explain.totals import LEAST_SHARE
+from loadgen.profiler.explain.weights import Weights
+from loadgen.profiler.plans import QueryPlan, Read
+from loadgen.profiler.traffic import Shape
+from loadgen.results.findings import Finding, Statement
+from loadgen.wording import counted
+
+# Below this, reading the whole table costs about as much as a round trip, and Postgres may prefer it to an index.
+FEWEST_ROWS = 5_000
+_LEAST_RATIO = 50
+
+
+def finding(shape: Shape, plan: QueryPlan, sources: Sources, weights: Weights) -> Finding | None:
+    read = max(plan.reads, key=lambda read: read.rows, default=None)
+    returned = plan.returned if shape.example.rows is None else shape.example.rows
+    if not read or read.rows < max(FEWEST_ROWS, _LEAST_RATIO * returned):
+        return None
+    origin = sources.of_shape(shape)
+    share = min(1.0, max(weights.of_work(shape), weights.direct(shape) + weights.queued_behind(origin.frame)))
+    if share < LEAST_SHARE:
+        return None
+    where = f"In `{origin.operation}`, " if origin.operation else ""
+    verb = "change" if shape.sql and shape.sql.writes else "return"
+    message = (
+        f"{where}{quote(shape.text)}{origin.words} reads {'' if plan.measured else 'about '}"
+        f"{counted(read.rows, 'row')} of {read.table} to {verb} {returned:,.0f}: {read.how}"
+        f"{f' with the filter {quote(read.filter)}' if read.filter else ''}. "
+        f"With the queueing behind it, it takes {share:.0%} of request time. {_remedy(read, plan)}"
+    )
+    statements = [Statement("scanning", shape.text), Statement("plan", plan.text)]
+    return origin.place(Finding(kind="scan", message=message, share=share, statements=statements))
+
+
+def _remedy(read: Read, plan: QueryPlan) -> str:
+    if read.filter and read.kept < read.rows / 10:
+        return f"Add an index on {read.table} that matches the filter."
+    if plan.aggregates:
+        return (
+            "If it needs every row, store or cache the total. If not, index the columns that it joins on."
+        )
+    if plan.sort_key:
+        return f"Add an index that matches its order, {quote(plan.sort_key)}, and the columns that it joins on."
+    return "Index the columns that it joins on, or page by key and not by OFFSET."

@@ -1,0 +1,61 @@
+"""Counts what a service holds as requests go by: connections to its stores, descriptors, threads and memory."""
+
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+
+@dataclass
+class Reading:
+    """`connections` has, for each store, the process and local port of each one that is open.
+
+    `clients` are connections to the service itself. `descriptors` counts neither kind.
+    """
+
+    time: float
+    connections: dict[str, set[tuple[int, int]]] = field(default_factory=lambda: defaultdict(set))
+    clients: int = 0
+    descriptors: int = 0
+    threads: int = 0
+    memory_bytes: int = 0
+    processes: int = 0
+    python: bool = False
+
+
+def read(pids: Iterable[int], port: int, stores: Mapping[int, str]) -> Reading:
+    """`port` is the service's own, and `stores` names the store behind each port that it was told of."""
+    reading = Reading(time.monotonic())
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            descriptors, sockets = process.num_fds(), process.net_connections("tcp")
+            for each in sockets:
+                if each.raddr and each.raddr.port in stores:
+                    reading.connections[stores[each.raddr.port]].add((pid, each.laddr.port))
+                    descriptors -= 1
+                elif each.raddr and each.laddr.port == port:
+                    reading.clients += 1
+                    descriptors -= 1
+            reading.descriptors += descriptors
+            reading.threads += process.num_threads()
+            reading.memory_bytes += process.memory_info().rss
+            reading.processes += 1
+            reading.python |= Path(process.exe()).name.lower().startswith("python")
+    return reading
+
+
+def commonest_descriptor(pids: Iterable[int], port: int) -> str:
+    """In words, such as "files in /tmp". Empty if no kind stands out."""
+    kinds: Counter[str] = Counter()
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            kinds.update(f"files in {Path(file.path).parent}" for file in process.open_files())
+            outward = (each.raddr for each in process.net_connections("tcp") if each.raddr and each.laddr.port != port)
+            kinds.update(f"connections to {address.ip}:{address.port}" for address in outward)
+    return next((kind for kind, count in kinds.most_common(1) if count > 20), "")

@@ -1,0 +1,177 @@
+"""What the tap saw during a profile, summed by shape. Steps have one shape if they differ only in their values."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from loadgen.profiler.locate import Sender
+from loadgen.tap.sql import Sql, read_sql
+from loadgen.tap.step import WireStep
+
+Locate = Callable[[WireStep], Sender | None]
+
+NOUNS = {"postgres": "statement", "redis": "Redis command", "upstream": "upstream call"}
+_LOCATED_OF_EACH = 20
+# Only a key for the cache. Some drivers write values into the text, and parsing each such text would take minutes.
+_VALUES = re.compile(r"'(?:[^']|'')*'|(?<![\w$])\d+")
+
+
+@dataclass(eq=False)
+class Shape:
+    """`text` has no values. The figures are those under load, and `example` still has the user's data in it.
+
+    `after_locking` are the shapes that wrote or locked rows before it in a transaction.
+    """
+
+    store: str
+    text: str
+    sql: Sql | None
+    example: WireStep
+    count: float = 0
+    rows: float = 0
+    seconds: float = 0.0
+    quickest_s: float = math.inf
+    senders: list[Sender] = field(default_factory=list)
+    after_locking: set["Shape"] = field(default_factory=set)
+
+    @property
+    def sender(self) -> Sender | None:
+        """From the line that sent it most often."""
+        lines = Counter(sender.frame for sender in self.senders)
+        return max(self.senders, key=lambda sender: lines[sender.frame], default=None)
+
+    @property
+    def locked_tables(self) -> frozenset[str]:
+        return (self.sql.reads if self.sql.locks else self.sql.writes) if self.sql else frozenset()
+
+    @property
+    def is_work(self) -> bool:
+        """As against what only frames it, such as BEGIN or SET."""
+        if self.sql:
+            return not {"select", "insert", "update", "delete"}.isdisjoint(self.sql.verbs)
+        return self.text.partition(" ")[0] not in ("MULTI", "EXEC", "PING", "CLIENT", "HELLO", "AUTH", "SELECT")
+
+
+class LoneStep(NamedTuple):
+    shape: Shape
+    wire: WireStep
+    sender: Sender | None
+
+    @property
+    def finished(self) -> float:
+        return self.wire.finished or self.wire.started
+
+
+class LoneRequest(NamedTuple):
+    """A request that was sent with no other in flight, so that the steps are its own."""
+
+    name: str
+    latency_s: float
+    steps: list[LoneStep]
+
+
+class Count(NamedTuple):
+    steps: int
+    rows: int
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.alone: list[LoneRequest] = []
+        self.openers: dict[str, Counter[Shape]] = defaultdict(Counter)
+        """For each store, the first work that was sent on each connection."""
+        self._shapes: dict[tuple[str, str], Shape] = {}
+        self._by_text: dict[tuple[str, str], Shape] = {}
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return list(self._shapes.values())
+
+    def add_load(self, steps: Sequence[WireStep], locate: Locate, ended: float, weight: float = 1.0) -> None:
+        """A step with no answer lasts until `ended`. Each stands for `weight` steps, where not all were kept."""
+        locking: dict[int, set[Shape]] = defaultdict(set)
+        opened: set[int] = set()
+        by_shape: dict[Shape, list[WireStep]] = defaultdict(list)
+        for step in steps:
+            by_shape[shape := self._shape(step)].append(step)
+            shape.count += weight
+            shape.rows += weight * (step.rows or 0)
+            shape.seconds += weight * ((step.finished or ended) - step.started)
+            if step.finished and not step.error:
+                shape.quickest_s = min(shape.quickest_s, step.finished - step.started)
+            if not step.in_transaction:
+                locking.pop(step.connection, None)
+            shape.after_locking |= locking[step.connection]
+            if shape.locked_tables:
+                locking[step.connection].add(shape)
+            if step.connection not in opened and shape.is_work:
+                opened.add(step.connection)
+                self.openers[step.store][shape] += 1
+        for shape, own in by_shape.items():
+            shape.example = sorted(own, key=lambda step: (step.finished or ended) - step.started)[len(own) // 2]
+            shape.senders += filter(None, map(locate, own[:: math.ceil(len(own) / _LOCATED_OF_EACH)]))
+
+    def add_alone(self, name: str, latency_s: float, steps: Iterable[tuple[WireStep, Sender | None]]) -> None:
+        lone = [LoneStep(self._shape(step), step, sender) for step, sender in steps]
+        self.alone.append(LoneRequest(name, latency_s, lone))
+
+    def typical(self) -> dict[str, LoneRequest]:
+        """For each operation, the quickest of those with the usual number of steps: a busy machine only adds time."""
+        by_name: dict[str, list[LoneRequest]] = defaultdict(list)
+        for request in self.alone:
+            by_name[request.name].append(request)
+        usual = {name: sorted(len(each.steps) for each in own)[len(own) // 2] for name, own in by_name.items()}
+        return {
+            name: min((each for each in own if len(each.steps) == usual[name]), key=lambda each: each.latency_s)
+            for name, own in by_name.items()
+        }
+
+    def of_one_request(self, name: str, requests: dict[str, int]) -> dict[Shape, Count] | None:
+        """The work that one such request sends. The load's own sums tell as much, if it had no other operation."""
+        counts: dict[Shape, Count] = {}
+        if request := self.typical().get(name):
+            for shape, wire, _ in request.steps:
+                steps, rows = counts.get(shape, (0, 0))
+                counts[shape] = Count(steps + 1, rows + (wire.rows or 0))
+        elif list(requests) == [name]:
+            for shape in self.shapes:
+                if steps := round(shape.count / requests[name]):
+                    counts[shape] = Count(steps, round(shape.rows / requests[name]))
+        else:
+            return None
+        return {shape: count for shape, count in counts.items() if shape.is_work}
+
+    def find(self, shown: str) -> Shape | None:
+        """By a statement's text without values, which Postgres's own views may have cut short."""
+        start = shown.removesuffix(" ...").rpartition(" ")[0] if len(shown) > 200 else None
+        known = [shape for shape in self._shapes.values() if shape.sql]
+        exact = next((shape for shape in known if shape.text == shown), None)
+        same = exact or self._shapes.get(("postgres", read_sql(shown.replace("?", "''")).shape))
+        return same or next((shape for shape in known if start and shape.text.startswith(start)), None)
+
+    def _shape(self, step: WireStep) -> Shape:
+        is_sql = step.store == "postgres"
+        text = _VALUES.sub("?", step.text) if is_sql else _command(step) if step.store == "redis" else _call(step)
+        if (step.store, text) not in self._by_text:
+            sql = read_sql(step.text) if is_sql else None
+            new = Shape(step.store, sql.shown if sql else text, sql, step)
+            self._by_text[step.store, text] = self._shapes.setdefault((step.store, sql.shape if sql else text), new)
+        return self._by_text[step.store, text]
+
+
+def _command(step: WireStep) -> str:
+    """Of a key, only the name before its first colon is kept."""
+    if not step.parameters:
+        return step.text
+    named = re.match(r"[A-Za-z_.-]+:", step.parameters[0] or "")
+    return f"{step.text} {named[0] if named and not step.text.startswith('EVAL') else ''}?"
+
+
+def _call(step: WireStep) -> str:
+    """Of a path, only the segments that are plain lower-case words are kept."""
+    method, _, target = step.text.partition(" ")
+    segments = target.partition("?")[0].split("/")
+    return f"{method} {'/'.join(each if re.fullmatch(r'[a-z_-]*|v[0-9]', each) else '?' for each in segments)}"

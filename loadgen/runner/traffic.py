@@ -1,0 +1,90 @@
+"""Gathers what a profile learns through the tap: the steps under load, each task alone, and the statements' plans."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+from loadgen.drive.driver import LoadProcessLost
+from loadgen.profiler.code import Code
+from loadgen.profiler.explain import Totals
+from loadgen.profiler.plans import fetch_plans
+from loadgen.profiler.traffic import Locate
+from loadgen.profiler.watch import Evidence
+from loadgen.runner.locating import Locator
+from loadgen.runner.session import Session
+from loadgen.runner.tapping import TapWatcher
+from loadgen.runner.tracing import trace_tasks
+from loadgen.runner.watcher import Watcher
+from loadgen.scenario.model import Scenario
+from loadgen.stage import dsn as dsns
+from loadgen.stage.plan import Plan
+from loadgen.stage.store import Address
+from loadgen.stage.stores import stores_of
+from loadgen.tap.client import MOST_STEPS
+
+_LEAST_IDLE_SHARE = 0.01
+
+
+class TrafficWatcher(TapWatcher):
+    """Give the session its `watchers`, which are none if there is no store to stand in front of."""
+
+    def __init__(self, scenario: Scenario, plan: Plan, evidence: Evidence) -> None:
+        self._evidence, self._locator = evidence, Locator()
+        self._code = Code([scenario.directory, plan.cwd])
+        stores = stores_of(scenario, plan.variant) if plan.command else []
+        self._readable = {store.name for store in stores if not _is_encrypted(store.name, store.url)}
+        self.watchers: list[Watcher] = [self, self._locator] if self._readable else []
+        self.notes = [
+            f"The steps sent to {store.title} were not read, since its connections may be encrypted."
+            for store in stores
+            if store.name not in self._readable
+        ]
+
+    async def address(self, store: str, address: Address) -> Address:
+        return await super().address(store, address) if store in self._readable else address
+
+    @contextlib.asynccontextmanager
+    async def during(self, session: Session, measured: bool) -> AsyncIterator[None]:
+        if not measured:
+            yield
+            return
+        async with self.tap.recording() as steps:
+            yield
+        ended, weight = time.monotonic(), 1.0
+        if len(steps) == MOST_STEPS:
+            weight = (ended - steps[0].started) / (steps[-1].started - steps[0].started)
+        self._evidence.traffic.add_load(steps, self._locate, ended, weight)
+
+    async def finish(self, session: Session, totals: Totals) -> None:
+        """After the last round, so that it changes nothing that a check reads."""
+        if not self.watchers:
+            return
+        traffic = self._evidence.traffic
+        if not session.stopped and self._worth_tracing(totals):
+            with contextlib.suppress(LoadProcessLost):
+                for seen in (await trace_tasks(session, self.tap, self._locator, warm_up=False)).requests:
+                    operation = seen.operation
+                    steps = [(step.wire, step.sender) for step in seen.steps]
+                    if operation.name in totals.operations and not operation.error:
+                        traffic.add_alone(operation.name, operation.finished - operation.sent, steps)
+        if database := session.stage.database:
+            self._evidence.plans = await fetch_plans(database.direct_dsn, traffic.shapes)
+        self.notes += self.tap.notes
+
+    def _worth_tracing(self, totals: Totals) -> bool:
+        """It takes over a second. With one operation, it tells only of repeats and of pauses in transactions."""
+        shapes = self._evidence.traffic.shapes
+        repeats = any(shape.is_work and shape.count > 2 * totals.requests for shape in shapes)
+        idle_s = sum(idle.seconds for idle in self._evidence.activity.idle.values())
+        return bool(shapes) and (len(totals.operations) > 1 or repeats or totals.share(idle_s) > _LEAST_IDLE_SHARE)
+
+    @property
+    def _locate(self) -> Locate:
+        return lambda step: self._locator.locate(step, self._code)
+
+
+def _is_encrypted(store: str, url: str | None) -> bool:
+    """A relay could read nothing of it, and its address would not match the server's certificate."""
+    if url and store == "postgres":
+        return "sslmode=disable" not in dsns.through(url, Address("127.0.0.1", 0))
+    return bool(url and url.startswith(("rediss:", "https:")))
