@@ -11,42 +11,54 @@ import psutil
 
 
 @dataclass
-class Reading:
-    """`connections` has, for each store, the process and local port of each one that is open.
-
-    `clients` are connections to the service itself. `descriptors` counts neither kind.
-    """
+class Sockets:
+    """`stores` has, for each store, the process and local port of each connection. `clients` are the service's own."""
 
     time: float
-    connections: dict[str, set[tuple[int, int]]] = field(default_factory=lambda: defaultdict(set))
+    stores: dict[str, set[tuple[int, int]]] = field(default_factory=lambda: defaultdict(set))
     clients: int = 0
+
+    @property
+    def to_stores(self) -> int:
+        return sum(map(len, self.stores.values()))
+
+
+@dataclass
+class Reading:
+    """`sockets` is how many of the descriptors were connections of clients or to stores, when last they were listed."""
+
     descriptors: int = 0
+    sockets: int = 0
     threads: int = 0
     memory_bytes: int = 0
     processes: int = 0
     python: bool = False
 
 
-def read(pids: Iterable[int], port: int, stores: Mapping[int, str]) -> Reading:
-    """`port` is the service's own, and `stores` names the store behind each port that it was told of."""
-    reading = Reading(time.monotonic())
+def read(pids: Iterable[int]) -> Reading:
+    reading = Reading()
     for pid in pids:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
-            descriptors, sockets = process.num_fds(), process.net_connections("tcp")
-            for each in sockets:
-                if each.raddr and each.raddr.port in stores:
-                    reading.connections[stores[each.raddr.port]].add((pid, each.laddr.port))
-                    descriptors -= 1
-                elif each.raddr and each.laddr.port == port:
-                    reading.clients += 1
-                    descriptors -= 1
-            reading.descriptors += descriptors
+            reading.descriptors += process.num_fds()
             reading.threads += process.num_threads()
             reading.memory_bytes += process.memory_info().rss
             reading.processes += 1
             reading.python |= Path(process.exe()).name.lower().startswith("python")
     return reading
+
+
+def list_sockets(pids: Iterable[int], port: int, stores: Mapping[int, str]) -> Sockets:
+    """`port` is the service's own, and `stores` names the store behind each other port. It is slow."""
+    sockets = Sockets(time.monotonic())
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            for each in psutil.Process(pid).net_connections("tcp"):
+                if each.raddr and each.raddr.port in stores:
+                    sockets.stores[stores[each.raddr.port]].add((pid, each.laddr.port))
+                elif each.raddr and each.laddr.port == port:
+                    sockets.clients += 1
+    return sockets
 
 
 def commonest_descriptor(pids: Iterable[int], port: int) -> str:

@@ -51,6 +51,8 @@ class Shape:
     def is_work(self) -> bool:
         """As against what only frames it, such as BEGIN or SET."""
         if self.sql:
+            if not self.sql.reads and self.sql.functions == {"set_config"}:
+                return False
             return not {"select", "insert", "update", "delete"}.isdisjoint(self.sql.verbs)
         return self.text.partition(" ")[0] not in ("MULTI", "EXEC", "PING", "CLIENT", "HELLO", "AUTH", "SELECT")
 

@@ -14,7 +14,7 @@ from loadgen.runner.session import Session
 from loadgen.runner.watcher import Watcher
 from loadgen.stage.store import Address
 
-_SHORTEST_INTERVAL_S = 0.25
+_INTERVAL_S = 0.25
 _MOST_CPU = 0.02
 _MOST_READINGS = 200
 
@@ -28,7 +28,7 @@ class LeakWatcher(Watcher):
         self._growth = leaks.Growth()
         self._service: int | None = None
         self._found: list[Finding] = []
-        self._interval_s = self._least_interval_s = _SHORTEST_INTERVAL_S
+        self._interval_s, self._list_from, self._list_after = _INTERVAL_S, 0.0, 0.0
 
     async def address(self, store: str, address: Address) -> Address:
         self._stores[address.port] = store
@@ -38,6 +38,7 @@ class LeakWatcher(Watcher):
     async def during(self, session: Session, measured: bool) -> AsyncIterator[None]:
         if not self._growth.readings:
             self._read(session)
+        self._growth.users = max(self._growth.users, session.card.load.users)
         # A burst is read between its rounds, so that nothing delays the gate.
         task = None if session.card.load.together else asyncio.create_task(self._keep_reading(session))
         try:
@@ -47,7 +48,7 @@ class LeakWatcher(Watcher):
                 task.cancel()
 
     async def after(self, session: Session, round: RoundResult) -> None:
-        self._read(session)
+        self._read(session, at_rest=True)
         seen = self._growth
         seen.requests, seen.errors = seen.requests + round.requests.total, seen.errors + round.errors
         seen.users = max(seen.users, session.card.load_as_run.users)
@@ -73,15 +74,25 @@ class LeakWatcher(Watcher):
             await asyncio.sleep(self._interval_s)
             self._read(session)
 
-    def _read(self, session: Session) -> None:
-        stage, began = session.stage, time.process_time()
+    def _read(self, session: Session, *, at_rest: bool = False) -> None:
+        stage = session.stage
         if not stage.service:
             return
         if self._service != stage.service.pid:  # A restart gives everything back.
-            self._service, self._growth = stage.service.pid, leaks.Growth()
-        readings = self._growth.readings
-        readings.append(growth.read(stage.pids(), stage.client.target.port, self._stores))
-        if len(readings) > _MOST_READINGS:
-            del readings[1::2]
-            self._least_interval_s *= 2
-        self._interval_s = max(self._least_interval_s, (time.process_time() - began) / _MOST_CPU)
+            self._service, self._growth, self._list_from = stage.service.pid, leaks.Growth(), 0.0
+        seen, pids, began = self._growth, stage.pids(), time.process_time()
+        reading = growth.read(pids)
+        # Sockets are listed only when there are more descriptors than ever, or more connections than users could use.
+        suspect = any(each.to_stores > seen.sockets[0].to_stores + seen.crowd for each in seen.sockets)
+        if reading.descriptors >= self._list_from or (suspect and (at_rest or time.monotonic() >= self._list_after)):
+            seen.sockets.append(sockets := growth.list_sockets(pids, stage.client.target.port, self._stores))
+            seen.at_rest.update([sockets.time] * at_rest)
+            self._list_from = max(self._list_from, reading.descriptors * 1.1 + 5)
+            self._list_after = time.monotonic() + max(self._interval_s, (time.process_time() - began) / _MOST_CPU)
+        reading.sockets = seen.sockets[-1].clients + seen.sockets[-1].to_stores
+        seen.readings.append(reading)
+        if len(seen.readings) > _MOST_READINGS:
+            del seen.readings[1::2]
+            self._interval_s *= 2
+        if len(seen.sockets) > _MOST_READINGS:
+            del seen.sockets[1::2]

@@ -109,9 +109,7 @@ def slow_statements(activity: Activity, sources: Sources, totals: Totals, weight
             event, origin = heaviest(events), sources.of_statement(sql)
             how = "on the CPU" if event == "CPU" else f"waiting on {event}"
             how += ", or queued behind it" * (share - direct > 0.1)
-            message = (
-                f"Requests spend {share:.0%} of their time while Postgres runs {quote(sql)}, mostly {how}."
-            )
+            message = f"Requests spend {share:.0%} of their time while Postgres runs {quote(sql)}, mostly {how}."
             statements = [Statement("running", sql)]
             finding = Finding(kind="postgres", message=message + _see(origin), share=share, statements=statements)
             findings.append(origin.place(finding, "statement at"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from loadgen.profiler.explain.sources import Origin, Sources, quote
-from loadgen.profiler.growth import Reading
+from loadgen.profiler.growth import Reading, Sockets
 from loadgen.results.findings import Finding
 from loadgen.wording import counted
 
@@ -28,9 +28,14 @@ _REMEDIES = {
 
 @dataclass
 class Growth:
-    """The first reading is from before any load. `slowest_s` is a latency that few requests exceeded."""
+    """The first of each list is from before any load. `at_rest` are the times of listings with no request in flight.
+
+    `slowest_s` is a latency that few requests exceeded.
+    """
 
     readings: list[Reading] = field(default_factory=list)
+    sockets: list[Sockets] = field(default_factory=list)
+    at_rest: set[float] = field(default_factory=set)
     requests: int = 0
     errors: int = 0
     users: int = 0
@@ -39,7 +44,7 @@ class Growth:
     @property
     def crowd(self) -> int:
         """The most requests that can have been in the service at once."""
-        return min(self.users, max(reading.clients for reading in self.readings) or self.users)
+        return min(self.users, max((each.clients for each in self.sockets), default=0) or self.users)
 
 
 def connections(growth: Growth) -> Iterator[tuple[str, Finding]]:
@@ -47,28 +52,33 @@ def connections(growth: Growth) -> Iterator[tuple[str, Finding]]:
 
     A pool grows only while all its connections are in use, so it stays within the crowd and soon opens no more.
     """
-    readings = growth.readings
-    if len(readings) < 3:
-        return
     for store, title in _TITLES.items():
-        opened = [
-            reading.connections.get(store, set()) - readings[0].connections.get(store, set()) for reading in readings
-        ]
-        lingering = [now & _before(readings, opened, index, growth.slowest_s) for index, now in enumerate(opened)]
-        most = max(lingering, key=len)
-        allowed = growth.crowd * len({pid for pid, _ in most}) + _SLACK
-        half = len(readings) // 2
-        late = set().union(*lingering[half:]) - set().union(*opened[:half])
-        # Once the store refuses more, none is opened late.
-        refused = growth.errors and len(most) > 5 * allowed
-        if len(most) > allowed and (len(late) >= max(_SLACK, growth.crowd / 2) or refused):
-            counts = [len(reading.connections.get(store, ())) for reading in readings]
+        listed = [each.stores.get(store, set()) for each in growth.sockets]
+        if len(listed) >= 3 and _pile_up(growth, [each - listed[0] for each in listed], in_batches=store == "upstream"):
             message = (
-                f"Connections to {title} grow with requests: from {counts[0]:,} to as many as {max(counts):,} for "
-                f"{counted(growth.crowd, 'user')}, over {counted(growth.requests, 'request')}. They stay open after "
-                f"their request has ended, and new ones are opened. {_REMEDIES[store]}"
+                f"Connections to {title} grow with requests: from {len(listed[0]):,} to as many as "
+                f"{max(map(len, listed)):,} for {counted(growth.crowd, 'user')}, over "
+                f"{counted(growth.requests, 'request')}. They stay open after their request has ended, and new ones "
+                f"are opened. {_REMEDIES[store]}"
             )
             yield store, Finding(kind="leak", message=message)
+
+
+def _pile_up(growth: Growth, opened: Sequence[set[tuple[int, int]]], *, in_batches: bool) -> bool:
+    """Where one request may open many `in_batches`, only those that outlive it are counted."""
+    times = [each.time for each in growth.sockets]
+    lingering = []
+    for index, now in enumerate(opened):
+        earlier = [n for n in range(index) if times[index] - times[n] > growth.slowest_s]
+        lingering.append(now if times[index] in growth.at_rest else now & opened[max(earlier, default=0)])
+    most = max(lingering if in_batches else opened, key=len)
+    allowed = growth.crowd * len({pid for pid, _ in most}) + _SLACK
+    # By then a pool has filled, or all but.
+    settled = max(n for n, moment in enumerate(times) if n < 2 or moment - times[0] <= (times[-1] - times[0]) / 3)
+    late = set().union(*(lingering if in_batches else opened)[settled:]) - set().union(*opened[: settled + 1])
+    # Once the store refuses more, none is opened late.
+    still_opening = len(late) >= max(_SLACK, growth.crowd / 2) or (growth.errors > 0 and len(most) > 5 * allowed)
+    return len(most) > allowed and len(set().union(*lingering)) > growth.crowd and still_opening
 
 
 def placed(finding: Finding, store: str, sources: Sources) -> Finding:
@@ -82,16 +92,6 @@ def placed(finding: Finding, store: str, sources: Sources) -> Finding:
     return origin.place(finding, "first used at")
 
 
-def _before(
-    readings: Sequence[Reading], opened: Sequence[set[tuple[int, int]]], index: int, seconds: float
-) -> set[tuple[int, int]]:
-    """Those that were open longer ago than a request lasts. At the last reading no request is in flight."""
-    if index == len(readings) - 1:
-        return opened[index]
-    earlier = (n for n in reversed(range(index)) if readings[index].time - readings[n].time > seconds)
-    return opened[next(earlier, 0)]
-
-
 def others(growth: Growth, descriptor: str = "") -> list[Finding]:
     """`descriptor` says what most of the descriptors are."""
     readings = growth.readings
@@ -99,7 +99,7 @@ def others(growth: Growth, descriptor: str = "") -> list[Finding]:
         return []
     first, last, over = readings[0], readings[-1], f"over {counted(growth.requests, 'request')}"
     allowed, messages = growth.crowd * last.processes + _SLACK, []
-    if _keeps_rising([each.descriptors for each in readings], _LEAST_STEP, allowed):
+    if _keeps_rising([each.descriptors - each.sockets for each in readings], _LEAST_STEP, allowed):
         messages.append(
             f"Open descriptors grow with requests: from {first.descriptors:,} to {last.descriptors:,} {over}"
             f"{f', mostly {descriptor}' if descriptor else ''}. Close each file or socket when its request ends."

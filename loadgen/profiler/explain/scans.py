@@ -38,9 +38,7 @@ def _remedy(read: Read, plan: QueryPlan) -> str:
     if read.filter and read.kept < read.rows / 10:
         return f"Add an index on {read.table} that matches the filter."
     if plan.aggregates:
-        return (
-            "If it needs every row, store or cache the total. If not, index the columns that it joins on."
-        )
+        return "If it needs every row, store or cache the total. If not, index the columns that it joins on."
     if plan.sort_key:
         return f"Add an index that matches its order, {quote(plan.sort_key)}, and the columns that it joins on."
     return "Index the columns that it joins on, or page by key and not by OFFSET."
