@@ -25,7 +25,8 @@ _LOOPS = [
 # Drivers, ORMs, cache and HTTP clients, and what merely carries a call to them. Every step passes through these.
 _CARRIERS = re.compile(
     r"-packages/(asyncpg|psycopg\w*|psycogreen|pg8000|aiopg|sqlalchemy\w*|flask_sqlalchemy|sqlmodel|peewee|playhouse"
-    r"|tortoise|pony|databases|django/(db|core/cache|utils)|redis|valkey|aioredis|django_redis|flask_caching|cachelib"
+    r"|tortoise|pony|databases|django/(db|core/cache|utils/(asyncio|connection|functional))"
+    r"|redis|valkey|aioredis|django_redis|flask_caching|cachelib"
     r"|aiocache|httpx|httpcore|requests|urllib3|aiohttp|anyio|asgiref|starlette/concurrency|gevent|uvloop"
     r"|sentry_sdk|opentelemetry|ddtrace|wrapt)(/|\.py$)"
 )
@@ -92,6 +93,15 @@ Stack = tuple[Frame, ...]
 
 def syntax_nodes(file: str) -> list[ast.AST]:
     return list(ast.walk(ast.Module(_statements(file), [])))
+
+
+@cache
+def class_line(named: Frame) -> Frame | None:
+    """The `class` statement in that frame's file that has its name. None for a class that was made by a call."""
+    found = (
+        node for node in syntax_nodes(named.file) if isinstance(node, ast.ClassDef) and node.name == named.function
+    )
+    return next((named._replace(line=node.lineno) for node in found), None)
 
 
 def _statements(file: str) -> list[ast.stmt]:

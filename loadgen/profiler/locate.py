@@ -2,6 +2,7 @@
 
 import ast
 import bisect
+import functools
 import re
 import time
 import zlib
@@ -9,22 +10,25 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from loadgen.profiler.code import Code, Frame, Stack, above_loop
+from loadgen.profiler.code import Code, Frame, Stack, above_loop, class_line
 from loadgen.profiler.mailbox import Probe
 from loadgen.tap.step import WireStep
 
 # Outside one of these, the user's code is middleware that passed the request on, or what started the server.
 _DISPATCH = re.compile(r"-packages/(django/core/handlers/|flask/app\.py|(starlette|fastapi)/routing\.py)")
+_CLASS_LINE = -1  # As in the probe's origins.py.
 
 
 class Sender(NamedTuple):
     """`user` is the innermost frame of the user's own. Of those that it led to, `library` is the innermost above the
-    driver, the ORM and the cache client; failing that, the one that the user's line called.
+    driver, the ORM and the cache client; failing that, the one that the user's line called. `classes` are the
+    user's views and serializers whose inherited code was running, innermost first, each at its `class` line.
     """
 
     user: Frame | None
     library: Frame | None
     stack: Stack
+    classes: tuple[Frame, ...] = ()
 
     @property
     def frame(self) -> Frame:
@@ -33,12 +37,14 @@ class Sender(NamedTuple):
 
 
 def sender(stack: Stack, code: Code) -> Sender:
+    classes = dict.fromkeys(class_line(each) for each in stack if each.line == _CLASS_LINE and code.is_users(each))
+    stack = tuple(frame for frame in stack if frame.line != _CLASS_LINE)
     serving = above_loop(stack)
     serving = serving[: next((n + 1 for n, frame in enumerate(serving) if _DISPATCH.search(frame.file)), None)]
     user = code.users(serving)
     inside = serving[: serving.index(user)] if user else serving
     library = next((frame for frame in inside if not (frame.is_standard or frame.is_carrier)), None)
-    return Sender(user, library or (inside[-1] if inside else None), stack)
+    return Sender(user, library or (inside[-1] if inside else None), stack, tuple(filter(None, classes)))
 
 
 class _Send(NamedTuple):
@@ -56,6 +62,7 @@ class Senders:
         self._stacks: dict[tuple[Path, bytes], Stack] = {}
         self._sends: dict[tuple[int, int], list[_Send]] = defaultdict(list)
         self._read_at = 0.0
+        self._sender = functools.cache(sender)
 
     def locate(self, step: WireStep, code: Code) -> Sender | None:
         """The step may be held, or long over. None if no Python code is known to have sent it."""
@@ -66,7 +73,7 @@ class Senders:
             sends = self._sends.get((step.connection, checksum), [])
             if before := bisect.bisect(sends, step.started or self._read_at, key=lambda send: send.time):
                 stack = sends[before - 1].stack
-                return sender(stack, code) if stack else None
+                return self._sender(stack, code) if stack else None
         return None
 
     def _read(self) -> None:

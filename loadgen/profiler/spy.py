@@ -1,7 +1,8 @@
 """Runs py-spy over a process tree.
 
 A recording does not say of a sample whether the thread was running or held the GIL, so three run side by side. None
-pauses the service: only one tracer can do so at a time, and the pauses would change what is measured.
+pauses the service: only one tracer can do so at a time, and the pauses would change what is measured. The exception is
+the CPU view before Python 3.11, where py-spy cannot otherwise tell which threads run, and counts those that sleep.
 """
 
 import asyncio
@@ -88,8 +89,9 @@ class _DumpedFrame(msgspec.Struct):
     line: int
 
 
-class _Dumped(msgspec.Struct):
+class _Dumped(msgspec.Struct, kw_only=True):
     thread_id: int
+    os_thread_id: int | None = None
     thread_name: str | None
     frames: list[_DumpedFrame]
 
@@ -101,13 +103,6 @@ class Unavailable(Exception):
 
 
 async def dump(pid: int) -> list[Actor]:
-    process = await _start("dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid))
-    output, errors = await _finish(process)
-    if process.returncode:
-        if _REFUSAL.search(errors):
-            raise Unavailable(f"py-spy was refused permission to attach to process {pid}. {_REMEDY}", refused=True)
-        reason = errors.strip().partition("\n")[0].removeprefix("Error: ")
-        raise Unavailable(f"py-spy found no Python that it can read in the service ({reason}).")
     return [
         Actor(
             kind="thread",
@@ -115,8 +110,19 @@ async def dump(pid: int) -> list[Actor]:
             stack=_without_probe([Frame(frame.filename, frame.line, frame.name) for frame in thread.frames]),
             pid=pid,
         )
-        for thread in msgspec.json.decode(output, type=list[_Dumped])
+        for thread in await _threads(pid)
     ]
+
+
+async def _threads(pid: int) -> list[_Dumped]:
+    process = await _start("dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid))
+    output, errors = await _finish(process)
+    if process.returncode:
+        if _REFUSAL.search(errors):
+            raise Unavailable(f"py-spy was refused permission to attach to process {pid}. {_REMEDY}", refused=True)
+        reason = errors.strip().partition("\n")[0].removeprefix("Error: ")
+        raise Unavailable(f"py-spy found no Python that it can read in the service ({reason}).")
+    return msgspec.json.decode(output, type=list[_Dumped])
 
 
 @contextlib.asynccontextmanager
@@ -124,25 +130,26 @@ async def recording(pids: Sequence[int], scratch: Path, env: Env, samples: Sampl
     """Adds to `samples` on leaving."""
     async with contextlib.AsyncExitStack() as recorders:
         try:
-            for root in _roots(await _readable(pids)):
+            readable = await _readable(pids)
+            for root in _roots(list(readable)):
                 for view in _VIEWS:
-                    await recorders.enter_async_context(_recorder(root, view, scratch, env, samples))
+                    pause = view == "cpu" and any(thread.os_thread_id is None for thread in readable[root])
+                    await recorders.enter_async_context(_recorder(root, view, pause, scratch, env, samples))
         except Unavailable as error:
             samples.problem = f"{error} {_LOSS}"
         yield
 
 
-async def _readable(pids: Sequence[int]) -> list[int]:
-    readable, problems = [], []
+async def _readable(pids: Sequence[int]) -> dict[int, list[_Dumped]]:
+    readable, problems = {}, []
     for pid in pids:
         # Reading a process that is not paused fails now and then.
         for _ in range(3):
             try:
-                await dump(pid)
+                readable[pid] = await _threads(pid)
             except Unavailable as error:
                 problems.append(error)
             else:
-                readable.append(pid)
                 break
     if not readable:
         raise max(problems, key=lambda problem: problem.refused, default=Unavailable(_NO_PID))
@@ -158,10 +165,10 @@ def _roots(pids: list[int]) -> list[int]:
 
 
 @contextlib.asynccontextmanager
-async def _recorder(pid: int, view: str, scratch: Path, env: Env, samples: Samples) -> AsyncIterator[None]:
+async def _recorder(pid: int, view: str, pause: bool, scratch: Path, env: Env, samples: Samples) -> AsyncIterator[None]:
     path = scratch / f"py-spy-{pid}-{view}.json"
     options = f"--pid {pid} --rate {RATE} --format speedscope".split()
-    flags = ["--nonblocking", "--subprocesses", "--threads", "--full-filenames", *_VIEWS[view]]
+    flags = [*([] if pause else ["--nonblocking"]), "--subprocesses", "--threads", "--full-filenames", *_VIEWS[view]]
     process = await _start("record", *options, *flags, "--output", str(path), env=env)
     try:
         assert process.stdout

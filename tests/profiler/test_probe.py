@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from loadgen.profiler import hang
+from loadgen.profiler import hang, spy
 from loadgen.profiler.explain import Totals, locks
 from loadgen.profiler.mailbox import Probe
 
@@ -117,6 +117,29 @@ def test_leaves_the_service_as_it_was(python, tmp_path, active):
     env = Probe(tmp_path, active=active).environment({**os.environ, "PYTHONPATH": str(tmp_path)})
     done = subprocess.run([python, "-W", "error", "-c", MANNERS], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("theirs True\n", "")
+
+
+def test_py_spy_does_not_take_a_sleeping_thread_for_a_running_one(bench, python):
+    async def watch(subject):
+        async with spy.recording(subject.service(), subject.scratch, None, samples):
+            await asyncio.sleep(0.3)
+
+    samples = spy.Samples()
+    with bench.start([python, "-c", "import os; os.write(1, b'ready'); os.read(os.pipe()[0], 1)"]) as subject:
+        asyncio.run(watch(subject))
+    wall, cpu = (sum(thread.samples.total() for thread in view) for view in (samples.wall, samples.cpu))
+    assert not samples.problem and cpu < wall / 2
+
+
+def test_threads_are_interleaved_only_when_asked(tmp_path):
+    def interval(probe):
+        command = [sys.executable, "-c", "import sys; print(sys.getswitchinterval())"]
+        return float(subprocess.check_output(command, env=probe.environment(os.environ)))
+
+    probe = Probe(tmp_path, active=False)
+    assert interval(probe) == 0.005
+    probe.interleave_threads()
+    assert interval(probe) == pytest.approx(10e-6, rel=0.2)
 
 
 def test_gevent_still_patches(tmp_path):

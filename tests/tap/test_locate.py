@@ -46,6 +46,8 @@ def test_each_step_is_put_on_the_line_that_sent_it(rig, tmp_path, mode, styles):
             assert found == while_held[step.id]
             assert (found.frame.file, found.frame.line) == (str(SERVICE), int(mark[2])), (step, found.stack)
     assert set(seen) == styles
+    classes = {each.source for step in steps for each in senders.locate(step, CODE).classes}
+    assert classes == ({"class Declared(View):"} if mode == "asyncio" else set())
     assert all(seen[style] >= 2 for style in styles - {"spawn"})
 
 

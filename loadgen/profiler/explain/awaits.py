@@ -29,7 +29,7 @@ def slow_awaits(awaits: Mapping[Stack, float], code: Code, totals: Totals, stall
     lines: dict[Frame, Counter[Frame | None]] = defaultdict(Counter)
     seconds: dict[Frame, float] = defaultdict(float)
     for stack, waited in awaits.items():
-        user, library, _ = sender(stack, code)
+        user, library, *_ = sender(stack, code)
         if user and _is_requests_own(stack, user):
             seconds[user] += waited * (1 - stalled)
             lines[user][library] += round(waited * 1000)

@@ -83,17 +83,19 @@ def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, to
         Stop(spot.commonest(line), spot, True, on_hub)
         for key, spot in spots(threads, function).items()
         if spot.share(totals) >= LEAST_OCCUPANCY
-        and (_is_long_each_time(spot, line, on_hub, totals) or _comes_in_runs(key, function, threads))
+        and (_is_long_each_time(spot, line, totals) or _comes_in_runs(key, function, threads))
     ]
     return [*waiting.values(), *computing]
 
 
-def _is_long_each_time(spot: Spot, line: Callable[[Stack], Frame | None], on_hub: bool, totals: Totals) -> bool:
+def _is_long_each_time(spot: Spot, line: Callable[[Stack], Frame | None], totals: Totals) -> bool:
     """The time of a line that lets others run may be the sum of many short turns, as in a loop of queries."""
 
     def may_yield(stack: Stack) -> bool:
         frame = line(stack) or stack[0]
-        return any(inner.is_carrier for inner in stack[: stack.index(frame) + 1]) or bool(_AWAITS.search(frame.source))
+        if len(above_loop(stack)) < len(stack):
+            return frame.is_carrier or bool(_AWAITS.search(frame.source))
+        return any(inner.is_carrier for inner in stack[: stack.index(frame) + 1])  # A greenlet switches unannounced.
 
     unbroken = sum(count for stack, count in spot.stacks.items() if not may_yield(stack)) / spot.stacks.total()
     return unbroken > 0.5 and unbroken * spot.seconds >= _LEAST_CPU_SECONDS * totals.requests

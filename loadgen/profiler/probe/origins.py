@@ -25,6 +25,9 @@ _BOTTOMS = {
     ("uvicorn._compat", "asyncio_run"),
 }
 _BOTTOM_NAMES = {name for _, name in _BOTTOMS}
+# A view or a serializer may be all declarations, with no line of the user's on the stack. Its class is then the lead.
+_INHERITED = {"dispatch", "to_representation", "_serialize", "changelist_view"}
+CLASS_LINE = -1
 _created_at: dict[object, Stack] = {}
 
 
@@ -41,6 +44,7 @@ def install() -> None:
 
 
 def whole_stack() -> Stack:
+    """An entry whose line is CLASS_LINE is no frame, but the class of the object in the frame before it."""
     lines: list[tuple[str, int, str]] = []
     origin = _walk(sys._getframe(1), lines)
     greenlet = sys.modules.get("greenlet")
@@ -63,8 +67,16 @@ def _walk(frame: FrameType | None, lines: list[tuple[str, int, str]]) -> Stack |
             break
         if not code.co_filename.startswith(stacks.FOLDER):
             lines.append((code.co_filename, frame.f_lineno or 0, code.co_name))
+        if code.co_name in _INHERITED:
+            lines += _class_of_self(frame)
         frame = frame.f_back
     return None
+
+
+def _class_of_self(frame: FrameType) -> list[tuple[str, int, str]]:
+    cls = type((getattr(frame, "f_locals", None) or {}).get("self"))
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return [(file, CLASS_LINE, cls.__name__)] if file else []
 
 
 def _module(frame: FrameType) -> object:

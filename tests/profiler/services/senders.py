@@ -52,6 +52,18 @@ def with_sockets():
     urllib.request.urlopen(f"{UPSTREAM}/{mark('urllib')}").close()
 
 
+def with_a_declared_view():
+    from django.conf import settings
+    from django.test import RequestFactory
+    from django.views import View
+
+    class Declared(View):
+        get = staticmethod(lambda _: redis.Redis.from_url(REDIS).get("declared"))
+
+    settings.configure()
+    Declared().dispatch(RequestFactory().get("/"))
+
+
 async def with_asyncpg():
     import asyncpg
 
@@ -113,6 +125,7 @@ else:
 
     with_sockets()
     if child := os.fork():
+        with_a_declared_view()
         threads()
         asyncio.run(tasks())
         assert os.waitpid(child, 0)[1] == 0
