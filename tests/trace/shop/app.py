@@ -91,7 +91,7 @@ def order(request):
 
 
 def like(request):
-    threading.Timer(0.03, queue.incr, ["liked"]).start()
+    threading.Timer(0.01, queue.incr, ["liked"]).start()
     return JsonResponse({})
 
 
