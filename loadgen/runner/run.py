@@ -11,6 +11,7 @@ from loadgen.results.result import Result, VariantResult
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
 from loadgen.runner.hang import HangWatcher
+from loadgen.runner.leaks import LeakWatcher
 from loadgen.runner.options import Options
 from loadgen.runner.scorecard import TASKS
 from loadgen.scenario.loader import ScenarioFile, find
@@ -63,7 +64,7 @@ def run_variants(
             if run.lost:
                 card.judge("generator", inconclusive(f"not run, because {run.lost}"), None)
                 continue
-            async with run.session(card, watchers=[HangWatcher(run, interleave=interleave)]) as session:
+            async with run.session(card, watchers=[HangWatcher(run, interleave=interleave), LeakWatcher()]) as session:
                 await session.play(load, scenario.faults_of(plan.variant))
         variants = [card.result() for card in run.cards]
         if not scenario.checks and not any(check.name == TASKS for variant in variants for check in variant.checks):
