@@ -1,5 +1,7 @@
 """Whether the candidate still does the work that the baseline does. Refusing a request is a cheap way to be fast."""
 
+import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -9,16 +11,24 @@ from loadgen.history.operation import Operation
 
 # Fewer ok answers than this can go missing by chance.
 _FEWEST_MISSED = 10
-_FAR_LESS = 0.5
-_SAME_RATE = 0.9
+# A rise in the share that is not ok is clear at this many standard errors, which leaves room for many operations.
+_CLEAR = 3.3
+_LEAST_RISE = 0.01
+_LEAST_RELATIVE_RISE = 0.1
+_SOLD_OUT_SHARE = 0.1
+_SAME_COUNT = 0.05
 
 
 class _Count(msgspec.Struct):
     sent: int = 0
     ok: int = 0
-    allowed: int = 0
     rounds_with_ok: int = 0
+    shares_not_ok: list[float] = msgspec.field(default_factory=list)
     others: Counter[str] = msgspec.field(default_factory=Counter)
+
+    @property
+    def share_not_ok(self) -> float:
+        return 1 - self.ok / self.sent
 
 
 class Answers:
@@ -29,41 +39,64 @@ class Answers:
         self.rounds, self.duration_s = 0, 0.0
 
     def add_round(self, history: Iterable[Operation], duration_s: float) -> None:
-        succeeded = set()
+        sent: Counter[str] = Counter()
+        not_ok: Counter[str] = Counter()
         for operation in history:
             if operation.abandoned or operation.incidental or operation.phase != "task":
                 continue
-            count = self.by_name[operation.name]
-            count.sent += 1
-            if operation.outcome == "ok":
-                count.ok += 1
-                succeeded.add(operation.name)
-            else:
-                count.allowed += operation.allowed
-                count.others[str(operation.status or operation.error or "no answer")] += 1
-        for name in succeeded:
-            self.by_name[name].rounds_with_ok += 1
+            sent[operation.name] += 1
+            if operation.outcome != "ok":
+                not_ok[operation.name] += 1
+                self.by_name[operation.name].others[str(operation.status or operation.error or "no answer")] += 1
+        for name, total in sent.items():
+            count = self.by_name[name]
+            count.sent += total
+            count.ok += total - not_ok[name]
+            count.rounds_with_ok += total > not_ok[name]
+            count.shares_not_ok.append(not_ok[name] / total)
         self.rounds += 1
         self.duration_s += duration_s
 
 
 def lost_work(baseline: Answers, candidate: Answers, *, baseline_is_wrong: bool = False) -> str | None:
-    """A clause about the candidate. A baseline that is wrong may owe its ok answers to the bug, as by overselling."""
+    """A clause about the candidate, on the busiest operation that it no longer does."""
+    return next(iter(lost_operations(baseline, candidate, baseline_is_wrong=baseline_is_wrong).values()), None)
+
+
+def lost_operations(baseline: Answers, candidate: Answers, *, baseline_is_wrong: bool = False) -> dict[str, str]:
+    """A clause for each. A baseline that is wrong may owe its ok answers to the bug, as by overselling."""
+    lost = {}
     for name, before in sorted(baseline.by_name.items(), key=lambda item: -item[1].ok):
         after = candidate.by_name.get(name, _Count())
         dependable = before.rounds_with_ok == baseline.rounds
         if not after.sent:
             if dependable and before.ok >= _FEWEST_MISSED and not baseline_is_wrong:
-                return f"was never sent {name}, which was ok {before.ok:,} times in the baseline"
+                lost[name] = f"was never sent {name}, which was ok {before.ok:,} times in the baseline"
             continue
-        due = before.ok / before.sent * after.sent
-        never = not after.ok and (dependable or due >= _FEWEST_MISSED)
-        # A faster service sells out sooner: a smaller share is ok, but no fewer a second.
-        fewer = after.ok * baseline.duration_s < _SAME_RATE * before.ok * candidate.duration_s
-        rarely = due >= _FEWEST_MISSED and after.ok + after.allowed < _FAR_LESS * due and fewer
-        if never or (rarely and not baseline_is_wrong):
-            return (
+        never = not after.ok and (dependable or before.ok / before.sent * after.sent >= _FEWEST_MISSED)
+        excused = baseline_is_wrong or _sold_out_sooner(before, after, baseline.rounds / candidate.rounds)
+        if never or (not excused and _clearly_more_refused(before, after)):
+            lost[name] = (
                 f"answered {name} ok {after.ok:,} of {after.sent:,} times, otherwise mostly with "
                 f"{after.others.most_common(1)[0][0]}, against {before.ok:,} of {before.sent:,} in the baseline"
             )
-    return None
+    return lost
+
+
+def _sold_out_sooner(before: _Count, after: _Count, scale: float) -> bool:
+    """Both sides ran out of the same stock, and the faster was asked more often afterwards."""
+    return before.share_not_ok >= _SOLD_OUT_SHARE and abs(after.ok * scale - before.ok) <= _SAME_COUNT * before.ok
+
+
+def _clearly_more_refused(before: _Count, after: _Count) -> bool:
+    """Conflicts come in runs, so the baseline's spread from round to round counts as well as the number of requests.
+
+    The candidate's spread does not: refusing in only some of its rounds must not be its excuse.
+    """
+    share, shares = before.share_not_ok, before.shares_not_ok
+    pooled = 1 - (before.ok + after.ok) / (before.sent + after.sent)
+    variance = pooled * (1 - pooled) * (1 / before.sent + 1 / after.sent)
+    if len(shares) > 1:
+        variance = max(variance, statistics.variance(shares) * (1 / len(shares) + 1 / len(after.shares_not_ok)))
+    least = _LEAST_RISE + _LEAST_RELATIVE_RISE * min(share, 1 - share)
+    return after.share_not_ok - share > max(least, _CLEAR * math.sqrt(variance))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from loadgen.analysis.looks import PLANNED, Look
 from loadgen.analysis.paired import inverse, judge_floor, ratio_interval
 from loadgen.results.comparison import Comparison, Interval, Observation, Pair
 from loadgen.results.result import VariantResult
@@ -15,8 +16,23 @@ _MORE_GENERATOR = "Give it a free core, or more of them with --processes."
 def judge_speed(
     baseline: str, candidate: str, pairs: Sequence[Pair], *, planned: int, tolerance: float, scheduled: bool
 ) -> Comparison:
-    """`scheduled` is for an open loop, where any two services that keep up have the same throughput."""
-    throughput = _interval(pairs, lambda side: side.throughput)
+    """On all requests together. With `scheduled`, as for an open loop, the tolerance also bounds median latency."""
+    comparison = judge_blend(baseline, candidate, pairs, planned=planned, tolerance=tolerance, on_latency=scheduled)
+    allow_for_the_generator(comparison)
+    return comparison
+
+
+def judge_blend(
+    baseline: str,
+    candidate: str,
+    pairs: Sequence[Pair],
+    *,
+    planned: int,
+    tolerance: float,
+    on_latency: bool,
+    look: Look = PLANNED,
+) -> Comparison:
+    throughput = _interval(pairs, lambda side: side.throughput, look.false_pass, look.false_fail)
     comparison = Comparison(
         ratio=throughput.ratio if throughput else None,
         low=throughput.low if throughput else None,
@@ -25,8 +41,8 @@ def judge_speed(
         baseline=baseline,
         candidate=candidate,
         tolerance=tolerance,
-        p50=_interval(pairs, lambda side: side.p50_s),
-        p99=_interval(pairs, lambda side: side.p99_s),
+        p50=_interval(pairs, lambda side: side.p50_s, look.false_fail, look.false_pass),
+        p99=_interval(pairs, lambda side: side.p99_s, look.false_fail, look.false_pass),
         pairs=list(pairs),
         planned_pairs=planned,
     )
@@ -35,8 +51,7 @@ def judge_speed(
         if len(pairs) == planned:
             comparison.explanation = "A round had no ok operation, so there is no ratio."
     else:
-        _judge(comparison, throughput, scheduled)
-    _allow_for_the_generator(comparison)
+        _judge(comparison, throughput, on_latency)
     return comparison
 
 
@@ -54,6 +69,8 @@ def is_slower(comparison: Comparison) -> bool:
     """Whether there is a loss to explain: one that is certain, however small, or one that looks too large."""
     if comparison.ratio is None or comparison.high is None or len(comparison.pairs) < comparison.planned_pairs:
         return False
+    if comparison.slowed:
+        return True
     floor = 1 - comparison.tolerance
     if comparison.judged_on == "p50" and comparison.p50:
         return comparison.p50.ratio > 1 / floor
@@ -89,12 +106,10 @@ def _judge(comparison: Comparison, throughput: Interval, scheduled: bool) -> Non
         f"(95% interval {times(interval.low)} to {times(interval.high)}), and must have at {bound}."
     )
     if verdict == "inconclusive":
-        comparison.explanation += (
-            " The interval spans that bound: use more --pairs, longer rounds or a quieter machine."
-        )
+        comparison.explanation += " The interval spans that bound."
 
 
-def _allow_for_the_generator(comparison: Comparison) -> None:
+def allow_for_the_generator(comparison: Comparison) -> None:
     pairs = comparison.pairs
     starved = [sum(pair.baseline.starved for pair in pairs), sum(pair.candidate.starved for pair in pairs)]
     baseline_limited, candidate_limited = (count > STRAY_SHARE * len(pairs) for count in starved)
@@ -111,7 +126,9 @@ def _allow_for_the_generator(comparison: Comparison) -> None:
         comparison.explanation = f"{limit}, so the ratio is not that of the services. {_MORE_GENERATOR}"
 
 
-def _interval(pairs: Sequence[Pair], figure: Callable[[Observation], float | None]) -> Interval | None:
+def _interval(
+    pairs: Sequence[Pair], figure: Callable[[Observation], float | None], below: float, above: float
+) -> Interval | None:
     return ratio_interval(
-        [figure(pair.baseline) or 0 for pair in pairs], [figure(pair.candidate) or 0 for pair in pairs]
+        [figure(pair.baseline) or 0 for pair in pairs], [figure(pair.candidate) or 0 for pair in pairs], below, above
     )

@@ -1,5 +1,6 @@
-"""The statistics of paired rounds: their order, and a 95% t interval on the log of their ratios."""
+"""The statistics of paired rounds: their order, and a t interval on the log of their ratios."""
 
+import functools
 import math
 import random
 import statistics
@@ -9,6 +10,10 @@ from loadgen.results.comparison import Interval
 from loadgen.results.verdict import Verdict
 
 CONFIDENCE = 0.95
+TAIL = (1 - CONFIDENCE) / 2
+# Two pairs and a strict tail give a margin that no float holds.
+_WIDEST_LOG = 20.0
+_MOST_PAIRS_FORESEEN = 10_000
 
 
 def draw_order(pairs: int, seed: int) -> list[bool]:
@@ -23,14 +28,33 @@ def draw_order(pairs: int, seed: int) -> list[bool]:
     return order
 
 
-def ratio_interval(baseline: Sequence[float], candidate: Sequence[float]) -> Interval | None:
-    """None with under two pairs, or with a zero: leaving that pair out would hide the worst of the evidence."""
+def ratio_interval(
+    baseline: Sequence[float], candidate: Sequence[float], below: float = TAIL, above: float = TAIL
+) -> Interval | None:
+    """`below` and `above` are the chances that the truth lies beyond each end.
+
+    None with under two pairs, or with a zero: leaving that pair out would hide the worst of the evidence.
+    """
     if len(baseline) < 2 or min(*baseline, *candidate) <= 0:
         return None
     logs = [math.log(after / before) for before, after in zip(baseline, candidate, strict=True)]
     mean = statistics.fmean(logs)
-    margin = t_critical(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
-    return Interval(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+    error = math.sqrt(math.fsum((each - mean) ** 2 for each in logs) / (len(logs) - 1) / len(logs))
+    return around(mean, t_critical(len(logs) - 1, below) * error, t_critical(len(logs) - 1, above) * error)
+
+
+def around(log_ratio: float, down: float, up: float) -> Interval:
+    return Interval(*(math.exp(log_ratio + margin) for margin in (0, -min(down, _WIDEST_LOG), min(up, _WIDEST_LOG))))
+
+
+def pairs_to_clear(interval: Interval, bound: float, pairs: int) -> int:
+    """About how many pairs would take an interval of this many off `bound`, if its ratio and their spread stayed."""
+    end = interval.high if interval.ratio < bound else interval.low
+    spread = abs(math.log(end / interval.ratio)) * math.sqrt(pairs) / t_critical(pairs - 1)
+    distance, needed = abs(math.log(bound / interval.ratio)), pairs + 1
+    while needed < _MOST_PAIRS_FORESEEN and t_critical(min(needed - 1, 100)) * spread > distance * math.sqrt(needed):
+        needed = math.ceil(needed * 1.2)
+    return needed
 
 
 def judge_floor(interval: Interval, floor: float) -> Verdict:
@@ -41,12 +65,13 @@ def inverse(interval: Interval) -> Interval:
     return Interval(1 / interval.ratio, 1 / interval.high, 1 / interval.low)
 
 
-def t_critical(freedom: int) -> float:
-    """The t for which Student's distribution has CONFIDENCE between -t and t."""
+@functools.cache
+def t_critical(freedom: int, tail: float = TAIL) -> float:
+    """The t above which Student's distribution has `tail`."""
     low, high = 0.0, math.pi / 2
     for _ in range(60):
         angle = (low + high) / 2
-        low, high = (angle, high) if _within(angle, freedom) < CONFIDENCE else (low, angle)
+        low, high = (angle, high) if _within(angle, freedom) < 1 - 2 * tail else (low, angle)
     return math.sqrt(freedom) * math.tan(low)
 
 

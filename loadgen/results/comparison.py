@@ -1,4 +1,4 @@
-"""What `compare` adds to result.json."""
+"""What `compare` and `diff` add to result.json."""
 
 from typing import Literal
 
@@ -7,9 +7,12 @@ from msgspec import field
 
 from loadgen.results.verdict import Verdict
 
+Method = Literal["rounds", "slices", "together", "one-core"]
+OperationOutcome = Literal["slower", "refused more", "looks slower", "unsure", "too few samples", "within tolerance"]
+
 
 class Interval(msgspec.Struct):
-    """Candidate over baseline: the geometric mean of the pairs' ratios, with its 95% interval."""
+    """Candidate over baseline: the geometric mean of the pairs' ratios, with an interval of 95% or more."""
 
     ratio: float
     low: float
@@ -17,7 +20,10 @@ class Interval(msgspec.Struct):
 
 
 class Observation(msgspec.Struct, kw_only=True):
-    """One measured round of one side. `folder` holds its history, and is relative to the run folder."""
+    """One measured round of one side. `folder` holds its history, and is relative to the run folder.
+
+    `throughput` counts the requests that were ok, or refused as the scenario expects.
+    """
 
     throughput: float
     p50_s: float | None
@@ -32,10 +38,36 @@ class Pair(msgspec.Struct, kw_only=True):
     baseline_first: bool
 
 
+class OperationSide(msgspec.Struct, kw_only=True):
+    """One operation on one side. The latencies are geometric means over its rounds."""
+
+    requests: int = 0
+    ok: int = 0
+    p50_s: float | None = None
+    p95_s: float | None = None
+
+
+class OperationComparison(msgspec.Struct, kw_only=True):
+    """`p50` and `p95` are None where under two pairs had the operation on both sides.
+
+    An operation with "too few samples" is inconclusive, and is the only kind of those that allows a pass.
+    """
+
+    name: str
+    verdict: Verdict
+    outcome: OperationOutcome
+    p50: Interval | None = None
+    p95: Interval | None = None
+    baseline: OperationSide = field(default_factory=OperationSide)
+    candidate: OperationSide = field(default_factory=OperationSide)
+    message: str = ""
+
+
 class Comparison(msgspec.Struct, kw_only=True):
     """`ratio`, `low` and `high` are for throughput, and None where too few pairs could be measured.
 
-    `verdict` is on speed alone. Under a Rate, whose schedule sets the throughput, it is also `judged_on` p50.
+    `verdict` is on speed alone. Under a Rate with a --tolerance, it is also `judged_on` the p50 of all requests.
+    `method` is None for two stored runs. `needs_s` is about how much longer an inconclusive one would have to go on.
     """
 
     ratio: float | None
@@ -52,3 +84,19 @@ class Comparison(msgspec.Struct, kw_only=True):
     explanation: str = ""
     planned_pairs: int = 0
     judged_on: Literal["throughput", "p50"] = "throughput"
+    operations: list[OperationComparison] = field(default_factory=list)
+    latency_tolerance: float | None = None
+    method: Method | None = "rounds"
+    method_reason: str = ""
+    needs_s: float | None = None
+
+    @property
+    def throughput(self) -> Interval | None:
+        if self.ratio is None or self.low is None or self.high is None:
+            return None
+        return Interval(self.ratio, self.low, self.high)
+
+    @property
+    def slowed(self) -> list[str]:
+        """The names of the operations that are slower or look it, the worst first."""
+        return [each.name for each in self.operations if each.outcome in ("slower", "looks slower")]
