@@ -86,11 +86,20 @@ class Resume(_Order):
     at: float
 
 
+class Slices(msgspec.Struct):
+    """A closed loop starts tasks only in the first `on_s` of each period. Another service has the second half."""
+
+    on_s: float
+    period_s: float
+    count: int
+
+
 class Start(_Order):
     """Start a round that has no gate."""
 
     at: float
     stagger_s: float = 0.0
+    slices: Slices | None = None
 
 
 class Command(_Order):

@@ -3,8 +3,10 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from loadgen.drive.messages import Slices
+from loadgen.history.operation import Operation
 from loadgen.scenario.base_load import Step
 from loadgen.scenario.loads import Rate, Shape
 
@@ -47,6 +49,22 @@ def arrivals(load: Rate | Shape, process_index: int, process_count: int, chance:
 def _time_of(count: float, level: float, slope: float) -> float:
     """When `count` tasks have fallen due, at a rate that starts at `level`: the inverse of its integral."""
     return 2 * count / (level + math.sqrt(max(0.0, level**2 + 2 * slope * count))) if count > 0 else 0.0
+
+
+def slice_spans(slices: Slices) -> Iterator[tuple[float, float]]:
+    """From when to when every user starts tasks."""
+    return ((index * slices.period_s, index * slices.period_s + slices.on_s) for index in range(slices.count))
+
+
+def slice_lengths(slices: Slices, started_s: float, operations: Iterable[Operation]) -> list[float]:
+    """How long each slice really lasted, which is until its last answer."""
+    lengths = [slices.on_s] * slices.count
+    for operation in operations:
+        # Rounding can put a slice's first request a moment before it.
+        index = min(slices.count - 1, int((operation.sent - started_s) / slices.period_s + 0.01))
+        lengths[index] = max(lengths[index], operation.finished - started_s - index * slices.period_s)
+    # Requests that outlast the period share their time with the next slice's.
+    return [min(length, slices.period_s) for length in lengths]
 
 
 def active_spans(steps: Sequence[Step], user: int) -> Iterator[tuple[float, float]]:

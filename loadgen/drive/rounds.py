@@ -2,11 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from loadgen.drive.driver import Driver
-from loadgen.drive.messages import Arm, Dial, Dialed, Done, Drained, Release, Released, Resume, Start
+from loadgen.drive.messages import Arm, Dial, Dialed, Done, Drained, Release, Released, Resume, Slices, Start
 from loadgen.results.figures import GateFigures
 from loadgen.scenario.loads import Load
 from loadgen.stage.listeners import Listeners
@@ -26,8 +26,16 @@ class Driven:
     gate: GateFigures | None = None
 
 
+@dataclass(frozen=True)
+class Cue:
+    """For a timed round that runs beside another stage's. `start` waits for that one, and says when to begin."""
+
+    start: Callable[[], Awaitable[float]]
+    slices: Slices | None = None
+
+
 async def drive_round(
-    driver: Driver, stage: Stage, load: Load, stagger_s: float | None, on_go: Callable[[], None]
+    driver: Driver, stage: Stage, load: Load, stagger_s: float | None, on_go: Callable[[], None], cue: Cue | None = None
 ) -> Driven:
     """`on_go` is called as the load is let go. A burst is gated unless `stagger_s` spreads it."""
     now = stage.workspace.now
@@ -37,8 +45,8 @@ async def drive_round(
         listeners.refresh()
         listeners = listeners if listeners.holders else None
     if not load.together or stagger_s is not None:
-        started = now() + lead_s
-        driver.tell(Start(started, stagger_s or 0.0))
+        started = await cue.start() if cue else now() + lead_s
+        driver.tell(Start(started, stagger_s or 0.0, cue.slices if cue else None))
         on_go()
         return Driven(started, await driver.gather(Drained))
 

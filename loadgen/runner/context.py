@@ -9,6 +9,7 @@ import secrets
 import shlex
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from loadgen import interrupts
@@ -52,6 +53,7 @@ class Run:
         self.stack = contextlib.AsyncExitStack()
         """Left when the run ends."""
         self.driver: Driver | None = None
+        self._driver_beside: Driver | None = None
         workspace.redactor.declare(self.scenario.secrets)
         result.scenario, result.seed = self.scenario.name, options.seed
         result.started_at = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
@@ -66,7 +68,7 @@ class Run:
     @property
     def lost(self) -> str | None:
         """Why no further session can be opened."""
-        return self.driver.lost if self.driver else None
+        return next((driver.lost for driver in (self.driver, self._driver_beside) if driver and driver.lost), None)
 
     def command(self, verb: str, *words: str) -> str:
         """The command line that repeats this run, with `words` after the scenario's name."""
@@ -90,18 +92,39 @@ class Run:
         self.result.git_revision = self.result.git_revision or provenance.git_revision(plan.cwd)
         return Scorecard(plan, load, self.scenario.limits, self.result.repeat)
 
+    async def start_driver(self, beside: bool = False) -> Driver:
+        """The run's load processes, or a second set for a session that is open `beside` another."""
+        if driver := self._driver_beside if beside else self.driver:
+            return driver
+        driver = await self.stack.enter_async_context(open_driver(self.source, self.options.fleet, self.workspace))
+        if beside:
+            self._driver_beside = driver
+        else:
+            self.driver = driver
+        return driver
+
     @contextlib.asynccontextmanager
     async def session(
-        self, card: Scorecard, *, part: str = "", watchers: Sequence[Watcher] = ()
+        self,
+        card: Scorecard,
+        *,
+        part: str = "",
+        watchers: Sequence[Watcher] = (),
+        beside: bool = False,
+        scenario: Scenario | None = None,
+        seed: int | None = None,
     ) -> AsyncIterator[Session]:
-        """A fresh stage, with `card.load.users` users. `part` names it among several on one card, as in "pair-3"."""
+        """A fresh stage, with `card.load.users` users. `part` names it among several on one card, as in "pair-3".
+
+        `scenario` and `seed` replace the run's.
+        """
+        scenario, options = scenario or self.scenario, self.options if seed is None else replace(self.options, seed=seed)
         workspace, fleet, label = self.workspace, self.options.fleet, f"{card.plan.name} {part}".strip()
         folder = self.folder.new_variant_folder(card.plan.name, *([part] if part else []))
         card.folder, card.running = self.folder.relative(folder), True
         self.options.progress.status(f"{label}: starting")
         self.save()
-        if self.driver is None:
-            self.driver = await self.stack.enter_async_context(open_driver(self.source, fleet, workspace))
+        driver = await self.start_driver(beside)
 
         def environment(env: dict[str, str], scratch: Path) -> dict[str, str]:
             return functools.reduce(lambda so_far, watcher: watcher.environment(so_far, scratch), watchers, env)
@@ -119,17 +142,18 @@ class Run:
             writer = stack.enter_context(
                 HistoryWriter(workspace.scratch() / HISTORY, folder / HISTORY, workspace.redactor)
             )
-            async with open_stage(self.scenario, card.plan, workspace, folder, host, environment, reroute) as stage:
+            async with open_stage(scenario, card.plan, workspace, folder, host, environment, reroute) as stage:
                 session = Session(
                     stage=stage,
-                    driver=self.driver,
+                    driver=driver,
                     card=card,
                     writer=writer,
-                    options=self.options,
+                    options=options,
                     run_folder=self.folder,
                     folder=folder,
                     watchers=watchers,
                     label=label,
+                    beside=beside,
                 )
                 async with self._users(session):
                     yield session
@@ -143,7 +167,7 @@ class Run:
         await driver.join(self.source)
         driver.sink = session.receiver.take
         target, users, allowed = session.stage.client.target, session.card.load.users, list(self.options.allow_hosts)
-        driver.tell(Begin(target, users, fleet.size, self.options.seed, secrets.token_hex(6), allowed))
+        driver.tell(Begin(target, users, fleet.size, session.options.seed, secrets.token_hex(6), allowed))
         try:
             yield
         finally:

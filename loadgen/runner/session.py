@@ -15,7 +15,8 @@ from loadgen.analysis.refusals import any_overlap
 from loadgen.analysis.tally import SENT_TO_LOGIN, Counts, in_words, tally, total_schedule, worst_health
 from loadgen.drive.driver import Driver, LoadProcessLost
 from loadgen.drive.messages import Prepare, Prepared, Problem
-from loadgen.drive.rounds import Driven, drive_round
+from loadgen.drive.pacing import slice_lengths
+from loadgen.drive.rounds import Cue, Driven, drive_round
 from loadgen.history.operation import FaultRecord
 from loadgen.history.writer import HistoryWriter
 from loadgen.results.folder import RunFolder
@@ -35,12 +36,16 @@ from loadgen.stage.stage import Stage
 from loadgen.stage.state import State
 from loadgen.wording import counted
 
+FLAT_OUT_CPU = 0.9
 _TASKS_RULE = "Every assert in a task holds."
 
 
 @dataclass(kw_only=True)
 class Session:
-    """`folder` is this stage's part of the run folder. Once `stopped`, further rounds would prove nothing."""
+    """`folder` is this stage's part of the run folder. Once `stopped`, further rounds would prove nothing.
+
+    A session `beside` another leaves the live figures to that one.
+    """
 
     stage: Stage
     driver: Driver
@@ -52,10 +57,12 @@ class Session:
     watchers: Sequence[Watcher]
     label: str
     stopped: bool = False
+    beside: bool = False
 
     def __post_init__(self) -> None:
         self.rounds: list[RoundResult] = []
-        self.receiver = HistoryReceiver(self.writer, self.stage.workspace.redactor, progress=self.options.progress)
+        progress = None if self.beside else self.options.progress
+        self.receiver = HistoryReceiver(self.writer, self.stage.workspace.redactor, progress=progress)
         self._judges = Judges(self.stage.scenario, self.folder)
         self._struck: list[tuple[Fault, FaultRecord]] = []
         self._verdicts: list[Verdict] = []
@@ -75,7 +82,9 @@ class Session:
             judgement = judge_faults(faults, self._struck, self.writer.since(0))
             self.card.judge("faults", judgement, None, "Each fault strikes, and the service recovers.")
 
-    async def round(self, load: Load, *, measured: bool = True, faults: Sequence[Fault] = ()) -> RoundResult | None:
+    async def round(
+        self, load: Load, *, measured: bool = True, faults: Sequence[Fault] = (), cue: Cue | None = None
+    ) -> RoundResult | None:
         """One round, judged onto the scorecard. None means that it could not be run to its end."""
         if self.stopped:
             return None
@@ -83,7 +92,7 @@ class Session:
         self._doing = f"{self.label}: {f'round {len(self.rounds)}' if measured else 'warm-up'}"
         self.options.progress.status(f"{self._doing}: setting up")
         try:
-            result = await self._round(load, measured, faults)
+            result = await self._round(load, measured, faults, cue)
         except LoadProcessLost as lost:
             self._stop("generator", inconclusive(f"{lost}, so the history is not whole"))
             result = None
@@ -96,7 +105,7 @@ class Session:
             self.options.progress.note(f"{self._doing} ({result.mode}): {ok}, {result.verdict}")
         return result
 
-    async def _round(self, load: Load, measured: bool, faults: Sequence[Fault]) -> RoundResult | None:
+    async def _round(self, load: Load, measured: bool, faults: Sequence[Fault], cue: Cue | None) -> RoundResult | None:
         stage, index = self.stage, len(self.rounds)
         await self._judge_between_rounds()
         data = await self._prepare(load, faults)
@@ -113,7 +122,7 @@ class Session:
             stack.enter_context(self.receiver.showing(self._doing, load))
             for watcher in self.watchers:
                 await stack.enter_async_context(watcher.during(self, measured))
-            driven = await drive_round(self.driver, stage, load, stagger_s, lambda: striking.start(self.receiver.until))
+            driven = await drive_round(self.driver, stage, load, stagger_s, lambda: striking.start(self.receiver.until), cue)
             await striking.finish()
         if discrepancy := self.receiver.discrepancy(driven.drained):
             raise LoadProcessLost(discrepancy)
@@ -128,6 +137,8 @@ class Session:
         counts = by_name.blend()
         result = self._count(load, driven, counts, by_name.last_finished, stagger_s)
         result.measured, result.faults = measured, striking.records
+        if cue and cue.slices:
+            _count_only(sum(slice_lengths(cue.slices, result.started_s, state.history)), result)
         self.card.add_round(result, by_name)
         if measured:
             self.card.steps.add_round(state.history, result.started_s, striking.records)
@@ -270,6 +281,13 @@ class Session:
     def _stop(self, name: str, judgement: Judgement) -> None:
         self._record(name, judgement)
         self.stopped = True
+
+
+def _count_only(loaded_s: float, round: RoundResult) -> None:
+    """Averaged over the other side's slices as well, a generator that was flat out would look half idle."""
+    round.loaded_s, round.throughput = loaded_s, round.requests.ok / loaded_s
+    round.generator.cpu *= round.duration_s / loaded_s
+    round.generator.starved |= round.generator.cpu >= FLAT_OUT_CPU
 
 
 def _nothing_ok(counts: Counts) -> str:

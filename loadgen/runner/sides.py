@@ -1,14 +1,17 @@
 """The two sides of a comparison: variants, URLs, or a variant now and at a git revision."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from loadgen.analysis.answers import Answers
 from loadgen.errors import StageError, UsageError
 from loadgen.runner.context import Run
+from loadgen.runner.hang import HangWatcher
 from loadgen.runner.scorecard import Scorecard
+from loadgen.runner.session import Session
+from loadgen.runner.watcher import Watcher
 from loadgen.scenario.loads import Load
 from loadgen.scenario.parts import Variant
 from loadgen.stage.plan import Plan
@@ -51,6 +54,24 @@ class Side:
     @property
     def name(self) -> str:
         return self.card.plan.name
+
+    @contextlib.asynccontextmanager
+    async def session(
+        self, run: Run, part: str, seed: int, watchers: Sequence[Watcher] = (), beside: bool = False
+    ) -> AsyncIterator[Session]:
+        """A fresh stage of this side."""
+        watchers = [HangWatcher(run), *watchers]
+        card, scenario = self.card, self.revision.scenario if self.revision else None
+        earlier, folder = card.result(), card.folder
+        async with run.session(card, part=part, watchers=watchers, beside=beside, scenario=scenario, seed=seed) as own:
+            yield own
+            if self.revision:
+                self.revision.look_at(own.stage)
+        if self.revision:
+            self.revision.require_old_code()
+        # Every stage has a round 0 and a round 1, so the card keeps to the folder that its evidence is from.
+        if earlier.verdict == "fail" or (earlier.problems() and card.result().verdict != "fail"):
+            card.folder = folder
 
     @contextlib.contextmanager
     def staging(self, run: Run) -> Iterator[None]:

@@ -147,7 +147,7 @@ class Node:
             case Rate() | Shape() if load.scheduled:
                 schedule = OpenLoop(group, load, start).run()
             case Steady() | Shape():
-                run_closed_loop(group, load, start)
+                run_closed_loop(group, load, start, order.slices)
             case Locustfile():
                 from loadgen.drive.swarm import locustfile
 

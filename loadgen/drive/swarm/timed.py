@@ -11,6 +11,7 @@ import gevent
 from gevent.hub import Waiter
 
 from loadgen.drive import pacing
+from loadgen.drive.messages import Slices
 from loadgen.drive.swarm.sleeps import sleep_until
 from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.results.figures import Schedule
@@ -22,14 +23,14 @@ LATE_S = 0.01
 OVERTIME_S = 2.0
 
 
-def run_closed_loop(group: UserGroup, load: Steady | Shape, start: float) -> None:
+def run_closed_loop(group: UserGroup, load: Steady | Shape, start: float, slices: Slices | None = None) -> None:
     tasks, steps = _tasks(group), load.steps()
     run, keep_up = group.run, group.recorder.keep_up
     active: set[int] = set()
     group.recorder.count_users = active.__len__
 
     def job(member: Member) -> None:
-        for since, until in pacing.active_spans(steps, member.user.index):
+        for since, until in pacing.slice_spans(slices) if slices else pacing.active_spans(steps, member.user.index):
             sleep_until(start + since)
             end = member.caller.leave_at = start + until
             active.add(member.user.index)

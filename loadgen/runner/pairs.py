@@ -1,0 +1,135 @@
+"""Measures the pairs of a comparison, for as long as it takes or was planned."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from loadgen.analysis import looks
+from loadgen.analysis.answers import lost_operations
+from loadgen.analysis.assessment import Evidence, assess, decide, pairs_needed
+from loadgen.analysis.comparison import first_problem
+from loadgen.analysis.fairness import Choice
+from loadgen.analysis.paired import draw_order
+from loadgen.analysis.samples import Samples, Tolerances, samples_of
+from loadgen.analysis.tally import tally
+from loadgen.results.comparison import Comparison, Observation, Pair
+from loadgen.results.result import RoundResult
+from loadgen.runner.context import Run
+from loadgen.runner.launch import Played, launch, play, play_both
+from loadgen.runner.scorecard import TASKS, is_users
+from loadgen.runner.session import FLAT_OUT_CPU
+from loadgen.runner.sides import Side
+
+MOST_PAIRS = 1000
+_LONGEST_FORESEEN_S = 3600
+
+
+@dataclass
+class Pairs:
+    """With no number `planned`, they end when the answer is sure, or about at `deadline` on the monotonic clock."""
+
+    run: Run
+    baseline: Side
+    candidate: Side
+    choice: Choice
+    tolerances: Tolerances
+    planned: int | None
+    deadline: float
+
+    def __post_init__(self) -> None:
+        self._evidence = Evidence(self.baseline.name, self.candidate.name)
+
+    async def measure(self) -> Comparison:
+        began, evidence, comparison = time.monotonic(), self._evidence, None
+        for index, baseline_first in enumerate(self._order()):
+            unfinished = self._publish(assess(evidence, self.tolerances, looks.PLANNED, self.planned or index + 1))
+            before, after = await self._play(index, baseline_first)
+            if before is None or after is None:
+                silent, lost = self.candidate if before else self.baseline, self.run.lost
+                cause = f"The run broke off: {lost}." if lost else first_problem(silent.card.result())
+                of = f" of {self.planned}" if self.planned else ""
+                unfinished.explanation = f"Only {index}{of} pairs were measured, so speed is not judged. {cause}"
+                return unfinished
+            self._add(before, after, baseline_first)
+            each_s = (time.monotonic() - began) / (index + 1)
+            if comparison := self._look(each_s):
+                break
+        assert comparison
+        if needed := pairs_needed(comparison):
+            comparison.needs_s = (needed - len(evidence.pairs)) * each_s
+            comparison.explanation += self._advice(needed, each_s)
+        return self._publish(comparison)
+
+    def _order(self) -> Iterator[bool]:
+        """Where the end is open, each two pairs are balanced."""
+        seed = self.run.options.seed
+        if self.planned:
+            return iter(draw_order(self.planned, seed))
+        return itertools.chain.from_iterable(draw_order(2, seed + block) for block in itertools.count())
+
+    def _look(self, each_s: float) -> Comparison | None:
+        evidence, count = self._evidence, len(self._evidence.pairs)
+        if self.planned:
+            return assess(evidence, self.tolerances, looks.PLANNED, count) if count == self.planned else None
+        # A candidate that broke a check has failed at any speed.
+        over = count == MOST_PAIRS or self.candidate.card.result().verdict == "fail"
+        return decide(evidence, self.tolerances, out_of_time=over or time.monotonic() + each_s / 2 > self.deadline)
+
+    def _publish(self, comparison: Comparison) -> Comparison:
+        comparison.method, comparison.method_reason = self.choice.method, self.choice.reason
+        self.run.result.comparison = comparison
+        return comparison
+
+    async def _play(self, index: int, baseline_first: bool) -> Sequence[Played | None]:
+        """Both sides make the same random choices, and each pair makes others, so that rare tasks get their turn."""
+        run, sides, load = self.run, (self.baseline, self.candidate), self.baseline.card.load
+        part, seed = f"pair-{index}", run.options.seed + index
+        played: list[Played | None] = [None, None]
+        if self.choice.method != "rounds" and not run.lost:
+            async with launch(run, sides, part, seed) as sessions:
+                for measured, each in ((False, load.warm_up()), (True, load)):
+                    played = await play_both(sessions, each, self.choice, measured=measured, baseline_first=baseline_first)
+            return played
+        # Even if the first gives no figure, the second is run: it may have a violation to show.
+        for side in (0, 1) if baseline_first else (1, 0):
+            if not run.lost:
+                async with sides[side].session(run, part, seed) as session:
+                    await session.round(load.warm_up(), measured=False)
+                    played[side] = await play(session, load, measured=True)
+        return played
+
+    def _add(self, before: Played, after: Played, baseline_first: bool) -> None:
+        evidence, seen = self._evidence, []
+        for side, played, rounds in ((self.baseline, before, evidence.before), (self.candidate, after, evidence.after)):
+            rounds.append(samples_of(tally(played.history), side.card.caps))
+            side.answers.add_round(played.history, played.round.duration_s)
+            seen.append(_observation(played.round, rounds[-1]))
+        evidence.pairs.append(Pair(baseline=seen[0], candidate=seen[1], baseline_first=baseline_first))
+        load = self.candidate.card.load_as_run
+        if load.unit == "users" and not (load.together or load.shaped or getattr(load, "shape", "")):
+            users_s = load.users * (after.round.loaded_s or after.round.duration_s)
+            evidence.waiting.append(sum(sample.total_s for sample in evidence.after[-1].values()) / users_s)
+        checks = self.baseline.card.result().checks
+        wrong = any(check.verdict == "fail" and is_users(check) and check.name != TASKS for check in checks)
+        evidence.lost = lost_operations(self.baseline.answers, self.candidate.answers, baseline_is_wrong=wrong)
+
+    def _advice(self, needed: int, each_s: float) -> str:
+        more_s = (needed - len(self._evidence.pairs)) * each_s
+        if more_s > _LONGEST_FORESEEN_S:
+            return " It is so near the bound that it would need over an hour more. Choose a tolerance further from it."
+        more = f"{more_s:.0f} s" if more_s < 120 else f"{more_s / 60:.0f} minutes"
+        flag = f"--pairs {needed}" if self.planned else f"--budget {int((needed + 2) * each_s / 30 + 1) * 30}"
+        return f" It would need about {more} more: try {flag}."
+
+
+def _observation(round: RoundResult, samples: Samples) -> Observation:
+    # A burst may be over too soon to count as starved, yet be timed by how fast its answers could be read.
+    flat_out = round.gate is not None and round.generator.cpu >= FLAT_OUT_CPU
+    return Observation(
+        throughput=sum(sample.carried for sample in samples.values()) / (round.loaded_s or round.duration_s),
+        p50_s=round.latency.p50_s if round.latency else None,
+        p99_s=round.latency.p99_s if round.latency else None,
+        starved=round.generator.starved or flat_out,
+        folder=round.folder,
+    )
