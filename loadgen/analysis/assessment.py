@@ -130,9 +130,11 @@ def _allow_for_think_time(comparison: Comparison, waiting: Sequence[float]) -> N
     """Users who wait for answers a twentieth of their time would send only a twentieth more to a perfect service.
 
     What spread their throughput then has is that of their own random sleeps, and must not hold up a pass.
+    A loss that looks real is not waived, since a user who polls between sleeps is waiting too.
     """
     unsure = comparison.verdict == "inconclusive" and comparison.judged_on == "throughput"
-    if unsure and waiting and (share := statistics.fmean(waiting)) < comparison.tolerance:
+    level = (comparison.ratio or 0) >= 1 - comparison.tolerance / 2
+    if unsure and level and waiting and (share := statistics.fmean(waiting)) < comparison.tolerance:
         comparison.verdict = "pass"
         comparison.explanation = (
             f"The users of {comparison.candidate} waited for answers {share:.1%} of their time, so it cannot have "

@@ -33,6 +33,15 @@ class Tolerances:
     latency: float = 0.5
     on_median: bool = False
 
+    @classmethod
+    def given(cls, throughput: float | None, latency: float | None, *, scheduled: bool = False) -> "Tolerances":
+        """Where a schedule sets the throughput, a bound on the median is all that a --tolerance alone can mean."""
+        return cls(
+            cls.throughput if throughput is None else throughput,
+            cls.latency if latency is None else latency,
+            scheduled and throughput is not None and latency is None,
+        )
+
 
 def samples_of(tally: Tally, caps: Callable[[str], bool] = lambda name: False) -> Samples:
     """`caps` says whether a check limits an operation's successes, which makes its refusals expected."""

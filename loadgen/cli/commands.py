@@ -15,6 +15,7 @@ COMMANDS = {
     "doctor": ("doctor", "doctor"),
     "suspects": ("suspects", "suspects"),
     "compare": ("compare", "compare"),
+    "diff": ("diff", "diff"),
     "profile": ("profile", "profile"),
     "trace": ("trace", "trace"),
     "report": ("report", "report"),

@@ -12,6 +12,17 @@ from loadgen.runner.options import Options
 from loadgen.runner.sides import Against, Named
 from loadgen.scenario.loader import find
 
+Tolerance = Annotated[
+    float | None,
+    typer.Option(metavar="T", help=f"The share of throughput that may be lost. Default {runner.TOLERANCE:g}."),
+]
+LatencyTolerance = Annotated[
+    float | None,
+    typer.Option(
+        metavar="T", help=f"The share by which an operation may be slower. Default {runner.LATENCY_TOLERANCE:g}."
+    ),
+]
+
 
 def compare(
     target: common.Target,
@@ -21,10 +32,15 @@ def compare(
         str | None, typer.Option(metavar="REVISION", help="Judge the working tree against this git revision.")
     ] = None,
     variant: Annotated[str | None, typer.Option(metavar="V", help="With --against, the variant to run.")] = None,
-    pairs: Annotated[int, typer.Option(metavar="N", help="Measured rounds of each side.")] = runner.PAIRS,
-    tolerance: Annotated[
-        float, typer.Option(metavar="T", help="The share of throughput that may be lost.")
-    ] = runner.TOLERANCE,
+    tolerance: Tolerance = None,
+    latency_tolerance: LatencyTolerance = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help=f"How long to measure, unless sure sooner. Default {runner.BUDGET_S:g}."),
+    ] = None,
+    pairs: Annotated[int | None, typer.Option(metavar="N", help="Exactly N measured rounds of each side.")] = None,
+    one_at_a_time: Annotated[bool, typer.Option("--one-at-a-time", help="Never have both sides up at once.")] = False,
+    no_explain: Annotated[bool, typer.Option("--no-explain", help="Do not profile a slower candidate.")] = False,
     users: common.Users = None,
     duration: common.Duration = None,
     seed: common.Seed = None,
@@ -40,7 +56,17 @@ def compare(
     fleet = common.make_fleet(processes, expect_workers, bind)
     options = Options(users=users, duration=duration, out=out, allow_hosts=allow_host or (), fleet=fleet)
     with common.running(options, seed) as options:
-        result = runner.compare(find(target), wanted, options, pairs, tolerance)
+        result = runner.compare(
+            find(target),
+            wanted,
+            options,
+            pairs,
+            tolerance,
+            latency_tolerance=latency_tolerance,
+            budget_s=budget,
+            one_at_a_time=one_at_a_time,
+            explain=not no_explain,
+        )
     common.finish(result, as_json, show_comparison)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from loadgen.history.operation import Operation
-from loadgen.report import tables
+from loadgen.report import comparison_tables, tables
 from loadgen.report.markup import bullets, code, document, fenced, plain, table, with_code
 from loadgen.report.text import command, milliseconds, operation_line, when
 from loadgen.report.verdicts import comparison_exemption, exemption, title
@@ -76,7 +76,8 @@ def _comparison(result: Result, comparison: Comparison) -> Iterator[str]:
             f"Observed: {plain(comparison.explanation)}",
         ]
     )
-    yield from ("### The rounds that show it", table(tables.pairs(comparison)))
+    yield "### The rounds that show it"
+    yield from (table(comparison_tables.operations(comparison)), table(tables.pairs(comparison)))
     yield from _slowness(result, [each for each in result.variants if each.name == comparison.candidate])
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from rich.console import Console
 
 from loadgen.analysis.comparison import times
-from loadgen.report.terminal import new_table, say
+from loadgen.report import comparison_tables, tables
+from loadgen.report.terminal import new_table, say, show_table
 from loadgen.report.text import milliseconds
 from loadgen.results.comparison import Comparison, Interval, Observation
 from loadgen.results.result import Result
@@ -28,10 +29,15 @@ def show_comparison(console: Console, result: Result) -> None:
             "bold",
         )
         table = new_table(console, "", comparison.baseline, comparison.candidate, "ratio", "95% interval")
-        table.add_row(*_row("ok a second", comparison, lambda side: side.throughput, _throughput(comparison), _rate))
+        table.add_row(*_row("ok a second", comparison, lambda side: side.throughput, comparison.throughput, _rate))
         table.add_row(*_row("median latency", comparison, lambda side: side.p50_s, comparison.p50, milliseconds))
         table.add_row(*_row("p99 latency", comparison, lambda side: side.p99_s, comparison.p99, milliseconds))
         console.print(table)
+    else:
+        show_table(console, tables.ratios(comparison))
+    show_table(console, comparison_tables.operations(comparison))
+    if method := comparison_tables.method(comparison):
+        say(console, method, "dim")
     if comparison.explanation not in result.reason:
         say(console, comparison.explanation)
 
@@ -46,12 +52,6 @@ def _row(
     pairs = comparison.pairs
     ratios = [times(interval.ratio), f"{times(interval.low)} to {times(interval.high)}"] if interval else ["-", "-"]
     return [name, typical([pair.baseline for pair in pairs]), typical([pair.candidate for pair in pairs]), *ratios]
-
-
-def _throughput(comparison: Comparison) -> Interval | None:
-    if comparison.ratio is None or comparison.low is None or comparison.high is None:
-        return None
-    return Interval(comparison.ratio, comparison.low, comparison.high)
 
 
 def _rate(per_second: float) -> str:

@@ -5,7 +5,7 @@ Inconclusive is an `error`. CI systems show `skipped` as green, so that is kept 
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from loadgen.report import tables
+from loadgen.report import comparison_tables, tables
 from loadgen.report.text import one_line, operation_line, printable, when
 from loadgen.report.verdicts import comparison_exemption, exemption, title
 from loadgen.results.result import CheckResult, Result, VariantResult
@@ -34,6 +34,11 @@ def _add_run(root: Element, result: Result) -> None:
         details = [f"rule: {tables.comparison_rule(comparison)}", _repeat(result.repeat)]
         exempt = comparison_exemption(result)
         _add_case(suite, "comparison", comparison.verdict, comparison.explanation, details, exempt)
+        for each in comparison.operations[: tables.MOST_OPERATIONS]:
+            # One with too few samples does not stop a pass, so it must not turn a CI job red.
+            spared = exempt or ("It is not judged." if each.outcome == "too few samples" else None)
+            said = comparison_tables.sentence(comparison, each)
+            _add_case(suite, f"comparison of {each.name[:200]}", each.verdict, said, details, spared)
     if capacity := result.capacity:
         _add_case(suite, "capacity", result.verdict, tables.capacity_outcome(result, capacity), [capacity.gave_out])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from loadgen.report import tables
+from loadgen.report import comparison_tables, tables
 from loadgen.report.markup import bullets, code, document, fenced, mark, plain, table, with_code
 from loadgen.report.text import when
 from loadgen.report.trace import overview
@@ -25,6 +25,8 @@ def _blocks(result: Result) -> Iterator[str]:
     if result.comparison:
         yield "" if result.comparison.explanation in result.reason else plain(result.comparison.explanation)
         yield table(tables.ratios(result.comparison))
+        yield table(comparison_tables.operations(result.comparison))
+        yield plain(comparison_tables.method(result.comparison))
     if result.capacity:
         yield plain(tables.capacity_outcome(result, result.capacity))
         yield result.capacity.gave_out and plain(f"What gave out: {result.capacity.gave_out}")

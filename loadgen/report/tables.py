@@ -162,16 +162,22 @@ def times(ratio: float) -> str:
 def comparison_rule(comparison: Comparison) -> str:
     floor = 1 - comparison.tolerance
     latency = f", and at most {1 / floor:.3g} times its median latency" if comparison.judged_on == "p50" else ""
+    each = ""
+    if comparison.latency_tolerance is not None:
+        each = (
+            f" No operation is refused clearly more often, or has a median or p95 that is over "
+            f"{1 + comparison.latency_tolerance:g} times the baseline's and over 2 ms slower."
+        )
+    if comparison.method is None:
+        return f"Throughput looks to be at least {floor:g} times that of {comparison.baseline}.{each}"
     return (
         f"With 95% confidence, {comparison.candidate} has at least {floor:g} times the throughput of "
-        f"{comparison.baseline}{latency}."
+        f"{comparison.baseline}{latency}.{each}"
     )
 
 
 def throughput_interval(comparison: Comparison) -> Interval | None:
-    if comparison.ratio is None or comparison.low is None or comparison.high is None:
-        return None
-    return Interval(comparison.ratio, comparison.low, comparison.high)
+    return comparison.throughput
 
 
 def ratios(comparison: Comparison) -> Table:

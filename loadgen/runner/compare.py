@@ -1,45 +1,78 @@
-"""`compare`: paired rounds of two sides in random order, and a profile of both if the candidate is slower."""
+"""`compare`: a pilot, then pairs of fresh launches of two sides, and a profile of both if the candidate is slower."""
 
+import math
+import time
 from pathlib import Path
 
-from loadgen.analysis.answers import lost_work
-from loadgen.analysis.comparison import conclude, first_problem, is_slower, judge_speed
+from loadgen.analysis.comparison import conclude, first_problem, is_slower
 from loadgen.analysis.difference import Threads, contrast, crowded_line
-from loadgen.analysis.paired import draw_order
+from loadgen.analysis.fairness import Choice
+from loadgen.analysis.samples import Tolerances
 from loadgen.errors import StageError, UsageError
 from loadgen.profiler.code import Code
-from loadgen.results.comparison import Comparison, Observation, Pair
+from loadgen.results.comparison import Comparison
 from loadgen.results.judgement import Judgement
-from loadgen.results.result import Result, RoundResult
+from loadgen.results.result import Result
 from loadgen.runner.context import Run, execute
-from loadgen.runner.hang import HangWatcher
 from loadgen.runner.options import Options
+from loadgen.runner.pairs import MOST_PAIRS, Pairs
+from loadgen.runner.pilot import Pilot, run_pilot
 from loadgen.runner.profile import Profiled, differential, profile_variant
-from loadgen.runner.scorecard import TASKS, is_users
+from loadgen.runner.scorecard import is_users
 from loadgen.runner.sides import Against, Named, Side, make_sides
 from loadgen.scenario.loader import ScenarioFile
+from loadgen.scenario.loads import Load, Rate, Steady
 
 PAIRS = 8
-MOST_PAIRS = 1000
-TOLERANCE = 0.10
-_FLAT_OUT_CPU = 0.9
+"""About as many as the budget is meant to hold."""
+TOLERANCE = Tolerances.throughput
+LATENCY_TOLERANCE = Tolerances.latency
+BUDGET_S = 60.0
+_LONGEST_BUDGET_S = 86_400
+# A launch also starts, warms up and checks its services.
+_MEASURED_SHARE = 2 / 3
+_SHORTEST_CUT_S = 2.0
+_FEWEST_REQUESTS = 100
+_FEWEST_REQUESTS_EACH = 3
 
 
 def compare(
-    source: ScenarioFile, wanted: Named | Against, options: Options, pairs: int = PAIRS, tolerance: float = TOLERANCE
+    source: ScenarioFile,
+    wanted: Named | Against,
+    options: Options,
+    pairs: int | None = None,
+    tolerance: float | None = None,
+    *,
+    latency_tolerance: float | None = None,
+    budget_s: float | None = None,
+    one_at_a_time: bool = False,
+    explain: bool = True,
 ) -> Result:
-    if not 2 <= pairs <= MOST_PAIRS:
-        raise UsageError(f"--pairs is {pairs}. An interval needs at least 2; give 2 to {MOST_PAIRS:,}.")
-    if not 0 <= tolerance < 1:
-        raise UsageError(f"--tolerance is {tolerance:g}. Give the share of throughput that may be lost, as in 0.1.")
+    """With no number of `pairs`, it goes on until the answer is sure or the budget is spent."""
+    _check_length(pairs, budget_s)
+    check_tolerances(tolerance, latency_tolerance)
+    given = {"--pairs": pairs, "--budget": budget_s, "--tolerance": tolerance, "--latency-tolerance": latency_tolerance}
+    flags = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
+    flags += ["--one-at-a-time"] * one_at_a_time + ["--no-explain"] * (not explain)
+    budget_s = budget_s or BUDGET_S
 
     async def body(run: Run) -> None:
         result, load = run.result, options.apply(run.scenario.measure).for_timing()
-        result.repeat = run.command("compare", *wanted.words(), "--pairs", str(pairs), "--tolerance", str(tolerance))
-        baseline, candidate = await make_sides(run, wanted, load)
+        result.repeat = run.command("compare", *wanted.words(), *flags)
+        sides = baseline, candidate = await make_sides(run, wanted, load)
         run.cards += [baseline.card, candidate.card]
-        comparison = await _measure(run, baseline, candidate, pairs, tolerance)
-        if is_slower(comparison) and not run.lost:
+        tolerances = Tolerances.given(tolerance, latency_tolerance, scheduled=load.scheduled)
+        # Should the pilot break off, this tells the reports which side is only the baseline.
+        result.comparison = _unmeasured(baseline, candidate, tolerances)
+        deadline = time.monotonic() + budget_s
+        may_cut = not (pairs or options.duration or load.shaped) and isinstance(load, Steady | Rate)
+        pilot = Pilot(Choice("rounds", "that was asked for"))
+        if not one_at_a_time:
+            pilot = await run_pilot(run, sides, (_cut(load, pilot, budget_s) if may_cut else load).warm_up())
+        if may_cut and pilot.per_second:
+            _shorten_rounds(run, sides, _cut(load, pilot, budget_s))
+        comparison = await Pairs(run, baseline, candidate, pilot.choice, tolerances, pairs, deadline).measure()
+        if explain and is_slower(comparison) and not run.lost:
             await _explain(run, baseline, candidate)
         result.verdict, result.reason = conclude(comparison, baseline.card.result(), candidate.card.result())
         if result.findings and result.reason == comparison.explanation and (top := result.findings[0]).file:
@@ -49,79 +82,56 @@ def compare(
     return execute(Result(verdict="inconclusive", command="compare"), source, options, body)
 
 
-async def _measure(run: Run, baseline: Side, candidate: Side, planned: int, tolerance: float) -> Comparison:
-    pairs: list[Pair] = []
-
-    def so_far() -> Comparison:
-        scheduled = baseline.card.load.scheduled
-        run.result.comparison = judge_speed(
-            baseline.name, candidate.name, pairs, planned=planned, tolerance=tolerance, scheduled=scheduled
+def check_tolerances(tolerance: float | None, latency_tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise UsageError(f"--tolerance is {tolerance:g}. Give the share of throughput that may be lost, as in 0.1.")
+    if latency_tolerance is not None and not 0 <= latency_tolerance < math.inf:
+        raise UsageError(
+            f"--latency-tolerance is {latency_tolerance:g}. Give the share by which an operation may be slower, as in "
+            "0.5 for 1.5 times as slow."
         )
-        return run.result.comparison
-
-    for index, baseline_first in enumerate(draw_order(planned, run.options.seed)):
-        so_far()
-        # Even if the first gives no figure, the second is run: it may have a violation to show.
-        order = (baseline, candidate) if baseline_first else (candidate, baseline)
-        seen = {side.name: await _observe(run, side, f"pair-{index}") for side in order}
-        before, after = seen[baseline.name], seen[candidate.name]
-        if before is None or after is None:
-            comparison = so_far()
-            silent = candidate if before or run.lost else baseline
-            cause = f"The run broke off: {run.lost}." if run.lost else first_problem(silent.card.result())
-            comparison.explanation = f"Only {index} of {planned} pairs were measured, so speed is not judged. {cause}"
-            return comparison
-        pairs.append(Pair(baseline=before, candidate=after, baseline_first=baseline_first))
-    comparison = so_far()
-    _require_the_same_work(comparison, baseline, candidate)
-    return comparison
 
 
-def _require_the_same_work(comparison: Comparison, baseline: Side, candidate: Side) -> None:
-    wrong = any(
-        check.verdict == "fail" and is_users(check) and check.name != TASKS for check in baseline.card.result().checks
+def _check_length(pairs: int | None, budget_s: float | None) -> None:
+    if pairs is not None and not 2 <= pairs <= MOST_PAIRS:
+        raise UsageError(f"--pairs is {pairs}. An interval needs at least 2; give 2 to {MOST_PAIRS:,}.")
+    if pairs is not None and budget_s is not None:
+        raise UsageError("--pairs fixes the number of pairs, and --budget leaves it open. Give one of them.")
+    if budget_s is not None and not 0 < budget_s <= _LONGEST_BUDGET_S:
+        raise UsageError(f"--budget is {budget_s:g}. Give the seconds that it may take, up to {_LONGEST_BUDGET_S:,}.")
+
+
+def _unmeasured(baseline: Side, candidate: Side, tolerances: Tolerances) -> Comparison:
+    return Comparison(
+        ratio=None,
+        low=None,
+        high=None,
+        verdict="inconclusive",
+        baseline=baseline.name,
+        candidate=candidate.name,
+        tolerance=tolerances.throughput,
+        explanation="No pair was measured, so speed is not judged.",
     )
-    if not (lost := lost_work(baseline.answers, candidate.answers, baseline_is_wrong=wrong)):
-        return
-    if comparison.verdict == "fail":
-        comparison.explanation += f" It also {lost}."
-    else:
-        comparison.verdict = "inconclusive"
-        comparison.explanation = f"{candidate.name} {lost}. The sides did different work, so speed is not judged."
 
 
-async def _observe(run: Run, side: Side, part: str) -> Observation | None:
-    """None where there is no speed to speak of: nothing was ok, or the service hung or died."""
-    if run.lost:
-        return None
-    card = side.card
-    earlier, folder = card.result(), card.folder
-    with side.staging(run):
-        async with run.session(card, part=part, watchers=[HangWatcher(run)]) as session:
-            await session.round(card.load.warm_up(), measured=False)
-            position = session.writer.position
-            if round := await session.round(card.load):
-                side.answers.add_round(session.writer.since(position), round.duration_s)
-            if side.revision:
-                side.revision.look_at(session.stage)
-    if side.revision:
-        side.revision.require_old_code()
-    # Every stage has a round 0 and a round 1, so the card keeps to the folder that its evidence is from.
-    if earlier.verdict == "fail" or (earlier.problems() and card.result().verdict != "fail"):
-        card.folder = folder
-    return _observation(round) if round and round.requests.ok and not session.stopped else None
+def _cut(load: Load, pilot: Pilot, budget_s: float) -> Load:
+    """Launches differ, so many short ones say more than a few long ones, as long as each has some work in it."""
+    turns = 1 if pilot.choice.method == "together" else 2
+    seconds = max(_SHORTEST_CUT_S, budget_s * _MEASURED_SHARE / PAIRS / turns)
+    if pilot.per_second:
+        requests = max(_FEWEST_REQUESTS, 0 if load.scheduled else _FEWEST_REQUESTS_EACH * load.users)
+        seconds = max(seconds, requests / pilot.per_second)
+    return load.lasting(round(seconds, 1)) if round(seconds, 1) < load.seconds else load
 
 
-def _observation(round: RoundResult) -> Observation:
-    # A burst may be over too soon to count as starved, yet be timed by how fast its answers could be read.
-    flat_out = round.gate is not None and round.generator.cpu >= _FLAT_OUT_CPU
-    return Observation(
-        throughput=round.throughput,
-        p50_s=round.latency.p50_s if round.latency else None,
-        p99_s=round.latency.p99_s if round.latency else None,
-        starved=round.generator.starved or flat_out,
-        folder=round.folder,
-    )
+def _shorten_rounds(run: Run, sides: tuple[Side, Side], load: Load) -> None:
+    if (declared_s := sides[0].card.load.seconds) != load.seconds:
+        run.result.notes.append(
+            f"Rounds were cut from {declared_s:g} s to {load.seconds:g} s, to fit enough pairs in the budget. If the "
+            f"service slows only with time, keep them whole with --duration {declared_s:g}."
+        )
+    for side in sides:
+        side.card.load = side.card.load_as_run = load
 
 
 async def _explain(run: Run, baseline: Side, candidate: Side) -> None:

@@ -118,7 +118,10 @@ class Run:
 
         `scenario` and `seed` replace the run's.
         """
-        scenario, options = scenario or self.scenario, self.options if seed is None else replace(self.options, seed=seed)
+        scenario, options = (
+            scenario or self.scenario,
+            self.options if seed is None else replace(self.options, seed=seed),
+        )
         workspace, fleet, label = self.workspace, self.options.fleet, f"{card.plan.name} {part}".strip()
         folder = self.folder.new_variant_folder(card.plan.name, *([part] if part else []))
         card.folder, card.running = self.folder.relative(folder), True
@@ -173,8 +176,8 @@ class Run:
         finally:
             # Also on Ctrl-C: what is in flight then enters the history as unknown.
             with contextlib.suppress(LoadProcessLost, LoadgenError, TimeoutError):
-                ending = driver.ask(End(), Ended)
-                await (asyncio.wait_for(ending, _END_TIMEOUT_S) if sys.exc_info()[0] else ending)
+                async with asyncio.timeout(_END_TIMEOUT_S if sys.exc_info()[0] else None):
+                    await driver.ask(End(), Ended)
             if driver.lost:
                 await asyncio.sleep(0.3)  # For the others' last batches.
             driver.sink = None

@@ -98,7 +98,10 @@ def _demo(programme: _Programme, folder: RunFolder, options: Options, show: Call
     last = programme.compare
     # --users is for the bursts. The comparison keeps the load that its sample was written for.
     inside = _inside(folder, f"{last.sample}-compare", replace(options, users=None, duration=last.duration))
-    part = compare(loader.find(last.sample), Named(last.baseline, last.candidate), inside, last.pairs)
+    # A pilot would only find that this cache, which expires by the clock, calls for rounds.
+    part = compare(
+        loader.find(last.sample), Named(last.baseline, last.candidate), inside, last.pairs, one_at_a_time=True
+    )
     _adopt_comparison(result, part)
     show(last.question, part)
     surprises += filter(None, [comparison_surprise(last, part)])

@@ -40,7 +40,9 @@ async def play(session: Session, load: Load, *, measured: bool, cue: Cue | None 
     """None where nothing was ok, or the service hung or died."""
     position = session.writer.position
     round = await session.round(load, measured=measured, cue=cue)
-    return Played(round, session.writer.since(position)) if round and round.requests.ok and not session.stopped else None
+    return (
+        Played(round, session.writer.since(position)) if round and round.requests.ok and not session.stopped else None
+    )
 
 
 @contextlib.asynccontextmanager
@@ -64,7 +66,9 @@ async def launch(
 def slices_for(choice: Choice, load: Load) -> Slices | None:
     if choice.method != "slices":
         return None
-    return Slices(choice.slice_s, 2 * (choice.slice_s + choice.gap_s), math.ceil(load.seconds / (choice.slice_s + choice.gap_s)))
+    return Slices(
+        choice.slice_s, 2 * (choice.slice_s + choice.gap_s), math.ceil(load.seconds / (choice.slice_s + choice.gap_s))
+    )
 
 
 async def play_both(

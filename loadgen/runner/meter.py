@@ -97,7 +97,9 @@ def _read(processes: Iterable[psutil.Process]) -> Threads:
 
 def _rates(before: Threads, after: Threads, elapsed_s: float) -> Threads:
     return {
-        thread: Use(*(max(0.0, now - then) / elapsed_s for now, then in zip(use, before.get(thread, Use()), strict=True)))
+        thread: Use(
+            *(max(0.0, now - then) / elapsed_s for now, then in zip(use, before.get(thread, Use()), strict=True))
+        )
         for thread, use in after.items()
     }
 

@@ -20,6 +20,7 @@ from loadgen.runner.launch import Played, launch, play, play_both
 from loadgen.runner.scorecard import TASKS, is_users
 from loadgen.runner.session import FLAT_OUT_CPU
 from loadgen.runner.sides import Side
+from loadgen.scenario.loads import Load, Locustfile
 
 MOST_PAIRS = 1000
 _LONGEST_FORESEEN_S = 3600
@@ -89,7 +90,9 @@ class Pairs:
         if self.choice.method != "rounds" and not run.lost:
             async with launch(run, sides, part, seed) as sessions:
                 for measured, each in ((False, load.warm_up()), (True, load)):
-                    played = await play_both(sessions, each, self.choice, measured=measured, baseline_first=baseline_first)
+                    played = await play_both(
+                        sessions, each, self.choice, measured=measured, baseline_first=baseline_first
+                    )
             return played
         # Even if the first gives no figure, the second is run: it may have a violation to show.
         for side in (0, 1) if baseline_first else (1, 0):
@@ -107,7 +110,7 @@ class Pairs:
             seen.append(_observation(played.round, rounds[-1]))
         evidence.pairs.append(Pair(baseline=seen[0], candidate=seen[1], baseline_first=baseline_first))
         load = self.candidate.card.load_as_run
-        if load.unit == "users" and not (load.together or load.shaped or getattr(load, "shape", "")):
+        if load.unit == "users" and not (load.together or load.shaped or _ramps(load)):
             users_s = load.users * (after.round.loaded_s or after.round.duration_s)
             evidence.waiting.append(sum(sample.total_s for sample in evidence.after[-1].values()) / users_s)
         checks = self.baseline.card.result().checks
@@ -121,6 +124,10 @@ class Pairs:
         more = f"{more_s:.0f} s" if more_s < 120 else f"{more_s / 60:.0f} minutes"
         flag = f"--pairs {needed}" if self.planned else f"--budget {int((needed + 2) * each_s / 30 + 1) * 30}"
         return f" It would need about {more} more: try {flag}."
+
+
+def _ramps(load: Load) -> bool:
+    return isinstance(load, Locustfile) and bool(load.shape or load.spawn_rate)
 
 
 def _observation(round: RoundResult, samples: Samples) -> Observation:

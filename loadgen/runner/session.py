@@ -122,7 +122,9 @@ class Session:
             stack.enter_context(self.receiver.showing(self._doing, load))
             for watcher in self.watchers:
                 await stack.enter_async_context(watcher.during(self, measured))
-            driven = await drive_round(self.driver, stage, load, stagger_s, lambda: striking.start(self.receiver.until), cue)
+            driven = await drive_round(
+                self.driver, stage, load, stagger_s, lambda: striking.start(self.receiver.until), cue
+            )
             await striking.finish()
         if discrepancy := self.receiver.discrepancy(driven.drained):
             raise LoadProcessLost(discrepancy)

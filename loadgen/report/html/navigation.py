@@ -49,7 +49,7 @@ def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
     every = [
         ("trace", "Requests", result.trace),
         ("capacity", "Capacity", result.capacity),
-        *([*why, *what] if result.command in ("profile", "compare", "capacity") else [*what, *why]),
+        *([*why, *what] if result.command in ("profile", "compare", "diff", "capacity") else [*what, *why]),
         ("captures", _captures_title(result), result.captures),
         ("over-time", "Over time", variants and result.command != "trace"),
         ("passed", "Passed checks", any(each.verdict == "pass" for v in variants for each in v.checks)),

@@ -1,0 +1,29 @@
+"""`loadgen diff`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loadgen.analysis.samples import Tolerances
+from loadgen.cli import common
+from loadgen.cli.compare import LatencyTolerance, Tolerance
+from loadgen.report.comparison import show_comparison
+from loadgen.runner import diff as runner
+from loadgen.runner.compare import check_tolerances
+
+
+def diff(
+    baseline: Annotated[Path, typer.Argument(metavar="RUN", help="The baseline's run folder.")],
+    candidate: Annotated[Path, typer.Argument(metavar="RUN", help="The run folder to judge.")],
+    variant: Annotated[str | None, typer.Option(metavar="V", help="Where a run has several, the variant.")] = None,
+    tolerance: Tolerance = None,
+    latency_tolerance: LatencyTolerance = None,
+    seed: common.Seed = None,
+    out: common.Out = None,
+    as_json: common.Json = False,
+) -> None:
+    """Compare two stored runs, operation by operation."""
+    check_tolerances(tolerance, latency_tolerance)
+    tolerances = Tolerances.given(tolerance, latency_tolerance)
+    common.finish(runner.diff(baseline, candidate, tolerances, variant, out, seed or 0), as_json, show_comparison)
