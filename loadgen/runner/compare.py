@@ -5,20 +5,16 @@ import time
 from pathlib import Path
 
 from loadgen.analysis.comparison import conclude, first_problem, is_slower
-from loadgen.analysis.difference import Threads, contrast, crowded_line
 from loadgen.analysis.fairness import Choice
 from loadgen.analysis.samples import Tolerances
-from loadgen.errors import StageError, UsageError
-from loadgen.profiler.code import Code
+from loadgen.errors import UsageError
 from loadgen.results.comparison import Comparison
-from loadgen.results.judgement import Judgement
 from loadgen.results.result import Result
+from loadgen.runner import explanation
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
 from loadgen.runner.pairs import MOST_PAIRS, Pairs
 from loadgen.runner.pilot import Pilot, run_pilot
-from loadgen.runner.profile import Profiled, differential, profile_variant
-from loadgen.runner.scorecard import is_users
 from loadgen.runner.sides import Against, Named, Side, make_sides
 from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Load, Rate, Steady
@@ -73,7 +69,7 @@ def compare(
             _shorten_rounds(run, sides, _cut(load, pilot, budget_s))
         comparison = await Pairs(run, baseline, candidate, pilot.choice, tolerances, pairs, deadline).measure()
         if explain and is_slower(comparison) and not run.lost:
-            await _explain(run, baseline, candidate)
+            await explanation.explain(run, baseline, candidate, comparison.slowed)
         result.verdict, result.reason = conclude(comparison, baseline.card.result(), candidate.card.result())
         if result.findings and result.reason == comparison.explanation and (top := result.findings[0]).file:
             result.reason += f" Look first at {Path(top.file).name}:{top.line}."
@@ -132,46 +128,6 @@ def _shorten_rounds(run: Run, sides: tuple[Side, Side], load: Load) -> None:
         )
     for side in sides:
         side.card.load = side.card.load_as_run = load
-
-
-async def _explain(run: Run, baseline: Side, candidate: Side) -> None:
-    """The measurement stands whatever happens here."""
-    result = run.result
-    try:
-        after = await _profile(run, candidate)
-        before = None if run.lost else await _profile(run, baseline)
-    except StageError as error:
-        result.notes.append(f"The sides could not be profiled. {error}")
-        return
-    result.findings = after.profile.findings
-    if before:
-        code = Code([run.scenario.directory, baseline.card.plan.cwd, candidate.card.plan.cwd])
-        crowded = crowded_line(baseline.name, _threads(before), _threads(after), code) if before.stacks else None
-        result.findings = contrast(baseline.name, before.profile.findings, after.profile.findings, crowded)
-        baseline.card.findings += before.profile.findings
-        if graph := differential(run, before, after):
-            result.captures.insert(0, graph)
-    if not result.findings:
-        result.notes.append(f"Profiling {candidate.name} found no one cause that takes a notable share of its time.")
-
-
-def _threads(profiled: Profiled) -> Threads:
-    duration_s = sum(round.duration_s for round in profiled.card.rounds if round.measured)
-    return {stack: seconds / duration_s for stack, seconds in profiled.stacks.items() if stack}
-
-
-async def _profile(run: Run, side: Side) -> Profiled:
-    with side.staging(run):
-        profiled = await profile_variant(run, side.card.plan, side.card.load)
-    run.result.captures += profiled.profile.captures
-    run.result.notes += [note for note in profiled.profile.notes if note not in run.result.notes]
-    # A profiler can cause a time-out, but not a wrong answer.
-    for check in profiled.card.result().checks:
-        if check.verdict == "fail" and is_users(check) and side.card.result().verdict != "fail":
-            judgement = Judgement("fail", check.message, check.expected, check.observed, check.operations)
-            side.card.judge(check.name, judgement, check.round, check.rule, check.source)
-            side.card.folder = profiled.card.folder
-    return profiled
 
 
 def _notes(run: Run, baseline: Side, candidate: Side) -> list[str]:

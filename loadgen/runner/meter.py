@@ -82,7 +82,7 @@ def _processes(session: Session) -> tuple[list[psutil.Process], list[psutil.Proc
 
 def _read(processes: Iterable[psutil.Process]) -> Threads:
     """By thread on Linux, and by process elsewhere. What ended threads used stands under the negated process id."""
-    threads = {}
+    threads: Threads = {}
     for process in processes:
         with contextlib.suppress(psutil.Error, OSError):
             own = {}

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from loadgen.analysis import looks
 from loadgen.analysis.answers import lost_operations
@@ -24,6 +25,11 @@ from loadgen.scenario.loads import Load, Locustfile
 
 MOST_PAIRS = 1000
 _LONGEST_FORESEEN_S = 3600
+
+
+class _Measured(NamedTuple):
+    round: RoundResult
+    samples: Samples
 
 
 @dataclass
@@ -82,33 +88,32 @@ class Pairs:
         self.run.result.comparison = comparison
         return comparison
 
-    async def _play(self, index: int, baseline_first: bool) -> Sequence[Played | None]:
+    async def _play(self, index: int, baseline_first: bool) -> Sequence[_Measured | None]:
         """Both sides make the same random choices, and each pair makes others, so that rare tasks get their turn."""
         run, sides, load = self.run, (self.baseline, self.candidate), self.baseline.card.load
         part, seed = f"pair-{index}", run.options.seed + index
-        played: list[Played | None] = [None, None]
         if self.choice.method != "rounds" and not run.lost:
             async with launch(run, sides, part, seed) as sessions:
                 for measured, each in ((False, load.warm_up()), (True, load)):
                     played = await play_both(
                         sessions, each, self.choice, measured=measured, baseline_first=baseline_first
                     )
-            return played
+                return list(map(_keep, sides, played))
+        kept: list[_Measured | None] = [None, None]
         # Even if the first gives no figure, the second is run: it may have a violation to show.
         for side in (0, 1) if baseline_first else (1, 0):
             if not run.lost:
                 async with sides[side].session(run, part, seed) as session:
                     await session.round(load.warm_up(), measured=False)
-                    played[side] = await play(session, load, measured=True)
-        return played
+                    kept[side] = _keep(sides[side], await play(session, load, measured=True))
+        return kept
 
-    def _add(self, before: Played, after: Played, baseline_first: bool) -> None:
-        evidence, seen = self._evidence, []
-        for side, played, rounds in ((self.baseline, before, evidence.before), (self.candidate, after, evidence.after)):
-            rounds.append(samples_of(tally(played.history), side.card.caps))
-            side.answers.add_round(played.history, played.round.duration_s)
-            seen.append(_observation(played.round, rounds[-1]))
-        evidence.pairs.append(Pair(baseline=seen[0], candidate=seen[1], baseline_first=baseline_first))
+    def _add(self, before: _Measured, after: _Measured, baseline_first: bool) -> None:
+        evidence = self._evidence
+        evidence.before.append(before.samples)
+        evidence.after.append(after.samples)
+        pair = Pair(baseline=_observation(*before), candidate=_observation(*after), baseline_first=baseline_first)
+        evidence.pairs.append(pair)
         load = self.candidate.card.load_as_run
         if load.unit == "users" and not (load.together or load.shaped or _ramps(load)):
             users_s = load.users * (after.round.loaded_s or after.round.duration_s)
@@ -124,6 +129,14 @@ class Pairs:
         more = f"{more_s:.0f} s" if more_s < 120 else f"{more_s / 60:.0f} minutes"
         flag = f"--pairs {needed}" if self.planned else f"--budget {int((needed + 2) * each_s / 30 + 1) * 30}"
         return f" It would need about {more} more: try {flag}."
+
+
+def _keep(side: Side, played: Played | None) -> _Measured | None:
+    """The history as it was, before redaction, goes with its session."""
+    if played is None:
+        return None
+    side.answers.add_round(played.history, played.round.duration_s)
+    return _Measured(played.round, samples_of(tally(played.history), side.card.caps))
 
 
 def _ramps(load: Load) -> bool:

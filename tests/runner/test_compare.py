@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -9,25 +10,33 @@ import time
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from loadgen import Burst, Rate, Steady
 from loadgen.analysis.paired import draw_order
+from loadgen.cli.commands import make_app
+from loadgen.errors import UsageError
 
 SERVICE = """
-    import asyncio, os, sys
+    import asyncio, itertools, os, sys
 
     MODE = os.environ.get("MODE")
-    lock = asyncio.Lock()
+    lock, count = asyncio.Lock(), itertools.count()
+    # Long enough that a busy machine's hiccups stay far below the tolerances.
+    WAIT_S = {"hangs": 60, "wrong": 0.01, "sheds": 0.02, "fast": 0.02}.get(MODE, 0.06)
+    if MODE == "shares":
+        database = open("shared.db", "r+")
 
     async def serve(reader, writer):
         try:
-            while await reader.readuntil(b"\\r\\n\\r\\n"):
+            while head := await reader.readuntil(b"\\r\\n\\r\\n"):
                 if MODE == "locked":
                     async with lock:
                         await asyncio.sleep(0.02)
                 else:
-                    await asyncio.sleep({"hangs": 60, "wrong": 0.01}.get(MODE, 0.02))
-                status, body = b"404" if MODE == "refuses" else b"200", b"no" if MODE == "wrong" else b"ok"
+                    await asyncio.sleep(0.3 if MODE == "unindexed" and b"/search" in head else WAIT_S)
+                status = b"404" if MODE == "refuses" else b"429" if MODE == "sheds" and next(count) % 4 == 3 else b"200"
+                body = b"no" if MODE == "wrong" else b"ok"
                 writer.write(b"HTTP/1.1 " + status + b" X\\r\\ncontent-length: 2\\r\\n\\r\\n" + body)
         except (OSError, EOFError):
             writer.close()
@@ -37,8 +46,6 @@ SERVICE = """
 
     asyncio.run(main())
 """
-# Wide enough for two or three pairs on a busy machine.
-LENIENT = ("--tolerance", "0.999")
 
 
 @pytest.fixture
@@ -46,9 +53,11 @@ def scenario(write):
     def make(load="Steady(users=10, duration=0.2)", options="", more=""):
         write("app.py", SERVICE)
         text = f"""
+            import itertools
             from loadgen import *
 
-            modes = ["good", "locked", "wrong", "refuses", "hangs"]
+            names = itertools.cycle(["home", "search"])
+            modes = ["good", "fast", "locked", "wrong", "refuses", "hangs", "unindexed", "sheds", "shares"]
             scenario = Scenario(
                 "s",
                 service=Service("{{python}} app.py {{port}}"),
@@ -59,7 +68,8 @@ def scenario(write):
 
             @scenario.task
             def read(user):
-                user.get("/")
+                name = next(names)
+                user.get(f"/{{name}}", name=name)
 
             @scenario.invariant
             async def right_answers(state):
@@ -71,7 +81,8 @@ def scenario(write):
 
 
 def test_a_regression_fails_with_its_interval_and_its_line(cli, scenario):
-    done = cli("compare", scenario("Steady(users=20, duration=0.2)"), "good", "locked", "--pairs", 3, "--seed", 5)
+    file = scenario("Steady(users=20, duration=0.2)")
+    done = cli("compare", file, "fast", "locked", "--pairs", 3, "--seed", 5, "--one-at-a-time")
     assert done.code == 1, done
     comparison, top = done.result["comparison"], done.result["findings"][0]
     assert comparison["low"] <= comparison["ratio"] <= comparison["high"] < 0.9
@@ -85,24 +96,42 @@ def test_a_regression_fails_with_its_interval_and_its_line(cli, scenario):
     assert "95% interval" in done.stdout and "async with lock" in done.stdout
 
 
-def test_a_variant_against_itself_in_gated_rounds_on_fresh_services(cli, scenario):
+def test_one_slow_operation_fails_and_is_named_in_every_report(cli, scenario):
+    file = scenario("Rate(per_second=150, duration=0.25, users=60)")
+    done = cli("compare", file, "good", "unindexed", "--no-explain", "--tolerance", 0.9, "--latency-tolerance", 0.5)
+    comparison = done.result["comparison"]
+    assert (done.code, comparison["method"]) == (1, "together"), done
+    search, home = comparison["operations"]
+    assert (search["name"], search["verdict"], home["verdict"] != "fail") == ("search", "fail", True), done
+    assert search["p50"]["low"] > 1.5 and search["p50"]["ratio"] == pytest.approx(5, rel=0.3)
+    starts = [[round["started_s"] for round in side["rounds"] if round["measured"]] for side in done.result["variants"]]
+    assert all(abs(before - after) < 0.02 for before, after in zip(*starts, strict=True))
+    for report in ("summary.md", "junit.xml", "brief.md", "report.html"):
+        assert "search has" in (done.out / report).read_text()
+    assert "Both sides ran at once" in done.stdout
+
+
+def test_a_variant_against_itself_passes_in_gated_rounds_on_fresh_services(cli, scenario):
     more = """
         @scenario.invariant
         async def keeps_its_name(state):
             assert state.variant == "good"
     """
-    file = scenario("Burst(users=5, stagger=0.5)", more=more)
-    done = cli("compare", file, "good", "good", "--pairs", 3, "--json", *LENIENT)
+    file = scenario("Burst(users=30, stagger=0.5)", more=more)
+    done = cli("compare", file, "good", "good", "--json", "--tolerance", 0.4, "--latency-tolerance", 1)
     assert done.code == 0, done
     assert json.loads(done.stdout) == done.result
     assert [side["name"] for side in done.result["variants"]] == ["good", "good again"]
-    rounds = [round for side in done.result["variants"] for round in side["rounds"]]
-    assert [(round["mode"], round["measured"]) for round in rounds] == [("gated", False), ("gated", True)] * 6
-    assert len({round["folder"] for round in rounds}) == 6
+    rounds, stages = (
+        [r for side in done.result["variants"] for r in side["rounds"]],
+        2 * len(done.result["comparison"]["pairs"]),
+    )
+    assert [(round["mode"], round["measured"]) for round in rounds] == [("gated", False), ("gated", True)] * stages
+    assert len({round["folder"] for round in rounds}) == stages
 
 
 def test_a_wrong_candidate_fails_however_fast(cli, scenario):
-    done = cli("compare", scenario("Burst(users=5)"), "locked", "wrong", "--pairs", 2, *LENIENT)
+    done = cli("compare", scenario("Burst(users=5)"), "locked", "wrong", "--pairs", 2, "--no-explain")
     assert done.code == 1, done
     assert done.checks("wrong")["right_answers"]["failed_rounds"] == [0, 1, 0, 1]
     assert done.variant("wrong")["folder"].endswith("pair-0")
@@ -113,11 +142,24 @@ def test_a_wrong_baseline_is_only_reported(cli, scenario):
     more = """
         @scenario.invariant
         async def only_the_baseline_breaks_this(state):
-            assert state.variant == "good"
+            assert state.variant == "fast"
     """
-    done = cli("compare", scenario("Burst(users=8)", more=more), "locked", "good", "--pairs", 3, *LENIENT)
+    done = cli("compare", scenario("Burst(users=10)", more=more), "locked", "fast", "--pairs", 3)
     assert (done.code, done.variant("locked")["verdict"]) == (0, "fail"), done
     assert "locked failed only_the_baseline_breaks_this" in done.stdout
+
+
+def test_a_candidate_that_is_faster_and_sheds_load_does_not_pass(cli, scenario):
+    done = cli("compare", scenario("Burst(users=100)"), "good", "sheds", "--pairs", 2, "--no-explain")
+    assert done.code == 3 and "mostly with 429" in done.result["reason"], done
+
+
+def test_sides_that_share_a_file_run_one_at_a_time(cli, scenario, write):
+    write("shared.db", "")
+    done = cli("compare", scenario(), "shares", "shares", "--pairs", 2, "--no-explain")
+    comparison = done.result["comparison"]
+    assert (comparison["method"], len(comparison["pairs"])) == ("rounds", 2), done
+    assert comparison["method_reason"].endswith("shared.db")
 
 
 @pytest.mark.parametrize(
@@ -129,7 +171,7 @@ def test_a_wrong_baseline_is_only_reported(cli, scenario):
     ],
 )
 def test_a_side_with_no_throughput_ends_the_comparison(cli, scenario, sides, code, words):
-    options = "timeout=0.7" * ("hangs" in sides)
+    options = "timeout=0.5" * ("hangs" in sides)
     done = cli("compare", scenario("Burst(users=2)", options), *sides)
     assert done.code == code, done
     assert (done.result["comparison"]["ratio"], done.result["comparison"]["verdict"]) == (None, "inconclusive")
@@ -152,7 +194,7 @@ def test_a_lost_load_process_is_no_pass(cli, scenario):
             if user.data > 8:
                 os._exit(1)
     """
-    done = cli("compare", scenario("Burst(users=2)", more=more), "good", "good", "--pairs", 3, *LENIENT)
+    done = cli("compare", scenario("Burst(users=2)", more=more), "good", "good", "--pairs", 3)
     assert done.code == 3, done
     assert done.result["comparison"]["explanation"].startswith("Only 2 of 3 pairs")
 
@@ -173,13 +215,35 @@ def serving(app, mode):
 def test_urls_under_a_rate(cli, scenario, tmp_path):
     file = scenario("Rate(per_second=50, duration=0.2, users=10)")
     with serving(tmp_path / "app.py", "good") as old, serving(tmp_path / "app.py", "wrong") as new:
-        done = cli("compare", file, f"http://me:hunter2-secret@{old}", f"http://{new}/", "--pairs", 2, *LENIENT)
+        done = cli("compare", file, f"http://me:hunter2-secret@{old}", f"http://{new}/", "--pairs", 2)
     assert done.code == 1, done
     verdicts = {side["name"]: side["verdict"] for side in done.result["variants"]}
     assert verdicts == {f"http://{old}": "pass", f"http://{new}": "fail"}
     assert "median latency is judged too" in done.stdout
     written = [str(path) + (path.read_text() if path.is_file() else "") for path in done.out.rglob("*")]
     assert "hunter2" not in "".join([*written, done.stdout, done.stderr])
+
+
+def test_slices_take_turns_and_count_only_their_own_time(cli, write, tmp_path):
+    write("app.py", SERVICE)
+    text = """
+        from loadgen import *
+
+        scenario = Scenario("s", service=Service("{python} app.py {port}"), measure=Steady(users=4, duration=0.3))
+        scenario.task(lambda user: user.get("/"))
+    """
+    with serving(tmp_path / "app.py", "fast") as old, serving(tmp_path / "app.py", "fast") as new:
+        done = cli("compare", write("s.py", text), f"http://{old}", f"http://{new}", "--pairs", 2, "--no-explain")
+    assert done.result["comparison"]["method"] == "slices", done
+    sent = sorted(
+        (each["sent"], name) for name in (old, new) for each in done.history(f"http://{name}") if each["round"] == 1
+    )
+    assert 2 <= len(list(itertools.groupby(name for _, name in sent))) <= 8
+    for side in done.result["variants"]:
+        last = side["rounds"][-1]
+        assert last["throughput"] == last["requests"]["ok"] / last["loaded_s"]
+        # Little's law: four users are always waiting, in the time that counts.
+        assert 3 < side["latency"]["total_s"] * side["throughput"] / side["requests"]["ok"] <= 4
 
 
 @pytest.mark.parametrize(
@@ -189,15 +253,20 @@ def test_urls_under_a_rate(cli, scenario, tmp_path):
         (["dedup", "mutx"], "Did you mean 'mutex'?"),
         (["dedup", "mutex", "--pairs", "1"], "at least 2"),
         (["dedup", "mutex", "--tolerance", "10"], "as in 0.1"),
+        (["dedup", "mutex", "--latency-tolerance", "nan"], "as in 0.5"),
+        (["dedup", "mutex", "--budget", "0"], "Give the seconds"),
+        (["dedup", "mutex", "--budget", "9", "--pairs", "3"], "Give one of them"),
         (["dedup", "--against", "main"], "takes the place of"),
         (["--against", "main"], "--variant"),
         (["dedup", "http://127.0.0.1:1"], "private Upstream"),
     ],
 )
-def test_a_wrong_call_is_refused_before_anything_starts(cli, arguments, words):
-    done = cli("compare", "order-cache", *arguments)
-    assert done.code == 2 and words in done.stderr, done
-    assert not done.out.exists()
+def test_a_wrong_call_is_refused_before_anything_starts(tmp_path, arguments, words):
+    called = CliRunner().invoke(
+        make_app("compare"), ["compare", "order-cache", *arguments, "--out", str(tmp_path / "out")]
+    )
+    assert isinstance(called.exception, UsageError) and words in str(called.exception)
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_warm_up_is_short_but_has_work_to_judge():

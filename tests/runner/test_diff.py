@@ -1,0 +1,97 @@
+import json
+import random
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from loadgen.analysis.samples import Tolerances
+from loadgen.analysis.tally import tally
+from loadgen.errors import UsageError
+from loadgen.history.operation import Operation
+from loadgen.results.figures import Generator
+from loadgen.results.result import Result, RoundResult, VariantResult
+from loadgen.runner.diff import diff
+
+RELEASED = Path(__file__).parent.parent / "report" / "stored"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A run folder of 10 s, with two operations that take 10 ms times `slowness`, and `search` times more."""
+
+    def make(name, slowness=1.0, search=1.0, refused=0.0, load="9 steady users for 10 s", machine="a", count=600):
+        chance, history = random.Random(name), []
+        for index in range(count):
+            task, sent = ("home", "search")[index % 2], 10 * index / count
+            latency = 0.01 * slowness * (search if task == "search" else 1) * chance.uniform(0.9, 1.1)
+            answer = ("failed", 429) if chance.random() < refused else ("ok", 200)
+            history.append(Operation(task, 0, 0, "GET", "/", *answer, sent, sent + latency))
+        whole = tally(history).blend().figures("", 10)
+        figures = {"requests": whole.requests, "throughput": whole.throughput, "latency": whole.latency, "errors": 0}
+        round = RoundResult(
+            index=0, mode="timed", started_s=0, duration_s=10, timeouts=0, generator=Generator(), **figures
+        )
+        variant = VariantResult(name="v", verdict="pass", rounds=[round], folder="variants/v", load=load, **figures)
+        result = Result(verdict="pass", scenario="s", complete=True, variants=[variant], versions={"machine": machine})
+        (tmp_path / name / "variants/v").mkdir(parents=True)
+        (tmp_path / name / "variants/v/history.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(history))
+        (tmp_path / name / "result.json").write_text(result.to_json())
+        return tmp_path / name
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict", "words"),
+    [
+        ({}, "pass", "same load, kind of machine"),
+        ({"slowness": 1.12, "load": "9 steady users for 20 s"}, "pass", "differ in their load"),
+        ({"search": 1.6}, "inconclusive", "It is not sure"),
+        ({"search": 3}, "fail", "search has"),
+        ({"search": 2.5, "machine": "b"}, "inconclusive", "differ in their machine: a, against b"),
+        ({"search": 3, "load": "90 steady users for 10 s"}, "inconclusive", "The loads differ"),
+        ({"refused": 0.2, "count": 900}, "inconclusive", "mostly with 429"),
+        ({"count": 500}, "inconclusive", "times the throughput"),
+        ({"count": 300}, "fail", "times the throughput"),
+    ],
+)
+def test_two_runs_allow_for_drift_and_say_what_else_differs(stored, tmp_path, change, verdict, words):
+    result = diff(stored("old"), stored("new", **change), Tolerances(), out=tmp_path / "out")
+    assert result.verdict == verdict and words in " ".join([result.reason, *result.notes])
+    assert not any(each.name == "home" and each.verdict == "fail" for each in result.comparison.operations)
+
+
+def test_the_command_writes_a_whole_run_folder(stored, cli):
+    old, new = stored("old"), stored("new", search=3)
+    done = cli("diff", old, new / "result.json", "--json", "--seed", 3)
+    assert (done.code, json.loads(done.stdout)) == (1, done.result), done
+    assert [(each["name"], len(each["operations"])) for each in done.result["variants"]] == [("old", 2), ("new", 2)]
+    assert len(done.history("new")) == 600
+    for report in ("summary.md", "junit.xml", "brief.md", "report.html"):
+        assert "search has" in (done.out / report).read_text()
+
+
+def test_folders_of_the_first_release(tmp_path):
+    run, compared = RELEASED / "format-1", RELEASED / "format-1-compare"
+    with pytest.raises(UsageError, match="Name a variant with --variant"):
+        diff(run, run, Tolerances(), out=tmp_path / "out")
+    for result in (
+        diff(run, run, Tolerances(), "locked", tmp_path / "run"),
+        diff(compared, compared, Tolerances(), out=tmp_path / "compared"),
+    ):
+        assert result.comparison.ratio == 1 and result.comparison.operations[0].p50.ratio == 1
+        assert result.comparison.verdict != "fail" and "which machine" in result.notes[-1]
+
+
+def test_what_cannot_be_compared_is_refused_with_nothing_lost(stored, tmp_path):
+    old, new = stored("old"), stored("new")
+    with pytest.raises(UsageError, match="holds one of the runs"):
+        diff(old, new, Tolerances(), out=old)
+    with pytest.raises(UsageError, match="Name a folder that a run wrote"):
+        diff(old, tmp_path / "missing", Tolerances(), out=tmp_path / "out")
+    shutil.rmtree(new / "variants")
+    with pytest.raises(UsageError, match="needs the whole run folder"):
+        diff(old, new, Tolerances(), out=tmp_path / "out")
+    assert (old / "result.json").exists() and not (tmp_path / "out").exists()
