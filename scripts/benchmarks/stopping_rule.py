@@ -1,6 +1,6 @@
 """How often `compare`'s stopping rule is wrong, in a seeded simulation of 20 operations on a drifting machine.
 
-The rule is the real one. The errors are counted where they are likeliest: with the truth just on either side of a bound.
+The rule is the real one. Errors are counted where they are likeliest: with the truth just to either side of a bound.
 Usage: python -m scripts.benchmarks.stopping_rule [TRIALS]
 """
 
@@ -24,7 +24,7 @@ JUST = 1.0001
 
 
 class Truth(NamedTuple):
-    """The candidate's throughput, and how many times as slow the median and tail of its first `slowed` operations are."""
+    """The candidate's ratios: of throughput, and of the median and tail of its first `slowed` operations."""
 
     throughput: float = 1.0
     slowed: int = 0
