@@ -107,23 +107,27 @@ def pairs_needed(comparison: Comparison) -> int | None:
     """About how many pairs in all would settle it. None where more of them would not help."""
     if comparison.verdict != "inconclusive" or comparison.generator_limited or _having(comparison, "refused more"):
         return None
-    return max(_needs(comparison), default=None)
+    if len(comparison.pairs) < comparison.planned_pairs:
+        return None
+    needs = list(_needs(comparison))
+    # One figure is enough to fail, and a pass needs them all.
+    return min((pairs for pairs, beyond in needs if beyond), default=max((pairs for pairs, _ in needs), default=None))
 
 
-def _needs(comparison: Comparison) -> Iterator[int]:
+def _needs(comparison: Comparison) -> Iterator[tuple[int, bool]]:
+    """The pairs for each figure that is in doubt, and whether it looks to be beyond its bound."""
     pairs, floor = len(comparison.pairs), 1 - comparison.tolerance
-    if pairs < comparison.planned_pairs:
-        return
     if (throughput := comparison.throughput) and throughput.low < floor:
-        yield pairs_to_clear(throughput, floor, pairs)
-    if comparison.judged_on == "p50" and comparison.p50 and comparison.p50.high > 1 / floor:
-        yield pairs_to_clear(comparison.p50, 1 / floor, pairs)
+        yield pairs_to_clear(throughput, floor, pairs), throughput.ratio < floor
+    if comparison.judged_on == "p50" and (p50 := comparison.p50) and p50.high > 1 / floor:
+        yield pairs_to_clear(p50, 1 / floor, pairs), p50.ratio > 1 / floor
     for operation in _having(comparison, "looks slower") + _having(comparison, "unsure"):
         for figure in figures_of(operation, comparison.latency_tolerance or 0):
-            if figure.outcome(last=True) in ("looks slower", "unsure"):
+            if (outcome := figure.outcome(last=True)) in ("looks slower", "unsure"):
                 requests = min(operation.baseline.requests, operation.candidate.requests)
-                for_samples = pairs * FEWEST_FOR_A_MEDIAN // requests + 1
-                yield pairs_to_clear(figure.interval, figure.bound, pairs) if figure.interval else for_samples
+                for_samples = pairs * FEWEST_FOR_A_MEDIAN // requests + pairs
+                needed = pairs_to_clear(figure.interval, figure.bound, pairs) if figure.interval else for_samples
+                yield needed, outcome == "looks slower"
 
 
 def _allow_for_think_time(comparison: Comparison, waiting: Sequence[float]) -> None:

@@ -109,6 +109,16 @@ def _judge(comparison: Comparison, throughput: Interval, scheduled: bool) -> Non
         comparison.explanation += " The interval spans that bound."
 
 
+def allow_for_other_work(comparison: Comparison, favoured: str | None) -> None:
+    """A verdict that goes the way of the side which a crowded machine `favoured` may be the machine's doing."""
+    if favoured == {"pass": comparison.candidate, "fail": comparison.baseline}.get(comparison.verdict, ""):
+        comparison.verdict = "inconclusive"
+        comparison.explanation += (
+            f" But other programs kept every core busy, and {favoured} runs more threads at once, so it got more of "
+            "the machine. Repeat this where a core is free."
+        )
+
+
 def allow_for_the_generator(comparison: Comparison) -> None:
     pairs = comparison.pairs
     starved = [sum(pair.baseline.starved for pair in pairs), sum(pair.candidate.starved for pair in pairs)]

@@ -25,6 +25,7 @@ _MOST_STALL_DIFFERENCE = 0.1
 _MOST_CALLS_GROWTH = 1.4
 _MOST_OVERLAP = 0.1
 _FAIR_SHARE = 0.9
+_MOST_DEMAND_RATIO = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,8 @@ class Reading:
     calls_each: float = 0.0
     """Upstream calls for each request."""
     starved: bool = False
+    crowded: bool = False
+    """Whether other programs left the machine no core to spare."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +79,8 @@ def choose(alone: Sequence[Reading], setting: Setting) -> Choice:
     if any(side.starved for side in alone):
         return Choice("rounds", "one side alone takes all that the generator can send")
     saturated = any(side.demand >= _FLAT_OUT for side in alone)
-    light = setting.seen and sum(side.cpu for side in alone) <= _LIGHT_SHARE_OF_CORES * setting.cores
+    # On a busy machine a service uses little CPU because it gets little, so what it waited for counts too.
+    light = setting.seen and sum(max(side.cpu, side.demand) for side in alone) <= _LIGHT_SHARE_OF_CORES * setting.cores
     together = Choice("together", "both mostly wait or are lightly loaded, so neither takes the other's CPU")
     if light and not saturated:
         return together
@@ -116,6 +120,13 @@ def distortion(method: Method, alone: Sequence[Reading], tried: Sequence[Reading
     if method == "one-core" and shares[0] < _FAIR_SHARE * shares[1]:
         return "the sides did not get equal shares of one core"
     return None
+
+
+def favoured(alone: Sequence[Reading]) -> int | None:
+    """The side that a crowded machine favours under any method, since it deals out its cores by the thread."""
+    less, more = sorted(range(len(alone)), key=lambda index: alone[index].demand)
+    computes = alone[less].demand >= _FLAT_OUT and all(side.crowded for side in alone)
+    return more if computes and alone[more].demand > _MOST_DEMAND_RATIO * alone[less].demand else None
 
 
 def _suit_one_core(alone: Sequence[Reading], setting: Setting) -> bool:

@@ -4,7 +4,7 @@ import math
 import time
 from pathlib import Path
 
-from loadgen.analysis.comparison import conclude, first_problem, is_slower
+from loadgen.analysis.comparison import allow_for_other_work, conclude, first_problem, is_slower
 from loadgen.analysis.fairness import Choice
 from loadgen.analysis.samples import Tolerances
 from loadgen.errors import UsageError
@@ -29,6 +29,7 @@ _LONGEST_BUDGET_S = 86_400
 _MEASURED_SHARE = 2 / 3
 _SHORTEST_CUT_S = 2.0
 _FEWEST_REQUESTS = 100
+_PLENTY_OF_REQUESTS = 500
 _FEWEST_REQUESTS_EACH = 3
 
 
@@ -68,6 +69,7 @@ def compare(
         if may_cut and pilot.per_second:
             _shorten_rounds(run, sides, _cut(load, pilot, budget_s))
         comparison = await Pairs(run, baseline, candidate, pilot.choice, tolerances, pairs, deadline).measure()
+        allow_for_other_work(comparison, pilot.favoured)
         if explain and is_slower(comparison) and not run.lost:
             await explanation.explain(run, baseline, candidate, comparison.slowed)
         result.verdict, result.reason = conclude(comparison, baseline.card.result(), candidate.card.result())
@@ -112,9 +114,10 @@ def _unmeasured(baseline: Side, candidate: Side, tolerances: Tolerances) -> Comp
 
 def _cut(load: Load, pilot: Pilot, budget_s: float) -> Load:
     """Launches differ, so many short ones say more than a few long ones, as long as each has some work in it."""
-    turns = 1 if pilot.choice.method == "together" else 2
-    seconds = max(_SHORTEST_CUT_S, budget_s * _MEASURED_SHARE / PAIRS / turns)
+    seconds = max(_SHORTEST_CUT_S, budget_s * _MEASURED_SHARE / PAIRS / 2)
     if pilot.per_second:
+        if pilot.choice.method == "together":  # There is twice the time, if there is a use for it.
+            seconds = max(seconds, min(2 * seconds, _PLENTY_OF_REQUESTS / pilot.per_second))
         requests = max(_FEWEST_REQUESTS, 0 if load.scheduled else _FEWEST_REQUESTS_EACH * load.users)
         seconds = max(seconds, requests / pilot.per_second)
     return load.lasting(round(seconds, 1)) if round(seconds, 1) < load.seconds else load

@@ -17,6 +17,8 @@ from loadgen.runner.watcher import Watcher
 _FROM_SHARE, _TO_SHARE = 0.3, 0.9
 _LOOKS = 10
 _IDLE_S = 0.15
+_SPARE_CORES = 0.1
+_OUR_SHARE = 0.5
 
 
 class Use(NamedTuple):
@@ -34,11 +36,13 @@ class Meter(Watcher):
     """The figures are of the last round, which must be planned to last `seconds`.
 
     `held` are the files that the service had open to update, and the addresses that it was connected to.
+    The machine was `crowded` if it had no time to spare, and not because of this stage.
     """
 
     seconds: float = 0.0
     service: Threads = field(default_factory=dict)
     stores: Threads = field(default_factory=dict)
+    crowded: bool = False
     held: set[str] = field(default_factory=set)
 
     @contextlib.asynccontextmanager
@@ -53,6 +57,7 @@ class Meter(Watcher):
         await asyncio.sleep(_FROM_SHARE * self.seconds)
         service, stores = _processes(session)
         began, before = time.monotonic(), _read([*service, *stores])
+        spare_s = psutil.cpu_times().idle
         span_s = (_TO_SHARE - _FROM_SHARE) * self.seconds
         self.held |= _peers(service)
         while time.monotonic() < began + span_s:
@@ -61,6 +66,8 @@ class Meter(Watcher):
             # At each look, since the round may be over before the last.
             elapsed_s = time.monotonic() - began
             self.service, self.stores = (_rates(before, _read(each), elapsed_s) for each in (service, stores))
+            ours = sum(use.cpu for use in (self.service | self.stores).values()) / (psutil.cpu_count() or 1)
+            self.crowded = psutil.cpu_times().idle - spare_s < _SPARE_CORES * elapsed_s and ours < _OUR_SHARE
 
     def start(self, seconds: float) -> None:
         self.seconds, self.service, self.stores = seconds, {}, {}

@@ -26,10 +26,11 @@ _NO_SPEED = Choice("rounds", "a side did not get through the pilot")
 
 @dataclass(frozen=True)
 class Pilot:
-    """`per_second` is the requests of the slower side alone, if it ran."""
+    """`per_second` is the requests of the slower side alone, if it ran. `favoured` is a side's name."""
 
     choice: Choice
     per_second: float | None = None
+    favoured: str | None = None
 
 
 async def run_pilot(run: Run, sides: Sequence[Side], load: Load) -> Pilot:
@@ -76,7 +77,8 @@ async def _try_out(run: Run, sessions: Sequence[Session], meters: Sequence[Meter
     choice = fairness.choose(alone, _setting(run, sessions, load))
     if choice.method != "rounds" and (unfair := await _trial(sessions, meters, load, choice, alone)):
         choice = Choice("rounds", unfair)
-    return Pilot(choice, min(rates))
+    favoured = fairness.favoured(alone)
+    return Pilot(choice, min(rates), None if favoured is None else sessions[favoured].card.plan.name)
 
 
 async def _trial(
@@ -128,4 +130,5 @@ def _reading(session: Session, meter: Meter, played: Played) -> Reading:
         stalled=sum(each.latency for each in slow) / latency.total_s if latency and latency.total_s else 0.0,
         calls_each=upstream.calls() / round.requests.total if upstream else 0.0,
         starved=round.generator.starved,
+        crowded=meter.crowded,
     )

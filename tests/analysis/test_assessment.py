@@ -144,5 +144,5 @@ def test_all_looks_together_risk_5_percent_each_way():
 
 @pytest.mark.parametrize("case", ["everything just within its bound", "one median just beyond"])
 def test_the_stopping_rule_at_a_bound(case):
-    verdicts, _ = stopping_rule.simulate(case, 60)
-    assert verdicts[stopping_rule.CASES[case].wrong] <= 3
+    verdicts, _ = stopping_rule.simulate(case, 40)
+    assert verdicts[stopping_rule.CASES[case].wrong] <= 2

@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from loadgen.analysis.fairness import Reading, Setting, choose, distortion
+from loadgen.analysis.comparison import allow_for_other_work
+from loadgen.analysis.fairness import Reading, Setting, choose, distortion, favoured
 from loadgen.analysis.samples import Sample
 from loadgen.drive.messages import Slices
 from loadgen.drive.pacing import slice_lengths, slice_spans
 from loadgen.history.operation import Operation
+from loadgen.results.comparison import Comparison
 
 
 def samples(p50_s):
@@ -35,6 +37,7 @@ PAUSES = replace(COMPUTES, demand=0.88, top_demand=0.88)
         (COMPUTES, COMPUTES, {"can_pin": False}, "slices"),
         (COMPUTES, COMPUTES, {"steady": False}, "rounds"),
         (COMPUTES, replace(THREADED, p95_s=0.2), {}, "rounds"),
+        (replace(COMPUTES, cpu=0.3), replace(THREADED, cpu=0.3, p95_s=0.2), {}, "rounds"),
         (COMPUTES, replace(COMPUTES, waiting=0.3), {}, "rounds"),
         (COMPUTES, replace(COMPUTES, idle_cpu=0.4), {}, "rounds"),
     ],
@@ -60,6 +63,24 @@ def test_a_trial_shows_a_distortion(method, change, overlap, words):
     alone = replace(COMPUTES, calls_each=0.01)
     found = distortion(method, [alone, alone], [alone, replace(alone, **change)], overlap)
     assert words in found if words else found is None
+
+
+@pytest.mark.parametrize(
+    ("demands", "crowded", "verdict", "stands"),
+    [
+        ((1, 4), True, "pass", False),
+        ((1, 4), True, "fail", True),
+        ((4, 1), True, "fail", False),
+        ((1, 4), False, "pass", True),
+        ((1, 1.1), True, "pass", True),
+        ((0.1, 0.4), True, "pass", True),
+    ],
+)
+def test_a_crowded_machine_cannot_decide_for_the_side_with_more_threads(demands, crowded, verdict, stands):
+    side = favoured([replace(COMPUTES, demand=demand, crowded=crowded) for demand in demands])
+    comparison = Comparison(ratio=1, low=1, high=1, verdict=verdict, baseline="old", candidate="new", tolerance=0.1)
+    allow_for_other_work(comparison, None if side is None else ("old", "new")[side])
+    assert comparison.verdict == (verdict if stands else "inconclusive")
 
 
 def test_a_slice_lasts_until_its_last_answer():

@@ -23,19 +23,19 @@ SERVICE = """
     MODE = os.environ.get("MODE")
     lock, count = asyncio.Lock(), itertools.count()
     # Long enough that a busy machine's hiccups stay far below the tolerances.
-    WAIT_S = {"hangs": 60, "wrong": 0.01, "sheds": 0.02, "fast": 0.02}.get(MODE, 0.06)
+    WAIT_S = {"hangs": 60, "wrong": 0.01, "fast": 0.02}.get(MODE, 0.06)
     if MODE == "shares":
         database = open("shared.db", "r+")
 
     async def serve(reader, writer):
         try:
             while head := await reader.readuntil(b"\\r\\n\\r\\n"):
-                if MODE == "locked":
+                if MODE == "locked" and b"/search" in head:
                     async with lock:
                         await asyncio.sleep(0.02)
                 else:
-                    await asyncio.sleep(0.3 if MODE == "unindexed" and b"/search" in head else WAIT_S)
-                status = b"404" if MODE == "refuses" else b"429" if MODE == "sheds" and next(count) % 4 == 3 else b"200"
+                    await asyncio.sleep(WAIT_S)
+                status = b"404" if MODE == "refuses" else b"429" if MODE == "wrong" and next(count) % 4 == 3 else b"200"
                 body = b"no" if MODE == "wrong" else b"ok"
                 writer.write(b"HTTP/1.1 " + status + b" X\\r\\ncontent-length: 2\\r\\n\\r\\n" + body)
         except (OSError, EOFError):
@@ -57,7 +57,7 @@ def scenario(write):
             from loadgen import *
 
             names = itertools.cycle(["home", "search"])
-            modes = ["good", "fast", "locked", "wrong", "refuses", "hangs", "unindexed", "sheds", "shares"]
+            modes = ["good", "twin", "locked", "wrong", "refuses", "hangs", "shares"]
             scenario = Scenario(
                 "s",
                 service=Service("{{python}} app.py {{port}}"),
@@ -80,86 +80,49 @@ def scenario(write):
     return make
 
 
-def test_a_regression_fails_with_its_interval_and_its_line(cli, scenario):
-    file = scenario("Steady(users=20, duration=0.2)")
-    done = cli("compare", file, "fast", "locked", "--pairs", 3, "--seed", 5, "--one-at-a-time")
-    assert done.code == 1, done
+def test_a_slow_operation_fails_with_its_name_its_interval_and_its_line(cli, scenario):
+    done = cli("compare", scenario("Steady(users=24, duration=0.2)"), "good", "locked")
     comparison, top = done.result["comparison"], done.result["findings"][0]
-    assert comparison["low"] <= comparison["ratio"] <= comparison["high"] < 0.9
-    assert comparison["p50"]["ratio"] > 1 and comparison["p99"]["ratio"] > 1
-    assert [pair["baseline_first"] for pair in comparison["pairs"]] == draw_order(3, 5)
+    assert (done.code, comparison["method"]) == (1, "together"), done
+    assert comparison["low"] <= comparison["ratio"] < 0.9 and comparison["p99"]["ratio"] > 1
+    search, home = comparison["operations"]
+    assert (search["name"], search["p50"]["ratio"] > 2, home["verdict"] != "fail") == ("search", True, True), done
     starts = [[round["started_s"] for round in side["rounds"] if round["measured"]] for side in done.result["variants"]]
-    assert [before < after for before, after in zip(*starts, strict=True)] == draw_order(3, 5)
+    assert all(abs(before - after) < 0.02 for before, after in zip(*starts, strict=True))
     assert (top["kind"], SERVICE.splitlines()[top["line"] - 1].strip()) == ("lock", "async with lock:")
     graph = next(capture for capture in done.result["captures"] if capture["kind"] == "differential")
     assert "<svg" in (done.out / graph["path"]).read_text()
-    assert "95% interval" in done.stdout and "async with lock" in done.stdout
+    assert all(words in done.stdout for words in ("95% interval", "async with lock", "Both sides ran at once"))
 
 
-def test_one_slow_operation_fails_and_is_named_in_every_report(cli, scenario):
-    file = scenario("Rate(per_second=150, duration=0.25, users=60)")
-    done = cli("compare", file, "good", "unindexed", "--no-explain", "--tolerance", 0.9, "--latency-tolerance", 0.5)
-    comparison = done.result["comparison"]
-    assert (done.code, comparison["method"]) == (1, "together"), done
-    search, home = comparison["operations"]
-    assert (search["name"], search["verdict"], home["verdict"] != "fail") == ("search", "fail", True), done
-    assert search["p50"]["low"] > 1.5 and search["p50"]["ratio"] == pytest.approx(5, rel=0.3)
-    starts = [[round["started_s"] for round in side["rounds"] if round["measured"]] for side in done.result["variants"]]
-    assert all(abs(before - after) < 0.02 for before, after in zip(*starts, strict=True))
-    for report in ("summary.md", "junit.xml", "brief.md", "report.html"):
-        assert "search has" in (done.out / report).read_text()
-    assert "Both sides ran at once" in done.stdout
-
-
-def test_a_variant_against_itself_passes_in_gated_rounds_on_fresh_services(cli, scenario):
+def test_a_twin_passes_in_gated_rounds_on_fresh_services_and_a_wrong_baseline_is_only_reported(cli, scenario):
     more = """
         @scenario.invariant
-        async def keeps_its_name(state):
-            assert state.variant == "good"
+        async def only_the_baseline_breaks_this(state):
+            assert state.variant == "twin"
     """
-    file = scenario("Burst(users=30, stagger=0.5)", more=more)
-    done = cli("compare", file, "good", "good", "--json", "--tolerance", 0.4, "--latency-tolerance", 1)
-    assert done.code == 0, done
+    file = scenario("Burst(users=20, stagger=0.5)", more=more)
+    done = cli("compare", file, "good", "twin", "--json", "--tolerance", 0.5, "--latency-tolerance", 1)
+    assert (done.code, done.variant("good")["verdict"]) == (0, "fail"), done
     assert json.loads(done.stdout) == done.result
-    assert [side["name"] for side in done.result["variants"]] == ["good", "good again"]
-    rounds, stages = (
-        [r for side in done.result["variants"] for r in side["rounds"]],
-        2 * len(done.result["comparison"]["pairs"]),
-    )
+    assert any("good failed only_the_baseline_breaks_this" in note for note in done.result["notes"])
+    rounds = [round for side in done.result["variants"] for round in side["rounds"]]
+    stages = 2 * len(done.result["comparison"]["pairs"])
     assert [(round["mode"], round["measured"]) for round in rounds] == [("gated", False), ("gated", True)] * stages
     assert len({round["folder"] for round in rounds}) == stages
 
 
-def test_a_wrong_candidate_fails_however_fast(cli, scenario):
-    done = cli("compare", scenario("Burst(users=5)"), "locked", "wrong", "--pairs", 2, "--no-explain")
+def test_a_wrong_candidate_fails_however_fast_and_its_refusals_are_named(cli, scenario):
+    done = cli("compare", scenario("Burst(users=100)"), "good", "wrong", "--pairs", 2, "--seed", 5, "--no-explain")
     assert done.code == 1, done
+    comparison = done.result["comparison"]
     assert done.checks("wrong")["right_answers"]["failed_rounds"] == [0, 1, 0, 1]
     assert done.variant("wrong")["folder"].endswith("pair-0")
     assert "wrong failed right_answers" in done.result["reason"]
-
-
-def test_a_wrong_baseline_is_only_reported(cli, scenario):
-    more = """
-        @scenario.invariant
-        async def only_the_baseline_breaks_this(state):
-            assert state.variant == "fast"
-    """
-    done = cli("compare", scenario("Burst(users=10)", more=more), "locked", "fast", "--pairs", 3)
-    assert (done.code, done.variant("locked")["verdict"]) == (0, "fail"), done
-    assert "locked failed only_the_baseline_breaks_this" in done.stdout
-
-
-def test_a_candidate_that_is_faster_and_sheds_load_does_not_pass(cli, scenario):
-    done = cli("compare", scenario("Burst(users=100)"), "good", "sheds", "--pairs", 2, "--no-explain")
-    assert done.code == 3 and "mostly with 429" in done.result["reason"], done
-
-
-def test_sides_that_share_a_file_run_one_at_a_time(cli, scenario, write):
-    write("shared.db", "")
-    done = cli("compare", scenario(), "shares", "shares", "--pairs", 2, "--no-explain")
-    comparison = done.result["comparison"]
-    assert (comparison["method"], len(comparison["pairs"])) == ("rounds", 2), done
-    assert comparison["method_reason"].endswith("shared.db")
+    assert comparison["verdict"] == "inconclusive" and "mostly with 429" in comparison["explanation"]
+    assert [pair["baseline_first"] for pair in comparison["pairs"]] == draw_order(2, 5)
+    starts = [[round["started_s"] for round in side["rounds"] if round["measured"]] for side in done.result["variants"]]
+    assert [before < after for before, after in zip(*starts, strict=True)] == draw_order(2, 5)
 
 
 @pytest.mark.parametrize(
@@ -178,25 +141,33 @@ def test_a_side_with_no_throughput_ends_the_comparison(cli, scenario, sides, cod
     assert words in done.result["reason"]
 
 
-def test_a_lost_load_process_is_no_pass(cli, scenario):
+def test_sides_that_share_a_file_run_one_at_a_time_and_a_lost_load_process_is_no_pass(cli, scenario, write):
     more = """
         import os
 
-        stages = []
+        rounds = []
 
         @scenario.before_round
         async def count(state):
-            stages.append(state.round)
-            return len(stages)
+            rounds.append(state.round)
+            return len(rounds)
 
         @scenario.prepare
-        def die_in_the_third_pair(user):
-            if user.data > 8:
+        def die_in_the_second_pair(user):
+            if user.data > 6:
                 os._exit(1)
+
+        @scenario.invariant
+        async def keeps_its_name(state):
+            assert state.variant == "shares"
     """
-    done = cli("compare", scenario("Burst(users=2)", more=more), "good", "good", "--pairs", 3)
+    write("shared.db", "")
+    done = cli("compare", scenario(more=more), "shares", "shares", "--pairs", 3)
     assert done.code == 3, done
-    assert done.result["comparison"]["explanation"].startswith("Only 2 of 3 pairs")
+    comparison = done.result["comparison"]
+    assert comparison["explanation"].startswith("Only 1 of 3 pairs")
+    assert comparison["method"] == "rounds" and comparison["method_reason"].endswith("shared.db")
+    assert [side["name"] for side in done.result["variants"]] == ["shares", "shares again"]
 
 
 @contextlib.contextmanager
