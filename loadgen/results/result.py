@@ -11,6 +11,7 @@ from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison
 from loadgen.results.figures import GateFigures, Generator, Latency, OperationFigures, Requests, Schedule, StepFigures
 from loadgen.results.findings import Capture, Finding
+from loadgen.results.races import Explored, Race
 from loadgen.results.trace import TracedRequest
 from loadgen.results.verdict import RANK, Verdict
 
@@ -112,7 +113,7 @@ class Result(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     verdict: Verdict
     reason: str = ""
-    command: Literal["run", "burst", "compare", "profile", "capacity", "demo", "diff", "trace"] = "run"
+    command: Literal["run", "burst", "compare", "profile", "capacity", "demo", "diff", "trace", "explore"] = "run"
     scenario: str = ""
     complete: bool = False
     variants: list[VariantResult] = field(default_factory=list)
@@ -121,6 +122,8 @@ class Result(msgspec.Struct, kw_only=True):
     captures: list[Capture] = field(default_factory=list)
     capacity: Capacity | None = None
     trace: list[TracedRequest] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+    explored: Explored | None = None
     notes: list[str] = field(default_factory=list)
     seed: int = 0
     started_at: str = ""

@@ -1,0 +1,83 @@
+"""What `explore` leaves in result.json: each race as a story, and what the search covered."""
+
+from typing import Literal
+
+import msgspec
+
+from loadgen.results.steps import StoreStep
+
+RaceKind = Literal["lost update", "duplicate", "check then act", "write skew", "stale fill", "deadlock", "error"]
+Actor = Literal["A", "B"]
+
+
+class RaceStep(StoreStep, kw_only=True):
+    """`actor` "A" is the first of the race's tasks, and `request` the name of the operation that sent the step.
+
+    The other actor ran while the `held` step was kept back. A step that `waited` did so for the other's lock.
+    `omitted` counts this actor's steps that were left out just before this one.
+    """
+
+    actor: Actor
+    request: str = ""
+    held: bool = False
+    waited: bool = False
+    by_worker: bool = False
+    omitted: int = 0
+
+
+class Difference(msgspec.Struct, kw_only=True):
+    """One thing, such as "counters id=0: value" or "answers", as the race left it and as each serial order does.
+
+    `store` is "postgres", "redis", "upstream", "answers" or "check".
+    """
+
+    store: str
+    what: str
+    raced: str
+    a_then_b: str
+    b_then_a: str
+
+
+class Race(msgspec.Struct, kw_only=True):
+    """`steps` are those that matter, in the order that they ran. `users` are the `user.index` of A and of B.
+
+    `also` lists the other pairs of tasks that race for the same cause. `accepted` is the scenario's reason for living
+    with it, and then it does not fail the run. `replay` is the command that runs just this schedule.
+    """
+
+    id: str
+    variant: str
+    tasks: tuple[str, str]
+    kind: RaceKind
+    message: str
+    steps: list[RaceStep] = []
+    differences: list[Difference] = []
+    remedies: list[str] = []
+    users: tuple[int, int] = (0, 1)
+    also: list[tuple[str, str]] = []
+    accepted: str | None = None
+    replay: str = ""
+    traceback: str | None = None
+
+
+class Skip(msgspec.Struct, kw_only=True):
+    """A pair, or a single task, that was not explored to the end."""
+
+    variant: str
+    tasks: list[str]
+    reason: str
+
+
+class Explored(msgspec.Struct, kw_only=True):
+    """Over all variants. `pairs` could conflict and were explored to the end, `pruned` could not, and `skipped` counts
+    those in `skips`. `schedules` counts the interleavings that were tried, without serial orders and replays.
+    """
+
+    pairs: int = 0
+    schedules: int = 0
+    skipped: int = 0
+    pruned: int = 0
+    skips: list[Skip] = []
+    tasks: list[str] = []
+    stores: list[str] = []
+    search_s: float = 0.0
