@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loadgen.profiler import postgres, spy
 from loadgen.profiler.code import Code, Frame
-from loadgen.profiler.explain import database
+from loadgen.profiler.explain import database, idle
 from loadgen.profiler.mailbox import Actor, LockUse
 from loadgen.profiler.watch import Subject
 from loadgen.results.findings import Finding, Statement
@@ -43,7 +43,9 @@ def explain(scene: Scene, code: Code) -> list[Finding]:
     for waits in database.by_target(scene.activity):
         sessions = round(sum(sum(blockers.values()) for blockers in waits.values()))
         findings.append(database.blocking(waits, sources, f"{_count(sessions, 'session')} still", None))
-    return (findings or _crowds(scene.actors, holders, code) + _running(scene.activity))[:_MOST_FINDINGS]
+    if not findings:
+        findings = idle.stuck(scene.activity, sources) + _crowds(scene.actors, holders, code) + _running(scene.activity)
+    return findings[:_MOST_FINDINGS]
 
 
 def _running(activity: postgres.Activity) -> list[Finding]:

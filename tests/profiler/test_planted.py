@@ -1,6 +1,36 @@
 """The top finding is the planted cause."""
 
+import asyncio
+import contextlib
+import dataclasses
+import sys
+
 import pytest
+
+from loadgen.stage.machine import free_port
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with contextlib.ExitStack() as stack:
+        yield {"stack": stack}
+
+
+@pytest.fixture
+def profile(bench, shared, private_dsn):
+    """Profiles a route of one service that all these tests share."""
+    if "subject" not in shared:
+        shared["port"] = free_port()
+        command = [sys.executable, "-m", "uvicorn", "planted:app", f"--port={shared['port']}", "--no-access-log"]
+        started = bench.start(command, ready="running on", env={"DATABASE_URL": private_dsn})
+        shared["subject"] = shared["stack"].enter_context(started)
+
+    def profile(route, *, users, dsn=None):
+        subject = dataclasses.replace(shared["subject"], dsn=dsn)
+        subject.probe.waits, subject.probe.awaits = [], {}
+        return asyncio.run(bench._profile(subject, shared["port"], route, users, 1.0))
+
+    return profile
 
 
 def top(bench, findings, kind, mark):
@@ -12,8 +42,8 @@ def top(bench, findings, kind, mark):
     return finding, {site.role: [site.line] for site in finding.sites}
 
 
-def test_asyncio_lock(bench):
-    finding, sites = top(bench, bench.profile("asyncio_lock", users=20), "lock", "asyncio_lock")
+def test_asyncio_lock(bench, profile):
+    finding, sites = top(bench, profile("asyncio_lock", users=20), "lock", "asyncio_lock")
     assert sites["created at"] == bench.marks("planted.py", "async-lock-created")
     assert sites["holder is at"] == bench.marks("planted.py", "asyncio-holder")
     assert "awaits `await asyncio.sleep(0.01)" in finding.message
@@ -21,8 +51,8 @@ def test_asyncio_lock(bench):
     assert bench.totals.per_second * 0.9 < finding.ceiling_per_second <= 100
 
 
-def test_threading_lock_outranks_the_thread_pool_that_it_fills(bench):
-    findings = bench.profile("threading_lock", users=100)
+def test_threading_lock_outranks_the_thread_pool_that_it_fills(bench, profile):
+    findings = profile("threading_lock", users=100)
     finding, sites = top(bench, findings, "lock", "threading_lock")
     assert sites["created at"] == bench.marks("planted.py", "thread-lock-created")
     assert sites["holder is at"] == bench.marks("planted.py", "threading-holder")
@@ -35,8 +65,8 @@ def test_py_spy_alone_shows_a_threading_lock(bench):
     assert "the probe loads only" in bench.evidence.notes()[0]
 
 
-def test_table_lock_outranks_the_pool_that_it_fills(bench, private_dsn):
-    finding, _ = top(bench, bench.profile("table_lock", users=30, dsn=private_dsn), "postgres", "table_lock")
+def test_table_lock_outranks_the_pool_that_it_fills(bench, profile, private_dsn):
+    finding, _ = top(bench, profile("table_lock", users=30, dsn=private_dsn), "postgres", "table_lock")
     assert [(each.role, each.sql, each.lock_mode) for each in finding.statements] == [
         ("blocking", "LOCK TABLE items IN EXCLUSIVE MODE", "ExclusiveLock"),
         ("blocked", "LOCK TABLE items IN EXCLUSIVE MODE", "ExclusiveLock"),
@@ -44,8 +74,8 @@ def test_table_lock_outranks_the_pool_that_it_fills(bench, private_dsn):
     assert "hunter2" not in finding.message
 
 
-def test_exhausted_pool(bench, private_dsn):
-    finding, sites = top(bench, bench.profile("exhausted_pool", users=40, dsn=private_dsn), "pool", "exhausted_pool")
+def test_exhausted_pool(bench, profile, private_dsn):
+    finding, sites = top(bench, profile("exhausted_pool", users=40, dsn=private_dsn), "pool", "exhausted_pool")
     assert "asyncpg pool of 6" in finding.message
     assert sites["created at"] == bench.marks("planted.py", "pool-created")
 
@@ -56,23 +86,24 @@ def test_exhausted_pool(bench, private_dsn):
         ("blocking_call", 10, "blocking-call", "blocking_call"),
         ("cpu_in_threads", 60, "cpu", "cpu_heavy"),
         ("cpu_in_c", 10, "blocking-call", "cpu_in_c"),
+        ("slow_await", 10, "await", "slow_await"),
         ("thread_pool", 120, "pool", "thread_pool"),
     ],
 )
-def test_busy_code(bench, route, users, kind, mark):
-    top(bench, bench.profile(route, users=users), kind, mark)
+def test_busy_code(bench, profile, route, users, kind, mark):
+    top(bench, profile(route, users=users), kind, mark)
 
 
-def test_computing_on_the_loop_blocks_it(bench):
-    findings = bench.profile("cpu_heavy", users=10)
+def test_computing_on_the_loop_blocks_it(bench, profile):
+    findings = profile("cpu_heavy", users=10)
     finding, sites = top(bench, findings, "blocking-call", "cpu_heavy")
     assert sites["called from"] == bench.marks("planted.py", "cpu-caller")
     assert "another process" in finding.message
     assert [each.line for each in findings].count(finding.line) == 1
 
 
-def test_a_lock_in_the_standard_library_has_its_own_line_and_its_callers(bench):
-    finding = bench.profile("logging_lock", users=10)[0]
+def test_a_lock_in_the_standard_library_has_its_own_line_and_its_callers(bench, profile):
+    finding = profile("logging_lock", users=10)[0]
     sites = {site.role: site for site in finding.sites}
     assert finding.kind == "lock" and finding.file.endswith("logging/__init__.py")
     assert "acquire()" in sites["taken at"].source or "with self.lock" in sites["taken at"].source
@@ -81,7 +112,7 @@ def test_a_lock_in_the_standard_library_has_its_own_line_and_its_callers(bench):
 
 
 @pytest.mark.parametrize("route", ["uncontended", "uncontended_threads"])
-def test_a_lock_taken_often_but_never_contended_is_no_finding(bench, route):
-    findings = bench.profile(route, users=20)
+def test_a_lock_taken_often_but_never_contended_is_no_finding(bench, profile, route):
+    findings = profile(route, users=20)
     assert bench.evidence.probed
     assert [each for each in findings if each.kind in ("lock", "pool", "blocking-call")] == []
