@@ -35,7 +35,7 @@ def found(code, order, *, running, requests):
 @pytest.mark.parametrize(("running", "count"), [(False, 1), (True, 0)])
 def test_a_driver_that_waits_stops_the_hub_and_one_that_is_only_busy_does_not(app, running, count):
     code, call, _ = app
-    findings = found(code, [(ORM, call, GREENLET), (HUB,)] * 50, running=running, requests=10)
+    findings = found(code, ([(ORM, call, GREENLET)] * 10 + [(HUB,)] * 30) * 3, running=running, requests=10)
     assert len(findings) == count
     for finding in findings:
         assert "gevent's hub" in finding.message and "psycogreen" in finding.message

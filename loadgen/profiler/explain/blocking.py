@@ -79,26 +79,27 @@ def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, to
         for frame, spot in spots(threads, line).items()
         if spot.share(totals) >= LEAST_OCCUPANCY and running[frame].seconds < spot.seconds / 2
     }
-    computing = [
-        Stop(spot.commonest(line), spot, True, on_hub)
-        for key, spot in spots(threads, function).items()
-        if spot.share(totals) >= LEAST_OCCUPANCY
-        and (_is_long_each_time(spot, line, totals) or _comes_in_runs(key, function, threads))
-    ]
+    computing = []
+    for key, spot in spots(threads, function).items():
+        if spot.share(totals) < LEAST_OCCUPANCY or _may_yield(spot, line):
+            continue
+        frame, long_each_time = spot.commonest(line), spot.seconds >= _LEAST_CPU_SECONDS * totals.requests
+        # On a crowded machine the server's own code also stays put for several samples, while it waits for a core.
+        if long_each_time or (code.is_users(frame) and _comes_in_runs(key, function, threads)):
+            computing.append(Stop(frame, spot, True, on_hub))
     return [*waiting.values(), *computing]
 
 
-def _is_long_each_time(spot: Spot, line: Callable[[Stack], Frame | None], totals: Totals) -> bool:
+def _may_yield(spot: Spot, line: Callable[[Stack], Frame | None]) -> bool:
     """The time of a line that lets others run may be the sum of many short turns, as in a loop of queries."""
 
-    def may_yield(stack: Stack) -> bool:
+    def yields(stack: Stack) -> bool:
         frame = line(stack) or stack[0]
         if len(above_loop(stack)) < len(stack):
             return frame.is_carrier or bool(_AWAITS.search(frame.source))
         return any(inner.is_carrier for inner in stack[: stack.index(frame) + 1])  # A greenlet switches unannounced.
 
-    unbroken = sum(count for stack, count in spot.stacks.items() if not may_yield(stack)) / spot.stacks.total()
-    return unbroken > 0.5 and unbroken * spot.seconds >= _LEAST_CPU_SECONDS * totals.requests
+    return sum(count for stack, count in spot.stacks.items() if yields(stack)) >= spot.stacks.total() / 2
 
 
 def _comes_in_runs(key: object, function: Callable[[Stack], object], threads: list[Thread]) -> bool:

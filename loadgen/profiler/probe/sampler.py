@@ -111,7 +111,9 @@ def _look(locks: ThreadLocks, seconds: float) -> None:
             thread, use = lock.holder
             (file, _, function), *callers = stacks.plain(stacks.outward(use.frame))
             taken_at = ((file, use.line, function), *callers)
-            tally.charge(waited, taken_at, stacks.doing(thread, threads), waiting.get(thread))
+            # Reading source can take long enough for the holder to leave, and its callers are then on later lines.
+            if use.frame in stacks.outward(sys._current_frames().get(thread)):
+                tally.charge(waited, taken_at, stacks.doing(thread, threads), waiting.get(thread))
 
     awaits.look(seconds, waiting)
 

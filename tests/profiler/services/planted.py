@@ -16,6 +16,7 @@ from starlette.routing import Route
 async_lock, other_async_lock = asyncio.Lock(), asyncio.Lock()  # async-lock-created
 thread_lock = threading.Lock()  # thread-lock-created
 hits = 0
+NAP = "select pg_sleep(0.02), 'hunter2'"
 
 
 async def asyncio_lock(request):
@@ -33,7 +34,7 @@ def threading_lock(request):
 async def table_lock(request):
     async with request.state.pool.acquire() as db, db.transaction():
         await db.execute("LOCK TABLE items IN EXCLUSIVE MODE")  # table_lock
-        await db.execute("select pg_sleep(0.02), 'hunter2'")
+        await db.execute(NAP)
     return PlainTextResponse("ok")
 
 
