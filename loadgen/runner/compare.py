@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loadgen.analysis.comparison import allow_for_other_work, conclude, first_problem, is_slower
 from loadgen.analysis.fairness import Choice
+from loadgen.analysis.looks import FEWEST_PAIRS
 from loadgen.analysis.samples import Tolerances
 from loadgen.errors import UsageError
 from loadgen.results.comparison import Comparison
@@ -24,6 +25,8 @@ PAIRS = 8
 TOLERANCE = Tolerances.throughput
 LATENCY_TOLERANCE = Tolerances.latency
 BUDGET_S = 60.0
+# Where a service is slow to start, a minute holds so few pairs that even a fivefold slowdown is not sure.
+_FEWEST_PAIRS_BY_DEFAULT = 6
 _LONGEST_BUDGET_S = 86_400
 # A launch also starts, warms up and checks its services.
 _MEASURED_SHARE = 2 / 3
@@ -51,7 +54,7 @@ def compare(
     given = {"--pairs": pairs, "--budget": budget_s, "--tolerance": tolerance, "--latency-tolerance": latency_tolerance}
     flags = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
     flags += ["--one-at-a-time"] * one_at_a_time + ["--no-explain"] * (not explain)
-    budget_s = budget_s or BUDGET_S
+    fewest, budget_s = FEWEST_PAIRS if budget_s else _FEWEST_PAIRS_BY_DEFAULT, budget_s or BUDGET_S
 
     async def body(run: Run) -> None:
         result, load = run.result, options.apply(run.scenario.measure).for_timing()
@@ -68,7 +71,7 @@ def compare(
             pilot = await run_pilot(run, sides, (_cut(load, pilot, budget_s) if may_cut else load).warm_up())
         if may_cut and pilot.per_second:
             _shorten_rounds(run, sides, _cut(load, pilot, budget_s))
-        comparison = await Pairs(run, baseline, candidate, pilot.choice, tolerances, pairs, deadline).measure()
+        comparison = await Pairs(run, baseline, candidate, pilot.choice, tolerances, pairs, deadline, fewest).measure()
         allow_for_other_work(comparison, pilot.favoured)
         if explain and is_slower(comparison) and not run.lost:
             await explanation.explain(run, baseline, candidate, comparison.slowed)

@@ -34,7 +34,10 @@ class _Measured(NamedTuple):
 
 @dataclass
 class Pairs:
-    """With no number `planned`, they end when the answer is sure, or about at `deadline` on the monotonic clock."""
+    """With no number `planned`, they end when the answer is sure, or about at `deadline` on the monotonic clock.
+
+    The deadline does not end them before there are `fewest`.
+    """
 
     run: Run
     baseline: Side
@@ -43,6 +46,7 @@ class Pairs:
     tolerances: Tolerances
     planned: int | None
     deadline: float
+    fewest: int = looks.FEWEST_PAIRS
 
     def __post_init__(self) -> None:
         self._evidence = Evidence(self.baseline.name, self.candidate.name)
@@ -81,7 +85,8 @@ class Pairs:
             return assess(evidence, self.tolerances, looks.PLANNED, count) if count == self.planned else None
         # A candidate that broke a check has failed at any speed.
         over = count == MOST_PAIRS or self.candidate.card.result().verdict == "fail"
-        return decide(evidence, self.tolerances, out_of_time=over or time.monotonic() + each_s / 2 > self.deadline)
+        late = count >= self.fewest and time.monotonic() + each_s / 2 > self.deadline
+        return decide(evidence, self.tolerances, out_of_time=over or late)
 
     def _publish(self, comparison: Comparison) -> Comparison:
         comparison.method, comparison.method_reason = self.choice.method, self.choice.reason
