@@ -78,7 +78,7 @@ async def play_both(
     if slices:
         load = load.lasting(slices.period_s * (slices.count - 0.5))
     if choice.method == "one-core":
-        _pin(sessions)
+        pin_to_one_core(sessions)
     absent, all_here = {0, 1}, asyncio.Event()
     start_s = 0.0
 
@@ -104,7 +104,7 @@ async def play_both(
     return await _both(one(0), one(1))
 
 
-def _pin(sessions: Sequence[Session]) -> None:
+def pin_to_one_core(sessions: Sequence[Session]) -> None:
     cores = sorted(os.sched_getaffinity(0))
     core = cores[sessions[0].options.seed % len(cores)]
     for pid in (pid for session in sessions for pid in session.stage.pids()):

@@ -55,12 +55,13 @@ class Pairs:
         began, evidence, comparison = time.monotonic(), self._evidence, None
         for index, baseline_first in enumerate(self._order()):
             unfinished = self._publish(assess(evidence, self.tolerances, looks.PLANNED, self.planned or index + 1))
+            of = f" of {self.planned}" if self.planned else ""
+            unfinished.explanation = f"Only {index}{of} pairs were measured, so speed is not judged."
             before, after = await self._play(index, baseline_first)
             if before is None or after is None:
                 silent, lost = self.candidate if before else self.baseline, self.run.lost
                 cause = f"The run broke off: {lost}." if lost else first_problem(silent.card.result())
-                of = f" of {self.planned}" if self.planned else ""
-                unfinished.explanation = f"Only {index}{of} pairs were measured, so speed is not judged. {cause}"
+                unfinished.explanation += f" {cause}"
                 return unfinished
             self._add(before, after, baseline_first)
             each_s = (time.monotonic() - began) / (index + 1)

@@ -36,6 +36,7 @@ def row(folder: Path, orders: int, ttl_s: float, pairs: int) -> list[str]:
     log = folder / "rounds.jsonl"
     log.unlink(missing_ok=True)
     command = [sys.executable, "-m", "loadgen", "compare", "counted.py", *SIDES, "--pairs", str(pairs), "--json"]
+    command.append("--one-at-a-time")  # So that no pilot adds rounds to the log.
     env = {**os.environ, "ORDERS": str(orders), "TTL_S": str(ttl_s)}
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if not done.stdout:
