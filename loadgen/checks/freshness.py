@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from loadgen.checks.answer import Answer, Pick
 from loadgen.checks.base import Check, Names
+from loadgen.checks.earlier_writes import EarlierWrites
 from loadgen.checks.reading import Reading, Unreadable
 from loadgen.checks.register import Access, Anomaly, find_stale, find_unorderable
 from loadgen.checks.source import Baseline, Source, Where
@@ -93,24 +94,25 @@ class _ReadsAndWrites(Check):
 
     def reset(self) -> None:
         self._baseline = self._source and Baseline(self._source)
-        self._earlier_writes: list[Operation] = []
+        self._earlier, self._whole_values = EarlierWrites(), False
         self._round_writes: list[Operation] = []
 
     async def before(self, state: State) -> None:
-        self._earlier_writes += self._round_writes
+        self._earlier.writes += self._round_writes
         self._round_writes = []
         if self._baseline:
             (await self._baseline.take(state)).entries()
 
     async def judge(self, state: State) -> Judgement:
         current = list(self.select(state.history))
-        if not current and not (self._baseline and self._earlier_writes and state.history):
+        if not current and not (self._baseline and self._earlier.writes and state.history):
             return self.nothing_matched(state.history)
         self._round_writes = [operation for operation in current if operation.name in self._writes]
-        operations = self._earlier_writes + current
+        self._whole_values |= any(isinstance(operation.value, Mapping) for operation in current)
         stored = await self._baseline.after(state) if self._baseline else None
-        registers = self._registers(operations, stored)
         began_s = math.nextafter(min(op.sent - op.uncertainty for op in current or state.history), -math.inf)
+        operations = self._earlier_for(current, stored, began_s) + current
+        registers = self._registers(operations, stored)
         # Without a source, a value that nobody wrote is taken for the starting one. It may come after earlier rounds'
         # writes only if a hook can have put it there, and then those writes test nothing.
         unseen_reset = not stored and state.may_be_reset
@@ -129,9 +131,23 @@ class _ReadsAndWrites(Check):
         message = f"{len(current):,} reads and writes agree, on {tested:,} key{'s' * (tested > 1)}"
         return passed(message, examined=len(current))
 
+    def _earlier_for(self, current: list[Operation], stored: Reading | None, began_s: float) -> list[Operation]:
+        """Going through all earlier writes in each round would take time as the square of the rounds."""
+        if not self._earlier.writes:
+            return []
+        spell_key, spell_value = (stored.key, stored.entry) if stored else (identity, comparable)
+        self._earlier.index(stored and stored.spelling, spell_key, spell_value)
+        seen: dict[Identity, set[Hashable]] = collections.defaultdict(set)
+        for key, register in self._registers(current, stored).items():
+            seen[key].update(register.writes, register.refused, (read.value for read in register.reads))
+        for reading in filter(None, (self._baseline.before, stored) if self._baseline else ()):
+            for key, value in reading.entries().items():
+                seen[spell_key(key)].add(spell_value(value))
+        by_key, settled_s = self._earlier.by_key, began_s - self._grace
+        return [write for key in seen if key in by_key for write in by_key[key].bearing_on(seen[key], settled_s)]
+
     def _registers(self, operations: list[Operation], stored: Reading | None) -> dict[Identity, Register]:
         registers: dict[Identity, Register] = collections.defaultdict(Register)
-        whole_values = any(isinstance(op.value, Mapping) for op in operations)
         spell_key, spell_value = (stored.key, stored.entry) if stored else (identity, comparable)
         for index, operation in enumerate(operations):
             if operation.key is None:
@@ -151,7 +167,7 @@ class _ReadsAndWrites(Check):
                     )
             elif operation.outcome == "ok" or operation.status == 404:
                 answer = None if operation.status == 404 else self._answer.of(operation)
-                if isinstance(answer, Mapping) and not whole_values:
+                if isinstance(answer, Mapping) and not self._whole_values:
                     raise Unreadable(f"the answer to {operation} is an object; name the value's field with answer=")
                 register.reads.append(Access(spell_value(answer), start_s, end_s, index))
         return registers
@@ -169,6 +185,7 @@ class _ReadsAndWrites(Check):
         # A value that several keys hold, such as a column's default, is no one key's.
         owned = {value for value, keys in collections.Counter(before.values()).items() if keys == 1}
         owned.update(value for each in registers.values() for value in (*each.writes, *each.refused))
+        owned |= self._earlier.values & {read.value for each in registers.values() for read in each.reads}
         for key, register in registers.items():
             is_followed = key in written or (key in before and bool(register.writes))
             if key in before:

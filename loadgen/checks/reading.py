@@ -61,6 +61,11 @@ class Reading:
             return comparable([comparable(part) for part in _spell_row(value, types)])
         return comparable(spell(value, types[0]) if len(types) == 1 else value)
 
+    @property
+    def spelling(self) -> object:
+        """Readings for which this is equal spell keys and entries alike."""
+        return self._key_types, self._value_types
+
     def rounding(self, before: "Reading | None") -> Decimal:
         """How far one addition may be off because the numbers are binary floats. Whole ones add up exactly."""
         floats = [*_floats(self.value), *_floats(before.value if before else None)]
