@@ -13,6 +13,9 @@ from loadgen.stage.workspace import Workspace
 # Real dumps shrink some 3 to 30 times, and gzip can reach 1,000.
 MOST_GROWTH = 200
 ANY_GROWTH_UP_TO = 64 * 2**20
+# Lines and statements are read one by one, so their number sets the time. A real one takes over a byte, even packed.
+MOST_LINES_A_BYTE = 8
+ANY_LINES_UP_TO = 200_000
 
 
 def head(path: Path) -> bytes:
@@ -37,11 +40,13 @@ async def plain_sql(path: Path, scratch: Path, workspace: Workspace) -> Path:
 
 
 async def _gunzip(path: Path, plain: Path) -> Path:
+    lines = 0
     with writing(plain), path.open("rb") as packed, gzip.open(packed) as source, plain.open("wb") as copy:
         try:
             while block := source.read(2**20):
                 copy.write(block)
-                _require_likely(path.name, packed.tell(), copy.tell())
+                lines += block.count(b"\n") + block.count(b";")
+                _require_likely(path.name, packed.tell(), copy.tell(), lines)
                 await asyncio.sleep(0)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise UsageError(f"{path.name} is cut short or damaged: {error}. Copy or dump it again.") from None
@@ -68,7 +73,12 @@ async def _pg_restore(archive: Path, name: str, size: int, plain: Path, workspac
     return plain
 
 
-def _require_likely(name: str, packed: int, unpacked: int) -> None:
+def _require_likely(name: str, packed: int, unpacked: int, lines: int = 0) -> None:
+    if lines > ANY_LINES_UP_TO + MOST_LINES_A_BYTE * packed:
+        raise UsageError(
+            f"{name} unpacks to over {MOST_LINES_A_BYTE} lines or statements for each of its bytes, as a compression "
+            "bomb does. If it is a real dump, give it uncompressed."
+        )
     if unpacked > max(ANY_GROWTH_UP_TO, MOST_GROWTH * packed):
         raise UsageError(
             f"{name} unpacks to over {MOST_GROWTH} times its size, as a compression bomb does. "
