@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/first-scenario.md").read_text()
 
@@ -72,3 +74,29 @@ def test_init_writes_a_scenario_that_runs_as_it_is(tmp_path):
     assert "held over 150 requests" in done.stdout
     written = [folder / "pay.py", *(path for path in (folder / "loadgen-runs").rglob("*") if path.is_file())]
     assert not [path for path in written if b"4f9c1d0b7e" in path.read_bytes()]
+
+
+def test_the_gallery_gets_its_shape_from_a_dump(cli, tmp_path):
+    scenario = project("gallery", tmp_path) / "release.py"
+    text = scenario.read_text()
+    assert text == blocks("python")[2] and text.count("\n") < 50
+    scenario.write_text(re.sub(r"p95=\d", "p95=30", text))  # The machine may be busy.
+    done = cli("run", scenario, "--duration", 2.9, "--users", 20)
+    assert (done.code, done.verdicts()["ExactlyOnce(upload)"], done.verdicts()["tasks"]) == (0, "pass", "pass"), done
+    variant = done.variant("default")
+    assert {each["name"] for each in variant["operations"]} == {"list", "photo", "upload", "progress"}
+    assert [step["to_level"] for step in variant["steps"]] == [20, 20, 50, 20]
+    assert variant["requests"]["ok"] == pytest.approx(2 * 60, rel=0.03)
+
+
+def test_init_restores_a_dump_and_migrates_it(cli, tmp_path):
+    folder = project("gallery", tmp_path)
+    service = "DATABASE_URL={postgres} .venv/bin/gunicorn gallery.wsgi --bind 127.0.0.1:{port}"
+    command = [sys.executable, "-m", "loadgen", "init", "s.py", "--curl", "curl localhost:8000/accounts/login/"]
+    command += ["--service", service, "--migrate", ".venv/bin/python manage.py migrate", "--setup", "gallery.sql.gz"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    with (folder / "s.py").open("a") as file:
+        file.write("\n@scenario.before_round\nasync def migrated(state):\n")
+        file.write("    assert await state.postgres.fetchval('select count(views) from gallery_photo') == 30\n")
+    done = cli("run", folder / "s.py", "--users", 3, "--rounds", 1)
+    assert done.code == 0, done
