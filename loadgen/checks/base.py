@@ -23,7 +23,7 @@ class Check(ABC):
     """Looks at the operations named in `operations`, or at all of them. It first gathers, and then judges.
 
     Each stage gets its own copy, on which `reset` has been called. `judge` may be called again and again while a
-    round settles, and once more before the next round if the check has a `before`. So what a check carries from round
+    round settles, and once more afterwards if the check has a `before`. So what a check carries from round
     to round is updated in `before`. Every pass must then meet the rule in `evidence.py`.
     """
 
@@ -37,6 +37,8 @@ class Check(ABC):
     """Whether a pass needs one of its operations to succeed."""
     needs_rivals = False
     """Whether what it looks for takes two operations that succeed, as a lost update does."""
+    if_change_is_hidden = ""
+    """What a pass adds to its message where nothing shows that the service changed anything."""
     operations: tuple[str, ...]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:

@@ -55,6 +55,8 @@ class Conserved(Check):
     weaken it. It cannot see a transfer that was lost or repeated whole: ExactlyOnce and Idempotent can.
     """
 
+    if_change_is_hidden = " (a lone total cannot show that anything moved)"
+
     def __init__(
         self,
         reads: Names = None,

@@ -13,7 +13,7 @@ from loadgen.history.operation import Operation
 from loadgen.results.judgement import SHOWN, Judgement, untested
 
 # How the loser of a fair race is told so. Any other refusal kept its request out of the race.
-_LOST_FAIRLY = frozenset({400, 404, 409, 410, 412, 422, 423})
+_LOST_FAIRLY = frozenset({400, 402, 404, 409, 410, 412, 422, 423})
 _LOG_IN = r"(?:log|sign)[ _-]?(?:in|on)\b"
 _LOG_IN_PAGE = re.compile(
     rf"""type=["']?password|action=["']?[^"'\s>]{{0,80}}{_LOG_IN}|<(?:title|h1)[^<]{{0,80}}{_LOG_IN}""", re.IGNORECASE
@@ -73,6 +73,16 @@ def count_answers(history: Iterable[Operation]) -> dict[str, Answers]:
     return dict(found)
 
 
+def is_sold_out(history: Iterable[Operation], capped: Callable[[str], bool]) -> bool:
+    """Whether all were refused as the losers of a race are. A plain read has nothing to lose."""
+    return all(
+        operation.is_refusal
+        and (operation.allowed or operation.status in _LOST_FAIRLY)
+        and (operation.method != "GET" or capped(operation.name))
+        for operation in history
+    )
+
+
 def missing_names(check: Check, names: set[str]) -> list[str]:
     return [name for name in check.operations if name not in names]
 
@@ -91,7 +101,7 @@ def weigh(check: Check, judgement: Judgement, round: Round, stores_read: Iterabl
         return untested(lack)
     if judgement.examined == 0:
         return untested(f"it had nothing to examine ({judgement.message}); send operations that could break its rule")
-    return _by_change(judgement, list(read.values()), list(round.stores.values()))
+    return _by_change(check, judgement, list(read.values()), list(round.stores.values()))
 
 
 def by_name(check: Check, judgement: Judgement, round: Round) -> Judgement:
@@ -145,13 +155,13 @@ def _untouched(read: Mapping[str, StoreUse]) -> str | None:
     return None
 
 
-def _by_change(judgement: Judgement, read: Sequence[StoreUse], stores: Sequence[StoreUse]) -> Judgement:
+def _by_change(check: Check, judgement: Judgement, read: Sequence[StoreUse], stores: Sequence[StoreUse]) -> Judgement:
     """Values that end where they began may have moved and come back, which only a write to a store can show."""
     if judgement.change not in ("none", "hidden") or any(store.written for store in read or stores):
         return judgement
     unwritten = read and all(store.written is False for store in read)
     if judgement.change == "hidden" and not unwritten:
-        return replace(judgement, message=f"{judgement.message} (a lone total cannot show that anything moved)")
+        return replace(judgement, message=judgement.message + check.if_change_is_hidden)
     where = f", and nothing wrote to {read[0].title}" if unwritten else ""
     return untested(
         f"nothing moved: what it read was the same after the round{where}; "

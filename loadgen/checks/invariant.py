@@ -5,19 +5,31 @@ from __future__ import annotations
 import ast
 import inspect
 import itertools
+import re
 import textwrap
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from loadgen.checks.base import Check
 from loadgen.results.judgement import Judgement, inconclusive, passed, untested
 from loadgen.scenario import asserts
 from loadgen.scenario.loader import describe
 from loadgen.scenario.model import StateFunction, name_of
+from loadgen.stage.state import State
 
-if TYPE_CHECKING:
-    from loadgen.stage.state import State
+_ONLY_READS = re.compile(r"print|state\.(get|postgres\.fetch\w*|redis\.\w*get\w*)")
+
+
+class _NotingState(State):
+    """Notes whether the history was looked at. What is read from the service is in the read log."""
+
+    saw_history = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("history", "all_history"):
+            object.__setattr__(self, "saw_history", True)
+        return super().__getattribute__(name)
 
 
 class Invariant(Check):
@@ -27,7 +39,7 @@ class Invariant(Check):
         self.rule = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
 
     async def judge(self, state: State) -> Judgement:
-        held = itertools.count()
+        held, state = itertools.count(), _NotingState(**vars(state))
         try:
             with asserts.listening(held.__next__):
                 returned = await self._function(state)
@@ -45,9 +57,10 @@ class Invariant(Check):
             return inconclusive(f"it returned {returned!r:.80}; an invariant must `assert`, and return nothing")
         if count := next(held):
             return passed("held", examined=count)
-        return self._without_asserts()
+        log = state.read_log
+        return self._without_asserts(looked=state.saw_history or bool(log and (log.count or log.stores)))
 
-    def _without_asserts(self) -> Judgement:
+    def _without_asserts(self, looked: bool) -> Judgement:
         """No assert is known to have run. It may still have checked, with a `raise` or through a library."""
         function = inspect.unwrap(self._function)
         try:
@@ -59,9 +72,9 @@ class Invariant(Check):
         if any(map(_raises, nodes)):
             return passed("held")
         if asserts.reports(code):
-            return untested(
-                f"{place}: none of its asserts ran; if finding nothing is right, say so, as in `assert not rows`"
-            )
+            if looked:  # A loop over offenders that finds none says as much as `assert not offenders`.
+                return passed("held: it found nothing to assert on", change="hidden")
+            return untested(f"{place}: none of its asserts ran, and it read nothing; let it reach one in some round")
         if any(isinstance(node, ast.Assert) or _is_call(node) for node in nodes):
             return passed("held")
         return inconclusive(f"{place}: it asserts nothing; write `assert` before the condition")
@@ -72,8 +85,11 @@ def _raises(node: ast.AST) -> bool:
 
 
 def _is_call(node: ast.AST) -> bool:
-    """A call made for its effect, which may be to raise."""
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Call | ast.Await)
+    """A call made for its effect, which may be to raise. A read whose result is dropped is none."""
+    if not isinstance(node, ast.Expr) or not isinstance(node.value, ast.Call | ast.Await):
+        return False
+    call = node.value.value if isinstance(node.value, ast.Await) else node.value
+    return not (isinstance(call, ast.Call) and _ONLY_READS.fullmatch(ast.unparse(call.func)))
 
 
 def _assertion(error: Exception) -> str | None:

@@ -43,12 +43,22 @@ class Judges:
         """Whether a check limits this operation's successes, so that its refusals are expected."""
         return any(check.caps(operation) for check in self.checks.values())
 
+    def is_sold_out(self, state: State) -> bool:
+        """Whether this burst had only losers because an earlier one took all that there was."""
+        earlier_won = any(operation.outcome == "ok" for operation in state.all_history)
+        return (
+            state.load.together
+            and earlier_won
+            and bool(state.history)
+            and evidence.is_sold_out(state.history, self.caps)
+        )
+
     async def before(self, state: State) -> None:
         for name, check in self.checks.items():
             await check.before(state)
             if check.log.count:
                 self._save(name, state, "before", None)
-        if any(check.has_baseline for check in self.checks.values()):
+        if self.checks:
             stores = state.stage.stores.items()
             self._write_marks = {name: await _ask(store.write_mark(), self._scenario) for name, store in stores}
 
@@ -62,13 +72,13 @@ class Judges:
         return judgements
 
     async def between(self, state: State) -> dict[str, Judgement]:
-        """What has gone wrong since `state`'s round was judged. This runs before the next round's hooks."""
+        """What has gone wrong since `state`'s round was judged. This runs before the next round's hooks, and last."""
         names, self._quiet = self._quiet, []
         names = [name for name in names if self.checks[name].has_baseline]
         names = [name for name in names if await self.checks[name].may_have_changed(state)]
         judgements = await self._settle(names, state, "between") if names else {}
         return {
-            name: replace(judgement, message=f"after the round was judged and before the next: {judgement.message}")
+            name: replace(judgement, message=f"after the round was judged: {judgement.message}")
             for name, judgement in judgements.items()
             if not _is_quiet(judgement)
         }
@@ -83,7 +93,7 @@ class Judges:
         while True:
             last_try = time.monotonic() >= deadline
             round = evidence.Round(self._answers, self._names, await self._store_use(state), self.caps)
-            judgements = {name: await self.checks[name].judge(state, round) for name in names}
+            judgements = {name: await self.checks[name].judge(state, round, again=when == "between") for name in names}
             passes = all(map(_is_quiet, judgements.values()))
             # A worker may not have got to its first write yet, so give a lack of evidence all the time there is.
             waiting = when == "after" and any(self.checks[name].awaits_evidence for name in names)

@@ -1,5 +1,6 @@
 """One stage's copy of one check. Whatever a user's own check does wrong comes out as an inconclusive verdict."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
@@ -34,6 +35,7 @@ class StagedCheck:
         self._broken: Judgement | None = None
         self._without_baseline: Judgement | None = None
         self._unnamed_pass: Judgement | None = None
+        self._unjudged: Check | None = None
         try:
             self._adopt(entry if isinstance(entry, Check) else Invariant(entry, scenario.directory))
         except (Exception, SystemExit) as error:
@@ -71,13 +73,17 @@ class StagedCheck:
             if isinstance(crash.__cause__, UsageError) and state.round == 0:
                 raise UsageError(f"{self.name}: {crash}") from None
             self._without_baseline = inconclusive(f"before the round, {crash}")
+        # A user's judge may add the round to a running total, and would do so twice when it is asked again.
+        if self.has_baseline and not str(self._check.judge.__module__).startswith("loadgen."):
+            self._unjudged = _copied(self._check)
 
-    async def judge(self, state: State, round: evidence.Round) -> Judgement:
+    async def judge(self, state: State, round: evidence.Round, again: bool = False) -> Judgement:
+        """With `again`, the round has had its verdict, and this looks for what has changed since."""
         if known := self._broken or self._without_baseline:
             self.log = ReadLog()
             return known
         try:
-            judgement = await guarded(self._judge(state), self._scenario)
+            judgement = await guarded(self._judge(state, again), self._scenario)
         except Crashed as crash:
             judgement = inconclusive(str(crash))
         judgement, claimed = evidence.weigh(self._check, judgement, round, self.log.stores), judgement
@@ -93,6 +99,8 @@ class StagedCheck:
     async def may_have_changed(self, state: State) -> bool:
         """Reading each source again costs far less than judging a long history again."""
         reads = self.log.reads
+        if any(read.source.startswith(("POST ", "PUT ", "DELETE ")) for read in reads):
+            return False  # It changed the state itself, and would take that for the service's doing.
         if not reads or len(reads) < self.log.count:
             return True
         try:
@@ -103,8 +111,9 @@ class StagedCheck:
             return True
         return False
 
-    async def _judge(self, state: State) -> Judgement:
-        return _well_formed(await self._call(self._check.judge, state))
+    async def _judge(self, state: State, again: bool) -> Judgement:
+        check = _copied(self._unjudged) if again and self._unjudged else self._check
+        return _well_formed(await self._call(check.judge, state))
 
     async def _call(self, method: Callable[[State], Any], state: State) -> Any:
         self.log = ReadLog()
@@ -112,6 +121,15 @@ class StagedCheck:
         if not inspect.isawaitable(work):
             raise TypeError(f"its {method.__name__} must be `async def {method.__name__}(self, state)`; add `async`")
         return await work
+
+
+def _copied(check: Check) -> Check:
+    """With lists, dicts and sets of its own. A deep copy would stop at a connection."""
+    twin = copy.copy(check)
+    vars(twin).update(
+        {name: copy.copy(each) for name, each in vars(check).items() if isinstance(each, list | dict | set)}
+    )
+    return twin
 
 
 def _well_formed(judgement: object) -> Judgement:

@@ -68,6 +68,10 @@ class _AddCalls(ast.NodeTransformer):
                 f"{self._file}:{node.lineno}: this asserts a tuple, which is always true. "
                 'Drop the outer brackets: `assert condition, "why"`.'
             )
+        if isinstance(node.test, ast.GeneratorExp):
+            raise UsageError(
+                f"{self._file}:{node.lineno}: this asserts a generator, which is always true. Write `assert all(...)`."
+            )
         if isinstance(node.test, ast.Constant) and not node.test.value:
             return [node]  # `assert False` is a way to raise, and never holds.
         node.test = _guard(node.test)

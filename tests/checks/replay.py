@@ -62,7 +62,7 @@ def replay(check, *rounds, calls=None, faults=(), hooks=(), others=(), folder=No
             state = State(history=history, all_history=so_far, faults=faults, **common)
             judgements.append((await judges.judge(state))[name])
             stage.is_between = True
-            if index + 1 < len(rounds) and name in (late := await judges.between(state)):
+            if name in (late := await judges.between(state)):
                 judgements.append(late[name])
 
     asyncio.run(play())

@@ -54,3 +54,28 @@ def test_only_an_unknown_outcome_may_land_between_rounds(status, verdict):
 def test_a_late_second_fetch_is_counted(later, verdict):
     check = checks.SingleFlight(read=timeline(({}, {"a": 1}, later), (later, later | {"b": 1})))
     assert replay(check, *KEYS).verdict == verdict
+
+
+@pytest.mark.parametrize(("later", "verdict"), [(["a"], "pass"), ([], "fail")])
+def test_a_loss_after_the_last_round_fails(later, verdict):
+    assert replay(checks.ExactlyOnce(read=timeline(([], ["a"], later))), KEYS[0]).verdict == verdict
+
+
+@pytest.mark.parametrize(("later", "verdict"), [(2, "pass"), (1, "fail")])
+def test_a_check_of_ones_own_does_not_count_a_round_twice(later, verdict):
+    stored = timeline((0, 2, later), (2, 4))
+
+    class RunningTotal(checks.Check):
+        def reset(self):
+            self.sent = []
+
+        async def before(self, state):
+            pass
+
+        async def judge(self, state):
+            self.sent += state.history
+            if stored(state) == len(self.sent):
+                return checks.passed("all are there")
+            return checks.failed("some are not", expected=len(self.sent), observed=stored(state))
+
+    assert replay(RunningTotal(), *KEYS).verdict == verdict

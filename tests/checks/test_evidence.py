@@ -120,7 +120,7 @@ def test_a_batch_counts_for_each_of_its_keys(check, status, verdict):
 def test_no_fair_race_with_clean_losers_is_inconclusive():
     rng = random.Random(9)
     for _ in range(60):
-        stock, status = rng.randint(1, 4), rng.choice([400, 404, 409, 410, 422])
+        stock, status = rng.randint(1, 4), rng.choice([400, 402, 404, 409, 410, 422])
         names = rng.sample(["web", "mobile"], rng.randint(1, 2))
         history = [op(names[0], key=at) for at in range(stock)]
         history += [op(name, key=9, status=status) for name in names for _ in range(rng.randint(1, 30))]

@@ -23,7 +23,7 @@ def test_a_key_or_value_is_compared_as_its_column_does(finished):
         ("read forgets await", "inconclusive", r"typed.py:\d+: .*await"),
         ("asserts_a_coroutine", "inconclusive", r"typed.py:\d+: .*fetchval\(\) was never awaited"),
         ("drops_a_coroutine", "inconclusive", r"typed.py:\d+: .* was never awaited"),
-        ("loops_over_nothing", "inconclusive", r"typed.py:\d+: none of its asserts ran"),
+        ("loops_over_nothing", "pass", "found nothing to assert on$"),
         ("forgets_assert", "inconclusive", r"typed.py:\d+: it asserts nothing"),
         ("Crashes", "inconclusive", r"typed.py:\d+: KeyError"),
     ],

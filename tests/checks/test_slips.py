@@ -24,6 +24,7 @@ def load(write, tmp_path):
         ("for n in 1, 2:\n    checks.Idempotent(path='/n')", "s.py:4: this Idempotent"),
         ("def add():\n    checks.AtMostOk()\n    scenario.check(checks.AtMostOk())\nadd()", "s.py:4: this AtMostOk"),
         ("def task(user):\n    assert (user.index == 0, 'why')", "s.py:4: this asserts a tuple"),
+        ("def task(user):\n    assert (n > 0 for n in [0])", "s.py:4: this asserts a generator"),
     ],
 )
 def test_a_slip_is_refused_with_its_line(load, text, words):
