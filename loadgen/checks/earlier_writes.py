@@ -35,6 +35,9 @@ class KeyWrites:
 
 
 class EarlierWrites:
+    _spelling: object
+    _indexed: int
+
     def __init__(self) -> None:
         self.writes: list[Operation] = []
         self._start_index(None)
@@ -56,7 +59,6 @@ class EarlierWrites:
         self._indexed = len(self.writes)
 
     def _start_index(self, spelling: object) -> None:
-        self._spelling: object = spelling
-        self._indexed: int = 0
+        self._spelling, self._indexed = spelling, 0
         self.by_key: dict[Identity, KeyWrites] = collections.defaultdict(KeyWrites)
         self.values: set[Hashable] = set()

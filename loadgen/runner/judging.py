@@ -44,14 +44,8 @@ class Judges:
         return any(check.caps(operation) for check in self.checks.values())
 
     def is_sold_out(self, state: State) -> bool:
-        """Whether this burst had only losers because an earlier one took all that there was."""
-        earlier_won = any(operation.outcome == "ok" for operation in state.all_history)
-        return (
-            state.load.together
-            and earlier_won
-            and bool(state.history)
-            and evidence.is_sold_out(state.history, self.caps)
-        )
+        """Whether this burst had only losers, as when an earlier one took all that there was."""
+        return state.load.together and bool(state.history) and evidence.is_sold_out(state.history, self.caps)
 
     async def before(self, state: State) -> None:
         for name, check in self.checks.items():

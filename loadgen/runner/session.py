@@ -78,6 +78,7 @@ class Session:
                 if index + 1 < rounds:
                     self.card.notes.append(f"Stopped after {len(self.rounds)} of {rounds} rounds.")
                 return
+        await self._judge_between_rounds()
         if faults:
             judgement = judge_faults(faults, self._struck, self.writer.since(0))
             self.card.judge("faults", judgement, None, "Each fault strikes, and the service recovers.")
@@ -209,7 +210,7 @@ class Session:
         held = sum(reply.asserts_held for reply in driven.drained)
         if held and not any(problem.check == TASKS for problem in problems):
             self._record(TASKS, passed(f"{counted(held, 'assert')} held", examined=held), _TASKS_RULE)
-        if not counts.requests.ok:
+        if not counts.requests.ok and not (self._has_measured_ok() and self._judges.is_sold_out(state)):
             self._record("load", inconclusive(_nothing_ok(counts), state.history))
         for name, judgement in (await self._judges.judge(state)).items():
             check = self._judges.checks[name]
@@ -219,6 +220,10 @@ class Session:
             # Each further round of a service that hangs would cost another time-out, to show the same.
             self.stopped |= bool(counts.errors["timeout"]) and self.card.result().verdict == "fail"
         self.stopped |= any(reply.stuck for reply in driven.drained)
+
+    def _has_measured_ok(self) -> bool:
+        """A warm-up that takes all the stock leaves nothing to measure."""
+        return any(round.measured and round.requests.ok for round in self.rounds)
 
     def _count(
         self, load: Load, driven: Driven, counts: Counts, ended_s: float, stagger_s: float | None

@@ -27,18 +27,26 @@ def test_an_invariant_must_have_looked(write, tmp_path, body, status, verdict):
 
 
 @pytest.mark.parametrize(
-    ("load", "earlier", "loser", "sold_out"),
+    ("load", "loser", "sold_out"),
     [
-        (Burst(), 200, op("buy", status=409), True),
-        (Burst(), 409, op("buy", status=409), False),
-        (Burst(), 200, op("buy", status=401), False),
-        (Burst(), 200, op("buy", status=500), False),
-        (Burst(), 200, op("read", status=404), False),
-        (Steady(users=2, duration=1), 200, op("buy", status=409), False),
+        (Burst(), op("buy", status=409), True),
+        (Burst(), op("buy", status=401), False),
+        (Burst(), op("buy", status=500), False),
+        (Burst(), op("read", status=404), False),
+        (Steady(users=2, duration=1), op("buy", status=409), False),
     ],
 )
-def test_a_burst_may_find_the_stock_sold_out(load, earlier, loser, sold_out):
+def test_a_burst_may_find_the_stock_sold_out(load, loser, sold_out):
     scenario = Scenario("s", service=Service("unused"))
     scenario.check(checks.AtMostOk("buy"))
-    state = SimpleNamespace(load=load, history=[loser], all_history=[op("buy", status=earlier), loser])
+    state = SimpleNamespace(load=load, history=[loser])
     assert Judges(scenario).is_sold_out(state) == sold_out
+
+
+def test_a_run_that_sells_out_passes_and_sees_a_loss_after_its_last_round(finished):
+    run = finished("sold_out")
+    assert {variant["name"]: variant["verdict"] for variant in run.result["variants"]} == {
+        "sells-out": "pass",
+        "never-sells": "inconclusive",
+        "loses-late": "fail",
+    }
