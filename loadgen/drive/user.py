@@ -113,7 +113,8 @@ class User:
         self._context.sleep(seconds)
 
     def get(self, path: str | bytes, **options: Unpack[Options]) -> Response:
-        return self.request("GET", path, **options)
+        # Even an empty ** makes the call recurse in C, and a greenlet's C stack is copied at every switch.
+        return self.request("GET", path, **options) if options else self.request("GET", path)
 
     def post(self, path: str | bytes, **options: Unpack[Options]) -> Response:
         return self.request("POST", path, **options)
@@ -160,7 +161,7 @@ class User:
             self._task if name is None else str(name), self.index, context.round, method, path, "failed", None, 0.0, 0.0
         )
         if key is not None:
-            operation.key = as_key(key)
+            operation.key = key if type(key) is str else as_key(key)
         if keys is not None:
             operation.keys = tuple(map(as_key, keys))
         if body or "?" in path:
@@ -191,8 +192,9 @@ class User:
         # The answer to a log-in holds credentials that nothing has named yet, and no check reads it.
         if context.phase == "task" or operation.outcome != "ok":
             content = response.content
-            operation.body = content[: context.body_limit].decode(response.codec, "replace")
-            operation.truncated = response.truncated or len(content) > context.body_limit
+            if response.truncated or len(content) > context.body_limit:
+                content, operation.truncated = content[: context.body_limit], True
+            operation.body = content.decode(response.codec, "replace")
         return response
 
     def events(self, path: str | bytes, *, method: str | None = None, **options: Unpack[Options]) -> EventStream:

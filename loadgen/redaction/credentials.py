@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from urllib.parse import parse_qsl, unquote
@@ -31,6 +32,7 @@ _FORM = re.compile(r"[\w.%\[\]+-]+=[^\r\n]*").fullmatch
 _INNER_NAMES = frozenset({"value", "id", "old", "new", "current", "data"})
 
 
+@functools.lru_cache(maxsize=1024)
 def is_sensitive(name: str) -> bool:
     """For a header, where a telling word counts anywhere in the name."""
     return _SENSITIVE.search(name) is not None

@@ -1,18 +1,24 @@
 """Sets of known secrets, which find each of them in a text however it is quoted."""
 
 import base64
+import functools
 import html
 import json
 import re
 from urllib.parse import quote, quote_plus
 
-from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
+from ahocorasick_rs import AhoCorasick, BytesAhoCorasick, Implementation, MatchKind
 
 # A body or a message can be cut in the middle of a secret. A shorter start than this may well be an ordinary word.
 SHORTEST_START = 10
 # A service that sets a new cookie with each response would otherwise grow a set without end.
 MOST_LEARNED = 200_000
 MOST_CHARACTERS = 32 * MOST_LEARNED
+_ENDING_BYTES = 8
+_MOST_ENDINGS_IN_A_DFA = 2500
+# Building a search costs about as much, for each secret, as searching this many bytes.
+_BYTES_PER_BUILD = 2000
+_ONLY_URLS_QUOTE = re.compile(r"[A-Za-z0-9_.= -]+").fullmatch
 _NEEDS_NO_QUOTING = re.compile(r"[A-Za-z0-9_.-]+").fullmatch
 
 
@@ -30,6 +36,18 @@ class _Group:
         # A DFA is the quickest to search, and takes hundreds of bytes for each character.
         kind = Implementation.DFA if self.size < 4000 else Implementation.ContiguousNFA
         self.finder = AhoCorasick(spellings, MatchKind.LeftmostLongest, store_patterns=False, implementation=kind)
+        # A line holds no line break, so a spelling with one is of no use there.
+        self.endings = b"\n".join({text.encode()[-_ENDING_BYTES:] for text in spellings if "\n" not in text})
+
+    @functools.cached_property
+    def ending_finder(self) -> BytesAhoCorasick:
+        return _ending_finder([self], most_in_a_dfa=_MOST_ENDINGS_IN_A_DFA // 10)
+
+
+def _ending_finder(groups: list[_Group], most_in_a_dfa: int) -> BytesAhoCorasick:
+    endings = {ending for group in groups for ending in group.endings.split(b"\n")}
+    kind = Implementation.DFA if len(endings) <= most_in_a_dfa else Implementation.ContiguousNFA
+    return BytesAhoCorasick(endings, implementation=kind)
 
 
 class KnownSecrets:
@@ -38,6 +56,8 @@ class KnownSecrets:
     def __init__(self, *, thorough: bool = False) -> None:
         self._thorough = thorough
         self._groups: list[_Group] = []
+        self._joint_finder: BytesAhoCorasick | None = None
+        self._searched_bytes = 0
 
     def add(self, secrets: set[str]) -> bool:
         """Whether any was new."""
@@ -52,10 +72,24 @@ class KnownSecrets:
         groups.append(_Group(secrets, self._thorough))
         while not self._thorough and len(groups) > 2 and sum(group.size for group in groups) > MOST_CHARACTERS:
             del groups[1]  # The first group holds the log-ins' tokens.
+        self._joint_finder, self._searched_bytes = None, 0
         return True
 
     def find(self, text: str) -> list[tuple[int, int]]:
         return [span[1:] for group in self._groups for span in group.finder.find_matches_as_indexes(text)]
+
+    def suspects(self, lines: bytes) -> list[int]:
+        """A position in each line that holds a secret, and in a few that only hold the end of one.
+
+        Once no secret has been added for a while, as after the log-ins, a single search serves for all the groups.
+        """
+        groups = self._groups
+        if groups and self._joint_finder is None:
+            self._searched_bytes += len(lines) * len(groups)
+            if self._searched_bytes > _BYTES_PER_BUILD * sum(len(group.secrets) for group in groups):
+                self._joint_finder = _ending_finder(groups, _MOST_ENDINGS_IN_A_DFA)
+        finders = [self._joint_finder] if self._joint_finder else [group.ending_finder for group in groups]
+        return [start for finder in finders for _, start, _ in finder.find_matches_as_indexes(lines)]
 
     def finders(self) -> list[AhoCorasick]:
         return [group.finder for group in self._groups]
@@ -65,6 +99,9 @@ def _spellings(secret: str) -> set[str]:
     """As it is, and as JSON, Python, HTML, a URL or a shell quotes it; each also inside a JSON string."""
     if _NEEDS_NO_QUOTING(secret):
         return {secret}
+    if _ONLY_URLS_QUOTE(secret):  # As with most `Bearer ...` and `session=...`, of which each user has its own.
+        escaped = secret.replace("=", "%3D")
+        return {secret, escaped.replace(" ", "%20"), escaped.replace(" ", "+")}
     in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
     quoted = {secret, in_json, json.dumps(secret)[1:-1], secret.replace("/", "\\/")}
     quoted.add(re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", in_json))  # As Go writes JSON.

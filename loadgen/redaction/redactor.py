@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 import msgspec
-from ahocorasick_rs import AhoCorasick, Implementation
+from ahocorasick_rs import AhoCorasick, BytesAhoCorasick, Implementation
 
 from loadgen.redaction import shapes
 from loadgen.redaction.credentials import POSSIBLE, in_field, key_texts
@@ -29,11 +29,11 @@ _OWN_FIELDS = frozenset(
 _OWN_WORD = re.compile(r"[a-z0-9_ -]{0,24}|[A-Z]{1,8}").fullmatch
 _WORDS_ONLY = re.compile(r"[A-Za-z_ -]*").fullmatch
 # In a line of JSON, a quote within a body is escaped. A bare one ends a text or a field's name, such as our own "key".
-_TELLING = AhoCorasick(
-    [f"{word}:" if word.endswith('"') else word for word in shapes.TELLING_WORDS if word != 'key"'],
+_TELLING = BytesAhoCorasick(
+    [(f"{word}:" if word.endswith('"') else word).encode() for word in shapes.TELLING_WORDS if word != 'key"'],
     implementation=Implementation.DFA,
 )
-_KEY_IN_LINE = re.compile(r'(?<=\\")key\\": ?(?:\\"([^"\\]*)\\"|(\d+))|(?<=[?&])key=([\w.:-]*)[&"]').match
+_KEY_IN_LINE = re.compile(rb'(?<=\\")key\\": ?(?:\\"([^"\\]*)\\"|(\d+))|(?<=[?&])key=([\w.:-]*)[&"]').match
 _UNDER_A_FRAME = re.compile(r'(?:File ".*", line \d+.*|:\d+ in \S+)\n[ |]{2,}(.*)\Z')
 _OUTSIDE_STRINGS = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*""").fullmatch
 _GOES_ON = re.compile(r"[^\W_]").match
@@ -47,6 +47,7 @@ class Redactor:
         self._configured = KnownSecrets(thorough=True)
         self._learned = KnownSecrets()
         self._possible = KnownSecrets()
+        self._sets = (self._declared, self._configured, self._learned, self._possible)
         self._finders: list[AhoCorasick] = []
         self._keys: set[str] = set()
         self.revision = 0
@@ -72,20 +73,23 @@ class Redactor:
 
     def lines(self, block: bytes) -> bytes:
         """JSON Lines. Secrets are masked inside strings only: one made of digits may also occur in a time."""
-        text = block.decode()
-        words = _TELLING.find_matches_as_indexes(shapes.lower(text))
-        places = [start for _, start, _ in words if not self._is_harmless_key(text, start)]
-        places += [start for finder in self._finders for _, start, _ in finder.find_matches_as_indexes(text)]
+        words = _TELLING.find_matches_as_indexes(block.lower())
+        places = [(start, True) for _, start, _ in words if not self._is_harmless_key(block, start)]
+        places += [(start, False) for known in self._sets for start in known.suspects(block)]
         if not places:
             return block
-        pieces, end = [], 0
-        for place in sorted(places):
-            if place >= end:
-                start = text.rfind("\n", 0, place) + 1
-                pieces.append(text[end:start].encode())
-                end = text.find("\n", place) + 1 or len(text)
-                pieces += [msgspec.json.encode(self._walk(msgspec.json.decode(text[start:end]))), b"\n"]
-        return b"".join([*pieces, text[end:].encode()])
+        pieces, copied, cleared = [], 0, 0
+        for place, is_telling in sorted(places):
+            if place >= copied and (is_telling or place >= cleared):
+                start, end = block.rfind(b"\n", 0, place) + 1, block.find(b"\n", place) + 1 or len(block)
+                line, cleared = block[start:end], end
+                if is_telling or self._holds_a_known_one(line.decode()):
+                    pieces += [block[copied:start], msgspec.json.encode(self._walk(msgspec.json.decode(line))), b"\n"]
+                    copied = end
+        return b"".join([*pieces, block[copied:]])
+
+    def _holds_a_known_one(self, text: str) -> bool:
+        return any(finder.find_matches_as_indexes(text) for finder in self._finders)
 
     def _infer(self, known: KnownSecrets, secrets: Iterable[str], shortest: int) -> None:
         new = {_encodable(each) for each in secrets if len(each) >= shortest and each.lower() not in _COMMON_WORDS}
@@ -96,23 +100,22 @@ class Redactor:
     def _add(self, known: KnownSecrets, secrets: set[str]) -> None:
         if known.add(secrets):
             self.revision += 1
-            sets = (self._declared, self._configured, self._learned, self._possible)
-            self._finders = [finder for each in sets for finder in each.finders()]
+            self._finders = [finder for each in self._sets for finder in each.finders()]
 
-    def _is_harmless_key(self, lines: str, position: int) -> bool:
+    def _is_harmless_key(self, lines: bytes, position: int) -> bool:
         """A store of keys and values names its key in every answer, and decoding each such line would be slow."""
         if not (match := _KEY_IN_LINE(lines, position)):
             return False
-        key = match[match.lastindex or 0]
+        key = match[match.lastindex or 0].decode()
         if not could_be_credential("key", key):
             return True
-        if is_own := lines.find(f'"key":"{key}"', position, lines.find("\n", position)) >= 0:
+        if is_own := lines.find(f'"key":"{key}"'.encode(), position, lines.find(b"\n", position)) >= 0:
             self._remember({key})
         return is_own
 
     def _mask(self, text: str, place: _Place) -> str:
         text = _encodable(text)
-        if not shapes.may_hold_one(text) and not any(each.find_matches_as_indexes(text) for each in self._finders):
+        if not shapes.may_hold_one(text) and not self._holds_a_known_one(text):
             return text
         spans = [span for span in self._inferred(text, place) if not _is_code(text, *span, place)]
         spans += self._declared.find(text)

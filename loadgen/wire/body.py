@@ -17,7 +17,7 @@ FORM = "application/x-www-form-urlencoded"
 
 
 def pairs(fields: Fields) -> Iterable[tuple[str, Any]]:
-    return fields.items() if isinstance(fields, Mapping) else fields
+    return fields.items() if type(fields) is dict or isinstance(fields, Mapping) else fields
 
 
 def is_form(data: object) -> bool:

@@ -58,6 +58,16 @@ def split_head(received: bytes) -> tuple[bytes, bytes] | None:
     return None
 
 
+def is_plain(head: bytes) -> bool:
+    """Whether it surely sets no cookie, and its body is uncompressed UTF-8."""
+    lowered = head.lower()
+    return (
+        lowered.find(b"set-cookie") < 0
+        and lowered.find(b"content-encoding") < 0
+        and (lowered.find(b"charset") < 0 or lowered.count(b"charset") == lowered.count(b"charset=utf-8"))
+    )
+
+
 def normalise(head: bytes) -> bytes:
     """The head without what RFC 9112 has a client accept and httptools refuses.
 

@@ -2,13 +2,17 @@
 
 import httptools
 
-from loadgen.wire.head import normalise, split_head
+from loadgen.wire.head import is_plain, normalise, split_head
 
 MAX_HEAD_BYTES = 256 * 1024
 MAX_BODY_BYTES = 16 * 2**20
 # A thousand endless responses must not each keep MAX_BODY_BYTES.
 SHARED_BODY_BYTES = 128 * 2**20
 OWN_BODY_BYTES = 64 * 1024
+_SMALL_BYTES = 16 * 1024
+_MOST_KNOWN_HEADS = 256
+# Plain heads that the parser has accepted, each with its status, the length of its body, and itself whole.
+_known_heads: dict[bytes, tuple[int, int, bytes]] = {}
 
 
 class BadResponse(Exception):
@@ -19,9 +23,15 @@ class ResponseReader:
     """Reads one connection's responses. The `on_` methods are httptools' callbacks.
 
     There is no `on_header`: a Python call for each header would cost more than the rest of the parse, so the head is
-    kept as bytes, and parsed again if someone asks for it.
+    kept as bytes, and parsed again if someone asks for it. Within a second most services repeat a few heads to the
+    byte, so a small response that arrives in one piece with a known head is not parsed at all. Its body is then in
+    `plain_body`, which is None for any response that needs a closer look.
     """
 
+    __slots__ = (
+        "_borrowed", "_chunks", "_head_only", "_kept", "_parser", "_without_body", "done", "head", "keep_alive",
+        "max_body_bytes", "on_body", "plain_body", "status", "truncated",
+    )  # fmt: skip
     _shared_bytes = 0
 
     def __init__(self, max_body_bytes: int = MAX_BODY_BYTES) -> None:
@@ -37,9 +47,30 @@ class ResponseReader:
         self._head_only = head_only
         self.head = b""
         self.status = 0
+        self.plain_body: bytes | None = None
         self.done = self.keep_alive = self.truncated = False
 
     def feed(self, data: bytes) -> None:
+        if self.head or self._head_only or len(data) > _SMALL_BYTES:
+            self._parse(data)
+            return
+        head, _, body = data.partition(b"\r\n\r\n")
+        known = _known_heads.get(head)
+        if known is not None and known[1] == len(body) and len(data) > len(head):
+            self.status, _, self.head = known
+            self.plain_body = body
+            self.done = self.keep_alive = True
+            return
+        self._parse(data)
+        # If the body is all that follows the head, then the head alone says where the response ends.
+        if self.keep_alive and self.head is data and self._chunks == ([body] if body else []) and is_plain(head):
+            if len(_known_heads) >= _MOST_KNOWN_HEADS:
+                _known_heads.clear()
+            self.head, self.plain_body = data[: len(head) + 4], body
+            _known_heads[head] = (self.status, len(body), self.head)
+            self._chunks.clear()
+
+    def _parse(self, data: bytes) -> None:
         if self.status < 200:
             self.head += data
         try:
@@ -54,6 +85,9 @@ class ResponseReader:
 
     def take_body(self) -> bytes:
         """The body so far. This ends the response, and returns its share of the memory."""
+        if (body := self.plain_body) is not None:
+            self.plain_body = None
+            return body
         body = b"".join(self._chunks)
         self._chunks.clear()
         if self._without_body or self._kept:
@@ -90,7 +124,7 @@ class ResponseReader:
                 return False
             if (head := normalise(parts[0])) != parts[0] and normalise(head) == head:
                 self._parser, self.head = httptools.HttpResponseParser(self), b""
-                self.feed(head + parts[1])
+                self._parse(head + parts[1])
                 return True
         raise BadResponse(f"not an HTTP/1.1 response: {error}") from None
 

@@ -1,6 +1,7 @@
 """Turns a call such as `user.post(path, json=...)` into bytes."""
 
 import copy
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -43,6 +44,11 @@ def check_header(name: str, value: str) -> None:
 class RequestEncoder:
     """One caller's headers and cookies. `learn` is told each credential that goes out."""
 
+    __slots__ = (
+        "_block", "_block_for", "_cookie_paths", "_has_type", "_learn", "_limited_cookies", "_prefix", "_service_lines",
+        "_taken_names", "target",
+    )  # fmt: skip
+
     def __init__(self, target: Target, learn: Learn) -> None:
         self.target, self._learn = target, learn
         self._prefix = target.prefix
@@ -52,6 +58,7 @@ class RequestEncoder:
         self._block_for: object = None
         self._block = ""
         self._has_type = False
+        self._taken_names: frozenset[str] = frozenset()
 
     def path(self, path: str | bytes, params: Fields | None) -> str:
         """The path as it goes out: whatever could end the request line is percent-encoded. Bytes go as they are."""
@@ -94,11 +101,10 @@ class RequestEncoder:
             data, extra = self._multipart(json, data, files, extra)
         jar = self._cookie_paths.sent_to(target, cookies) if self._limited_cookies else cookies
         if extra:
-            block, has_type = self._header_block(jar, own, extra)
+            block, has_type = self._block_with(jar, own, self._lines(extra))
         else:
             if self._block_for != (own, jar):
-                self._block, self._has_type = self._header_block(jar, own, ())
-                self._block_for = ({name: copy.copy(value) for name, value in own.items()}, jar.copy())
+                self._renew_block(jar, own)
             block, has_type = self._block, self._has_type
         body: Body = b""
         if json is not None or data is not None:
@@ -134,11 +140,26 @@ class RequestEncoder:
         others = [pair for pair in pairs(extra or ()) if pair[0].lower() != "content-type"]
         return body, [*others, ("Content-Type", kind)]
 
-    def _header_block(self, jar: Fields, own: RequestHeaders, extra: RequestHeaders) -> tuple[str, bool]:
+    def _renew_block(self, jar: Fields, own: Mapping[str, HeaderValue]) -> None:
+        lines = self._merged(jar, own, {})
+        self._block, self._has_type = _block(lines), "content-type" in lines
+        self._taken_names = _taken_names(*lines)
+        self._block_for = ({name: copy.copy(value) for name, value in own.items()}, copy.copy(jar))
+
+    def _block_with(self, jar: Fields, own: Mapping[str, HeaderValue], for_request: _Lines) -> tuple[str, bool]:
+        """A header that only adds to the standing ones, such as an idempotency key, leaves their block as it is."""
+        if "cookie" not in for_request:
+            if self._block_for != (own, jar):
+                self._renew_block(jar, own)
+            if self._taken_names.isdisjoint(for_request):
+                return self._block + _block(for_request), self._has_type or "content-type" in for_request
+        lines = self._merged(jar, own, for_request)
+        return _block(lines), "content-type" in lines
+
+    def _merged(self, jar: Fields, own: RequestHeaders, for_request: _Lines) -> _Lines:
         if self._service_lines is None:
             defaults = {"Host": self.target.authority, "User-Agent": "loadgen", "Accept": "*/*"}
             self._service_lines = self._lines(defaults) | self._lines(self.target.headers)
-        for_request = self._lines(extra)
         merged = self._service_lines | self._lines(own) | for_request
         if jar and merged.get("cookie") != []:
             given = "; ".join(value for _, value in merged.get("cookie", ()))
@@ -146,17 +167,16 @@ class RequestEncoder:
         # The framing is ours to write: a wrong length would run one request into the next.
         merged.pop("content-length", None)
         merged.pop("transfer-encoding", None)
-        block = "".join([f"{name}: {value}\r\n" for lines in merged.values() for name, value in lines])
-        return block, "content-type" in merged
+        return merged
 
     def _lines(self, headers: RequestHeaders) -> _Lines:
         """The lines for each name. A name with none hides that header of the layers beneath."""
         found: _Lines = {}
         for name, given in pairs(headers):
             lines = found.setdefault(name.lower(), [])
-            for value in given if isinstance(given, list | tuple) else (given,):
+            for value in given if isinstance(given, (list, tuple)) else (given,):
                 if value is not None:
-                    raw = isinstance(value, bytes | bytearray)
+                    raw = isinstance(value, (bytes, bytearray))
                     text = value.decode(errors="surrogateescape") if raw else str(value)
                     check_header(name, text)
                     readable = (
@@ -165,6 +185,16 @@ class RequestEncoder:
                     self._learn(credentials.in_header(name, readable))
                     lines.append((name, text))
         return found
+
+
+def _block(headers: _Lines) -> str:
+    return "".join([f"{name}: {value}\r\n" for lines in headers.values() for name, value in lines])
+
+
+@functools.lru_cache(maxsize=64)
+def _taken_names(*standing: str) -> frozenset[str]:
+    """Cached so that ten thousand users share one set."""
+    return frozenset({*standing, "content-length", "transfer-encoding"})
 
 
 def _with_cookies(given: str, jar: Iterable[tuple[str, str]], given_wins: bool) -> str:

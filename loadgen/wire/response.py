@@ -50,7 +50,8 @@ class Response:
         return self._whole().decode(self.codec, "replace")
 
     def json(self) -> Any:
-        body = self._whole().removeprefix(codecs.BOM_UTF8) if self.codec == "utf-8" else self.text
+        content = self._whole() if self.truncated else self.content
+        body = content.removeprefix(codecs.BOM_UTF8) if self.codec == "utf-8" else self.text
         return parse_json(body, self.operation)
 
     @property
@@ -79,7 +80,14 @@ class Response:
 
 def respond(response: Response, reader: ResponseReader, ok: Statuses | None, allow: Statuses | None) -> bool:
     """Complete a response and its operation from what was read. Returns whether it sets cookies."""
-    classify(response.operation, reader.status, ok, allow)
+    operation, status = response.operation, reader.status
+    if ok is None and status < 300:
+        operation.status, operation.outcome = status, "ok"
+    else:
+        classify(operation, status, ok, allow)
+    if (body := reader.plain_body) is not None:
+        response.head, response.content, response.truncated, reader.plain_body = reader.head, body, False, None
+        return False
     head = reader.head
     if len(head) >= 1024 or head[9:10] == b"1":  # It may hold much of the body, and the reader keeps it while idle.
         head = reader.head = (split_head(head) or (head,))[0]

@@ -10,6 +10,8 @@ from tests.drive.test_gate import AGREES
 from tests.servers import RACES, already_up, scenario_text
 
 EXCHANGES = """
+    import time
+
     def exchanges(user):
         echo = user.post("/echo", data=(piece for piece in (b"ab", b"", "c"))).json()
         assert (echo["body"], echo["headers"]["transfer-encoding"]) == ("abc", "chunked")
@@ -34,6 +36,11 @@ EXCHANGES = """
         assert len({user.get("/peer").json() for _ in range(10)}) < 3, "the connection was not kept"
         user.get("/idle-close")
         user.sleep(0.3)
+        assert user.post("/ok").status == 200
+        user.get("/idle-close")
+        computed = time.monotonic() + 0.3
+        while time.monotonic() < computed:  # The close arrives while the event loop cannot see it.
+            pass
         assert user.post("/ok").status == 200
         assert [event.data for event in user.events("/events/one?last")] == ["first"]
 """

@@ -148,3 +148,16 @@ def test_cookies_go_only_to_their_paths():
     assert sent("/") == "s=root; near=the task's"
     cookies.clear()
     assert sent("/auth/out") == ""
+
+
+def test_a_requests_own_header_is_added_once_and_only_to_that_request():
+    by, own = encoder(), {"Authorization": "standing"}
+    for extra, key, authorization in [
+        ({"Idempotency-Key": "1"}, [b"1"], b"standing"),
+        ({"Idempotency-Key": "2", "authorization": "own"}, [b"2"], b"own"),
+        ({"Content-Length": "99"}, [], b"standing"),
+        (None, [], b"standing"),
+    ]:
+        lines, _ = encode(by=by, own=own, headers=extra, json=1)
+        found = [header(lines, name) for name in (b"idempotency-key", b"authorization", b"content-length")]
+        assert found == [key, [authorization], [b"1"]]

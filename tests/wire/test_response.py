@@ -136,3 +136,37 @@ def test_a_development_ca_is_not_held_to_the_strict_rules(monkeypatch):
     context = Target.of("https://localhost", "127.0.0.1", {}).tls_context()
     assert not context.verify_flags & ssl.VERIFY_X509_STRICT
     assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
+
+
+def test_a_known_head_gives_what_parsing_it_would():
+    first, again = (received(answer(body, 409, "X-Known: yes\r\n")) for body in (b"one", b"two"))
+    assert (first.content, again.content, again.status, again.headers["x-known"]) == (b"one", b"two", 409, "yes")
+
+
+@pytest.mark.parametrize(
+    ("whole", "cut"),
+    [
+        (answer(b"abc"), 1),
+        (answer(b"abc"), 3),
+        (answer(b""), 4),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", 5),
+        (b"HTTP/1.1 100 Continue\r\n\r\n" + answer(b""), len(answer(b""))),
+    ],
+)
+def test_a_known_head_does_not_end_a_response_early(whole, cut):
+    content = received(whole).content
+    for _ in range(2):
+        reader = ResponseReader()
+        reader.feed(whole[:-cut])
+        assert not reader.done
+        reader.feed(whole[-cut:])
+        assert (reader.done, reader.take_body()) == (True, content)
+
+
+def test_a_known_head_hides_no_close_cookie_charset_or_second_answer():
+    for _ in range(2):
+        assert read(answer(b"a")).keep_alive
+        assert not read(answer(b"a") * 2).keep_alive
+        assert not read(answer(b"a", headers="Connection: close\r\n")).keep_alive
+        assert read(answer(b"a", headers="Set-Cookie: a=1\r\n")).plain_body is None
+        assert received(answer(b"\xe9", headers="Content-Type: text/plain; charset=latin-1\r\n")).text == "é"

@@ -20,7 +20,7 @@ _OUR_OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUF
 _BACK_OFF_S = 0.01
 
 
-@dataclass
+@dataclass(slots=True)
 class Shared:
     """`turns` limits how many set-up requests are in flight: a thousand log-ins at once would be a test of its own."""
 
@@ -33,6 +33,8 @@ class Shared:
 class Caller:
     """`gate` and `due` apply to the next request only. `leave_at` is when this user's part in a timed load ends."""
 
+    __slots__ = ("_shared", "connection", "due", "gate", "leave_at")
+
     def __init__(self, connection: Connection, shared: Shared) -> None:
         self.connection, self._shared = connection, shared
         self.gate: Gate | None = None
@@ -42,8 +44,36 @@ class Caller:
     def exchange(
         self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
     ) -> ResponseReader | None:
-        connection, shared = self.connection, self._shared
-        turns, sent = shared.turns, monotonic()
+        connection = self.connection
+        if not (
+            connection.cycle.open_until
+            and self.gate is None
+            and self._shared.turns is None
+            and abandon_after is None
+            and type(body) is bytes
+            and operation.method != "HEAD"
+        ):
+            return self._exchange_alone(operation, head, body, timeout, abandon_after)
+        try:
+            went = connection.send_in_cycle(head + body, timeout)
+            if went and (connection.awaiting or connection.failure):
+                connection.read(connection.sent_at + timeout)
+        except BaseException as error:
+            self._note_times(operation, connection.sent_at or monotonic(), monotonic())
+            self._give_up(operation, head_left=connection.written >= len(head))
+            if not isinstance(error, OSError | BadResponse):
+                raise
+            self._explain(operation, error, True, timeout)
+            return None
+        if not went:
+            return self._exchange_alone(operation, head, body, timeout, abandon_after)
+        self._note_times(operation, connection.sent_at, connection.last_active)
+        return connection.reader
+
+    def _exchange_alone(
+        self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
+    ) -> ResponseReader | None:
+        connection, turns, sent = self.connection, self._shared.turns, monotonic()
         connected = answered = False
         head_bytes = len(head)
         if turns is not None:
@@ -78,19 +108,25 @@ class Caller:
         finally:
             if turns is not None:
                 turns.release()
-            operation.sent = sent - shared.epoch
-            operation.finished = max(sent, connection.last_active if answered else monotonic()) - shared.epoch
-            if shared.uncertainty_s:
-                operation.uncertainty = shared.uncertainty_s
-            if self.due is not None:
-                operation.due, self.due = self.due - shared.epoch, None
+            self._note_times(operation, sent, connection.last_active if answered else monotonic())
             if not answered:
-                head_left = connection.written >= head_bytes if connected else connection.awaiting
-                operation.outcome = "unknown" if head_left else "failed"
-                connection.dispose()
+                self._give_up(operation, connection.written >= head_bytes if connected else connection.awaiting)
         if not connected:
             gevent.sleep(_BACK_OFF_S)
         return connection.reader if answered else None
+
+    def _note_times(self, operation: Operation, sent: float, finished: float) -> None:
+        shared = self._shared
+        operation.sent = sent - shared.epoch
+        operation.finished = (finished if finished > sent else sent) - shared.epoch
+        if shared.uncertainty_s:
+            operation.uncertainty = shared.uncertainty_s
+        if self.due is not None:
+            operation.due, self.due = self.due - shared.epoch, None
+
+    def _give_up(self, operation: Operation, head_left: bool) -> None:
+        operation.outcome = "unknown" if head_left else "failed"
+        self.connection.dispose()
 
     @property
     def epoch(self) -> float:

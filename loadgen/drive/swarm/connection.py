@@ -17,6 +17,7 @@ from typing import Any
 import gevent
 from greenlet import getcurrent
 
+from loadgen.drive.swarm.cycle import shared_cycle
 from loadgen.drive.swarm.dial import Dialer, new_poll
 from loadgen.drive.swarm.tls import Tls
 from loadgen.wire.events import is_event_stream
@@ -28,6 +29,8 @@ _SO_NWRITE = 0x1024  # macOS
 # Beyond this, the rest of a stream waits in the kernel for a task that is slow to read it.
 _MOST_UNREAD_BYTES = 128 * 1024
 _BYTES_PER_PART = 128
+# Keep-alive time-outs are whole seconds, so none ends before this.
+_SAFELY_IDLE_S = 0.9
 
 
 class Connection:
@@ -36,10 +39,18 @@ class Connection:
     The read watcher and the timer outlive a request: starting and stopping them each time would cost system calls.
     """
 
+    __slots__ = (
+        "_context", "_dialer", "_host", "_hub", "_parts", "_poll", "_timer", "_timer_due", "_unread_bytes",
+        "_unsent", "_watcher", "awaiting", "cycle", "descriptor", "failure", "half_sent", "last_active", "reader",
+        "sent_at", "socket", "streaming", "tls", "used", "waiter", "wants_stream", "written",
+    )  # fmt: skip
+
     def __init__(self, dialer: Dialer, context: ssl.SSLContext | None, host: str) -> None:
         self._dialer, self._context, self._host = dialer, context, host
         self._hub: Any = gevent.get_hub()
+        self.cycle = shared_cycle()
         self.socket: _socket.socket | None = None
+        self.descriptor = -1
         self.tls: Tls | None = None
         self.reader = ResponseReader()
         self.awaiting = False
@@ -51,12 +62,13 @@ class Connection:
         self._parts: deque[tuple[float, bytes]] | None = None
         self._unread_bytes = 0
         self.written = 0
-        self.last_active = 0.0
+        self.last_active = self.sent_at = 0.0
+        self._unsent = b""
         self._watcher: Any = None
         self._poll: Any = None
         self._timer: Any = None
         self._timer_due = math.inf
-        self._waiter: Any = None
+        self.waiter: Any = None
 
     def another(self) -> "Connection":
         return Connection(self._dialer, self._context, self._host)
@@ -65,9 +77,9 @@ class Connection:
         """Keep the connection if it is still good, or else replace it."""
         if self.socket is not None:
             idle_s = now - self.last_active
-            # Keep-alive time-outs are whole seconds. A request sent just then could cross the server's close, and
-            # since it may not be sent again, it would count as an error.
-            if idle_s > 0.9 and not 0.1 < idle_s % 1 < 0.9:
+            # A request sent just as a keep-alive time-out ends could cross the server's close, and since it may not be
+            # sent again, it would count as an error.
+            if idle_s > _SAFELY_IDLE_S and not 0.1 < idle_s % 1 < 0.9:
                 self.close()
             elif self._poll(0):
                 self.catch_up()
@@ -79,12 +91,56 @@ class Connection:
         for _ in range(16):
             if self.socket is None or not self._poll(0):
                 return
-            self._receive()
+            self.receive()
 
     def expect(self, head_only: bool) -> None:
         self.reader.start(head_only)
         self.awaiting = self.used = True
         self.failure, self.written, self.half_sent = None, 0, False
+
+    def send_in_cycle(self, request: bytes, timeout: float) -> bool:
+        """Have a request sent along with other users', at `sent_at`, and sleep until there is news of it.
+
+        False means that not a byte of it left, and that it is still to be sent. The cycle must be open, and the
+        request no HEAD.
+        """
+        if self.socket is None:
+            return False
+        cycle, now = self.cycle, monotonic()
+        self._unsent, self.sent_at, self.written = request, 0.0, 0
+        cycle.queued.append(self)
+        if now + timeout < self._timer_due:
+            self._start_timer(now + timeout)
+        self.waiter = getcurrent()
+        try:
+            # Straight to the next user: by way of the hub, it would be two switches.
+            ((now < cycle.open_until and cycle.woken and cycle.woken.popleft().waiter) or self._hub).switch()
+        finally:
+            self.waiter = None
+        if self._unsent:
+            unsent, self._unsent = self._unsent, b""
+            if not self.sent_at:
+                return False
+            self.write(unsent, self.sent_at + timeout)
+        return True
+
+    def send_queued(self) -> bool:
+        now = monotonic()
+        if self.socket is None or now - self.last_active > _SAFELY_IDLE_S:
+            return False
+        request = self._unsent
+        try:
+            if self.tls is not None:
+                request = self.tls.encrypt(request)
+            self.written = count = self.socket.send(request)
+        except OSError:
+            self.close()
+            return False
+        self.reader.start(False)
+        self.awaiting = self.used = True
+        self.failure, self.sent_at = None, now
+        self._unsent = rest = request[count:]
+        return not rest
 
     def seal(self, data: bytes) -> bytes:
         return data if self.tls is None else self.tls.encrypt(data)
@@ -128,7 +184,7 @@ class Connection:
         """The next part of an event stream and when it arrived, or None at its end."""
         while not self._parts and self.awaiting:
             if not self._watcher.active:
-                self._watcher.start(self._on_readable)
+                self._watcher.start(self.cycle.readable.append, self)
             self.wait(deadline)
             if not self._parts and monotonic() >= deadline:
                 self.catch_up()
@@ -144,20 +200,17 @@ class Connection:
     def wait(self, deadline: float) -> None:
         """Sleep until something happens. It may also return for no reason."""
         if deadline < self._timer_due:
-            self._stop_timer()
-            self._timer_due = deadline
-            self._timer = self._hub.loop.timer(max(0.0, deadline - monotonic()))
-            self._timer.start(self._on_timer, update=True)
-        self._waiter = getcurrent()
+            self._start_timer(deadline)
+        self.waiter = getcurrent()
         try:
             self._hub.switch()
         finally:
-            self._waiter = None
+            self.waiter = None
 
     def wake(self) -> None:
         """Only the hub may call this."""
-        if self._waiter is not None:
-            self._waiter.switch()
+        if self.waiter is not None:
+            self.waiter.switch()
 
     def is_acknowledged(self) -> bool:
         """Whether the server's kernel has all that we sent.
@@ -192,11 +245,12 @@ class Connection:
         self.reader.take_body()
         self.reader, self.used, self.failure = ResponseReader(), False, None
         self.socket = self._dialer.dial(deadline)
+        self.descriptor = self.socket.fileno()
         poll = new_poll()
         poll.register(self.socket, select.POLLIN)
         self._poll = poll.poll
         self._watcher = self._hub.loop.io(self.socket.fileno(), _READ)
-        self._watcher.start(self._on_readable)
+        self._watcher.start(self.cycle.readable.append, self)
         if self._context:
             tls = self.tls = Tls(self._context, self._host)
             self.write(tls.shake_hands(), deadline)
@@ -219,13 +273,9 @@ class Connection:
             watcher.stop()
             watcher.close()
 
-    def _on_readable(self) -> None:
-        self._receive()
-        if (not self.awaiting or self.streaming) and self._waiter is not None:
-            self._waiter.switch()
-
-    def _receive(self) -> None:
-        assert self.socket is not None
+    def receive(self) -> bool:
+        if self.socket is None:
+            return True
         reader = self.reader
         try:
             data = self.socket.recv(65536)
@@ -236,7 +286,7 @@ class Connection:
             if not self.awaiting:
                 if data or ended:
                     self.close()
-                return
+                return True
             if data:
                 reader.feed(data)
                 if self.wants_stream:
@@ -246,18 +296,20 @@ class Connection:
                 if not reader.done:
                     raise ConnectionResetError("the service closed the connection")
         except BlockingIOError:
-            return
+            return not self.awaiting or self.streaming
         except (OSError, BadResponse) as error:
             if self.awaiting:
                 self.failure = error
             self.close()
-            return
+            return True
         if reader.done:
             self.awaiting = False
             self.last_active = monotonic()
             # After an unhandled exception uvicorn closes without saying so, and the next request would cross that.
             if ended or not reader.keep_alive or reader.status == 500:
                 self.close()
+            return True
+        return self.streaming
 
     def _queue_part(self) -> None:
         """Each part keeps its time of arrival, so the first event's latency holds however late the task reads it."""
@@ -270,6 +322,12 @@ class Connection:
             self._unread_bytes += len(part) + _BYTES_PER_PART
             if self._unread_bytes > _MOST_UNREAD_BYTES:
                 self._watcher.stop()
+
+    def _start_timer(self, deadline: float) -> None:
+        self._stop_timer()
+        self._timer_due = deadline
+        self._timer = self._hub.loop.timer(max(0.0, deadline - monotonic()))
+        self._timer.start(self._on_timer, update=True)
 
     def _on_timer(self) -> None:
         self._stop_timer()

@@ -16,6 +16,8 @@ from loadgen.wire.response import Response
 
 _BATCH_OPERATIONS = 1024
 _BATCH_BYTES = 2**20
+_MOST_OPERATIONS = 8 * _BATCH_OPERATIONS
+_MOST_BYTES = 16 * _BATCH_BYTES
 _INTERVAL_S = 0.1
 _EAGER_INTERVAL_S = 0.002
 _MOST_REMEMBERED = 100_000
@@ -30,7 +32,7 @@ class Recorder:
         self._process_index, self._reply = process_index, reply
         self.operations: list[Operation] = []
         self.shipped = 0
-        self.eager = False
+        self.eager = self._is_due = False
         self.count_users: Callable[[], int] = int
         self._body_bytes = 0
         self._printed = io.BytesIO()
@@ -47,12 +49,15 @@ class Recorder:
             self.operations.append(response.operation)
             self._body_bytes += len(response.operation.body)
         responses.clear()
+        if self._is_due:
+            return
         if len(self.operations) >= _BATCH_OPERATIONS or self._body_bytes >= _BATCH_BYTES or self.eager:
+            self._is_due = True
             self._wanted.set()
 
     def keep_up(self) -> None:
         """Hold this user back while the coordinator is behind, so that memory stays bounded."""
-        while len(self.operations) >= 8 * _BATCH_OPERATIONS or self._body_bytes >= 16 * _BATCH_BYTES:
+        while len(self.operations) >= _MOST_OPERATIONS or self._body_bytes >= _MOST_BYTES:
             gevent.sleep(0.001)
 
     def learn(self, secrets: Iterable[str]) -> None:
@@ -101,6 +106,7 @@ class Recorder:
         while True:
             self._wanted.wait(_INTERVAL_S)
             self._wanted.clear()
+            self._is_due = False
             self.flush()
             if self.eager:
                 gevent.sleep(_EAGER_INTERVAL_S)

@@ -276,7 +276,7 @@ class UserGroup:
             return
         self.asserts_held += 1
         for response in user._held:
-            if response.status_read and response.operation.is_refusal:
+            if response.operation.outcome != "ok" and response.status_read and response.operation.is_refusal:
                 response.operation.allowed = True
 
     def _on_own_error(self, error: OSError) -> None:

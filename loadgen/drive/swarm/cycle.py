@@ -1,0 +1,85 @@
+"""Serves the connections that have something to read, a few dozen at a time: read, run the tasks, send.
+
+Taking each request through all three steps by itself costs far more. Every system call pushes the interpreter out of
+the processor's caches, every send has to wake the server, and every connection needs a poll of its own.
+"""
+
+import functools
+import select
+from collections import deque
+from time import monotonic
+from typing import Any, Protocol
+
+import gevent
+
+from loadgen.drive.swarm.dial import new_poll
+
+_MOST_CONNECTIONS = 64
+# Once the tasks have run this long, what they have queued goes out. So slow tasks do not send in clumps.
+_LONGEST_HOLD_S = 0.001
+
+
+class Served(Protocol):
+    """What a cycle needs of a connection. `waiter` is the greenlet that is waiting for it, if one is."""
+
+    descriptor: int
+    waiter: Any
+
+    def receive(self) -> bool:
+        """Read once, and say whether there is news for the waiter."""
+
+    def send_queued(self) -> bool:
+        """Say whether the request left whole. If not, the rest is up to the waiter."""
+
+
+class Cycle:
+    """A request may be `queued` only while `open_until` is set. It is dealt with before the event loop does anything else."""
+
+    __slots__ = ("_watcher", "open_until", "queued", "readable", "woken")
+
+    def __init__(self) -> None:
+        self.readable: list[Served] = []
+        self.woken: deque[Served] = deque()
+        self.queued: list[Served] = []
+        self.open_until = 0.0
+        loop: Any = gevent.get_hub().loop
+        # At the lowest priority, it runs after the read watchers have filled `readable`.
+        self._watcher = loop.check(ref=False, priority=loop.MINPRI)
+        self._watcher.start(self._serve)
+
+    def _serve(self) -> None:
+        readable, woken = self.readable, self.woken
+        while readable:
+            some = readable[:_MOST_CONNECTIONS]
+            del readable[:_MOST_CONNECTIONS]
+            woken.extend([each for each in some if each.receive() and each.waiter is not None])
+            while woken:
+                self._run_tasks()
+                if self.queued:
+                    self._send()
+
+    def _run_tasks(self) -> None:
+        woken = self.woken
+        self.open_until = until = monotonic() + _LONGEST_HOLD_S
+        try:
+            while woken:
+                if (waiter := woken.popleft().waiter) is not None:
+                    waiter.switch()
+                if monotonic() >= until:
+                    return
+        finally:
+            self.open_until = 0.0
+
+    def _send(self) -> None:
+        """A connection with anything to read may have been closed by the server, so nothing is sent on it here."""
+        queued, self.queued = self.queued, []
+        poll = new_poll()
+        for connection in queued:
+            poll.register(connection.descriptor, select.POLLIN)
+        doubtful = dict(poll.poll(0))
+        self.woken.extend([each for each in queued if each.descriptor in doubtful or not each.send_queued()])
+
+
+@functools.cache
+def shared_cycle() -> Cycle:
+    return Cycle()
