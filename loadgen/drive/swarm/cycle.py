@@ -33,7 +33,7 @@ class Served(Protocol):
 
 
 class Cycle:
-    """A request may be `queued` only while `open_until` is set. It is dealt with before the event loop does anything else."""
+    """A request may be `queued` only while `open_until` is set, and is dealt with before the event loop goes on."""
 
     __slots__ = ("_watcher", "open_until", "queued", "readable", "woken")
 
