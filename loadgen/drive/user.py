@@ -4,16 +4,16 @@ import functools
 import math
 from collections.abc import Iterable
 from random import Random
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import msgspec
 
-from loadgen.drive.stream import EventStream, Listener, Source, Terms, no_events
+from loadgen.drive.stream import EventStream, Listener, Terms, no_events
 from loadgen.drive.stream import LoadEnded as LoadEnded
-from loadgen.history.operation import Operation, Phase, as_key
+from loadgen.drive.user_context import Link, UserContext
+from loadgen.history.operation import Operation, as_key
 from loadgen.scenario.loads import Load
-from loadgen.wire.body import Body, Data, Fields, Files, pairs
-from loadgen.wire.reader import ResponseReader
+from loadgen.wire.body import Data, Fields, Files, pairs
 from loadgen.wire.redirects import REDIRECTS, Call, Redirects
 from loadgen.wire.request import RequestEncoder, RequestHeaders
 from loadgen.wire.response import Response, Statuses, respond
@@ -39,40 +39,6 @@ class Options(TypedDict, total=False):
     follow: bool
     timeout: float | None
     abandon_after: float | None
-
-
-class Link(Protocol):
-    """A user's way to the service."""
-
-    leave_at: float
-
-    @property
-    def epoch(self) -> float: ...
-    def expect_stream(self) -> None: ...
-    def take_stream(self) -> Source | None: ...
-
-    def exchange(
-        self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
-    ) -> ResponseReader | None:
-        """Send a request once, and fill in the operation's times. With no whole response, also what went wrong."""
-
-
-class UserContext(Protocol):
-    """What the users of one load process share."""
-
-    round: int
-    load: Load
-    data: Any
-    phase: Phase
-    seed: int
-    timeout: float
-    body_limit: int
-    hang_ups: list[tuple[float, float]]
-
-    def unique(self) -> str: ...
-    def sleep(self, seconds: float) -> None: ...
-    def learn(self, secrets: Iterable[str]) -> None: ...
-    def record(self, responses: list[Response]) -> None: ...
 
 
 class User:

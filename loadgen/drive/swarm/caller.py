@@ -11,6 +11,7 @@ from gevent.lock import Semaphore
 
 from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.gate import Gate
+from loadgen.drive.swarm.stream_parts import StreamParts
 from loadgen.history.operation import Operation
 from loadgen.wire.reader import BadResponse, ResponseReader
 from loadgen.wire.request import Body
@@ -33,13 +34,14 @@ class Shared:
 class Caller:
     """`gate` and `due` apply to the next request only. `leave_at` is when this user's part in a timed load ends."""
 
-    __slots__ = ("_shared", "connection", "due", "gate", "leave_at")
+    __slots__ = ("_parts", "_shared", "connection", "due", "gate", "leave_at")
 
     def __init__(self, connection: Connection, shared: Shared) -> None:
         self.connection, self._shared = connection, shared
         self.gate: Gate | None = None
         self.due: float | None = None
         self.leave_at = math.inf
+        self._parts: StreamParts | None = None
 
     def exchange(
         self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
@@ -133,16 +135,17 @@ class Caller:
         return self._shared.epoch
 
     def expect_stream(self) -> None:
-        self.connection.wants_stream = True
+        self._parts = StreamParts(self.connection)
+        self.connection.on_data = self._parts.collect
 
-    def take_stream(self) -> Connection | None:
-        """The connection, if an event stream began on it. Further requests then go over another."""
-        connection = self.connection
+    def take_stream(self) -> StreamParts | None:
+        """The event stream, if one began. Further requests then go over another connection."""
+        connection, parts, self._parts = self.connection, self._parts, None
         if not connection.streaming:
-            connection.wants_stream = False
+            connection.on_data = None
             return None
         self.connection = connection.another()
-        return connection
+        return parts
 
     def _send_chunks(self, chunks: Iterator[bytes], deadline: float) -> None:
         connection = self.connection

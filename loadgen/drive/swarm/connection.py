@@ -10,7 +10,7 @@ import ssl
 import struct
 import sys
 import termios
-from collections import deque
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -20,15 +20,11 @@ from greenlet import getcurrent
 from loadgen.drive.swarm.cycle import shared_cycle
 from loadgen.drive.swarm.dial import Dialer, new_poll
 from loadgen.drive.swarm.tls import Tls
-from loadgen.wire.events import is_event_stream
 from loadgen.wire.reader import BadResponse, ResponseReader
 from loadgen.wire.response import ends_at_close
 
 _READ, _WRITE = 1, 2
 _SO_NWRITE = 0x1024  # macOS
-# Beyond this, the rest of a stream waits in the kernel for a task that is slow to read it.
-_MOST_UNREAD_BYTES = 128 * 1024
-_BYTES_PER_PART = 128
 # Keep-alive time-outs are whole seconds, so none ends before this.
 _SAFELY_IDLE_S = 0.9
 
@@ -40,9 +36,9 @@ class Connection:
     """
 
     __slots__ = (
-        "_context", "_dialer", "_host", "_hub", "_parts", "_poll", "_timer", "_timer_due", "_unread_bytes",
-        "_unsent", "_watcher", "awaiting", "cycle", "descriptor", "failure", "half_sent", "last_active", "reader",
-        "sent_at", "socket", "streaming", "tls", "used", "waiter", "wants_stream", "written",
+        "_context", "_dialer", "_host", "_hub", "_poll", "_timer", "_timer_due", "_unsent", "_watcher", "awaiting",
+        "cycle", "descriptor", "failure", "half_sent", "last_active", "on_data", "reader", "sent_at", "socket",
+        "streaming", "tls", "used", "waiter", "written",
     )  # fmt: skip
 
     def __init__(self, dialer: Dialer, context: ssl.SSLContext | None, host: str) -> None:
@@ -57,10 +53,9 @@ class Connection:
         """Whether a response is due. Bytes or a close at any other time just end the connection."""
         self.failure: Exception | None = None
         self.used = self.half_sent = False
-        self.wants_stream = self.streaming = False
-        """Whether an event stream is to be handed over in parts as it arrives, and whether one has begun."""
-        self._parts: deque[tuple[float, bytes]] | None = None
-        self._unread_bytes = 0
+        self.on_data: Callable[[], None] | None = None
+        self.streaming = False
+        """Whether `on_data` has found an event stream, which it then takes in parts as they arrive."""
         self.written = 0
         self.last_active = self.sent_at = 0.0
         self._unsent = b""
@@ -180,22 +175,12 @@ class Connection:
         if self.failure and not self.streaming:
             raise self.failure
 
-    def next_part(self, deadline: float) -> tuple[float, bytes] | None:
-        """The next part of an event stream and when it arrived, or None at its end."""
-        while not self._parts and self.awaiting:
-            if not self._watcher.active:
-                self._watcher.start(self.cycle.readable.append, self)
-            self.wait(deadline)
-            if not self._parts and monotonic() >= deadline:
-                self.catch_up()
-                if not self._parts and self.awaiting:
-                    raise TimeoutError
-        if self._parts:
-            self._unread_bytes -= len(self._parts[0][1]) + _BYTES_PER_PART
-            return self._parts.popleft()
-        if self.failure:
-            raise self.failure
-        return None
+    def keep_reading(self) -> None:
+        if not self._watcher.active:
+            self._watcher.start(self.cycle.readable.append, self)
+
+    def pause_reading(self) -> None:
+        self._watcher.stop()
 
     def wait(self, deadline: float) -> None:
         """Sleep until something happens. It may also return for no reason."""
@@ -250,7 +235,7 @@ class Connection:
         poll.register(self.socket, select.POLLIN)
         self._poll = poll.poll
         self._watcher = self._hub.loop.io(self.socket.fileno(), _READ)
-        self._watcher.start(self.cycle.readable.append, self)
+        self.keep_reading()
         if self._context:
             tls = self.tls = Tls(self._context, self._host)
             self.write(tls.shake_hands(), deadline)
@@ -289,8 +274,8 @@ class Connection:
                 return True
             if data:
                 reader.feed(data)
-                if self.wants_stream:
-                    self._queue_part()
+                if self.on_data is not None:
+                    self.on_data()
             if ended and not reader.done:
                 reader.done = ends_at_close(reader)
                 if not reader.done:
@@ -310,18 +295,6 @@ class Connection:
                 self.close()
             return True
         return self.streaming
-
-    def _queue_part(self) -> None:
-        """Each part keeps its time of arrival, so the first event's latency holds however late the task reads it."""
-        if self._parts is None:
-            if not is_event_stream(self.reader.status, self.reader.head):
-                return
-            self.streaming, self._parts, self.last_active = True, deque(), monotonic()
-        if part := self.reader.take_part():
-            self._parts.append((monotonic(), part))
-            self._unread_bytes += len(part) + _BYTES_PER_PART
-            if self._unread_bytes > _MOST_UNREAD_BYTES:
-                self._watcher.stop()
 
     def _start_timer(self, deadline: float) -> None:
         self._stop_timer()

@@ -1,0 +1,45 @@
+"""What a `User` needs of its load process. They are protocols, so that it can be imported without Locust."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from loadgen.drive.stream import Source
+from loadgen.history.operation import Operation, Phase
+from loadgen.scenario.loads import Load
+from loadgen.wire.body import Body
+from loadgen.wire.reader import ResponseReader
+from loadgen.wire.response import Response
+
+
+class Link(Protocol):
+    """A user's way to the service."""
+
+    leave_at: float
+
+    @property
+    def epoch(self) -> float: ...
+    def expect_stream(self) -> None: ...
+    def take_stream(self) -> Source | None: ...
+
+    def exchange(
+        self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
+    ) -> ResponseReader | None:
+        """Send a request once, and fill in the operation's times. With no whole response, also what went wrong."""
+
+
+class UserContext(Protocol):
+    """What the users of one load process share."""
+
+    round: int
+    load: Load
+    data: Any
+    phase: Phase
+    seed: int
+    timeout: float
+    body_limit: int
+    hang_ups: list[tuple[float, float]]
+
+    def unique(self) -> str: ...
+    def sleep(self, seconds: float) -> None: ...
+    def learn(self, secrets: Iterable[str]) -> None: ...
+    def record(self, responses: list[Response]) -> None: ...
