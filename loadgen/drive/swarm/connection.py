@@ -26,7 +26,7 @@ from loadgen.wire.response import ends_at_close
 _READ, _WRITE = 1, 2
 _SO_NWRITE = 0x1024  # macOS
 # Keep-alive time-outs are whole seconds, so none ends before this.
-_SAFELY_IDLE_S = 0.9
+SAFELY_IDLE_S = 0.9
 
 
 class Connection:
@@ -74,7 +74,7 @@ class Connection:
             idle_s = now - self.last_active
             # A request sent just as a keep-alive time-out ends could cross the server's close, and since it may not be
             # sent again, it would count as an error.
-            if idle_s > _SAFELY_IDLE_S and not 0.1 < idle_s % 1 < 0.9:
+            if idle_s > SAFELY_IDLE_S and not 0.1 < idle_s % 1 < 0.9:
                 self.close()
             elif self._poll(0):
                 self.catch_up()
@@ -121,7 +121,7 @@ class Connection:
 
     def send_queued(self) -> bool:
         now = monotonic()
-        if self.socket is None or now - self.last_active > _SAFELY_IDLE_S:
+        if self.socket is None or now - self.last_active > SAFELY_IDLE_S:
             return False
         request = self._unsent
         try:
