@@ -24,6 +24,14 @@ http {{
     server {{
         listen 127.0.0.1:{port} backlog=4096;
         location / {{ return 200 "ok"; }}
+        location /login {{
+            add_header Set-Cookie "session=$request_id; Path=/; HttpOnly";
+            return 200 '{{"access_token":"t$request_id"}}';
+        }}
+        location /orders {{
+            default_type application/json;
+            return 201 '{{"id":12345,"status":"created","total":"19.90","items":[{{"sku":"A-1","quantity":2}}]}}';
+        }}
         location /status {{ stub_status; }}
     }}
 }}
