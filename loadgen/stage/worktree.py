@@ -18,13 +18,18 @@ _SETTINGS = ("core.splitIndex=false", "core.fsmonitor=false", "core.hooksPath=/d
 # Git sets these for its hooks, from which loadgen may be run.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _SUBMODULE_MODE = "160000"
+_LIBRARY_FOLDERS = {"site-packages", "node_modules"}
+_CODE_SUFFIXES = {
+    *(".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".rb", ".php", ".pl", ".lua", ".sh", ".ex", ".exs", ".erl"),
+    *(".go", ".rs", ".c", ".cc", ".cpp", ".cs", ".java", ".kt", ".scala", ".clj", ".jar", ".class", ".dll", ".so"),
+}
 
 
 @dataclass(frozen=True)
 class Worktree:
     """`tree` holds the files that `checkout` had at `commit`. It is alone in a scratch folder.
 
-    `ignored` are the checkout's files and folders that git ignores. `identical` is of the tracked files.
+    `ignored` are the checkout's files and folders that git ignores. `identical` and `changed` are of the tracked files.
     """
 
     revision: str
@@ -33,9 +38,32 @@ class Worktree:
     tree: Path
     ignored: tuple[Path, ...] = ()
     identical: bool = False
+    changed: tuple[Path, ...] = ()
 
     def twin(self, path: Path) -> Path:
         return self.tree / path.relative_to(self.checkout)
+
+    def short(self, path: Path) -> Path:
+        return path.relative_to(self.checkout)
+
+    def is_own(self, path: Path) -> bool:
+        """In the checkout, and no part of an installed library or of our scratch space."""
+        checkout = self.checkout
+        if not path.is_relative_to(checkout) or path.is_relative_to(self.tree):
+            return False
+        inside = [folder for folder in (path, *path.parents) if folder.is_relative_to(checkout) and folder != checkout]
+        return not any(
+            folder.name in _LIBRARY_FOLDERS or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+            for folder in inside
+        )
+
+    def cannot_run(self, cause: str, remedy: str) -> UsageError:
+        return UsageError(f"Cannot run the code of {self.revision}: {cause}. {remedy}")
+
+
+def is_code(path: Path) -> bool:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return any(file.suffix in _CODE_SUFFIXES or (file.is_file() and os.access(file, os.X_OK)) for file in files)
 
 
 def check_out(directory: Path, revision: str, workspace: Workspace) -> Worktree:
@@ -55,9 +83,12 @@ def check_out(directory: Path, revision: str, workspace: Workspace) -> Worktree:
     status = git.status(checkout, problem)
     ignored = tuple(checkout / entry[3:] for entry in status if entry.startswith("!!"))
     head = git.ask(checkout, "rev-parse", "--revs-only", "HEAD^{tree}", problem=problem)
-    same_head = head == git.ask(checkout, "rev-parse", f"{commit}^{{tree}}", problem=problem)
-    identical = same_head and all(entry.startswith(("!!", "??")) for entry in status)
-    return Worktree(commit[:12] if revision.lower() == commit else revision, commit, checkout, tree, ignored, identical)
+    names = [entry[3:] for entry in status if not entry.startswith(("!!", "??"))]
+    if head:
+        names += git.ask(checkout, "diff-tree", "-r", "--name-only", "-z", commit, head, problem=problem).split("\0")
+    changed = tuple(checkout / name for name in dict.fromkeys(names) if name)
+    name = commit[:12] if revision.lower() == commit else revision
+    return Worktree(name, commit, checkout, tree, ignored, bool(head) and not changed, changed)
 
 
 class _Git:

@@ -1,32 +1,47 @@
 """`compare --against`. The service answers with its version, and an invariant writes down what each stage said."""
 
+import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+import urllib.request
+import venv
 
 import pytest
 
 from loadgen import Postgres, Scenario, Service
 from loadgen.errors import UsageError
+from loadgen.stage.listeners import Listeners
 from loadgen.stage.plan import make_plan
 from loadgen.stage.revision import Revision
+from loadgen.stage.stage import open_stage
 from loadgen.stage.workspace import Workspace
 from loadgen.stage.worktree import check_out
 
 APP = """
-    import http.server, sys
-    from shop import VERSION
+    import socket, sys
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("content-length", str(len(VERSION)))
-            self.end_headers()
-            self.wfile.write(VERSION.encode())
+    with socket.create_server(("127.0.0.1", int(sys.argv[1]))) as server:
+        while True:
+            with server.accept()[0] as peer:
+                if peer.recv(65536):
+                    from shop import VERSION
 
-    http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+                    head = f"HTTP/1.1 200 OK\\r\\nconnection: close\\r\\ncontent-length: {len(VERSION)}\\r\\n\\r\\n"
+                    peer.sendall((head + VERSION).encode())
+"""
+HOOK = """
+    import importlib.util, sys
+
+    class Finder:
+        @classmethod
+        def find_spec(cls, name, path=None, target=None):
+            return importlib.util.spec_from_file_location(name, %r) if name == "shop" else None
+
+    sys.meta_path.append(Finder)
 """
 
 
@@ -46,6 +61,7 @@ def repo(tmp_path, write):
     repo = tmp_path.resolve() / "my repo"
     write("my repo/app.py", APP)
     write("my repo/src/shop/__init__.py", 'VERSION = "old"')
+    write("my repo/src/shop/app.py", APP)
     write("my repo/schema.sql", "-- old")
     write("my repo/.gitattributes", "app.py export-ignore")
     git(repo, "init", "-b", "main")
@@ -54,7 +70,7 @@ def repo(tmp_path, write):
     write("my repo/src/shop/__init__.py", 'VERSION = "newer"')
     write("my repo/schema.sql", "-- new")
     git(repo, "add", "schema.sql")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", repo / ".venv"], check=True)
+    venv.create(repo / ".venv", symlinks=True)
     (next(repo.glob(".venv/lib/*/site-packages")) / "shop.pth").write_text(f"{repo}/src\n")
     return repo
 
@@ -77,7 +93,7 @@ def scenario(repo, write):
 
 
 def test_the_baseline_runs_the_old_code_despite_an_editable_install(cli, repo, scenario):
-    file = scenario()
+    file = scenario(".venv/bin/python -B app.py {port}")
     before = snapshot(repo)
     done = cli("compare", file, "--against", "main", "--pairs", 2, "--tolerance", 0.999)
     assert done.code in (0, 3), done
@@ -85,30 +101,6 @@ def test_the_baseline_runs_the_old_code_despite_an_editable_install(cli, repo, s
     assert said == {"main": {"old"}, "working tree": {"newer"}}
     assert done.result["git_revision"].endswith("-dirty")
     assert snapshot(repo) == before
-
-
-def test_a_baseline_that_insists_on_the_current_code_is_refused(cli, repo, scenario):
-    (repo / "app.py").write_text(f"import sys; sys.path.insert(0, '{repo}/src')\n{(repo / 'app.py').read_text()}")
-    git(repo, "commit", "-m", "a fixed path", "app.py")
-    done = cli("compare", scenario(), "--against", "main")
-    assert done.code == 2 and f"loaded the current {repo}/src/shop/__init__.py" in done.stderr, done
-
-
-@pytest.mark.parametrize(
-    ("program", "origin", "words"),
-    [("-m serve", "elsewhere", "loaded no file of it"), ("app.py", "my repo", "installed from the working tree")],
-)
-def test_an_installed_copy_is_refused(cli, repo, scenario, write, program, origin, words):
-    installed = next(repo.glob(".venv/lib/*/site-packages"))
-    (installed / "shop.pth").unlink()
-    (installed / "shop.py").write_text('VERSION = "installed"')
-    (installed / "serve.py").write_text((repo / "app.py").read_text())
-    write(installed / "shop-1.dist-info/METADATA", "Name: shop")
-    write(installed / "shop-1.dist-info/RECORD", "shop.py,,")
-    direct_url = {"url": repo.with_name(origin).as_uri(), "dir_info": {}}
-    write(installed / "shop-1.dist-info/direct_url.json", json.dumps(direct_url))
-    done = cli("compare", scenario(f".venv/bin/python {program} {{port}}"), "--against", "main")
-    assert done.code == 2 and words in done.stderr, done
 
 
 def test_sigkill_leaves_the_repository_as_it_was_and_no_checkout_behind(repo, scenario, tmp_path):
@@ -126,7 +118,7 @@ def test_sigkill_leaves_the_repository_as_it_was_and_no_checkout_behind(repo, sc
     assert snapshot(repo) == before
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def workspace():
     with Workspace() as workspace:
         yield workspace
@@ -156,7 +148,7 @@ def test_code_moves_to_the_revision_and_the_rest_stays(repo, workspace, write, m
         f"{repo.parent}/outside.conf",
         f"{tree}/src",
         "http://localhost/a.b",
-        f"/usr:{tree}/src",
+        f"{revision.plan.env['PYTHONPATH'].partition(':')[0]}:/usr:{tree}/src",
     ]
     assert revision.scenario.postgres.migrate == f"python '{tree}/app.py' '{{postgres.host}}' '{{tmp}}/a.db'"
     assert revision.scenario.postgres.setup.read_text() == "-- old"
@@ -226,3 +218,116 @@ def test_an_identical_working_tree_is_noted(repo, workspace):
 def test_only_a_full_commit_id_is_shortened(repo, workspace):
     named = check_out(repo, "main", workspace)
     assert (named.revision, check_out(repo, named.commit, workspace).revision) == ("main", named.commit[:12])
+
+
+@pytest.fixture
+def installed(repo):
+    return next(repo.glob(".venv/lib/*/site-packages"))
+
+
+@pytest.fixture
+def answer(repo, workspace, tmp_path, monkeypatch):
+    """What the baseline says, once its code has been accepted."""
+    monkeypatch.setattr(Listeners, "quiet", lambda *_, **__: asyncio.sleep(0))
+
+    async def ask(revision):
+        arguments = (revision.scenario, revision.plan, workspace, tmp_path, "127.0.0.1", lambda env, _: env)
+        async with open_stage(*arguments) as stage:
+            with urllib.request.urlopen(stage.client.target.url, timeout=30) as response:
+                said = response.read().decode()
+            revision.look_at(stage)
+        revision.require_old_code()
+        return said
+
+    def answer(command, postgres=None, stages=1, **service):
+        revision = revision_of(repo, workspace, Service(command + " {port}", **service), postgres=postgres)
+        return [asyncio.run(ask(revision)) for _ in range(stages)][-1]
+
+    return answer
+
+
+def commit(repo, *names):
+    git(repo, "add", *names)
+    git(repo, "commit", "-m", "more", *names)
+
+
+@pytest.mark.parametrize("words", ["-B -m shop.app", "-I -m shop.app", "-X utf8 -BEm shop.app", "app.py"])
+def test_an_editable_install_leads_to_the_revision_however_python_is_started(answer, monkeypatch, words):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    assert answer(f".venv/bin/python {words}") == "old"
+
+
+def test_so_does_an_import_hook_under_a_console_script(answer, repo, installed, write):
+    write(installed / "hook.py", HOOK % f"{repo}/src/shop/__init__.py")
+    write(installed / "shop.pth", "import hook")
+    script = write(
+        repo / ".venv/bin/shop",
+        f"#!/bin/sh\n'''exec' '{repo}/.venv/bin/python' \"$0\" \"$@\"\n' '''",
+        "import shop.app",
+    )
+    script.chmod(0o755)
+    assert answer(".venv/bin/shop") == "old"
+
+
+def test_a_migration_runs_once_with_the_code_of_the_revision(answer, tmp_path):
+    migrate = f".venv/bin/python -B -c \"import shop; print(shop.VERSION, file=open('{tmp_path}/migrated', 'a'))\""
+    assert answer(".venv/bin/python app.py", Postgres(migrate=migrate), stages=2) == "old"
+    assert (tmp_path / "migrated").read_text() == "old\n"
+
+
+def test_a_baseline_that_insists_on_the_current_code_is_refused(cli, repo, scenario):
+    (repo / "app.py").write_text(f"import sys; sys.path.insert(0, '{repo}/src')\n{(repo / 'app.py').read_text()}")
+    commit(repo, "app.py")
+    done = cli("compare", scenario(".venv/bin/python -B app.py {port}"), "--against", "main")
+    assert done.code == 2 and f"loaded the current {repo}/src/shop/__init__.py" in done.stderr, done
+
+
+def test_a_python_that_cannot_be_seen_into_is_refused(answer, repo, write):
+    write("my repo/start.sh", f"exec '{repo}/.venv/bin/python' -I app.py $1")
+    commit(repo, "start.sh")
+    with pytest.raises(UsageError, match="imports cannot be seen"):
+        answer("sh start.sh")
+
+
+@pytest.mark.parametrize(
+    ("program", "origin", "module", "words"),
+    [
+        ("-m serve", "elsewhere", "shop.py", "loaded no file of it"),
+        ("app.py", "my repo", "shop.py", "installed from the working tree"),
+        ("-B app.py", None, "shop/__init__.py", "installed from the working tree"),
+    ],
+)
+def test_an_installed_copy_is_refused(answer, repo, installed, write, program, origin, module, words):
+    (installed / "shop.pth").unlink()
+    write(installed / module, 'VERSION = "installed"')
+    write(installed / "serve.py", APP)
+    write(installed / "shop-1.dist-info/METADATA", "Name: shop")
+    write(installed / "shop-1.dist-info/RECORD", f"{module},,")
+    if origin:
+        direct_url = {"url": repo.with_name(origin).as_uri(), "dir_info": {}}
+        write(installed / "shop-1.dist-info/direct_url.json", json.dumps(direct_url))
+    with pytest.raises(UsageError, match=words):
+        answer(f".venv/bin/python {program}")
+
+
+def test_another_language_must_be_seen_to_read_the_revision(answer, repo, write, tmp_path):
+    server = """
+        use IO::Socket::INET;
+        require "%s/version.pl";
+        my $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:$ARGV[0]", Listen => 5, ReuseAddr => 1);
+        while (my $peer = $server->accept) {
+            sysread $peer, my $request, 65536 or next;
+            print $peer "HTTP/1.1 200 OK\\r\\ncontent-length: 3\\r\\n\\r\\n$VERSION";
+        }
+    """
+    write("my repo/version.pl", '$VERSION = "old";')
+    write("my repo/fixed.pl", server % repo)
+    write("my repo/start.sh", f"exec perl '{write('installed/relative.pl', server % '.')}' $1")
+    write("my repo/copy.sh", f"exec perl '{write('installed/copy.pl', server % (tmp_path / 'installed'))}' $1")
+    commit(repo, "version.pl", "fixed.pl", "start.sh", "copy.sh")
+    shutil.copy(write("my repo/version.pl", '$VERSION = "new";'), tmp_path / "installed")
+    assert answer("sh start.sh") == "old"
+    with pytest.raises(UsageError, match="loaded no file of it"):
+        answer("sh copy.sh", setup="true")
+    with pytest.raises(UsageError, match=r"its fixed\.pl names"):
+        answer("perl fixed.pl")
