@@ -29,8 +29,3 @@ class Bracket:
             self.low = level
         else:
             self.high = level
-
-    def step_back(self, attempt: int, landmark: int | None) -> None:
-        """`low` did not hold a second time. Go down by more each time, but not past `landmark` without trying it."""
-        self.high, lower = self.low, math.floor(self.low * max(0.3, 1 - self.precision * 2**attempt))
-        self.low = landmark if landmark and lower < landmark < self.high else lower

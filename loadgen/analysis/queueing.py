@@ -1,9 +1,10 @@
 """Reads an open loop's history for signs that the service is falling behind."""
 
+import collections
 import itertools
 import statistics
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from loadgen.history.operation import Operation
@@ -13,6 +14,7 @@ CLIMB_PER_S = 0.02
 LEAST_CLIMB_S = 0.005
 LEAST_BACKLOG = 4
 _MOMENTS = 200
+_FIRST = 10
 _SHEDDING = (429, 503)
 
 
@@ -21,7 +23,11 @@ class Queueing:
     """For each quarter of the round: the median latency of what began in it, and the median number in flight.
 
     `service_s` is the median latency without the wait to be sent. `shed` requests were turned away as too many: no
-    errors, perhaps, but not carried either. `refused` are all that had no effect and that the task did not `allow`.
+    errors, perhaps, but not carried either. `refused` had no effect, were no errors, and were not expected by an
+    `allow` or a check; `refusal` is the commonest such answer.
+
+    `first_s` is the `service_s` of the first few requests, which met no queue. The `users` who sent anything did so
+    for `sending_s`, and waited `waited_s` in all for their answers.
     """
 
     latencies_s: list[float]
@@ -31,6 +37,11 @@ class Queueing:
     shed: int
     refused: int
     duration_s: float
+    refusal: str = ""
+    first_s: float = 0.0
+    users: int = 0
+    sending_s: float = 0.0
+    waited_s: float = 0.0
 
     @property
     def climbing(self) -> bool:
@@ -56,6 +67,11 @@ class Queueing:
         """A climb that amounts to only a few more requests waiting. In a short step, jitter can do as much."""
         return self.climbing and self.backlogs[3] - self.backlogs[1] <= LEAST_BACKLOG
 
+    @property
+    def filling(self) -> bool:
+        """Whether the step was so short for the service's latency that requests had to pile up."""
+        return self.climbing and self.first_s > self.duration_s / 4
+
 
 def _rises(quarters: list[float], by: float) -> bool:
     """Over both of the last two steps. One stall lifts one quarter, and is the limits' business."""
@@ -65,8 +81,13 @@ def _rises(quarters: list[float], by: float) -> bool:
     return last - second > by and min(third - second, last - third) > by / 8
 
 
-def read_queueing(history: Iterable[Operation], started_s: float, duration_s: float) -> Queueing:
-    quarters, served, shed, refused = [array("d") for _ in range(4)], array("d"), 0, 0
+def read_queueing(
+    history: Iterable[Operation], started_s: float, duration_s: float, caps: Callable[[str], bool] = lambda name: False
+) -> Queueing:
+    """`caps` tells whether a check limits an operation's successes, and so expects its refusals."""
+    quarters, served, shed = [array("d") for _ in range(4)], array("d"), 0
+    refusals: collections.Counter[tuple[str, int | None]] = collections.Counter()
+    users, last_sent = set(), started_s
     changes = [0] * (_MOMENTS + 1)
 
     def moment(time_s: float) -> int:
@@ -74,20 +95,29 @@ def read_queueing(history: Iterable[Operation], started_s: float, duration_s: fl
 
     for operation in history:
         shed += operation.status in _SHEDDING and operation.outcome != "ok"
+        users.add(operation.user)
+        last_sent = max(last_sent, operation.sent)
         if not operation.abandoned:
-            refused += operation.outcome != "ok" and not operation.allowed
+            if operation.outcome != "ok" and not (operation.allowed or operation.error):
+                refusals[operation.name, operation.status] += 1
             began = moment(operation.finished - operation.latency)
             changes[began] += 1
             changes[moment(operation.finished)] -= 1
             quarters[min(3, 4 * began // _MOMENTS)].append(operation.latency)
             served.append(operation.finished - operation.sent)
     in_flight, width = list(itertools.accumulate(changes)), _MOMENTS // 4
+    refused = [(name, status, count) for (name, status), count in refusals.most_common() if not caps(name)]
     return Queueing(
         latencies_s=[statistics.median(quarter) for quarter in quarters if quarter],
         backlogs=[statistics.median(in_flight[start : start + width]) for start in range(0, _MOMENTS, width)],
         operations=len(served),
         service_s=statistics.median(served) if served else 0.0,
         shed=shed,
-        refused=refused,
+        refused=sum(count for _, _, count in refused),
         duration_s=duration_s,
+        refusal=f"{refused[0][0][:200]!r} with {refused[0][1]}" if refused else "",
+        first_s=statistics.median(served[:_FIRST]) if served else 0.0,
+        users=len(users),
+        sending_s=last_sent - started_s,
+        waited_s=sum(served),
     )

@@ -15,7 +15,8 @@ def show_capacity(console: Console, result: Result) -> None:
     if found is None:
         return
     unit = "a second" if found.searched == "rate" else "users"
-    table = new_table(console, unit, "ok a second", "p50", "p99", "errors", "late", "dropped", "generator", "held")
+    figures = ("for", "ok a second", "p50", "p99", "errors", "late", "dropped", "generator")
+    table = new_table(console, unit, *figures, "held")
     for step in sorted(found.steps, key=lambda step: step.level):
         table.add_row(*_cells(step))
     say(console)
@@ -33,6 +34,7 @@ def _cells(step: Step) -> list[str | Text]:
     held = ("confirmed" if step.confirming else "yes") if step.verdict == "pass" else f"no: {step.cause}"
     return [
         f"{step.level:,g}",
+        f"{step.duration_s:.3g} s" if step.duration_s else "-",
         f"{step.throughput:,.0f}",
         milliseconds(latency.p50_s if latency else None),
         milliseconds(latency.p99_s if latency else None),

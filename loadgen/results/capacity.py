@@ -11,10 +11,36 @@ from loadgen.results.verdict import Verdict
 Cause = Literal["invariant", "limit", "climbing", "generator", "doubt"]
 
 
+class OtherLoad(msgspec.Struct, kw_only=True):
+    """What else the machine did during a step. Processes that are not the run's used `other_cores` of its `cores`.
+
+    `stolen` is the share of the cores' time that a hypervisor kept back. `queued` is the largest share of the step
+    that one of the run's processes spent waiting for a core, perhaps behind another of them.
+    """
+
+    cores: int
+    other_cores: float = 0.0
+    stolen: float = 0.0
+    queued: float = 0.0
+
+    @property
+    def disturbing(self) -> bool:
+        """One busy core among many is harmless, unless we had to wait for it."""
+        crowded = self.other_cores >= 0.25 and (self.other_cores >= 0.1 * self.cores or self.queued >= 0.1)
+        return crowded or self.stolen >= 0.05
+
+    def __str__(self) -> str:
+        parts = [f"other processes used {self.other_cores:.1f} of its {self.cores} cores"] * (self.other_cores >= 0.1)
+        parts += [f"its host kept back {self.stolen:.0%} of the CPU time"] * (self.stolen >= 0.02)
+        parts += [f"a process of this run waited for a core {self.queued:.0%} of the time"] * (self.queued >= 0.05)
+        return ", and ".join(parts)
+
+
 class Step(msgspec.Struct, kw_only=True):
     """One trial. `level` is tasks a second, or users. It holds only with the verdict `pass`.
 
     `cause` says why it did not: a broken check, an exceeded limit, a growing queue, or the generator.
+    `confirming` marks the longer steps.
     """
 
     level: float
@@ -28,6 +54,9 @@ class Step(msgspec.Struct, kw_only=True):
     schedule: Schedule | None = None
     generator_cpu: float = 0.0
     folder: str = ""
+    duration_s: float = 0.0
+    users: int = 0
+    other_load: OtherLoad | None = None
 
 
 class Capacity(msgspec.Struct, kw_only=True):
@@ -35,6 +64,9 @@ class Capacity(msgspec.Struct, kw_only=True):
 
     A search over rates sets `per_second`, which is only a `lower_bound` if the service never gave out.
     A search over users sets `breaks_at_users`, unless no burst broke anything.
+
+    `range_low` to `range_high` is the bracket of rates, widened to where long steps gave both answers. `settled` is
+    False if time ran out before the steps agreed. `other_load` is set only if it was enough to disturb the search.
     """
 
     per_second: float | None
@@ -46,3 +78,7 @@ class Capacity(msgspec.Struct, kw_only=True):
     breaks_at_users: int | None = None
     gave_out: str = ""
     steps: list[Step] = field(default_factory=list)
+    range_low: float | None = None
+    range_high: float | None = None
+    settled: bool | None = None
+    other_load: OtherLoad | None = None

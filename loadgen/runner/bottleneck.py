@@ -3,7 +3,7 @@
 import msgspec
 
 from loadgen.results.capacity import Step
-from loadgen.results.findings import Profile
+from loadgen.results.findings import Finding, Profile
 from loadgen.runner.context import Run
 from loadgen.runner.profile import profile_variant
 from loadgen.scenario.loads import Rate
@@ -16,7 +16,8 @@ _SATURATED_CORES = 0.85
 _WAITS = {"lock": "a lock", "pool": "a pool", "postgres": "Postgres", "blocking-call": "a blocked event loop"}
 
 
-async def what_gave_out(run: Run, plan: Plan, step: Step, load: Rate, most: int) -> str:
+async def what_gave_out(run: Run, plan: Plan, step: Step, load: Rate, most: int, carried: float) -> str:
+    """`carried` is the most requests a second that were ok in any step."""
     if step.cause == "invariant":
         return f"correctness. {step.reason}"
     if step.cause in ("generator", "doubt"):
@@ -24,7 +25,7 @@ async def what_gave_out(run: Run, plan: Plan, step: Step, load: Rate, most: int)
     heavier = min(most, OVERLOAD * load.per_second)
     load = msgspec.structs.replace(load, per_second=heavier, duration=min(load.duration, PROFILED_S))
     profile = (await profile_variant(run, plan, load)).profile
-    run.result.findings += profile.findings
+    run.result.findings += [beside_measured(finding, carried) for finding in profile.findings]
     run.result.captures += profile.captures
     run.result.notes += profile.notes
     if profile.findings:
@@ -32,7 +33,21 @@ async def what_gave_out(run: Run, plan: Plan, step: Step, load: Rate, most: int)
             f"The findings are from a profile at {heavier:,.0f} a second. Overload and profiling both slow a service, "
             "so the rates in them can be well below its capacity."
         )
-    return _name_it(profile) or f"nothing that the profile can see, such as a slow dependency. {step.reason}"
+    cause = _name_it(profile)
+    if cause is None:
+        return f"nothing that the profile can see, such as a slow dependency. {step.reason}"
+    return f"{cause}. It showed as {step.reason}" if step.cause == "limit" else cause
+
+
+def beside_measured(finding: Finding, carried: float) -> Finding:
+    """A ceiling below a measured rate is true only of the profiled round, so it says that and is no figure to keep."""
+    if finding.ceiling_per_second is None or finding.ceiling_per_second >= carried:
+        return finding
+    why = (
+        f"The search measured {carried:,.0f} a second, which is more: that cap holds only for the profiled round, "
+        "in which overload and the profiler lengthened the time for which it is held."
+    )
+    return msgspec.structs.replace(finding, message=f"{finding.message} {why}", ceiling_per_second=None)
 
 
 def _name_it(profile: Profile) -> str | None:

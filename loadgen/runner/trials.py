@@ -5,19 +5,17 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-import msgspec
-
+from loadgen.analysis.carried import Assessment, turned_away, with_offered_floors
 from loadgen.analysis.limits import starvation
 from loadgen.analysis.queueing import Queueing, read_queueing
-from loadgen.analysis.refusals import TOLERATED
-from loadgen.results.capacity import Cause, Step
+from loadgen.analysis.user_count import UserCount, is_behind
+from loadgen.results.capacity import Step
 from loadgen.results.result import VariantResult
-from loadgen.results.verdict import Verdict
 from loadgen.runner.context import Run
 from loadgen.runner.hang import HangWatcher
-from loadgen.runner.scorecard import Scorecard, is_limit
+from loadgen.runner.other_load import OtherLoadWatcher
+from loadgen.runner.scorecard import ERRORS, Scorecard, is_limit
 from loadgen.runner.session import Session
-from loadgen.scenario.limits import Limits
 from loadgen.scenario.loads import Burst, Rate
 from loadgen.stage.plan import Plan
 
@@ -31,7 +29,10 @@ DRAIN_AFTER_TIME_OUTS_S = 5.0
 class Trial:
     step: Step
     card: Scorecard
-    slight_climb: bool = False
+    final: bool = False
+    faint: bool = False
+    more_users: int | None = None
+    """Set if the step had too few users, and more can be had."""
 
 
 class Trials:
@@ -40,15 +41,13 @@ class Trials:
     def __init__(self, run: Run, plan: Plan, steps: list[Step]) -> None:
         self._run, self._plan, self._steps = run, plan, steps
         self._kept: Session | None = None
-        self._service_s: float | None = None
+        self._kept_users = 0
+        self._keeping = contextlib.AsyncExitStack()
+        self._other_load = OtherLoadWatcher()
 
-    async def rate(self, load: Rate, *, confirming: bool = False) -> Trial:
+    async def rate(self, load: Rate, users: UserCount, *, confirming: bool = False) -> Trial:
         card, queueing = self._run.scorecard(self._plan, load), None
-        # A floor under throughput would fail the steps that do not clearly offer that much.
-        floor = card.limits.min_throughput
-        card.limits = card.limits.without_floors()
-        if floor is not None and load.per_second >= 1.1 * floor:
-            card.limits = msgspec.structs.replace(card.limits, min_throughput=floor)
+        limits, card.limits = card.limits, card.limits.without_floors()
         async with self._session(card, f"{load.per_second:g}-per-second", keep=bool(self._plan.url)) as session:
             # Half the rate, so that the warm-up leaves no queue behind.
             warm_up = Rate(per_second=load.per_second / 2, duration=WARM_UP_S, users=load.users)
@@ -56,13 +55,28 @@ class Trials:
                 await session.round(warm_up, measured=False)
             position = session.writer.position
             if round := await session.round(load):
-                queueing = read_queueing(session.writer.since(position), round.started_s, load.duration)
+                queueing = read_queueing(session.writer.since(position), round.started_s, load.duration, card.caps)
+                card.limits = with_offered_floors(limits, card.result().operations, round.duration_s)
         result = card.result()
-        verdict, cause, reason = self._assess(result, card.limits, queueing)
-        if verdict == "pass" and queueing:
-            self._service_s = queueing.service_s
-        slight = cause == "climbing" and queueing is not None and queueing.slight
-        return Trial(self._note(load.per_second, card, verdict, cause, reason, confirming), card, slight)
+        found = _by_checks(result)
+        if queueing is None or result.schedule is None or found.cause == "invariant":
+            return Trial(self._note(load.per_second, card, found, confirming), card, found.final)
+        found, more = _by_pace(found, result, queueing, limits.error_rate, users), None
+        if found.verdict == "pass":
+            users.held(load.per_second, queueing)
+        elif not (found.final or result.generator.starved) and users.ran_out(load.users, queueing, result.schedule):
+            more = users.more(load.per_second, load.users, queueing, result.schedule)
+            more = more if more > load.users else None
+            reason = f"all {load.users:,} users were busy, so the limit is the load's and not the service's"
+            remedy = "" if more else "; raise users= in the scenario's Rate, or shorten the tasks' sleeps"
+            found = Assessment("inconclusive", "generator", reason + remedy, final=not more)
+        faint = found.cause == "climbing" and (queueing.slight or queueing.filling)
+        return Trial(self._note(load.per_second, card, found, confirming), card, found.final, faint, more)
+
+    async def close(self) -> None:
+        """End the session that was kept for a URL."""
+        await self._keeping.aclose()
+        self._kept = None
 
     async def burst(self, load: Burst) -> Trial:
         """Latency is no concern here: any large burst is slow."""
@@ -70,17 +84,27 @@ class Trials:
         card.limits = card.limits.on_errors_only()
         async with self._session(card, f"{load.users}-users", keep=False) as session:
             await session.play(load)
-        verdict, cause, reason = _by_checks(card.result())
-        return Trial(self._note(load.users, card, verdict, cause, reason, False), card)
+        return Trial(self._note(load.users, card, _by_checks(card.result()), False), card)
 
     @contextlib.asynccontextmanager
     async def _session(self, card: Scorecard, part: str, keep: bool) -> AsyncIterator[Session]:
         """A URL keeps one session, so that its checks remember the unknown outcomes that may still land."""
+        self._other_load.latest = None
         if not keep:
-            async with self._run.session(card, part=part, watchers=[HangWatcher(self._run)]) as session:
+            watchers = [HangWatcher(self._run), self._other_load]
+            async with self._run.session(card, part=part, watchers=watchers) as session:
                 yield session
         else:
-            self._kept = self._kept or await self._run.stack.enter_async_context(self._run.session(card))
+            if self._kept and card.load.users > self._kept_users:
+                await asyncio.sleep(DRAIN_S)
+                await self.close()
+            if self._kept is None:
+                opening = self._run.session(
+                    card, part=f"{card.load.users}-users" * bool(self._kept_users), watchers=[self._other_load]
+                )
+                self._kept, self._kept_users = await self._keeping.enter_async_context(opening), card.load.users
+                # After the load processes, which come with the first session and must outlast this one.
+                self._run.stack.push_async_exit(self._keeping)
             session = self._kept
             card.folder = self._run.folder.relative(session.folder)
             session.card, session.label, session.stopped = card, f"{self._plan.name} {part}", False
@@ -89,44 +113,13 @@ class Trials:
         if self._plan.url:
             await asyncio.sleep(DRAIN_AFTER_TIME_OUTS_S if any(round.timeouts for round in card.rounds) else DRAIN_S)
 
-    def _assess(
-        self, result: VariantResult, limits: Limits, queueing: Queueing | None
-    ) -> tuple[Verdict, Cause | None, str]:
-        verdict, cause, reason = _by_checks(result)
-        if cause == "invariant" or queueing is None:
-            return verdict, cause, reason
-        if result.generator.starved:
-            return "inconclusive", "generator", starvation(result.generator)
-        schedule = result.schedule
-        behind = schedule is not None and schedule.late + schedule.dropped > schedule.due / 20
-        unhurried = self._service_s is not None and queueing.service_s < 1.2 * self._service_s + 0.002
-        if behind and unhurried and (queueing.climbing or verdict != "pass") and not result.errors:
-            return "inconclusive", "generator", "tasks waited for a free user while the service kept its pace"
-        if verdict == "fail":
-            return verdict, cause, reason
-        if queueing.shed > limits.error_rate * result.requests.total:
-            return "fail", "limit", f"{queueing.shed:,} requests were turned away with 429 or 503"
-        if (unexpected := sum(each.refused for each in result.operations)) > TOLERATED * result.requests.total:
-            refused = f"{unexpected:,} of {result.requests.total:,} requests were refused"
-            return "fail", "limit", f"{refused}; if that is by design, name their statuses in allow="
-        if queueing.refused > queueing.operations / 2:
-            refused = f"{queueing.refused:,} of {queueing.operations:,} requests were not ok"
-            return "fail", "limit", f"{refused}; if that is by design, name their statuses in allow="
-        if queueing.climbing:
-            return "fail", "climbing", f"latency was still climbing, as {queueing.climb}"
-        if schedule and schedule.dropped:
-            return "fail", "climbing", f"{schedule.dropped:,} of {schedule.due:,} tasks never found a free user"
-        return verdict, cause, reason
-
-    def _note(
-        self, level: float, card: Scorecard, verdict: Verdict, cause: Cause | None, reason: str, confirming: bool
-    ) -> Step:
+    def _note(self, level: float, card: Scorecard, found: Assessment, confirming: bool) -> Step:
         result = card.result()
         step = Step(
             level=level,
-            verdict=verdict,
-            cause=cause,
-            reason=reason,
+            verdict=found.verdict,
+            cause=found.cause,
+            reason=found.reason,
             confirming=confirming,
             throughput=result.throughput,
             latency=result.latency,
@@ -134,16 +127,45 @@ class Trials:
             schedule=result.schedule,
             generator_cpu=result.generator.cpu,
             folder=card.folder,
+            duration_s=card.load.seconds,
+            users=card.load.users,
+            other_load=self._other_load.latest,
         )
         self._steps.append(step)
         self._run.options.progress.note(f"{level:,g}: {self._run.workspace.redactor.text(step.reason) or 'held'}")
         return step
 
 
-def _by_checks(result: VariantResult) -> tuple[Verdict, Cause | None, str]:
+def _by_checks(result: VariantResult) -> Assessment:
     if result.verdict == "pass":
-        return "pass", None, ""
+        return Assessment("pass")
     # A broken invariant says more than an exceeded limit, and no starved generator explains it.
     check = min(result.problems(), key=lambda check: (check.verdict != "fail", is_limit(check)))
-    cause: Cause = "doubt" if check.verdict != "fail" else "limit" if is_limit(check) else "invariant"
-    return result.verdict, cause, f"{check.name}: {check.message.splitlines()[0]}"
+    reason = f"{check.name}: {check.message.splitlines()[0]}"
+    if check.verdict != "fail":
+        return Assessment(result.verdict, "doubt", reason)
+    if not is_limit(check):
+        return Assessment("fail", "invariant", reason, final=True)
+    return Assessment("fail", "limit", reason, final=check.name.partition("(")[0] == ERRORS)
+
+
+def _by_pace(
+    checked: Assessment, result: VariantResult, queueing: Queueing, error_rate: float, users: UserCount
+) -> Assessment:
+    schedule = result.schedule
+    if result.generator.starved:
+        return Assessment("inconclusive", "generator", starvation(result.generator))
+    if checked.final:
+        return checked
+    if refused := turned_away(queueing, error_rate):
+        return refused
+    behind = schedule is not None and is_behind(schedule) and not result.errors
+    if behind and users.kept_its_pace(queueing) and (queueing.climbing or checked.verdict != "pass"):
+        return Assessment("inconclusive", "generator", "tasks started late while the service kept its pace")
+    if checked.verdict == "fail":
+        return checked
+    if queueing.climbing:
+        return Assessment("fail", "climbing", f"latency was still climbing, as {queueing.climb}")
+    if schedule and schedule.dropped:
+        return Assessment("fail", "climbing", f"{schedule.dropped:,} of {schedule.due:,} tasks never found a free user")
+    return checked

@@ -1,9 +1,17 @@
 import msgspec
 import pytest
 
+from loadgen import Limits, Rate, Scenario, Service, Shape
 from loadgen.analysis.bracket import Bracket
+from loadgen.analysis.carried import missed_floors, turned_away, with_offered_floors
 from loadgen.analysis.queueing import read_queueing
+from loadgen.analysis.user_count import UserCount
 from loadgen.history.operation import Operation
+from loadgen.results.capacity import OtherLoad, Step
+from loadgen.results.figures import OperationFigures, Requests, Schedule
+from loadgen.results.findings import Finding
+from loadgen.runner.bottleneck import beside_measured
+from loadgen.runner.capacity_rate import disturbance, starting_load, step_lengths
 
 
 @pytest.mark.parametrize("truth", [0, 1, 7, 99, 100, 383, 4999, 5000, 10**6])
@@ -17,14 +25,6 @@ def test_the_bracket_closes_on_the_truth(truth, start):
     assert max(tried) <= 5000
     assert min(truth, 5000) / 1.04 - 1 < bracket.low <= truth
     assert (bracket.high is None) == (truth >= 5000)
-
-
-def test_stepping_back_tries_the_required_level_before_going_below_it():
-    bracket = Bracket(100, most=1000, precision=0.04, low=102, high=105)
-    bracket.step_back(0, landmark=100)
-    assert (bracket.low, bracket.high) == (100, 102)
-    bracket.step_back(1, landmark=100)
-    assert (bracket.low, bracket.high) == (92, 100)
 
 
 def queue(rate, capacity, stall_at=None, status=200):
@@ -78,3 +78,80 @@ def test_a_refusal_counts_unless_the_task_allowed_it():
 def test_an_overload_is_seen_where_all_requests_finish_together_once_the_load_stops():
     history = [Operation("a", 0, 0, "GET", "/", "ok", 200, index / 100, 3.5, due=index / 100) for index in range(300)]
     assert read_queueing(history, 0, 3).climbing
+
+
+@pytest.mark.parametrize(
+    ("status", "refused", "allowed", "capped", "carried"),
+    [
+        (409, 94, False, False, False),
+        (302, 94, False, False, False),
+        (404, 800, False, False, False),
+        (409, 8, False, False, True),
+        (409, 700, True, False, True),
+        (409, 700, False, True, True),
+    ],
+)
+def test_only_what_is_ok_or_expected_is_carried(status, refused, allowed, capped, carried):
+    history = [Operation("buy", 0, 0, "GET", "/", "failed", status, 0, 0, allowed=allowed)] * refused
+    history += [Operation("buy", 0, 0, "GET", "/", "ok", 200, 0, 0)] * (800 - refused)
+    found = turned_away(read_queueing(history, 0, 3, lambda name: capped), 0)
+    assert found is None if carried else f"{refused} of 800 requests were refused, most often 'buy'" in found.reason
+
+
+def test_a_floor_is_judged_only_where_its_operation_is_offered_that_much():
+    operations = [
+        OperationFigures(name=name, requests=Requests(ok), errors=0, statuses={}, throughput=ok, latency=None)
+        for name, ok in [("read", 90), ("buy", 10)]
+    ]
+    limits = Limits(min_throughput=80, per={"read": Limits(min_throughput=50), "*": Limits(min_throughput=50, p95=1)})
+    kept = with_offered_floors(limits, operations, 1)
+    assert kept == Limits(min_throughput=80, per={"read": Limits(min_throughput=50), "*": Limits(p95=1)})
+    assert with_offered_floors(limits, operations, 2) == limits.without_floors()
+    assert missed_floors(limits, 100, operations) == ["min_throughput(buy) asks for 50 a second and gets 10"]
+
+
+@pytest.mark.parametrize(("service_s", "task_s", "ours"), [(0.01, 1, True), (0.03, 1, True), (0.25, 0.25, False)])
+def test_busy_users_are_our_limit_unless_the_service_kept_them_busy(service_s, task_s, ours):
+    def step(service_s, task_s):
+        sent = [(user, turn * task_s) for turn in range(int(3 / task_s)) for user in range(20)]
+        return read_queueing([Operation("a", u, 0, "GET", "/", "ok", 200, at, at + service_s) for u, at in sent], 0, 3)
+
+    users, late = UserCount(20, 1000), Schedule(due=300, late=200)
+    users.held(20, step(0.01, 1))
+    assert (users.for_rate(4), users.for_rate(100), users.for_rate(1000)) == (20, 250, 1000)
+    assert users.ran_out(20, step(service_s, task_s), late) == ours
+    assert not users.ran_out(20, step(service_s, task_s), Schedule(due=300))
+
+
+@pytest.mark.parametrize(
+    ("figures", "disturbing"),
+    [
+        ({"cores": 2, "other_cores": 0.9}, True),
+        ({"cores": 2, "other_cores": 0.1, "queued": 0.4}, False),
+        ({"cores": 64, "other_cores": 1.0}, False),
+        ({"cores": 64, "other_cores": 1.0, "queued": 0.4}, True),
+        ({"cores": 2, "stolen": 0.1}, True),
+    ],
+)
+def test_other_load_disturbs_where_it_takes_cores_from_us(figures, disturbing):
+    step = Step(level=1, verdict="pass", other_load=OtherLoad(**figures))
+    quiet = Step(level=1, verdict="pass", other_load=OtherLoad(cores=2))
+    assert bool(disturbance([step, *[quiet] * 5], [step])) == bool(disturbance([step, quiet], [quiet])) == disturbing
+    assert disturbance([step, *[quiet] * 5], [quiet]) is None
+
+
+def test_a_ceiling_below_a_measured_rate_says_why():
+    finding = Finding(kind="lock", message="It caps throughput near 500.", ceiling_per_second=500)
+    assert beside_measured(finding, 480) == finding
+    explained = beside_measured(finding, 1300)
+    assert explained.ceiling_per_second is None and "measured 1,300 a second" in explained.message
+
+
+def test_a_shape_of_rates_starts_the_search_at_its_peak_with_short_steps():
+    def start(**options):
+        shape = Shape(per_second=[(60, 50), (600, 300)], arrivals="poisson", **options)
+        return starting_load(Scenario("s", service=Service("serve"), load=shape))
+
+    assert start() == Rate(per_second=300, duration=3, arrivals="poisson")
+    assert start(users=40).users == 40
+    assert [step_lengths(*each) for each in [(3, None), (10, None), (10, 1)]] == [(3, 6), (3, 10), (1, 2)]

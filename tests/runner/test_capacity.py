@@ -1,3 +1,8 @@
+import contextlib
+import os
+import subprocess
+import sys
+
 from tests.servers import RACES, scenario_text
 
 TASK = """
@@ -9,13 +14,25 @@ TASK = """
 """
 
 
-def test_it_passes_at_what_a_service_carries(cli, write):
-    done = cli(
-        "capacity", write("s.py", scenario_text(RACES), TASK % "/slot"), "--at-least", 20, "--max", 40, "--duration", 1
-    )
+@contextlib.contextmanager
+def busy_cores(count):
+    command = [sys.executable, "-c", "import time\nend = time.time() + 60\nwhile time.time() < end: pass"]
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+        yield
+
+
+def test_it_passes_at_what_a_service_carries_and_warns_of_other_load(cli, write):
+    """The first step meets a slight climb that a longer step does not repeat."""
+    path = write("s.py", scenario_text(RACES), TASK % "/creep")
+    with busy_cores(1 + os.cpu_count() // 8):
+        done = cli("capacity", path, "--at-least", 20, "--max", 20, "--duration", 1)
     found = done.result["capacity"]
-    assert (done.code, found["per_second"], found["lower_bound"]) == (0, 40, True), done
-    assert [step["level"] for step in found["steps"] if step["confirming"]][-1] == 40
+    assert (done.code, found["per_second"], found["lower_bound"]) == (0, 20, True), done
+    assert [step["level"] for step in found["steps"] if step["confirming"]][-1] == 20
+    assert [step["cause"] for step in found["steps"] if step["cause"] != "generator"] == ["climbing", None], done
+    assert found["other_load"]["other_cores"] > 0.25 and "busy with other load" in done.result["reason"]
 
 
 def test_a_service_that_loses_writes_under_load_gets_the_rate_at_which_it_is_correct(cli, write):
@@ -29,11 +46,22 @@ def test_a_service_that_loses_writes_under_load_gets_the_rate_at_which_it_is_cor
     assert done.verdicts()["kept"] == "fail"
 
 
-def test_a_slight_climb_that_a_longer_step_does_not_repeat_is_no_failure(cli, write):
-    path = write("s.py", scenario_text(RACES), TASK % "/creep")
-    done = cli("capacity", path, "--at-least", 20, "--max", 20, "--duration", 1)
-    steps = [step for step in done.result["capacity"]["steps"] if step["cause"] != "generator"]
-    assert (done.code, [step["cause"] for step in steps[:2]]) == (0, ["climbing", None]), done
+def test_users_are_added_as_sleeps_need_them_up_to_the_scenarios_own_cap(cli, write):
+    task = """
+        @scenario.on_start
+        def log_in(user):
+            user.get("/ok")
+
+        @scenario.task
+        def call(user):
+            user.get("/ok")
+            user.sleep(0.5)
+    """
+    path = write("s.py", scenario_text(load="Rate(per_second=80, duration=1, users=200)"), task)
+    done = cli("capacity", path, "--at-least", 80, "--max", 80)
+    first, *_, last = done.result["capacity"]["steps"]
+    assert (first["users"], first["cause"], done.code) == (20, "generator", 0), done
+    assert "the limit is the load's" in first["reason"] and 40 <= last["users"] <= 200
 
 
 def test_the_smallest_burst_that_breaks(cli, write):
