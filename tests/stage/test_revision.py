@@ -39,6 +39,7 @@ HOOK = """
     class Finder:
         @classmethod
         def find_spec(cls, name, path=None, target=None):
+            assert cls in sys.meta_path
             return importlib.util.spec_from_file_location(name, %r) if name == "shop" else None
 
     sys.meta_path.append(Finder)
