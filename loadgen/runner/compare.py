@@ -66,7 +66,7 @@ def compare(
         result.comparison = _unmeasured(baseline, candidate, tolerances)
         deadline = time.monotonic() + budget_s
         may_cut = not (pairs or options.duration or load.shaped) and isinstance(load, Steady | Rate)
-        pilot = Pilot(Choice("rounds", "that was asked for"))
+        pilot = Pilot(Choice("rounds", "the pilot was skipped"))
         if not one_at_a_time:
             pilot = await run_pilot(run, sides, (_cut(load, pilot, budget_s) if may_cut else load).warm_up())
         if may_cut and pilot.per_second:
