@@ -40,6 +40,7 @@ class Begin(_Order):
     seed: int
     token: str
     allowed_hosts: list[str]
+    timeout_s: float | None = None
 
 
 class Clock(msgspec.Struct):

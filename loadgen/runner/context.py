@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import copy
 import datetime
 import functools
 import secrets
@@ -122,6 +123,9 @@ class Run:
             scenario or self.scenario,
             self.options if seed is None else replace(self.options, seed=seed),
         )
+        if timeout_s := options.timeouts.get(card.plan.variant_name):
+            scenario = copy.copy(scenario)
+            scenario.timeout = timeout_s
         workspace, fleet, label = self.workspace, self.options.fleet, f"{card.plan.name} {part}".strip()
         folder = self.folder.new_variant_folder(card.plan.name, *([part] if part else []))
         card.folder, card.running = self.folder.relative(folder), True
@@ -170,7 +174,8 @@ class Run:
         await driver.join(self.source)
         driver.sink = session.receiver.take
         target, users, allowed = session.stage.client.target, session.card.load.users, list(self.options.allow_hosts)
-        driver.tell(Begin(target, users, fleet.size, session.options.seed, secrets.token_hex(6), allowed))
+        seed, timeout_s = session.options.seed, session.stage.scenario.timeout
+        driver.tell(Begin(target, users, fleet.size, seed, secrets.token_hex(6), allowed, timeout_s))
         try:
             yield
         finally:

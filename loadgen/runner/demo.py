@@ -25,6 +25,7 @@ class _RunStep(msgspec.Struct):
     question: str
     variants: list[str]
     rounds: int
+    timeouts: dict[str, float] = msgspec.field(default_factory=dict)
 
 
 class CompareStep(msgspec.Struct):
@@ -90,7 +91,9 @@ def _demo(programme: _Programme, folder: RunFolder, options: Options, show: Call
             result.notes.append(f"Left out {step.sample}: {lack}")
             continue
         part = run_variants(
-            loader.find(step.sample), step.variants, _inside(folder, step.sample, replace(options, rounds=step.rounds))
+            loader.find(step.sample),
+            step.variants,
+            _inside(folder, step.sample, replace(options, rounds=step.rounds, timeouts=step.timeouts)),
         )
         _adopt(result, part)
         show(step.question, part)

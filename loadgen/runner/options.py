@@ -3,7 +3,7 @@
 import contextlib
 import random
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,7 +34,7 @@ class Progress:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """`users`, `rounds` and `duration` replace the load's own."""
+    """`users`, `rounds` and `duration` replace the load's own, and `timeouts` the scenario's for some variants."""
 
     users: int | None = None
     rounds: int | None = None
@@ -44,6 +44,7 @@ class Options:
     allow_hosts: Sequence[str] = ()
     fleet: Fleet = field(default_factory=Fleet)
     progress: Progress = field(default_factory=Progress)
+    timeouts: Mapping[str, float] = field(default_factory=dict)
 
     def apply(self, load: Load) -> Load:
         return load.overridden(self.users, self.rounds, self.duration)

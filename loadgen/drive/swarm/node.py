@@ -73,6 +73,7 @@ class Node:
         elif os.isatty(2):
             self._during_stage.enter_context(self._recorder.shipping_prints())
         self._recorder.shipped = 0
+        self._scenario.timeout = order.timeout_s or self._scenario.timeout
         self._group = group = UserGroup(order, self._process_index, self._scenario, self._runner, self._recorder)
         self._orders = SimpleQueue()
         self._obeying = gevent.spawn(self._guarded, lambda: self._obey(group))
