@@ -57,14 +57,25 @@ def _check(result: Result, variant: VariantResult, check: CheckResult) -> Iterat
     if check.operations:
         yield "### Operations that show it"
         yield fenced("\n".join(operation_line(operation, 300) for operation in check.operations))
+    findings = findings_of(result, variant)
+    if errors := [finding for finding in findings if finding.kind == "error"]:
+        yield "### What caused the 5xx answers"
+        yield from _findings(errors)
     yield "### Shared resources and the critical section"
     yield bullets(_resources(variant, check))
-    yield from _critical_section(variant.findings or (result.findings if len(result.variants) == 1 else []))
+    if not any(finding.file for finding in errors) or len(findings) > len(errors):
+        yield from _critical_section([finding for finding in findings if finding.kind != "error"])
     if variant.traceback:
         yield from ("The service logged:", fenced(variant.traceback))
     yield from _process_model(variant)
     yield from _constraints(variant, check)
     yield from _command(variant.repeat or result.repeat)
+
+
+def findings_of(result: Result, variant: VariantResult) -> list[Finding]:
+    """A profile of several variants lists their findings together, each after its variant's name."""
+    alone = len(result.variants) == 1
+    return variant.findings or [each for each in result.findings if alone or each.message.startswith(f"{variant.name}: ")]
 
 
 def _comparison(result: Result, comparison: Comparison) -> Iterator[str]:
@@ -142,7 +153,11 @@ def _critical_section(findings: Sequence[Finding]) -> Iterator[str]:
             "No line of the service is named, since this run saw none to blame. For Python, `loadgen suspects PATH` "
             "lists shared state that is read and then written, and `loadgen profile` finds locks and their holders."
         )
-    for finding in findings[:_MOST_FINDINGS]:
+    yield from _findings(findings[:_MOST_FINDINGS])
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[str]:
+    for finding in findings:
         yield f"**{finding.kind}**: {with_code(finding.message)}"
         yield bullets(
             f"{plain(site.role)} {code(f'{site.file}:{site.line}')}" + (f": {code(site.source)}" if site.source else "")

@@ -1,17 +1,18 @@
-"""A process's log: its end, its first traceback, and a redacted copy for the run folder."""
+"""A process's log: its end, what it gained in a round, and a redacted copy for the run folder."""
 
-import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from loadgen.errors import writing
 from loadgen.redaction.credentials import mask_by_shape
 from loadgen.redaction.redactor import Redactor
+from loadgen.stage.stack_traces import may_hold_one, stack_traces
 
 _BLOCK_BYTES = 2**20
 KEPT_BYTES_AT_EACH_END = 16 * 2**20
-_TRACEBACK = re.compile(r"^(?:.*Traceback \(most recent call last\):\n)(?:[ \t].*\n)+.*", re.MULTILINE)
+_SEARCHED_BYTES = 2**18
 
 
 def size(log: Path) -> int:
@@ -30,22 +31,33 @@ def ending(log: Path | None, lines: int = 15) -> str:
     return "The end of its log:\n" + "\n".join(f"  {line}" for line in last) if last else "It logged nothing."
 
 
+class Excerpt:
+    """What a log has gained since `start`, as far as can be read in `seconds`. `whole` then says if that was all."""
+
+    def __init__(self, log: Path, start: int, seconds: float) -> None:
+        self._log, self._start, self._seconds = log, start, seconds
+        self.whole = True
+
+    def lines(self, wanted: Callable[[str], bool]) -> Iterator[str]:
+        """Skips each block that is not `wanted` and follows none that is, so a gigabyte of access lines is no bar."""
+        deadline, end = time.monotonic() + self._seconds, size(self._log)
+        follows, skipped = False, ""
+        with self._log.open("rb") as file:
+            file.seek(self._start)
+            while file.tell() < end and (raw := file.read(_SEARCHED_BYTES)):
+                block = (raw + file.readline(_BLOCK_BYTES)).decode(errors="replace")
+                if (found := wanted(block)) or follows:
+                    yield from (skipped + block).removesuffix("\n").split("\n")
+                follows, skipped = found, "" if found or follows else block[-4096:]
+                if time.monotonic() > deadline and file.tell() < end:
+                    self.whole = False
+                    return
+
+
 def first_traceback(log: Path, start: int = 0) -> str | None:
-    """The first Python traceback after `start`, cut down to its innermost frames."""
-    with log.open("rb") as file:
-        file.seek(start)
-        text = file.read(KEPT_BYTES_AT_EACH_END).decode(errors="replace")
-    position = text.find("Traceback (most recent call last):")
-    match = _TRACEBACK.match(text, text.rfind("\n", 0, position) + 1) if position >= 0 else None
-    if match is None:
-        return None
-    first, *lines = (_shorten(line) for line in match[0].splitlines() if line.strip(" ^~"))
-    return "\n".join([first, *(["  ..."] if len(lines) > 13 else []), *lines[-13:]])
-
-
-def _shorten(line: str) -> str:
-    """Between words, since half a credential would not be recognised."""
-    return line if len(line) <= 500 else re.sub(r"[^\s\"',]{1,200}$", "", line[:500]) + "..."
+    """The last exception of the first stack trace after `start`, cut down to its innermost frames."""
+    trace = next(stack_traces(Excerpt(log, start, seconds=0.5).lines(may_hold_one)), None)
+    return trace.text() if trace else None
 
 
 def publish(log: Path, destination: Path, redactor: Redactor) -> None:

@@ -1,0 +1,138 @@
+"""Words the causes of a variant's 5xx answers as findings, and ranks them among the others."""
+
+import itertools
+import linecache
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from loadgen.analysis.error_log import Cause, ErrorLog, PostgresError, shape
+from loadgen.profiler.code import Frame
+from loadgen.results.findings import Finding, Site, Statement
+from loadgen.stage.stack_traces import shorten
+from loadgen.wording import counted
+
+_MOST_CAUSES = 5
+# A few traces are lost where threads write over each other, and that is no cause of its own.
+_NOTABLE_SHARE = 0.05
+_EXHAUSTING = frozenset({"deadlock", "leak", "idle-transaction", "pool", "hang"})
+_SYMPTOM = re.compile(
+    r"time[d ]*-?out|deadlock|too many|exhausted|connection slots|logged nothing|no stack trace|did not start", re.I
+)
+
+
+def error_findings(log: ErrorLog, *, tolerated: bool = False) -> list[Finding]:
+    """The commonest first. Where the limits tolerate the errors, a 5xx that left no trace is taken as deliberate."""
+    causes, postgres = log.causes.commonest(), log.postgres.commonest()
+    findings = []
+    for cause, count in causes[:_MOST_CAUSES]:
+        said = [shape(trace.exception) for trace in (cause.trace, *cause.trace.causes)]
+        own = [error for error, _ in postgres if any(shape(error.message)[:200] in each for each in said)]
+        left_out = len(causes) - _MOST_CAUSES if len(findings) == _MOST_CAUSES - 1 else 0
+        findings.append(_logged(log, cause, count, own[:2], left_out))
+    unexplained = log.answers.total() - sum(count for _, count in causes)
+    if unexplained > _NOTABLE_SHARE * log.answers.total() and not tolerated and (log.whole or not causes):
+        findings.append(_unexplained(log, unexplained))
+    return findings
+
+
+def errors_first(findings: Sequence[Finding]) -> list[Finding]:
+    """But an error that only shows something to have run out comes after the findings that say what, and why."""
+    errors = [finding for finding in findings if finding.kind == "error"]
+    others = [finding for finding in findings if finding.kind != "error"]
+    leading = list(itertools.takewhile(lambda finding: finding.kind in _EXHAUSTING, others))
+    symptoms = [finding for finding in errors if leading and _SYMPTOM.search(finding.message)]
+    return [*(each for each in errors if each not in symptoms), *leading, *symptoms, *others[len(leading) :]]
+
+
+def _logged(log: ErrorLog, cause: Cause, count: int, postgres: list[PostgresError], left_out: int) -> Finding:
+    trace, frame, total = cause.trace, cause.frame, log.answers.total()
+    names = list(log.answers if len(log.answers) == 1 else dict(cause.operations.most_common()))
+    sites = [_site("raised at" if cause.is_users else "raised in a library at", frame)] if frame else []
+    if cause.is_users and frame and trace.calls and not frame.file.endswith(trace.calls[0].file):
+        sites = [_site("called from", frame), _site("raised at", Frame(*trace.calls[0]))]
+    place = f" at {frame.place}" if frame else ""
+    place += f", {_code(sites[0].source)}" if cause.is_users and 0 < len(sites[0].source) <= 160 else ""
+    times = f"{'' if log.whole else 'at least '}{counted(count, 'time')}"
+    sentences = [
+        f"{_code(trace.exception)}{place}.",
+        "" if cause.is_users else "Its stack has no line of yours.",
+        f"The service logged it {times}{f', for {_listed(names)}' if names else ''}, "
+        f"and gave {counted(total, '5xx answer')} in all.",
+        f"It began as {_code(trace.causes[-1].exception)}." if _began_otherwise(cause) else "",
+        *map(_postgres_said, postgres[:1]),
+        "" if log.whole else "The log was too long to read to its end.",
+        f"The log has {counted(left_out, 'rarer cause')} too." if left_out > 0 else "",
+    ]
+    return Finding(
+        kind="error",
+        file=frame.file if frame else None,
+        line=frame.line if frame else None,
+        operation=names[0] if len(names) == 1 else None,
+        message=" ".join(filter(None, sentences)),
+        sites=sites,
+        statements=_statements(postgres),
+    )
+
+
+def _began_otherwise(cause: Cause) -> bool:
+    """A library that wraps its driver's error repeats the message, and a group has none of its own."""
+    if not cause.trace.causes:
+        return False
+    kind, _, message = cause.trace.causes[-1].exception.partition(": ")
+    return "ExceptionGroup" not in kind and (message or kind) not in cause.trace.exception
+
+
+def _unexplained(log: ErrorLog, count: int) -> Finding:
+    causes = [cause for cause, _ in log.causes.commonest()]
+    left = log.answers - sum((cause.operations for cause in causes), Counter[str]())
+    names = [name for name, _ in left.most_common()] if left.total() == count or len(left) == 1 else []
+    complaint = None if causes else next(iter(log.complaints.commonest()), None)
+    postgres = [] if causes else [error for error, _ in log.postgres.commonest()[:1]]
+    answers = counted(count, "other 5xx answer" if causes else "5xx answer") + f" to {_listed(names)}" * bool(names)
+    remedy = "Make it log each unhandled exception to stderr; Django does not with DEBUG off, unless LOGGING says so."
+    if not log.has_log:
+        lead, remedy = f"loadgen did not start the service, so it has no log of the {answers}.", "Look in its own log."
+    elif complaint:
+        lead = f"The service logged no stack trace for its {answers}, but {counted(complaint[1], 'line')} like "
+        lead, remedy = f"{lead}{_code(complaint[0])}.", "Log the stack too, and the line can be named."
+    else:
+        read = "" if log.whole else ", as far as its long log was read"
+        lead = f"The service logged nothing about its {answers}{read}."
+    example = next((each for each, _ in log.bodies.commonest() if each.name in names), None)
+    body = _gist(example.body) if example else ""
+    said = f"The commonest was {example.status}{f', {_code(body)}' if body else ''}." if example else ""
+    return Finding(
+        kind="error",
+        operation=names[0] if len(names) == 1 else None,
+        message=" ".join(filter(None, [lead, said, *map(_postgres_said, postgres), remedy])),
+        statements=_statements(postgres),
+    )
+
+
+def _gist(body: str) -> str:
+    title = re.search(r"<title>([^<]*)</title>", body[:4096])
+    return shorten(" ".join((title[1] if title else body[:4096]).split()), 200)
+
+
+def _postgres_said(error: PostgresError) -> str:
+    statement = f" to {_code(shorten(error.statement, 200))}" if error.statement else ""
+    return f"Postgres answered {_code(error.message)}{statement}."
+
+
+def _statements(errors: Iterable[PostgresError]) -> list[Statement]:
+    return [Statement("failed", shorten(error.statement, 4000)) for error in errors if error.statement]
+
+
+def _site(role: str, frame: Frame) -> Site:
+    is_source = frame.file.endswith((".py", ".js", ".mjs", ".cjs", ".ts", ".go"))
+    source = linecache.getline(frame.file, frame.line).strip() if is_source else ""
+    return Site(role, frame.file, frame.line, frame.function, source if len(source) <= 500 else "")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(_code, names[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)
+
+
+def _code(text: str) -> str:
+    return "`" + text.replace("`", "'") + "`"

@@ -1,0 +1,158 @@
+"""Adds up a variant's 5xx answers, and what the service and Postgres logged in the same rounds."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from loadgen.history.operation import Operation
+from loadgen.profiler.code import Code, Frame, caller
+from loadgen.stage.stack_traces import StackTrace, may_hold_one, shorten, stack_traces
+
+T = TypeVar("T")
+
+_MOST_KINDS = 200
+_MOST_PATHS = 50_000
+_LONGEST_STATEMENT = 64 * 1024
+_VALUE = re.compile(r"'[^']*'|(?<=: )\"[^\"]*\"|[\w-]*\d[\w-]*")
+_PATH = re.compile(r"(?<![\w/])/[^\s\"'?,]*")
+_COMPLAINTS = ("rror", "ERR", "xception", "ailed", "FATAL", "CRITICAL", "panic")
+_ACCESS_LINE = re.compile(r"HTTP/\d|\b(?:GET|POST|PUT|PATCH|DELETE) +\"?/\S* \d{3}\b")
+_POSTGRES_LINE = re.compile(r"\b(ERROR|FATAL|STATEMENT|LOG|WARNING):  (.*)")
+_NOT_USERS = re.compile(r"^node:|^internal/|/node_modules/|/pkg/mod/|/vendor/|@v\d|/(go[-\d.]*|golang|libexec)/src/")
+
+
+def shape(text: str) -> str:
+    """Equal for messages that differ only in their values."""
+    return _VALUE.sub("?", text)
+
+
+class Kinds(Generic[T]):
+    """Counts things by a key and keeps the first of each, for a bounded number of keys."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[object] = Counter()
+        self._first: dict[object, T] = {}
+
+    def add(self, key: object, item: T) -> T:
+        if key in self._first or len(self._first) < _MOST_KINDS:
+            self._counts[key] += 1
+            return self._first.setdefault(key, item)
+        return item
+
+    def commonest(self) -> list[tuple[T, int]]:
+        return [(self._first[key], count) for key, count in self._counts.most_common()]
+
+
+@dataclass
+class Cause:
+    """`frame` is the user's innermost, or a library's where they have none. `operations` are those that the log names."""
+
+    trace: StackTrace
+    frame: Frame | None
+    is_users: bool
+    operations: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class PostgresError:
+    message: str
+    statement: str
+
+
+class ErrorLog:
+    """`roots` are the user's folders, the service's working folder first. `whole` is off once a log was too long."""
+
+    def __init__(self, roots: Sequence[Path]) -> None:
+        self._roots, self._code = [root.resolve() for root in roots], Code(roots)
+        self.answers: Counter[str] = Counter()
+        self.bodies: Kinds[Operation] = Kinds()
+        self.causes: Kinds[Cause] = Kinds()
+        self.complaints: Kinds[str] = Kinds()
+        self.postgres: Kinds[PostgresError] = Kinds()
+        self.has_log = False
+        self.whole = True
+        self._names: dict[str, set[str]] = {}
+
+    def add_answers(self, operations: Iterable[Operation]) -> None:
+        for operation in operations:
+            self.answers[operation.name] += 1
+            self.bodies.add((operation.name, operation.status, shape(operation.body[:200])), operation)
+            if len(self._names) < _MOST_PATHS:
+                self._names.setdefault(operation.path.partition("?")[0], set()).add(operation.name)
+
+    def add_service_log(self, lines: Iterable[str]) -> None:
+        self.has_log = True
+        for trace in stack_traces(self._noting_complaints(lines)):
+            frame, is_users = self._place(trace)
+            key = (frame, *shape(trace.exception).split()[:5])
+            cause = self.causes.add(key, Cause(trace, frame, is_users))
+            cause.operations.update(self._operation_above(trace))
+
+    def add_postgres_log(self, lines: Iterable[str]) -> None:
+        from loadgen.tap.sql import without_values  # Postgres's parser is slow to import.
+
+        for message, statement in _postgres_errors(lines):
+            error = PostgresError(shorten(message), without_values(statement))
+            self.postgres.add((shape(error.message), error.statement), error)
+
+    def _noting_complaints(self, lines: Iterable[str]) -> Iterator[str]:
+        """They are all there is to show of a service that logs its errors with no trace, as Go services do."""
+        for line in lines:
+            if _complains(line) and not _ACCESS_LINE.search(line, 0, 2000) and not line[:1].isspace():
+                self.complaints.add(shape(line[:300]), shorten(line.strip(), 300))
+            yield line
+
+    def _place(self, trace: StackTrace) -> tuple[Frame | None, bool]:
+        stacks = [tuple(Frame(*call) for call in each.calls) for each in (trace, *trace.causes)]
+        for stack in stacks:
+            own = self._code.users(stack) if trace.language == "python" else next(filter(self._is_users, stack), None)
+            if own:
+                return own._replace(file=str(self._roots[0] / own.file)), True
+        return caller(tuple(frame for frame in stacks[0] if frame.file.startswith("/"))), False
+
+    def _is_users(self, frame: Frame) -> bool:
+        if not frame.file.startswith("/"):  # Go's -trimpath, or one of Node's own modules.
+            return frame.function.startswith("main.")
+        paths = (frame.file.removeprefix(str(root)) for root in self._roots)
+        return not all(map(_NOT_USERS.search, paths))
+
+    def _operation_above(self, trace: StackTrace) -> set[str]:
+        """An access line may be any request's, except that uvicorn logs the failed one's just before its trace."""
+        *earlier, line = trace.before or ("",)
+        if "Exception in ASGI application" in line:
+            line = earlier[0] if earlier and '" 500' in earlier[0] else ""
+        elif _ACCESS_LINE.search(line):
+            return set()
+        names = {name for path in _PATH.findall(line) for name in self._names.get(path.rstrip(":"), ())}
+        return names if len(names) == 1 else set()
+
+
+def speaks_of_errors(text: str) -> bool:
+    return may_hold_one(text) or _complains(text)
+
+
+def _complains(text: str) -> bool:
+    return any(word in text for word in _COMPLAINTS)
+
+
+def _postgres_errors(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """A backend writes an error and its statement in one piece. Their further lines begin with a tab."""
+    message, statement, in_statement = "", "", False
+    for line in lines:
+        if line.startswith("\t"):
+            statement += f"\n{line[1:]}" if in_statement and len(statement) < _LONGEST_STATEMENT else ""
+            continue
+        found = _POSTGRES_LINE.search(line, 0, _LONGEST_STATEMENT)
+        in_statement = found is not None and found[1] == "STATEMENT"
+        if found and in_statement:
+            statement = found[2]
+        elif found:
+            if message:
+                yield message, statement
+            message = re.sub(r" at character \d+$", "", found[2]) if found[1] in ("ERROR", "FATAL") else ""
+            statement = ""
+    if message:
+        yield message, statement
