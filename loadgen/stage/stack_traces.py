@@ -175,7 +175,7 @@ class _Reader:
             trace.calls.insert(0, Call(frame[1], int(frame[2]), frame[3] or ""))
             del trace.calls[_MOST_FRAMES:], trace.lines[1 : -3 * _MOST_FRAMES]
         text = line[self._margin :]
-        if trace.calls and _PYTHON_EXCEPTION.match(text):
+        if len(trace.lines) > 1 and _PYTHON_EXCEPTION.match(text):
             trace.exception = shorten(text)
         elif not text.startswith("  ") or len(trace.lines) > 4 * _MOST_FRAMES:
             return False
