@@ -53,12 +53,12 @@ def _logged(log: ErrorLog, cause: Cause, count: int, postgres: list[PostgresErro
         sites = [_site("called from", frame), _site("raised at", Frame(*trace.calls[0]))]
     place = f" at {frame.place}" if frame else ""
     place += f", {_code(sites[0].source)}" if cause.is_users and 0 < len(sites[0].source) <= 160 else ""
-    times = f"{'' if log.whole else 'at least '}{counted(count, 'time')}"
+    times = f"{'' if log.whole else 'at least '}{'once' if count == 1 else counted(count, 'time')}"
     sentences = [
         f"{_code(trace.exception)}{place}.",
         "" if cause.is_users else "Its stack has no line of yours.",
         f"The service logged it {times}{f', for {_listed(names)}' if names else ''}, "
-        f"and gave {counted(total, '5xx answer')} in all.",
+        f"and gave {counted(total, 'answer')} of 5xx in all.",
         f"It began as {_code(trace.causes[-1].exception)}." if _began_otherwise(cause) else "",
         *map(_postgres_said, postgres[:1]),
         "" if log.whole else "The log was too long to read to its end.",
@@ -89,7 +89,7 @@ def _unexplained(log: ErrorLog, count: int) -> Finding:
     names = [name for name, _ in left.most_common()] if left.total() == count or len(left) == 1 else []
     complaint = None if causes else next(iter(log.complaints.commonest()), None)
     postgres = [] if causes else [error for error, _ in log.postgres.commonest()[:1]]
-    answers = counted(count, "other 5xx answer" if causes else "5xx answer") + f" to {_listed(names)}" * bool(names)
+    answers = f"{counted(count, 'other answer' if causes else 'answer')} of 5xx" + f" to {_listed(names)}" * bool(names)
     remedy = "Make it log each unhandled exception to stderr; Django does not with DEBUG off, unless LOGGING says so."
     if not log.has_log:
         lead, remedy = f"loadgen did not start the service, so it has no log of the {answers}.", "Look in its own log."

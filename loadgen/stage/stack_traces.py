@@ -23,7 +23,7 @@ _NODE_FRAME = re.compile(r"\s\sat (?:async )?(?:([^(]+) \()?(?:file://)?([^()]+)
 _NODE_ERROR = re.compile(r"\b\w*(?:Error|Exception)(?: \[\w+\])?(?::|$)|\berror: ")
 _NODE_CAUSE = re.compile(r"\s\s(?:\[cause\]|cause|parent|original|\[errors\]): |[Cc]aused by: ")
 _GO_FRAME = re.compile(r"(?:^|\s)(\S+\.go):(\d{1,9})(?: \+0x\w+.*| \(0x\w+\))?$")
-_GO_PANIC = re.compile(r"(?:panic(?: serving \S+| recovered)?|fatal error|PANIC RECOVER\]):? +(\S.*)")
+_GO_PANIC = re.compile(r"(?:panic(?: serving \S+| recovered)?:|fatal error:|PANIC RECOVER\]) +(\S.*)")
 _GO_ROUTINE = re.compile(r"goroutine \d+ \[|\[signal ")
 _MARKS = (_PYTHON_START, "  at ", ".go:")
 

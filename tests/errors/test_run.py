@@ -56,7 +56,7 @@ def test_each_cause_has_its_last_exception_its_line_and_its_operation(run):
     assert (basket["file"], basket["line"], basket["operation"]) == (*line_of("shop.py", "# price"), "basket")
     assert "KeyError: 'price'" in basket["message"] and "6 times" in basket["message"]
     assert (busy["file"], busy["operation"]) == (None, "busy")
-    assert "logged nothing about its 6 other 5xx" in busy["message"] and "503, `try later`" in busy["message"]
+    assert "logged nothing about its 6 other answers" in busy["message"] and "503, `try later`" in busy["message"]
     assert run.logged["traceback"].endswith("RuntimeError: no order")
     assert run.result["findings"][0] == order
 
@@ -70,7 +70,7 @@ def test_postgres_gives_its_statement_without_values(run):
 
 def test_silence_is_said_only_where_there_were_errors(run):
     [finding] = run.silent["findings"]
-    assert "logged nothing about its 24 5xx" in finding["message"] and run.silent["traceback"] is None
+    assert "logged nothing about its 24 answers" in finding["message"] and run.silent["traceback"] is None
     assert (run.fixed["findings"], run.fixed["traceback"]) == ([], None)
 
 
