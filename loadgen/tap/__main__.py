@@ -42,7 +42,7 @@ class Server:
         else:
             self._mode = order.mode
             while self._held and order.mode != "hold":
-                self._held.popitem()[1]()
+                self._held.pop(next(iter(self._held)))()
         self._send(messages.Done(port), now=True)
 
     def begin(self, step: WireStep, resume: Callable[[], None]) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import msgspec
 
 from loadgen.errors import StageError
-from loadgen.stage.store import Address
+from loadgen.stage.store import Address, EncryptedAddress
 from loadgen.stage.workspace import Workspace
 from loadgen.tap import messages
 from loadgen.tap.step import WireStep
@@ -39,8 +39,20 @@ class Tap:
         self._failure: BaseException | None = None
 
     async def relay(self, store: str, address: Address) -> Address:
-        """A new address that leads to the store of that name through the tap."""
-        return Address("127.0.0.1", await self._ask(messages.Listen(store, address.host, address.port)))
+        """A new address that leads to the store of that name through the tap.
+
+        One that is reached only by TLS keeps its own: nothing could be read, and its certificate names its host.
+        """
+        if isinstance(address, EncryptedAddress):
+            self.notes.append(
+                f"The URL of {store} insists on TLS, so the service reached it directly and its steps were not seen. "
+                "To see them, give a URL without TLS, or let loadgen start a private one."
+            )
+            return address
+        host, port = address
+        if store == "postgres" and host.startswith("/"):
+            host = f"{host}/.s.PGSQL.{port}"  # libpq names a socket by its folder.
+        return Address("127.0.0.1", await self._ask(messages.Listen(store, host, port)))
 
     @contextlib.asynccontextmanager
     async def recording(self, hold: Hold | None = None) -> AsyncIterator[list[WireStep]]:

@@ -58,7 +58,8 @@ class PostgresReader(Reader):
         sent: Sent = []
         position = self._start_up(data)
         # Parsing can take a transaction's snapshot, so a step is held from before its Parse, where they come together.
-        held_from, ended = position, False
+        # What comes before that, such as the Sync that commits the last step, is not held.
+        held_from, ended = position, True
         for kind, body, cut, end in self._asked.feed(data, position):
             if ended and kind in (QUERY, PARSE, BIND, EXECUTE):
                 held_from, ended = position, False
@@ -131,7 +132,6 @@ class PostgresReader(Reader):
             backend=self._backend,
         )
         self._awaited.append(_Awaited(kind, step))
-        self._last_text = statement.text
         return step
 
     def _answer(self, kind: int, body: bytes) -> None:
@@ -162,7 +162,7 @@ class PostgresReader(Reader):
         count = tag.rpartition(" ")[2]
         if count.isdecimal() or suspended or self._rows:
             step.rows = (step.rows or 0) + (int(count) if count.isdecimal() else self._rows)
-        step.tag, self._rows = tag, 0
+        step.tag, self._rows, self._last_text = tag, 0, step.text
 
     def _fail(self, body: bytes) -> None:
         fields = {field[:1]: as_text(field[1:]) for field in body.split(b"\0")}

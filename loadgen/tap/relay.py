@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Protocol, cast
@@ -88,7 +89,8 @@ class Relay(asyncio.Protocol):
                 self._store, _ = await loop.create_unix_connection(lambda: _StoreEnd(self), target.host)
             else:
                 self._store, _ = await loop.create_connection(lambda: _StoreEnd(self), target.host, target.port)
-        except OSError:
+        except OSError as error:
+            self._reporter.unread(f"The tap could not connect to {target.store}: {error}.")
             self.service.abort()
             return
         if self.service.is_closing():
@@ -111,7 +113,8 @@ class Relay(asyncio.Protocol):
         if ready and not self._store.is_closing():
             self._store.write(b"".join(ready))
         if self._service_ended and self._held is None:
-            self._store.write_eof()
+            with contextlib.suppress(OSError):  # The store has hung up too.
+                self._store.write_eof()
         self._read_if_free()
 
     def _resume(self) -> None:

@@ -9,6 +9,7 @@ _BULK, _SIMPLE = b"$=!", b"+-:_#,("
 _ITEMS_FOR_EACH = {ord("*"): 1, ord("~"): 1, ord(">"): 1, ord("%"): 2, ord("|"): 2}
 _ATTRIBUTES = ord("|")
 _DEEPEST = 128
+_TLS_HANDSHAKE = 0x16
 _NOT_RESP = "it is encrypted, or is not Redis's protocol"
 
 
@@ -42,7 +43,7 @@ class Values:
                 whole = not self._missing and self._add(bytes(self._bulk))
             elif (end := data.find(b"\n", position) + 1) == 0:
                 self._line, position, whole = self._line + data[position:], size, False
-                if len(self._line) > KEPT_BYTES:
+                if len(self._line) > KEPT_BYTES or self._line[0] == _TLS_HANDSHAKE:
                     raise Unreadable(_NOT_RESP)
             else:
                 line, self._line, position = self._line + data[position:end], b"", end

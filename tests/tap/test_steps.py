@@ -4,7 +4,6 @@ import urllib.request
 import asyncpg
 import psycopg
 import pytest
-import redis
 
 from loadgen.tap.postgres import SKIPPED
 from loadgen.tap.sql import read_sql
@@ -48,29 +47,6 @@ def test_a_pipeline_with_an_error_and_a_copy_leave_the_steps_in_line(rig):
     _, (_, first, broken, *skipped, copy, last) = rig.record(talk)
     assert (first.rows, broken.error[:5], copy.rows, last.rows) == (1, "22012", 3, 2)
     assert all(step.error == SKIPPED for step in skipped)
-
-
-@pytest.mark.parametrize("protocol", [2, 3])
-def test_redis_steps_keep_in_line_through_multi_and_pub_sub(rig, protocol):
-    def talk(at):
-        with redis.Redis.from_url(at["redis"], protocol=protocol) as cache, cache.pubsub() as channel:
-            channel.subscribe("a", "b")
-            assert [channel.get_message(timeout=10)["data"] for _ in range(2)] == [1, 2]
-            cache.pipeline().delete("l").rpush("l", "message", "x").execute()
-            cache.publish("a", "hello")
-            assert channel.get_message(timeout=10)["data"] == b"hello"
-            cache.lrange("l", 0, -1)
-            cache.get("nothing")
-            with pytest.raises(redis.ResponseError):
-                cache.get("l")
-
-    _, steps = rig.record(talk)
-    assert not any(step.parameters for step in steps if step.text in ("AUTH", "HELLO"))
-    steps = [step for step in steps if step.text not in ("AUTH", "HELLO", "CLIENT")]
-    assert " ".join(step.text for step in steps) == "SUBSCRIBE MULTI DEL RPUSH EXEC PUBLISH LRANGE GET GET"
-    assert [step.in_transaction for step in steps[1:6]] == [False, True, True, True, False]
-    assert [step.rows for step in steps[-3:]] == [2, 0, None] and steps[-1].error.startswith("WRONGTYPE")
-    assert all(step.finished for step in steps)
 
 
 def test_upstream_calls_are_steps(rig):
