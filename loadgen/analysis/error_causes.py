@@ -16,15 +16,14 @@ _MOST_CAUSES = 5
 # A few traces are lost where threads write over each other, and that is no cause of its own.
 _NOTABLE_SHARE = 0.05
 _EXHAUSTING = frozenset({"deadlock", "leak", "idle-transaction", "pool", "hang"})
-_SYMPTOM = re.compile(
-    r"time[d ]*-?out|deadlock|too many|exhausted|connection slots|logged nothing|no stack trace|did not start", re.I
-)
+_DELAYING = _EXHAUSTING | {"lock", "blocking-call", "n-plus-one", "scan", "postgres"}
+_RAN_OUT = re.compile(r"time[d ]*-?out|deadlock|too many|exhausted|connection slots", re.IGNORECASE)
 
 
 def error_findings(log: ErrorLog, *, tolerated: bool = False) -> list[Finding]:
     """The commonest first. Where the limits tolerate the errors, a 5xx that left no trace is taken as deliberate."""
     causes, postgres = log.causes.commonest(), log.postgres.commonest()
-    findings = []
+    findings: list[Finding] = []
     for cause, count in causes[:_MOST_CAUSES]:
         said = [shape(trace.exception) for trace in (cause.trace, *cause.trace.causes)]
         own = [error for error, _ in postgres if any(shape(error.message)[:200] in each for each in said)]
@@ -37,12 +36,15 @@ def error_findings(log: ErrorLog, *, tolerated: bool = False) -> list[Finding]:
 
 
 def errors_first(findings: Sequence[Finding]) -> list[Finding]:
-    """But an error that only shows something to have run out comes after the findings that say what, and why."""
-    errors = [finding for finding in findings if finding.kind == "error"]
+    """But an error that shows only that something ran out, or shows nothing, follows the findings that say why."""
     others = [finding for finding in findings if finding.kind != "error"]
-    leading = list(itertools.takewhile(lambda finding: finding.kind in _EXHAUSTING, others))
-    symptoms = [finding for finding in errors if leading and _SYMPTOM.search(finding.message)]
-    return [*(each for each in errors if each not in symptoms), *leading, *symptoms, *others[len(leading) :]]
+
+    def place(error: Finding) -> int:
+        kinds = _DELAYING if _RAN_OUT.search(error.message) else () if error.file else _EXHAUSTING
+        return len(list(itertools.takewhile(lambda other: other.kind in kinds, others)))
+
+    errors = [(place(finding), finding) for finding in findings if finding.kind == "error"]
+    return [finding for _, finding in sorted([*errors, *enumerate(others)], key=lambda placed: placed[0])]
 
 
 def _logged(log: ErrorLog, cause: Cause, count: int, postgres: list[PostgresError], left_out: int) -> Finding:

@@ -48,7 +48,7 @@ class Kinds(Generic[T]):
 
 @dataclass
 class Cause:
-    """`frame` is the user's innermost, or a library's where they have none. `operations` are those that the log names."""
+    """`frame` is the user's innermost, or else a library's. `operations` are those that the log names."""
 
     trace: StackTrace
     frame: Frame | None

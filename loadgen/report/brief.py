@@ -6,7 +6,7 @@ from loadgen.history.operation import Operation
 from loadgen.report import comparison_tables, tables
 from loadgen.report.markup import bullets, code, document, fenced, plain, table, with_code
 from loadgen.report.text import command, milliseconds, operation_line, when
-from loadgen.report.verdicts import comparison_exemption, exemption, title
+from loadgen.report.verdicts import comparison_exemption, exemption, findings_of, title
 from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison
 from loadgen.results.findings import Finding
@@ -70,12 +70,6 @@ def _check(result: Result, variant: VariantResult, check: CheckResult) -> Iterat
     yield from _process_model(variant)
     yield from _constraints(variant, check)
     yield from _command(variant.repeat or result.repeat)
-
-
-def findings_of(result: Result, variant: VariantResult) -> list[Finding]:
-    """A profile of several variants lists their findings together, each after its variant's name."""
-    alone = len(result.variants) == 1
-    return variant.findings or [each for each in result.findings if alone or each.message.startswith(f"{variant.name}: ")]
 
 
 def _comparison(result: Result, comparison: Comparison) -> Iterator[str]:

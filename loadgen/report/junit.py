@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from loadgen.report import comparison_tables, tables
 from loadgen.report.text import one_line, operation_line, printable, when
-from loadgen.report.verdicts import comparison_exemption, exemption, title
+from loadgen.report.verdicts import comparison_exemption, exemption, findings_of, title
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import Verdict
 
@@ -49,7 +49,7 @@ def _add_variant(root: Element, result: Result, variant: VariantResult) -> None:
     exempt = exemption(result, variant)
     for check in variant.checks:
         examined = f" ({check.examined:,} examined)" if check.verdict == "pass" and check.examined else ""
-        _add_case(suite, check.name, check.verdict, check.message + examined, _evidence(variant, check), exempt)
+        _add_case(suite, check.name, check.verdict, check.message + examined, _evidence(result, variant, check), exempt)
     if variant.verdict != "pass" and not variant.problems():
         _add_case(suite, "finished", variant.verdict, "Its rounds did not all run.", variant.notes, exempt)
     _add_operations(suite, variant, exempt)
@@ -83,11 +83,12 @@ def _add_case(
     outcome.text = printable("\n".join(filter(None, [message, *details])))
 
 
-def _evidence(variant: VariantResult, check: CheckResult) -> list[str]:
+def _evidence(result: Result, variant: VariantResult, check: CheckResult) -> list[str]:
     facts = {"rule": check.rule, "seen": when(check), "expected": check.expected, "observed": check.observed}
     return [
         *(f"{name}: {value}" for name, value in facts.items() if value),
         *map(operation_line, check.operations),
+        *(f"cause: {finding.message}" for finding in findings_of(result, variant) if finding.kind == "error"),
         f"The service logged:\n{variant.traceback}" if variant.traceback else "",
         _repeat(variant.repeat),
     ]

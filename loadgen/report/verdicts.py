@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from loadgen.results.findings import Finding
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import worst
 
@@ -56,3 +57,11 @@ def title(result: Result) -> str:
     """A burst's scenario, and the demo's, is named after the command."""
     named = result.command in ("burst", "demo")
     return f"loadgen {result.scenario}" if named else f"loadgen {result.command} {result.scenario}"
+
+
+def findings_of(result: Result, variant: VariantResult) -> list[Finding]:
+    """A profile of several variants lists their findings together, each after its variant's name."""
+    alone = len(result.variants) == 1
+    return variant.findings or [
+        each for each in result.findings if alone or each.message.startswith(f"{variant.name}: ")
+    ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 import psutil
 
+from loadgen.analysis.error_causes import errors_first
 from loadgen.errors import UsageError
 from loadgen.profiler.captures import CaptureWriter, Seconds, all_time
 from loadgen.profiler.code import Code
@@ -22,6 +23,7 @@ from loadgen.results.judgement import inconclusive
 from loadgen.results.result import Result
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
+from loadgen.runner.error_watcher import ErrorWatcher
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.leaks import LeakWatcher
 from loadgen.runner.options import Options
@@ -79,7 +81,7 @@ def profile_variants(source: ScenarioFile, names: Sequence[str], options: Option
             profile = (await _profile(run, card, "", pid)).profile
             prefix = f"{plan.name}: " if len(plans) > 1 else ""
             own = [msgspec.structs.replace(each, message=prefix + each.message) for each in profile.findings]
-            result.findings = ranking.across_variants(result.findings, own)
+            result.findings = errors_first(ranking.across_variants(result.findings, own))
             result.captures += profile.captures
             result.notes += [note for note in profile.notes if note not in result.notes]
             card.notes += map(_in_words, profile.usage)
@@ -112,7 +114,9 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
     profiler, load = _Profiler(run, pid), card.load
     evidence, leaks = profiler.evidence, LeakWatcher()
     tapping = TrafficWatcher(run.scenario, card.plan, evidence)
-    async with run.session(card, part=part, watchers=[*tapping.watchers, profiler, leaks]) as session:
+    # A profile that is part of another command explains its slowness, and under overload errors only follow from that.
+    errors = [] if part else [ErrorWatcher()]
+    async with run.session(card, part=part, watchers=[*tapping.watchers, profiler, leaks, *errors]) as session:
         # Lazy imports and empty caches would otherwise pass for the cause.
         if warm_up := load.profiling_warm_up(WARM_UP_S):
             await session.round(warm_up, measured=False)

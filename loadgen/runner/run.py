@@ -5,11 +5,13 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from loadgen.analysis.error_causes import errors_first
 from loadgen.drive.driver import Fleet
 from loadgen.results.judgement import inconclusive
 from loadgen.results.result import Result, VariantResult
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
+from loadgen.runner.error_watcher import ErrorWatcher
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.leaks import LeakWatcher
 from loadgen.runner.options import Options
@@ -64,8 +66,13 @@ def run_variants(
             if run.lost:
                 card.judge("generator", inconclusive(f"not run, because {run.lost}"), None)
                 continue
-            async with run.session(card, watchers=[HangWatcher(run, interleave=interleave), LeakWatcher()]) as session:
+            errors = ErrorWatcher(prefix=f"{plan.name}: " if len(plans) > 1 else "")
+            watchers = [HangWatcher(run, interleave=interleave), LeakWatcher(), errors]
+            async with run.session(card, watchers=watchers) as session:
                 await session.play(load, scenario.faults_of(plan.variant))
+            card.findings = errors_first(card.findings)
+            # Only an error's message names its variant, so among several variants the others stay with their own.
+            result.findings += [each for each in card.findings if each.kind == "error" or len(plans) == 1]
         variants = [card.result() for card in run.cards]
         if not scenario.checks and not any(check.name == TASKS for variant in variants for check in variant.checks):
             result.notes.append("The scenario has no check or invariant, so a pass means only that it kept its limits.")

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urlencode
 
 from loadgen.errors import UsageError
 from loadgen.stage.hosts import is_loopback
-from loadgen.stage.store import Address
+from loadgen.stage.store import Address, EncryptedAddress
 
 _VARIABLES = {
     "host": "PGHOST",
@@ -57,7 +57,14 @@ def addresses(keywords: dict[str, str]) -> list[Address]:
             "written %2F, %3F or %40."
         )
     pairs = zip(hosts, map(int, ports * len(hosts)), strict=False)
-    return [Address(host or _default_host(port), port) for host, port in pairs]
+    places = [Address(host or _default_host(port), port) for host, port in pairs]
+    return [EncryptedAddress(*each) if _insists_on_tls(keywords) and each.host[0] != "/" else each for each in places]
+
+
+def _insists_on_tls(keywords: dict[str, str]) -> bool:
+    """Not by PGSSLMODE, which a private database's service does not inherit."""
+    required = keywords.get("sslmode") in ("require", "verify-ca", "verify-full")
+    return required or keywords.get("sslrootcert") == "system" or keywords.get("channel_binding") == "require"
 
 
 def through(dsn: str, address: Address) -> str:

@@ -15,7 +15,7 @@ from loadgen.errors import StageError, writing
 from loadgen.scenario.model import Scenario
 from loadgen.stage import logs
 from loadgen.stage.machine import free_port, program_directories
-from loadgen.stage.store import Address, RunningStore, Site, Store
+from loadgen.stage.store import Address, EncryptedAddress, RunningStore, Site, Store
 from loadgen.stage.workspace import Process, Workspace
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ class Cache(RunningStore):
         counting: dict[str, Any] = {"redis_connect_func": self._count_ours} if process else {}
         self.client: Redis = Redis.from_url(url, socket_connect_timeout=10, **counting)
         place = self.client.connection_pool.connection_kwargs
-        self.address = Address(place.get("path") or place.get("host", "localhost"), int(place.get("port", 6379)))
+        kind = EncryptedAddress if urlsplit(url).scheme == "rediss" else Address
+        self.address = kind(place.get("path") or place.get("host", "localhost"), int(place.get("port", 6379)))
         self._ours = self._foreign_before = 0
 
     def placeholders(self, address: Address) -> dict[str, str]:

@@ -184,7 +184,7 @@ class _Reader:
         return True
 
     def _node(self, line: str) -> bool:
-        if "  at " not in line:
+        if "  at " not in line and not line.endswith("matching cause stack trace ..."):
             return False
         trace = self._open if self._open and self._open.language == "node" else None
         if not (frame := _NODE_FRAME.search(line)):

@@ -26,6 +26,10 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+class EncryptedAddress(Address):
+    """Of a store whose URL insists on TLS. No relay can read it, or stand in for its host name."""
+
+
 @dataclass(frozen=True)
 class Site:
     """Where a store is opened. Stages of a run with an equal `side` run the same code with the same settings."""

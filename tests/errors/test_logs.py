@@ -141,7 +141,9 @@ def test_only_the_matching_postgres_error_is_given():
 
 def test_a_symptom_ranks_below_its_cause():
     pool, cpu = Finding(kind="pool", message=""), Finding(kind="cpu", message="")
-    bug, symptom = (Finding(kind="error", message=each) for each in ("`KeyError`", "`TimeoutError: QueuePool limit`"))
+    bug, symptom = (
+        Finding(kind="error", file="a.py", message=each) for each in ("`KeyError`", "`TimeoutError: QueuePool limit`")
+    )
     assert errors_first([pool, cpu, symptom, bug]) == [bug, pool, symptom, cpu]
     assert errors_first([cpu, pool, symptom]) == [symptom, cpu, pool]
 

@@ -21,7 +21,9 @@ def output(*command, **options):
 
 
 def node(script, *arguments):
-    return output("node", CLIENTS / script, *arguments, env=os.environ | {"NODE_PATH": f"{sys.prefix}/node/node_modules"})
+    return output(
+        "node", CLIENTS / script, *arguments, env=os.environ | {"NODE_PATH": f"{sys.prefix}/node/node_modules"}
+    )
 
 
 def go_client(folder):
@@ -74,6 +76,9 @@ def test_redis(rig, client, protocol):
     steps = both_ways(rig, talk)
     assert not any(step.parameters for step in steps if step.text in ("AUTH", "HELLO"))
     steps = [step for step in steps if step.text not in ("AUTH", "HELLO", "CLIENT", "SELECT")]
-    assert " ".join(step.text for step in steps) == "SUBSCRIBE MULTI DEL RPUSH EXEC PUBLISH UNSUBSCRIBE LRANGE GET GET EVAL"
+    assert (
+        " ".join(step.text for step in steps)
+        == "SUBSCRIBE MULTI DEL RPUSH EXEC PUBLISH UNSUBSCRIBE LRANGE GET GET EVAL"
+    )
     assert [step.in_transaction for step in steps[1:6]] == [False, True, True, True, False]
     assert [step.rows for step in steps[-4:]] == [2, 0, None, 3] and steps[-2].error.startswith("WRONGTYPE")

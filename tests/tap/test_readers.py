@@ -110,7 +110,9 @@ def confirmed(kind, channel, count):
 
 
 def test_a_subscribers_pipeline_keeps_in_line():
-    asked = b"LRANGE l 0 -1\r\nSUBSCRIBE a b\r\nPSUBSCRIBE p\r\nUNSUBSCRIBE\r\nPUNSUBSCRIBE\r\nUNSUBSCRIBE\r\nKEYS *\r\n"
+    asked = (
+        b"LRANGE l 0 -1\r\nSUBSCRIBE a b\r\nPSUBSCRIBE p\r\nUNSUBSCRIBE\r\nPUNSUBSCRIBE\r\nUNSUBSCRIBE\r\nKEYS *\r\n"
+    )
     answers = [
         b"*2\r\n+message\r\n+x\r\n",
         *(confirmed(b"subscribe", *each) for each in ((b"a", 1), (b"b", 2))),

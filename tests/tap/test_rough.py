@@ -45,10 +45,11 @@ def tap(rig):
 @contextlib.contextmanager
 def logged_in(rig):
     """The socket of a connection to Postgres, for bytes that no driver would send."""
-    with contextlib.closing(psycopg.connect(rig.tapped["postgres"])) as db:
-        with socket.fromfd(db.fileno(), socket.AF_INET, socket.SOCK_STREAM) as raw:
-            raw.settimeout(60)
-            yield raw
+    db = psycopg.connect(rig.tapped["postgres"])
+    with contextlib.closing(db), socket.fromfd(db.fileno(), socket.AF_INET, socket.SOCK_STREAM) as raw:
+        raw.settimeout(60)
+        yield raw
+        with contextlib.suppress(OSError):
             raw.shutdown(socket.SHUT_RDWR)
 
 
@@ -90,7 +91,9 @@ def test_garbage_is_passed_on_and_said(rig, tap, store):
     until(lambda: any(f"could not read a connection to {store}" in note for note in rig.tap.notes))
 
 
-@pytest.mark.parametrize("text", [b"select repeat('x', 100 << 20)", b"select repeat('x', 1024) from generate_series(1, 102400)"])
+@pytest.mark.parametrize(
+    "text", [b"select repeat('x', 100 << 20)", b"select repeat('x', 1024) from generate_series(1, 102400)"]
+)
 def test_100_mb_to_a_slow_reader_do_not_grow_the_tap(rig, tap, text):
     def talk(at):
         with logged_in(rig) as raw:
@@ -98,7 +101,8 @@ def test_100_mb_to_a_slow_reader_do_not_grow_the_tap(rig, tap, text):
             size, end, peak = len(raw.recv(1)), b"", 0
             time.sleep(0.3)
             while not end.endswith(b"Z\0\0\0\5I"):
-                assert (data := raw.recv(MB))
+                data = raw.recv(MB)
+                assert data
                 size, end, peak = size + len(data), (end + data[-6:])[-6:], max(peak, tap.memory_info().rss)
         return size, peak
 
