@@ -35,13 +35,13 @@ def with_asyncpg(at):
     return asyncio.run(talk())
 
 
-def _cancelled(db, error):
+def _cancelled(db, send_cancel, error):
     """A cancel that comes before its statement is lost, so it is sent until one lands."""
     done = threading.Event()
 
     def cancel():
         while not done.wait(0.1):
-            db.cancel()
+            send_cancel()
 
     (thread := threading.Thread(target=cancel)).start()
     with pytest.raises(error) as cancelled:
@@ -68,7 +68,7 @@ def with_psycopg(at):
         db.execute("listen news")
         db.execute("notify news, 'hello'")
         rows = db.execute("select * from t where n > %s", [0], binary=True).fetchall()
-        return str(refused.value), copied, heard, rows, _cancelled(db, psycopg.errors.QueryCanceled)
+        return str(refused.value), copied, heard, rows, _cancelled(db, db.cancel_safe, psycopg.errors.QueryCanceled)
 
 
 def with_psycopg2(at):
@@ -84,7 +84,7 @@ def with_psycopg2(at):
     cursor.execute("notify news, 'hello'")
     cursor.execute("select * from t where n > 0")
     told = str(refused.value), copied.getvalue(), db.notifies[0].payload, cursor.fetchall()
-    cancelled = _cancelled(db, psycopg2.errors.QueryCanceled)
+    cancelled = _cancelled(db, db.cancel, psycopg2.errors.QueryCanceled)
     db.close()
     return told, cancelled
 
