@@ -16,7 +16,6 @@ from loadgen.scenario.loads import Load
 from loadgen.scenario.parts import Variant
 from loadgen.stage.plan import Plan
 from loadgen.stage.revision import Revision
-from loadgen.stage.stage import open_stage
 from loadgen.stage.stores import stores_of
 from loadgen.stage.worktree import check_out
 
@@ -63,7 +62,14 @@ class Side:
         watchers = [HangWatcher(run), *watchers]
         card, scenario = self.card, self.revision.scenario if self.revision else None
         earlier, folder = card.result(), card.folder
-        async with run.session(card, part=part, watchers=watchers, beside=beside, scenario=scenario, seed=seed) as own:
+        opening = run.session(card, part=part, watchers=watchers, beside=beside, scenario=scenario, seed=seed)
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                own = await stack.enter_async_context(opening)
+            except StageError as error:
+                if not self.revision:
+                    raise
+                raise StageError(f"At {self.name}, which has only the files that git tracks: {error}") from None
             yield own
             if self.revision:
                 self.revision.look_at(own.stage)
@@ -119,20 +125,4 @@ async def _revisions(run: Run, wanted: Against, load: Load) -> tuple[Side, Side]
     candidate = Side(run.scorecard(replace(plan, name=WORKING_TREE), load))
     run.options.progress.status(f"{wanted.revision}: checking out")
     revision = Revision(check_out(plan.cwd, wanted.revision, run.workspace), run.scenario, plan, run.workspace)
-    await _try_out(run, revision)
     return Side(run.scorecard(revision.plan, load), revision), candidate
-
-
-async def _try_out(run: Run, revision: Revision) -> None:
-    """Start it once with no load, to see where its imports come from."""
-    run.options.progress.status(f"{revision.plan.name}: starting once, to see which code it loads")
-    logs = run.workspace.scratch()
-    try:
-        async with open_stage(revision.scenario, revision.plan, run.workspace, logs, "127.0.0.1", lambda env, _: env):
-            pass
-    except StageError as error:
-        # A mixture of old and new modules may be just what stopped it.
-        if not revision.redirect_imports():
-            raise StageError(f"At {revision.plan.name}, which has only the files that git tracks: {error}") from None
-    else:
-        revision.redirect_imports()
