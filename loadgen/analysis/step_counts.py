@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from loadgen.profiler.explain.ranking import LEADING_SHARE, is_named_cause
-from loadgen.profiler.explain.sources import Sources, quote
+from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.traffic import NOUNS, Count, Shape
 from loadgen.results.findings import Finding, FindingKind, Statement
 from loadgen.wording import counted
@@ -63,7 +63,7 @@ def _growths(name: str, before: Sources, after: Sources) -> Iterator[tuple[str, 
         origin = after.of_shape(shape, name)
         place = f", at {origin.frame.place}" if origin.frame else ""
         opening = f"In `{name}`, {change}{place}{f', and {rows}' * more_rows}."
-        message = f"{opening} Most of the increase is {quote(shape.text)}{origin.words}."
+        message = f"{opening} Most of the increase is {origin.quote(shape.text)}."
         yield opening, origin.place(Finding(kind=store, message=message, statements=[Statement("grew", shape.text)]))
 
 

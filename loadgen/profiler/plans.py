@@ -98,9 +98,8 @@ async def _explain(connection: Any, name: str, values: Sequence[str | None], *, 
             kept = rows = _rows(node)
             if run:
                 rows += node.get("Rows Removed by Filter", 0) * node["Actual Loops"]
-            elif node["Node Type"] == "Seq Scan" and (top["Node Type"] != "Limit" or kept <= top["Plan Rows"]):
-                counted, size = await connection.fetchrow(_ROWS, node["Schema"], node["Relation Name"])
-                rows = counted if counted > 0 else size / _BYTES_IN_A_ROW
+            else:
+                rows = await _estimate(connection, node, [each for _, each in nodes])
             reads.append(Read(node["Node Type"], node["Relation Name"], _condition(node, "Filter"), rows, kept))
     return QueryPlan(
         text="\n".join(line for depth, node in nodes for line in _lines(depth, node)),
@@ -110,6 +109,17 @@ async def _explain(connection: Any, name: str, values: Sequence[str | None], *, 
         sort_key=next((_condition(node, "Sort Key") for _, node in nodes if "Sort Key" in node), ""),
         aggregates=any(node["Node Type"] in ("Aggregate", "WindowAgg", "Unique", "Group") for _, node in nodes),
     )
+
+
+async def _estimate(connection: Any, node: dict[str, Any], nodes: list[dict[str, Any]]) -> float:
+    """The rows that a scan reads. The planner gives only those that it keeps, as if no LIMIT stopped it."""
+    rows = kept = _rows(node)
+    if node["Node Type"] == "Seq Scan":
+        counted, size = await connection.fetchrow(_ROWS, node["Schema"], node["Relation Name"])
+        rows = counted if counted > 0 else size / _BYTES_IN_A_ROW
+    if not {"Sort", "Aggregate", "Hash"} & {each["Node Type"] for each in nodes}:
+        rows *= min([1.0, *(_rows(each) / max(1.0, kept) for each in nodes if each["Node Type"] == "Limit")])
+    return rows
 
 
 def _nodes(node: dict[str, Any], depth: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:

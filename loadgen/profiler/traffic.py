@@ -15,6 +15,8 @@ Locate = Callable[[WireStep], Sender | None]
 
 NOUNS = {"postgres": "statement", "redis": "Redis command", "upstream": "upstream call"}
 _LOCATED_OF_EACH = 20
+# What drivers and pools call when a connection is opened or given back.
+_HOUSEKEEPING = {"set_config", "current_setting", "pg_advisory_unlock_all"}
 # Only a key for the cache. Some drivers write values into the text, and parsing each such text would take minutes.
 _VALUES = re.compile(r"'(?:[^']|'')*'|(?<![\w$])\d+")
 
@@ -51,7 +53,7 @@ class Shape:
     def is_work(self) -> bool:
         """As against what only frames it, such as BEGIN or SET."""
         if self.sql:
-            if not self.sql.reads and self.sql.functions == {"set_config"}:
+            if not self.sql.reads and self.sql.functions and self.sql.functions <= _HOUSEKEEPING:
                 return False
             return not {"select", "insert", "update", "delete"}.isdisjoint(self.sql.verbs)
         return self.text.partition(" ")[0] not in ("MULTI", "EXEC", "PING", "CLIENT", "HELLO", "AUTH", "SELECT")
@@ -151,7 +153,7 @@ class Traffic:
         start = shown.removesuffix(" ...").rpartition(" ")[0] if len(shown) > 200 else None
         known = [shape for shape in self._shapes.values() if shape.sql]
         exact = next((shape for shape in known if shape.text == shown), None)
-        same = exact or self._shapes.get(("postgres", read_sql(shown.replace("?", "''")).shape))
+        same = exact or self._shapes.get(("postgres", _key(read_sql(shown.replace("?", "''")))))
         return same or next((shape for shape in known if start and shape.text.startswith(start)), None)
 
     def _shape(self, step: WireStep) -> Shape:
@@ -160,8 +162,14 @@ class Traffic:
         if (step.store, text) not in self._by_text:
             sql = read_sql(step.text) if is_sql else None
             new = Shape(step.store, sql.shown if sql else text, sql, step)
-            self._by_text[step.store, text] = self._shapes.setdefault((step.store, sql.shape if sql else text), new)
+            self._by_text[step.store, text] = self._shapes.setdefault((step.store, _key(sql) if sql else text), new)
         return self._by_text[step.store, text]
+
+
+def _key(sql: Sql) -> str:
+    """Postgres's fingerprint ignores the names of result columns, which may be all that tells two queries apart."""
+    words = set(re.findall(r"\b[a-z_]\w*", sql.shown.lower())) if sql.verbs == ("select",) else set()
+    return " ".join([sql.shape, *sorted(words)])
 
 
 def _command(step: WireStep) -> str:

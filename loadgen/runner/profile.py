@@ -20,7 +20,7 @@ from loadgen.profiler.explain.totals import OperationTotals
 from loadgen.profiler.watch import Evidence, watching
 from loadgen.results.findings import Capture, Profile, Usage
 from loadgen.results.judgement import inconclusive
-from loadgen.results.result import Result
+from loadgen.results.result import Result, RoundResult
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
 from loadgen.runner.error_watcher import ErrorWatcher
@@ -37,6 +37,7 @@ from loadgen.stage.plan import Plan
 from loadgen.wording import counted
 
 WARM_UP_S = 1.0
+_ONLY_WARM_UP = "Requests timed out in the warm-up, when only the stores are watched. For more, lower --users."
 
 
 @dataclass(frozen=True)
@@ -121,8 +122,11 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
         if warm_up := load.profiling_warm_up(WARM_UP_S):
             await session.round(warm_up, measured=False)
         await session.play(load)
-        if totals := _totals(session):
-            await tapping.finish(session, totals)
+        rounds = [round for round in session.rounds if round.measured]
+        if not rounds and tapping.watchers:
+            evidence, rounds = tapping.warm_up, [round for round in session.rounds if round.timeouts]
+        if totals := _totals(session, rounds):
+            await tapping.finish(session, evidence, totals)
     findings, card.findings = card.findings, []
     if totals is None:
         return Profiled(card, Profile(findings=findings), {})
@@ -134,13 +138,13 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
     captures = profiler.capture_writer().save(card.plan.name, evidence, code)
     if not any(finding.kind == "time" for finding in findings):
         card.notes.append(where_time_went(evidence, usage, totals))
-    profile = Profile(findings=findings, captures=captures, usage=usage, notes=evidence.notes() + tapping.notes)
+    notes = evidence.notes() if evidence is profiler.evidence else [_ONLY_WARM_UP]
+    profile = Profile(findings=findings, captures=captures, usage=usage, notes=notes + tapping.notes)
     return Profiled(card, profile, all_time(evidence), sources)
 
 
-def _totals(session: Session) -> Totals | None:
+def _totals(session: Session, rounds: list[RoundResult]) -> Totals | None:
     """From the history, since a request that timed out has no place in a round's latency, and took time too."""
-    rounds = [round for round in session.rounds if round.measured]
     measured = {round.index for round in rounds}
     requests: Counter[str] = Counter()
     ok: dict[str, list[float]] = defaultdict(list)

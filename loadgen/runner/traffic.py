@@ -1,10 +1,12 @@
 """Gathers what a profile learns through the tap: the steps under load, each task alone, and the statements' plans."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
 
 from loadgen.drive.driver import LoadProcessLost
+from loadgen.profiler import postgres
 from loadgen.profiler.code import Code
 from loadgen.profiler.explain import Totals
 from loadgen.profiler.plans import fetch_plans
@@ -23,13 +25,18 @@ from loadgen.stage.stores import stores_of
 from loadgen.tap.client import MOST_STEPS
 
 _LEAST_IDLE_SHARE = 0.01
+_QUIET_S, _LONGEST_BACKLOG_S = 0.3, 5.0
 
 
 class TrafficWatcher(TapWatcher):
-    """Give the session its `watchers`, which are none if there is no store to stand in front of."""
+    """Give the session its `watchers`, which are none if there is no store to stand in front of.
+
+    `warm_up` is what the stores showed during the warm-up: all there is, if requests time out already then.
+    """
 
     def __init__(self, scenario: Scenario, plan: Plan, evidence: Evidence) -> None:
         self._evidence, self._locator = evidence, Locator()
+        self.warm_up = Evidence()
         self._code = Code([scenario.directory, plan.cwd])
         stores = stores_of(scenario, plan.variant) if plan.command else []
         self._readable = {store.name for store in stores if not _is_encrypted(store.name, store.url)}
@@ -45,22 +52,23 @@ class TrafficWatcher(TapWatcher):
 
     @contextlib.asynccontextmanager
     async def during(self, session: Session, measured: bool) -> AsyncIterator[None]:
-        if not measured:
-            yield
-            return
-        async with self.tap.recording() as steps:
+        evidence, database = self._evidence if measured else self.warm_up, session.stage.database
+        async with contextlib.AsyncExitStack() as stack:
+            steps = await stack.enter_async_context(self.tap.recording())
+            if database and not measured:
+                await stack.enter_async_context(postgres.sampling(database.direct_dsn, evidence.activity))
             yield
         ended, weight = time.monotonic(), 1.0
         if len(steps) == MOST_STEPS:
             weight = (ended - steps[0].started) / (steps[-1].started - steps[0].started)
-        self._evidence.traffic.add_load(steps, self._locate, ended, weight)
+        evidence.traffic.add_load(steps, self._locate, ended, weight)
 
-    async def finish(self, session: Session, totals: Totals) -> None:
+    async def finish(self, session: Session, evidence: Evidence, totals: Totals) -> None:
         """After the last round, so that it changes nothing that a check reads."""
         if not self.watchers:
             return
-        traffic = self._evidence.traffic
-        if not session.stopped and self._worth_tracing(totals):
+        traffic = evidence.traffic
+        if _worth_tracing(evidence, totals, session) and (not session.stopped or await self._falls_quiet()):
             with contextlib.suppress(LoadProcessLost):
                 for seen in (await trace_tasks(session, self.tap, self._locator, warm_up=False)).requests:
                     operation = seen.operation
@@ -68,19 +76,36 @@ class TrafficWatcher(TapWatcher):
                     if operation.name in totals.operations and not operation.error:
                         traffic.add_alone(operation.name, operation.finished - operation.sent, steps)
         if database := session.stage.database:
-            self._evidence.plans = await fetch_plans(database.direct_dsn, traffic.shapes)
+            evidence.plans = await fetch_plans(database.direct_dsn, traffic.shapes)
         self.notes += self.tap.notes
 
-    def _worth_tracing(self, totals: Totals) -> bool:
-        """It takes over a second. With one operation, it tells only of repeats and of pauses in transactions."""
-        shapes = self._evidence.traffic.shapes
-        repeats = any(shape.is_work and shape.count > 2 * totals.requests for shape in shapes)
-        idle_s = sum(idle.seconds for idle in self._evidence.activity.idle.values())
-        return bool(shapes) and (len(totals.operations) > 1 or repeats or totals.share(idle_s) > _LEAST_IDLE_SHARE)
+    async def _falls_quiet(self) -> bool:
+        """A service goes on with the requests that timed out, and no task is alone until those are done."""
+        deadline = time.monotonic() + _LONGEST_BACKLOG_S
+        async with self.tap.recording() as steps:
+            while time.monotonic() < deadline:
+                seen = len(steps)
+                await asyncio.sleep(_QUIET_S)
+                if len(steps) == seen and not self.tap.running:
+                    return True
+        return False
 
     @property
     def _locate(self) -> Locate:
         return lambda step: self._locator.locate(step, self._code)
+
+
+def _worth_tracing(evidence: Evidence, totals: Totals, session: Session) -> bool:
+    """It takes over a second, or a time-out for each task of a service that hangs.
+
+    With one operation, it tells only of repeats and of pauses in transactions.
+    """
+    shapes = evidence.traffic.shapes
+    repeats = any(shape.is_work and shape.count > 2 * totals.requests for shape in shapes)
+    if session.stopped:
+        return repeats and not session.stage.exits()
+    idle_s = sum(idle.seconds for idle in evidence.activity.idle.values())
+    return bool(shapes) and (len(totals.operations) > 1 or repeats or totals.share(idle_s) > _LEAST_IDLE_SHARE)
 
 
 def _is_encrypted(store: str, url: str | None) -> bool:

@@ -24,7 +24,11 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
     cores = sum(group.cpu_cores for group in usage if group.name == "service")
     causes = locks.causes(evidence.waits)
     pools = [cause for cause in causes if cause.is_pool]
+    # A queue that the probe did not see, and that is not for a core, is for whatever the slow steps hold.
+    unseen_queue = cores < _IDLE_CORES and not _lock_findings(pools, code, totals)
     queued_seconds = _pass_to_postgres(causes, database.blocked_seconds(activity))
+    if unseen_queue and not evidence.probed:
+        queued_seconds = _queued_behind_locks(evidence, totals)
     repeated = repeats.repeats(sources, totals)
     hot = threads.hot_functions(samples, code, totals, cores)
     blocking = [each for each in threads.blocking_calls(samples, code, totals) if not repeats.includes(repeated, each)]
@@ -34,8 +38,6 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
         *database.lock_findings(activity, queued_seconds, sources, totals),
     ]
     weights = Weights(evidence.traffic, totals, pools, rest=1 - total_share(stopping))
-    # A queue that the probe did not see, and that is not for a core, is for whatever the slow steps hold.
-    unseen_queue = cores < _IDLE_CORES and not _lock_findings(pools, code, totals)
     wasted = _wasted_work(evidence, repeated, sources, weights)
     idling = idle.findings(activity, sources, weights, evidence.probed)
     calls = [stores.slow_call(shape, sources, weights, unseen_queue) for shape in evidence.traffic.shapes]
@@ -45,10 +47,20 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
         *slow_awaits(evidence.awaits, code, totals, total_share(hot + blocking)),
     ]
     behind_calls = sum(weights.queued_behind(Frame(each.file or "", each.line or 0, "")) for each in calls if each)
-    _pass_on(pools, total_share(wasted + idling) + behind_calls, totals)
+    holding = [each for each in idling if (each.share or 0) >= ranking.LEADING_SHARE]
+    _pass_on(pools, total_share(wasted + holding) + behind_calls, totals)
     _pass_to_busy_code(causes, hot + blocking)
-    symptoms = [each for each in hot if not (wasted and repeats.includes(repeated, each))]
+    symptoms = [each for each in hot if not (wasted and (repeats.includes(repeated, each) or _sends(each, evidence)))]
     findings = ranking.rank(stopping + wasted + idling, _lock_findings(pools, code, totals) + waiting + symptoms)
+    return [
+        msgspec.structs.replace(each, operation=each.operation or sources.operation_at(each.file, each.line))
+        for each in _with_the_general(findings, evidence, usage, totals)[:_MOST_FINDINGS]
+    ]
+
+
+def _with_the_general(findings: list[Finding], evidence: Evidence, usage: list[Usage], totals: Totals) -> list[Finding]:
+    """Adds what has no line: a process that is out of CPU, where the time went, and a count of deadlocks."""
+    activity = evidence.activity
     findings = ranking.rank(findings, _saturation(usage, findings, totals))
     if all(finding.kind == "generator" for finding in findings):
         message = f"No one cause stands out. {stores.where_time_went(evidence, usage, totals)}"
@@ -57,10 +69,7 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
         times = "a deadlock" if activity.deadlocks == 1 else f"{activity.deadlocks:,} deadlocks"
         message = f"Postgres broke {times} by aborting a transaction. Lock rows in one order."
         findings.insert(0, Finding(kind="deadlock", message=message))
-    return [
-        msgspec.structs.replace(each, operation=each.operation or sources.operation_at(each.file, each.line))
-        for each in findings[:_MOST_FINDINGS]
-    ]
+    return findings
 
 
 def sources_of(evidence: Evidence, code: Code, totals: Totals) -> Sources:
@@ -73,6 +82,22 @@ def _wasted_work(
     found = [repeats.finding(repeat, weights) for repeat in repeated]
     found += [scans.finding(shape, plan, sources, weights) for shape, plan in evidence.plans.items()]
     return list(filter(None, found))
+
+
+def _sends(busy: Finding, evidence: Evidence) -> bool:
+    """Time on a line that sends a step is the driver's or the ORM's, and mostly for connecting or for building rows."""
+    senders = (sender for shape in evidence.traffic.shapes for sender in shape.senders)
+    return (busy.share or 0) < 0.5 and any(sender.frame[:2] == (busy.file, busy.line) for sender in senders)
+
+
+def _queued_behind_locks(evidence: Evidence, totals: Totals) -> float:
+    """Sessions that are blocked in Postgres answer for the queue as far as they use up the connections."""
+    activity = evidence.activity
+    if not (blocked := database.blocked_seconds(activity)):
+        return 0.0
+    queued = Weights(evidence.traffic, totals, [], rest=1.0).queueing * totals.latency_s
+    room = max(database.busy_seconds(activity), activity.sessions * totals.duration_s)
+    return max(0.0, queued - blocked) * blocked / room
 
 
 def _lock_findings(causes: list[locks.Cause], code: Code, totals: Totals) -> list[Finding]:

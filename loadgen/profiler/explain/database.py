@@ -9,7 +9,16 @@ from loadgen.profiler.explain.weights import SLOW_S, Weights
 from loadgen.profiler.postgres import MODES, Activity, Blocker, Wait
 from loadgen.results.findings import Finding, Statement
 
-__all__ = ["Sources", "blocked_seconds", "blocking", "by_target", "lock_findings", "quote", "slow_statements"]
+__all__ = [
+    "Sources",
+    "blocked_seconds",
+    "blocking",
+    "busy_seconds",
+    "by_target",
+    "lock_findings",
+    "quote",
+    "slow_statements",
+]
 
 _LEAST_RUNNING_SHARE = 0.2
 # No query or write takes a table in these modes, only LOCK TABLE and DDL.
@@ -18,6 +27,12 @@ _EXPLICIT_MODES = MODES[MODES.index("ShareLock") :]
 
 def blocked_seconds(activity: Activity) -> float:
     return sum(sum(blockers.values()) for blockers in activity.blocked.values())
+
+
+def busy_seconds(activity: Activity) -> float:
+    """For which sessions were of no use to another request."""
+    running = sum(sum(events.values()) for events in activity.running.values())
+    return blocked_seconds(activity) + running + sum(each.seconds for each in activity.idle.values())
 
 
 def lock_findings(activity: Activity, queued_seconds: float, sources: Sources, totals: Totals) -> list[Finding]:
@@ -62,6 +77,8 @@ def blocking(waits: dict[Wait, dict[Blocker, float]], sources: Sources, opening:
         doing, meanwhile = _meanwhile(holder, took, sources)
         message += f", blocked by a transaction that {_holds(holder, took)}{doing}"
         statements.insert(0, Statement("blocking", took or holder.running, holder.mode))
+        if wait.target == "a row" and took not in ("", holder.running):
+            statements.append(Statement("meanwhile", holder.running))
     message += f". The lock is taken at {origin.frame.quote()}." if origin.frame and took else f".{_see(origin)}"
     if wait.target == "a row":
         message += " A row stays locked until its transaction ends: write it last, or after the commit."
@@ -90,12 +107,12 @@ def _meanwhile(holder: Blocker, took: str, sources: Sources) -> tuple[str, Origi
     pause = idle.pause_after(holder.running, sources.traffic) if holder.idle else None
     if pause and pause.meanwhile:
         origin = Origin.of(pause.meanwhile.sender, None)
-        return f" and meanwhile waits for {quote(pause.meanwhile.shape.text)}{origin.words}", origin
+        return f" and meanwhile waits for {origin.quote(pause.meanwhile.shape.text)}", origin
     if holder.running == took:
         return " and then sits idle" * holder.idle, Origin()
     origin = sources.of_statement(holder.running)
     doing = "sits idle in its transaction after" if holder.idle else "runs"
-    return f" and meanwhile {doing} {quote(holder.running)}{origin.words}", origin
+    return f" and meanwhile {doing} {origin.quote(holder.running)}", origin
 
 
 def slow_statements(activity: Activity, sources: Sources, totals: Totals, weights: Weights | None) -> list[Finding]:

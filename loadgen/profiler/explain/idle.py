@@ -1,9 +1,10 @@
 """Connections that sit idle in a transaction, and so keep their place in a pool and their locks."""
 
+import re
 from typing import NamedTuple
 
 from loadgen.profiler.explain.locks import Cause
-from loadgen.profiler.explain.sources import Origin, Sources, quote
+from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE
 from loadgen.profiler.explain.weights import Weights
 from loadgen.profiler.postgres import Activity, Idle
@@ -14,9 +15,11 @@ from loadgen.wording import counted
 # A busy service leaves short gaps between any two statements. These are too long for that.
 _STUCK_S = 1.0
 _LEAST_PAUSE_ALONE_S = 0.015
+_POOLS = re.compile(r"-packages/(sqlalchemy/|asyncpg/pool|psycopg_pool/)")
+_BELOW_A_POOL = 0.2
 _SECOND_CONNECTION = (
     "This is typical of a statement that asks the pool for a second connection while its request holds one: "
-    "run it in the same transaction."
+    "run it in the same transaction. Otherwise look for a long wait, or a path with no commit or rollback."
 )
 _END_SOONER = "Commit, or give the connection back, before waiting for anything else."
 
@@ -31,9 +34,7 @@ class Pause(NamedTuple):
 def stuck(activity: Activity, sources: Sources) -> list[Finding]:
     """From one look, after requests have timed out."""
     return [
-        _finding(
-            sql, idle, sources, f"{_SECOND_CONNECTION} Otherwise look for a path with no commit or rollback.", None
-        )
+        _finding(sql, idle, sources, _SECOND_CONNECTION, None)
         for sql, idle in sorted(activity.idle.items(), key=lambda item: -item[1].most)
         if idle.longest_s >= _STUCK_S / 2
     ]
@@ -55,12 +56,12 @@ def findings(activity: Activity, sources: Sources, weights: Weights, probed: boo
         share = queued * min(1.0, idle.seconds / held_s) * (1.0 if probed else idle.most / max(1, activity.sessions))
         if pause and pause.meanwhile:
             origin = Origin.of(pause.meanwhile.sender, None)
-            remedy = f"Meanwhile the request waits for {quote(pause.meanwhile.shape.text)}{origin.words}. {_END_SOONER}"
+            remedy = f"Meanwhile the request waits for {origin.quote(pause.meanwhile.shape.text)}. {_END_SOONER}"
         elif not pause and (not probed or any(map(_waits_for_itself, pools))):
             remedy = _SECOND_CONNECTION
         else:
             # The pool's own finding knows what the holder does instead, so it goes first.
-            remedy, share = _END_SOONER, share * (0.4 if probed else 1.0)
+            remedy, share = _END_SOONER, min(share / 2, _BELOW_A_POOL) if probed else share
         if share >= LEAST_SHARE:
             found.append(_finding(sql, idle, sources, f"Other requests queue for a connection. {remedy}", share))
     return found
@@ -82,7 +83,8 @@ def pause_after(sql: str, traffic: Traffic) -> Pause | None:
 
 
 def _waits_for_itself(pool: Cause) -> bool:
-    own = sum(charge.seconds for part in pool.parts for charge in part.charges if charge.behind == part.id)
+    """A holder that is in the driver's or the ORM's code while its connection is idle is there for another one."""
+    own = sum(each.seconds for each in pool.charges if any(_POOLS.search(frame.file) for frame in each.doing))
     return own > sum(charge.seconds for charge in pool.charges) / 2
 
 
@@ -91,7 +93,7 @@ def _finding(sql: str, idle: Idle, sources: Sources, ending: str, share: float |
     where = f"In `{origin.operation}`, " if origin.operation else ""
     message = (
         f"{where}{counted(idle.most, 'connection')} sat idle in a transaction, for up to {idle.longest_s:.2f} s. "
-        f"The last statement was {quote(sql)}{origin.words}. {ending}"
+        f"The last statement was {origin.quote(sql)}. {ending}"
     )
     statements = [Statement("last", sql)]
     return origin.place(Finding(kind="idle-transaction", message=message, share=share, statements=statements))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from loadgen.profiler.explain.sources import Origin, Sources, quote
+from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.growth import Reading, Sockets
 from loadgen.results.findings import Finding
 from loadgen.wording import counted
@@ -87,7 +87,7 @@ def placed(finding: Finding, store: str, sources: Sources) -> Finding:
     for shape, _ in sources.traffic.openers[store].most_common(1):
         origin = sources.of_shape(shape)
         where = f", in `{origin.operation}`" if origin.operation else ""
-        message = f"{finding.message} Most are first used for {quote(shape.text)}{origin.words}{where}."
+        message = f"{finding.message} Most are first used for {origin.quote(shape.text)}{where}."
         finding = msgspec.structs.replace(finding, message=message)
     return origin.place(finding, "first used at")
 

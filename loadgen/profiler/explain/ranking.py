@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
-from loadgen.results.findings import Finding
+from loadgen.results.findings import Finding, Statement
 
 # A cause of this size goes before any symptom, whose share is mostly a guess at the same queueing.
 LEADING_SHARE = 0.25
@@ -12,6 +12,8 @@ _NAMED = ("lock", "blocking-call", "n-plus-one", "scan", "idle-transaction")
 
 def is_named_cause(finding: Finding) -> bool:
     """As against a place where time goes, such as a full pool, a busy core or a statement that is merely slow."""
+    if finding.kind == "lock" and "-packages/" in (finding.file or ""):
+        return False  # Often a client's own, at which calls queue behind a slow one.
     return finding.kind in _NAMED or any(statement.role == "blocked" for statement in finding.statements)
 
 
@@ -50,6 +52,8 @@ def _order(finding: Finding) -> tuple[int, float]:
 def _covers(finding: Finding, symptom: Finding) -> bool:
     if symptom.kind == "pool" or (finding.kind == "pool" and symptom.kind != "await"):
         return False
+    if symptom.statements and Statement("meanwhile", symptom.statements[0].sql) in finding.statements:
+        return (finding.share or 0) >= (symptom.share or 0) / 3
     if symptom.statements and finding.kind in ("n-plus-one", "scan"):
         return symptom.statements[0].sql == finding.statements[0].sql or _same_line(finding, symptom)
     return _same_line(finding, symptom) and not (symptom.statements and finding.statements)

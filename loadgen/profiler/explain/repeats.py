@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loadgen.profiler.explain.sources import Origin, Sources, quote
+from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
 from loadgen.profiler.explain.weights import Weights
 from loadgen.profiler.traffic import NOUNS, LoneRequest, LoneStep, Shape
@@ -73,14 +73,14 @@ def _within(request: LoneRequest) -> Iterator[Repeat]:
 def finding(repeat: Repeat, weights: Weights) -> Finding | None:
     shape, origin = repeat.shape, repeat.origin
     share = repeat.part * weights.of_operation(origin.operation) if origin.operation else weights.of_work(shape)
-    share = max(share, weights.queued_behind(origin.frame))
+    share = max(share, weights.direct(shape), weights.queued_behind(origin.frame))
     if share < LEAST_SHARE:
         return None
     tables = f" on {', '.join(sorted(shape.sql.reads))}" if shape.sql and shape.sql.reads else ""
     who = f"Each `{origin.operation}` request" if origin.operation else "On average a request"
     reads = shape.sql and not shape.sql.writes
     message = (
-        f"{who} sends the same {NOUNS[shape.store]}{tables} {repeat.times:,} times: {quote(shape.text)}{origin.words}. "
+        f"{who} sends the same {NOUNS[shape.store]}{tables} {repeat.times:,} times: {origin.quote(shape.text)}. "
         f"With the code around them and the queueing behind them, they take {share:.0%} of request time. "
         f"{_REMEDIES['select' if reads else shape.store]}"
     )

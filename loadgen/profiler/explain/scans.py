@@ -25,7 +25,7 @@ def finding(shape: Shape, plan: QueryPlan, sources: Sources, weights: Weights) -
     where = f"In `{origin.operation}`, " if origin.operation else ""
     verb = "change" if shape.sql and shape.sql.writes else "return"
     message = (
-        f"{where}{quote(shape.text)}{origin.words} reads {'' if plan.measured else 'about '}"
+        f"{where}{origin.quote(shape.text)} reads {'' if plan.measured else 'about '}"
         f"{counted(read.rows, 'row')} of {read.table} to {verb} {returned:,.0f}: {read.how}"
         f"{f' with the filter {quote(read.filter)}' if read.filter else ''}. "
         f"With the queueing behind it, it takes {share:.0%} of request time. {_remedy(read, plan)}"

@@ -32,14 +32,17 @@ class Origin(NamedTuple):
     def of(cls, sender: Sender | None, operation: str | None) -> "Origin":
         if not sender:
             return cls(operation=operation)
-        classes = () if sender.user else getattr(sender, "classes", ())[:2]
+        classes = () if sender.user else sender.classes[:2]
         return cls(sender.frame, sender.library if sender.user else None, operation, classes)
 
-    @property
-    def words(self) -> str:
-        """To follow a verb, as in "is sent"."""
+    def quote(self, text: str) -> str:
+        """A step's text, and where it is sent from. A line that spells the step out is not quoted as well."""
+        frame, said = self.frame, quote(text)
+        if frame:
+            spelt_out = _squeeze(_PLACEHOLDER.split(text)[0])[:40] in _squeeze(frame.source)
+            said += f" at {frame.place}" if spelt_out else f" from {frame.quote()}"
         classes = " under ".join(f"{each.function} ({each.place})" for each in self.classes)
-        return (f" from {self.frame.quote()}" if self.frame else "") + (f", for {classes}" if classes else "")
+        return f"{said}, for {classes}" if classes else said
 
     def sites(self, role: str) -> list[Site]:
         frames = [(role, self.frame), ("through", self.library), *(("for", each) for each in self.classes)]

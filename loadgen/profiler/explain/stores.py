@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from loadgen.profiler.explain.sources import Sources, quote
-from loadgen.profiler.explain.totals import Totals
+from loadgen.profiler.explain.sources import Sources
+from loadgen.profiler.explain.totals import Totals, heaviest
 from loadgen.profiler.explain.weights import SLOW_S, Weights
 from loadgen.profiler.traffic import NOUNS, Shape
 from loadgen.profiler.watch import Evidence
@@ -28,8 +28,8 @@ def slow_call(shape: Shape, sources: Sources, weights: Weights, unseen_queue: bo
         return None
     queued = f" ({direct:.0%} in the call, the rest queued behind it)" if share - direct > 0.1 else ""
     message = (
-        f"Requests spend {share:.0%} of their time{queued} waiting for the {NOUNS[shape.store]} {quote(shape.text)}"
-        f"{origin.words}{f', in `{origin.operation}`' if origin.operation else ''}. "
+        f"Requests spend {share:.0%} of their time{queued} waiting for the {NOUNS[shape.store]} "
+        f"{origin.quote(shape.text)}{f', in `{origin.operation}`' if origin.operation else ''}. "
         f"It takes {1000 * shape.seconds / shape.count:,.0f} ms on average. {_REMEDIES[kind]}"
     )
     return origin.place(Finding(kind=kind, message=message, share=share, statements=[Statement("slow", shape.text)]))
@@ -48,4 +48,13 @@ def where_time_went(evidence: Evidence, usage: list[Usage], totals: Totals) -> s
     whole = max(totals.latency_s, sum(seconds.values()))
     seconds["queued, or waiting for something that was not watched"] = whole - sum(seconds.values())
     parts = [f"{each / whole:.0%} {where}" for where, each in sorted(seconds.items(), key=lambda item: -item[1])]
-    return f"A request took {1000 * totals.latency_s / totals.requests:,.1f} ms on average: {'; '.join(parts)}."
+    told = f"A request took {1000 * totals.latency_s / totals.requests:,.1f} ms on average: {'; '.join(parts)}."
+    work_s = {name: each.requests * each.quick_s for name, each in totals.operations.items()}
+    if (
+        len(work_s) > 1
+        and all(work_s.values())
+        and (name := heaviest(work_s))
+        and work_s[name] > sum(work_s.values()) / 2
+    ):
+        told += f" Queueing aside, {work_s[name] / sum(work_s.values()):.0%} of the time goes to `{name}`."
+    return told

@@ -21,9 +21,10 @@ class Weights:
 
     def __init__(self, traffic: Traffic, totals: Totals, pools: Sequence[Cause], rest: float) -> None:
         self.totals, self.pools, self._rest = totals, pools, rest
-        alone = traffic.typical()
+        self._alone = alone = traffic.typical()
         self._work_s = {
-            name: each.requests * min(each.quick_s, alone[name].latency_s if name in alone else math.inf)
+            name: each.requests
+            * (min(each.quick_s or math.inf, alone[name].latency_s) if name in alone else each.quick_s)
             for name, each in totals.operations.items()
         }
         self._all_work_s = sum(self._work_s.values())
@@ -42,7 +43,13 @@ class Weights:
         """For a step that uses what others queue for, such as a core or a connection."""
         known = self._all_work_s and shape.quickest_s < math.inf
         part = min(1.0, shape.count * shape.quickest_s / self._all_work_s) if known else 0.0
-        return max(self.direct(shape), self._rest * part)
+        alone = 0.0
+        for name, request in self._alone.items():
+            seconds = sum(step.finished - step.wire.started for step in request.steps if step.shape is shape)
+            # No longer than it takes under load, or one hiccup would pass for its cost.
+            seconds = min(seconds, shape.seconds / self.totals.operations[name].requests)
+            alone += self.of_operation(name) * min(1.0, seconds / request.latency_s)
+        return max(self.direct(shape), self._rest * part, alone)
 
     def queued_behind(self, frame: Frame | None) -> float:
         """The waiting for pools whose holders the probe saw at this line."""
