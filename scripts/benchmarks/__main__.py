@@ -4,7 +4,7 @@ import importlib
 import sys
 
 USUAL = ("throughput", "arrival", "scale", "probe", "trace", "linearizability", "memory")
-LONG = ("verdicts", "known_capacity", "compare_trials", "stopping_rule", "miss_rates", "soak")
+LONG = ("verdicts", "causes", "known_capacity", "compare_trials", "stopping_rule", "miss_rates", "soak")
 
 names, sys.argv[1:] = sys.argv[1:] or USUAL, []
 if not set(names) <= {*USUAL, *LONG}:
