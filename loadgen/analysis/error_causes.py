@@ -44,6 +44,7 @@ def errors_first(findings: Sequence[Finding]) -> list[Finding]:
         return len(list(itertools.takewhile(lambda other: other.kind in kinds, others)))
 
     errors = [(place(finding), finding) for finding in findings if finding.kind == "error"]
+    errors.sort(key=lambda placed: placed[1].file is None)
     return [finding for _, finding in sorted([*errors, *enumerate(others)], key=lambda placed: placed[0])]
 
 

@@ -72,7 +72,8 @@ def run_variants(
                 await session.play(load, scenario.faults_of(plan.variant))
             card.findings = errors_first(card.findings)
             # Only an error's message names its variant, so among several variants the others stay with their own.
-            result.findings += [each for each in card.findings if each.kind == "error" or len(plans) == 1]
+            shared = [each for each in card.findings if each.kind == "error" or len(plans) == 1]
+            result.findings = errors_first([*result.findings, *shared])
         variants = [card.result() for card in run.cards]
         if not scenario.checks and not any(check.name == TASKS for variant in variants for check in variant.checks):
             result.notes.append("The scenario has no check or invariant, so a pass means only that it kept its limits.")

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-USUAL = ("throughput", "arrival", "scale", "probe", "trace", "linearizability", "memory")
+USUAL = ("throughput", "arrival", "scale", "probe", "trace", "tap", "linearizability", "memory")
 LONG = ("verdicts", "causes", "known_capacity", "compare_trials", "stopping_rule", "miss_rates", "soak")
 
 names, sys.argv[1:] = sys.argv[1:] or USUAL, []
