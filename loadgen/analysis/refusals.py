@@ -29,7 +29,12 @@ def telling_statuses(counts: Counts, *, burst: bool, capped: bool) -> list[int]:
 
 def find_refused(by_name: Mapping[str, Counts], *, burst: bool, caps: Callable[[str], bool]) -> dict[str, list[int]]:
     """The operations that were left untested, the most refused first, each with its statuses."""
-    found = {name: telling_statuses(counts, burst=burst, capped=caps(name)) for name, counts in by_name.items()}
+    # A check with no names caps every operation, also one that is simply broken and takes no part in the race.
+    broken = _never_in_the_race(by_name) if caps(OTHER_NAMES) else set()
+    found = {
+        name: telling_statuses(counts, burst=burst, capped=caps(name) and name not in broken)
+        for name, counts in by_name.items()
+    }
     names = sorted(filter(found.get, found), key=lambda name: -_count(by_name[name], found[name]))
     return {name: found[name] for name in names}
 
@@ -60,6 +65,13 @@ def any_overlap(operations: Iterable[Operation]) -> bool:
         if latest is None or operation.finished > latest.finished:
             latest = operation
     return False
+
+
+def _never_in_the_race(by_name: Mapping[str, Counts]) -> set[str]:
+    """Those that were never ok, and were turned away as missing or forbidden, unlike the losers of any other."""
+    losing = {status for counts in by_name.values() if counts.requests.ok for status in counts.unexpected}
+    suspect = (MALFORMED | {403, 404}) - losing
+    return {name for name, counts in by_name.items() if not counts.requests.ok and counts.unexpected.keys() <= suspect}
 
 
 def _count(counts: Counts, statuses: list[int]) -> int:

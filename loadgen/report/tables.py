@@ -106,7 +106,7 @@ def _operation_row(operation: OperationFigures) -> list[Cell]:
 def shape_steps(variant: VariantResult) -> Table:
     rows: list[list[Cell]] = [
         [
-            f"{step.start_s:g} to {step.start_s + step.duration_s:g} s",
+            f"{round(step.start_s, 2):g} to {round(step.start_s + step.duration_s, 2):g} s",
             f"{step.from_level:,g} to " * (step.from_level != step.to_level) + f"{step.to_level:,g}",
             f"{step.requests.ok:,} of {step.requests.total:,}",
             *_speed_cells(step),

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from loadgen import Burst, Locustfile, Operation, Steady
+from loadgen.results.figures import OTHER_NAMES
 from tests.runner.cards import answers, judged, problems
 
 BURST, STEADY = Burst(users=100), Steady()
@@ -42,6 +43,13 @@ def test_the_message_has_the_statuses_and_the_line_to_add():
     assert "'cart' was turned away in 55 of 80 requests (55 with 401)" in check.message
     assert "allow=[401]" in check.message and check.operations[0].status == 401
     assert "success()" in judged(Locustfile("locustfile.py"), history).problems()[0].message
+
+
+@pytest.mark.parametrize(("lost", "other", "doubted"), [(409, 404, True), (404, 404, False), (409, 400, False)])
+def test_a_check_with_no_names_does_not_excuse_a_broken_endpoint(lost, other, doubted):
+    history = answers("buy", {200: 1, lost: 9}) + answers("other", {other: 10})
+    result = judged(BURST, history, capped={"buy", "other", OTHER_NAMES})
+    assert problems(result) == ({"refusals": "inconclusive"} if doubted else {})
 
 
 def test_no_fair_race_with_clean_losers_is_inconclusive():
