@@ -48,15 +48,15 @@ def decide(evidence: Evidence, tolerances: Tolerances, *, out_of_time: bool) -> 
 
 
 def assess(evidence: Evidence, tolerances: Tolerances, look: Look, planned: int) -> Comparison:
-    comparison = judge_blend(
-        evidence.baseline,
-        evidence.candidate,
-        evidence.pairs,
-        planned=planned,
-        tolerance=tolerances.throughput,
-        on_latency=tolerances.on_median,
-        look=look,
-    )
+    def blend(on_latency: bool) -> Comparison:
+        sides, tolerance = (evidence.baseline, evidence.candidate), tolerances.throughput
+        return judge_blend(
+            *sides, evidence.pairs, planned=planned, tolerance=tolerance, on_latency=on_latency, look=look
+        )
+
+    comparison = blend(on_latency=False)
+    if tolerances.on_median and not (tolerances.spares_tiny and _median_is_within(comparison, 0)):
+        comparison = blend(on_latency=True)
     comparison.latency_tolerance = tolerances.latency
     if comparison.throughput and len(evidence.pairs) == planned:
         before, after = evidence.before, evidence.after
@@ -151,9 +151,14 @@ def _mostly_unjudged(comparison: Comparison) -> bool:
     few = [each for each in _having(comparison, "too few samples") if each.candidate.requests < FEWEST_FOR_A_MEDIAN]
     if 2 * sum(each.candidate.requests for each in few) <= sum(e.candidate.requests for e in comparison.operations):
         return False
+    return not _median_is_within(comparison, comparison.latency_tolerance or 0)
+
+
+def _median_is_within(comparison: Comparison, tolerance: float) -> bool:
+    """Whether the median of all requests surely rose by no more than that share, or than FLOOR_S."""
     if not (comparison.p50 and (typical := [pair.baseline.p50_s for pair in comparison.pairs if pair.baseline.p50_s])):
-        return True
-    return comparison.p50.high > 1 + max(comparison.latency_tolerance or 0, FLOOR_S / statistics.median(typical))
+        return False
+    return comparison.p50.high <= 1 + max(tolerance, FLOOR_S / statistics.median(typical))
 
 
 def _having(comparison: Comparison, outcome: OperationOutcome) -> list[OperationComparison]:

@@ -27,19 +27,24 @@ Samples = dict[str, Sample]
 
 @dataclass(frozen=True)
 class Tolerances:
-    """With `on_median`, `throughput` also bounds the median latency of all requests."""
+    """With `on_median`, `throughput` also bounds the median latency of all requests.
+
+    With `spares_tiny`, a median that is surely no more than a moment slower is within that bound.
+    """
 
     throughput: float = 0.1
     latency: float = 0.5
     on_median: bool = False
+    spares_tiny: bool = False
 
     @classmethod
     def given(cls, throughput: float | None, latency: float | None, *, scheduled: bool = False) -> "Tolerances":
-        """Where a schedule sets the throughput, a bound on the median is all that a --tolerance alone can mean."""
+        """Where a schedule sets the throughput, a bound on the median is all that --tolerance can mean."""
         return cls(
             cls.throughput if throughput is None else throughput,
             cls.latency if latency is None else latency,
-            scheduled and throughput is not None and latency is None,
+            on_median=scheduled and latency is None,
+            spares_tiny=throughput is None,
         )
 
 
