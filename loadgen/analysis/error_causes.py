@@ -15,14 +15,14 @@ from loadgen.wording import counted
 _MOST_CAUSES = 5
 # A few traces are lost where threads write over each other, and that is no cause of its own.
 _NOTABLE_SHARE = 0.05
-_EXHAUSTING = frozenset({"deadlock", "leak", "idle-transaction", "pool", "hang"})
-_DELAYING = _EXHAUSTING | {"lock", "blocking-call", "n-plus-one", "scan", "postgres"}
+_EXHAUSTING = frozenset({"deadlock", "leak", "idle-transaction", "hang"})
+_DELAYING = _EXHAUSTING | {"pool", "lock", "blocking-call", "n-plus-one", "scan", "postgres"}
 _RAN_OUT = re.compile(r"time[d ]*-?out|deadlock|too many|exhausted|connection slots", re.IGNORECASE)
 
 
 def error_findings(log: ErrorLog, *, tolerated: bool = False) -> list[Finding]:
     """The commonest first. Where the limits tolerate the errors, a 5xx that left no trace is taken as deliberate."""
-    causes, postgres = log.causes.commonest(), log.postgres.commonest()
+    causes, postgres = _joined(log.causes.commonest()), log.postgres.commonest()
     findings: list[Finding] = []
     for cause, count in causes[:_MOST_CAUSES]:
         said = [shape(trace.exception) for trace in (cause.trace, *cause.trace.causes)]
@@ -46,6 +46,19 @@ def errors_first(findings: Sequence[Finding]) -> list[Finding]:
     errors = [(place(finding), finding) for finding in findings if finding.kind == "error"]
     errors.sort(key=lambda placed: placed[1].file is None)
     return [finding for _, finding in sorted([*errors, *enumerate(others)], key=lambda placed: placed[0])]
+
+
+def _joined(causes: list[tuple[Cause, int]]) -> list[tuple[Cause, int]]:
+    """Node often loses the user's frames at an await. Such a trace counts with the one line that has its exception."""
+    counts = Counter(dict(enumerate(count for _, count in causes)))
+    lines: dict[str, list[int]] = {}
+    for index, (cause, _) in enumerate(causes):
+        if cause.is_users:
+            lines.setdefault(shape(cause.trace.exception), []).append(index)
+    for index, (cause, _) in enumerate(causes):
+        if not cause.is_users and len(same := lines.get(shape(cause.trace.exception), [])) == 1:
+            counts[same[0]] += counts.pop(index)
+    return [(causes[index][0], count) for index, count in counts.most_common()]
 
 
 def _logged(log: ErrorLog, cause: Cause, count: int, postgres: list[PostgresError], left_out: int) -> Finding:

@@ -105,6 +105,13 @@ def test_the_last_exception_and_the_users_line(dress, text, exception, file, lin
     assert finding.message.startswith(f"`{exception}`") and "3 times" in finding.message
 
 
+def test_a_trace_that_lost_the_users_frame_counts_with_its_twin():
+    lost = NODE.replace("/srv/app/app.mjs", "/srv/app/node_modules/orm.js")
+    [finding] = found(lost * 2 + NODE, ["/add"] * 3)
+    assert finding.file == "/srv/app/app.mjs" and "3 times" in finding.message
+    assert len(found(lost.replace("relation", "column") + NODE, ["/add"] * 2)) == 2
+
+
 def test_gin():
     [finding] = found(GIN)
     assert (finding.file, finding.line) == ("/srv/app/main.go", 21) and "nil map" in finding.message
@@ -145,6 +152,8 @@ def test_a_symptom_ranks_below_its_cause():
         Finding(kind="error", file="a.py", message=each) for each in ("`KeyError`", "`TimeoutError: QueuePool limit`")
     )
     assert errors_first([pool, cpu, symptom, bug]) == [bug, pool, symptom, cpu]
+    silent = Finding(kind="error", message="The service logged nothing")
+    assert errors_first([pool, silent, bug]) == [bug, silent, pool]
     assert errors_first([cpu, pool, symptom]) == [symptom, cpu, pool]
 
 
