@@ -34,6 +34,8 @@ def _show_list(console: Console, heading: str, findings: Sequence[Finding]) -> N
     say(console, heading, "bold")
     for number, finding in enumerate(findings, 1):
         place = f" at {_near(finding.file)}:{finding.line}" if finding.file else ""
+        if finding.operation and finding.operation not in finding.message:
+            place += f", in {finding.operation}"
         say(console, f"{number}. {finding.kind}{place}", "bold yellow", indent=2)
         width = max(40, min(_WIDEST, console.width) - 5)
         say(console, textwrap.fill(finding.message, width, break_long_words=False, break_on_hyphens=False), indent=5)

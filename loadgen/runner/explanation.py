@@ -31,7 +31,9 @@ async def explain(run: Run, baseline: Side, candidate: Side, slowed: Sequence[st
         baseline.card.findings += before.profile.findings
         if graph := differential(run, before, after):
             result.captures.insert(0, graph)
-    if all(finding.kind == "time" for finding in result.findings):
+    if causes := [finding for finding in result.findings if finding.kind != "time"]:
+        result.findings = causes
+    else:
         result.notes.append(f"Profiling {candidate.name} found no one cause that takes a notable share of its time.")
 
 

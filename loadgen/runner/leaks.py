@@ -39,6 +39,7 @@ class LeakWatcher(Watcher):
         if not self._growth.readings:
             self._read(session)
         self._growth.users = max(self._growth.users, session.card.load.users)
+        self._growth.together = session.card.load.together
         # A burst is read between its rounds, so that nothing delays the gate.
         task = None if session.card.load.together else asyncio.create_task(self._keep_reading(session))
         try:

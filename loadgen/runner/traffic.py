@@ -18,9 +18,7 @@ from loadgen.runner.tapping import TapWatcher
 from loadgen.runner.tracing import trace_tasks
 from loadgen.runner.watcher import Watcher
 from loadgen.scenario.model import Scenario
-from loadgen.stage import dsn as dsns
 from loadgen.stage.plan import Plan
-from loadgen.stage.store import Address
 from loadgen.stage.stores import stores_of
 from loadgen.tap.client import MOST_STEPS
 
@@ -38,17 +36,9 @@ class TrafficWatcher(TapWatcher):
         self._evidence, self._locator = evidence, Locator()
         self.warm_up = Evidence()
         self._code = Code([scenario.directory, plan.cwd])
-        stores = stores_of(scenario, plan.variant) if plan.command else []
-        self._readable = {store.name for store in stores if not _is_encrypted(store.name, store.url)}
-        self.watchers: list[Watcher] = [self, self._locator] if self._readable else []
-        self.notes = [
-            f"The steps sent to {store.title} were not read, since its connections may be encrypted."
-            for store in stores
-            if store.name not in self._readable
-        ]
-
-    async def address(self, store: str, address: Address) -> Address:
-        return await super().address(store, address) if store in self._readable else address
+        tapped = plan.command and stores_of(scenario, plan.variant)
+        self.watchers: list[Watcher] = [self, self._locator] if tapped else []
+        self.notes: list[str] = []
 
     @contextlib.asynccontextmanager
     async def during(self, session: Session, measured: bool) -> AsyncIterator[None]:
@@ -106,10 +96,3 @@ def _worth_tracing(evidence: Evidence, totals: Totals, session: Session) -> bool
         return repeats and not session.stage.exits()
     idle_s = sum(idle.seconds for idle in evidence.activity.idle.values())
     return bool(shapes) and (len(totals.operations) > 1 or repeats or totals.share(idle_s) > _LEAST_IDLE_SHARE)
-
-
-def _is_encrypted(store: str, url: str | None) -> bool:
-    """A relay could read nothing of it, and its address would not match the server's certificate."""
-    if url and store == "postgres":
-        return "sslmode=disable" not in dsns.through(url, Address("127.0.0.1", 0))
-    return bool(url and url.startswith(("rediss:", "https:")))

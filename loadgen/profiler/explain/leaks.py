@@ -39,11 +39,14 @@ class Growth:
     requests: int = 0
     errors: int = 0
     users: int = 0
+    together: bool = False
     slowest_s: float = 0.0
 
     @property
     def crowd(self) -> int:
-        """The most requests that can have been in the service at once."""
+        """The most requests that can have been in the service at once. A burst is over before they are counted."""
+        if self.together:
+            return self.users
         return min(self.users, max((each.clients for each in self.sockets), default=0) or self.users)
 
 
