@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from loadgen.history.operation import Operation
-from loadgen.report import comparison_tables, tables
+from loadgen.report import comparison_tables, races, tables
 from loadgen.report.markup import bullets, code, document, fenced, plain, table, with_code
+from loadgen.report.races_markdown import briefed
 from loadgen.report.text import command, milliseconds, operation_line, when
 from loadgen.report.verdicts import comparison_exemption, exemption, findings_of, title
 from loadgen.results.capacity import Capacity
@@ -24,10 +25,14 @@ def brief(result: Result) -> str:
     else:
         lead = "No single check was proven broken, but this is no pass. report.html has what was recorded."
     heading = [f"# Brief for {plain(title(result))}", f"**{result.verdict.upper()}.** {plain(result.reason)}"]
-    return document([*heading, *(f"> {with_code(note)}" for note in result.notes), lead, *sections])
+    notes = [*result.notes, *races.coverage(result), *races.skips(result)]
+    return document([*heading, *(f"> {with_code(note)}" for note in notes), lead, *sections])
 
 
 def _sections(result: Result) -> Iterator[str]:
+    for race in result.races:
+        if race.accepted is None and result.command != "demo":
+            yield from briefed(result, race)
     if result.comparison and result.comparison.verdict == "fail" and not comparison_exemption(result):
         yield from _comparison(result, result.comparison)
     if result.capacity and result.verdict == "fail":

@@ -5,9 +5,10 @@ Inconclusive is an `error`. CI systems show `skipped` as green, so that is kept 
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from loadgen.report import comparison_tables, tables
+from loadgen.report import comparison_tables, races, tables
+from loadgen.report.races_terminal import story
 from loadgen.report.text import one_line, operation_line, printable, when
-from loadgen.report.verdicts import comparison_exemption, exemption, findings_of, title
+from loadgen.report.verdicts import PLANTED, comparison_exemption, exemption, findings_of, title
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import Verdict
 
@@ -41,6 +42,19 @@ def _add_run(root: Element, result: Result) -> None:
             _add_case(suite, f"comparison of {each.name[:200]}", each.verdict, said, details, spared)
     if capacity := result.capacity:
         _add_case(suite, "capacity", result.verdict, tables.capacity_outcome(result, capacity), [capacity.gave_out])
+    _add_races(suite, result)
+
+
+def _add_races(suite: Element, result: Result) -> None:
+    for race in races.in_order(result):
+        details = [story(race), races.also(race), race.traceback or "", *(f"remedy: {each}" for each in race.remedies)]
+        details.append(race.replay and f"{races.REPLAY}: {race.replay}")
+        exempt = PLANTED if result.command == "demo" else races.acceptance(race)
+        _add_case(suite, f"race {race.id}: {races.heading(result, race)}", "fail", race.message, details, exempt)
+    if explored := result.explored:
+        for skip in explored.skips:
+            _add_case(suite, f"{races.skipped(result, skip)}: explored", "inconclusive", f"Skipped: {skip.reason}", [])
+        _add_case(suite, "explored", "pass" if explored.pairs else result.verdict, " ".join(races.coverage(result)), [])
 
 
 def _add_variant(root: Element, result: Result, variant: VariantResult) -> None:
@@ -50,7 +64,7 @@ def _add_variant(root: Element, result: Result, variant: VariantResult) -> None:
     for check in variant.checks:
         examined = f" ({check.examined:,} examined)" if check.verdict == "pass" and check.examined else ""
         _add_case(suite, check.name, check.verdict, check.message + examined, _evidence(result, variant, check), exempt)
-    if variant.verdict != "pass" and not variant.problems():
+    if variant.verdict != "pass" and not variant.problems() and not result.explored:
         _add_case(suite, "finished", variant.verdict, "Its rounds did not all run.", variant.notes, exempt)
     _add_operations(suite, variant, exempt)
 

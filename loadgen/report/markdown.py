@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from loadgen.report import comparison_tables, tables
 from loadgen.report.markup import bullets, code, document, fenced, mark, plain, table, with_code
+from loadgen.report.races_markdown import summarised
 from loadgen.report.text import when
 from loadgen.report.trace import overview
 from loadgen.report.verdicts import exemption, title
@@ -32,6 +33,7 @@ def _blocks(result: Result) -> Iterator[str]:
         yield result.capacity.gave_out and plain(f"What gave out: {result.capacity.gave_out}")
         yield table(tables.steps(result.capacity))
     yield table(overview(result))
+    yield from summarised(result)
     yield from (table(tables.scorecard(*family)) for family in tables.families(result))
     if result.variants and result.command != "demo":
         yield table(tables.all_operations(result.variants))

@@ -47,11 +47,13 @@ def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
         ("evidence", "Evidence", any(variant.problems() for variant in variants)),
     ]
     every = [
+        ("races", "Races", result.races),
+        ("explored", "What was explored", result.explored),
         ("trace", "Requests", result.trace),
         ("capacity", "Capacity", result.capacity),
         *([*why, *what] if result.command in ("profile", "compare", "diff", "capacity") else [*what, *why]),
         ("captures", _captures_title(result), result.captures),
-        ("over-time", "Over time", variants and result.command != "trace"),
+        ("over-time", "Over time", variants and result.command not in ("trace", "explore")),
         ("passed", "Passed checks", any(each.verdict == "pass" for v in variants for each in v.checks)),
         ("stages", "Stages", _stages(result)),
         ("generator", "Generator", any(variant.rounds for variant in variants)),

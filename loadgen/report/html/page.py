@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from loadgen.report import comparison_tables, tables, text, verdicts, waterfall
+from loadgen.report import comparison_tables, races, tables, text, verdicts, waterfall
 from loadgen.report.html import charts
 from loadgen.report.html.assets import as_data, assets
 from loadgen.report.html.compiled import CompiledTemplates
@@ -32,7 +32,7 @@ def page(result: Result, folder: Path, out: Path) -> str:
     )
     environment.globals.update(charts=charts, verdicts=verdicts, tables=tables, text=text)
     environment.globals.update(as_data=as_data, flight=flight, over_time=over_time, waterfall=waterfall)
-    environment.globals.update(comparison_tables=comparison_tables)
+    environment.globals.update(comparison_tables=comparison_tables, races=races)
     contents = Contents(folder, out)
     captures = [contents.capture(capture) for capture in sorted(result.captures, key=_interest)]
     return environment.get_template("report.html.jinja").render(

@@ -1,0 +1,135 @@
+"""How every report words a race, and what a search covered."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from loadgen.report.tables import Table
+from loadgen.report.text import one_line
+from loadgen.report.waterfall import Row
+from loadgen.results.races import Actor, Race, RaceStep, Skip
+from loadgen.results.result import Result
+from loadgen.wording import counted
+
+REMEDIES, REPLAY = "The usual remedies", "Replay this race"
+MOST_STEPS, MOST_DIFFERENCES, MOST_SKIPS = 40, 8, 20
+_STORES = {"postgres": "Postgres", "redis": "Redis", "upstream": "the upstream"}
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A line of the story, in its actor's column. One with no `step` is a remark."""
+
+    actor: Actor
+    text: str
+    step: RaceStep | None = None
+    number: int | None = None
+
+    @property
+    def place(self) -> str:
+        step = self.step
+        return f"{PurePath(step.file).name}:{step.line}" if step and step.file else ""
+
+    @property
+    def source(self) -> str:
+        step = self.step
+        sites = [site for site in step.sites if (site.file, site.line) == (step.file, step.line)] if step else []
+        return one_line(sites[0].source, 200) if sites else ""
+
+    @property
+    def outcome(self) -> str:
+        if not (step := self.step):
+            return ""
+        rows = counted(step.rows, "row") if step.rows is not None and step.store == "postgres" else ""
+        facts = ["sent by a worker" * step.by_worker, f"waited for {_other(self.actor)}'s lock" * step.waited, rows]
+        return ", ".join(filter(None, facts))
+
+
+def in_order(result: Result) -> list[Race]:
+    """Those that fail the run come first."""
+    return sorted(result.races, key=lambda race: race.accepted is not None)
+
+
+def heading(result: Result, race: Race) -> str:
+    first, second = (one_line(task, 80) for task in race.tasks)
+    variant = f", in {one_line(race.variant, 80)}" * (len(result.variants) > 1)
+    return f"{race.kind.capitalize()}: {first} against {'itself' if first == second else second}{variant}"
+
+
+def columns(race: Race) -> list[str]:
+    return [
+        f"{actor}: {one_line(task, 80)}, user {user}"
+        for actor, task, user in zip("AB", race.tasks, race.users, strict=True)
+    ]
+
+
+def turns(race: Race) -> list[Turn]:
+    """The hold is told where it began, after that actor's last step, and not where the held step at last ran."""
+    found: list[Turn] = []
+    requests = dict(zip("AB", race.tasks, strict=True))
+    for number, step in enumerate(race.steps[:MOST_STEPS], 1):
+        if step.held:
+            began = max((index + 1 for index, turn in enumerate(found) if turn.actor == step.actor), default=0)
+            found.insert(began, Turn(step.actor, f"paused before step {number}, while {_other(step.actor)} runs"))
+        if step.request and step.request != requests[step.actor]:
+            requests[step.actor] = step.request
+            found.append(Turn(step.actor, f"request {one_line(step.request, 80)}"))
+        if step.omitted:
+            found.append(Turn(step.actor, counted(step.omitted, "other step")))
+        found.append(Turn(step.actor, one_line(Row([step]).brief, 240), step, number))
+    if rest := race.steps[MOST_STEPS:]:
+        found.append(Turn(rest[0].actor, f"result.json has {counted(len(rest), 'more step')}"))
+    return found
+
+
+def differences(race: Race) -> Table:
+    shown, rest = race.differences[:MOST_DIFFERENCES], race.differences[MOST_DIFFERENCES:]
+    return Table(
+        ["what differs", "in this order", "A, then B", "B, then A"],
+        [[one_line(cell, 300) for cell in (each.what, each.raced, each.a_then_b, each.b_then_a)] for each in shown],
+        prose=(1, 2, 3),
+        note=f"result.json has {counted(len(rest), 'more difference')}." * bool(rest),
+    )
+
+
+def also(race: Race) -> str:
+    pairs = "; ".join(" against ".join(pair) for pair in race.also)
+    return one_line(f"The same cause makes these race: {pairs}.", 600) if pairs else ""
+
+
+def acceptance(race: Race) -> str:
+    return "" if race.accepted is None else f"The scenario accepts this race: {one_line(race.accepted, 600)}"
+
+
+def coverage(result: Result) -> list[str]:
+    """What was searched, and what no search can speak for."""
+    if not (explored := result.explored):
+        return []
+    stores = ", ".join(_STORES.get(store, store) for store in explored.stores)
+    pruned = f" {counted(explored.pruned, 'other pair')} could not conflict." * bool(explored.pruned)
+    return [
+        f"Explored {counted(explored.pairs, 'pair')} of tasks in {counted(explored.schedules, 'schedule')} "
+        f"and {explored.search_s:.1f} s.{pruned}",
+        f"That covers two tasks at a time and one switch between them{f', at a step in {stores}' * bool(stores)}. "
+        "A race in the service's memory, or among three requests, takes a burst: `loadgen run`.",
+    ]
+
+
+def skips(result: Result) -> list[str]:
+    """Those with one reason share a line, since a budget that runs out leaves many."""
+    by_reason: dict[str, list[str]] = {}
+    for skip in result.explored.skips if result.explored else ():
+        by_reason.setdefault(skip.reason, []).append(skipped(result, skip))
+    lines = [
+        f"Skipped {', '.join(names[:5])}{f' and {len(names) - 5:,} more' * (len(names) > 5)}: {one_line(reason, 600)}"
+        for reason, names in by_reason.items()
+    ]
+    return lines[:MOST_SKIPS] + ["result.json lists more that was skipped."] * (len(lines) > MOST_SKIPS)
+
+
+def skipped(result: Result, skip: Skip) -> str:
+    variant = f" in {skip.variant}" * (len(result.variants) > 1)
+    return one_line(f"{' against '.join(skip.tasks) or 'every task'}{variant}", 200)
+
+
+def _other(actor: Actor) -> Actor:
+    return "B" if actor == "A" else "A"

@@ -1,0 +1,52 @@
+"""Races in summary.md and brief.md."""
+
+from collections.abc import Iterator
+
+from loadgen.report import races
+from loadgen.report.markup import bullets, code, fenced, plain, with_code
+from loadgen.report.races_terminal import story
+from loadgen.results.races import Race
+from loadgen.results.result import Result
+
+_MOST_STORIES, _MOST_LISTED = 5, 50
+
+
+def summarised(result: Result) -> Iterator[str]:
+    ordered = races.in_order(result)
+    told = [race for race in ordered[:_MOST_STORIES] if race.accepted is None]
+    for race in told:
+        yield from (f"### {_title(result, race)}", plain(race.message), fenced(story(race)))
+        yield race.replay and f"{races.REPLAY}: {code(race.replay)}"
+    listed = ordered[len(told) : _MOST_LISTED]
+    yield "### Other races" * bool(told and listed)
+    yield bullets(f"{_title(result, race)}: {plain(races.acceptance(race) or race.message, 600)}" for race in listed)
+    if rest := ordered[_MOST_LISTED:]:
+        yield f"{len(rest):,} more are in report.html."
+    yield from map(with_code, races.coverage(result))
+    yield bullets(map(plain, races.skips(result)))
+
+
+def briefed(result: Result, race: Race) -> Iterator[str]:
+    yield from (f"## {_title(result, race)}", plain(race.message), plain(races.also(race)))
+    yield from ("### The steps, in the order that they ran", fenced(story(race)))
+    places = (
+        f"{code(f'{turn.step.file}:{turn.step.line}')} {code(turn.source)}".rstrip()
+        for turn in races.turns(race)
+        if turn.step and turn.step.file
+    )
+    if lines := bullets(dict.fromkeys(places)):
+        yield from ("### The lines", lines)
+    if race.traceback:
+        yield from ("The service logged:", fenced(race.traceback))
+    if race.remedies:
+        yield from (f"### {races.REMEDIES}", bullets(map(with_code, race.remedies)))
+    if race.replay:
+        yield from ("### Check the fix", f"{races.REPLAY}:", fenced(race.replay, "sh"))
+        yield (
+            "It exits 0 once this order is safe. Exit 3 means inconclusive, which is no pass. Then explore again "
+            "without `--replay`, since a fix can move a race. Change the service, not the scenario."
+        )
+
+
+def _title(result: Result, race: Race) -> str:
+    return f"{plain(races.heading(result, race))} (race {code(race.id)})"

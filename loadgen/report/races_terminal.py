@@ -1,0 +1,112 @@
+"""Races in the terminal, and the same columns as plain text for the files that have no layout of their own."""
+
+import io
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from loadgen.report import races
+from loadgen.report.terminal import say
+from loadgen.report.text import one_line
+from loadgen.results.races import Race
+from loadgen.results.result import Result
+
+_WIDEST = 120
+_MOST_RACES = 20
+
+
+def show_races(console: Console, result: Result) -> None:
+    for race in races.in_order(result)[:_MOST_RACES]:
+        show_race(console, result, race)
+    if rest := result.races[_MOST_RACES:]:
+        say(console, f"{len(rest):,} more are in report.html.", "yellow")
+    if result.explored:
+        say(console)
+    for line in races.coverage(result):
+        _wrapped(console, line, indent=0)
+    for line in races.skips(result):
+        _wrapped(console, line, "yellow", indent=0)
+
+
+def show_race(console: Console, result: Result, race: Race, *, remedies: bool = True) -> None:
+    say(console)
+    say(console, f"{races.heading(result, race)} (race {race.id})", "bold red" if race.accepted is None else "yellow")
+    _wrapped(console, race.message)
+    if race.accepted is not None:
+        _wrapped(console, races.acceptance(race), "yellow")
+        return
+    _show_story(console, race)
+    if race.traceback:
+        say(console, "The service logged:", indent=2)
+        say(console, race.traceback, "dim", indent=4)
+    _wrapped(console, races.also(race))
+    if remedies and race.remedies:
+        say(console, f"{races.REMEDIES}:", indent=2)
+        listed = Table.grid(padding=(0, 1))
+        listed.add_column()
+        listed.add_column(overflow="fold")
+        for remedy in race.remedies:
+            listed.add_row("-", Text(one_line(remedy, 600)))
+        _indented(console, listed)
+    if race.replay:
+        say(console, f"{races.REPLAY}: {race.replay}", "cyan", indent=2)
+
+
+def story(race: Race) -> str:
+    """The steps and the differences, without colour."""
+    console = Console(file=(text := io.StringIO()), width=_WIDEST, force_terminal=False, color_system=None)
+    _show_story(console, race)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).strip("\n")
+
+
+def _show_story(console: Console, race: Race) -> None:
+    for table in (_steps(race), _differences(race)):
+        if table.rows:
+            say(console)
+            _indented(console, table)
+    _wrapped(console, races.differences(race).note)
+    say(console)
+
+
+def _steps(race: Race) -> Table:
+    table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False, expand=True)
+    table.add_column(justify="right", style="dim")
+    for header in races.columns(race):
+        table.add_column(Text(header), ratio=1, overflow="fold")
+    for turn in races.turns(race):
+        cells = [_cell(turn), Text()]
+        table.add_row(str(turn.number or ""), *(cells if turn.actor == "A" else reversed(cells)))
+    return table
+
+
+def _cell(turn: races.Turn) -> Text:
+    if not turn.step:
+        return Text(f"({turn.text})", "yellow")
+    lines = [
+        Text.assemble(turn.text, (f" -> {turn.outcome}" * bool(turn.outcome), "dim")),
+        Text(one_line(turn.step.error or "", 200), "red"),
+        Text.assemble((one_line(turn.place, 100), "cyan"), (f"  {turn.source}" * bool(turn.source), "dim")),
+    ]
+    return Text("\n").join(line for line in lines if line)
+
+
+def _differences(race: Race) -> Table:
+    content = races.differences(race)
+    table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False)
+    for header, style in zip(content.headers, ("", "red", "", ""), strict=True):
+        table.add_column(header, style=style, overflow="fold")
+    for row in content.rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    return table
+
+
+def _wrapped(console: Console, text: str, style: str = "", indent: int = 2) -> None:
+    for line in Text(one_line(text, 2000)).wrap(console, min(console.width, _WIDEST) - indent) if text else ():
+        say(console, line.plain.rstrip(), style, indent)
+
+
+def _indented(console: Console, table: Table) -> None:
+    console.print(Padding(table, (0, 0, 0, 2), expand=False), width=min(console.width, _WIDEST))

@@ -1,0 +1,127 @@
+"""A race in each report, from a made-up result."""
+
+import io
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
+from rich.console import Console
+
+from loadgen.report import races
+from loadgen.report.brief import brief
+from loadgen.report.html.page import page
+from loadgen.report.junit import junit
+from loadgen.report.markdown import summary
+from loadgen.report.races_terminal import show_races
+from loadgen.results.findings import Site
+from loadgen.results.races import Difference, Explored, Race, RaceStep, Skip
+from loadgen.results.result import Result, VariantResult
+
+READ = 'SELECT "shop_item"."id", "shop_item"."name", "shop_item"."stock" FROM "shop_item" WHERE "shop_item"."id" = $1'
+WRITE = 'UPDATE "shop_item" SET "stock" = $1 WHERE "shop_item"."id" = $2'
+LINES = {READ: (12, "item = Item.objects.get(pk=pk)"), WRITE: (14, "item.save()")}
+HOSTILE = "<script>x</script>\x1b[2J[red]\n```\n# [a](http://b) |"
+
+
+def step(actor, text, **more):
+    line, source = LINES[text]
+    sites = [Site("sent from", "/srv/shop/views.py", line, "buy", source)]
+    return RaceStep(
+        actor=actor, store="postgres", text=text, rows=1, file=sites[0].file, line=line, sites=sites, **more
+    )
+
+
+RACE = Race(
+    id="3fa9c1",
+    variant="default",
+    tasks=("buy", "restock"),
+    kind="lost update",
+    message="When restock runs between views.py:12 and views.py:14 of buy, stock ends with 9, and serially with 14.",
+    steps=[step("A", READ, omitted=2), step("B", READ), step("B", WRITE), step("A", WRITE, held=True)],
+    differences=[Difference(store="postgres", what="shop_item id=1: stock", raced="9", a_then_b="14", b_then_a="14")],
+    remedies=["Let the database do the sum.", "Lock the row as it is read: `SELECT ... FOR UPDATE`."],
+    also=[("buy", "buy")],
+    replay="loadgen explore shop.py --replay 3fa9c1",
+)
+SKIP = Skip(variant="default", tasks=["pay", "refund"], reason="the budget ran out")
+
+
+def result_with(*found, skips=(), verdict="fail"):
+    explored = Explored(pairs=3, schedules=11, pruned=7, skipped=len(skips), skips=list(skips), stores=["postgres"])
+    return Result(
+        verdict=verdict,
+        reason="The reason.",
+        command="explore",
+        scenario="shop",
+        complete=True,
+        variants=[VariantResult(name="default", verdict=verdict)],
+        races=list(found),
+        explored=explored,
+    )
+
+
+def terminal(result, width=80):
+    console = Console(file=io.StringIO(), width=width, markup=False)
+    show_races(console, result)
+    return console.file.getvalue()
+
+
+@pytest.fixture(params=["terminal", "page", "brief", "summary", "junit"])
+def report(request, tmp_path):
+    forms = {"terminal": lambda result: terminal(result, 120), "page": lambda result: page(result, tmp_path, tmp_path)}
+    return (forms | {"brief": brief, "summary": summary, "junit": junit})[request.param]
+
+
+def test_every_report_tells_the_story(report):
+    text = report(result_with(RACE))
+    for part in ("Lost update: buy against restock", "item.save()", "shop_item id=1: stock", RACE.replay, races.REPLAY):
+        assert part in text
+    story = text[text.index("A: buy, user 0") :]
+    assert story.index("views.py:12") < story.index("paused before step 4") < story.index("views.py:14")
+
+
+def test_each_actor_keeps_to_its_column_at_80_columns():
+    lines = terminal(result_with(RACE)).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert [line.index("UPDATE shop_item") > 40 for line in lines if "UPDATE shop_item" in line] == [True, False]
+
+
+def test_the_pause_is_told_before_the_other_runs():
+    told = [(turn.actor, turn.number) for turn in races.turns(RACE)]
+    assert told == [("A", None), ("A", 1), ("A", None), ("B", 2), ("B", 3), ("A", 4)]
+
+
+def test_what_was_skipped_is_named_and_a_pass_says_what_it_covered(report):
+    assert "pay against refund" in report(result_with(skips=[SKIP], verdict="inconclusive"))
+    passed = report(result_with(verdict="pass"))
+    assert "3 pairs of tasks in 11 schedules" in passed and "one switch" in passed and "Skipped" not in passed
+
+
+def test_junit_fails_a_race_errs_on_a_skip_and_spares_an_accepted_race():
+    accepted = replace(RACE, id="77", accepted="a view count may be low")
+    root = ElementTree.fromstring(junit(result_with(accepted, RACE, skips=[SKIP])))
+    outcomes = {case.get("name").split(":")[0]: case[0].tag for case in root.iter("testcase")}
+    assert outcomes == {
+        "verdict": "failure",
+        "race 3fa9c1": "failure",
+        "race 77": "skipped",
+        "pay against refund": "error",
+        "explored": "system-out",
+    }
+    assert "nothing to fix" in brief(result_with(accepted, verdict="pass"))
+
+
+def test_text_from_a_service_stays_text(tmp_path):
+    sites = [Site(HOSTILE, HOSTILE, 1, HOSTILE, HOSTILE)]
+    steps = [replace(RACE.steps[0], text=HOSTILE, error=HOSTILE, request=HOSTILE, file=HOSTILE, line=1, sites=sites)]
+    cells = dict.fromkeys(("store", "what", "raced", "a_then_b", "b_then_a"), HOSTILE)
+    texts = dict.fromkeys(("message", "traceback", "replay"), HOSTILE)
+    race = replace(RACE, tasks=(HOSTILE, HOSTILE), steps=steps, differences=[Difference(**cells)], **texts)
+    result = result_with(race, replace(race, accepted=HOSTILE), skips=[replace(SKIP, reason=HOSTILE)])
+    assert "\x1b" not in terminal(result) and "[red]" in terminal(result)
+    assert "<script>x" not in page(result, tmp_path, tmp_path)
+    assert "<script>x" in ElementTree.fromstring(junit(result)).findall(".//failure")[1].text
+    for text in (brief(result), summary(result)):
+        html = MarkdownIt("commonmark").render(text)
+        assert "<script>" not in html and "<a " not in html and html.count("<h1>") <= 1
