@@ -122,8 +122,8 @@ def test_a_hang_names_both_sides_of_the_cycle(bench, planted, tmp_path):
 def test_a_postgres_deadlock_names_both_statements(planted, tmp_path):
     options = "load=Burst(users=2, rounds=1), postgres=Postgres()"
     scenario = planted("f'/crossed_rows?first={user.index}'", options, env={"DATABASE_URL": "{postgres}"})
-    [finding] = loadgen.run(scenario, out=tmp_path / "run").variants[0].findings
-    assert finding.kind == "deadlock"
+    finding, error = loadgen.run(scenario, out=tmp_path / "run").variants[0].findings
+    assert (finding.kind, error.kind) == ("deadlock", "error")
     assert [each.sql for each in finding.statements] == ["update items set n = n - 1 where id = $1"] * 2
 
 

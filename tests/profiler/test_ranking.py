@@ -69,6 +69,12 @@ def test_a_row_lock_is_traced_to_the_holders_earlier_write():
     assert "holds it from `update t set a = ?` and meanwhile runs `select slow()`" in first.message
 
 
+def test_queries_that_differ_only_in_their_columns_names_are_told_apart():
+    traffic = Evidence().traffic
+    traffic.add_load(in_turn("postgres", ["select 1 as a", "select 2 as b", "select 3 as b"]), lambda step: None, 0)
+    assert (traffic.find("select ? as a").count, traffic.find("select ? as b").count) == (1, 2)
+
+
 def test_a_large_cause_goes_before_a_larger_symptom_and_a_small_one_does_not():
     def order(share):
         cause, symptom = Finding(kind="scan", message="", share=share), Finding(kind="pool", message="", share=0.6)
