@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.warm import run_loadgen
+
 
 @dataclass
 class Finished:
@@ -40,13 +42,20 @@ class Finished:
 
 @pytest.fixture
 def cli(tmp_path):
-    """Runs `loadgen ARGUMENTS --out FOLDER` in tmp_path. No command may end in a traceback of ours."""
+    """Runs `loadgen ARGUMENTS --out FOLDER` in tmp_path. No command may end in a traceback of ours.
+
+    With any of subprocess.run's options, such as env=, the command gets a new interpreter.
+    """
     runs = iter(range(1000))
 
     def run(*arguments, out=True, timeout=240, **options):
         folder = tmp_path / f"run-{next(runs)}"
-        command = [sys.executable, "-m", "loadgen", *map(str, arguments), *(["--out", str(folder)] if out else [])]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=timeout, **options)
+        words = [*map(str, arguments), *(["--out", str(folder)] if out else [])]
+        if options:
+            command = [sys.executable, "-m", "loadgen", *words]
+            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=timeout, **options)
+        else:
+            done = run_loadgen(words, tmp_path, timeout=timeout)
         assert "\nTraceback" not in f"\n{done.stderr}", done.stderr
         return Finished(done.returncode, done.stdout, done.stderr, folder)
 

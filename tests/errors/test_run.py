@@ -1,12 +1,13 @@
 """One run of a service that fails in several ways."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+
+from tests.warm import run_loadgen
 
 SERVICES = Path(__file__).parent / "services"
 SCENARIO = f"""
@@ -41,8 +42,7 @@ def line_of(file, mark):
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("errors")
     (folder / "scenario.py").write_text(SCENARIO)
-    command = [sys.executable, "-m", "loadgen", "run", "scenario.py", "--out", "out"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
+    done = run_loadgen(["run", "scenario.py", "--out", "out"], folder)
     assert done.returncode == 1, done.stderr
     result = json.loads((folder / "out/result.json").read_text())
     variants = {variant["name"]: variant for variant in result["variants"]}

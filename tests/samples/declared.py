@@ -1,10 +1,8 @@
 """What a finished run of a sample found."""
 
-import subprocess
-import sys
-
 from loadgen.scenario.samples import samples
 from tests.conftest import Finished
+from tests.warm import run_loadgen
 
 
 def failures(run):
@@ -32,7 +30,6 @@ def impatient(sample, folder):
 
 
 def run_command(folder, *arguments):
-    command = [sys.executable, "-m", "loadgen", "run", *map(str, arguments), "--out", str(folder / "run")]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
+    done = run_loadgen(["run", *arguments, "--out", folder / "run"], folder)
     assert "\nTraceback" not in f"\n{done.stderr}", done.stderr
     return Finished(done.returncode, done.stdout, done.stderr, folder / "run")

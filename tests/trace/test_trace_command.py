@@ -1,8 +1,6 @@
 """`loadgen trace`, on a Django service with real stores."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +12,7 @@ from loadgen.runner.options import Options
 from loadgen.runner.trace import judge_steps, trace_variant
 from loadgen.runner.tracing import Traced
 from loadgen.scenario.loader import find
+from tests.warm import run_loadgen
 
 SHOP = Path(__file__).with_name("shop")
 
@@ -21,8 +20,7 @@ SHOP = Path(__file__).with_name("shop")
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     out = tmp_path_factory.mktemp("trace") / "run"
-    command = [sys.executable, "-m", "loadgen", "trace", SHOP / "scenario.py", "--out", out]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=50)
+    done = run_loadgen(["trace", SHOP / "scenario.py", "--out", out], out.parent)
     assert (out / "result.json").exists(), done.stderr
     result = json.loads((out / "result.json").read_text())
     return SimpleNamespace(done=done, out=out, result=result, trace={each["name"]: each for each in result["trace"]})
