@@ -1,0 +1,1 @@
+"""A members' club: a shop, a forum, bookings and a rota."""

@@ -1,0 +1,35 @@
+from django.urls import path
+
+from club import correct, racy
+
+urlpatterns = [
+    path("like/<int:pk>", racy.like),
+    path("redeem/<code>", racy.redeem),
+    path("subscribe", racy.subscribe),
+    path("add-tag", racy.add_tag),
+    path("leave-shift/<team>/<int:person>", racy.leave_shift),
+    path("book/<int:pk>", racy.book),
+    path("transfer/<int:source>/<int:target>", racy.transfer),
+    path("download", racy.download),
+    path("price/<int:pk>", racy.price),
+    path("set-price/<int:pk>", racy.set_price),
+    path("sign-in", correct.sign_in),
+    path("like-in-place/<int:pk>", correct.like_in_place),
+    path("like-row-lock/<int:pk>", correct.like_row_lock),
+    path("like-redis-lock/<int:pk>", correct.like_redis_lock),
+    path("edit-versioned/<int:pk>", correct.edit_versioned),
+    path("comment/<int:pk>", correct.comment),
+    path("comments/<int:pk>", correct.comments),
+    path("redeem-if-unused/<code>", correct.redeem_if_unused),
+    path("claim-handle", correct.claim_handle),
+    path("ensure-tag", correct.ensure_tag),
+    path("set-preference", correct.set_preference),
+    path("leave-shift-serializable/<team>/<int:person>", correct.leave_shift_serializable),
+    path("book-advisory-lock/<int:pk>", correct.book_advisory_lock),
+    path("book-cache-lock/<int:pk>", correct.book_cache_lock),
+    path("transfer-in-order/<int:source>/<int:target>", correct.transfer_in_order),
+    path("export", correct.export),
+    path("checkout/<int:pk>", correct.checkout),
+    path("rotate-key/<name>", correct.rotate_key),
+    path("use-key/<name>", correct.use_key),
+]
