@@ -142,6 +142,25 @@ def test_threads_are_interleaved_only_when_asked(tmp_path):
     assert interval(probe) == pytest.approx(10e-6, rel=0.2)
 
 
+def test_hundreds_of_threads_switch_as_usual_until_they_have_ended(tmp_path):
+    code = """if True:
+        import sys, threading
+        for count in (30, 400, 1):
+            done = threading.Event()
+            threads = [threading.Thread(target=done.wait) for _ in range(count)]
+            for thread in threads:
+                thread.start()
+            print(sys.getswitchinterval())
+            done.set()
+            for thread in threads:
+                thread.join()
+    """
+    probe = Probe(tmp_path, active=False)
+    probe.interleave_threads()
+    printed = subprocess.check_output([sys.executable, "-c", code], env=probe.environment(os.environ))
+    assert list(map(float, printed.split())) == pytest.approx([10e-6, 0.005, 10e-6], rel=0.2)
+
+
 def test_gevent_still_patches(tmp_path):
     env = Probe(tmp_path, active=True).environment(os.environ)
     done = subprocess.run([sys.executable, "-c", GEVENT], env=env, capture_output=True, text=True, timeout=60)

@@ -14,8 +14,6 @@ INTERLEAVE = os.path.join(MAILBOX, "interleave")
 RECORDING = os.path.join(MAILBOX, "recording")
 SENDERS = os.path.join(MAILBOX, "senders")
 SNAPSHOT = os.path.join(MAILBOX, "snapshot")
-# By default a thread keeps the GIL for 5 ms, in which most requests run from start to end with no other between.
-_SWITCH_SECONDS = 10e-6
 
 
 def install() -> None:
@@ -27,7 +25,9 @@ def install() -> None:
 
         patches.install()
     if os.path.exists(INTERLEAVE):
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        from . import interleave
+
+        interleave.install()
     if os.path.exists(SENDERS):
         from . import senders
 
