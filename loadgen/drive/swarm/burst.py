@@ -8,7 +8,7 @@ import gevent
 
 from loadgen.drive import pacing
 from loadgen.drive.messages import Dial
-from loadgen.drive.swarm.connection import SAFELY_IDLE_S, Connection
+from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.gate import Gate
 from loadgen.drive.swarm.sleeps import sleep_until
 from loadgen.drive.swarm.user_group import Member, UserGroup
@@ -66,9 +66,7 @@ def stagger(group: UserGroup, start: float, span_s: float) -> None:
     def job(member: Member) -> None:
         task = tasks[member.user.index]
         sleep_until(start + offsets[member.user.index])
-        # All these connections fell idle together, and a busy server ends their keep-alive late, at no telling when.
-        if monotonic() - member.caller.connection.last_active > SAFELY_IDLE_S:
-            member.caller.connection.close()
+        member.caller.connection.close_if_idle()
         group.run(member, task.name, task.function)
 
     group.start(job)

@@ -81,6 +81,11 @@ class Connection:
         if self.socket is None:
             self._open(deadline)
 
+    def close_if_idle(self) -> None:
+        """Between rounds all fall idle together, and a busy server ends their keep-alive late, at no telling when."""
+        if monotonic() - self.last_active > SAFELY_IDLE_S:
+            self.close()
+
     def catch_up(self) -> None:
         """Read what the event loop has not come to yet."""
         for _ in range(16):

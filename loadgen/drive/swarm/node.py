@@ -144,6 +144,8 @@ class Node:
         schedule = as_run = None
         self._health = HealthWatch(load.steps())
         group.round_ends = start + load.seconds
+        for member in group.members:
+            member.caller.connection.close_if_idle()
         match load:
             case Rate() | Shape() if load.scheduled:
                 schedule = OpenLoop(group, load, start).run()
