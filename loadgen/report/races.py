@@ -69,7 +69,7 @@ def turns(race: Race) -> list[Turn]:
     for number, step in enumerate(race.steps[:MOST_STEPS], 1):
         if step.held:
             began = max((index + 1 for index, turn in enumerate(found) if turn.actor == step.actor), default=0)
-            found.insert(began, Turn(step.actor, f"paused before step {number}, while {_other(step.actor)} runs"))
+            found.insert(began, Turn(step.actor, f"paused before step {number}"))
         if step.request and step.request != requests[step.actor]:
             requests[step.actor] = step.request
             found.append(Turn(step.actor, f"request {one_line(step.request, 80)}"))

@@ -76,19 +76,24 @@ def _steps(race: Race) -> Table:
     table.add_column(justify="right", style="dim")
     for header in races.columns(race):
         table.add_column(Text(header), ratio=1, overflow="fold")
+    quoted: set[str] = set()
     for turn in races.turns(race):
-        cells = [_cell(turn), Text()]
+        cells = [_cell(turn, with_source=turn.source not in quoted), Text()]
+        quoted.add(turn.source)
         table.add_row(str(turn.number or ""), *(cells if turn.actor == "A" else reversed(cells)))
     return table
 
 
-def _cell(turn: races.Turn) -> Text:
+def _cell(turn: races.Turn, *, with_source: bool) -> Text:
     if not turn.step:
         return Text(f"({turn.text})", "yellow")
+    # A line that spells out its own statement would only say it again.
+    with_source = with_source and turn.text[:20] not in turn.source
     lines = [
-        Text.assemble(turn.text, (f" -> {turn.outcome}" * bool(turn.outcome), "dim")),
+        Text(turn.text),
         Text(one_line(turn.step.error or "", 200), "red"),
-        Text.assemble((one_line(turn.place, 100), "cyan"), (f"  {turn.source}" * bool(turn.source), "dim")),
+        Text(", ").join(filter(None, [Text(one_line(turn.place, 100), "cyan"), Text(turn.outcome, "dim")])),
+        Text(turn.source * with_source, "dim"),
     ]
     return Text("\n").join(line for line in lines if line)
 

@@ -51,6 +51,8 @@ def run_once(service: str, out: Path) -> tuple[Any, bool]:
         f"{explored['schedules'] / (explored['search_s'] or seconds):.1f} a second of search",
         flush=True,
     )
+    if reported != planted:
+        print(f"  {result['verdict']}: {result['reason']} See {out}")
     return result, reported == planted and not explored["skipped"] and seconds < TARGET_S
 
 
