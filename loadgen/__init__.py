@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from loadgen.errors import LoadgenError as LoadgenError
     from loadgen.history.operation import Operation as Operation
     from loadgen.results.result import Result as Result
-    from loadgen.runner.run import run as run
+    from loadgen.runner.entry import run as run
     from loadgen.scenario import faults as faults
     from loadgen.scenario.limits import Limits as Limits
     from loadgen.scenario.loads import Burst as Burst
@@ -60,7 +60,7 @@ _HOMES = {
     "User": "drive.user",
     "Variant": "scenario.parts",
     "race": "testing.harness",
-    "run": "runner.run",
+    "run": "runner.entry",
 }
 
 if not TYPE_CHECKING:

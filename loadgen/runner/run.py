@@ -1,49 +1,21 @@
 """`run`: each variant on a fresh stage, under the scenario's load."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 
 from loadgen.analysis.error_causes import errors_first
-from loadgen.drive.driver import Fleet
 from loadgen.results.judgement import inconclusive
 from loadgen.results.result import Result, VariantResult
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
+from loadgen.runner.entry import run as run
 from loadgen.runner.error_watcher import ErrorWatcher
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.leaks import LeakWatcher
 from loadgen.runner.options import Options
 from loadgen.runner.scorecard import TASKS
-from loadgen.scenario.loader import ScenarioFile, find
+from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Burst
 from loadgen.wording import counted
-
-
-def run(
-    path: str | PathLike[str],
-    *,
-    variant: str | Sequence[str] | None = None,
-    users: int | None = None,
-    rounds: int | None = None,
-    duration: float | None = None,
-    seed: int | None = None,
-    out: str | PathLike[str] | None = None,
-    allow_hosts: Sequence[str] = (),
-    processes: int = 1,
-) -> Result:
-    """Run a scenario file or a sample. A wrong call or a stage that cannot be set up raises LoadgenError."""
-    options = Options(
-        users=users,
-        rounds=rounds,
-        duration=duration,
-        out=None if out is None else Path(out),
-        allow_hosts=[allow_hosts] if isinstance(allow_hosts, str) else allow_hosts,
-        fleet=Fleet(processes=processes),
-    )
-    variants = [variant] if isinstance(variant, str) else variant or ()
-    return run_variants(find(path), variants, options if seed is None else replace(options, seed=seed))
 
 
 def run_variants(

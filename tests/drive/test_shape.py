@@ -63,10 +63,11 @@ def test_in_a_terminal_the_figures_are_live_and_a_refused_log_in_is_named(write,
     assert "/status/409 got" not in text
 
 
-def test_locusts_web_interface_is_only_imported_on_demand():
+def test_a_load_process_imports_no_runner_and_locusts_web_interface_only_on_demand():
     code = """if True:
         import sys, loadgen.drive.swarm, locust.env
-        assert "flask" not in sys.modules
+        from loadgen import *
+        assert not {"flask", "rich", "loadgen.runner.context"} & set(sys.modules)
         ui = locust.env.Environment().create_web_ui(delayed_start=True)
         assert type(ui) is locust.web.WebUI
     """

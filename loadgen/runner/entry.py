@@ -1,0 +1,38 @@
+"""`loadgen.run`. It imports the runner only when called, since each load process imports whatever its scenario does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from loadgen.results.result import Result
+
+
+def run(
+    path: str | PathLike[str],
+    *,
+    variant: str | Sequence[str] | None = None,
+    users: int | None = None,
+    rounds: int | None = None,
+    duration: float | None = None,
+    seed: int | None = None,
+    out: str | PathLike[str] | None = None,
+    allow_hosts: Sequence[str] = (),
+    processes: int = 1,
+) -> Result:
+    """Run a scenario file or a sample. A wrong call or a stage that cannot be set up raises LoadgenError."""
+    from loadgen.drive.driver import Fleet
+    from loadgen.runner.options import Options
+    from loadgen.runner.run import run_variants
+    from loadgen.scenario.loader import find
+
+    options = Options(
+        users=users,
+        rounds=rounds,
+        duration=duration,
+        out=None if out is None else Path(out),
+        allow_hosts=[allow_hosts] if isinstance(allow_hosts, str) else allow_hosts,
+        fleet=Fleet(processes=processes),
+    )
+    variants = [variant] if isinstance(variant, str) else variant or ()
+    return run_variants(find(path), variants, options if seed is None else replace(options, seed=seed))
