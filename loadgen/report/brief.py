@@ -39,7 +39,7 @@ def _sections(result: Result) -> Iterator[str]:
         yield from _capacity(result, result.capacity)
     for variant in sorted(result.variants, key=lambda variant: exemption(result, variant) is not None):
         for check in variant.checks:
-            if check.verdict == "fail":
+            if check.verdict == "fail" and not races.is_told(result, check):
                 yield from _check(result, variant, check)
 
 

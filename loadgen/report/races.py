@@ -7,7 +7,7 @@ from loadgen.report.tables import Table
 from loadgen.report.text import one_line
 from loadgen.report.waterfall import Row
 from loadgen.results.races import Actor, Race, RaceStep, Skip
-from loadgen.results.result import Result
+from loadgen.results.result import CheckResult, Result
 from loadgen.wording import counted
 
 REMEDIES, REPLAY = "The usual remedies", "Replay this race"
@@ -47,6 +47,11 @@ class Turn:
 def in_order(result: Result) -> list[Race]:
     """Those that fail the run come first."""
     return sorted(result.races, key=lambda race: race.accepted is not None)
+
+
+def is_told(result: Result, check: CheckResult) -> bool:
+    """Whether this is the check that only counts the races, of which their stories say more."""
+    return bool(result.explored and result.races) and check.name == "races"
 
 
 def heading(result: Result, race: Race) -> str:

@@ -16,7 +16,7 @@ from loadgen.report.markdown import summary
 from loadgen.report.races_terminal import show_races
 from loadgen.results.findings import Site
 from loadgen.results.races import Difference, Explored, Race, RaceStep, Skip
-from loadgen.results.result import Result, VariantResult
+from loadgen.results.result import CheckResult, Result, VariantResult
 
 READ = 'SELECT "shop_item"."id", "shop_item"."name", "shop_item"."stock" FROM "shop_item" WHERE "shop_item"."id" = $1'
 WRITE = 'UPDATE "shop_item" SET "stock" = $1 WHERE "shop_item"."id" = $2'
@@ -49,13 +49,14 @@ SKIP = Skip(variant="default", tasks=["pay", "refund"], reason="the budget ran o
 
 def result_with(*found, skips=(), verdict="fail"):
     explored = Explored(pairs=3, schedules=11, pruned=7, skipped=len(skips), skips=list(skips), stores=["postgres"])
+    counted = CheckResult(name="races", verdict=verdict, message="1 race")
     return Result(
         verdict=verdict,
         reason="The reason.",
         command="explore",
         scenario="shop",
         complete=True,
-        variants=[VariantResult(name="default", verdict=verdict)],
+        variants=[VariantResult(name="default", verdict=verdict, checks=[counted] * bool(found))],
         races=list(found),
         explored=explored,
     )
@@ -79,6 +80,10 @@ def test_every_report_tells_the_story(report):
         assert part in text
     story = text[text.index("A: buy, user 0") :]
     assert story.index("views.py:12") < story.index("paused before step 4") < story.index("views.py:14")
+
+
+def test_the_brief_has_one_section_for_a_race():
+    assert brief(result_with(RACE)).count("\n## ") == 1
 
 
 def test_each_actor_keeps_to_its_column_at_80_columns():
@@ -108,6 +113,7 @@ def test_junit_fails_a_race_errs_on_a_skip_and_spares_an_accepted_race():
         "race 77": "skipped",
         "pay against refund": "error",
         "explored": "system-out",
+        "races": "failure",
     }
     assert "nothing to fix" in brief(result_with(accepted, verdict="pass"))
 
