@@ -26,14 +26,17 @@ class Turn:
 
     @property
     def place(self) -> str:
+        """None for a transaction that a framework ends, since that line of it tells the reader nothing."""
         step = self.step
-        return f"{PurePath(step.file).name}:{step.line}" if step and step.file else ""
+        if not (step and step.file) or (step.text in ("COMMIT", "ROLLBACK") and "-packages/" in step.file):
+            return ""
+        return f"{PurePath(step.file).name}:{step.line}"
 
     @property
     def source(self) -> str:
         step = self.step
         sites = [site for site in step.sites if (site.file, site.line) == (step.file, step.line)] if step else []
-        return one_line(sites[0].source, 200) if sites else ""
+        return one_line(sites[0].source, 200) if sites and self.place else ""
 
     @property
     def outcome(self) -> str:
@@ -72,14 +75,16 @@ def turns(race: Race) -> list[Turn]:
     found: list[Turn] = []
     requests = dict(zip("AB", race.tasks, strict=True))
     for number, step in enumerate(race.steps[:MOST_STEPS], 1):
-        if step.held:
-            began = max((index + 1 for index, turn in enumerate(found) if turn.actor == step.actor), default=0)
-            found.insert(began, Turn(step.actor, f"paused before step {number}"))
+        remarks, at = [], len(found)
         if step.request and step.request != requests[step.actor]:
             requests[step.actor] = step.request
-            found.append(Turn(step.actor, f"request {one_line(step.request, 80)}"))
+            remarks.append(f"request {one_line(step.request, 80)}")
         if step.omitted:
-            found.append(Turn(step.actor, counted(step.omitted, "other step")))
+            remarks.append(counted(step.omitted, "other step"))
+        if step.held:
+            remarks.append(f"paused before step {number}")
+            at = max((index + 1 for index, turn in enumerate(found) if turn.actor == step.actor), default=0)
+        found[at:at] = [Turn(step.actor, remark) for remark in remarks]
         found.append(Turn(step.actor, one_line(Row([step]).brief, 240), step, number))
     if rest := race.steps[MOST_STEPS:]:
         found.append(Turn(rest[0].actor, f"result.json has {counted(len(rest), 'more step')}"))

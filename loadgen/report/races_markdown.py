@@ -32,7 +32,7 @@ def briefed(result: Result, race: Race) -> Iterator[str]:
     places = (
         f"{code(f'{turn.step.file}:{turn.step.line}')} {code(turn.source)}".rstrip()
         for turn in races.turns(race)
-        if turn.step and turn.step.file
+        if turn.step and turn.place
     )
     if lines := bullets(dict.fromkeys(places)):
         yield from ("### The lines", lines)

@@ -95,6 +95,11 @@ def test_each_actor_keeps_to_its_column_at_80_columns():
 def test_the_pause_is_told_before_the_other_runs():
     told = [(turn.actor, turn.number) for turn in races.turns(RACE)]
     assert told == [("A", None), ("A", 1), ("A", None), ("B", 2), ("B", 3), ("A", 4)]
+    steps = [*RACE.steps[:3], replace(RACE.steps[3], omitted=1)]
+    assert [turn.text for turn in races.turns(replace(RACE, steps=steps))[2:4]] == [
+        "1 other step",
+        "paused before step 4",
+    ]
 
 
 def test_what_was_skipped_is_named_and_a_pass_says_what_it_covered(report):
