@@ -9,6 +9,19 @@ import pytest
 
 from tests.warm import run_loadgen
 
+# The files that take longest start first, so that none is left to run alone at the end.
+SLOW = (
+    *("test_capacity", "test_gate", "test_ingest", "test_first_scenario", "test_demo", "test_compare", "test_workers"),
+    *("test_faults", "test_planted", "test_causes", "test_page", "test_verdicts", "test_send_path", "test_cleanup"),
+)
+
+
+def pytest_collection_modifyitems(items):
+    """After the slow files come the others that run a command, and last the quick ones, which fill the gaps."""
+    commanding = {item.path for item in items if "cli" in item.fixturenames}
+    ranks = {name: rank for rank, name in enumerate(SLOW)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(SLOW) + (item.path not in commanding)))
+
 
 @dataclass
 class Finished:
