@@ -23,7 +23,8 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
     samples, activity, sources = evidence.samples, evidence.activity, sources_of(evidence, code, totals)
     cores = sum(group.cpu_cores for group in usage if group.name == "service")
     causes = locks.causes(evidence.waits)
-    pools = [cause for cause in causes if cause.is_pool]
+    sending = {sender.frame[:2] for shape in evidence.traffic.shapes for sender in shape.senders if sender.frame}
+    pools = [cause for cause in causes if cause.is_pool or locks.guards_connections(cause, code, sending)]
     # A queue that the probe did not see, and that is not for a core, is for whatever the slow steps hold.
     unseen_queue = cores < _IDLE_CORES and not _lock_findings(pools, code, totals)
     queued_seconds = _pass_to_postgres(causes, database.blocked_seconds(activity))
@@ -34,7 +35,7 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
     blocking = [each for each in threads.blocking_calls(samples, code, totals) if not repeats.includes(repeated, each)]
     stopping = [
         *blocking,
-        *_with_py_spy(_lock_findings([each for each in causes if not each.is_pool], code, totals), evidence, totals),
+        *_with_py_spy(_lock_findings([each for each in causes if each not in pools], code, totals), evidence, totals),
         *database.lock_findings(activity, queued_seconds, sources, totals),
     ]
     weights = Weights(evidence.traffic, totals, pools, rest=1 - total_share(stopping))

@@ -42,7 +42,7 @@ def stuck(activity: Activity, sources: Sources) -> list[Finding]:
 
 def findings(activity: Activity, sources: Sources, weights: Weights, probed: bool) -> list[Finding]:
     found, totals = [], weights.totals
-    pools = [pool for pool in weights.pools if pool.parts[0].kind != "threads"]
+    pools = [pool for pool in weights.pools if pool.parts[0].kind in ("pool", "queue")]
     queued = totals.share(sum(pool.seconds for pool in pools)) if probed else weights.queueing
     held_s = sum(idle.seconds for idle in activity.idle.values())
     held_s += sum(sum(events.values()) for events in activity.running.values())
@@ -51,6 +51,9 @@ def findings(activity: Activity, sources: Sources, weights: Weights, probed: boo
         foreign = any(shape.sql for shape in sources.traffic.shapes) and not sources.traffic.find(sql)
         pause = pause_after(sql, sources.traffic)
         if foreign or not (pause or idle.longest_s >= _STUCK_S):
+            continue
+        # One long transaction, such as a background job's, keeps nobody waiting while most connections are free.
+        if not probed and max(idle.most, held_s / totals.duration_s) < activity.sessions / 2:
             continue
         # Without the probe, the queue is known to be for connections only as far as these take up all of them.
         share = queued * min(1.0, idle.seconds / held_s) * (1.0 if probed else idle.most / max(1, activity.sessions))

@@ -1,14 +1,17 @@
 """Findings from the probe: locks, semaphores and pools, each charged with the waiting that it causes."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 
 from loadgen.profiler.code import Code, Frame, Stack, caller, lock_line
+from loadgen.profiler.explain.ranking import LEADING_SHARE
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest, rate
 from loadgen.profiler.mailbox import Charge, Waits
 from loadgen.results.findings import Finding
 
 _STREAMS = [("starlette/responses.py", "stream_response"), ("starlette/responses.py", "listen_for_disconnect")]
+_LEAST_POOL_USE = 0.5
 
 
 @dataclass
@@ -56,15 +59,27 @@ def causes(waits: list[Waits]) -> list[Cause]:
     return list(grouped.values())
 
 
+def guards_connections(cause: Cause, code: Code, sending: Container[tuple[str, int]]) -> bool:
+    """Whether these are a client's locks, one for each of its connections, on the way from a `sending` line to a store.
+
+    Calls queue there as they do for a pool. One lock for all of them is a fault of its own.
+    """
+    first = cause.parts[0]
+    own, user = lock_line(first.waited_at), code.users(first.waited_at)
+    several = any(part.instances > 1 for part in cause.parts)
+    return bool(several and own and user and not cause.is_pool and not code.is_users(own) and user[:2] in sending)
+
+
 def finding(cause: Cause, code: Code, totals: Totals) -> Finding | None:
-    share = totals.share(cause.seconds)
-    if share < LEAST_SHARE:
+    share, ceiling = totals.share(cause.seconds), _ceiling(cause, totals)
+    # Any pool has a short queue when requests happen to come together. One that mostly has room limits nothing.
+    has_room = cause.is_pool and ceiling and totals.per_second < _LEAST_POOL_USE * ceiling
+    if share < (LEADING_SHARE if has_room else LEAST_SHARE):
         return None
     first = cause.parts[0]
     taken, called_from, doing = _holder(cause, code)
     created = next(filter(code.is_users, first.created), None) if cause.is_pool else None
     created = created or (caller if cause.is_pool else lock_line)(first.created)
-    ceiling = _ceiling(cause, totals)
     sentences = [_headline(cause, share, taken, totals)]
     if called_from:
         sentences.append(f"It is reached from {called_from.quote()}.")

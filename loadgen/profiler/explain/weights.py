@@ -55,7 +55,9 @@ class Weights:
         """The waiting for pools whose holders the probe saw at this line."""
         seconds, line = 0.0, frame[:2] if frame else None
         for pool in self.pools:
-            if charged := sum(charge.seconds for charge in pool.charges):
+            if not pool.is_pool:  # A client's lock is held only within the call that waits for it.
+                seconds += pool.seconds * any(each[:2] == line for each in pool.parts[0].waited_at)
+            elif charged := sum(charge.seconds for charge in pool.charges):
                 there = (charge for charge in pool.charges if any(each[:2] == line for each in charge.doing))
                 seconds += pool.seconds * sum(charge.seconds for charge in there) / charged
         return self.totals.share(seconds)

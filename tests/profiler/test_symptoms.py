@@ -1,0 +1,46 @@
+"""Waiting that is slight, or only follows from something else, from made-up evidence."""
+
+import pytest
+
+from loadgen.profiler.code import Code, Frame
+from loadgen.profiler.explain import explain
+from loadgen.profiler.explain.totals import OperationTotals, Totals
+from loadgen.profiler.locate import sender
+from loadgen.profiler.mailbox import Waits
+from loadgen.profiler.postgres import Idle
+from loadgen.profiler.watch import Evidence
+from loadgen.tap.step import WireStep
+
+STACK = (Frame("/env/site-packages/client/pool.py", 7, "acquire"), Frame("/shop/app.py", 3, "view"))
+TOTALS = Totals(requests=100, latency_s=100, duration_s=10, operations={"view": OperationTotals(100, 0.3)})
+
+
+def waiting(kind, **figures):
+    evidence = Evidence()
+    evidence.waits = [Waits(id=1, kind=kind, name=kind, created=STACK, waited_at=STACK, charges=[], **figures)]
+    return evidence
+
+
+def kinds(evidence, code):
+    return [finding.kind for finding in explain(evidence, [], code, TOTALS)]
+
+
+@pytest.mark.parametrize(("waited", "held", "kind"), [(15, 15, "time"), (15, 45, "pool"), (60, 15, "pool")])
+def test_a_short_queue_for_a_pool_that_mostly_has_room_is_no_finding(waited, held, kind):
+    evidence = waiting("pool", wait_seconds=waited, hold_seconds=held, instances=1, capacity=5)
+    assert kinds(evidence, Code([])) == [kind]
+
+
+@pytest.mark.parametrize(("instances", "expected"), [(8, ["upstream"]), (1, ["lock", "upstream"])])
+def test_a_clients_locks_on_its_connections_are_charged_to_the_call(instances, expected):
+    evidence, code = waiting("lock", wait_seconds=40, hold_seconds=9, instances=instances, capacity=1), Code([])
+    calls = [WireStep(store="upstream", text="GET /prices", started=1, finished=1.3)] * 100
+    evidence.traffic.add_load(calls, lambda step: sender(STACK, code), 0)
+    assert kinds(evidence, code) == expected
+
+
+@pytest.mark.parametrize(("idle", "kind"), [(1, "time"), (5, "idle-transaction")])
+def test_a_long_transaction_counts_only_where_connections_run_short(idle, kind):
+    evidence = Evidence()
+    evidence.activity.idle["select a from t"], evidence.activity.sessions = Idle(9 * idle, idle, 9), 5
+    assert kinds(evidence, Code([])) == [kind]
