@@ -91,7 +91,9 @@ def _worth_tracing(evidence: Evidence, totals: Totals, session: Session) -> bool
     With one operation, it tells only of repeats and of pauses in transactions.
     """
     shapes = evidence.traffic.shapes
-    repeats = any(shape.is_work and shape.count > 2 * totals.requests for shape in shapes)
+    # In a mix, the requests that repeat a step are only some of all.
+    once = totals.requests * (1 if len(totals.operations) > 1 else 2)
+    repeats = any(shape.is_work and shape.count > once for shape in shapes)
     if session.stopped:
         return repeats and not session.stage.exits()
     idle_s = sum(idle.seconds for idle in evidence.activity.idle.values())

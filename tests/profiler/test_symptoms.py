@@ -16,7 +16,7 @@ TOTALS = Totals(requests=100, latency_s=100, duration_s=10, operations={"view": 
 
 
 def waiting(kind, **figures):
-    evidence = Evidence()
+    evidence = Evidence(probed=True)
     evidence.waits = [Waits(id=1, kind=kind, name=kind, created=STACK, waited_at=STACK, charges=[], **figures)]
     return evidence
 
@@ -36,7 +36,7 @@ def test_a_clients_locks_on_its_connections_are_charged_to_the_call(instances, e
     evidence, code = waiting("lock", wait_seconds=40, hold_seconds=9, instances=instances, capacity=1), Code([])
     calls = [WireStep(store="upstream", text="GET /prices", started=1, finished=1.3)] * 100
     evidence.traffic.add_load(calls, lambda step: sender(STACK, code), 0)
-    assert kinds(evidence, code) == expected
+    assert sorted(kinds(evidence, code)) == expected
 
 
 @pytest.mark.parametrize(("idle", "kind"), [(1, "time"), (5, "idle-transaction")])
