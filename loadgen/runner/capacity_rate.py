@@ -140,7 +140,7 @@ def _cautions(run: Run, found: Capacity, held: Trial | None) -> list[str]:
     if found.other_load:
         cautions.append(f"The machine was busy with other load, so the figure may be too low: {found.other_load}.")
         run.result.notes.append(
-            f"Other load on this machine disturbed the search: {found.other_load}. Repeat it on a quiet machine. "
+            "Other load on this machine disturbed the search. Repeat it on a quiet machine. "
             "A store or a container that loadgen did not start counts as other load too."
         )
     if found.settled is False:

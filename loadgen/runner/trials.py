@@ -141,7 +141,7 @@ def _by_checks(result: VariantResult) -> Assessment:
         return Assessment("pass")
     # A broken invariant says more than an exceeded limit, and no starved generator explains it.
     check = min(result.problems(), key=lambda check: (check.verdict != "fail", is_limit(check)))
-    reason = f"{check.name}: {check.message.splitlines()[0]}"
+    reason = f"{check.name}: {check.message.splitlines()[0].removesuffix('.')}"
     if check.verdict != "fail":
         return Assessment(result.verdict, "doubt", reason)
     if not is_limit(check):
