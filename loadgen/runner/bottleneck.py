@@ -57,7 +57,7 @@ def _name_it(profile: Profile) -> str | None:
             who = "service CPU" if usage.name == "service" else "Postgres CPU"
             return f"{who}: one of its processes kept {usage.busiest_process_cores:.0%} of a core busy"
     for finding in profile.findings:
-        if finding.kind != "generator":
+        if finding.kind not in ("generator", "time"):
             place = f" at {finding.file}:{finding.line}" if finding.file else ""
             return _WAITS.get(finding.kind, "service CPU" if finding.kind == "cpu" else f"a {finding.kind}") + place
     return None

@@ -74,14 +74,25 @@ async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -
         search.record(Outcome(*attempt, trial.step.verdict, trial.final, trial.faint))
         if not search.low and trial.step.cause == "doubt":
             break  # The scenario cannot be judged, and a lower rate will not change that.
+        if not search.low and _refused_alike(list(tried.values())[-2:]):
+            break
     await trials.close()
     held = None if run.lost else tried.get(search.low)
     broke = _decisive(tried, search.high, found.at_least, held)
     _conclude(run, found, search, held, broke)
-    if broke and not run.lost:
+    if broke and not held and _refused_alike(list(tried.values())[-2:]):
+        found.gave_out = f"nothing that depends on the rate: {broke.step.reason}"
+    elif broke and not run.lost:
         load = load_of(Attempt(int(broke.step.level), search.short_s))
         carried = max(step.throughput for step in found.steps)
         found.gave_out = await what_gave_out(run, plan, broke.step, load, search.most, carried)
+
+
+def _refused_alike(trials: list[Trial]) -> bool:
+    """Whether two rates had the same share refused, as a wrong path has. A lower rate would fare no better."""
+    results = [each.card.result() for each in trials if each.final and each.step.cause == "limit"]
+    shares = [each.requests.ok / each.requests.total for each in results if each.requests.total and not each.errors]
+    return len(shares) == 2 and abs(shares[0] - shares[1]) <= 0.1 * min(*shares, 1 - max(shares))
 
 
 def _decisive(

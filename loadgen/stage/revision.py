@@ -51,7 +51,7 @@ class Revision:
         self._loaded.look_at(member for started in stage.processes for member in started.tree())
 
     def redirect_imports(self) -> bool:
-        """Whether a second start would import anything else. It would not: imports are redirected from the first."""
+        """Whether a second start would import anything else: never, since imports are redirected from the first."""
         return False
 
     def require_old_code(self) -> None:

@@ -3,8 +3,9 @@ import os
 import subprocess
 import sys
 
-from tests.servers import RACES, scenario_text
+from tests.servers import RACES, already_up, scenario_text
 
+BY_URL = "from loadgen import *\nscenario = Scenario('s', service=Service(url='http://127.0.0.1:%d'))"
 TASK = """
     @scenario.task
     def call(user):
@@ -37,8 +38,9 @@ def test_it_passes_at_what_a_service_carries_and_warns_of_other_load(cli, write)
 
 def test_a_service_that_loses_writes_under_load_gets_the_rate_at_which_it_is_correct(cli, write):
     # Four requests of 20 ms overlap from about 150 a second, though the service would carry 400.
-    path = write("s.py", scenario_text(RACES, env={"MODE": "lossy"}), TASK % "/slot")
-    done = cli("capacity", path, "--at-least", 240, "--duration", 0.3)
+    with already_up("-m", "uvicorn", "races:app", "--port", "{port}", env={**os.environ, "MODE": "lossy"}) as port:
+        path = write("s.py", BY_URL % port, TASK % "/slot")
+        done = cli("capacity", path, "--at-least", 240, "--max", 240, "--duration", 0.2)
     found = done.result["capacity"]
     assert (done.code, found["gave_out"].startswith("correctness")) == (1, True), done
     assert 40 <= found["per_second"] < 160, done
@@ -57,7 +59,7 @@ def test_users_are_added_as_sleeps_need_them_up_to_the_scenarios_own_cap(cli, wr
             user.get("/ok")
             user.sleep(0.5)
     """
-    path = write("s.py", scenario_text(load="Rate(per_second=80, duration=1, users=200)"), task)
+    path = write("s.py", scenario_text(load="Rate(per_second=80, duration=0.6, users=200)"), task)
     done = cli("capacity", path, "--at-least", 80, "--max", 80)
     first, *_, last = done.result["capacity"]["steps"]
     assert (first["users"], first["cause"], done.code) == (20, "generator", 0), done
@@ -66,14 +68,21 @@ def test_users_are_added_as_sleeps_need_them_up_to_the_scenarios_own_cap(cli, wr
 
 def test_the_smallest_burst_that_breaks(cli, write):
     done = cli(
-        "capacity", write("s.py", scenario_text(RACES), TASK % "/crowd"), "--users", "--at-least", 12, "--max", 16
+        "capacity",
+        write("s.py", scenario_text(RACES), TASK % "/crowd"),
+        "--users",
+        "--at-least",
+        12,
+        "--max",
+        14,
+        "--rounds",
+        2,
     )
     assert (done.code, done.result["capacity"]["breaks_at_users"], done.result["capacity"]["low"]) == (0, 13, 12), done
 
 
 def test_a_url_needs_a_ceiling(cli, write):
-    text = "from loadgen import *\nscenario = Scenario('s', service=Service(url='http://127.0.0.1:1'))"
-    done = cli("capacity", write("s.py", text, TASK % "/"))
+    done = cli("capacity", write("s.py", BY_URL % 1, TASK % "/"))
     assert (done.code, "--max" in done.stderr) == (2, True)
 
 
@@ -91,3 +100,4 @@ def test_refused_work_is_not_carried_and_a_doubt_lower_down_does_not_undo_that(c
     """
     done = cli("capacity", write("s.py", scenario_text(), task), "--at-least", 30, "--max", 30, "--duration", 0.4)
     assert (done.code, "were refused" in done.result["reason"]) == (1, True), done
+    assert {step["level"] for step in done.result["capacity"]["steps"]} == {30, 10}

@@ -5,11 +5,15 @@ import collections
 import os
 import time
 
-import asyncpg
-import redis.asyncio
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
+
+# These take longer to import than most tests take to run.
+if "DATABASE_URL" in os.environ:
+    import asyncpg
+if "REDIS_URL" in os.environ:
+    import redis.asyncio
 
 MODE = os.environ.get("MODE")
 claimed = set()
