@@ -4,7 +4,17 @@ import importlib
 import sys
 
 USUAL = ("throughput", "arrival", "scale", "probe", "trace", "tap", "linearizability", "memory", "restore")
-LONG = ("verdicts", "causes", "known_capacity", "compare_trials", "stopping_rule", "miss_rates", "races", "soak")
+LONG = (
+    "verdicts",
+    "causes",
+    "known_capacity",
+    "repeated_capacity",
+    "compare_trials",
+    "stopping_rule",
+    "miss_rates",
+    "races",
+    "soak",
+)
 
 names, sys.argv[1:] = sys.argv[1:] or USUAL, []
 if not set(names) <= {*USUAL, *LONG}:
