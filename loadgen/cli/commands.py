@@ -9,6 +9,7 @@ import typer
 COMMANDS = {
     "demo": ("demo", "demo"),
     "list": ("demo", "list_samples"),
+    "explore": ("explore", "explore"),
     "run": ("run", "run"),
     "burst": ("burst", "burst"),
     "init": ("init", "init"),

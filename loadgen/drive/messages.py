@@ -111,7 +111,7 @@ class Command(_Order):
 
     ticket: int
     user: int
-    action: Literal["prepare", "run", "go_on", "cancel", "save", "restore"]
+    action: Literal["prepare", "run", "go_on", "cancel", "save", "restore", "copy", "hang_up"]
     name: str = ""
     pausing: bool = False
     round: int = 0

@@ -46,6 +46,8 @@ class Commander:
     def __init__(self, session: Session) -> None:
         self._session, self._driver = session, session.driver
         self._round = len(session.rounds)
+        self.data: Any = None
+        """What before_round last returned."""
 
     async def set_up(self, users: Sequence[int]) -> None:
         """Run before_round, then prepare for these users. A session's first runs on_start and prepare for all.
@@ -54,6 +56,7 @@ class Commander:
         """
         session, load = self._session, self._session.card.load
         data_json = await self._before_round()
+        self.data = msgspec.json.decode(data_json)
         if self._round == 0:
             clocks = await self._driver.clocks(valid_for_s=60)
             order = Prepare(round=0, load=load, data_json=data_json, clocks=clocks, hang_ups=[], eager=False)
@@ -89,6 +92,14 @@ class Commander:
     async def restore(self, users: Sequence[int], point: str = "") -> None:
         for user in users:
             await self._ask(Command(next(_tickets), user, "restore", point))
+
+    async def copy_first_user(self) -> int:
+        """The number of a further user, who is now just as user 0 is: the same person in a second tab."""
+        await self._ask(Command(next(_tickets), number := self._session.card.load.users, "copy"))
+        return number
+
+    async def hang_up(self, user: int) -> None:
+        await self._ask(Command(next(_tickets), user, "hang_up"))
 
     async def _before_round(self) -> bytes:
         session, data = self._session, None

@@ -101,6 +101,8 @@ class Scenario:
         self.serial_hooks: list[UserFunction] = []
         self.before_rounds: list[StateFunction] = []
         self.checks: list[Check | StateFunction] = []
+        self.accepted_races: dict[str, str] = {}
+        self.ignored: list[str] = []
 
     @overload
     def task(self, function: U, /) -> U: ...
@@ -176,6 +178,21 @@ class Scenario:
                     "or put @scenario.invariant on a function."
                 )
             self.checks.append(check)
+
+    def accept_race(self, id: str, reason: str) -> None:
+        """`explore` still reports the race with this id, and does not fail on it."""
+        with Validator("scenario.accept_race") as rules:
+            rules.require(isinstance(id, str) and id.strip(), "give the race's id, as explore prints it.")
+            rules.require(isinstance(reason, str) and reason.strip(), "give the reason why it can stay, as text.")
+        self.accepted_races[id.strip()] = reason
+
+    def ignore(self, *names: str) -> None:
+        """`explore` does not compare these: "table", "table.column", a Redis key or an upstream path. * is any text."""
+        with Validator("scenario.ignore") as rules:
+            rules.require(
+                all(isinstance(name, str) and name for name in names), 'give each as text, like "users.seen".'
+            )
+        self.ignored += names
 
     def variant(self, name: str) -> Variant:
         if name not in self.variants:

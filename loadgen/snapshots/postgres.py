@@ -14,7 +14,7 @@ import asyncpg
 import msgspec
 
 from loadgen.snapshots.base import CannotRestore, Change, Row, Snapshots
-from loadgen.snapshots.tables import SCHEMA, USERS_RELATIONS, Table, read_tables
+from loadgen.snapshots.tables import SCHEMA, USERS_RELATIONS, Table, read_definitions, read_tables
 from loadgen.stage.dsn import for_asyncpg
 from loadgen.stage.postgres import Database
 from loadgen.stage.postgres.use import APPLICATION_NAME
@@ -62,6 +62,13 @@ _LAYOUT = f"""
     from {USERS_RELATIONS} and c.relkind = 'r'
 """
 _SEQUENCES = f"select c.oid::bigint, c.oid::regclass::text from {USERS_RELATIONS} and c.relkind = 'S'"
+# Far from any count, price or year that a test has, and with room for each sequence to have a range of its own.
+_MOVE_SEQUENCES = """
+    select setval(seqrelid, 730000000 + 100000 * place)
+    from (select *, row_number() over (order by seqrelid) as place from pg_sequence) each
+    where seqincrement > 0 and seqmax >= 2147483647 and place < 10000 and seqrelid <> $1::text::regclass
+    and coalesce(pg_sequence_last_value(seqrelid), seqstart) < 700000000
+"""
 _decode_row = msgspec.json.Decoder(dict, float_hook=Decimal).decode
 
 
@@ -77,11 +84,12 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
     def __init__(self, connection: asyncpg.Connection) -> None:
         self._db = connection
         self.tables: dict[int, Table] = {}
+        self.definitions: dict[str, str] = {}
         self._read_sequences = ""
         self._layout: list[int] | None = None
 
     async def install(self) -> None:
-        self.tables = await read_tables(self._db)
+        self.tables, self.definitions = await read_tables(self._db), await read_definitions(self._db)
         sequences = await self._db.fetch(_SEQUENCES)
         # A session that kept numbers in hand would give them out again after a restore.
         cached = await self._db.fetch("select seqrelid::regclass::text from pg_sequence where seqcache > 1")
@@ -118,6 +126,20 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
             raise CannotRestore("the service still holds a lock in an open transaction") from None
         except asyncpg.PostgresError as error:
             raise CannotRestore(f"Postgres says: {error.args[0]}") from None
+
+    async def move_sequences(self) -> None:
+        """Until the next restore, new ids are numbers that can be told from any other, wherever they are copied."""
+        await self._db.execute(_MOVE_SEQUENCES, f"{SCHEMA}.log_id_seq")
+
+    async def is_blocked(self, backend: int) -> bool:
+        """Whether that server process waits for another's lock."""
+        return bool(await self._db.fetchval("select pg_blocking_pids($1)", backend))
+
+    async def detect_deadlocks_sooner(self) -> None:
+        """Unless the scenario has set deadlock_timeout. Each deadlock would cost a second."""
+        if await self._db.fetchval("select source = 'default' from pg_settings where name = 'deadlock_timeout'"):
+            await self._db.execute("alter system set deadlock_timeout = '100ms'")
+            await self._db.execute("select pg_reload_conf()")
 
     async def _sequences(self) -> frozenset[tuple[int, int, bool]]:
         return frozenset(map(tuple, await self._db.fetch(self._read_sequences) if self._read_sequences else ()))

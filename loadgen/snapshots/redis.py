@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import pickletools
 import re
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
@@ -32,6 +33,17 @@ _READ = """
     return found
 """
 _SCAN = "redis.call('select', ARGV[1]); return redis.call('scan', ARGV[2], 'count', 5000)"
+_PAUSE_MS = 60_000
+# A key whose expiry was set anew meanwhile keeps that.
+_RESUME = f"""
+    redis.call('select', ARGV[1])
+    local left = redis.call('pttl', ARGV[2])
+    if left > tonumber(ARGV[3]) + {_PAUSE_MS // 2} and left <= tonumber(ARGV[3]) + {_PAUSE_MS} then
+        redis.call('pexpire', ARGV[2], ARGV[3])
+    end
+"""
+_PICKLE = re.compile(rb"\x80[\x02-\x05].*\.", re.DOTALL)
+_PICKLE_PLUMBING = re.compile(r"PROTO|FRAME|\w*(PUT|GET)")
 _CALL = "redis.call('select', ARGV[1]); return redis.call(unpack(ARGV, 2))"
 
 
@@ -86,6 +98,18 @@ class RedisSnapshots(Snapshots[RedisMark]):
         await self._announced()
         self._entries = dict(mark)
 
+    @contextlib.asynccontextmanager
+    async def expiry_paused(self, since: RedisMark) -> AsyncIterator[None]:
+        """No key that was written since the mark expires in this block, and each then has the time that it had."""
+        await self._refresh()
+        written = ((key, self._entries.get(key)) for key in self._differing(since))
+        left_ms = {key: entry.ttl_ms for key, entry in written if entry and 0 < entry.ttl_ms < _PAUSE_MS}
+        for (number, name), ttl_ms in left_ms.items():
+            await self._client.eval(_CALL, 0, number, "pexpire", name, ttl_ms + _PAUSE_MS)
+        yield
+        for (number, name), ttl_ms in left_ms.items():
+            await self._client.eval(_RESUME, 0, number, name, ttl_ms)
+
     def _differing(self, mark: RedisMark) -> list[Key]:
         return sorted(key for key in mark.keys() | self._entries.keys() if mark.get(key) is not self._entries.get(key))
 
@@ -126,7 +150,7 @@ class RedisSnapshots(Snapshots[RedisMark]):
                     if found:
                         kind, dump, ttl_ms, value = found
                         ttl_ms = 0 if ttl_ms < 0 else max(1, ttl_ms)
-                        entry = Entry(_text(kind), dump, ttl_ms, _value(_text(kind), _text(value)))
+                        entry = Entry(_text(kind), dump, ttl_ms, _value(_text(kind), _unpickled(value) or _text(value)))
                         if entry != self._entries.get((number, name)):  # Or it would be written again for nothing.
                             self._entries[number, name] = entry
                     else:
@@ -135,6 +159,22 @@ class RedisSnapshots(Snapshots[RedisMark]):
 
 def _text(value: Any) -> Any:
     return [_text(item) for item in value] if isinstance(value, list) else value.decode(errors="backslashreplace")
+
+
+def _unpickled(value: Any) -> list[Any] | None:
+    """The numbers and texts in a pickle, which is how Python's caches store things. None of it is run."""
+    if not (isinstance(value, bytes) and _PICKLE.fullmatch(value)):
+        return None
+    try:
+        codes = [(code.name, item) for code, item, _ in pickletools.genops(value)]
+    except ValueError:
+        return None
+    constants = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
+    return [
+        constants.get(name, item.hex() if isinstance(item, bytes | bytearray) else item)
+        for name, item in codes
+        if name in constants or not (item is None or _PICKLE_PLUMBING.fullmatch(name))
+    ]
 
 
 def _value(kind: str, value: Any) -> Any:

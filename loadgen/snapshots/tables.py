@@ -13,6 +13,11 @@ USERS_RELATIONS = f"""
 _TABLES = f"""
     select c.oid::bigint, format('%I.%I', n.nspname, c.relname) as quoted,
         (select relname from pg_class where oid = coalesce(pg_partition_root(c.oid), c.oid)) as name,
+        exists (
+            select from pg_index where indrelid = c.oid and (indisunique or indisexclusion) and not (
+                indnatts = 1 and indisprimary and exists (
+                    select from pg_attribute where attrelid = c.oid and attnum = indkey[0]
+                    and (atthasdef or attidentity <> '')))) as is_unique,
         (select json_agg(json_build_object(
             'name', attname, 'quoted', quote_ident(attname), 'type', format_type(atttypid, null),
             'computed', attgenerated <> '',
@@ -30,6 +35,20 @@ _TABLES = f"""
          where attrelid = c.oid and attnum > 0 and not attisdropped) as columns
     from {USERS_RELATIONS} and c.relkind = 'r'
 """
+_DEFINITIONS = f"""
+    select c.relname::text, pg_get_viewdef(c.oid) from {USERS_RELATIONS} and c.relkind = 'v'
+    union all
+    select proname, prosrc || coalesce(case when prosrc = '' then pg_get_functiondef(p.oid) end, '')
+    from pg_proc p join pg_namespace n on n.oid = pronamespace
+    where nspname not in ('information_schema', '{SCHEMA}') and nspname !~ '^pg_'
+    union all
+    select relname, tgfoid::regproc::text from pg_trigger join pg_class c on c.oid = tgrelid
+    where not tgisinternal and tgname !~ '^{SCHEMA}'
+    union all
+    select parent.relname, child.relname
+    from pg_inherits join pg_class parent on parent.oid = inhrelid join pg_class child on child.oid = inhparent
+    where parent.relispartition
+"""
 
 
 class Column(msgspec.Struct, frozen=True):
@@ -46,11 +65,15 @@ class Column(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Table:
-    """A table that holds rows. `name` has no schema, and a partition has that of the table which it is part of."""
+    """A table that holds rows. `name` has no schema, and a partition has that of the table which it is part of.
+
+    It is `unique` if one insert can shut out another: by a constraint other than a primary key that is generated.
+    """
 
     name: str
     quoted: str
     columns: list[Column]
+    unique: bool = False
 
     @property
     def key(self) -> list[Column]:
@@ -60,7 +83,17 @@ class Table:
 async def read_tables(connection: asyncpg.Connection) -> dict[int, Table]:
     """By their ids in pg_class."""
     return {
-        row["oid"]: Table(row["name"], row["quoted"], msgspec.json.decode(row["columns"], type=list[Column]))
+        row["oid"]: Table(
+            row["name"], row["quoted"], msgspec.json.decode(row["columns"], type=list[Column]), row["is_unique"]
+        )
         for row in await connection.fetch(_TABLES)
         if row["columns"]
     }
+
+
+async def read_definitions(connection: asyncpg.Connection) -> dict[str, str]:
+    """A text that names what each name leads to: a view's query, a function's body, a table's trigger functions."""
+    definitions: dict[str, str] = {}
+    for name, text in await connection.fetch(_DEFINITIONS):
+        definitions[name] = f"{definitions.get(name, '')} {text}"
+    return definitions

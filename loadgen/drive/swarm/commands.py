@@ -33,6 +33,10 @@ class _Point:
     random: tuple[Any, ...]
     stem: str
 
+    @classmethod
+    def of(cls, user: User, stem: str) -> "_Point":
+        return cls(_copied(user.vars), dict(user.cookies), dict(user.headers), user.random.getstate(), stem)
+
     def put_back(self, user: User) -> None:
         user.vars, user.cookies, user.headers = _copied(self.vars), dict(self.cookies), dict(self.headers)
         user.random.setstate(self.random)
@@ -50,9 +54,12 @@ class Commands:
         self._members = {member.user.index: member for member in group.members}
         self._running: dict[int, tuple[Any, SimpleQueue[None]]] = {}
         self._points: dict[tuple[int, str], _Point] = {}
+        self._stems: dict[int, str] = {}
         self._problems: dict[int, list[Problem]] = {}
 
     def obey(self, command: Command) -> None:
+        if command.action == "copy" and 0 in self._members:
+            self._copy_first_user(command.user)
         if (member := self._members.get(command.user)) is None:
             return
         user, running = member.user, self._running.get(command.ticket)
@@ -64,13 +71,25 @@ class Commands:
             case "cancel" if running:
                 running[0].kill(timeout=_CANCEL_S)  # Waited for, so that the user's next command finds it free.
             case "save":
-                memory = _copied(user.vars), dict(user.cookies), dict(user.headers), user.random.getstate()
-                self._points[user.index, command.name] = point = _Point(*memory, self._group.unique())
+                self._points[command.user, command.name] = point = _Point.of(user, self._group.unique())
                 point.put_back(user)
                 self._answer(command)
             case "restore":
-                self._points[user.index, command.name].put_back(user)
+                self._points[command.user, command.name].put_back(user)
                 self._answer(command)
+            case "hang_up":
+                member.caller.connection.close()
+                self._answer(command)
+            case "copy":
+                self._answer(command)
+
+    def _copy_first_user(self, number: int) -> None:
+        """The copy has user 0's index, but a connection, unique texts and a number in the history of its own."""
+        if number not in self._members:
+            self._members[number] = self._group._member(0)
+            self._group.members.append(self._members[number])
+            self._stems[number] = self._group.unique()
+        _Point.of(self._members[0].user, self._stems[number]).put_back(self._members[number].user)
 
     def _start(self, member: Member, command: Command) -> None:
         group = self._group
@@ -121,11 +140,18 @@ class Commands:
                 sleeps.sleep_until(wakes)
             return send(*arguments, **options)
 
+        def run_task(user: User) -> object:
+            try:
+                return task.function(user)
+            finally:
+                for response in user._held:
+                    response.operation.user = command.user
+
         if command.pausing:
             vars(user)["request"] = pause_then_send
             sleeps.replace_in_this_greenlet(put_off_sleep)
         try:
-            group.run(member, task.name, task.function)
+            group.run(member, task.name, run_task)
         finally:
             vars(user).pop("request", None)
             self._keep_problems(command)

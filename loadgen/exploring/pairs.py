@@ -1,0 +1,91 @@
+"""Which actors to put together."""
+
+import dis
+import itertools
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from loadgen.exploring import words
+from loadgen.exploring.access import Access
+from loadgen.exploring.outcome import Outcome, answer_of
+from loadgen.exploring.schedules import Actor, Pair
+
+
+def reads_index(function: Callable[..., object], seen: frozenset[object] = frozenset()) -> bool:
+    """Whether a task, or a function that it names, looks at `user.index`. Its users may then play different parts."""
+    if not isinstance(function, types.FunctionType) or function in seen:
+        return False
+    codes = [function.__code__]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    if any(each.opname == "LOAD_ATTR" and each.argval == "index" for c in codes for each in dis.get_instructions(c)):
+        return True
+    named = (function.__globals__.get(name) for code in codes for name in code.co_names)
+    helpers = (each for each in named if callable(each) and each.__module__ == function.__module__)
+    return any(reads_index(each, seen | {function}) for each in helpers)
+
+
+class Pairing:
+    """`alone` has a run of each task by users 0 and 1, and by user 2 if the task looks at its user's index."""
+
+    def __init__(self, alone: Mapping[Actor, Outcome]) -> None:
+        self._alone = alone
+        self._behaviours = {actor: _behaviour(outcome, actor) for actor, outcome in alone.items()}
+
+    def conflicting(self, tasks: Sequence[str]) -> list[Pair]:
+        """Each task with itself comes first, since most races are of that kind."""
+        both = [*((task, task) for task in tasks), *itertools.combinations(tasks, 2)]
+        return [pair for first, second in both for pair in self.of(first, second) if self._conflicts(pair)]
+
+    def of(self, first: str, second: str) -> Iterator[Pair]:
+        """Users who send the same as one another are tried only once."""
+        yield Pair(Actor(first), Actor(second, 1))
+        if self._differ(second, 0, 1):
+            yield Pair(Actor(first), Actor(second, twin=True))
+        if first != second and Actor(first, 2) in self._alone and self._differ(first, 0, 1):
+            yield Pair(Actor(second), Actor(first, 1))
+        for one, other in dict.fromkeys([(first, second), (second, first)]):
+            if Actor(other, 2) in self._alone and self._differ(other, 1, 2) and self._differ(other, 0, 2):
+                yield Pair(Actor(one), Actor(other, 2))
+
+    def is_symmetric(self, pair: Pair) -> bool:
+        """Whether holding B would only repeat holding A."""
+        same = pair.a.task == pair.b.task
+        return same and (pair.has_twin or not self._differ(pair.a.task, pair.a.user, pair.b.user))
+
+    def after(self, pair: Pair, a_then_b: Outcome) -> Iterator[Pair]:
+        """If B writes something after A that it does not write at the start, its races may need that state too."""
+        a, b = pair.a._replace(twin=False), pair.b._replace(twin=False)
+        if pair.after or any(answer_of(each) != "ok" for each in a_then_b.operations[pair.b]):
+            return
+        if _writes(a_then_b, pair.b) - _writes(self._alone[b], b):
+            for first, second in dict.fromkeys([(b.task, b.task), (b.task, a.task)]):
+                yield from (each._replace(after=a) for each in self.of(first, second))
+
+    def _differ(self, task: str, one: int, other: int) -> bool:
+        return self._behaviours[Actor(task, one)] != self._behaviours[Actor(task, other)]
+
+    def _conflicts(self, pair: Pair) -> bool:
+        return bool(self._access(pair.a).conflicts(self._access(pair.b)))
+
+    def _access(self, actor: Actor) -> Access:
+        outcome = self._alone[actor := actor._replace(twin=False)]
+        return outcome.access(actor) | Access(outcome.unexplained, outcome.unexplained)
+
+
+def _writes(outcome: Outcome, actor: Actor) -> set[str]:
+    steps = (step for step in outcome.steps_of(actor) if step.access.writes and not step.ends)
+    return {step.point.label for step in steps if step.seen.wire.rows != 0}
+
+
+def _behaviour(outcome: Outcome, actor: Actor) -> list[str]:
+    """What it sent, and what that made the service send, without times and unique texts."""
+    texts = [f"{each.method} {each.path}" for each in outcome.operations[actor]]
+    wires = (step.seen.wire for step in outcome.steps_of(actor) if step.access.touched)
+    texts += [text or "" for wire in wires for text in (wire.text, *wire.parameters)]
+    return [
+        word
+        for text in texts
+        for word in words.split(words.UNIQUE.sub("", text))
+        if words.as_time(word, outcome.started) is None
+    ]

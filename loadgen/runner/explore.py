@@ -1,0 +1,188 @@
+"""`explore`: searches the orders of two tasks' steps for one that ends as no serial order does."""
+
+import math
+import time
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from loadgen.drive.driver import LoadProcessLost
+from loadgen.errors import UsageError, suggest
+from loadgen.exploring.pairs import reads_index
+from loadgen.exploring.schedules import Actor, Pair, RaceId, find_pair
+from loadgen.results.judgement import inconclusive
+from loadgen.results.races import Explored, Skip
+from loadgen.results.result import Result
+from loadgen.results.verdict import worst
+from loadgen.runner.commander import SetUpFailed
+from loadgen.runner.context import Run, execute
+from loadgen.runner.explore_player import open_player
+from loadgen.runner.explore_search import Findings, Search
+from loadgen.runner.explore_verdict import COVERAGE, ExploreCard, reason
+from loadgen.runner.locating import Locator
+from loadgen.runner.options import Options
+from loadgen.runner.tapping import TapWatcher
+from loadgen.scenario.loader import ScenarioFile, find
+from loadgen.scenario.loads import Burst, Load
+from loadgen.scenario.model import Scenario
+from loadgen.snapshots.base import CannotRestore
+from loadgen.stage.plan import Plan
+from loadgen.stage.stores import stores_of
+
+BUDGET_S = 300.0
+# Not random, as other commands' seeds are: the same races, with the same ids, are to be found each time.
+SEED = 0
+
+
+def explore(
+    path: str | PathLike[str],
+    *,
+    variant: str | Sequence[str] | None = None,
+    task: str | Sequence[str] | None = None,
+    budget: float = BUDGET_S,
+    replay: str | None = None,
+    seed: int | None = None,
+    out: str | PathLike[str] | None = None,
+) -> Result:
+    """Search a scenario or a sample for races. A wrong call or a stage that cannot be set up raises LoadgenError."""
+    variants, tasks = ([names] if isinstance(names, str) else names or () for names in (variant, task))
+    options = Options(seed=SEED if seed is None else seed, out=None if out is None else Path(out))
+    return explore_variants(find(path), variants, tasks, options, budget, replay)
+
+
+def explore_variants(
+    source: ScenarioFile,
+    variants: Sequence[str],
+    tasks: Sequence[str],
+    options: Options,
+    budget_s: float = BUDGET_S,
+    replay: str | None = None,
+) -> Result:
+    """With no `variants` or `tasks`, all of them. The variants share the budget."""
+    if not (isinstance(budget_s, int | float) and 0 < budget_s < math.inf):
+        raise UsageError(f"--budget is {budget_s!r}. Give the seconds that the search may take, such as 60.")
+
+    async def body(run: Run) -> None:
+        scenario, result = run.scenario, run.result
+        names, load = _task_names(scenario, tasks), _load(scenario)
+        _require_private_stores(scenario)
+        wanted = _find_race(replay, scenario, load) if replay is not None else None
+        plans = [_own_service(run.plan(name)) for name in dict.fromkeys(variants or scenario.variants)]
+        flags = [("--variant", name) for name in variants] + [("--task", name) for name in tasks]
+        flags += [("--budget", f"{budget_s:g}")] * (budget_s != BUDGET_S) + [("--replay", str(replay))] * bool(wanted)
+        result.repeat = run.command("explore", *(word for flag in flags for word in flag))
+        result.explored = explored = Explored(tasks=list(dict.fromkeys(wanted[0].tasks)) if wanted else names)
+        cards: list[ExploreCard] = []
+        for index, plan in enumerate(plans):
+            usual = run.scorecard(plan, load)
+            cards.append(card := ExploreCard(plan, load, usual.limits, usual.repeat))
+            run.cards.append(card)
+            share_s = (budget_s - explored.search_s) / (len(plans) - index)
+            await _explore_variant(run, card, _actors(scenario, names, load), wanted, share_s)
+        if not (wanted or tasks or explored.skipped):
+            unmet = scenario.accepted_races.keys() - {id for card in cards for id in card.found.accepted}
+            result.notes += [
+                f"The accepted race {id} was not found. If it is fixed, remove it." for id in sorted(unmet)
+            ]
+        judged = [card.result() for card in cards]
+        result.verdict, result.reason = worst(each.verdict for each in judged), reason(judged, result, replay)
+
+    return execute(Result(verdict="inconclusive", command="explore"), source, options, body)
+
+
+async def _explore_variant(
+    run: Run, card: ExploreCard, actors: Sequence[Actor], wanted: tuple[Pair, RaceId] | None, budget_s: float
+) -> None:
+    if run.lost:
+        return card.judge("generator", inconclusive(f"not run, because {run.lost}"), None)
+    tapping, locator = TapWatcher(), Locator()
+    async with run.session(card, watchers=[tapping, locator]) as session:
+        began, card.service = time.monotonic(), session.stage.model()
+        try:
+            async with open_player(session, tapping.tap, locator, budget_s) as card.player:
+                search = Search(card.player, card.found)
+                await (search.replay(*wanted) if wanted else search.everything(actors))
+        except SetUpFailed as failure:
+            card.judge(failure.hook, inconclusive(str(failure)), None)
+        except LoadProcessLost as lost:
+            card.judge("generator", inconclusive(f"{lost}, so the search is not whole"), None)
+        except CannotRestore as why:
+            card.judge(COVERAGE, inconclusive(f"the stores' state could not be put back: {why}"), None)
+        except BaseException:
+            card.broke_off = True
+            raise
+        finally:
+            card.conclude(session.stage, tapping.tap.notes)
+            _add_to_result(run, card.plan.name, card.found, time.monotonic() - began)
+            assert run.result.explored is not None
+            run.result.explored.stores = list(dict.fromkeys([*run.result.explored.stores, *session.stage.stores]))
+
+
+def _add_to_result(run: Run, variant: str, findings: Findings, seconds: float) -> None:
+    result, explored = run.result, run.result.explored
+    assert explored is not None
+    words = ["--variant", variant] if len(run.scenario.variants) > 1 else []
+    for race in findings.races:
+        race.replay = run.command("explore", *words, "--replay", race.id).removesuffix(f" --seed {SEED}")
+    result.races += findings.races
+    explored.skips += [Skip(variant=variant, tasks=list(names), reason=why) for names, why in findings.skips.items()]
+    explored.skipped = len(explored.skips)
+    explored.pairs += findings.pairs
+    explored.pruned += findings.pruned
+    explored.schedules += findings.schedules
+    explored.search_s += seconds
+
+
+def _task_names(scenario: Scenario, wanted: Sequence[str]) -> list[str]:
+    names = [task.name for task in scenario.tasks]
+    if not names:
+        raise UsageError(
+            "explore runs two tasks at a time, and a locustfile's users choose their own. Add the requests to explore "
+            "as functions under @scenario.task; the locustfile can stay the load."
+        )
+    if unknown := [name for name in wanted if name not in names]:
+        raise UsageError(f"There is no task {unknown[0]!r}. {suggest(unknown[0], names)}")
+    return [name for name in dict.fromkeys(names) if name in wanted or not wanted]
+
+
+def _load(scenario: Scenario) -> Load:
+    """Of the scenario's own kind, since hooks and tasks can look at it. Two users, or three if they may differ.
+
+    Tasks often put users in twos, so that users 0 and 1 share a key, and users 0 and 2 oppose each other.
+    """
+    load = next((load for load in (scenario.load, scenario.measure) if load.runs_tasks), Burst())
+    three = load.users > 2 and any(reads_index(task.function) for task in scenario.tasks)
+    return load.overridden(users=3 if three else 2)
+
+
+def _actors(scenario: Scenario, names: Sequence[str], load: Load) -> list[Actor]:
+    indexed = {task.name for task in scenario.tasks if reads_index(task.function)}
+    return [Actor(name, user) for name in names for user in range(load.users if name in indexed else 2)]
+
+
+def _require_private_stores(scenario: Scenario) -> None:
+    for store in stores_of(scenario):
+        if not store.private:
+            raise UsageError(
+                f"explore puts the stores back after each schedule, which it never does to a {store.title} that you "
+                f"named. Use a private one: {store.title}() without its address, with your schema or data as set-up."
+            )
+
+
+def _own_service(plan: Plan) -> Plan:
+    if plan.url:
+        raise UsageError(
+            "explore must stand between the service and its stores, so it cannot use a service given by URL. Give "
+            "Service a command, with {postgres}, {redis} or {upstream} in its env."
+        )
+    return plan
+
+
+def _find_race(text: str, scenario: Scenario, load: Load) -> tuple[Pair, RaceId]:
+    if (id := RaceId.parse(text)) is None:
+        raise UsageError(f"{text!r} is not a race's id. Copy one from explore's report; it looks like 1a2b3c4d-5e6f70.")
+    if (pair := find_pair(id.pair, [task.name for task in scenario.tasks], load.users)) is None:
+        raise UsageError(
+            f"The race {id} is of no two tasks of this scenario. If a task was renamed, run explore without --replay."
+        )
+    return pair, id

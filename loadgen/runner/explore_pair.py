@@ -1,0 +1,231 @@
+"""One pair of actors: its serial orders, its interleavings, and making sure of what looks like a race."""
+
+import collections
+import dataclasses
+import time
+from collections.abc import Iterator, Mapping
+
+from loadgen.exploring.access import common, total
+from loadgen.exploring.candidates import candidates
+from loadgen.exploring.oracle import Ruling, Serial, judge, judge_between_requests
+from loadgen.exploring.outcome import Outcome
+from loadgen.exploring.schedules import Actor, Pair, RaceId, Schedule
+from loadgen.exploring.state import generated_ids
+from loadgen.exploring.story import Evidence
+from loadgen.runner.explore_player import Player, Unexplorable
+from loadgen.runner.explore_survey import NOT_REPEATED, mismatch
+
+_REPLAYS = 2
+_MORE_REPLAYS = 3
+_TRIES_FOR_ANOTHER_PROCESS = 4
+_SHORTEST_HANG_S = 1.5
+ONE_AT_A_TIME = (
+    "the service serves one request at a time, so no two can be interleaved: while {} waited for a store, it answered "
+    "nothing else. Start it as in production, with several threads or processes; in an async handler, a blocking "
+    "driver has the same effect"
+)
+
+
+class PairSearch:
+    """Any of its runs may raise Unexplorable or OutOfTime."""
+
+    def __init__(self, pair: Pair, player: Player, alone: Mapping[Actor, list[Outcome]]) -> None:
+        self.pair, self._player, self._comparer = pair, player, player.comparer
+        solo = {actor: alone.get(actor._replace(twin=False), []) for actor in (pair.a, pair.b)}
+        self._alone = {} if pair.after else solo
+        self._restart = any(player.parts.habits[actor.task].needs_restart for actor in pair if actor)
+        self._move_ids = False
+        self._runs: dict[Schedule, list[Outcome]] = collections.defaultdict(list)
+        self._orders = Schedule(pair), Schedule(pair.swapped)
+
+    @property
+    def whole(self) -> list[Outcome]:
+        return [outcome for order in self._orders for outcome in self._runs[order]]
+
+    def first(self, pair: Pair) -> Outcome:
+        """The serial order in which `pair.a` goes first."""
+        return self._runs[Schedule(pair)][-1]
+
+    async def run_serially(self) -> None:
+        for order in self._orders:
+            outcome = await self._play(order)
+            if self._has_drifted(order.pair.a, outcome):
+                await self._start_restarting(f"{order.pair.a.task} is answered otherwise than at first")
+                return await self.run_serially()
+            self._runs[order].append(outcome)
+            for actor in (self.pair.a, self.pair.b):
+                self._player.parts.habits[actor.task].learn(outcome, actor)
+
+    def schedules(self, pair: Pair) -> list[tuple[bool, Schedule]]:
+        """Those in which `pair.a` is held, each with whether it is a likely one."""
+        other = total(outcome.access(pair.b) for outcome in self.whole)
+        other = dataclasses.replace(other, writes=other.writes | self.first(pair.swapped).unexplained)
+        return list(candidates(pair, self.first(pair), other))
+
+    def id(self, schedule: Schedule) -> RaceId:
+        return RaceId.of(schedule, [each.name for each in self.first(schedule.pair).operations[schedule.pair.a]])
+
+    async def attempt(self, schedule: Schedule, patient: bool = False) -> tuple[Outcome, Ruling]:
+        """Unless `patient`, a hang is called well before the scenario's time-out."""
+        raced = await self._interleave(schedule, patient)
+        if schedule.hold and raced.held is None:
+            return raced, Ruling()
+        return raced, await self._rule(schedule, raced)
+
+    def evidence(self, schedule: Schedule, raced: Outcome, ruling: Ruling) -> Evidence | None:
+        orders = self.first(schedule.pair), self.first(schedule.pair.swapped)
+        return Evidence(schedule, ruling.anomaly, raced, *orders) if ruling.anomaly else None
+
+    async def confirm(self, suspect: Evidence) -> tuple[Evidence | None, str | None]:
+        """The race as it replays, or else perhaps a note."""
+        schedule = suspect.schedule
+        if suspect.raced.hung:
+            raced, ruling = await self.attempt(schedule, patient=True)
+            if raced.hung or not (found := self.evidence(schedule, raced, ruling)):
+                return self.evidence(schedule, raced, ruling), ruling.note
+            suspect = found
+        await self._repeat_serial_orders()
+        if (
+            suspect.raced.ids_moved == self._move_ids
+            and not (ruling := await self._rule(schedule, suspect.raced)).anomaly
+        ):
+            return None, ruling.note
+        await self._move_ids_if_they_matter(suspect)
+        replays = [await self._replay(suspect) for _ in range(_REPLAYS)]
+        if all(replays):
+            return replays[-1], None
+        if not any(replays) and suspect.raced.ids_moved != self._move_ids:
+            return None, None
+        replays += [await self._replay(suspect) for _ in range(_MORE_REPLAYS)]
+        if count := sum(map(bool, replays)):
+            raise Unexplorable(
+                f"one schedule ended as no serial order does, but only in {count} of {len(replays)} replays "
+                f"({_what(suspect)}). Something other than the order of steps decides it; try a burst"
+            )
+        return None, f"one run ended as no serial order does ({_what(suspect)}), and none of {len(replays)} replays did"
+
+    async def _replay(self, suspect: Evidence) -> Evidence | None:
+        found = self.evidence(suspect.schedule, *await self.attempt(suspect.schedule))
+        return found if found and found.anomaly.group == suspect.anomaly.group else None
+
+    async def _play(self, schedule: Schedule, hang_s: float = float("inf")) -> Outcome:
+        return await self._player.play(schedule, restart=self._restart, move_ids=self._move_ids, hang_s=hang_s)
+
+    async def _interleave(self, schedule: Schedule, patient: bool) -> Outcome:
+        parts, a = self._player.parts, schedule.pair.a
+        if schedule.hold and parts.serves_others.get((a.task, schedule.request or 0)) is False:
+            raise Unexplorable(ONE_AT_A_TIME.format(a.task))
+        usual_s = min(outcome.finished - outcome.started for outcome in self.whole)
+        hang_s = float("inf") if patient else _SHORTEST_HANG_S + 3 * usual_s
+        raced = await self._play(schedule, hang_s)
+        # Which process gets a connection cannot always be chosen, and B may have landed behind A.
+        for _ in range(_TRIES_FOR_ANOTHER_PROCESS * parts.processes.are_several):
+            if raced.silent and not raced.failures:
+                raced = await self._play(schedule, hang_s)
+        if schedule.hold and raced.held is None:
+            self._runs[Schedule(schedule.pair)].append(again := await self._play(Schedule(schedule.pair)))
+            if self._has_drifted(a, again):
+                await self._start_restarting(f"{a.task} is answered otherwise than at first")
+                await self.run_serially()
+            elif all(step.point != schedule.hold for step in again.steps_of(a, schedule.request)):
+                return raced  # The step is not sent every time.
+            if (raced := await self._play(schedule, hang_s)).held is None:
+                raise Unexplorable(f"{a.task} sends its {schedule.hold.label} in some runs and not in others")
+        if raced.one_at_a_time:
+            raise Unexplorable(ONE_AT_A_TIME.format(a.task))
+        if raced.held_too_long:
+            raise Unexplorable(f"{a.task} gave up on its request while it was held; give it a longer timeout")
+        if not schedule.hold:
+            self._runs[schedule].append(raced)
+        return raced
+
+    async def _rule(self, schedule: Schedule, raced: Outcome) -> Ruling:
+        """Orders that mix the two tasks' requests are run only as long as the outcome has not been explained."""
+        serial = Serial(self.whole, alone=self._alone)
+        if schedule.hold is None:
+            return judge_between_requests(schedule, raced, serial, self._comparer)
+        ruling = judge(schedule, raced, serial, self._comparer)
+        for order in self._mixed_orders(schedule) if not raced.hung else ():
+            if ruling == Ruling():
+                break
+            if not self._runs[order]:
+                self._runs[order].append(raced if order == schedule else await self._play(order))
+            # What fails between two requests is reported there. No other of these is tried for its own sake.
+            is_tried = order.hold is None and order.others is None
+            runs = (each for each in self._runs[order] if not self._ran_a_job_twice(each))
+            serial.mixed += [each if is_tried else dataclasses.replace(each, failures=[]) for each in runs]
+            ruling = judge(schedule, raced, serial, self._comparer)
+        return ruling
+
+    def _mixed_orders(self, schedule: Schedule) -> Iterator[Schedule]:
+        """A's held request at each place among B's; and either task between the other's answer and its late work."""
+        pair, index = schedule.pair, schedule.request or 0
+        yield from (
+            Schedule(pair, at) for at in (index, index + 1) if 0 < at < len(self.first(pair).operations[pair.a])
+        )
+        others = max(len(outcome.operations[pair.b]) for outcome in self.whole)
+        yield from (Schedule(pair, index, others=count) for count in range(1, others))
+        for each in (pair, pair.swapped):
+            outcome = self.first(each)
+            for request in range(len(outcome.operations[each.a])):
+                steps = [step for step in outcome.steps_of(each.a, request) if step.access.touched]
+                read = total(step.access for step in steps if not (step.later or step.access.writes)).reads
+                if (late := next((step for step in steps if step.later), None)) and not common(
+                    read, late.access.writes
+                ):
+                    yield Schedule(each, request, late.point)
+
+    def _ran_a_job_twice(self, outcome: Outcome) -> bool:
+        """Holding a job's first step only delays it, unless that step is the claim and another worker takes it too."""
+        if (held := outcome.held) is None:
+            return False
+        counts = [sum(step.point.label == held.point.label for step in each.steps) for each in (outcome, *self.whole)]
+        return counts[0] > max(counts[1:])
+
+    async def _repeat_serial_orders(self) -> None:
+        """A second apart, so that what depends on the clock shows itself."""
+        for order, runs in [(order, runs) for order, runs in self._runs.items() if runs]:
+            if len(runs) > 1 and runs[-1].started - runs[0].finished > 1 and time.time() - runs[-1].finished < 1:
+                continue
+            await self._player.watch(max(0, runs[0].finished + 1.01 - time.time()))
+            for _ in range(2):
+                again = await self._play(order)
+                reasons = [mismatch(earlier, again, self._comparer) for earlier in runs]
+                runs.append(again)
+                if not all(reasons) or order not in self._orders:
+                    break
+            else:
+                await self._start_restarting(str(reasons[0]))
+                await self.run_serially()
+                return await self._repeat_serial_orders()
+
+    async def _move_ids_if_they_matter(self, suspect: Evidence) -> None:
+        """Not if the tasks then fare otherwise, as they do when they name an id that they expect to be given."""
+        if self._move_ids or not suspect.anomaly.resources:
+            return
+        if not generated_ids(suspect.raced, self._player.parts.stores.catalogue):
+            return
+        moved = {order: await self._player.play(order, restart=self._restart, move_ids=True) for order in self._orders}
+        if all(_outline(outcome) == _outline(self._runs[order][-1]) for order, outcome in moved.items()):
+            self._move_ids = True
+            self._runs = collections.defaultdict(list, {order: [outcome] for order, outcome in moved.items()})
+
+    def _has_drifted(self, actor: Actor, outcome: Outcome) -> bool:
+        alone = self._alone.get(actor)
+        return bool(alone) and not actor.twin and outcome.answers(actor) != self._alone[actor][-1].answers(actor)
+
+    async def _start_restarting(self, reason: str) -> None:
+        if self._restart:
+            raise Unexplorable(NOT_REPEATED.format(reason))
+        self._restart = True
+        self._runs.clear()
+
+
+def _outline(outcome: Outcome) -> object:
+    return [outcome.answers(actor) for actor in outcome.operations], len(outcome.changes), len(outcome.failures)
+
+
+def _what(suspect: Evidence) -> str:
+    anomaly = suspect.anomaly
+    names = [*(each.message for each in anomaly.failures), *(each.name for each in anomaly.resources)]
+    return ", ".join(names or anomaly.too_many_ok)

@@ -1,0 +1,262 @@
+"""Runs one schedule: takes the actors through their requests, holds the step, and waits no longer than it must."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from loadgen.exploring.access import Resources, common, total
+from loadgen.exploring.habits import Habits
+from loadgen.exploring.outcome import Failure, Outcome
+from loadgen.exploring.schedules import Actor, Schedule
+from loadgen.runner.commander import Commander, Performed
+from loadgen.runner.explore_processes import Processes
+from loadgen.runner.explore_stores import Stores
+from loadgen.runner.explore_turns import Side, Turns
+from loadgen.tap.client import Tap
+
+_LOOK_EVERY_S = 0.003
+_SHORTEST_SILENCE_S = 0.03
+# A thread that always computes would keep the service from ever being still.
+_RESTLESS_S = 2.0
+_RESTLESS_AT_END_S = 0.05
+_LONGEST_SETTLING_S = 5.0
+_SPARE_REPEATS = 2
+
+
+@dataclass(kw_only=True)
+class Parts:
+    """What each run on a stage uses. Pollers read `polled` every `poll_s`, and `linger_s` is waited for late work."""
+
+    tap: Tap
+    turns: Turns
+    stores: Stores
+    processes: Processes
+    commander: Commander
+    habits: Mapping[str, Habits]
+    serves_others: dict[tuple[str, int], bool]
+    polled: Resources = frozenset()
+    poll_s: float = 0.0
+    linger_s: float = 0.0
+
+
+class Play:
+    """With `lingering`, each request is followed by a wait for late work, whether or not any is expected."""
+
+    def __init__(self, parts: Parts, outcome: Outcome, hang_s: float = math.inf, lingering: bool = False) -> None:
+        self._parts, self._turns, self._outcome = parts, parts.turns, outcome
+        self._hang_s, self._lingering = hang_s, lingering
+        self._tasks: dict[Side, asyncio.Task[Performed]] = {}
+        self._go: dict[Side, asyncio.Event] = {}
+        self._users: dict[Side, int] = {}
+        self._released = math.inf
+
+    async def alone(self, actor: Actor) -> None:
+        await self._run_on(self._side(actor, actor.user))
+
+    async def together(self, schedule: Schedule) -> None:
+        pair, commander = schedule.pair, self._parts.commander
+        twin = await commander.copy_first_user() if pair.has_twin else 0
+        a, b = (self._side(actor, twin if actor.twin else actor.user) for actor in (pair.a, pair.b))
+        if schedule.hold and self._parts.processes.are_several:
+            for side in (a, b):
+                await commander.hang_up(self._users[side])
+        await self._run_on(a, schedule.request)
+        if schedule.hold and not a.done:
+            self._turns.target = a, a.request + 1, schedule.hold
+            await self._run_until_held(a)
+            if self._turns.held and not await self._run_past_held(a, b):
+                return
+        else:
+            await self._run_on(b, schedule.others)
+            await self._run_on(a, 1)
+        await self._run_on(b)
+        await self._run_on(a)
+
+    async def end(self) -> None:
+        """Stop what still runs, and write down what each actor did."""
+        self._turns.release()
+        self._turns.give_turn(None)
+        for task in self._tasks.values():
+            task.cancel()
+        for side, result in zip(
+            self._tasks, await asyncio.gather(*self._tasks.values(), return_exceptions=True), strict=True
+        ):
+            if isinstance(result, Performed):
+                self._write_down(side, result)
+            elif not isinstance(result, asyncio.CancelledError):
+                raise result
+        self._outcome.steps = self._turns.steps
+        self._turns.clear()
+
+    def user_numbers(self) -> dict[Actor, int]:
+        return {side.actor: user for side, user in self._users.items()}
+
+    def _write_down(self, side: Side, performed: Performed) -> None:
+        outcome, task = self._outcome, side.actor.task
+        outcome.operations[side.actor], outcome.gap_s[side.actor] = performed.operations, side.gap_s
+        for each in (operation for operation in performed.operations if operation.error):
+            if each.error != "timeout":
+                outcome.failures.append(Failure("error", each.name, f"{each.name} gets {each.status or each.error}"))
+            elif side.stirred > self._released - 1e-3 and side.stirred - self._released < each.latency / 2:
+                outcome.held_too_long = True
+            else:
+                outcome.failures.append(Failure("hang", "", f"{each.name} gets no answer"))
+        for problem in performed.problems:
+            if problem.proven:
+                outcome.failures.append(Failure("assert", task, problem.message))
+            else:
+                outcome.troubles.append(problem.message)
+
+    def _side(self, actor: Actor, user: int) -> Side:
+        self._turns.sides.append(side := Side(actor, self._parts.habits[actor.task]))
+        self._users[side], self._go[side] = user, asyncio.Event()
+        return side
+
+    def _send_next(self, side: Side) -> None:
+        def answered(done: bool) -> None:
+            side.stir()
+            side.busy, side.done = False, done
+            self._parts.tap.changed.set()
+
+        async def between() -> None:
+            self._go[side].clear()
+            answered(False)
+            await self._go[side].wait()
+
+        side.begin_request()
+        self._turns.give_turn(side)
+        self._go[side].set()
+        if side not in self._tasks:
+            performing = self._parts.commander.perform(self._users[side], side.actor.task, between)
+            self._tasks[side] = asyncio.create_task(performing)
+            self._tasks[side].add_done_callback(lambda _: answered(True))
+
+    async def _run_on(self, side: Side, requests: int | None = None) -> None:
+        """That many more requests, or all, with nothing in their way."""
+        last = math.inf if requests is None else side.request + requests
+        while not side.done and side.request < last:
+            self._send_next(side)
+            await self._until(lambda: not side.busy)
+            await self._settle(side)
+
+    async def _run_until_held(self, side: Side) -> None:
+        self._send_next(side)
+        await self._until(lambda: bool(self._turns.held) or not side.busy)
+        if self._turns.held and self._turns.held.seen.by_worker:
+            await self._until(lambda: not side.busy, lambda: self._is_stuck(side))
+        await self._settle(side)
+        if not self._turns.held:
+            self._turns.release()
+
+    async def _run_past_held(self, a: Side, b: Side) -> bool:
+        """Run B as far as it gets, and then let both end the request that they are in. False if they never do."""
+        turns, parts = self._turns, self._parts
+        assert turns.held is not None
+        async with parts.stores.expiry_paused():
+            async with parts.processes.without_owner_of(turns.held.seen.wire.connection):
+                self._send_next(b)
+                await self._until(lambda: bool(b.steps) or not b.busy, lambda: self._is_stuck(b))
+            while await self._run_until_stuck(b) and not b.done and b.request < b.habits.requests + _SPARE_REPEATS:
+                self._send_next(b)
+            if b.busy and not b.steps:
+                await self._ask_why_silent(a)
+        self._outcome.held_too_long = not a.busy and not turns.held.later
+        self._released = time.monotonic()
+        turns.release()
+        while True:
+            for side in (a, b):
+                turns.give_turn(side)
+                await asyncio.sleep(0)  # For its kept steps to go.
+                await self._run_until_stuck(side)
+            if not (a.busy or b.busy or a.unanswered() or b.unanswered()):
+                return True
+            if time.monotonic() - max(self._released, min(a.stirred, b.stirred)) > self._hang_s:
+                self._outcome.failures.append(Failure("hang", "", "they wait for each other, and get no answer"))
+                return False
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def _ask_why_silent(self, a: Side) -> None:
+        """B has not reached a store. Either it waits for a lock in the service, or the service never began it."""
+        known, request = self._parts.serves_others, (a.actor.task, a.request)
+        if request not in known:
+            known[request] = await self._parts.processes.answers_another_request()
+        self._outcome.silent, self._outcome.one_at_a_time = True, not known[request]
+
+    async def _run_until_stuck(self, side: Side) -> bool:
+        """Whether its request was answered."""
+        repeats = side.labels.copy()
+        await self._until(lambda: not side.busy, lambda: self._is_stuck(side, repeats))
+        side.was_stuck |= side.busy
+        if side.busy and side.steps and (last := side.steps[-1]).seen.wire.store == "redis":
+            last.waited |= bool(last.access.writes) and last.seen.wire.rows == 0
+        if not side.busy:
+            await self._settle(side)
+        return not side.busy
+
+    async def _is_stuck(self, side: Side, repeats: Mapping[str, int] | None = None) -> bool:
+        if any(step not in self._turns.kept for step in side.unanswered()):
+            return await self._is_blocked(side)
+        if side.steps and repeats is not None:
+            name = side.steps[-1].point.label
+            if side.labels[name] - repeats.get(name, 0) > side.habits.most[name] + _SPARE_REPEATS:
+                return True
+        usual_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S
+        if side.silent_s() < usual_s:
+            return False
+        if side.silent_s() < usual_s + _RESTLESS_S and not await self._parts.processes.is_all_still():
+            return False
+        await self._parts.tap.catch_up()
+        return side.silent_s() >= usual_s
+
+    async def _is_blocked(self, side: Side) -> bool:
+        running = [step for step in side.unanswered() if step not in self._turns.kept]
+        for step in running:
+            wire = step.seen.wire
+            if side.silent_s() < _LOOK_EVERY_S or not await self._parts.stores.is_blocked(wire.backend):
+                return False
+            step.waited = True
+        return bool(running)
+
+    async def _settle(self, side: Side) -> None:
+        """Wait for what the request set off: a job for a worker, or work after the answer."""
+        parts, began, expected = self._parts, time.monotonic(), side.habits.later[side.request]
+        held = self._turns.held
+        while time.monotonic() - began < _LONGEST_SETTLING_S + parts.linger_s:
+            await parts.tap.catch_up()
+            if any(step not in self._turns.kept for step in side.unanswered()):
+                if await self._is_blocked(side):
+                    return
+            elif self._turns.held is not held:
+                return
+            elif (silent_s := side.silent_s()) >= (wait_s := self._wait_s(side, expected)):
+                if silent_s > wait_s + (_RESTLESS_S if expected else _RESTLESS_AT_END_S):
+                    return
+                if not parts.processes.are_at_work():
+                    await parts.tap.catch_up()
+                    if side.silent_s() >= silent_s:
+                        return
+            await self._pause()
+
+    def _wait_s(self, side: Side, expected: int) -> float:
+        parts = self._parts
+        later = sum(step.later and bool(step.access.touched) for step in side.steps)
+        is_holding = any(step.held for step in side.unanswered())
+        if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
+            return 0.0
+        polls = common(total(step.access for step in side.steps).writes, parts.polled)
+        wait_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S if expected else 0.0
+        return max(wait_s, parts.linger_s * self._lingering, 1.1 * parts.poll_s * bool(polls))
+
+    async def _until(self, ready: Callable[[], bool], stuck: Callable[[], Awaitable[bool]] | None = None) -> None:
+        while not ready() and not (stuck and await stuck()):
+            if not ready():
+                await self._pause(_LOOK_EVERY_S if stuck else 0.1)
+
+    async def _pause(self, seconds: float = _LOOK_EVERY_S) -> None:
+        self._parts.tap.changed.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._parts.tap.changed.wait()

@@ -1,0 +1,94 @@
+"""What `explore` needs to know of the service's processes, and to do to them."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Iterable
+
+import psutil
+
+from loadgen.stage.listeners import sockets
+from loadgen.stage.stage import Stage
+
+_BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+_PROBE_PATH = "/loadgen-is-anyone-there"
+_PROBE_S = 0.7
+
+
+class Processes:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._by_worker: dict[int, bool] = {}
+        self._look()
+
+    def _look(self) -> None:
+        stage = self._stage
+        self._service = stage.service.tree() if stage.service else []
+        self._workers = [member for worker in stage.workers for member in worker.tree()]
+        self._by_worker.clear()
+        if stage.listeners:
+            stage.listeners.refresh()
+
+    @property
+    def are_several(self) -> bool:
+        return len(self._service) > 1
+
+    def is_workers(self, port: int) -> bool:
+        """Whether a connection from that port is a worker's."""
+        if self._stage.workers and port not in self._by_worker:
+            self._by_worker[port] = _owner(port, self._service) is None
+        return self._by_worker.get(port, False)
+
+    def are_at_work(self) -> bool:
+        return any(map(_is_at_work, self._service + self._workers))
+
+    async def is_all_still(self) -> bool:
+        """Whether nothing that this run started wants a core. On a busy machine, a silence alone proves little."""
+        everything = psutil.Process().children(recursive=True)
+        for _ in range(3):
+            if any(map(_is_at_work, everything)):
+                return False
+            await asyncio.sleep(0.002)
+        return True
+
+    def without_owner_of(self, port: int) -> contextlib.AbstractAsyncContextManager[None]:
+        """Meanwhile, a new connection goes to another process than the one that has connected from `port`."""
+        listeners = self._stage.listeners
+        acceptors = listeners.acceptors() if listeners and self.are_several else []
+        if listeners and len(acceptors) > 1 and (owner := _owner(port, acceptors)):
+            return listeners.paused([owner])
+        return contextlib.nullcontext()
+
+    async def answers_another_request(self) -> bool:
+        return (await self._stage.client.request("GET", _PROBE_PATH, timeout=_PROBE_S)).status is not None
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(process.stop(signal.SIGKILL) for process in self._stage.processes))
+
+    async def start(self) -> None:
+        stage = self._stage
+        for process in stage.processes:
+            process.start()
+        await stage.wait_until_ready(stage.client.target.port)
+        if stage.listeners:
+            stage.listeners.refresh()
+            await stage.listeners.quiet(timeout_s=5, samples=10)
+        self._look()
+        for _ in range(500):  # A worker has no port by which to tell that it is ready.
+            if not self.are_at_work():
+                break
+            await asyncio.sleep(0.01)
+
+
+def _owner(port: int, processes: Iterable[psutil.Process]) -> psutil.Process | None:
+    return next((each for each in processes if any(own == port for _, own, _ in sockets(each))), None)
+
+
+def _is_at_work(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        if process.status() in _BUSY:
+            return True
+        # Linux gives each thread an entry as if it were a process.
+        if psutil.LINUX and process.num_threads() > 1:
+            return any(psutil.Process(thread.id).status() in _BUSY for thread in process.threads())
+    return False

@@ -1,0 +1,217 @@
+"""One variant's search: every pair that can conflict, likeliest schedules first, until the budget runs out."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from loadgen.errors import UsageError
+from loadgen.exploring.causes import Cause
+from loadgen.exploring.outcome import Failure, Outcome
+from loadgen.exploring.pairs import Pairing
+from loadgen.exploring.schedules import Actor, Pair, RaceId, Schedule
+from loadgen.exploring.story import Evidence, tell
+from loadgen.results.races import Race
+from loadgen.runner.explore_pair import PairSearch
+from loadgen.runner.explore_player import OutOfTime, Player, Unexplorable
+from loadgen.runner.explore_survey import Survey
+from loadgen.wording import counted
+
+OUT_OF_TIME = "the budget ran out; raise --budget, or name fewer tasks with --task"
+# What is already suspected when the budget runs out is still worth this long to confirm.
+_GRACE_S = 5
+
+
+@dataclass(kw_only=True)
+class Findings:
+    """Pairs are by their tasks' names, sorted. `bugs` fail in a serial order too, each with where and a traceback."""
+
+    races: list[Race] = field(default_factory=list)
+    conflicting: set[tuple[str, ...]] = field(default_factory=set)
+    skips: dict[tuple[str, ...], str] = field(default_factory=dict)
+    pruned: int = 0
+    schedules: int = 0
+    bugs: dict[tuple[str, str], tuple[Failure, str, str | None]] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    """Each with the first pair that gave it."""
+    accepted: set[str] = field(default_factory=set)
+
+    @property
+    def pairs(self) -> int:
+        return len(self.conflicting - self.skips.keys())
+
+
+class Search:
+    def __init__(self, player: Player, findings: Findings) -> None:
+        self._player, self._findings, self._session = player, findings, player.session
+        self._survey = Survey(player, self._status)
+        self._todo: dict[Pair, list[tuple[bool, Schedule]] | None] = {}
+        self._searches: dict[Pair, PairSearch] = {}
+        self._suspects: list[tuple[PairSearch, Evidence]] = []
+        self._causes: list[tuple[Cause, Race]] = []
+
+    async def everything(self, actors: Sequence[Actor]) -> None:
+        tasks = list(dict.fromkeys(actor.task for actor in actors))
+        if not await self._run_alone(actors):
+            return
+        fit = [task for task in tasks if task not in self._survey.unfit]
+        pairing = Pairing({actor: runs[-1] for actor, runs in self._survey.alone.items()})
+        self._add(pairing.conflicting(fit))
+        with contextlib.suppress(OutOfTime):
+            for likely_only in (True, False):
+                for index in itertools.takewhile(lambda index: index < len(self._todo), itertools.count()):
+                    await self._explore(list(self._todo)[index], pairing, likely_only)
+        await self._finish()
+        self._findings.pruned = len(fit) * (len(fit) + 1) // 2 - len(self._findings.conflicting)
+
+    async def replay(self, pair: Pair, wanted: RaceId) -> None:
+        """If that schedule no longer races, the request's other steps are held too: a fix may only have moved it."""
+        if not await self._run_alone(list(dict.fromkeys(each._replace(twin=False) for each in pair if each))):
+            return
+        if self._survey.unfit:
+            return
+        self._add([pair])
+        with contextlib.suppress(OutOfTime), self._skipping(pair):
+            search = await self._begin(pair)
+            names = [each.name for each in search.first(pair).operations[pair.a]]
+            if all(RaceId.of(Schedule(pair, at), names).request != wanted.request for at in range(len(names))):
+                raise UsageError(
+                    f"{pair.a.task} no longer sends the request in which {wanted} was found, so a replay would prove "
+                    f"nothing. Run explore with --task {pair.a.task} --task {pair.b.task} instead."
+                )
+            own = [each for _, each in search.schedules(pair) if search.id(each).request == wanted.request]
+            own.sort(key=lambda each: search.id(each) != wanted)
+            if not own or search.id(own[0]) != wanted:
+                self._findings.notes["the step that was held is no longer sent, so each of the request's was"] = str(
+                    pair
+                )
+            self._todo[pair] = todo = [(True, each) for each in own]
+            while todo and not self._findings.races:
+                await self._attempt(search, todo[0][1])
+                await self._confirm(everything=True)
+                del todo[:1]
+            todo.clear()
+        await self._finish()
+
+    async def _run_alone(self, actors: Sequence[Actor]) -> bool:
+        try:
+            await self._survey.run(actors)
+        except OutOfTime:
+            self._findings.skips |= {(actor.task,): OUT_OF_TIME for actor in actors}
+            return False
+        self._findings.skips |= {(task,): reason for task, reason in self._survey.unfit.items()}
+        for actor, runs in self._survey.alone.items():
+            self._note_bugs(runs, f"when {actor.task} runs alone")
+        return True
+
+    def _add(self, pairs: Sequence[Pair]) -> None:
+        self._todo |= {pair: None for pair in pairs if pair not in self._todo}
+        self._findings.conflicting |= {_names(pair) for pair in pairs}
+
+    async def _begin(self, pair: Pair) -> PairSearch:
+        self._searches[pair] = search = PairSearch(pair, self._player, self._survey.alone)
+        await search.run_serially()
+        if not (pair.has_twin or pair.after):  # The scenario may never have been meant to be run in those ways.
+            self._note_bugs(search.whole, f"when {pair.a.task} and {pair.b.task} run one after the other")
+        return search
+
+    async def _explore(self, pair: Pair, pairing: Pairing, likely_only: bool) -> None:
+        with self._skipping(pair):
+            if self._todo[pair] is None:
+                self._show_progress(pair)
+                search = await self._begin(pair)
+                ways = [pair] if pairing.is_symmetric(pair) else [pair, pair.swapped]
+                self._todo[pair] = [each for way in ways for each in search.schedules(way)]
+                self._add([later for way in (pair, pair.swapped) for later in pairing.after(way, search.first(way))])
+            todo = self._todo[pair] or []
+            while entry := next((each for each in todo if each[0] or not likely_only), None):
+                self._show_progress(pair)
+                hung = await self._attempt(self._searches[pair], entry[1])
+                # Each further hang of the same request would cost a wait and a restart, to show the same.
+                same = (entry[1].pair, entry[1].request)
+                todo[:] = [
+                    each for each in todo if each != entry and not (hung and same == (each[1].pair, each[1].request))
+                ]
+        await self._confirm()
+
+    async def _attempt(self, search: PairSearch, schedule: Schedule) -> bool:
+        """Whether it hangs."""
+        raced, ruling = await search.attempt(schedule)
+        self._findings.schedules += 1
+        self._note(ruling.note, search.pair)
+        if suspect := search.evidence(schedule, raced, ruling):
+            if raced.hung:
+                return await self._make_sure(search, suspect)
+            self._suspects.append((search, suspect))
+        return False
+
+    async def _confirm(self, everything: bool = False) -> None:
+        """A suspect waits until its serial orders are a second old, and the search goes on meanwhile."""
+        while self._suspects and (everything or time.time() - self._suspects[0][1].raced.finished > 1):
+            search, suspect = self._suspects[0]
+            with self._skipping(search.pair):
+                await self._make_sure(search, suspect)
+            del self._suspects[0]
+
+    async def _make_sure(self, search: PairSearch, suspect: Evidence) -> bool:
+        id = str(search.id(suspect.schedule))
+        if not (race := self._known(suspect)):
+            self._status(f"replaying a schedule of {search.pair}")
+            evidence, note = await search.confirm(suspect)
+            self._note(note, search.pair)
+            if evidence is None:
+                return False
+            if not (race := self._known(evidence)):
+                race = tell(evidence, id, self._session.card.plan.name, self._player.comparer, self._player.code)
+                self._causes.append((Cause.of(evidence), race))
+                self._findings.races.append(race)
+                self._session.options.progress.note(f"{self._session.label}: {race.kind} in {search.pair}")
+        tasks = suspect.schedule.pair.tasks
+        if sorted(tasks) not in map(sorted, [race.tasks, *race.also]):
+            race.also.append(tasks)
+        if reason := self._session.stage.scenario.accepted_races.get(id):
+            race.accepted = reason
+            self._findings.accepted.add(id)
+        return True
+
+    def _known(self, evidence: Evidence) -> Race | None:
+        cause = Cause.of(evidence)
+        return next((race for known, race in self._causes if known.is_same(cause)), None)
+
+    async def _finish(self) -> None:
+        self._player.deadline = max(self._player.deadline, time.monotonic() + _GRACE_S)
+        with contextlib.suppress(OutOfTime):
+            await self._confirm(everything=True)
+        unfinished = [pair for pair, todo in self._todo.items() if todo != []]
+        for pair in unfinished + [search.pair for search, _ in self._suspects]:
+            self._findings.skips.setdefault(_names(pair), OUT_OF_TIME)
+
+    @contextlib.contextmanager
+    def _skipping(self, pair: Pair) -> Iterator[None]:
+        try:
+            yield
+        except Unexplorable as reason:
+            self._findings.skips.setdefault(_names(pair), str(reason))
+            self._todo[pair] = []
+
+    def _note_bugs(self, outcomes: Sequence[Outcome], when: str) -> None:
+        for outcome in outcomes:
+            for failure in outcome.failures:
+                self._findings.bugs.setdefault(failure[:2], (failure, when, outcome.traceback))
+
+    def _note(self, note: str | None, pair: Pair) -> None:
+        if note:
+            self._findings.notes.setdefault(note, str(pair))
+
+    def _show_progress(self, pair: Pair) -> None:
+        done, findings = sum(todo == [] for todo in self._todo.values()), self._findings
+        so_far = f"{counted(findings.schedules, 'schedule')}, {counted(len(findings.races), 'race')}"
+        self._status(f"{pair} ({done} of {len(self._todo)} pairings done; {so_far})")
+
+    def _status(self, text: str) -> None:
+        self._session.options.progress.status(f"{self._session.label}: {text}")
+
+
+def _names(pair: Pair) -> tuple[str, ...]:
+    return tuple(sorted(pair.tasks))

@@ -1,0 +1,54 @@
+"""A stage's private stores as one: their state at the start, what has changed since, and going back."""
+
+import collections
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from loadgen.exploring.access import Catalogue
+from loadgen.snapshots.base import Change, Snapshots
+from loadgen.snapshots.postgres import PostgresSnapshots, open_postgres_snapshots
+from loadgen.snapshots.redis import RedisSnapshots, open_redis_snapshots
+from loadgen.stage.stage import Stage
+
+
+class Stores:
+    """The upstream's state is its count of calls to each path, which starts at none."""
+
+    def __init__(self, stage: Stage, postgres: PostgresSnapshots | None, redis: RedisSnapshots | None) -> None:
+        self._upstream, self._postgres, self._redis = stage.upstream, postgres, redis
+        self.catalogue = Catalogue(postgres.tables.values(), postgres.definitions) if postgres else Catalogue()
+        self._marks: dict[Snapshots[Any], Any] = {}
+
+    async def mark(self) -> None:
+        self._marks = {each: await each.mark() for each in (self._postgres, self._redis) if each}
+
+    async def restore(self, move_ids: bool = False) -> None:
+        for snapshots, mark in self._marks.items():
+            await snapshots.restore(mark)
+        if self._postgres and move_ids:
+            await self._postgres.move_sequences()
+        if self._upstream:
+            self._upstream.reset()
+
+    async def changes(self) -> list[Change]:
+        changes = [change for snapshots, mark in self._marks.items() for change in await snapshots.changes(mark)]
+        calls = self._upstream.counts if self._upstream else collections.Counter()
+        return changes + [Change("upstream", "", (path,), None, {"calls": count}) for path, count in calls.items()]
+
+    async def is_blocked(self, backend: int | None) -> bool:
+        return bool(self._postgres and backend and await self._postgres.is_blocked(backend))
+
+    def expiry_paused(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """A lock's lease must not run out merely because its owner is being held."""
+        return self._redis.expiry_paused(self._marks[self._redis]) if self._redis else contextlib.nullcontext()
+
+
+@contextlib.asynccontextmanager
+async def open_stores(stage: Stage) -> AsyncIterator[Stores]:
+    async with contextlib.AsyncExitStack() as stack:
+        postgres = await stack.enter_async_context(open_postgres_snapshots(stage.database)) if stage.database else None
+        redis = await stack.enter_async_context(open_redis_snapshots(stage.cache)) if stage.cache else None
+        if postgres:
+            await postgres.detect_deadlocks_sooner()
+        yield Stores(stage, postgres, redis)

@@ -1,0 +1,176 @@
+"""Says whose each step is, and lets only one actor's steps through at a time."""
+
+import asyncio
+import collections
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from loadgen.analysis.attribution import Idle, Seen, is_control, shape, waits_for_work
+from loadgen.exploring.access import Access, Catalogue, ends_transaction, label
+from loadgen.exploring.habits import Habits
+from loadgen.exploring.outcome import Step
+from loadgen.exploring.schedules import Actor, Point
+from loadgen.tap.client import Tap
+from loadgen.tap.sql import read_sql
+from loadgen.tap.step import WireStep
+
+_Connection = tuple[str, int]
+
+
+@dataclass(eq=False)
+class Side:
+    """One actor in one run. It is `busy` from when its request of that number may go until the task has the answer."""
+
+    actor: Actor
+    habits: Habits
+    request: int = -1
+    busy: bool = False
+    done: bool = False
+    was_stuck: bool = False
+    steps: list[Step] = field(default_factory=list)
+    """Those of its current request."""
+    open: list[Step] = field(default_factory=list)
+    labels: collections.Counter[str] = field(default_factory=collections.Counter)
+    stirred: float = 0.0
+    gap_s: float = 0.0
+
+    def begin_request(self) -> None:
+        self.request, self.busy, self.was_stuck = self.request + 1, True, False
+        self.steps, self.labels, self.stirred = [], collections.Counter(), time.monotonic()
+
+    def stir(self) -> None:
+        if not self.unanswered():
+            self.gap_s = max(self.gap_s, time.monotonic() - self.stirred)
+        self.stirred = time.monotonic()
+
+    def unanswered(self) -> list[Step]:
+        self.stirred = max([self.stirred, *(step.seen.wire.finished or 0 for step in self.open)])
+        self.open = [step for step in self.open if step.seen.wire.finished is None]
+        return self.open
+
+    def silent_s(self) -> float:
+        self.unanswered()
+        return time.monotonic() - self.stirred
+
+
+class Turns:
+    """`steps` are those that had an owner, in the order that they were let through. `unowned` are the rest."""
+
+    def __init__(self, tap: Tap, catalogue: Catalogue, see: Callable[[WireStep], Seen]) -> None:
+        self._tap, self._catalogue, self._see = tap, catalogue, see
+        self.idle = Idle([], 1)
+        self._moved = asyncio.Event()
+        self._shut = False
+        self._begun: set[_Connection] = set()
+        self.clear()
+
+    def clear(self) -> None:
+        self.sides: list[Side] = []
+        self.steps: list[Step] = []
+        self.unowned: list[Seen] = []
+        self.kept: set[Step] = set()
+        self.held: Step | None = None
+        self.target: tuple[Side, int, Point] | None = None
+        self._owners: dict[_Connection, Side] = {}
+        self._transactions: dict[_Connection, tuple[Side, Access]] = {}
+        self.give_turn(None)
+
+    def give_turn(self, side: Side | None) -> None:
+        self.turn = side
+        self._wake()
+
+    def release(self) -> None:
+        self.target = None
+        self._wake()
+
+    @contextlib.contextmanager
+    def shut(self) -> Iterator[None]:
+        """Keep background work off the stores. A transaction that has begun may end, or its locks would stay."""
+        self._shut = True
+        try:
+            yield
+        finally:
+            self._shut = False
+            self._wake()
+
+    async def hold(self, wire: WireStep) -> None:
+        seen, connection = self._see(wire), (wire.store, wire.connection)
+        if not wire.in_transaction:
+            await self._until(lambda: not self._shut)
+        if (step := self._adopt(seen, connection)) is None:
+            self.unowned += [seen] * (not self.sides)
+            return
+        side, steps = self._owners[connection], self.steps
+        self.kept.add(step)
+        if self.target == (side, step.request, step.point):
+            step.held, self.held = True, step
+            self._tap.changed.set()
+            await self._until(lambda: self.target is None)
+        elif not seen.by_worker:
+            await self._until(lambda: self.turn in (side, None) or not side.busy)
+        self.kept.discard(step)
+        side.stirred = time.monotonic()
+        steps.append(step)
+
+    def _adopt(self, seen: Seen, connection: _Connection) -> Step | None:
+        wire, ends = seen.wire, ends_transaction(seen.wire)
+        begins = wire.text == "MULTI" or (wire.store == "postgres" and "begin" in read_sql(wire.text).verbs)
+        # A driver may send a statement behind its BEGIN, before the store has said that a transaction is open.
+        inside = wire.in_transaction or connection in self._begun
+        self._begun.add(connection) if begins and not ends else self._begun.discard(connection)
+        if begins or not inside:
+            self._transactions.pop(connection, None)
+        side, so_far = self._transactions.get(connection, (None, Access()))
+        if is_control(wire) and not (ends and side):
+            return None
+        if side is None and (waits_for_work(wire) or seen in self.idle or not (side := self._sender(seen))):
+            return None
+        access = self._catalogue.access(wire)
+        if ends:
+            access |= Access(writes=so_far.writes, locks=so_far.locks)
+            self._transactions.pop(connection, None)
+        elif inside or begins:
+            self._transactions[connection] = side, so_far | access
+        side.stir()
+        name = "worker " * seen.by_worker + label(wire)
+        # What touches no data is counted apart, since a driver does some of it only on a new connection.
+        name += "" if access.touched else " nothing"
+        step = Step(seen, side.actor, side.request, Point(name, side.labels[name]), access)
+        step.later, step.ends, step.in_transaction = seen.by_worker or not side.busy, ends, inside or begins
+        side.labels[name] += 1
+        side.steps.append(step)
+        side.open.append(step)
+        self._owners[connection] = side
+        return step
+
+    def _sender(self, seen: Seen) -> Side | None:
+        """Nearly always just one side can be sending, since the other is held, blocked, or between two requests.
+
+        Both can be after one has let go of a lock. What each usually sends next then tells them apart.
+        """
+        free = [side for side in self.sides if side.busy and all(step.later for step in side.unanswered())]
+        if seen.by_worker or len(free) < 2:
+            return free[0] if free and not seen.by_worker else self.turn
+        wire = seen.wire
+
+        def likelihood(side: Side) -> tuple[bool, ...]:
+            sent = [step.seen.wire for step in side.steps if step.access.touched]
+            again = any((each.text, each.parameters) == (wire.text, wire.parameters) for each in sent)
+            return (
+                side.was_stuck and again,
+                (shape(sent[-1]) if sent else "", shape(wire)) in side.habits.successions,
+                self._owners.get((wire.store, wire.connection)) is side,
+                side is self.turn,
+            )
+
+        return max(free, key=likelihood)
+
+    async def _until(self, ready: Callable[[], bool]) -> None:
+        while not ready():
+            await self._moved.wait()
+
+    def _wake(self) -> None:
+        self._moved.set()
+        self._moved = asyncio.Event()

@@ -1,0 +1,126 @@
+"""Turns what a search found into a variant's verdict. A pass needs steps to have been seen, and nothing skipped."""
+
+from collections.abc import Sequence
+
+from loadgen.analysis.tally import tally
+from loadgen.exploring.outcome import answer_of
+from loadgen.results.judgement import failed, inconclusive, passed
+from loadgen.results.result import Result, VariantResult
+from loadgen.results.verdict import worst
+from loadgen.runner import run
+from loadgen.runner.explore_player import Player
+from loadgen.runner.explore_search import Findings
+from loadgen.runner.scorecard import ERRORS, REFUSALS, TASKS, Scorecard
+from loadgen.scenario.limits import Limits
+from loadgen.scenario.loads import Load
+from loadgen.stage.plan import Plan
+from loadgen.stage.stage import Stage
+from loadgen.wording import counted
+
+RACES, COVERAGE = "races", "coverage"
+_MOST_NAMED = 8
+
+
+class ExploreCard(Scorecard):
+    """It has no rounds: requests that are held give no figure of speed."""
+
+    def __init__(self, plan: Plan, load: Load, limits: Limits, repeat: str) -> None:
+        super().__init__(plan, load, limits, repeat)
+        self.found = Findings()
+        self.player: Player | None = None
+        self.broke_off = False
+
+    def result(self) -> VariantResult:
+        result = super().result()
+        result.load = "two tasks at a time, with one switch between them"
+        if self.player:
+            counts = tally(self.player.seen, [], ()).blend()
+            result.requests, result.errors = counts.requests, counts.errors.total()
+        return result
+
+    def conclude(self, stage: Stage, unread: Sequence[str]) -> None:
+        found, player = self.found, self.player
+        for failure, when, traceback in found.bugs.values():
+            name = {"check": failure.name, "assert": TASKS}.get(failure.kind, ERRORS)
+            message = f"{failure.message}, {when}: a bug, and no race"
+            self.judge(name, failed(message, expected="it holds in a serial order", observed=failure.message), None)
+            self.traceback = self.traceback or traceback
+        if player is None:
+            return
+        if not self.broke_off:
+            self._judge_coverage(stage, player, unread)
+        self._judge_races()
+        for name, why in player.unjudged.items():
+            if name not in player.judged:
+                self.judge(name, inconclusive(why), None)
+        self.notes += [f"{note[0].upper()}{note[1:]} ({pair})." for note, pair in found.notes.items()]
+        self.notes += _notes(player)
+
+    def _judge_races(self) -> None:
+        found, rule = self.found, "Every interleaving ends as some serial order does."
+        if races := [race for race in found.races if not race.accepted]:
+            named = "; ".join(f"{race.kind} in {' and '.join(dict.fromkeys(race.tasks))}" for race in races)
+            message = f"{counted(len(races), 'race')}: {named}"
+            self.judge(RACES, failed(message, expected="no race", observed=counted(len(races), "race")), None, rule)
+        elif all(check.verdict != "inconclusive" for check in self.result().checks) and not self.broke_off:
+            message = f"no {'new ' * bool(found.races)}race in {counted(found.schedules, 'schedule')}"
+            self.judge(RACES, passed(message, examined=found.schedules), None, rule)
+
+    def _judge_coverage(self, stage: Stage, player: Player, unread: Sequence[str]) -> None:
+        skips, rule = self.found.skips, "Every pair of tasks that can conflict is explored."
+        accepted = {each.name for each in player.seen if answer_of(each) != "refused" or each.outcome == "ok"}
+        accepted |= {each.name for each in player.seen if each.allowed and each.status not in (401, 407)}
+        if refused := [each for each in player.seen if each.name not in accepted]:
+            message = (
+                f"{refused[0]} was refused each time, so what it does when accepted was not explored. Give the task "
+                f"what it needs in on_start, before_round or prepare, or add allow=[{refused[0].status}]"
+            )
+            self.judge(REFUSALS, inconclusive(message, refused), None, "Each operation is accepted at least once.")
+        if unread:
+            lack = " ".join(dict.fromkeys(unread))
+        elif not stage.stores:
+            lack = "the scenario has no store to stand in front of; add postgres=, redis= or upstream=, or use a burst"
+        elif skips:
+            names, why = next(iter(skips.items()))
+            more = f" and {len(skips) - 1:,} more" * (len(skips) > 1)
+            lack = f"{' with '.join(names)}{more} {'were' if more else 'was'} skipped: {why}"
+        elif not player.steps_seen:
+            places = " and ".join(f"{{{name}}}" for name in stage.stores)
+            lack = f"no request reached a store through the tap; does the service connect to {places}?"
+        else:
+            return
+        self.judge(COVERAGE, inconclusive(lack), None, rule)
+
+
+def _notes(player: Player) -> list[str]:
+    notes, comparer = [], player.comparer
+    varying = sorted({f"{resource.name}.{column}" for (resource, column), parts in comparer.varying.items() if parts})
+    if varying:
+        notes.append(f"Not compared, or only in part, because they differ between equal runs: {_some(varying)}.")
+    if background := sorted(each.name for each in comparer.background):
+        notes.append(f"Not compared where the service also changes them when idle: {_some(background)}.")
+    if restarted := sorted(task for task, habits in player.parts.habits.items() if habits.needs_restart):
+        notes.append(f"The service was restarted for each schedule of {_some(restarted)}: it keeps state in memory.")
+    if silent := sorted(task for task, habits in player.parts.habits.items() if not habits.most):
+        notes.append(f"No step was seen of {_some(silent)}. Only a burst can find a race in the service's memory.")
+    return notes
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+
+
+def reason(variants: Sequence[VariantResult], result: Result, replay: str | None) -> str:
+    """A pass says what it covered."""
+    explored = result.explored
+    if worst(variant.verdict for variant in variants) != "pass" or explored is None:
+        return run.reason(variants)
+    accepted = f", but for {counted(len(result.races), 'accepted one')}" * bool(result.races)
+    if replay and not result.races:
+        return f"The race {replay} is gone: none of {counted(explored.schedules, 'schedule')} of its request races."
+    if not explored.pairs:
+        return "No two tasks can conflict: none writes what another reads."
+    return (
+        f"No race in {counted(explored.schedules, 'schedule')} of {counted(explored.pairs, 'pair')}{accepted}. That "
+        f"covers two tasks at a time, with one switch, at steps to {' and '.join(explored.stores)}."
+    )
