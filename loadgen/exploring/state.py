@@ -218,7 +218,7 @@ def generated_ids(outcome: Outcome, catalogue: Catalogue) -> set[tuple[str, str,
 
 
 def _times_by_text(facts: Iterable[Fact]) -> dict[tuple[Resource, str, str], list[list[float]]]:
-    found = collections.defaultdict(list)
+    found: dict[tuple[Resource, str, str], list[list[float]]] = collections.defaultdict(list)
     for fact in facts:
         found[fact.resource, fact.verb, fact.text].append([time for cell in fact.cells.values() for time in cell.times])
     return found
@@ -248,7 +248,7 @@ def _links(facts: Iterable[Fact]) -> collections.Counter[tuple[tuple[Resource, s
 
 
 def _cells_by_column(facts: Iterable[Fact]) -> dict[tuple[Resource, str, str], list[Cell]]:
-    found = collections.defaultdict(list)
+    found: dict[tuple[Resource, str, str], list[Cell]] = collections.defaultdict(list)
     for fact in facts:
         for column, cell in fact.cells.items():
             found[fact.resource, fact.verb, column].append(cell)

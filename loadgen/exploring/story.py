@@ -80,7 +80,7 @@ def tell(evidence: Evidence, id: str, variant: str, comparer: Comparer, code: Co
         tasks=pair.tasks,
         users=(pair.a.user, pair.b.user),
         kind=kind,
-        message=_message(evidence, steps, differences),
+        message=_message(evidence, kind, steps, differences),
         steps=list(_shown(steps, evidence, code)),
         differences=differences,
         remedies=_remedies(kind, evidence),
@@ -137,10 +137,16 @@ def _steps_that_matter(evidence: Evidence) -> list[Step]:
     a, shared = schedule.pair.a, contested(evidence)
     decided_on = common(shared, frozenset(each for step in _before_the_switch(evidence) for each in step.access.reads))
     focus = anomaly.resources | (decided_on or shared)
-    if common(anomaly.resources, decided_on) and not anomaly.too_many_ok:
+    # A stale fill is told by the read that the entry came from, too.
+    if common(anomaly.resources, decided_on) and not (anomaly.too_many_ok or anomaly.resources & filled(raced)):
         focus = anomaly.resources
 
     def matters(step: Step) -> bool:
+        if anomaly.deadlock and not raced.hung and not (step.held or step.waited or step.seen.wire.error):
+            blocked = [each for each in raced.steps if each.waited or each.seen.wire.error]
+            wanted = frozenset(resource for each in blocked for resource in each.access.touched)
+            is_earlier = any(raced.steps.index(step) < raced.steps.index(each) for each in blocked)
+            return is_earlier and bool(common(step.access.writes | step.access.locks, wanted))
         return bool(step.held or step.waited or step.seen.wire.error or common(step.access.touched, focus))
 
     last = schedule.request or 0
@@ -242,7 +248,7 @@ def _other_differences(evidence: Evidence) -> Iterator[Difference]:
             yield Difference(store="check", what=what, raced=failure.message, a_then_b="holds", b_then_a="holds")
 
 
-def _message(evidence: Evidence, steps: Sequence[Step], differences: Sequence[Difference]) -> str:
+def _message(evidence: Evidence, kind: RaceKind, steps: Sequence[Step], differences: Sequence[Difference]) -> str:
     pair, anomaly, held = evidence.schedule.pair, evidence.anomaly, evidence.raced.held
     other = f"{'another ' * (pair.a.task == pair.b.task)}{pair.b.task}{' by the same user' * pair.has_twin}"
     before = [step for step in _before_the_switch(evidence) if step in steps]
@@ -250,13 +256,15 @@ def _message(evidence: Evidence, steps: Sequence[Step], differences: Sequence[Di
         where = f"between two requests of {pair.a.task}"
     elif before:
         reads = [step for step in before if common(step.access.reads, held.access.touched)] or before
+        reads = before if anomaly.resources & filled(evidence.raced) else reads
         where = f"between {_place(reads[-1])} and {_place(held)} of {pair.a.task}"
     else:
         where = f"just before {_place(held)} of {pair.a.task}"
     effects = [failure.message for failure in anomaly.failures if failure.kind in ("error", "hang")][:1]
     if anomaly.too_many_ok:
         effects.append("both succeed, where one after the other one is refused")
-    elif state := next((each for each in differences if each.store not in ("answers", "check")), None):
+    elif states := [each for each in differences if each.store not in ("answers", "check")]:
+        state = next((each for each in states if " added: " in each.raced and kind == "duplicate"), states[0])
         raced, *serial = (text.partition(": (")[0] for text in (state.raced, state.a_then_b, state.b_then_a))
         if raced in serial:
             effects.append(f"{state.what} ends in a state that no serial order gives")

@@ -113,6 +113,8 @@ def _some(names: Sequence[str]) -> str:
 def reason(variants: Sequence[VariantResult], result: Result, replay: str | None) -> str:
     """A pass says what it covered."""
     explored = result.explored
+    if len(variants) > 1 and (races := [race for race in result.races if not race.accepted]):
+        return f"{counted(len(races), 'race')}, in {', '.join(dict.fromkeys(race.variant for race in races))}."
     if worst(variant.verdict for variant in variants) != "pass" or explored is None:
         return run.reason(variants)
     accepted = f", but for {counted(len(result.races), 'accepted one')}" * bool(result.races)
