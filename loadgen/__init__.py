@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from loadgen.results.result import Result as Result
     from loadgen.runner.entry import run as run
     from loadgen.runner.explore import explore as explore
-    from loadgen.runner.run import run as run
     from loadgen.scenario import faults as faults
     from loadgen.scenario.limits import Limits as Limits
     from loadgen.scenario.loads import Burst as Burst
