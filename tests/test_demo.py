@@ -8,6 +8,7 @@ def test_the_demo_finds_what_was_planted_and_shows_each_step_on_one_screen(cli):
     assert found["coupon/naive"] == {"redeemed once"} and len(found) == 10
     assert (done.result["comparison"]["verdict"], done.result["findings"][0]["kind"]) == ("fail", "lock")
     steps = done.stdout.split("?\n")[1:]
-    assert len(steps) == 4 and max(step.count("\n") for step in steps) <= 24, done
+    assert len(steps) == 5 and max(step.count("\n") for step in steps) <= 24, done
+    assert steps[3].count("coupon.py:") >= 4 and done.result["races"][0]["variant"] == "coupon/naive"
     assert "async with" in steps[-1] and not any("a second" in step for step in steps[:-1])
-    assert len(list(done.out.glob("variants/*/report.html"))) == 4
+    assert len(list(done.out.glob("variants/*/report.html"))) == 5

@@ -60,7 +60,7 @@ def init(
             stream.write(result.source)
     except OSError as error:
         raise UsageError(f"{file} cannot be written: {error.strerror}. Name another file.") from None
-    _show(result, file)
+    _show(result, file, service)
 
 
 def _preparation(setup: list[str], migrate: str | None) -> Preparation:
@@ -121,7 +121,7 @@ def _prompt() -> str:
     return text
 
 
-def _show(result: Draft, file: Path) -> None:
+def _show(result: Draft, file: Path, service: str | None) -> None:
     console = make_console()
     say(console, f"Wrote {file}.", "bold")
     for note in result.notes:
@@ -138,4 +138,7 @@ def _show(result: Draft, file: Path) -> None:
     condition = f", if {host} is yours to test" if allow else f", with the service up at {result.url}" if host else ""
     say(console, f"{next(steps)}. Run it{condition}. It sends the request from 50 users at once, 3 times:")
     say(console, shlex.join(["loadgen", "run", str(file), *allow]), "cyan", indent=5)
-    say(console, f"{next(steps)}. Add a check, as the end of the file shows. Until then only errors fail, and no race.")
+    if re.search(r"\{(postgres|redis|upstream)\b", service or "") and not result.url:
+        say(console, f"{next(steps)}. Search for races through its stores. This needs no check:")
+        say(console, shlex.join(["loadgen", "explore", str(file)]), "cyan", indent=5)
+    say(console, f"{next(steps)}. Add a check, as the end of the file shows. Until then a run fails only on errors.")

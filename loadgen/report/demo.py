@@ -6,6 +6,7 @@ from rich.console import Console
 from loadgen.report import tables
 from loadgen.report.comparison import show_comparison
 from loadgen.report.findings import show_findings
+from loadgen.report.races_terminal import show_race
 from loadgen.report.terminal import say, show_table
 from loadgen.report.text import one_line
 from loadgen.results.result import Result, VariantResult
@@ -15,6 +16,10 @@ def show_step(console: Console, question: str, part: Result) -> None:
     say(console)
     say(console, question, "bold")
     if not part.variants:
+        return
+    if part.explored:
+        for race in part.races[:1]:
+            show_race(console, part, race, remedies=False)
         return
     say(console, f"{part.scenario}: {part.variants[0].load}", "dim")
     if part.comparison:

@@ -12,6 +12,7 @@ from loadgen.results.findings import FindingKind
 from loadgen.results.folder import RESULT, RunFolder
 from loadgen.results.result import Result, VariantResult
 from loadgen.runner.compare import compare
+from loadgen.runner.explore import explore_variants
 from loadgen.runner.options import Options, Progress
 from loadgen.runner.run import run_variants
 from loadgen.runner.sides import Named
@@ -28,6 +29,14 @@ class _RunStep(msgspec.Struct):
     timeouts: dict[str, float] = msgspec.field(default_factory=dict)
 
 
+class _ExploreStep(msgspec.Struct):
+    """The variant is declared to have a race whose lines can be named."""
+
+    sample: str
+    question: str
+    variant: str
+
+
 class CompareStep(msgspec.Struct):
     """The candidate is declared to be slower, and `finding` is the kind of its cause."""
 
@@ -42,6 +51,7 @@ class CompareStep(msgspec.Struct):
 
 class _Programme(msgspec.Struct):
     run: list[_RunStep]
+    explore: _ExploreStep
     compare: CompareStep
 
 
@@ -87,7 +97,7 @@ def _demo(programme: _Programme, folder: RunFolder, options: Options, show: Call
     result = Result(verdict="inconclusive", command="demo", scenario="demo", seed=options.seed, folder=str(folder.path))
     folder.write_text(RESULT, result.to_json())
     for step in programme.run:
-        if lack := _lack(step):
+        if lack := _lack(step.sample, step.variants):
             result.notes.append(f"Left out {step.sample}: {lack}")
             continue
         part = run_variants(
@@ -98,6 +108,7 @@ def _demo(programme: _Programme, folder: RunFolder, options: Options, show: Call
         _adopt(result, part)
         show(step.question, part)
     surprises = [text for variant in result.variants if (text := surprise(variant))]
+    surprises += _explore(programme.explore, result, folder, options, show)
     last = programme.compare
     # --users is for the bursts. The comparison keeps the load that its sample was written for.
     inside = _inside(folder, f"{last.sample}-compare", replace(options, users=None, duration=last.duration))
@@ -117,6 +128,22 @@ def _demo(programme: _Programme, folder: RunFolder, options: Options, show: Call
     folder.write_text(RESULT, result.to_json())
     write_reports(folder, result)
     return result
+
+
+def _explore(
+    step: _ExploreStep, result: Result, folder: RunFolder, options: Options, show: Callable[[str, Result], None]
+) -> list[str]:
+    """Returns the surprises."""
+    if lack := _lack(step.sample, [step.variant]):
+        result.notes.append(f"Left out exploring {step.sample}: {lack}")
+        return []
+    inside = _inside(folder, f"{step.sample}-explore", replace(options, users=None))
+    part = explore_variants(loader.find(step.sample), [step.variant], (), inside)
+    result.races += [msgspec.structs.replace(race, variant=f"{step.sample}/{race.variant}") for race in part.races]
+    result.duration_s += part.duration_s
+    show(step.question, part)
+    placed = any(each.file for race in part.races for each in race.steps)
+    return [] if placed else [f"the race in {step.sample} should be found with its lines, and was not: {part.reason}"]
 
 
 def _inside(folder: RunFolder, name: str, options: Options) -> Options:
@@ -146,7 +173,7 @@ def _adopt_comparison(result: Result, part: Result) -> None:
     result.duration_s += part.duration_s
 
 
-def _lack(step: _RunStep) -> str | None:
-    scenario = loader.load(loader.find(step.sample))
-    lacks = (store.lack() for name in step.variants for store in stores_of(scenario, scenario.variant(name)))
+def _lack(sample: str, variants: list[str]) -> str | None:
+    scenario = loader.load(loader.find(sample))
+    lacks = (store.lack() for name in variants for store in stores_of(scenario, scenario.variant(name)))
     return next((f"it needs {lack}" for lack in lacks if lack), None)
