@@ -79,9 +79,10 @@ async def with_async_clients():
     import httpx
     import redis.asyncio
 
-    async with redis.asyncio.from_url(REDIS, socket_timeout=30) as cache:
+    # The other tasks block the loop with their imports, which on a first run can outlast the default 5 s.
+    async with redis.asyncio.from_url(REDIS, socket_timeout=60, socket_connect_timeout=60) as cache:
         await cache.get(mark("redis_asyncio"))
-    async with httpx.AsyncClient(verify=False, trust_env=False) as client:
+    async with httpx.AsyncClient(verify=False, trust_env=False, timeout=60) as client:
         await client.get(f"{UPSTREAM}/{mark('httpx')}")
     async with aiohttp.ClientSession() as session:
         await session.post(f"{UPSTREAM}/{mark('aiohttp')}", data=b"body")
