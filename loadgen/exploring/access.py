@@ -10,7 +10,7 @@ from loadgen.analysis.attribution import is_control, redis_key, waits_for_work
 from loadgen.exploring.words import pattern
 from loadgen.snapshots.base import Change
 from loadgen.snapshots.tables import Table
-from loadgen.tap.sql import read_sql
+from loadgen.tap.sql import Sql, read_sql
 from loadgen.tap.step import WireStep
 
 _REDIS_READS = re.compile(
@@ -92,6 +92,12 @@ class Catalogue:
             return Access(keys, frozenset() if _REDIS_READS.fullmatch(step.text) else keys)
         path = frozenset({Resource("upstream", pattern(step.text.partition(" ")[2]))})
         return Access(path, path)
+
+    def is_plain(self, sql: Sql) -> bool:
+        """Whether it touches only the tables that it names: no view, trigger or function of the user's is involved."""
+        return "other" not in sql.verbs and not self._behind(
+            {*sql.functions, *sql.writes, *sql.reads - self.tables.keys()}
+        )
 
     def _read_sql(self, text: str) -> Access:
         sql = read_sql(text)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from loadgen.exploring.access import Resource, Resources, common, total
+from loadgen.exploring.access import Access, Resource, Resources, common, total
 from loadgen.exploring.outcome import Failure, Outcome, Step, answer_of
 from loadgen.exploring.schedules import Actor, Schedule
 from loadgen.exploring.state import Comparer
@@ -176,12 +176,16 @@ def _newly_refused(raced: Outcome, serial: Sequence[Outcome]) -> list[tuple[Acto
 
 def _cleanly_refused(raced: Outcome, serial: Serial, comparer: Comparer) -> str | None:
     """The name of a request that lost and left nothing behind. The rest then ran one after another."""
-    overlapping = _overlapping(raced)
+    contenders, refusals = _contenders(raced, serial.all), set(_refusals(raced))
     usual = frozenset().union(*(_effects(each.steps_of(*one)) for each in serial.all for one in _refusals(each)))
     expiring = {fact.resource for fact in comparer.facts(raced) if str(fact.cells.get("expires")) == "true"}
     compared = {fact.resource for fact in comparer.facts(raced)}
     for actor, index in _newly_refused(raced, serial.all):
-        if (actor, index) not in overlapping:
+        if (actor, index) not in contenders:
+            continue
+        # Of several requests, one that a serial order refuses too does not account for what the others did.
+        is_held = raced.held is not None and raced.held.actor == actor
+        if not is_held and len(raced.operations[actor]) > 1 and any(refusals <= {*_refusals(e)} for e in serial.all):
             continue
         left = (_effects(raced.steps_of(actor, index)) & compared) - usual - expiring
         without = [each for other, runs in serial.alone.items() if other != actor for each in runs]
@@ -192,16 +196,20 @@ def _cleanly_refused(raced: Outcome, serial: Serial, comparer: Comparer) -> str 
     return None
 
 
-def _overlapping(raced: Outcome) -> set[tuple[Actor, int]]:
-    """The held request, and any of the other's that did nothing but lose to it."""
+def _contenders(raced: Outcome, serial: Sequence[Outcome]) -> set[tuple[Actor, int]]:
+    """The held request, and the other's that can have lost to it. Any further refusal explains nothing."""
     if (held := raced.held) is None:
         return set()
-    ours = raced.operations[held.actor][held.request]
+
+    def access(actor: Actor, index: int) -> Access:
+        return total(each.access(actor, index) for each in (raced, *serial))
+
+    ours = access(held.actor, held.request)
     return {(held.actor, held.request)} | {
         (actor, index)
         for actor, own in raced.operations.items()
-        for index, operation in enumerate(own)
-        if actor != held.actor and (held.later or operation.sent < ours.finished)
+        for index in range(len(own))
+        if actor != held.actor and access(actor, index).conflicts(ours)
     }
 
 

@@ -6,8 +6,9 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from loadgen.exploring import words
-from loadgen.exploring.access import Access
+from loadgen.exploring.access import Catalogue, common
 from loadgen.exploring.outcome import Outcome, answer_of
+from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Actor, Pair
 
 
@@ -28,8 +29,8 @@ def reads_index(function: Callable[..., object], seen: frozenset[object] = froze
 class Pairing:
     """`alone` has a run of each task by users 0 and 1, and by user 2 if the task looks at its user's index."""
 
-    def __init__(self, alone: Mapping[Actor, Outcome]) -> None:
-        self._alone = alone
+    def __init__(self, alone: Mapping[Actor, Outcome], catalogue: Catalogue) -> None:
+        self._alone, self._catalogue = alone, catalogue
         self._behaviours = {actor: _behaviour(outcome, actor) for actor, outcome in alone.items()}
 
     def conflicting(self, tasks: Sequence[str]) -> list[Pair]:
@@ -66,11 +67,13 @@ class Pairing:
         return self._behaviours[Actor(task, one)] != self._behaviours[Actor(task, other)]
 
     def _conflicts(self, pair: Pair) -> bool:
-        return bool(self._access(pair.a).conflicts(self._access(pair.b)))
-
-    def _access(self, actor: Actor) -> Access:
-        outcome = self._alone[actor := actor._replace(twin=False)]
-        return outcome.access(actor) | Access(outcome.unexplained, outcome.unexplained)
+        a, b = (actor._replace(twin=False) for actor in (pair.a, pair.b))
+        ours, theirs = self._alone[a], self._alone[b]
+        unnamed = ours.unexplained | theirs.unexplained
+        if common(ours.unexplained, theirs.access(b).touched) or common(theirs.unexplained, ours.access(a).touched):
+            return True
+        steps = itertools.product(ours.steps, theirs.steps)
+        return bool(unnamed & ours.changed & theirs.changed) or any(can_meet(*two, self._catalogue) for two in steps)
 
 
 def _writes(outcome: Outcome, actor: Actor) -> set[str]:

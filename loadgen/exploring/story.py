@@ -137,7 +137,8 @@ def _steps_that_matter(evidence: Evidence) -> list[Step]:
     a, shared = schedule.pair.a, contested(evidence)
     decided_on = common(shared, frozenset(each for step in _before_the_switch(evidence) for each in step.access.reads))
     focus = anomaly.resources | (decided_on or shared)
-    # A stale fill is told by the read that the entry came from, too.
+    if anomaly.resources & filled(raced):  # A stale fill is told by the row that the entry came from, too.
+        focus |= shared
     if common(anomaly.resources, decided_on) and not (anomaly.too_many_ok or anomaly.resources & filled(raced)):
         focus = anomaly.resources
 
@@ -218,7 +219,7 @@ def _describe(facts: Sequence[Fact]) -> str:
     for verb in ("added", "changed", "removed"):
         if rows := sorted(f"({cells(fact)})" for fact in facts if fact.verb == verb):
             parts.append(f"{counted(len(rows), 'row')} {verb}: {' '.join(rows)}")
-    return "; ".join(parts) or "as at the start"
+    return "; ".join(parts) or "no change"
 
 
 def _cut(text: str) -> str:
@@ -257,10 +258,14 @@ def _message(evidence: Evidence, kind: RaceKind, steps: Sequence[Step], differen
     elif before:
         reads = [step for step in before if common(step.access.reads, held.access.touched)] or before
         reads = before if anomaly.resources & filled(evidence.raced) else reads
-        where = f"between {_place(reads[-1])} and {_place(held)} of {pair.a.task}"
+        places = _place(reads[-1]), _place(held)
+        span = f"two steps of {places[0]}" if places[0] == places[1] else " and ".join(places)
+        where = f"between {span} in {pair.a.task}"
     else:
-        where = f"just before {_place(held)} of {pair.a.task}"
+        where = f"just before {_place(held)} in {pair.a.task}"
     effects = [failure.message for failure in anomaly.failures if failure.kind in ("error", "hang")][:1]
+    if anomaly.deadlock:
+        effects = [f"each waits for a lock that the other holds, and {effect}" for effect in effects]
     if anomaly.too_many_ok:
         effects.append("both succeed, where one after the other one is refused")
     elif states := [each for each in differences if each.store not in ("answers", "check")]:

@@ -174,7 +174,7 @@ class Play:
             if not (a.busy or b.busy or a.unanswered() or b.unanswered()):
                 return True
             if time.monotonic() - max(self._released, min(a.stirred, b.stirred)) > self._hang_s:
-                self._outcome.failures.append(Failure("hang", "", "they wait for each other, and get no answer"))
+                self._outcome.failures.append(Failure("hang", "", "neither gets an answer"))
                 return False
             await asyncio.sleep(_LOOK_EVERY_S)
 

@@ -56,7 +56,9 @@ class Search:
         if not await self._run_alone(actors):
             return
         fit = [task for task in tasks if task not in self._survey.unfit]
-        pairing = Pairing({actor: runs[-1] for actor, runs in self._survey.alone.items()})
+        pairing = Pairing(
+            {actor: runs[-1] for actor, runs in self._survey.alone.items()}, self._player.parts.stores.catalogue
+        )
         self._add(pairing.conflicting(fit))
         with contextlib.suppress(OutOfTime):
             for likely_only in (True, False):

@@ -50,6 +50,11 @@ class Side:
         self.open = [step for step in self.open if step.seen.wire.finished is None]
         return self.open
 
+    def could_send(self, at: float) -> bool:
+        """Not while it was still waiting for a store's answer."""
+        ends = (step.seen.wire.finished for step in self.steps if not step.later)
+        return self.busy and all(end is not None and end <= at for end in ends)
+
     def silent_s(self) -> float:
         self.unanswered()
         return time.monotonic() - self.stirred
@@ -150,7 +155,7 @@ class Turns:
 
         Both can be after one has let go of a lock. What each usually sends next then tells them apart.
         """
-        free = [side for side in self.sides if side.busy and all(step.later for step in side.unanswered())]
+        free = [side for side in self.sides if side.could_send(seen.wire.started)]
         if seen.by_worker or len(free) < 2:
             return free[0] if free and not seen.by_worker else self.turn
         wire = seen.wire

@@ -53,7 +53,7 @@ class ExploreCard(Scorecard):
         for name, why in player.unjudged.items():
             if name not in player.judged:
                 self.judge(name, inconclusive(why), None)
-        self.notes += [f"{note[0].upper()}{note[1:]} ({pair})." for note, pair in found.notes.items()]
+        self.notes += [f"With {pair}: {note}." for note, pair in found.notes.items()]
         self.notes += _notes(player)
 
     def _judge_races(self) -> None:
@@ -113,8 +113,9 @@ def _some(names: Sequence[str]) -> str:
 def reason(variants: Sequence[VariantResult], result: Result, replay: str | None) -> str:
     """A pass says what it covered."""
     explored = result.explored
-    if len(variants) > 1 and (races := [race for race in result.races if not race.accepted]):
-        return f"{counted(len(races), 'race')}, in {', '.join(dict.fromkeys(race.variant for race in races))}."
+    if races := [race for race in result.races if not race.accepted]:
+        places = (race.variant if len(variants) > 1 else race.tasks[0] for race in races)
+        return f"{counted(len(races), 'race')}, in {_some(list(dict.fromkeys(places)))}."
     if worst(variant.verdict for variant in variants) != "pass" or explored is None:
         return run.reason(variants)
     accepted = f", but for {counted(len(result.races), 'accepted one')}" * bool(result.races)

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -38,6 +38,30 @@ class ScenarioRunner:
         expect: Literal["pass", "fail"] = "pass",
     ) -> Result:
         __tracebackhide__ = True
+        options = {"variant": variant, "users": users, "rounds": rounds, "duration": duration, "seed": seed}
+        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        flags += [f"--allow-host={host}" for host in ([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)]
+        return self._run("run", scenario, flags, expect)
+
+    def explore(
+        self,
+        scenario: str | PathLike[str],
+        *,
+        variant: str | None = None,
+        task: str | Sequence[str] = (),
+        budget: float | None = None,
+        replay: str | None = None,
+        seed: int | None = None,
+        expect: Literal["pass", "fail"] = "pass",
+    ) -> Result:
+        __tracebackhide__ = True
+        options = {"variant": variant, "budget": budget, "replay": replay, "seed": seed}
+        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        flags += [f"--task={name}" for name in ([task] if isinstance(task, str) else task)]
+        return self._run("explore", scenario, flags, expect)
+
+    def _run(self, verb: str, scenario: str | PathLike[str], flags: Sequence[str], expect: str) -> Result:
+        __tracebackhide__ = True
         import msgspec
 
         from loadgen.results.result import Result
@@ -46,11 +70,8 @@ class ScenarioRunner:
             raise ValueError(f'expect={expect!r}; give "pass" or "fail"')
         beside = self._request.path.parent / scenario
         folder = self._new_folder()
-        options = {"variant": variant, "users": users, "rounds": rounds, "duration": duration, "seed": seed}
-        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        flags += [f"--allow-host={host}" for host in ([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)]
         target = beside if beside.is_file() else scenario
-        command = [sys.executable, "-P", "-m", "loadgen", "run", f"--out={folder}", *flags, "--", str(target)]
+        command = [sys.executable, "-P", "-m", "loadgen", verb, f"--out={folder}", *flags, "--", str(target)]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         # Python also exits with 1 when it crashes, so the exit code alone must not satisfy expect="fail".
         file = folder / "result.json"
@@ -84,6 +105,12 @@ def _reason(result: Result) -> str:
 def run_scenario(request: pytest.FixtureRequest) -> ScenarioRunner:
     """Run a loadgen scenario and return its result. Any verdict but `expect` fails the test, with the evidence."""
     return ScenarioRunner(request)
+
+
+@pytest.fixture
+def explore_scenario(request: pytest.FixtureRequest) -> Callable[..., Result]:
+    """Search a loadgen scenario for races and return the result. Any verdict but `expect` fails the test."""
+    return ScenarioRunner(request).explore
 
 
 class ScenarioFile(pytest.File):
@@ -130,5 +157,5 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    if "run_scenario" in getattr(item, "fixturenames", ()):
+    if {"run_scenario", "explore_scenario"} & set(getattr(item, "fixturenames", ())):
         item.add_marker("loadgen")

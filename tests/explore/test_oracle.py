@@ -1,0 +1,144 @@
+import pytest
+
+from loadgen.analysis.attribution import Seen
+from loadgen.exploring.access import Catalogue, Resource, label
+from loadgen.exploring.oracle import Serial, judge
+from loadgen.exploring.outcome import Failure, Outcome, Step
+from loadgen.exploring.rows import can_meet
+from loadgen.exploring.schedules import Actor, Pair, Point, Schedule, find_pair, pair_hash
+from loadgen.exploring.state import Comparer
+from loadgen.history.operation import Operation
+from loadgen.snapshots.base import Change
+from loadgen.snapshots.tables import Column, Table
+from loadgen.tap.step import WireStep
+
+NOW = 1_800_000_000
+A, B = Actor("buy"), Actor("buy", 1)
+SCHEDULE = Schedule(Pair(A, B), 0, Point("postgres update stock", 0))
+ID = Column("id", "id", "integer", False, "identity", True, None)
+ORDER = Column("order_id", "order_id", "integer", False, None, False, ("orders", "id"))
+TABLES = [Table(name, name, [ID]) for name in ("orders", "stock", "audit")] + [Table("lines", "lines", [ID, ORDER])]
+CATALOGUE = Catalogue(TABLES, {"in_stock": "select * from stock", "sell": "update stock set n = n - 1"})
+
+
+def added(table, id, **row):
+    return Change("postgres", table, (id,), None, {"id": id, **row})
+
+
+def stock(n):
+    return Change("postgres", "stock", (1,), {"id": 1, "n": 9}, {"id": 1, "n": n})
+
+
+def key(value):
+    return Change("redis", "db0", ("history",), None, {"type": "string", "value": value, "expires": True})
+
+
+def step(text, *parameters, held=False):
+    wire = WireStep(store="postgres", text=text, parameters=list(parameters), rows=1)
+    return Step(Seen(wire), A, 0, Point(label(wire), 0), CATALOGUE.access(wire), held=held)
+
+
+def outcome(*changes, at=0, statuses=(200, 200), **more):
+    operations = {
+        actor: [Operation("buy", actor.user, 0, "POST", "/", "ok", status, 0, 1)]
+        for actor, status in zip((A, B), statuses, strict=True)
+    }
+    return Outcome(changes=list(changes), operations=operations, started=NOW + at, finished=NOW + at + 0.1, **more)
+
+
+def differ(one, other, ignored=()):
+    return {each.name for each in Comparer(CATALOGUE, ignored).differing(one, other)}
+
+
+def rule(raced, *serial):
+    return judge(SCHEDULE, raced, Serial(list(serial)), Comparer(CATALOGUE))
+
+
+def test_generated_keys_are_compared_up_to_renaming_through_foreign_keys():
+    def orders(owners, with_line):
+        rows = [added("orders", id, owner=owner) for id, owner in enumerate(owners, 1)]
+        return outcome(*rows, added("lines", 1, order_id=with_line))
+
+    assert not differ(orders("ba", 2), orders("ab", 1))
+    assert "lines" in differ(orders("ba", 1), orders("ab", 1))
+
+
+def test_a_moved_id_is_known_in_a_text():
+    one, other = (outcome(added("orders", id), key(f"order {id}"), ids_moved=True) for id in (730100001, 730100002))
+    assert not differ(one, other)
+    assert differ(one, outcome(added("orders", 730100001), key("order 7"), ids_moved=True))
+
+
+def test_times_move_with_the_run_but_their_number_and_distance_count():
+    serial = outcome(key([NOW + 0.05, NOW + 0.01]))
+    assert not differ(outcome(key([NOW + 40.06, NOW + 40.02]), at=40), serial)
+    assert differ(outcome(key([NOW + 40.06]), at=40), serial)
+    assert differ(outcome(key([NOW + 40.06, NOW + 30 * 86400]), at=40), serial)
+
+
+def test_what_varies_between_equal_runs_is_left_out_and_the_rest_of_the_value_is_not():
+    comparer = Comparer(CATALOGUE)
+    comparer.learn(outcome(key("code 481516, tries 2")), outcome(key("code 234200, tries 2")))
+    assert not comparer.differing(outcome(key("code 1, tries 2")), outcome(key("code 2, tries 2")))
+    assert comparer.differing(outcome(key("code 1, tries 1")), outcome(key("code 2, tries 2")))
+
+
+def test_random_tokens_and_ignored_columns_do_not_count():
+    assert not differ(outcome(key("9f8a7b6c5d4e3f2a1b")), outcome(key("0a1b2c3d4e5f6a7b8c")))
+    assert differ(outcome(stock(8)), outcome(stock(7))) == {"stock"}
+    assert not differ(outcome(stock(8)), outcome(stock(7)), ["stock.n"])
+
+
+def test_two_successes_are_a_race_only_where_serially_one_is_refused():
+    assert rule(outcome(stock(8)), outcome(stock(8), statuses=(200, 409))).anomaly.too_many_ok == ["buy"]
+    assert rule(outcome(stock(8)), outcome(stock(8))).anomaly is None
+
+
+def test_a_refusal_is_a_note_unless_it_leaves_an_effect():
+    held, serial = step("select n from stock", held=True), outcome(stock(7))
+    clean = rule(outcome(stock(8), statuses=(409, 200), steps=[held]), serial)
+    assert (clean.anomaly, "refused" in clean.note) == (None, True)
+    steps = [step("insert into orders default values"), held]
+    assert rule(outcome(stock(8), added("orders", 1), statuses=(409, 200), steps=steps), serial).anomaly
+
+
+def test_the_refusal_of_an_unrelated_request_does_not_excuse_a_lost_update():
+    steps = [step("update stock set n = 8", held=True)]
+    assert rule(outcome(stock(8), statuses=(200, 409), steps=steps), outcome(stock(7))).anomaly
+
+
+def test_audit_rows_are_a_note_and_other_rows_a_race():
+    assert rule(outcome(added("audit", 1, old=1)), outcome(added("audit", 1, old=2))).anomaly is None
+    ruling = rule(outcome(added("orders", 1, old=1)), outcome(added("orders", 1, old=2)))
+    assert ruling.anomaly.resources == {Resource("postgres", "orders")}
+
+
+def test_a_failure_that_a_serial_order_has_too_is_no_race():
+    failures = [Failure("error", "buy", "buy gets 500")]
+    assert rule(outcome(failures=failures), outcome()).anomaly.group == "error"
+    assert rule(outcome(failures=failures), outcome(failures=failures)).anomaly is None
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "meet"),
+    [
+        (step("select n from stock where id = $1", "1"), step("update stock set n = 1 where id = 1"), True),
+        (step("select n from stock where id = $1", "2"), step("update stock set n = 1 where id = 1"), False),
+        (step("select n from stock where id = 2 or n = 3"), step("update stock set n = 1 where id = 1"), True),
+        (step("select id from stock where n = 1"), step("update stock set n = 1 where n = 2"), True),
+        (step("select from orders where owner = 'ann'"), step("insert into orders (owner) values ('bob')"), False),
+        (step("select from orders where owner = 'ann'"), step("insert into orders (owner) values ('Ann')"), True),
+        (step("insert into audit (n) values (1)"), step("insert into audit (n) values (1)"), False),
+        (step("insert into lines (order_id) values (1)"), step("delete from orders where id = 1"), True),
+        (step("select * from in_stock where id = 2"), step("select sell()"), True),
+        (step("select n from stock"), step("select n from stock"), False),
+    ],
+)
+def test_which_statements_can_meet(one, other, meet):
+    assert can_meet(one, other, CATALOGUE) == can_meet(other, one, CATALOGUE) == meet
+
+
+def test_an_id_leads_back_to_its_pair():
+    pair = Pair(Actor("pay", twin=True), Actor("pay"), after=Actor("order", 1))
+    assert find_pair(pair_hash(pair), ["order", "pay"], 2) == pair
+    assert find_pair(pair_hash(pair), ["order", "charge"], 2) is None
