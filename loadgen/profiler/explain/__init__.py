@@ -8,6 +8,7 @@ from loadgen.profiler.explain.awaits import slow_awaits
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, total_share
 from loadgen.profiler.explain.weights import Weights
+from loadgen.profiler.spy import RATE
 from loadgen.profiler.watch import Evidence
 from loadgen.results.findings import Finding, Usage
 
@@ -26,7 +27,7 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
     sending = {sender.frame[:2] for shape in evidence.traffic.shapes for sender in shape.senders if sender.frame}
     pools = [cause for cause in causes if cause.is_pool or locks.guards_connections(cause, code, sending)]
     # A queue that the probe did not see, and that is not for a core, is for whatever the slow steps hold.
-    unseen_queue = cores < _IDLE_CORES and not _lock_findings(pools, code, totals)
+    unseen_queue = max(cores, _wanted_cores(evidence, totals)) < _IDLE_CORES and not _lock_findings(pools, code, totals)
     queued_seconds = _pass_to_postgres(causes, database.blocked_seconds(activity))
     if unseen_queue and not evidence.probed:
         queued_seconds = _queued_behind_locks(evidence, totals)
@@ -75,6 +76,11 @@ def _with_the_general(findings: list[Finding], evidence: Evidence, usage: list[U
 
 def sources_of(evidence: Evidence, code: Code, totals: Totals) -> Sources:
     return Sources(filter(code.is_users, _frames(evidence)), evidence.traffic, totals.operations)
+
+
+def _wanted_cores(evidence: Evidence, totals: Totals) -> float:
+    """On a crowded machine a service gets less than it wants. py-spy also counts the threads that wait for a core."""
+    return sum(thread.samples.total() for thread in evidence.samples.cpu) / RATE / totals.duration_s
 
 
 def _wasted_work(
