@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from loadgen.errors import LoadgenError as LoadgenError
     from loadgen.history.operation import Operation as Operation
     from loadgen.results.result import Result as Result
+    from loadgen.runner.entry import explore as explore
     from loadgen.runner.entry import run as run
-    from loadgen.runner.explore import explore as explore
     from loadgen.scenario import faults as faults
     from loadgen.scenario.limits import Limits as Limits
     from loadgen.scenario.loads import Burst as Burst
@@ -60,7 +60,7 @@ _HOMES = {
     "Upstream": "scenario.parts",
     "User": "drive.user",
     "Variant": "scenario.parts",
-    "explore": "runner.explore",
+    "explore": "runner.entry",
     "race": "testing.harness",
     "run": "runner.entry",
 }

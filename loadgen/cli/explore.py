@@ -6,7 +6,8 @@ import typer
 
 from loadgen.cli import common
 from loadgen.report.races_terminal import show_races
-from loadgen.runner.explore import BUDGET_S, SEED, explore_variants
+from loadgen.runner.entry import BUDGET_S
+from loadgen.runner.explore import SEED, explore_variants
 from loadgen.runner.options import Options
 from loadgen.scenario.loader import find
 

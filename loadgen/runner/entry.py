@@ -1,4 +1,7 @@
-"""`loadgen.run`. It imports the runner only when called, since each load process imports whatever its scenario does."""
+"""`loadgen.run` and `loadgen.explore`.
+
+They import the runner only when called, since each load process imports whatever its scenario does.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +9,8 @@ from os import PathLike
 from pathlib import Path
 
 from loadgen.results.result import Result
+
+BUDGET_S = 300.0
 
 
 def run(
@@ -36,3 +41,23 @@ def run(
     )
     variants = [variant] if isinstance(variant, str) else variant or ()
     return run_variants(find(path), variants, options if seed is None else replace(options, seed=seed))
+
+
+def explore(
+    path: str | PathLike[str],
+    *,
+    variant: str | Sequence[str] | None = None,
+    task: str | Sequence[str] | None = None,
+    budget: float = BUDGET_S,
+    replay: str | None = None,
+    seed: int | None = None,
+    out: str | PathLike[str] | None = None,
+) -> Result:
+    """Search a scenario or a sample for races. A wrong call or a stage that cannot be set up raises LoadgenError."""
+    from loadgen.runner.explore import SEED, explore_variants
+    from loadgen.runner.options import Options
+    from loadgen.scenario.loader import find
+
+    variants, tasks = ([names] if isinstance(names, str) else names or () for names in (variant, task))
+    options = Options(seed=SEED if seed is None else seed, out=None if out is None else Path(out))
+    return explore_variants(find(path), variants, tasks, options, budget, replay)

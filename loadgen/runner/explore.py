@@ -3,8 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from os import PathLike
-from pathlib import Path
 
 from loadgen.drive.driver import LoadProcessLost
 from loadgen.errors import UsageError, suggest
@@ -16,38 +14,22 @@ from loadgen.results.result import Result
 from loadgen.results.verdict import worst
 from loadgen.runner.commander import SetUpFailed
 from loadgen.runner.context import Run, execute
+from loadgen.runner.entry import BUDGET_S
 from loadgen.runner.explore_player import open_player
 from loadgen.runner.explore_search import Findings, Search
 from loadgen.runner.explore_verdict import COVERAGE, ExploreCard, reason
 from loadgen.runner.locating import Locator
 from loadgen.runner.options import Options
 from loadgen.runner.tapping import TapWatcher
-from loadgen.scenario.loader import ScenarioFile, find
+from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Burst, Load
 from loadgen.scenario.model import Scenario
 from loadgen.snapshots.base import CannotRestore
 from loadgen.stage.plan import Plan
 from loadgen.stage.stores import stores_of
 
-BUDGET_S = 300.0
 # Not random, as other commands' seeds are: the same races, with the same ids, are to be found each time.
 SEED = 0
-
-
-def explore(
-    path: str | PathLike[str],
-    *,
-    variant: str | Sequence[str] | None = None,
-    task: str | Sequence[str] | None = None,
-    budget: float = BUDGET_S,
-    replay: str | None = None,
-    seed: int | None = None,
-    out: str | PathLike[str] | None = None,
-) -> Result:
-    """Search a scenario or a sample for races. A wrong call or a stage that cannot be set up raises LoadgenError."""
-    variants, tasks = ([names] if isinstance(names, str) else names or () for names in (variant, task))
-    options = Options(seed=SEED if seed is None else seed, out=None if out is None else Path(out))
-    return explore_variants(find(path), variants, tasks, options, budget, replay)
 
 
 def explore_variants(

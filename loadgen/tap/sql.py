@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
-from pglast import parser
 
 Verb = Literal["begin", "commit", "rollback", "savepoint", "select", "insert", "update", "delete", "setting", "other"]
 
@@ -48,6 +47,8 @@ class Sql:
 
 @functools.lru_cache(maxsize=1024)
 def read_sql(text: str) -> Sql:
+    from pglast import parser  # Slow to import, and most runs read no SQL.
+
     shown = without_values(text)
     try:
         statements = [each["stmt"] for each in msgspec.json.decode(parser.parse_sql_json(text)).get("stmts", [])]
@@ -71,6 +72,8 @@ def read_sql(text: str) -> Sql:
 
 def without_values(text: str) -> str:
     """On one line, with no comment. A text that is cut short inside a value is given up to its first value."""
+    from pglast import parser
+
     try:
         tokens = parser.scan(text)
     except parser.ParseError:
