@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.warm import run_loadgen
+
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/first-scenario.md").read_text()
 
@@ -92,9 +94,9 @@ def test_the_gallery_gets_its_shape_from_a_dump(cli, tmp_path):
 def test_init_restores_a_dump_and_migrates_it(cli, tmp_path):
     folder = project("gallery", tmp_path)
     service = "DATABASE_URL={postgres} .venv/bin/gunicorn gallery.wsgi --bind 127.0.0.1:{port}"
-    command = [sys.executable, "-m", "loadgen", "init", "s.py", "--curl", "curl localhost:8000/accounts/login/"]
+    command = ["init", "s.py", "--curl", "curl localhost:8000/accounts/login/"]
     command += ["--service", service, "--migrate", ".venv/bin/python manage.py migrate", "--setup", "gallery.sql.gz"]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    run_loadgen(command, folder).check_returncode()
     with (folder / "s.py").open("a") as file:
         file.write("\n@scenario.before_round\nasync def migrated(state):\n")
         file.write("    assert await state.postgres.fetchval('select count(views) from gallery_photo') == 30\n")

@@ -1,9 +1,12 @@
+"""tests/test_docs.py has naive and atomic under a burst."""
+
 from tests.samples.declared import failures, only
 
 
 def test_only_the_database_can_lock_across_workers(cli):
-    found = failures(cli("run", "counter", "--users", 30, "--rounds", 2))
-    assert {name for name in found if found[name]} == {"naive", "process-lock"}
+    variants = only("process-lock", "row-lock", "table-lock")
+    found = failures(cli("run", "counter", *variants, "--users", 30, "--rounds", 2))
+    assert {name for name in found if found[name]} == {"process-lock"}
 
 
 def test_one_user_loses_nothing(cli):

@@ -1,16 +1,11 @@
+"""tests/test_demo.py has naive, asyncio-lock, serializable and keyed under a burst."""
+
 from tests.samples.declared import failures, impatient, only
 
 
-def test_colliding_keys_lose_transactions(cli):
-    run = cli("run", "ingest", *only("naive", "serializable", "keyed"), "--users", 100, "--rounds", 1)
-    assert "stored once" in failures(run)["naive"]
-    assert "lost" in run.checks("naive")["stored once"]["message"]
-
-
-def test_the_wrong_locks_err_or_hang(cli, tmp_path):
-    run = cli("run", impatient("ingest", tmp_path), *only("asyncio-lock", "redis-lock"), "--users", 100, "--rounds", 1)
-    assert failures(run) == {"asyncio-lock": {"errors"}, "redis-lock": {"errors"}}
-    assert "bound to a different event loop" in run.variant("asyncio-lock")["traceback"]
+def test_a_lock_that_is_not_re_entrant_hangs(cli, tmp_path):
+    run = cli("run", impatient("ingest", tmp_path), *only("redis-lock"), "--users", 100, "--rounds", 1)
+    assert failures(run) == {"redis-lock": {"errors"}}
     assert "timeout" in run.checks("redis-lock")["errors"]["message"]
 
 

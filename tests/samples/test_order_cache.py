@@ -1,10 +1,10 @@
-def test_each_variant_does_as_declared(cli):
-    done = cli("run", "order-cache", "--users", 200, "--rounds", 2)
-    for variant in done.result["variants"]:
-        assert [name for name, verdict in done.verdicts(variant["name"]).items() if verdict != "pass"] == variant[
-            "expect_fail"
-        ]
-    assert [variant["verdict"] for variant in done.result["variants"]] == ["fail", "fail", "pass", "pass", "pass"]
+"""tests/test_demo.py has the other variants under a burst."""
+
+
+def test_the_threaded_mutex_is_correct(cli):
+    done = cli("run", "order-cache", "--variant", "threaded-mutex", "--users", 100, "--rounds", 2)
+    assert set(done.verdicts().values()) == {"pass"}, done
+    assert (done.variant()["verdict"], done.variant()["expect_fail"]) == ("pass", [])
 
 
 def test_the_bugs_are_races(cli):
