@@ -21,7 +21,22 @@ class Reporter(Protocol):
     def unread(self, note: str) -> None: ...
 
 
-class Relay(asyncio.Protocol):
+class _End(asyncio.BufferedProtocol):
+    """Reads into one shared buffer. A plain Protocol maps and unmaps 256 KiB for each read."""
+
+    _buffer = memoryview(bytearray(256 * 1024))
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.data_received(bytes(self._buffer[:nbytes]))
+
+    def data_received(self, data: bytes) -> None:
+        raise NotImplementedError
+
+
+class Relay(_End):
     """The service's end. What it sent waits in `_queue` while a step is held, and meanwhile nothing more is read."""
 
     def __init__(self, target: Listen, reader: Callable[[Callable[[WireStep], None]], Reader], reporter: Reporter):
@@ -145,7 +160,7 @@ class Relay(asyncio.Protocol):
         self._end_all(None)
 
 
-class _StoreEnd(asyncio.Protocol):
+class _StoreEnd(_End):
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
 
