@@ -1,13 +1,9 @@
-import subprocess
-import sys
-import textwrap
-
 import pytest
 import trustme
 
-from tests.conftest import Finished
 from tests.drive.test_gate import AGREES
 from tests.servers import RACES, already_up, scenario_text
+from tests.servers.shared_run import run_scenario
 
 EXCHANGES = """
     import time
@@ -135,10 +131,7 @@ def burst(tmp_path_factory):
     ]
     folder = tmp_path_factory.mktemp("send_path")
     head = scenario_text(load=f"Burst(users={len(cases)}, rounds=1)")
-    (folder / "s.py").write_text(head + textwrap.dedent(EXCHANGES + TASKS) + f"CASES = [{', '.join(cases)}]")
-    command = [sys.executable, "-m", "loadgen", "run", "s.py", "--out", "run"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
-    return Finished(done.returncode, done.stdout, done.stderr, folder / "run")
+    return run_scenario(folder, head, EXCHANGES + TASKS, f"CASES = [{', '.join(cases)}]")
 
 
 def named(done, name):
@@ -194,12 +187,12 @@ def test_https_verifies_the_certificate(cli, write, tmp_path):
         text = f"""
             from loadgen import *
             service = Service(url="https://localhost:{port}", ca="ca.pem")
-            scenario = Scenario("tls", service=service, load=Burst(users=3, rounds=2))
+            scenario = Scenario("tls", service=service, load=Burst(users=2, rounds=2))
         """
         done = cli("run", write("s.py", text, EXCHANGES, "scenario.task(exchanges)", AGREES))
         untrusted = cli("burst", f"https://localhost:{port}/ok")
     assert done.code == 0, done
-    assert done.variant()["rounds"][0]["gate"]["at_gate"] == 3
+    assert done.variant()["rounds"][0]["gate"]["at_gate"] == 2
     assert (untrusted.code, "--ca" in untrusted.stderr) == (4, True), untrusted
 
 

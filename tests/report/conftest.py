@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from loadgen.report.files import write_reports
 from loadgen.results.folder import RunFolder
+from tests.warm import run_loadgen
 
 HERE = Path(__file__).parent
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
@@ -43,8 +42,7 @@ def rebuild():
 def gossip(tmp_path_factory):
     """The folder and the output of a run whose service is as indiscreet and as hostile as it can be."""
     out = tmp_path_factory.mktemp("gossip")
-    command = [sys.executable, "-m", "loadgen", "run", HERE / "services" / "gossip_scenario.py", "--out", out]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    done = run_loadgen(["run", HERE / "services" / "gossip_scenario.py", "--out", out], Path.cwd())
     assert done.returncode == 1, done.stderr
     return out, done.stdout + done.stderr
 

@@ -5,7 +5,9 @@ import sys
 
 from tests.servers import RACES, already_up, scenario_text
 
-BY_URL = "from loadgen import *\nscenario = Scenario('s', service=Service(url='http://127.0.0.1:%d'))"
+# Each step starts its users anew, and none here needs the default thousand.
+LOAD = "Rate(per_second=100, users=100)"
+BY_URL = f"from loadgen import *\nscenario = Scenario('s', service=Service(url='http://127.0.0.1:%d'), load={LOAD})"
 TASK = """
     @scenario.task
     def call(user):
@@ -16,8 +18,16 @@ TASK = """
 
 
 @contextlib.contextmanager
-def busy_cores(count):
-    command = [sys.executable, "-c", "import time\nend = time.time() + 60\nwhile time.time() < end: pass"]
+def busy_cores(count, file):
+    """They are busy for half a second after each touch of the file."""
+    code = """if True:
+        import os, sys, time
+        end = time.time() + 120
+        while time.time() < end:
+            if time.time() > os.path.getmtime(sys.argv[1]) + 0.5:
+                time.sleep(0.01)
+    """
+    command = [sys.executable, "-c", code, file]
     with contextlib.ExitStack() as stack:
         for _ in range(count):
             stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
@@ -26,8 +36,10 @@ def busy_cores(count):
 
 def test_it_passes_at_what_a_service_carries_and_warns_of_other_load(cli, write):
     """The first step meets a slight climb that a longer step does not repeat."""
-    path = write("s.py", scenario_text(RACES), TASK % "/creep")
-    with busy_cores(1 + os.cpu_count() // 8):
+    touched = write("touched", "")
+    task = (TASK % "/creep").replace("user.post", f"os.utime({str(touched)!r}) or user.post")
+    path = write("s.py", "import os", scenario_text(RACES, load=LOAD), task)
+    with busy_cores(1 + os.cpu_count() // 8, touched):
         done = cli("capacity", path, "--at-least", 20, "--max", 20, "--duration", 1)
     found = done.result["capacity"]
     assert (done.code, found["per_second"], found["lower_bound"]) == (0, 20, True), done
@@ -98,6 +110,8 @@ def test_refused_work_is_not_carried_and_a_doubt_lower_down_does_not_undo_that(c
         async def needs_load(state):
             1 / (state.load.per_second >= 30)
     """
-    done = cli("capacity", write("s.py", scenario_text(), task), "--at-least", 30, "--max", 30, "--duration", 0.4)
+    done = cli(
+        "capacity", write("s.py", scenario_text(load=LOAD), task), "--at-least", 30, "--max", 30, "--duration", 0.4
+    )
     assert (done.code, "were refused" in done.result["reason"]) == (1, True), done
     assert {step["level"] for step in done.result["capacity"]["steps"]} == {30, 10}

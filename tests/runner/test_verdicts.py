@@ -14,13 +14,47 @@ CALL = """
     def call(user):
         user.get("/ok")
 """
-DOUBLE_CLICK = """
+MISHAPS = """
     from concurrent.futures import ThreadPoolExecutor
+
+    @scenario.before_round
+    async def restock(state):
+        return object() if state.variant == "data-is-no-json" else state.variant
+
+    @scenario.on_start
+    def log_in(user):
+        if user.data == "log-in-asserts":
+            assert user.index
+
+    @scenario.prepare
+    def fill(user):
+        if user.data == "set-up-errs":
+            user.get("/status/500")
 
     @scenario.task
     def call(user):
-        list(ThreadPoolExecutor(2).map(user.get, ["/late/0.1", "/late/0.1"]))
+        if user.data == "asserts":
+            assert user.get("/ok", key=2**99).text == "no"
+        elif user.data == "double-click":
+            list(ThreadPoolExecutor(2).map(user.get, ["/late/0.1", "/late/0.1"]))
+        elif user.data == "raises":
+            user.get("/ok").json()
+        elif user.data != "sends-nothing":
+            user.get({"refused": "/status/404", "service-exits": "/exit"}.get(user.data, "/ok"))
 """
+# Under each verdict, the variants of MISHAPS that get it, and from which check.
+NEVER_A_PASS = {
+    "fail": {"asserts": "tasks", "service-exits": "service"},
+    "inconclusive": {
+        "raises": "tasks",
+        "refused": "load",
+        "sends-nothing": "load",
+        "log-in-asserts": "on_start",
+        "set-up-errs": "prepare",
+        "data-is-no-json": "before_round",
+        "double-click": "tasks",
+    },
+}
 
 
 def test_how_invariants_and_checks_end(cli, write):
@@ -81,27 +115,14 @@ def test_how_invariants_and_checks_end(cli, write):
     assert "the round has: call" in done.checks()["errors (2)"]["message"]
 
 
-@pytest.mark.parametrize(
-    ("code", "check", "verdict"),
-    [
-        ("@scenario.task\ndef call(user):\n    assert user.get('/ok', key=2**99).text == 'no'", "tasks", "fail"),
-        (DOUBLE_CLICK, "tasks", "inconclusive"),
-        ("@scenario.task\ndef call(user):\n    user.get('/ok').json()", "tasks", "inconclusive"),
-        ("@scenario.task\ndef call(user):\n    user.get('/status/404')", "load", "inconclusive"),
-        ("@scenario.task\ndef call(user):\n    pass", "load", "inconclusive"),
-        ("@scenario.task\ndef call(user):\n    user.get('/exit')", "service", "fail"),
-        ("@scenario.on_start\ndef log_in(user):\n    assert user.index", "on_start", "inconclusive"),
-        ("@scenario.prepare\ndef fill(user):\n    user.get('/status/500')", "prepare", "inconclusive"),
-        ("@scenario.before_round\nasync def restock(state):\n    return object()", "before_round", "inconclusive"),
-    ],
-)
-def test_what_is_never_a_pass(cli, write, code, check, verdict):
-    done = cli("run", write("s.py", scenario_text(), code, "" if "task" in code else CALL))
-    assert (done.verdicts()[check], done.result["verdict"], done.code) == (
-        verdict,
-        verdict,
-        1 if verdict == "fail" else 3,
-    )
+@pytest.mark.parametrize(("verdict", "code"), [("fail", 1), ("inconclusive", 3)])
+def test_what_is_never_a_pass(cli, write, verdict, code):
+    cases = NEVER_A_PASS[verdict]
+    variants = {name: {} for name in cases}
+    done = cli("run", write("s.py", scenario_text(options=f"variants={variants}"), MISHAPS))
+    found = {name: (done.verdicts(name).get(check), done.variant(name)["verdict"]) for name, check in cases.items()}
+    assert found == dict.fromkeys(cases, (verdict, verdict)), done
+    assert (done.result["verdict"], done.code) == (verdict, code)
 
 
 def test_hooks_feed_the_tasks_and_count_in_nothing(cli, write):
