@@ -252,4 +252,4 @@ def _other_answer(raced: Outcome, serial: Sequence[Outcome]) -> str | None:
 
 
 def _numbers(body: str) -> list[str]:
-    return re.findall(r"(?<![\w.:+-])-?\d{1,6}(?:\.\d\d?)?(?![\w.:-])", body)
+    return re.findall(r"(?<![\w.+-])(?<!\d:)-?\d{1,6}(?:\.\d\d?)?(?![\w.:-])", body)

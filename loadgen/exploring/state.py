@@ -97,6 +97,16 @@ class Comparer:
             if len(cells) == len(others) and not {str(cell) for cell in cells + others} & {"true", "false"}:
                 self.varying[resource, column] |= _varying_parts(cells, others, one, other)
 
+    def learn_hidden_ids(self, plain: Outcome, moved: Outcome) -> None:
+        """A blob that changes with nothing but the ids has one inside, where no renaming can reach it."""
+        theirs = _cells_by_column(self.facts(moved))
+        for (resource, verb, column), cells in _cells_by_column(self.facts(plain)).items():
+            others = theirs.get((resource, verb, column), [])
+            if len(cells) == len(others) and len({len(cell.words) for cell in cells + others}) == 1:
+                for index in _differing_positions(cells, others):
+                    if any(words.looks_random(cell.words[index]) for cell in cells):
+                        self.varying[resource, column].add(index)
+
     def facts(self, outcome: Outcome) -> list[Fact]:
         reader = _Reader(outcome, self._catalogue, self.tokens)
         found = (self._fact(change, reader) for change in outcome.changes if not self._is_left_out(change))

@@ -208,6 +208,8 @@ class PairSearch:
         moved = {order: await self._player.play(order, restart=self._restart, move_ids=True) for order in self._orders}
         if all(_outline(outcome) == _outline(self._runs[order][-1]) for order, outcome in moved.items()):
             self._move_ids = True
+            for order, outcome in moved.items():
+                self._comparer.learn_hidden_ids(self._runs[order][-1], outcome)
             self._runs = collections.defaultdict(list, {order: [outcome] for order, outcome in moved.items()})
 
     def _has_drifted(self, actor: Actor, outcome: Outcome) -> bool:

@@ -69,6 +69,15 @@ def test_a_moved_id_is_known_in_a_text():
     assert differ(one, outcome(added("orders", 730100001), key("order 7"), ids_moved=True))
 
 
+def test_a_blob_is_left_out_only_if_it_changes_with_the_ids():
+    first, second = "eJxVjMEOgjAQRP1", "eJxVjMEOgjAQRP2"
+    for when_moved, is_compared in ((first, True), ("eJxVjMEOgjAQRP3", False)):
+        comparer = Comparer(CATALOGUE)
+        comparer.tokens.constants |= {first, second}
+        comparer.learn_hidden_ids(outcome(key(first)), outcome(key(when_moved), ids_moved=True))
+        assert bool(comparer.differing(outcome(key(first)), outcome(key(second)))) == is_compared
+
+
 def test_times_move_with_the_run_but_their_number_and_distance_count():
     serial = outcome(key([NOW + 0.05, NOW + 0.01]))
     assert not differ(outcome(key([NOW + 40.06, NOW + 40.02]), at=40), serial)
