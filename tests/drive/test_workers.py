@@ -155,9 +155,9 @@ def test_a_worker_on_another_host_that_is_killed_in_mid_round_gives_inconclusive
     task = """
         @scenario.task
         def call(user):
-            user.get("/late/0.02")
+            user.get("/slot")
     """
-    path = write("s.py", scenario_text(load="Steady(users=4, duration=100)"), task)
+    path = write("s.py", scenario_text(RACES, load="Steady(users=4, duration=100)"), task)
     history = tmp_path / "out/variants/default/history.jsonl"
     with across_hosts(path, tmp_path / "out") as (first, second, run):
         wait_until(lambda: history.exists() and history.stat().st_size)

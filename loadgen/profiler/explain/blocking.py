@@ -38,12 +38,13 @@ _CPU_REMEDY = "Move it to a thread with {}; if it holds the GIL, as pure Python 
 
 
 class Stop(NamedTuple):
-    """`frame` is the line to change."""
+    """`frame` is the line to change. One that is `partly_computing` was also seen on a core for some of its time."""
 
     frame: Frame
     spot: Spot
     computing: bool
     on_hub: bool
+    partly_computing: bool = False
 
 
 def blocking_calls(samples: Samples, code: Code, totals: Totals) -> list[Finding]:
@@ -75,7 +76,7 @@ def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, to
     pids = {thread.pid for thread in threads}
     running = spots([thread for thread in samples.cpu if thread.pid in pids], line)
     waiting = {
-        frame: Stop(frame, spot, False, on_hub)
+        frame: Stop(frame, spot, False, on_hub, partly_computing=running[frame].seconds > 0)
         for frame, spot in spots(threads, line).items()
         if spot.share(totals) >= LEAST_OCCUPANCY and running[frame].seconds < spot.seconds / 2
     }
@@ -140,6 +141,8 @@ def _remedy(stop: Stop, clues: str) -> str:
     remedies = _HUB_REMEDIES if stop.on_hub else _LOOP_REMEDIES
     clue = next(pattern for pattern in remedies if re.search(pattern, clues))
     # A driver that is called often enough is as busy in Python as it is idle, and the remedy is still another driver.
-    if stop.computing and (stop.on_hub or not clue):
+    # On a busy machine py-spy's view of the cores loses samples, so that work can look like waiting.
+    computes = stop.computing or (stop.partly_computing and not stop.on_hub)
+    if computes and (stop.on_hub or not clue):
         return _CPU_REMEDY.format("gevent.get_hub().threadpool" if stop.on_hub else "`await asyncio.to_thread(...)`")
     return remedies[clue]
