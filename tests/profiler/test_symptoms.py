@@ -44,3 +44,20 @@ def test_a_long_transaction_counts_only_where_connections_run_short(idle, kind):
     evidence = Evidence()
     evidence.activity.idle["select a from t"], evidence.activity.sessions = Idle(9 * idle, idle, 9), 5
     assert kinds(evidence, Code([])) == [kind]
+
+
+def test_a_transaction_that_ends_after_the_answer_still_has_its_pause():
+    from types import SimpleNamespace as Fake
+
+    from loadgen.profiler.explain.idle import pause_after
+
+    def step(connection, started, finished, in_transaction=False):
+        wire = Fake(connection=connection, started=started, in_transaction=in_transaction)
+        return Fake(shape=object(), wire=wire, finished=finished)
+
+    def pause(in_transaction):
+        read, call = step(1, 0.0, 0.001, in_transaction), step(2, 0.002, 0.101)
+        return pause_after("", Fake(find=lambda sql: read.shape, typical=lambda: {"work": Fake(steps=[read, call])}))
+
+    assert round(pause(True).seconds, 3) == 0.1 and pause(True).meanwhile.wire.connection == 2
+    assert pause(False) is None

@@ -79,9 +79,14 @@ def pause_after(sql: str, traffic: Traffic) -> Pause | None:
                 following = next((each for each in later if each.wire.connection == step.wire.connection), None)
                 if following and following.wire.in_transaction:
                     seconds, between = following.wire.started - step.finished, later[: later.index(following)]
-                    longest = max(between, key=lambda each: each.finished - each.wire.started, default=None)
-                    matters = longest and longest.finished - longest.wire.started > seconds / 4
-                    pauses.append(Pause(seconds, longest if matters else None))
+                elif not following and later and step.wire.in_transaction:
+                    # A framework may end the transaction only after it has answered.
+                    seconds, between = later[-1].finished - step.finished, later
+                else:
+                    continue
+                longest = max(between, key=lambda each: each.finished - each.wire.started, default=None)
+                matters = longest and longest.finished - longest.wire.started > seconds / 4
+                pauses.append(Pause(seconds, longest if matters else None))
     return max((each for each in pauses if each.seconds >= _LEAST_PAUSE_ALONE_S), key=lambda p: p.seconds, default=None)
 
 
