@@ -8,7 +8,7 @@ from rich.console import Console
 from loadgen.analysis.comparison import times
 from loadgen.report import comparison_tables, tables
 from loadgen.report.terminal import new_table, say, show_table
-from loadgen.report.text import milliseconds
+from loadgen.report.text import milliseconds, per_second
 from loadgen.results.comparison import Comparison, Interval, Observation
 from loadgen.results.result import Result
 from loadgen.wording import counted
@@ -29,7 +29,7 @@ def show_comparison(console: Console, result: Result) -> None:
             "bold",
         )
         table = new_table(console, "", comparison.baseline, comparison.candidate, "ratio", "95% interval")
-        table.add_row(*_row("ok a second", comparison, lambda side: side.throughput, comparison.throughput, _rate))
+        table.add_row(*_row("ok a second", comparison, lambda side: side.throughput, comparison.throughput, per_second))
         table.add_row(*_row("median latency", comparison, lambda side: side.p50_s, comparison.p50, milliseconds))
         table.add_row(*_row("p99 latency", comparison, lambda side: side.p99_s, comparison.p99, milliseconds))
         console.print(table)
@@ -52,7 +52,3 @@ def _row(
     pairs = comparison.pairs
     ratios = [times(interval.ratio), f"{times(interval.low)} to {times(interval.high)}"] if interval else ["-", "-"]
     return [name, typical([pair.baseline for pair in pairs]), typical([pair.candidate for pair in pairs]), *ratios]
-
-
-def _rate(per_second: float) -> str:
-    return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.1f}"

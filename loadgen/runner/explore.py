@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from loadgen.drive.driver import LoadProcessLost
-from loadgen.errors import UsageError, suggest
+from loadgen.errors import UsageError
 from loadgen.exploring.pairs import reads_index
 from loadgen.exploring.schedules import Actor, Pair, RaceId, find_pair
 from loadgen.results.judgement import inconclusive
@@ -122,8 +122,7 @@ def _task_names(scenario: Scenario, wanted: Sequence[str]) -> list[str]:
             "explore runs two tasks at a time, and a locustfile's users choose their own. Add the requests to explore "
             "as functions under @scenario.task; the locustfile can stay the load."
         )
-    if unknown := [name for name in wanted if name not in names]:
-        raise UsageError(f"There is no task {unknown[0]!r}. {suggest(unknown[0], names)}")
+    scenario.require_tasks(wanted)
     return [name for name in dict.fromkeys(names) if name in wanted or not wanted]
 
 

@@ -92,8 +92,7 @@ def _task_names(scenario: Scenario, wanted: Sequence[str]) -> list[str]:
             "trace runs one task at a time, and a locustfile's users choose their own. Add the requests to trace as "
             "functions under @scenario.task; the locustfile can stay the load."
         )
-    if unknown := [name for name in wanted if name not in names]:
-        raise UsageError(f"There is no task {unknown[0]!r}. Choose from: {', '.join(names)}.")
+    scenario.require_tasks(wanted)
     return list(dict.fromkeys(wanted or names))
 
 

@@ -199,6 +199,11 @@ class Scenario:
             raise UsageError(f"{self.name} has no variant {name!r}. {suggest(name, self.variants)}")
         return self.variants[name]
 
+    def require_tasks(self, wanted: Sequence[str]) -> None:
+        names = [task.name for task in self.tasks]
+        if unknown := [name for name in wanted if name not in names]:
+            raise UsageError(f"There is no task {unknown[0]!r}. {suggest(unknown[0], names)}")
+
     def faults_of(self, variant: Variant) -> Sequence[Fault]:
         return self.faults if variant.faults is None else variant.faults
 
