@@ -8,6 +8,7 @@ from loadgen.results.steps import StoreStep
 
 RaceKind = Literal["lost update", "duplicate", "check then act", "write skew", "stale fill", "deadlock", "error"]
 Actor = Literal["A", "B"]
+Coverage = Literal["raced", "read-only", "never ok", "skipped"]
 
 
 class RaceStep(StoreStep, kw_only=True):
@@ -68,9 +69,41 @@ class Skip(msgspec.Struct, kw_only=True):
     reason: str
 
 
+class Covered(msgspec.Struct, kw_only=True):
+    """What became of one operation of a recording, such as "POST /orders/{id}/pay".
+
+    The client sent it `requests` times, and `explored` of those were raced. "raced" says that it was put to the test,
+    and not that a race was found. `reason` says why it was not, or what of it was left out.
+    """
+
+    variant: str
+    name: str
+    coverage: Coverage
+    requests: int = 0
+    explored: int = 0
+    reason: str = ""
+
+
+class Recorded(msgspec.Struct, kw_only=True):
+    """One run of the user's client. `overlapped` counts the requests that it sent while another was unanswered.
+
+    `problem` says how it failed, and is empty if it did not. `log` is its output's path in the run folder.
+    """
+
+    variant: str
+    command: str
+    requests: int = 0
+    overlapped: int = 0
+    duration_s: float = 0.0
+    problem: str = ""
+    log: str = ""
+
+
 class Explored(msgspec.Struct, kw_only=True):
     """Over all variants. `pairs` could conflict and were explored to the end, `pruned` could not, and `skipped` counts
     those in `skips`. `schedules` counts the interleavings that were tried, without serial orders and replays.
+
+    `recordings` and `operations` are empty unless the requests came from a client of the user's.
     """
 
     pairs: int = 0
@@ -81,3 +114,5 @@ class Explored(msgspec.Struct, kw_only=True):
     tasks: list[str] = []
     stores: list[str] = []
     search_s: float = 0.0
+    recordings: list[Recorded] = []
+    operations: list[Covered] = []
