@@ -28,6 +28,7 @@ NUMBER_MARK = "LOADGEN_PROCESS"
 # the limit on file locks, which every descendant inherits, and which the kernel has not enforced since 2.4.
 RLIMIT_LOCKS = 10
 _NUMBER_BITS = 20
+_MOST_LISTINGS = 10
 
 
 def limit_mark(token: str, number: int) -> int:
@@ -36,20 +37,36 @@ def limit_mark(token: str, number: int) -> int:
 
 def marked(token: str, number: int | None = None) -> list[psutil.Process]:
     """The live descendants of a run's processes, or of the one with this number, wherever they have gone."""
+    found: list[psutil.Process] = []
+    seen: set[int] = set()
+    # A daemon forks and exits, twice. If a parent is gone before we reach it, its child is only in the next listing.
+    for _ in range(_MOST_LISTINGS):
+        if not (new := _pids() - seen):
+            break
+        seen |= new
+        found += filter(None, (_process_if_marked(pid, token, number) for pid in new))
+    return found
+
+
+def _pids() -> set[int]:
     if sys.platform == "linux":
-        pids = [int(name) for name in os.listdir("/proc") if name.isdigit() and _is_marked(name, token, number)]
-        if not pids:
-            return []
+        return {int(name) for name in os.listdir("/proc") if name.isdigit()}
     import psutil
 
-    found = []
-    for pid in pids if sys.platform == "linux" else psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            # Asked after psutil has noted which process this is, in case the id has gone to another.
-            if _is_marked(str(pid), token, number) and is_running(process):
-                found.append(process)
-    return found
+    return set(psutil.pids())
+
+
+def _process_if_marked(pid: int, token: str, number: int | None) -> psutil.Process | None:
+    if sys.platform == "linux" and not _is_marked(str(pid), token, number):
+        return None
+    import psutil
+
+    with contextlib.suppress(psutil.Error, OSError):
+        process = psutil.Process(pid)
+        # Asked after psutil has noted which process this is, in case the id has gone to another.
+        if _is_marked(str(pid), token, number) and is_running(process):
+            return process
+    return None
 
 
 def _is_marked(pid: str, token: str, number: int | None) -> bool:
