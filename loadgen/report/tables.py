@@ -225,7 +225,11 @@ def capacity_outcome(result: Result, capacity: Capacity) -> str:
     held = capacity_level(capacity, capacity.low)
     if capacity.high is None or capacity.lower_bound:
         return f"It held at {held}. That is a lower bound: the service was not seen to give out."
-    return f"It held at {held}, and gave out at {capacity.high:,.0f}."
+    outcome = f"It held at {held}, and gave out at {capacity.high:,.0f}."
+    low, high = capacity.range_low, capacity.range_high
+    if low and high and (low, high) != (capacity.low, capacity.high):
+        return f"{outcome} Another search may end anywhere from {low:,.0f} to {high:,.0f}."
+    return outcome
 
 
 def steps(capacity: Capacity) -> Table:

@@ -67,6 +67,7 @@ class Capacity(msgspec.Struct, kw_only=True):
 
     `range_low` to `range_high` is the bracket of rates, widened to where long steps gave both answers. `settled` is
     False if time ran out before the steps agreed. `other_load` is set only if it was enough to disturb the search.
+    `once_behind` is the rate that it served with a queue, if that was clearly lower. The range then reaches down to it.
     """
 
     per_second: float | None
@@ -81,4 +82,5 @@ class Capacity(msgspec.Struct, kw_only=True):
     range_low: float | None = None
     range_high: float | None = None
     settled: bool | None = None
+    once_behind: float | None = None
     other_load: OtherLoad | None = None

@@ -4,6 +4,7 @@ import math
 import resource
 
 from loadgen.analysis.carried import missed_floors
+from loadgen.analysis.overload import lowest_incorrect, rate_once_behind
 from loadgen.analysis.rate_search import Attempt, Outcome, RateSearch
 from loadgen.analysis.user_count import UserCount
 from loadgen.results.capacity import Capacity, OtherLoad, Step
@@ -112,7 +113,9 @@ def _conclude(run: Run, found: Capacity, search: RateSearch, held: Trial | None,
     found.high = broke.step.level if broke else None
     found.lower_bound = broke is None or broke.step.verdict != "fail"
     if held:
-        found.range_low, highest = search.spread()
+        lowest, highest = search.spread()
+        found.once_behind = None if found.lower_bound else rate_once_behind(found.steps, found.low)
+        found.range_low = min(lowest, found.once_behind or lowest)
         found.range_high, found.settled = None if found.lower_bound else highest, search.settled
     found.other_load = disturbance(found.steps, [each.step for each in (held, broke) if each])
     enough = held is not None and found.low >= (found.at_least or 0)
@@ -148,6 +151,13 @@ def _carried(found: Capacity, held: Trial | None) -> str:
 
 def _cautions(run: Run, found: Capacity, held: Trial | None) -> list[str]:
     cautions = []
+    if (incorrect := lowest_incorrect(found.steps)) and incorrect.level != found.high:
+        cautions.append(f"At {incorrect.level:,g} it was also incorrect: {incorrect.reason}.")
+    if found.once_behind:
+        cautions.append(
+            f"Once it was behind, it served only about {found.once_behind:,g} a second. Above that rate, one stall can "
+            "start a queue that never clears, so searches will differ: plan on the lower figure."
+        )
     if found.other_load:
         cautions.append(f"The machine was busy with other load, so the figure may be too low: {found.other_load}.")
         run.result.notes.append(

@@ -1,6 +1,7 @@
 """Five `capacity` searches of the order cache's mutex, which should agree within 15%; then one beside a CPU hog."""
 
 import contextlib
+import math
 import os
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ from scripts.benchmarks import rig
 
 SEARCH = ("capacity", "order-cache", "--variant", "mutex")
 AGREEMENT = 0.15
+WARNINGS = ("other_load", "lower_bound", "once_behind")
 # It ends by itself, should this process be killed.
 HOG = "import time\nend = time.time() + 300\nwhile time.time() < end: pass"
 
@@ -34,10 +36,13 @@ def main() -> None:
     searches = [search() for _ in range(5)]
     rates = [found["per_second"] for found in searches]
     apart = (max(rates) - min(rates)) / (statistics.median(rates) or 1)
-    warned = sum(bool(found["other_load"] or found["lower_bound"] or not found["settled"]) for found in searches)
+    warned = sum(any(map(found.get, WARNINGS)) or not found["settled"] for found in searches)
+    ranges = [(found["range_low"] or 0, found["range_high"] or math.inf) for found in searches]
+    overlap = max(low for low, _ in ranges) <= min(high for _, high in ranges)
     print(
         f"{min(rates):,g} to {max(rates):,g} a second, {apart:.0%} of the median apart: "
-        f"{'they agree' if min(rates) and apart <= AGREEMENT else 'they DISAGREE'}; {warned} of 5 gave a warning",
+        f"{'they agree' if min(rates) and apart <= AGREEMENT else 'they DISAGREE'}; {warned} of 5 said why they might "
+        f"not, and their ranges {'share a rate' if overlap else 'share NO rate'}",
         flush=True,
     )
     with hogs(max(1, (os.cpu_count() or 1) // 2)):

@@ -4,6 +4,7 @@ import pytest
 from loadgen import Limits, Rate, Scenario, Service, Shape
 from loadgen.analysis.bracket import Bracket
 from loadgen.analysis.carried import missed_floors, turned_away, with_offered_floors
+from loadgen.analysis.overload import lowest_incorrect, rate_once_behind
 from loadgen.analysis.queueing import read_queueing
 from loadgen.analysis.user_count import UserCount
 from loadgen.history.operation import Operation
@@ -138,6 +139,25 @@ def test_other_load_disturbs_where_it_takes_cores_from_us(figures, disturbing):
     quiet = Step(level=1, verdict="pass", other_load=OtherLoad(cores=2))
     assert bool(disturbance([step, *[quiet] * 5], [step])) == bool(disturbance([step, quiet], [quiet])) == disturbing
     assert disturbance([step, *[quiet] * 5], [quiet]) is None
+
+
+@pytest.mark.parametrize(
+    ("served", "other_cores", "once_behind"),
+    [([1400, 1500], 0, 700), ([1900, 2050], 0, None), ([1400], 0, None), ([1400, 1500], 1, None)],
+)
+def test_a_service_that_serves_less_once_it_is_behind_is_told_from_a_plain_queue(served, other_cores, once_behind):
+    """Each task is two requests."""
+    behind = {"verdict": "fail", "cause": "climbing", "other_load": OtherLoad(cores=2, other_cores=other_cores)}
+    steps = [Step(level=level, verdict="pass", throughput=2 * level, duration_s=6) for level in (500, 1000)]
+    steps += [Step(level=1100, throughput=each, duration_s=6, **behind) for each in served]
+    steps += [Step(level=1600, throughput=100, duration_s=3, **behind)] * 3
+    assert rate_once_behind(steps, 1000) == once_behind
+
+
+def test_a_broken_check_beyond_the_edge_is_not_hidden_by_the_queue_at_it():
+    queued = Step(level=100, verdict="fail", cause="climbing")
+    broken = [Step(level=level, verdict="fail", cause="invariant") for level in (400, 200)]
+    assert (lowest_incorrect([queued]), lowest_incorrect([queued, *broken])) == (None, broken[1])
 
 
 def test_a_ceiling_below_a_measured_rate_says_why():

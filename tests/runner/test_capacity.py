@@ -49,15 +49,23 @@ def test_it_passes_at_what_a_service_carries_and_warns_of_other_load(cli, write)
 
 
 def test_a_service_that_loses_writes_under_load_gets_the_rate_at_which_it_is_correct(cli, write):
-    # Four requests of 20 ms overlap from about 150 a second, though the service would carry 400.
-    with already_up("-m", "uvicorn", "races:app", "--port", "{port}", env={**os.environ, "MODE": "lossy"}) as port:
-        path = write("s.py", BY_URL % port, TASK % "/slot")
-        done = cli("capacity", path, "--at-least", 240, "--max", 240, "--duration", 0.2)
+    """A long step fills the buffer from 100 a second. On a busy machine, a lower step may also see latency climb."""
+    flush = """
+        @scenario.before_round
+        async def flush(state):
+            await state.get("/buffer")
+    """
+    with already_up("-m", "uvicorn", "races:app", "--port", "{port}") as port:
+        path = write("s.py", BY_URL % port, TASK % "/buffer", flush)
+        done = cli("capacity", path, "--at-least", 110, "--max", 110, "--duration", 0.2)
     found = done.result["capacity"]
-    assert (done.code, found["gave_out"].startswith("correctness")) == (1, True), done
-    assert 40 <= found["per_second"] < 160, done
-    assert found["low"] < found["high"]
-    assert done.verdicts()["kept"] == "fail"
+    assert (done.code, "kept: " in done.result["reason"]) == (1, True), done
+    assert 0 < found["per_second"] <= 101, done
+    for step in found["steps"]:
+        sent = step["schedule"]["due"] - step["schedule"]["dropped"]
+        assert (step["cause"] == "invariant") == (sent > 40), done
+    *_, edge = (step for step in found["steps"] if step["level"] == found["high"])
+    assert found["gave_out"].startswith("correctness") == (edge["cause"] == "invariant"), done
 
 
 def test_users_are_added_as_sleeps_need_them_up_to_the_scenarios_own_cap(cli, write):

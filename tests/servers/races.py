@@ -83,15 +83,20 @@ async def enqueue(request):
 
 
 async def slot(request):
-    """8 slots of 20 ms. The lossy mode drops a write whenever 4 are taken."""
+    """8 slots of 20 ms."""
     async with slots:
-        state["busy"] += 1
-        state["count"] += MODE != "lossy" or state["busy"] < 4
+        state["count"] += 1
         await asyncio.sleep(0.02)
-        state["busy"] -= 1
     state["served"] += 1
     if MODE == "stall" and state["served"] == 50:
         time.sleep(1)
+    return JSONResponse({})
+
+
+async def buffer(request):
+    """Takes 40 writes between two flushes, which are GETs, and drops the rest."""
+    state["buffered"] = 0 if request.method == "GET" else state["buffered"] + 1
+    state["count"] += 0 < state["buffered"] <= 40
     return JSONResponse({})
 
 
@@ -117,5 +122,6 @@ async def count(request):
 
 
 routes = [Route(f"/{handler.__name__}/{{key}}", handler, methods=["POST"]) for handler in (claim, store, enqueue)]
-routes += [Route(f"/{each.__name__}", each, methods=["GET", "POST"]) for each in (add, slot, creep, crowd, count)]
+for each in (add, slot, buffer, creep, crowd, count):
+    routes.append(Route(f"/{each.__name__}", each, methods=["GET", "POST"]))
 app = Starlette(routes=routes)
