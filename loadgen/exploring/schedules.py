@@ -10,12 +10,24 @@ from typing import NamedTuple
 _ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{3})([0-9a-f]{3})")
 
 
+class Start(NamedTuple):
+    """A state of a recording: the one that request `before` met, but as if request `without` had yet to be sent."""
+
+    before: int
+    without: int | None = None
+
+
 class Actor(NamedTuple):
-    """A task as one user runs it. A `twin` has that user's index, cookies and random choices, as a second tab has."""
+    """A task as one user runs it. A `twin` has that user's index, cookies and random choices, as a second tab has.
+
+    Of a recording, `task` names an operation, and the actor sends the request with the index `request` from `start`.
+    """
 
     task: str
     user: int = 0
     twin: bool = False
+    request: int | None = None
+    start: Start | None = None
 
 
 class Pair(NamedTuple):
@@ -85,7 +97,8 @@ class RaceId(NamedTuple):
 
 
 def pair_hash(pair: Pair) -> str:
-    return _hash([tuple(actor) for actor in pair if actor], 8)
+    """Recorded requests count only by their operations, since the next recording may have others."""
+    return _hash([actor[:3] if actor.request is None else actor.task for actor in pair if actor], 8)
 
 
 def find_pair(wanted: str, tasks: Sequence[str], users: int) -> Pair | None:

@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from loadgen.exploring.access import Resources, common, total
 from loadgen.exploring.habits import Habits
 from loadgen.exploring.outcome import Failure, Outcome
 from loadgen.exploring.schedules import Actor, Schedule
-from loadgen.runner.commander import Commander, Performed
+from loadgen.runner.commander import Performed
 from loadgen.runner.explore_processes import Processes
 from loadgen.runner.explore_stores import Stores
 from loadgen.runner.explore_turns import Side, Turns
@@ -26,6 +27,22 @@ _LONGEST_SETTLING_S = 5.0
 _SPARE_REPEATS = 2
 
 
+class Users(Protocol):
+    """Who sends the requests: a Commander's users, or those of a recording."""
+
+    data: Any
+
+    async def perform(
+        self, user: int, task: str, between: Callable[[], Awaitable[None]] | None = None
+    ) -> Performed: ...
+
+    async def restore(self, users: Sequence[int]) -> None: ...
+
+    async def copy_first_user(self) -> int: ...
+
+    async def hang_up(self, user: int) -> None: ...
+
+
 @dataclass(kw_only=True)
 class Parts:
     """What each run on a stage uses. Pollers read `polled` every `poll_s`, and `linger_s` is waited for late work."""
@@ -34,7 +51,7 @@ class Parts:
     turns: Turns
     stores: Stores
     processes: Processes
-    commander: Commander
+    commander: Users
     habits: Mapping[str, Habits]
     serves_others: dict[tuple[str, int], bool]
     polled: Resources = frozenset()

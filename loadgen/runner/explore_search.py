@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from loadgen.errors import UsageError
 from loadgen.exploring.causes import Cause
@@ -36,16 +37,28 @@ class Findings:
     notes: dict[str, str] = field(default_factory=dict)
     """Each with the first pair that gave it."""
     accepted: set[str] = field(default_factory=set)
+    raced: dict[str, Pair] = field(default_factory=dict)
+    """The pair in which each race was found, by the race's id."""
 
     @property
     def pairs(self) -> int:
         return len(self.conflicting - self.skips.keys())
 
 
+class Ways(Protocol):
+    """What more there is to try of a pair. See Pairing."""
+
+    def is_symmetric(self, pair: Pair) -> bool: ...
+
+    def after(self, pair: Pair, a_then_b: Outcome) -> Iterable[Pair]: ...
+
+
 class Search:
+    """Call `everything` or `replay`. Or, to choose the pairs yourself, `run_alone`, `explore` and `finish`."""
+
     def __init__(self, player: Player, findings: Findings) -> None:
         self._player, self._findings, self._session = player, findings, player.session
-        self._survey = Survey(player, self._status)
+        self.survey = Survey(player, self._status)
         self._todo: dict[Pair, list[tuple[bool, Schedule]] | None] = {}
         self._searches: dict[Pair, PairSearch] = {}
         self._suspects: list[tuple[PairSearch, Evidence]] = []
@@ -53,25 +66,28 @@ class Search:
 
     async def everything(self, actors: Sequence[Actor]) -> None:
         tasks = list(dict.fromkeys(actor.task for actor in actors))
-        if not await self._run_alone(actors):
+        if not await self.run_alone(actors):
             return
-        fit = [task for task in tasks if task not in self._survey.unfit]
+        fit = [task for task in tasks if task not in self.survey.unfit]
         pairing = Pairing(
-            {actor: runs[-1] for actor, runs in self._survey.alone.items()}, self._player.parts.stores.catalogue
+            {actor: runs[-1] for actor, runs in self.survey.alone.items()}, self._player.parts.stores.catalogue
         )
-        self._add(pairing.conflicting(fit))
+        await self.explore(pairing.conflicting(fit), pairing)
+        await self.finish()
+        self._findings.pruned = len(fit) * (len(fit) + 1) // 2 - len(self._findings.conflicting)
+
+    async def explore(self, pairs: Sequence[Pair], pairing: Ways) -> None:
+        self._add(pairs)
         with contextlib.suppress(OutOfTime):
             for likely_only in (True, False):
                 for index in itertools.takewhile(lambda index: index < len(self._todo), itertools.count()):
                     await self._explore(list(self._todo)[index], pairing, likely_only)
-        await self._finish()
-        self._findings.pruned = len(fit) * (len(fit) + 1) // 2 - len(self._findings.conflicting)
 
     async def replay(self, pair: Pair, wanted: RaceId) -> None:
         """If that schedule no longer races, the request's other steps are held too: a fix may only have moved it."""
-        if not await self._run_alone(list(dict.fromkeys(each._replace(twin=False) for each in pair if each))):
+        if not await self.run_alone(list(dict.fromkeys(each._replace(twin=False) for each in pair if each))):
             return
-        if self._survey.unfit:
+        if self.survey.unfit:
             return
         self._add([pair])
         with contextlib.suppress(OutOfTime), self._skipping(pair):
@@ -94,16 +110,16 @@ class Search:
                 await self._confirm(everything=True)
                 del todo[:1]
             todo.clear()
-        await self._finish()
+        await self.finish()
 
-    async def _run_alone(self, actors: Sequence[Actor]) -> bool:
+    async def run_alone(self, actors: Sequence[Actor]) -> bool:
         try:
-            await self._survey.run(actors)
+            await self.survey.run(actors)
         except OutOfTime:
             self._findings.skips |= {(actor.task,): OUT_OF_TIME for actor in actors}
             return False
-        self._findings.skips |= {(task,): reason for task, reason in self._survey.unfit.items()}
-        for actor, runs in self._survey.alone.items():
+        self._findings.skips |= {(task,): reason for task, reason in self.survey.unfit.items()}
+        for actor, runs in self.survey.alone.items():
             self._note_bugs(runs, f"when {actor.task} runs alone")
         return True
 
@@ -112,13 +128,13 @@ class Search:
         self._findings.conflicting |= {_names(pair) for pair in pairs}
 
     async def _begin(self, pair: Pair) -> PairSearch:
-        self._searches[pair] = search = PairSearch(pair, self._player, self._survey.alone)
+        self._searches[pair] = search = PairSearch(pair, self._player, self.survey.alone)
         await search.run_serially()
         if not (pair.has_twin or pair.after):  # The scenario may never have been meant to be run in those ways.
             self._note_bugs(search.whole, f"when {pair.a.task} and {pair.b.task} run one after the other")
         return search
 
-    async def _explore(self, pair: Pair, pairing: Pairing, likely_only: bool) -> None:
+    async def _explore(self, pair: Pair, pairing: Ways, likely_only: bool) -> None:
         with self._skipping(pair):
             if self._todo[pair] is None:
                 self._show_progress(pair)
@@ -168,6 +184,7 @@ class Search:
                 race = tell(evidence, id, self._session.card.plan.name, self._player.comparer, self._player.code)
                 self._causes.append((Cause.of(evidence), race))
                 self._findings.races.append(race)
+                self._findings.raced[id] = evidence.schedule.pair
                 self._session.options.progress.note(f"{self._session.label}: {race.kind} in {search.pair}")
         tasks = suspect.schedule.pair.tasks
         if sorted(tasks) not in map(sorted, [race.tasks, *race.also]):
@@ -181,7 +198,7 @@ class Search:
         cause = Cause.of(evidence)
         return next((race for known, race in self._causes if known.is_same(cause)), None)
 
-    async def _finish(self) -> None:
+    async def finish(self) -> None:
         self._player.deadline = max(self._player.deadline, time.monotonic() + _GRACE_S)
         with contextlib.suppress(OutOfTime):
             await self._confirm(everything=True)
