@@ -9,7 +9,8 @@ class Exchange(msgspec.Struct, kw_only=True):
     """It holds the client's credentials as they were sent, so it never goes into a run folder.
 
     `target` is the path with its query. `body` is whole, however it was framed. `answer` is decompressed, and may be
-    cut short. `status` is None if no answer came. An `overlapped` one was sent while another was unanswered.
+    cut short. `status` is None if no answer came, and `error` then says why, in an operation's words. An `overlapped`
+    one was sent while another was unanswered. One with a `skip_reason` cannot be sent again as it was.
     """
 
     method: str
@@ -21,3 +22,14 @@ class Exchange(msgspec.Struct, kw_only=True):
     answer: bytes = b""
     latency_s: float = 0.0
     overlapped: bool = False
+    error: str | None = None
+    skip_reason: str | None = None
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+
+def header(headers: Headers, name: str) -> str:
+    """The first value under a lower-case `name`, or nothing."""
+    return next((value for key, value in headers if key.lower() == name), "")

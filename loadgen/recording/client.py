@@ -1,0 +1,147 @@
+"""Runs the user's own client against the proxy, and says how it ended."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from loadgen.errors import StageError, UsageError
+from loadgen.recording.proxy import Proxy
+from loadgen.stage import logs
+from loadgen.stage.workspace import Process, Workspace
+from loadgen.wording import counted
+
+LOG = "client.log"
+SILENCE_S = 60.0
+_BACKGROUND_S = 2.0
+_PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
+
+Kind = Literal["ok", "not found", "failed", "hung", "sent nothing"]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`message` is whole sentences, with the remedy and the end of the client's output unless all was well."""
+
+    kind: Kind
+    message: str
+    exit_code: int | None = None
+    duration_s: float = 0.0
+
+
+def check_command(command: Sequence[str]) -> None:
+    """Refuse a command that cannot start, before a service is started for it."""
+    if not command or not command[0]:
+        raise UsageError("No command follows --. Name the client to record, as in: -- pytest tests/api")
+    program = command[0]
+    if shutil.which(program):
+        return
+    if os.path.isfile(program):
+        path = program if os.sep in program else f"./{program}"
+        remedy = f"Write {path}" if os.access(path, os.X_OK) else f"Make it executable (chmod +x {path})"
+        raise UsageError(f"The client {program} cannot be run as it is. {remedy}, or put sh or python before it.")
+    if " " in program or "=" in program:
+        raise UsageError(
+            f"The client {program.partition('=')[0]!r} was not found. The command runs with no shell: give its words "
+            "one by one with no quotes around them all, and use `env NAME=value ...` or `sh -c '...'` for the rest."
+        )
+    raise UsageError(f"The client {program} was not found. Install it, or give its path from {Path.cwd()}.")
+
+
+async def run_client(
+    command: Sequence[str],
+    proxy: Proxy,
+    workspace: Workspace,
+    folder: Path,
+    timeout_s: float,
+    *,
+    silence_s: float = SILENCE_S,
+    env: Mapping[str, str] | None = None,
+) -> Ending:
+    """It is stopped after `timeout_s`, or `silence_s` with no request and no output, which goes to `folder`/LOG."""
+    words = [word.replace("{url}", proxy.url) for word in command]
+    log, began = workspace.scratch() / LOG, time.monotonic()
+    try:
+        check_command(words)
+        async with workspace.process("the client", words, log=log, env=_environment(proxy.url, env or {})) as process:
+            code, stopped = await _wait(process, proxy, log, began + timeout_s, silence_s)
+            status = process.exit_status() if code else None
+            if code == 0:
+                await _wait_for_background(process)
+    except (UsageError, StageError) as error:
+        return Ending("not found", str(error))
+    finally:
+        if log.exists():
+            logs.publish(log, folder / LOG, workspace.redactor)
+    kind, message = _judge(command, proxy.requests, status, stopped)
+    if kind != "ok":
+        message += f" {logs.ending(folder / LOG)}"
+    return Ending(kind, workspace.redactor.text(message), code, time.monotonic() - began)
+
+
+def _environment(url: str, extra: Mapping[str, str]) -> dict[str, str]:
+    """With a company's HTTP_PROXY set, most clients would send even a request for loopback there."""
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))
+    return {"PYTHONUNBUFFERED": "1", **os.environ, **extra, "LOADGEN_URL": url, "no_proxy": direct, "NO_PROXY": direct}
+
+
+async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, silence_s: float) -> tuple[int | None, str]:
+    """The exit code, or why it must be stopped."""
+    printed, printed_at = 0, time.monotonic()
+    while (code := await process.wait(0.1)) is None:
+        now = time.monotonic()
+        if (size := logs.size(log)) != printed:
+            printed, printed_at = size, now
+        if proxy.failure:
+            return None, "was stopped, since the recording failed"
+        if now > deadline:
+            return None, "was still running when its time ran out, and was stopped. Raise --budget, or run fewer tests"
+        if now - max(printed_at, proxy.stirred) > silence_s:
+            return None, (
+                f"hung: it sent and printed nothing for {silence_s:g} s, and was stopped. It must end by itself, with "
+                "no prompt or watch mode, and the service must answer it"
+            )
+    return code, ""
+
+
+async def _wait_for_background(process: Process) -> None:
+    """A script may end with `curl ... &` and no `wait`."""
+    deadline = time.monotonic() + _BACKGROUND_S
+    with contextlib.suppress(OSError):
+        while process.pid and time.monotonic() < deadline:
+            os.killpg(process.pid, 0)
+            await asyncio.sleep(0.02)
+
+
+def _judge(command: Sequence[str], requests: int, status: str | None, stopped: str) -> tuple[Kind, str]:
+    sent = counted(requests, "request")
+    rest = f"It had sent {sent}, and what it would have sent later is not covered." if requests else _why_none(command)
+    if stopped:
+        return "hung", f"The client {stopped}. {rest}"
+    if status and requests:
+        return "failed", (
+            f"The client {status} after {sent}, so it may not have sent all that it should. Make it pass against a "
+            "fresh service."
+        )
+    if status:
+        return "failed", f"The client {status}. {rest}"
+    if not requests:
+        return "sent nothing", f"The client ended with code 0. {rest}"
+    return "ok", f"The client sent {sent}."
+
+
+def _why_none(command: Sequence[str]) -> str:
+    if any("{url}" in word for word in command):
+        remedy = "It must use the address that stands for {url} as its base URL."
+    else:
+        remedy = "Put {url} in the command, or have it read its base URL from the variable LOADGEN_URL."
+    text = f"No request reached the proxy. {remedy} A test client that calls the app in its own process sends none."
+    if variable := next((name for name in _PROXY_VARIABLES if os.environ.get(name)), None):
+        text += f" {variable} is set: if the client ignores NO_PROXY, run it as `env -u {variable} ...`."
+    return text
