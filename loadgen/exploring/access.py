@@ -1,30 +1,25 @@
 """What a step reads and writes, and so whether two tasks can conflict."""
 
+import collections
 import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from loadgen.analysis.attribution import is_control, redis_key, waits_for_work
+from loadgen.analysis.attribution import is_control, waits_for_work
+from loadgen.exploring.keys import Keys
 from loadgen.exploring.words import pattern
 from loadgen.snapshots.base import Change
-from loadgen.snapshots.tables import Table
+from loadgen.snapshots.tables import ON_READ, Table
 from loadgen.tap.sql import Sql, read_sql
 from loadgen.tap.step import WireStep
 
-_REDIS_READS = re.compile(
-    r"M?GET|GET(RANGE|BIT)|EXISTS|TYPE|P?TTL|STRLEN|WATCH|KEYS|[HSZ]?SCAN|BIT(COUNT|POS)|PFCOUNT|\w+_RO|"
-    r"H(M?GET|GETALL|EXISTS|KEYS|VALS|LEN)|L(LEN|RANGE|INDEX|POS)|S(CARD|M?ISMEMBER|MEMBERS|RANDMEMBER|INTER|UNION|DIFF)|"
-    r"Z(CARD|COUNT|M?SCORE|(REV)?(RANK|RANGE(BY\w+)?))|X(LEN|(REV)?RANGE|READ)"
-)
-_ALL_ARE_KEYS = re.compile(r"DEL|UNLINK|MGET|EXISTS|WATCH|RENAME(NX)?|RPOPLPUSH|S(INTER|UNION|DIFF)(STORE)?")
-_TWO_KEYS = frozenset({"LMOVE", "SMOVE", "COPY"})
-_ANY_KEY = frozenset({"KEYS", "SCAN", "FLUSHDB", "FLUSHALL", "DBSIZE"})
-_NO_DATA = frozenset({"PUBLISH", "SUBSCRIBE", "PSUBSCRIBE", "UNSUBSCRIBE", "SCRIPT", "UNWATCH", "TIME"})
 _LOOKS_FIRST = re.compile(r"\b(select|conflict|update|delete|merge)\b", re.IGNORECASE)
 _TAKES_ADVISORY = re.compile(r"pg_(try_)?advisory_(xact_)?(un)?lock(_shared)?")
+_UPDATES = re.compile(r"\bupdate\b", re.IGNORECASE)
 _NAME = re.compile(r"\w+")
+_QUOTED = re.compile(r'"([^"]+)"')
 
 
 class Resource(NamedTuple):
@@ -36,6 +31,7 @@ class Resource(NamedTuple):
 
 Resources = frozenset[Resource]
 ADVISORY = Resource("postgres", "advisory locks")
+_ANY_TABLE = frozenset({Resource("postgres", "")})
 
 
 @dataclass(frozen=True)
@@ -79,49 +75,81 @@ class Catalogue:
 
     def __init__(self, tables: Iterable[Table] = (), definitions: Mapping[str, str] | None = None) -> None:
         self.tables = {table.name: table for table in tables}
-        self._mentions = {name: set(_NAME.findall(text)) for name, text in (definitions or {}).items()}
+        self._mentions = {name: _names(text) for name, text in (definitions or {}).items()}
+        self._children: dict[str, set[tuple[str, str]]] = collections.defaultdict(set)
+        for table in self.tables.values():
+            for parent, column in (each.references for each in table.columns if each.references):
+                self._children[parent].add((table.name, column))
+        self._keys = Keys()
         self._of_sql = functools.lru_cache(maxsize=4096)(self._read_sql)
 
     def access(self, step: WireStep) -> Access:
         if is_control(step) or waits_for_work(step):
             return Access()
         if step.store == "postgres":
-            return self._of_sql(step.text)
+            return Access(_ANY_TABLE, _ANY_TABLE) if step.cut else self._of_sql(step.text)
         if step.store == "redis":
-            keys = frozenset(Resource("redis", pattern(key)) for key in _redis_keys(step))
-            return Access(keys, frozenset() if _REDIS_READS.fullmatch(step.text) else keys)
+            return Access(*(frozenset(Resource("redis", pattern(key)) for key in keys) for keys in self._keys.of(step)))
         path = frozenset({Resource("upstream", pattern(step.text.partition(" ")[2]))})
         return Access(path, path)
 
     def is_plain(self, sql: Sql) -> bool:
         """Whether it touches only the tables that it names: no view, trigger or function of the user's is involved."""
-        return "other" not in sql.verbs and not self._behind(
-            {*sql.functions, *sql.writes, *sql.reads - self.tables.keys()}
-        )
+        return "other" not in sql.verbs and not self._behind({*sql.functions, *sql.writes, *self._read_through(sql)})
+
+    def dependants(self, sql: Sql) -> set[str]:
+        """The tables that it reaches by foreign keys, to check or to cascade, when it removes or renumbers a row."""
+        reached = [
+            child
+            for name in sql.writes
+            for child, column in self._children[name]
+            if sql.removes or (column in sql.assigned and _UPDATES.search(sql.shown))
+        ]
+        for name in reached:
+            reached += {child for child, _ in self._children[name]} - {*reached}
+        return set(reached)
+
+    def can_collide(self, sql: Sql, name: str) -> bool:
+        """Whether it takes or gives up a value that only one row of that table may have."""
+        if name not in sql.writes:
+            return False
+        table = self.tables[name]
+        if table.unique and (sql.removes or sql.verbs != ("update",)):
+            return True
+        unique = [column for column in table.columns if column.in_unique]
+        return any(column.computed or sql.assigned & {column.name, "*"} for column in unique)
 
     def _read_sql(self, text: str) -> Access:
         sql = read_sql(text)
         if not sql.parsed or re.match(r"\s*execute\b", text, re.IGNORECASE):
-            return Access(anything := frozenset({Resource("postgres", "")}), anything)
-        opaque = set(_NAME.findall(text)) if "other" in sql.verbs and not sql.locks else set()
+            return Access(_ANY_TABLE, _ANY_TABLE)
+        opaque = _names(text) if "other" in sql.verbs and not sql.locks else set()
         # What a function or a trigger does with the tables that it names is not known, so it may do anything.
         behind = self._behind({*sql.functions, *sql.writes, *opaque}) | opaque
-        viewed = self._behind(sql.reads - self.tables.keys())
+        viewed, dependants = self._behind(self._read_through(sql)), self.dependants(sql)
         written = [self.tables[name] for name in sql.writes if name in self.tables]
-        unread = set() if _LOOKS_FIRST.search(sql.shown) else {table.name for table in written if not table.unique}
+        unread = {table.name for table in written if not self.can_collide(sql, table.name)}
+        if _LOOKS_FIRST.search(sql.shown):
+            unread = set()
         parents = {column.references[0] for table in written for column in table.columns if column.references}
-        reads = self._resources({*(sql.reads - unread), *behind, *viewed, *parents})
-        locks = self._resources({*sql.reads, *viewed}) if sql.locks else frozenset()
-        if any(map(_TAKES_ADVISORY.fullmatch, {*sql.functions, *behind})):
-            reads, locks = reads | {ADVISORY}, locks | {ADVISORY}
-        return Access(reads, self._resources({*sql.writes, *behind}), locks)
+        reads = self._resources({*(sql.reads - unread), *behind, *viewed, *parents, *dependants})
+        locks = self._resources({*sql.reads, *viewed, *dependants} if sql.locks else dependants)
+        hidden: set[Resource] = set()
+        if any(map(_TAKES_ADVISORY.fullmatch, {*sql.functions, *behind, *viewed})):
+            hidden.add(ADVISORY)
+        if "execute" in behind | viewed:  # It builds a statement, which may name any table.
+            hidden |= _ANY_TABLE
+        return Access(reads | hidden, self._resources({*sql.writes, *behind}), locks | hidden)
+
+    def _read_through(self, sql: Sql) -> set[str]:
+        """Reading a table fires none of its triggers."""
+        return {name + ON_READ * (name in self.tables) for name in sql.reads}
 
     def _behind(self, names: Iterable[str]) -> set[str]:
         found: set[str] = set()
         waiting = list(names)
-        while waiting:
-            mentioned = self._mentions.get(waiting.pop(), set())
-            fresh = {spelling for word in mentioned for spelling in (word, word.lower())} - found
+        for name in waiting:
+            fresh = {word for key in (name, name + ON_READ) for word in self._mentions.get(key, ())} - found
             found |= fresh
             waiting += fresh
         return found
@@ -144,16 +172,6 @@ def ends_transaction(step: WireStep) -> bool:
     return step.store == "redis" and step.text in ("EXEC", "DISCARD")
 
 
-def _redis_keys(step: WireStep) -> list[str]:
-    words = [word or "" for word in step.parameters]
-    if step.text in _NO_DATA:
-        return []
-    if step.text in _ANY_KEY:
-        return [""]
-    if step.text.startswith(("EVAL", "FCALL")):
-        return (words[2 : 2 + int(words[1])] if words[1:] and words[1].isdigit() else []) or [""]
-    if step.text.startswith("MSET"):
-        return words[::2]
-    if _ALL_ARE_KEYS.fullmatch(step.text) or step.text in _TWO_KEYS:
-        return words[:2] if step.text in _TWO_KEYS else words
-    return [key] if (key := redis_key(step)) else []
+def _names(text: str) -> set[str]:
+    """As written, in case they are quoted, and as Postgres folds them."""
+    return {*_NAME.findall(text), *_NAME.findall(text.lower()), *_QUOTED.findall(text)}

@@ -1,35 +1,115 @@
-"""Which schedules of a pair are worth trying, and which first."""
+"""Which schedules of a pair are worth trying, which first, and which would only repeat one that has been run."""
 
 import collections
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
-from loadgen.exploring.access import Access, common, total
+from loadgen.analysis.attribution import is_control, shape
+from loadgen.exploring.access import ADVISORY, Access, Catalogue, Resources, common, total
 from loadgen.exploring.outcome import Outcome, Step
-from loadgen.exploring.schedules import Pair, Schedule
+from loadgen.exploring.rows import can_meet
+from loadgen.exploring.schedules import Pair, Point, Schedule
 
 # Of a statement in a loop, the first few and the last are held.
 _MOST_REPEATS = 3
-_MOST_REQUESTS = 30
 
 
-def candidates(pair: Pair, first: Outcome, other: Access) -> Iterator[tuple[bool, Schedule]]:
-    """Each with whether it is a likely one. In `first` A ran before anyone else, and `other` is all that B may do."""
-    for index in range(min(len(first.operations[pair.a]), _MOST_REQUESTS)):
-        steps = [step for step in first.steps_of(pair.a, index) if step.access.touched]
-        conflicts = [bool(step.access.conflicts(other)) for step in steps]
+class Other:
+    """All that B has been seen to do. `unnamed` is what the pair changes though no step names it."""
+
+    def __init__(self, steps: Iterable[Step], catalogue: Catalogue, unnamed: Resources = frozenset()) -> None:
+        distinct = {(step.seen.wire.text, *step.seen.wire.parameters): step for step in steps if step.access.touched}
+        self._steps, self._catalogue, self._unnamed = list(distinct.values()), catalogue, unnamed
+        self.access = total([Access(writes=unnamed), *(step.access for step in self._steps)])
+
+    def meets(self, steps: Sequence[Step]) -> list[bool]:
+        """For each of A's steps. A COMMIT does if anything that its transaction wrote or locked did."""
+        found: list[bool] = []
+        pending: set[int] = set()
+        for step in steps:
+            wire, changes = step.seen.wire, bool(step.access.writes or step.access.locks)
+            meets = bool(common(self._unnamed, step.access.touched) or (changes and self._unnamed))
+            meets = meets or any(can_meet(step, each, self._catalogue) for each in self._steps)
+            found.append(meets or (step.ends and wire.connection in pending))
+            if step.ends:
+                pending.discard(wire.connection)
+            elif meets and changes and step.in_transaction:
+                pending.add(wire.connection)
+        return found
+
+
+def candidates(pair: Pair, first: Outcome, other: Other) -> Iterator[tuple[bool, Schedule]]:
+    """Each with whether it is a likely one. In `first` A ran before anyone else."""
+    for index in range(len(first.operations[pair.a])):
+        steps = _holdable(first, pair, index)
+        conflicts = other.meets(steps)
         if not any(conflicts):
             continue
         if index:
             yield False, Schedule(pair, index)
-        last = {step.point.label: step for step in steps}
+        last = {shape(step.seen.wire): step for step in steps}
         repeats = collections.Counter[str]()
         for position, step in enumerate(steps):
             # B runs the same before and after a step that it has no conflict with.
             if not (conflicts[position] or (position and conflicts[position - 1])) or _is_queued(step):
                 continue
-            repeats[step.point.label] += 1
-            if repeats[step.point.label] <= _MOST_REPEATS or last[step.point.label] is step:
-                yield _acts_on_a_read(steps[:position], step, other), Schedule(pair, index, step.point)
+            repeats[kind := shape(step.seen.wire)] += 1
+            if repeats[kind] <= _MOST_REPEATS or last[kind] is step:
+                likely = conflicts[position] and _acts_on_a_read(steps[:position], step, other.access)
+                yield likely, Schedule(pair, index, step.point)
+
+
+def repeated_by(schedule: Schedule, raced: Outcome, first: Outcome, catalogue: Catalogue) -> set[Schedule]:
+    """The schedules that would give the stores what `raced` gave them, but for the order of steps that cannot meet."""
+    pair, index, held = schedule.pair, schedule.request or 0, raced.held
+    steps = _holdable(first, pair, index)
+    at = next((position for position, step in enumerate(steps) if step.point == schedule.hold), None)
+    if held is None or at is None or raced.failures or any(step.later for step in steps):
+        return set()
+    meanwhile = [step for step in raced.steps[: raced.steps.index(held)] if step.actor == pair.b]
+    same: set[Point] = set()
+    if meanwhile and meanwhile == raced.steps_of(pair.b) and not any(step.waited for step in meanwhile):
+        same = {*_before_with_no_conflict(steps, at, Other(meanwhile, catalogue, raced.unexplained))}
+    elif meanwhile and meanwhile[-1].waited and (blocked := meanwhile[-1].seen.wire).store == "postgres":
+        same = {*_later_in_the_transaction(steps, at, Other(meanwhile[:-1], catalogue, raced.unexplained))}
+        # A lock can be given up early, by an unlock or by going back to a savepoint.
+        own = raced.steps_of(pair.a, index)
+        same &= {step.point for step in own if step.seen.wire.started < (blocked.finished or 0)}
+    return {Schedule(pair, index, point) for point in same}
+
+
+def _before_with_no_conflict(steps: Sequence[Step], at: int, other: Other) -> Iterator[Point]:
+    """B ran to its end. It would do the same if A were held sooner, at a step that means nothing to B.
+
+    Not across the first step of a transaction, which may take a snapshot whatever it reads.
+    """
+    conflicts = other.meets(steps)
+    for position in reversed(range(at)):
+        before, step = steps[position - 1] if position else None, steps[position]
+        if conflicts[position] or (step.in_transaction and not (before and _continues(before, step))):
+            return
+        yield step.point
+
+
+def _later_in_the_transaction(steps: Sequence[Step], at: int, other: Other) -> Iterator[Point]:
+    """B waited for a lock of A's transaction. It would get just as far if A were held later in that transaction."""
+    if not (at and _continues(steps[at - 1], steps[at])):
+        return
+    conflicts = other.meets(steps)
+    for position, (passed, step) in enumerate(itertools.pairwise(steps[at:]), at):
+        if conflicts[position] or ADVISORY in passed.access.locks or not _continues(passed, step):
+            return
+        yield step.point
+
+
+def _continues(before: Step, step: Step) -> bool:
+    """Whether the two are of one transaction."""
+    same = before.seen.wire.connection == step.seen.wire.connection
+    return same and before.in_transaction and step.in_transaction and not before.ends
+
+
+def _holdable(first: Outcome, pair: Pair, request: int) -> list[Step]:
+    return [step for step in first.steps_of(pair.a, request) if step.access.touched]
 
 
 def _is_queued(step: Step) -> bool:
@@ -39,4 +119,5 @@ def _is_queued(step: Step) -> bool:
 
 def _acts_on_a_read(before: Sequence[Step], step: Step, other: Access) -> bool:
     read = total(each.access for each in before).reads
-    return bool(step.access.writes | step.access.locks) and not step.ends and bool(common(read, other.writes))
+    changes = bool(step.access.writes | step.access.locks) and not is_control(step.seen.wire)
+    return changes and bool(common(read, other.writes))

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from pglast import parser
 
+from loadgen.analysis.attribution import is_control
 from loadgen.exploring.access import Catalogue
 from loadgen.exploring.outcome import Step
 from loadgen.tap.sql import read_sql
@@ -15,28 +16,31 @@ from loadgen.tap.step import WireStep
 
 _NUMBER = re.compile(r"-?[1-9]\d*|0")
 _NAME = re.compile(r"[a-z][a-z\d_:-]{2,}")
-_BOOLEANS = frozenset({"true", "false", "yes", "off"})
+_ALIASES = frozenset({"true", "false", "yes", "off", "now", "today", "tomorrow", "yesterday", "inf", "infinity"})
 _Value = str | int
 """A constant, or the number of a parameter."""
 
 
 def can_meet(one: Step, other: Step, catalogue: Catalogue) -> bool:
     """It errs towards yes: whatever is not a plain statement on one table meets all that it conflicts with."""
-    if one.ends or other.ends or not (shared := one.access.conflicts(other.access)):
-        return False
     wires = one.seen.wire, other.seen.wire
-    if wires[0].store != "postgres" or len(shared) > 1:
+    if not (shared := one.access.conflicts(other.access)) or any(map(is_control, wires)):
+        return False
+    if wires[0].store != "postgres" or len(shared) > 1 or any(wire.cut for wire in wires):
         return True
     ((_, table),) = shared
     sqls = [read_sql(wire.text) for wire in wires]
     if not all(sql.parsed and catalogue.is_plain(sql) for sql in sqls) or table not in catalogue.tables:
         return True
+    if any(table in catalogue.dependants(sql) for sql in sqls):
+        return True
     if not all(table in sql.reads for sql in sqls):  # One only refers to it by a foreign key.
-        return any(table in sql.reads and (sql.locks or "delete" in sql.verbs) for sql in sqls)
-    if all(sql.verbs == ("insert",) for sql in sqls):
+        return any(table in sql.reads and (sql.locks or sql.removes) for sql in sqls)
+    if all(sql.verbs == ("insert",) for sql in sqls) or all(catalogue.can_collide(sql, table) for sql in sqls):
         return True
     ours, theirs = map(_known_columns, wires)
-    return not any(_differ(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
+    computed = {column.name for column in catalogue.tables[table].columns if column.computed}
+    return not any(_differ(ours[name], theirs[name]) for name in (ours.keys() & theirs.keys()) - computed)
 
 
 def _differ(one: str, other: str) -> bool:
@@ -44,7 +48,7 @@ def _differ(one: str, other: str) -> bool:
     one, other = one.lower(), other.lower()
     if _NUMBER.fullmatch(one) and _NUMBER.fullmatch(other):
         return one != other
-    are_names = _NAME.fullmatch(one) and _NAME.fullmatch(other) and not {one, other} & _BOOLEANS
+    are_names = _NAME.fullmatch(one) and _NAME.fullmatch(other) and not {one, other} & _ALIASES
     return bool(are_names) and one.replace("-", "") != other.replace("-", "")
 
 

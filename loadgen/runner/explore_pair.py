@@ -5,10 +5,11 @@ import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 
+from loadgen.analysis.attribution import shape
 from loadgen.exploring.access import common, total
-from loadgen.exploring.candidates import candidates
+from loadgen.exploring.candidates import Other, candidates, repeated_by
 from loadgen.exploring.oracle import Ruling, Serial, judge, judge_between_requests
-from loadgen.exploring.outcome import Outcome
+from loadgen.exploring.outcome import Outcome, Step
 from loadgen.exploring.schedules import Actor, Pair, RaceId, Schedule
 from loadgen.exploring.state import generated_ids
 from loadgen.exploring.story import Evidence
@@ -37,6 +38,9 @@ class PairSearch:
         self._move_ids = False
         self._runs: dict[Schedule, list[Outcome]] = collections.defaultdict(list)
         self._orders = Schedule(pair), Schedule(pair.swapped)
+        self._only_raced: list[Step] = []
+        self._candidates: dict[Pair, list[tuple[bool, Schedule]]] = {}
+        self._settled: set[Schedule] = set()
 
     @property
     def whole(self) -> list[Outcome]:
@@ -48,7 +52,10 @@ class PairSearch:
 
     async def run_serially(self) -> None:
         for order in self._orders:
-            outcome = await self._play(order)
+            if order.pair == self.pair.swapped and self.pair.b == self.pair.a._replace(twin=True):
+                outcome = _mirrored(self.first(self.pair), self.pair)
+            else:
+                outcome = await self._play(order)
             if self._has_drifted(order.pair.a, outcome):
                 await self._start_restarting(f"{order.pair.a.task} is answered otherwise than at first")
                 return await self.run_serially()
@@ -57,10 +64,41 @@ class PairSearch:
                 self._player.parts.habits[actor.task].learn(outcome, actor)
 
     def schedules(self, pair: Pair) -> list[tuple[bool, Schedule]]:
-        """Those in which `pair.a` is held, each with whether it is a likely one."""
-        other = total(outcome.access(pair.b) for outcome in self.whole)
-        other = dataclasses.replace(other, writes=other.writes | self.first(pair.swapped).unexplained)
-        return list(candidates(pair, self.first(pair), other))
+        """Those left to try in which `pair.a` is held, each with whether it is a likely one."""
+        if pair not in self._candidates:
+            unnamed = frozenset().union(*(outcome.unexplained for outcome in self.whole))
+            other = Other(self._steps_of(pair.b), self._player.parts.stores.catalogue, unnamed)
+            self._candidates[pair] = list(candidates(pair, self.first(pair), other))
+        return [each for each in self._candidates[pair] if each[1] not in self._settled]
+
+    def find(self, wanted: RaceId) -> Schedule | None:
+        """The schedule with that id, if its step is still sent."""
+        pair, first = self.pair, self.first(self.pair)
+        between = [Schedule(pair, index) for index in range(1, len(first.operations[pair.a]))]
+        held = [Schedule(pair, step.request, step.point) for step in first.steps_of(pair.a)]
+        return next((each for each in between + held if self.id(each) == wanted), None)
+
+    def settle(self, schedule: Schedule, raced: Outcome) -> None:
+        """Strike off what `raced` stands for. If B took a new path in it, more of A's steps may be worth holding."""
+        pair = schedule.pair
+        known = {shape(step.seen.wire) for step in self._steps_of(pair.b)}
+        if fresh := [step for step in raced.steps_of(pair.b) if shape(step.seen.wire) not in known]:
+            self._only_raced += fresh
+            self._candidates.clear()
+        self._settled |= {
+            schedule,
+            *repeated_by(schedule, raced, self.first(pair), self._player.parts.stores.catalogue),
+        }
+
+    def give_up_request(self, schedule: Schedule) -> None:
+        steps = self.first(schedule.pair).steps_of(schedule.pair.a, schedule.request)
+        self._settled |= {
+            Schedule(schedule.pair, schedule.request, point) for point in (None, *(e.point for e in steps))
+        }
+
+    def _steps_of(self, actor: Actor) -> list[Step]:
+        steps = [*(step for outcome in self.whole for step in outcome.steps), *self._only_raced]
+        return [step for step in steps if step.actor == actor]
 
     def id(self, schedule: Schedule) -> RaceId:
         return RaceId.of(schedule, [each.name for each in self.first(schedule.pair).operations[schedule.pair.a]])
@@ -221,6 +259,18 @@ class PairSearch:
             raise Unexplorable(NOT_REPEATED.format(reason))
         self._restart = True
         self._runs.clear()
+        self._candidates.clear()
+
+
+def _mirrored(outcome: Outcome, pair: Pair) -> Outcome:
+    """A user and its twin send the same, so it makes no difference which of them goes first."""
+    other = {pair.a: pair.b, pair.b: pair.a}
+    return dataclasses.replace(
+        outcome,
+        operations={other[actor]: each for actor, each in outcome.operations.items()},
+        steps=[dataclasses.replace(step, actor=other[step.actor]) for step in outcome.steps],
+        gap_s={other[actor]: each for actor, each in outcome.gap_s.items()},
+    )
 
 
 def _outline(outcome: Outcome) -> object:

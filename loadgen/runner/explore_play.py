@@ -5,14 +5,14 @@ import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from loadgen.exploring.access import Resources, common, total
 from loadgen.exploring.habits import Habits
 from loadgen.exploring.outcome import Failure, Outcome
 from loadgen.exploring.schedules import Actor, Schedule
 from loadgen.runner.commander import Performed
+from loadgen.runner.explore_pollers import Pollers
 from loadgen.runner.explore_processes import Processes
 from loadgen.runner.explore_stores import Stores
 from loadgen.runner.explore_turns import Side, Turns
@@ -45,7 +45,7 @@ class Users(Protocol):
 
 @dataclass(kw_only=True)
 class Parts:
-    """What each run on a stage uses. Pollers read `polled` every `poll_s`, and `linger_s` is waited for late work."""
+    """What each run on a stage uses. `linger_s` is waited for late work."""
 
     tap: Tap
     turns: Turns
@@ -54,8 +54,7 @@ class Parts:
     commander: Users
     habits: Mapping[str, Habits]
     serves_others: dict[tuple[str, int], bool]
-    polled: Resources = frozenset()
-    poll_s: float = 0.0
+    pollers: Pollers = field(default_factory=Pollers)
     linger_s: float = 0.0
 
 
@@ -250,12 +249,17 @@ class Play:
                 return
             elif (silent_s := side.silent_s()) >= (wait_s := self._wait_s(side, expected)):
                 if silent_s > wait_s + (_RESTLESS_S if expected else _RESTLESS_AT_END_S):
-                    return
+                    break
                 if not parts.processes.are_at_work():
                     await parts.tap.catch_up()
                     if side.silent_s() >= silent_s:
-                        return
+                        break
+            else:
+                await self._pause(wait_s - silent_s)
+                continue
             await self._pause()
+        if not parts.processes.have_workers:
+            parts.pollers.learn(side, self._turns.polls, parts.stores.catalogue)
 
     def _wait_s(self, side: Side, expected: int) -> float:
         parts = self._parts
@@ -263,9 +267,8 @@ class Play:
         is_holding = any(step.held for step in side.unanswered())
         if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
             return 0.0
-        polls = common(total(step.access for step in side.steps).writes, parts.polled)
         wait_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S if expected else 0.0
-        return max(wait_s, parts.linger_s * self._lingering, 1.1 * parts.poll_s * bool(polls))
+        return max(wait_s, parts.linger_s * self._lingering, parts.pollers.wait_s(side))
 
     async def _until(self, ready: Callable[[], bool], stuck: Callable[[], Awaitable[bool]] | None = None) -> None:
         while not ready() and not (stuck and await stuck()):

@@ -18,6 +18,7 @@ from loadgen.history.operation import Operation
 from loadgen.profiler.code import Code
 from loadgen.runner.commander import Commander
 from loadgen.runner.explore_play import Parts, Play
+from loadgen.runner.explore_pollers import Pollers
 from loadgen.runner.explore_processes import Processes
 from loadgen.runner.explore_stores import open_stores
 from loadgen.runner.explore_turns import Turns
@@ -32,6 +33,8 @@ from loadgen.tap.step import WireStep
 
 _LINGER_S, _WORKER_LINGER_S = 0.1, 0.3
 _OVERTIME_S = 5
+_RESTORE_TRIES_S = 2.0
+_IDLE_AFTER_RESTART_S = 1.1
 
 
 class OutOfTime(Exception):
@@ -53,7 +56,7 @@ class Player:
         self.steps_seen = self.restarts = 0
         self.unjudged: dict[str, str] = {}
         self.judged: set[str] = set()
-        self._must_restart = False
+        self._must_restart = self._has_idled_after_restart = False
         self._scenario = copy.copy(stage.scenario)
         self._scenario.settle = 0  # A run ends when the stores are quiet, so the checks need not be tried again.
 
@@ -81,7 +84,7 @@ class Player:
         self.comparer.leave_out(await parts.stores.changes())
         parts.turns.idle = Idle(steps, seconds)
         reading = (step.wire for step in steps if not is_control(step.wire))
-        parts.polled, parts.poll_s = total(map(parts.stores.catalogue.access, reading)).reads, parts.turns.idle.period_s
+        parts.pollers = Pollers(total(map(parts.stores.catalogue.access, reading)).reads, parts.turns.idle.period_s)
 
     async def _run(
         self,
@@ -144,7 +147,17 @@ class Player:
         await parts.processes.stop()
         await self._restore()  # A service may read its state when it starts, and may write some too.
         await parts.processes.start()
+        if parts.turns.idle.steps and not self._has_idled_after_restart:
+            await self._learn_idling_after_restart()
         await self._restore(move_ids)
+
+    async def _learn_idling_after_restart(self) -> None:
+        """New processes may do what the first had done before the start, such as to register themselves."""
+        turns, self._has_idled_after_restart = self.parts.turns, True
+        await self._restore()
+        steps = await self.watch(_IDLE_AFTER_RESTART_S)
+        self.comparer.leave_out(await self.parts.stores.changes())
+        turns.idle = Idle([*turns.idle.steps, *steps], _IDLE_AFTER_RESTART_S)
 
     async def _restore(self, move_ids: bool = False) -> None:
         parts = self.parts
@@ -157,8 +170,12 @@ class Player:
         parts.turns.clear()
 
     async def _restore_stores(self, move_ids: bool) -> None:
-        with contextlib.suppress(CannotRestore):  # A background transaction that had begun may have ended meanwhile.
-            return await self.parts.stores.restore(move_ids)
+        """Each background transaction that had begun may end meanwhile, and spoil one try."""
+        deadline = time.monotonic() + _RESTORE_TRIES_S
+        while time.monotonic() < deadline:
+            with contextlib.suppress(CannotRestore):
+                return await self.parts.stores.restore(move_ids)
+            await asyncio.sleep(0.01)
         await self.parts.stores.restore(move_ids)
 
     async def _judge(self, judges: Judges, position: int, outcome: Outcome) -> None:

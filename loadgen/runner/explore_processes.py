@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 from collections.abc import Iterable
 
@@ -13,12 +14,15 @@ from loadgen.stage.stage import Stage
 _BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 _PROBE_PATH = "/loadgen-is-anyone-there"
 _PROBE_S = 0.7
+# Only recent connections are remembered, since a port that is closed comes round again.
+_MOST_OWNERS = 50
 
 
 class Processes:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._by_worker: dict[int, bool] = {}
+        self._owners: dict[int, psutil.Process | None] = {}
         self._look()
 
     def _look(self) -> None:
@@ -26,12 +30,17 @@ class Processes:
         self._service = stage.service.tree() if stage.service else []
         self._workers = [member for worker in stage.workers for member in worker.tree()]
         self._by_worker.clear()
+        self._owners.clear()
         if stage.listeners:
             stage.listeners.refresh()
 
     @property
     def are_several(self) -> bool:
         return len(self._service) > 1
+
+    @property
+    def have_workers(self) -> bool:
+        return bool(self._stage.workers)
 
     def is_workers(self, port: int) -> bool:
         """Whether a connection from that port is a worker's."""
@@ -55,8 +64,11 @@ class Processes:
         """Meanwhile, a new connection goes to another process than the one that has connected from `port`."""
         listeners = self._stage.listeners
         acceptors = listeners.acceptors() if listeners and self.are_several else []
-        if listeners and len(acceptors) > 1 and (owner := _owner(port, acceptors)):
-            return listeners.paused([owner])
+        if listeners and len(acceptors) > 1:
+            if port not in self._owners:  # Finding out means reading the machine's whole table of sockets.
+                self._owners = dict(list(self._owners.items())[-_MOST_OWNERS:]) | {port: _owner(port, acceptors)}
+            if owner := self._owners[port]:
+                return listeners.paused([owner])
         return contextlib.nullcontext()
 
     async def answers_another_request(self) -> bool:
@@ -85,10 +97,17 @@ def _owner(port: int, processes: Iterable[psutil.Process]) -> psutil.Process | N
 
 
 def _is_at_work(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        if process.status() in _BUSY:
-            return True
-        # Linux gives each thread an entry as if it were a process.
-        if psutil.LINUX and process.num_threads() > 1:
-            return any(psutil.Process(thread.id).status() in _BUSY for thread in process.threads())
+    with contextlib.suppress(psutil.Error, OSError):
+        if not psutil.LINUX:
+            return process.status() in _BUSY
+        # Each thread has a state of its own. This is asked after each request, and psutil takes ten times as long.
+        return any(
+            _is_running(f"/proc/{process.pid}/task/{each}/stat") for each in os.listdir(f"/proc/{process.pid}/task")
+        )
+    return False
+
+
+def _is_running(stat_path: str) -> bool:
+    with contextlib.suppress(OSError), open(stat_path, "rb", buffering=0) as file:
+        return file.read(256).rpartition(b") ")[2][:1] in (b"R", b"D")
     return False

@@ -59,7 +59,8 @@ class Search:
     def __init__(self, player: Player, findings: Findings) -> None:
         self._player, self._findings, self._session = player, findings, player.session
         self.survey = Survey(player, self._status)
-        self._todo: dict[Pair, list[tuple[bool, Schedule]] | None] = {}
+        self._todo: dict[Pair, list[Pair] | None] = {}
+        """Each pair with the ways round in which it still has schedules, or with None until it is begun."""
         self._searches: dict[Pair, PairSearch] = {}
         self._suspects: list[tuple[PairSearch, Evidence]] = []
         self._causes: list[tuple[Cause, Race]] = []
@@ -98,18 +99,18 @@ class Search:
                     f"{pair.a.task} no longer sends the request in which {wanted} was found, so a replay would prove "
                     f"nothing. Run explore with --task {pair.a.task} --task {pair.b.task} instead."
                 )
-            own = [each for _, each in search.schedules(pair) if search.id(each).request == wanted.request]
-            own.sort(key=lambda each: search.id(each) != wanted)
-            if not own or search.id(own[0]) != wanted:
-                self._findings.notes["the step that was held is no longer sent, so each of the request's was"] = str(
-                    pair
-                )
-            self._todo[pair] = todo = [(True, each) for each in own]
-            while todo and not self._findings.races:
-                await self._attempt(search, todo[0][1])
+            if schedule := search.find(wanted):
+                await self._attempt(search, schedule)
                 await self._confirm(everything=True)
-                del todo[:1]
-            todo.clear()
+            else:
+                self._note("the step that was held is no longer sent, so each of the request's was", pair)
+            while self._todo[pair] is None and not self._findings.races:
+                own = (each for _, each in search.schedules(pair) if search.id(each).request == wanted.request)
+                if not (schedule := next(own, None)):
+                    break
+                await self._attempt(search, schedule)
+                await self._confirm(everything=True)
+            self._todo[pair] = []
         await self.finish()
 
     async def run_alone(self, actors: Sequence[Actor]) -> bool:
@@ -139,30 +140,28 @@ class Search:
             if self._todo[pair] is None:
                 self._show_progress(pair)
                 search = await self._begin(pair)
-                ways = [pair] if pairing.is_symmetric(pair) else [pair, pair.swapped]
-                self._todo[pair] = [each for way in ways for each in search.schedules(way)]
+                self._todo[pair] = [pair] if pairing.is_symmetric(pair) else [pair, pair.swapped]
                 self._add([later for way in (pair, pair.swapped) for later in pairing.after(way, search.first(way))])
-            todo = self._todo[pair] or []
-            while entry := next((each for each in todo if each[0] or not likely_only), None):
+            while left := [each for way in self._todo[pair] or () for each in self._searches[pair].schedules(way)]:
+                if not (schedule := next((each for likely, each in left if likely or not likely_only), None)):
+                    break
                 self._show_progress(pair)
-                hung = await self._attempt(self._searches[pair], entry[1])
-                # Each further hang of the same request would cost a wait and a restart, to show the same.
-                same = (entry[1].pair, entry[1].request)
-                todo[:] = [
-                    each for each in todo if each != entry and not (hung and same == (each[1].pair, each[1].request))
-                ]
+                await self._attempt(self._searches[pair], schedule)
+            else:
+                self._todo[pair] = []
         await self._confirm()
 
-    async def _attempt(self, search: PairSearch, schedule: Schedule) -> bool:
-        """Whether it hangs."""
+    async def _attempt(self, search: PairSearch, schedule: Schedule) -> None:
         raced, ruling = await search.attempt(schedule)
+        search.settle(schedule, raced)
         self._findings.schedules += 1
         self._note(ruling.note, search.pair)
         if suspect := search.evidence(schedule, raced, ruling):
-            if raced.hung:
-                return await self._make_sure(search, suspect)
-            self._suspects.append((search, suspect))
-        return False
+            if not raced.hung:
+                self._suspects.append((search, suspect))
+            elif await self._make_sure(search, suspect):
+                # Each further hang of the same request would cost a wait and a restart, to show the same.
+                search.give_up_request(schedule)
 
     async def _confirm(self, everything: bool = False) -> None:
         """A suspect waits until its serial orders are a second old, and the search goes on meanwhile."""

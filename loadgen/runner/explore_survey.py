@@ -34,6 +34,8 @@ class Survey:
         first = await self._each(actors, "warming up", lingering=True)
         self._status("watching the idle service")
         lingering = await self._has_late_work()
+        for actor, outcome in first.items():
+            player.parts.habits[actor.task].learn(player.parts.turns.without_idling(outcome), actor)
         for actor, second in (await self._each(first, "running alone", lingering)).items():
             try:
                 self.alone[actor] = await self._repeated(actor, first[actor], second)
@@ -66,7 +68,7 @@ class Survey:
             player.parts.linger_s = max(player.parts.linger_s, _IDLE_S)
         for habits in player.parts.habits.values() if steps else ():
             habits.forget_steps()
-        return late or bool(steps)
+        return late or bool(steps and player.session.stage.workers)
 
     async def _repeated(self, actor: Actor, first: Outcome, second: Outcome) -> list[Outcome]:
         player, comparer = self._player, self._player.comparer

@@ -5,12 +5,12 @@ import collections
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from loadgen.analysis.attribution import Idle, Seen, is_control, shape, waits_for_work
 from loadgen.exploring.access import Access, Catalogue, ends_transaction, label
 from loadgen.exploring.habits import Habits
-from loadgen.exploring.outcome import Step
+from loadgen.exploring.outcome import Outcome, Step
 from loadgen.exploring.schedules import Actor, Point
 from loadgen.tap.client import Tap
 from loadgen.tap.sql import read_sql
@@ -61,7 +61,9 @@ class Side:
 
 
 class Turns:
-    """`steps` are those that had an owner, in the order that they were let through. `unowned` are the rest."""
+    """`steps` are those that had an owner, in the order that they were let through. `unowned` are those sent
+    with no actor at work, and `polls` those that the service also sends when idle.
+    """
 
     def __init__(self, tap: Tap, catalogue: Catalogue, see: Callable[[WireStep], Seen]) -> None:
         self._tap, self._catalogue, self._see = tap, catalogue, see
@@ -75,12 +77,20 @@ class Turns:
         self.sides: list[Side] = []
         self.steps: list[Step] = []
         self.unowned: list[Seen] = []
+        self.polls: list[WireStep] = []
         self.kept: set[Step] = set()
         self.held: Step | None = None
         self.target: tuple[Side, int, Point] | None = None
         self._owners: dict[_Connection, Side] = {}
         self._transactions: dict[_Connection, tuple[Side, Access]] = {}
         self.give_turn(None)
+
+    def without_idling(self, outcome: Outcome) -> Outcome:
+        """Of a run from before it was known what the service does when idle."""
+        own = [step for step in outcome.steps if step.seen not in self.idle and not is_control(step.seen.wire)]
+        senders = {(step.request, step.later) for step in own}
+        ends = [step for step in outcome.steps if step.ends and (step.request, step.later) in senders]
+        return replace(outcome, steps=[step for step in outcome.steps if step in own or step in ends])
 
     def give_turn(self, side: Side | None) -> None:
         self.turn = side
@@ -106,6 +116,7 @@ class Turns:
             await self._until(lambda: not self._shut)
         if (step := self._adopt(seen, connection)) is None:
             self.unowned += [seen] * (not self.sides)
+            self.polls += [wire] * (seen in self.idle)
             return
         side, steps = self._owners[connection], self.steps
         self.kept.add(step)

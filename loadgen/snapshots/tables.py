@@ -6,6 +6,7 @@ import asyncpg
 import msgspec
 
 SCHEMA = "loadgen_undo"
+ON_READ = " when read"
 USERS_RELATIONS = f"""
     pg_class c join pg_namespace n on n.oid = c.relnamespace
     where n.nspname not in ('information_schema', '{SCHEMA}') and n.nspname !~ '^pg_'
@@ -24,6 +25,9 @@ _TABLES = f"""
             'default', case when attidentity <> '' then 'identity' else pg_get_expr(adbin, adrelid) end,
             'in_key', exists (
                 select from pg_constraint where conrelid = c.oid and contype = 'p' and attnum = any(conkey)),
+            'in_unique', exists (
+                select from pg_index where indrelid = c.oid and (indisunique or indisexclusion)
+                and (attnum = any(indkey) or indexprs is not null or indpred is not null)),
             'references', (
                 select json_build_array(
                     (select relname from pg_class where oid = coalesce(pg_partition_root(confrelid), confrelid)),
@@ -36,9 +40,7 @@ _TABLES = f"""
     from {USERS_RELATIONS} and c.relkind = 'r'
 """
 _DEFINITIONS = f"""
-    select c.relname::text, pg_get_viewdef(c.oid) from {USERS_RELATIONS} and c.relkind = 'v'
-    union all
-    select proname, prosrc || coalesce(case when prosrc = '' then pg_get_functiondef(p.oid) end, '')
+    select proname::text, prosrc || coalesce(case when prosrc = '' then pg_get_functiondef(p.oid) end, '')
     from pg_proc p join pg_namespace n on n.oid = pronamespace
     where nspname not in ('information_schema', '{SCHEMA}') and nspname !~ '^pg_'
     union all
@@ -48,11 +50,27 @@ _DEFINITIONS = f"""
     select parent.relname, child.relname
     from pg_inherits join pg_class parent on parent.oid = inhrelid join pg_class child on child.oid = inhparent
     where parent.relispartition
+    union all
+    select c.relname, pg_get_ruledef(r.oid) from pg_rewrite r, {USERS_RELATIONS} and c.oid = ev_class and relkind <> 'm'
+    union all
+    select c.relname, refobjid::regproc::text
+    from pg_depend, (select tableoid, oid, adrelid from pg_attrdef union all
+                     select tableoid, oid, conrelid from pg_constraint) part(class, id, owner), {USERS_RELATIONS}
+    and (classid, objid, refclassid, c.oid) = (class, id, 'pg_proc'::regclass::oid, owner)
+    union all
+    select tablename || '{ON_READ}', concat(qual, ' ', with_check) from pg_policies
+    union all
+    select parent.relname || '{ON_READ}', child.relname
+    from pg_inherits join pg_class parent on parent.oid = inhparent join pg_class child on child.oid = inhrelid
+    where not child.relispartition
 """
 
 
 class Column(msgspec.Struct, frozen=True):
-    """`default` is its expression, or "identity". `references` is the table and column of its foreign key."""
+    """`default` is its expression, or "identity". `references` is the table and column of its foreign key.
+
+    It is `in_unique` if its value can decide whether two rows break a unique or an exclusion constraint.
+    """
 
     name: str
     quoted: str
@@ -61,6 +79,7 @@ class Column(msgspec.Struct, frozen=True):
     default: str | None
     in_key: bool
     references: tuple[str, str] | None
+    in_unique: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +111,9 @@ async def read_tables(connection: asyncpg.Connection) -> dict[int, Table]:
 
 
 async def read_definitions(connection: asyncpg.Connection) -> dict[str, str]:
-    """A text that names what each name leads to: a view's query, a function's body, a table's trigger functions."""
+    """A text that names what each name leads to: a view's query, a function's body, a table's triggers, rules,
+    defaults and checks. Under a table's name with ON_READ are its row security policies and the tables that inherit it.
+    """
     definitions: dict[str, str] = {}
     for name, text in await connection.fetch(_DEFINITIONS):
         definitions[name] = f"{definitions.get(name, '')} {text}"

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -24,6 +23,8 @@ _TRANSACTION: dict[str, Verb] = {"BEGIN": "begin", "START": "begin", "COMMIT": "
 _WRITING = frozenset({"InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt"})
 _CONSTANTS = frozenset({"SCONST", "USCONST", "BCONST", "XCONST", "ICONST", "FCONST"})
 _COMMENTS = frozenset({"C_COMMENT", "SQL_COMMENT"})
+_MOST_KEPT = 2048
+_Nodes = list[tuple[str, dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Sql:
     """`shown` has a ? for each constant, and `shape` is equal for texts that differ only in their values.
 
     `verbs` has one entry for each statement in the text. Tables are named without their schema, and `functions` are
-    those that it calls. `locks` is set by FOR UPDATE and its kin, and by LOCK TABLE. What a view, a trigger or a
+    those that it calls. `locks` is set by FOR UPDATE and its kin, and by LOCK TABLE. `assigned` are the columns that
+    it gives values to, with "*" for all, and it `removes` rows if any part of it can. What a view, a trigger or a
     function touches is not seen, and nothing is known of a text that is not `parsed`.
     """
 
@@ -43,19 +45,32 @@ class Sql:
     writes: frozenset[str] = frozenset()
     functions: frozenset[str] = frozenset()
     locks: bool = False
+    assigned: frozenset[str] = frozenset()
+    removes: bool = False
+
+
+_by_shown: dict[str, Sql] = {}
 
 
 @functools.lru_cache(maxsize=1024)
 def read_sql(text: str) -> Sql:
+    """Some drivers put the values in the text. Such texts are seldom equal, but need to be parsed only once."""
+    shown = without_values(text)
+    if sql := _by_shown.get(shown):
+        return sql
+    if (sql := _parse(text, shown)).parsed and len(_by_shown) < _MOST_KEPT:
+        _by_shown[shown] = sql
+    return sql
+
+
+def _parse(text: str, shown: str) -> Sql:
     from pglast import parser  # Slow to import, and most runs read no SQL.
 
-    shown = without_values(text)
     try:
         statements = [each["stmt"] for each in msgspec.json.decode(parser.parse_sql_json(text)).get("stmts", [])]
-        shape, nodes = parser.fingerprint(text), list(_nodes(statements))
+        shape, nodes = parser.fingerprint(text), _nodes(statements)
     except (parser.ParseError, RecursionError, ValueError, msgspec.DecodeError):
         return Sql(shown, shown)
-    own_names = {node["ctename"] for kind, node in nodes if kind == "CommonTableExpr"}
     tables = {node["relname"] for _, node in nodes if "relname" in node}
     writes = frozenset(name for kind, node in nodes for name in _written(kind, node))
     return Sql(
@@ -63,10 +78,12 @@ def read_sql(text: str) -> Sql:
         shape,
         parsed=True,
         verbs=tuple(_verb(*next(iter(statement.items()))) for statement in statements),
-        reads=frozenset(tables - own_names) | writes,
+        reads=frozenset(tables - _own_names(nodes)) | writes,
         writes=writes,
         functions=frozenset(node["funcname"][-1]["String"]["sval"] for kind, node in nodes if kind == "FuncCall"),
         locks=any(kind in ("LockingClause", "LockStmt") for kind, _ in nodes),
+        assigned=frozenset(name for kind, node in nodes for name in _assigned(kind, node)),
+        removes=any(kind in ("DeleteStmt", "TruncateStmt", "MergeStmt") for kind, _ in nodes),
     )
 
 
@@ -87,12 +104,32 @@ def without_values(text: str) -> str:
     return "".join(pieces)
 
 
-def _nodes(value: Any, kind: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    if isinstance(value, dict):
-        yield kind, value
-    for name, item in value.items() if isinstance(value, dict) else (("", each) for each in value):
-        if isinstance(item, dict | list):
-            yield from _nodes(item, name)
+def _nodes(tree: Any) -> _Nodes:
+    found: list[tuple[str, Any]] = [("", tree)]
+    for _, value in found:
+        items = value.items() if isinstance(value, dict) else (("", each) for each in value)
+        found += [each for each in items if isinstance(each[1], dict | list)]
+    return [each for each in found if isinstance(each[1], dict)]
+
+
+def _own_names(nodes: _Nodes) -> set[str]:
+    """Those that WITH defines. In `with stock as (select * from stock)`, though, a table of that name is read."""
+    names: set[str] = set()
+    tables = {node["relname"] for _, node in nodes if "schemaname" in node and "relname" in node}
+    for clause in (node for _, node in nodes if "ctes" in node):
+        for each in (each["CommonTableExpr"] for each in clause["ctes"]):
+            if not clause.get("recursive"):
+                tables |= {node["relname"] for _, node in _nodes(each) if "relname" in node} - names
+            names.add(each["ctename"])
+    return names - tables
+
+
+def _assigned(kind: str, node: dict[str, Any]) -> list[str]:
+    if kind in ("UpdateStmt", "onConflictClause"):
+        return [each["ResTarget"]["name"] for each in node.get("targetList", [])]
+    if kind == "InsertStmt" and "cols" in node:
+        return [each["ResTarget"]["name"] for each in node["cols"]]
+    return ["*"] if kind != "DeleteStmt" and _written(kind, node) else []
 
 
 def _written(kind: str, node: dict[str, Any]) -> list[str]:

@@ -1,0 +1,164 @@
+"""What the search leaves out, each beside a near-twin that it must keep."""
+
+import hashlib
+
+import pytest
+
+from loadgen.analysis.attribution import Seen
+from loadgen.exploring.access import Catalogue, Resource, ends_transaction, label
+from loadgen.exploring.candidates import Other, candidates, repeated_by
+from loadgen.exploring.habits import Habits
+from loadgen.exploring.outcome import Outcome, Step
+from loadgen.exploring.rows import can_meet
+from loadgen.exploring.schedules import Actor, Pair, Point, Schedule
+from loadgen.runner.explore_pollers import Pollers
+from loadgen.runner.explore_turns import Side
+from loadgen.snapshots.tables import ON_READ, Column, Table
+from loadgen.tap.step import WireStep
+
+A, B = Actor("a"), Actor("b", 1)
+PAIR = Pair(A, B)
+
+
+def table(name, *columns, unique=False):
+    return Table(name, name, [Column("id", "id", "integer", False, "identity", True, None, True), *columns], unique)
+
+
+def column(name, references=None, unique=False, computed=False):
+    return Column(name, name, "text", computed, None, False, references, unique)
+
+
+CATALOGUE = Catalogue(
+    [
+        table("stock", column("n"), column("band", computed=True)),
+        table("users", column("email", unique=True), column("name"), unique=True),
+        table("orders"),
+        table("lines", column("order_id", ("orders", "id"))),
+        table("marks", column("line_id", ("lines", "id"))),
+        table("notes"),
+        table("audit"),
+    ],
+    {
+        "total": "begin EXECUTE format('select sum(n) from %I', $1); end",
+        "notes" + ON_READ: "exists (select from users)",
+    },
+)
+
+
+def step(what, actor=A, **more):
+    if isinstance(what, str):
+        wire = WireStep(store="postgres", text=what, **more)
+    else:
+        wire = WireStep(store="redis", text=what[0], parameters=list(what[1:]), **more)
+    return Step(Seen(wire), actor, 0, Point(label(wire), 0), CATALOGUE.access(wire), ends=ends_transaction(wire))
+
+
+UNLOCK = "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end"
+SET_STOCK = "update stock set n = 1 where id = 1"
+
+
+@pytest.mark.parametrize(
+    ("one", "meets", "misses"),
+    [
+        (f"begin; {SET_STOCK}; commit", "select n from stock where id = 1", "select from users"),
+        ("with stock as (select * from stock) select n from stock", SET_STOCK, "delete from audit"),
+        (SET_STOCK, "DO $$ BEGIN PERFORM FROM Stock; END $$", "with stock as (select 1) select * from stock"),
+        ("select total('st' || 'ock')", SET_STOCK, ("SET", "stock", "1")),
+        ("select from notes", "update users set name = 'x' where id = 1", SET_STOCK),
+        ("delete from orders where id = 1", "select from marks where id = 7", "select from orders where id = 2"),
+        ("delete from lines where id = 1", "delete from orders where id = 2", "update orders set n = 1 where id = 2"),
+        ("insert into lines (order_id) values (1)", "update orders set id = 5", "update orders set n = 5"),
+        (
+            "update users set email = 'x' where id = 1",
+            "update users set email = 'x' where id = 2",
+            "update users set name = 'x' where id = 2",
+        ),
+        ("insert into audit (id) values (4)", "insert into audit (id) values (4)", "insert into notes (n) values (4)"),
+        ("select from stock where band = 2 and id = 1", "update stock set n = 9 where band = 1", "delete from audit"),
+        (("SET", "job", "1"), ("EVAL", "return redis.call('get', ARGV[1])", "1", "q"), ("EVAL", UNLOCK, "1", "q")),
+        (("SET", "job", "1"), ("EVALSHA", "0" * 40, "1", "q"), ("GET", "q")),
+        (("ZADD", "week", "1", "x"), ("ZUNIONSTORE", "all", "2", "day", "week"), ("ZADD", "day", "1", "x")),
+    ],
+)
+def test_statements_meet_through_what_they_do_not_name(one, meets, misses):
+    for other, expected in ((meets, True), (misses, False)):
+        assert can_meet(step(one), step(other), CATALOGUE) == can_meet(step(other), step(one), CATALOGUE) == expected
+
+
+def test_a_script_is_known_by_its_hash_once_its_text_was_seen():
+    catalogue = Catalogue()
+    call = WireStep(store="redis", text="EVALSHA", parameters=[hashlib.sha1(UNLOCK.encode()).hexdigest(), "1", "lock"])
+    assert Resource("redis", "") in catalogue.access(call).reads
+    catalogue.access(WireStep(store="redis", text="SCRIPT", parameters=["LOAD", UNLOCK]))
+    assert catalogue.access(call).reads == {Resource("redis", "lock")}
+
+
+def test_a_step_that_was_cut_short_may_touch_anything():
+    for what, other in (("select from users", SET_STOCK), (("MGET", "a"), ("SET", "z", "1"))):
+        assert can_meet(step(what, cut=True), step(other), CATALOGUE)
+        assert not can_meet(step(what), step(other), CATALOGUE)
+
+
+def request(*texts, actor=A, inside=False):
+    steps = [step(text, actor, started=float(at), finished=at + 0.5) for at, text in enumerate(texts)]
+    for at, each in enumerate(steps):
+        each.point, each.in_transaction = Point("step", at), inside
+        if each.ends:
+            each.access = steps[at - 1].access
+    return steps
+
+
+def run(steps):
+    return Outcome(steps=steps, operations={A: [None], B: [None]})
+
+
+def holds(ours, *theirs):
+    other = Other(request(*theirs, actor=B), CATALOGUE)
+    return [schedule.hold.nth for _, schedule in candidates(PAIR, run(ours), other)]
+
+
+def test_a_step_is_held_if_it_or_the_one_before_meets_the_other_task():
+    ours = request(*(f"update stock set c{id} = 1 where id = {id}" for id in range(1, 8)))
+    assert holds(ours, "select from stock where id = 2") == [1, 2]
+    assert holds(ours, "select from stock") == list(range(7))
+    assert holds(request(*[SET_STOCK] * 7), "select from stock") == [0, 1, 2, 6]
+    assert holds(request(SET_STOCK, "delete from audit", "commit", inside=True), "select from stock") == [0, 1, 2]
+
+
+def repeated(texts, at, theirs, inside=False, blocked_until=None):
+    ours, others = request(*texts, inside=inside), request(*theirs, actor=B)
+    ours[at].held = True
+    if blocked_until:
+        others[-1].waited, others[-1].seen.wire.finished = True, blocked_until
+    raced = run([*ours[:at], *others, *ours[at:]])
+    found = repeated_by(Schedule(PAIR, 0, Point("step", at)), raced, run(request(*texts, inside=inside)), CATALOGUE)
+    return sorted(schedule.hold.nth for schedule in found)
+
+
+def test_an_earlier_hold_is_left_out_if_only_steps_that_mean_nothing_to_the_other_lie_between():
+    texts = ["select from stock", "select from users", SET_STOCK]
+    assert repeated(texts, 2, [SET_STOCK]) == [1]
+    assert repeated(texts, 2, [SET_STOCK, "delete from users"]) == []
+    assert repeated(texts[1:], 1, [SET_STOCK], inside=True) == []  # Its first step may take the snapshot.
+
+
+def test_later_holds_are_left_out_while_the_other_waits_for_the_same_lock():
+    lock = "select from stock where id = 1 for update"
+    texts = [lock, SET_STOCK, "delete from audit", "commit"]
+    assert repeated(texts, 1, [lock], inside=True, blocked_until=9) == [2, 3]
+    assert repeated(texts, 1, ["select from audit", lock], inside=True, blocked_until=9) == [2]
+    assert repeated(texts, 1, [lock], inside=True, blocked_until=1.7) == []
+    assert repeated(texts, 1, [lock], blocked_until=9) == []
+
+
+@pytest.mark.parametrize(("rows", "waits"), [([0], False), ([], True), ([0, 1], True)])
+def test_a_poller_is_waited_for_until_it_is_seen_to_find_nothing(rows, waits):
+    pollers, side = (
+        Pollers(frozenset({Resource("postgres", "stock")}), 0.5),
+        Side(A, Habits(), steps=request(SET_STOCK)),
+    )
+    assert pollers.wait_s(side) > 0.5
+    for count in rows:
+        poll = WireStep(store="postgres", text="select from stock where n = 1", started=1, finished=2, rows=count)
+        pollers.learn(side, [poll], CATALOGUE)
+    assert bool(pollers.wait_s(side)) == waits
