@@ -1,5 +1,6 @@
 """A stage's private stores as one: their state at the start, what has changed since, and going back."""
 
+import asyncio
 import collections
 import contextlib
 from collections.abc import AsyncIterator
@@ -11,20 +12,32 @@ from loadgen.snapshots.postgres import PostgresSnapshots, open_postgres_snapshot
 from loadgen.snapshots.redis import RedisSnapshots, open_redis_snapshots
 from loadgen.stage.stage import Stage
 
+Mark = dict[Snapshots[Any], Any]
+
 
 class Stores:
-    """The upstream's state is its count of calls to each path, which starts at none."""
+    """`start` is what they go back to. The upstream's state is its count of calls to each path, none at first."""
 
     def __init__(self, stage: Stage, postgres: PostgresSnapshots | None, redis: RedisSnapshots | None) -> None:
         self._upstream, self._postgres, self._redis = stage.upstream, postgres, redis
         self.catalogue = Catalogue(postgres.tables.values(), postgres.definitions) if postgres else Catalogue()
-        self._marks: dict[Snapshots[Any], Any] = {}
+        self._snapshots: list[Snapshots[Any]] = [each for each in (postgres, redis) if each]
+        self.start: Mark = {}
 
-    async def mark(self) -> None:
-        self._marks = {each: await each.mark() for each in (self._postgres, self._redis) if each}
+    async def mark(self) -> Mark:
+        """The present state, which becomes the start."""
+        marks = await asyncio.gather(*(each.mark() for each in self._snapshots))
+        self.start = dict(zip(self._snapshots, marks, strict=True))
+        return self.start
+
+    def without(self, mark: Mark, first: Mark, last: Mark) -> Mark:
+        return {each: each.without(mark[each], first[each], last[each]) for each in self._snapshots}
+
+    async def kept_bytes(self) -> int:
+        return sum([await each.kept_bytes() for each in self._snapshots])
 
     async def restore(self, move_ids: bool = False) -> None:
-        for snapshots, mark in self._marks.items():
+        for snapshots, mark in self.start.items():
             await snapshots.restore(mark)
         if self._postgres and move_ids:
             await self._postgres.move_sequences()
@@ -32,7 +45,7 @@ class Stores:
             self._upstream.reset()
 
     async def changes(self) -> list[Change]:
-        changes = [change for snapshots, mark in self._marks.items() for change in await snapshots.changes(mark)]
+        changes = [change for snapshots, mark in self.start.items() for change in await snapshots.changes(mark)]
         calls = self._upstream.counts if self._upstream else collections.Counter()
         return changes + [Change("upstream", "", (path,), None, {"calls": count}) for path, count in calls.items()]
 
@@ -41,7 +54,7 @@ class Stores:
 
     def expiry_paused(self) -> contextlib.AbstractAsyncContextManager[None]:
         """A lock's lease must not run out merely because its owner is being held."""
-        return self._redis.expiry_paused(self._marks[self._redis]) if self._redis else contextlib.nullcontext()
+        return self._redis.expiry_paused(self.start[self._redis]) if self._redis else contextlib.nullcontext()
 
 
 @contextlib.asynccontextmanager

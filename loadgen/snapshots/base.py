@@ -27,7 +27,9 @@ class Change:
 
 
 class Snapshots(ABC, Generic[M]):
-    """Call these while the service is at rest. Restoring a mark makes all later marks useless."""
+    """Call these while the service is at rest. A mark costs only what has changed since the last, and any mark can
+    be restored, in any order.
+    """
 
     @abstractmethod
     async def mark(self) -> M: ...
@@ -38,3 +40,11 @@ class Snapshots(ABC, Generic[M]):
 
     @abstractmethod
     async def restore(self, mark: M) -> None: ...
+
+    @abstractmethod
+    def without(self, mark: M, first: M, last: M) -> M:
+        """`mark`, less what changed between two earlier ones. It cannot be restored if the same data changed again."""
+
+    @abstractmethod
+    async def kept_bytes(self) -> int:
+        """What it takes to keep the marks."""

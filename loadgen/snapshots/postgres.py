@@ -1,13 +1,15 @@
 """Puts a private Postgres back in place, so that the service's connections stay open.
 
 A trigger on each table logs every row that is added or removed. Restoring undoes the sum of that log, so its cost
-follows what was changed, and not the size of the database. Materialised views and large objects are not covered.
+follows what was changed, and not the size of the database. The log is kept up to the last mark, so that it can be
+done again as well as undone. Materialised views and large objects are not covered.
 """
 
 import collections
 import contextlib
+import itertools
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import asyncpg
@@ -54,9 +56,12 @@ _WATCH = f"""
     alter table {{0}} enable always trigger {SCHEMA}_rows, enable always trigger {SCHEMA}_all;
 """
 _NET = f"""
-    select relation::bigint, content, sum(copies) from {SCHEMA}.log where id > $1
-    group by 1, 2 having sum(copies) <> 0 order by min(id)
+    select relation::bigint, content, sum(copies * weight)
+    from unnest($1::bigint[], $2::bigint[], $3::integer[]) span (low, high, weight)
+    join {SCHEMA}.log on id > low and id <= high
+    group by 1, 2 having sum(copies * weight) <> 0 order by min(id)
 """
+_END = 2**62
 _LAYOUT = f"""
     select array_agg(c.oid::bigint * 2000 + relnatts order by c.oid)
     from {USERS_RELATIONS} and c.relkind = 'r'
@@ -70,12 +75,20 @@ _MOVE_SEQUENCES = """
     and coalesce(pg_sequence_last_value(seqrelid), seqstart) < 700000000
 """
 _decode_row = msgspec.json.Decoder(dict, float_hook=Decimal).decode
+_Sequence = tuple[int, int, bool]
+_Span = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class PostgresMark:
+    """The sum of the log up to `log_id`, less the entries after the first id of `gap`, up to its second."""
+
     log_id: int
-    sequences: frozenset[tuple[int, int, bool]]
+    sequences: tuple[_Sequence, ...] = ()
+    gap: tuple[int, int] = (0, 0)
+
+    def has(self, log_id: int) -> bool:
+        return log_id <= self.log_id and not self.gap[0] < log_id <= self.gap[1]
 
 
 class PostgresSnapshots(Snapshots[PostgresMark]):
@@ -87,6 +100,8 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         self.definitions: dict[str, str] = {}
         self._read_sequences = ""
         self._layout: list[int] | None = None
+        # The database is as at `_at`, but for what has been logged since `_last`.
+        self._at = self._last = PostgresMark(0)
 
     async def install(self) -> None:
         self.tables, self.definitions = await read_tables(self._db), await read_definitions(self._db)
@@ -101,8 +116,20 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         self._layout = await self._db.fetchval(_LAYOUT)
 
     async def mark(self) -> PostgresMark:
+        if spans := _spans(self._at, self._last):
+            columns = zip(*spans, strict=True)
+            await self._db.execute(f"insert into {SCHEMA}.log (relation, content, copies) {_NET}", *columns)
         log_id = await self._db.fetchval(f"select coalesce(max(id), 0) from {SCHEMA}.log")
-        return PostgresMark(log_id, await self._sequences())
+        known = {each: each for each in self._last.sequences}  # Thousands of marks share those that stood still.
+        sequences = tuple(known.get(each, each) for each in await self._sequences())
+        self._at = self._last = PostgresMark(log_id, sequences)
+        return self._last
+
+    def without(self, mark: PostgresMark, first: PostgresMark, last: PostgresMark) -> PostgresMark:
+        return replace(mark, gap=(first.log_id, last.log_id))
+
+    async def kept_bytes(self) -> int:
+        return int(await self._db.fetchval(f"select pg_total_relation_size('{SCHEMA}.log')"))
 
     async def changes(self, since: PostgresMark) -> list[Change]:
         changes = []
@@ -119,8 +146,8 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
                     await self._undo(table, net)
                 if left := await self._net(mark):
                     raise CannotRestore(f"{left[0][0].name} changed again meanwhile")
-                await self._db.execute(f"delete from {SCHEMA}.log where id > $1", mark.log_id)
-            moved = mark.sequences - await self._sequences()
+                await self._db.execute(f"delete from {SCHEMA}.log where id > $1", self._last.log_id)
+            self._at, moved = mark, {*mark.sequences} - {*await self._sequences()}
             await self._db.executemany("select setval($1::bigint::oid, $2, $3)", moved)
         except asyncpg.LockNotAvailableError:
             raise CannotRestore("the service still holds a lock in an open transaction") from None
@@ -141,31 +168,39 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
             await self._db.execute("alter system set deadlock_timeout = '100ms'")
             await self._db.execute("select pg_reload_conf()")
 
-    async def _sequences(self) -> frozenset[tuple[int, int, bool]]:
-        return frozenset(map(tuple, await self._db.fetch(self._read_sequences) if self._read_sequences else ()))
+    async def _sequences(self) -> list[_Sequence]:
+        return list(map(tuple, await self._db.fetch(self._read_sequences) if self._read_sequences else ()))
 
     async def _net(self, mark: PostgresMark) -> list[tuple[Table, dict[str, int]]]:
         """For each table, the text of each row with the copies of it that were gained or lost."""
         if await self._db.fetchval(_LAYOUT) != self._layout:
             raise CannotRestore("the service has made, dropped or altered a table")
         by_table: dict[int, dict[str, int]] = collections.defaultdict(dict)
-        for relation, content, copies in await self._db.fetch(_NET, mark.log_id):
+        spans = [*_spans(self._at, mark), (self._last.log_id, _END, 1)]
+        for relation, content, copies in await self._db.fetch(_NET, *zip(*spans, strict=True)):
             by_table[relation][content] = copies
         return [(self.tables[relation], net) for relation, net in by_table.items()]
 
     async def _undo(self, table: Table, net: dict[str, int]) -> None:
-        row = f"($1::text::{table.quoted})"
-        match = f"ctid = (select ctid from only {table.quoted} whole where (whole.*)::text = $1 limit 1)"
-        if table.key:
-            match = " and ".join(f"{column.quoted} = {row}.{column.quoted}" for column in table.key)
-        gained = [(content,) for content, copies in net.items() for _ in range(copies)]
-        lost = [(content,) for content, copies in net.items() for _ in range(-copies)]
-        names = ", ".join(column.quoted for column in table.columns if not column.computed)
-        if gained:
-            await self._db.executemany(f"delete from only {table.quoted} where {match}", gained)
+        gained = [content for content, copies in net.items() for _ in range(copies)]
+        lost = [content for content, copies in net.items() for _ in range(-copies)]
+        rows = f"unnest($1::text[]::{table.quoted}[])"
+        if gained and table.key:
+            match = " and ".join(f"whole.{column.quoted} = gone.{column.quoted}" for column in table.key)
+            await self._db.execute(f"delete from only {table.quoted} whole using {rows} gone where {match}", gained)
+        elif gained:
+            one = f"select ctid from only {table.quoted} whole where (whole.*)::text = $1 limit 1"
+            await self._db.executemany(f"delete from only {table.quoted} where ctid = ({one})", zip(gained))
         if lost:
-            source = f"select {names} from unnest(array[{row}])"
-            await self._db.executemany(f"insert into {table.quoted} ({names}) overriding system value {source}", lost)
+            names = ", ".join(column.quoted for column in table.columns if not column.computed)
+            source = f"select {names} from {rows}"
+            await self._db.execute(f"insert into {table.quoted} ({names}) overriding system value {source}", lost)
+
+
+def _spans(one: PostgresMark, other: PostgresMark) -> list[_Span]:
+    """The runs of the log that only one of the two has, with 1 if that is the first and -1 if the second."""
+    edges = itertools.pairwise(sorted({one.log_id, *one.gap, other.log_id, *other.gap}))
+    return [(low, high, weight) for low, high in edges if (weight := one.has(high) - other.has(high))]
 
 
 def _paired(table: Table, rows: list[tuple[Row, int]]) -> list[Change]:
@@ -191,6 +226,9 @@ async def open_postgres_snapshots(database: Database) -> AsyncIterator[PostgresS
         "session_replication_role": "replica",
         "lock_timeout": "3s",
         "default_transaction_isolation": "read committed",
+        # The log has no statistics, and the planner would read all of it to find its last few entries.
+        "enable_seqscan": "off",
+        "enable_bitmapscan": "off",
     }
     connection = await asyncpg.connect(**options)
     try:

@@ -4,11 +4,13 @@ import contextlib
 import itertools
 import pickletools
 import re
+import time
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loadgen.snapshots.base import CannotRestore, Change, Row, Snapshots
+from loadgen.snapshots.journal import Journal
 from loadgen.stage.redis import Cache
 
 Key = tuple[int, bytes]
@@ -55,48 +57,78 @@ class Entry:
     dump: bytes
     ttl_ms: int
     value: Any
+    read_at: float = field(default_factory=time.monotonic, compare=False)
+
+    def left_ms(self, at: float) -> int:
+        return self.ttl_ms and max(1, self.ttl_ms - round(1000 * (at - self.read_at)))
 
     def row(self) -> Row:
         return {"type": self.kind, "value": self.value, "expires": self.ttl_ms > 0}
 
 
-RedisMark = dict[Key, Entry]
+@dataclass(frozen=True)
+class RedisMark:
+    """The first `length` pages of the journal, less those in `gap`, as they stood at `time`."""
+
+    length: int
+    time: float = 0.0
+    gap: range = range(0)
 
 
 class RedisSnapshots(Snapshots[RedisMark]):
-    """Marks share the entries that did not change between them. A change's table is "db0", and its key the name."""
+    """Each mark adds a page of what has changed to a journal. A change's table is "db0", and its key the name."""
 
     def __init__(self, client: Any, events: Any) -> None:
         self._client, self._events = client, events
-        self._entries: RedisMark = {}
+        self._entries: dict[Key, Entry] = {}
         self._flushes: int | None = None
+        self._streams: set[Key] = set()
+        self._journal = Journal[Key, Entry]()
+        # Where `_entries` may differ from the journal's present page, and where its times to live are out of date.
+        self._touched: set[Key] = set()
+        self._renewed: set[Key] = set()
+        self._kept_bytes = 0
 
     async def mark(self) -> RedisMark:
         await self._refresh()
-        await self._read(key for key, entry in self._entries.items() if 0 < entry.ttl_ms < _SHORT_LIVED_MS)
-        return dict(self._entries)
+        await self._read(self._renewed)
+        page = {key: self._entries.get(key) for key in self._differing(RedisMark(len(self._journal)))}
+        self._journal.add(page)
+        self._kept_bytes += sum(len(entry.dump) for entry in page.values() if entry)
+        self._touched, self._renewed = set(), set()
+        return RedisMark(len(self._journal), time.monotonic())
+
+    def without(self, mark: RedisMark, first: RedisMark, last: RedisMark) -> RedisMark:
+        return replace(mark, gap=range(first.length, last.length))
+
+    async def kept_bytes(self) -> int:
+        return self._kept_bytes
 
     async def changes(self, since: RedisMark) -> list[Change]:
         await self._refresh()
         changes = []
         for key in self._differing(since):
-            before, after = (entry.row() if entry else None for entry in (since.get(key), self._entries.get(key)))
+            entries = self._journal.values.get(key), self._entries.get(key)
+            before, after = (entry.row() if entry else None for entry in entries)
             if before != after:
                 changes.append(Change("redis", f"db{key[0]}", (_text(key[1]),), before, after))
         return changes
 
     async def restore(self, mark: RedisMark) -> None:
         await self._refresh()
-        short_lived = (key for key, entry in mark.items() if 0 < entry.ttl_ms < _SHORT_LIVED_MS)
+        keys, kept = {*self._differing(mark)}, self._journal.values
+        keys |= {key for key, entry in kept.items() if 0 < entry.left_ms(mark.time) < _SHORT_LIVED_MS}
         pipeline = self._client.pipeline(transaction=True)
-        for number, name in {*self._differing(mark), *short_lived}:
-            entry = mark.get((number, name))
-            words = ("restore", name, entry.ttl_ms, entry.dump, "replace") if entry else ("del", name)
+        for number, name in keys:
+            entry = kept.get((number, name))
+            words = ("restore", name, entry.left_ms(mark.time), entry.dump, "replace") if entry else ("del", name)
             pipeline.eval(_CALL, 0, number, *words)
         # In the same transaction, so that only the events of the restore itself are passed over.
         await pipeline.publish(_BARRIER, "").execute()
         await self._announced()
-        self._entries = dict(mark)
+        for key in keys:
+            self._put(key, kept.get(key))
+        self._touched, self._renewed = set(), self._renewed | {key for key in keys if key in kept and kept[key].ttl_ms}
 
     @contextlib.asynccontextmanager
     async def expiry_paused(self, since: RedisMark) -> AsyncIterator[None]:
@@ -111,7 +143,17 @@ class RedisSnapshots(Snapshots[RedisMark]):
             await self._client.eval(_RESUME, 0, number, name, ttl_ms)
 
     def _differing(self, mark: RedisMark) -> list[Key]:
-        return sorted(key for key in mark.keys() | self._entries.keys() if mark.get(key) is not self._entries.get(key))
+        """It also turns the journal to that mark."""
+        self._touched |= self._journal.turn_to(mark.length, mark.gap)
+        return sorted(key for key in self._touched if self._journal.values.get(key) is not self._entries.get(key))
+
+    def _put(self, key: Key, entry: Entry | None) -> None:
+        self._touched.add(key)
+        self._streams.add(key) if entry and entry.kind == "stream" else self._streams.discard(key)
+        if entry:
+            self._entries[key] = entry
+        else:
+            self._entries.pop(key, None)
 
     async def _refresh(self) -> None:
         await self._client.publish(_BARRIER, "")
@@ -121,7 +163,7 @@ class RedisSnapshots(Snapshots[RedisMark]):
         if flushes != self._flushes:
             self._flushes, keys = flushes, {*self._entries, *await self._all_keys()}
         # Reading from a stream as a group changes it, with no event.
-        await self._read(keys | {key for key, entry in self._entries.items() if entry.kind == "stream"})
+        await self._read(keys | self._streams)
 
     async def _announced(self) -> set[Key]:
         """The keys of the events up to the barrier."""
@@ -151,10 +193,11 @@ class RedisSnapshots(Snapshots[RedisMark]):
                         kind, dump, ttl_ms, value = found
                         ttl_ms = 0 if ttl_ms < 0 else max(1, ttl_ms)
                         entry = Entry(_text(kind), dump, ttl_ms, _value(_text(kind), _unpickled(value) or _text(value)))
-                        if entry != self._entries.get((number, name)):  # Or it would be written again for nothing.
-                            self._entries[number, name] = entry
+                        # Or it would be written again for nothing.
+                        if ttl_ms or entry != self._entries.get((number, name)):
+                            self._put((number, name), entry)
                     else:
-                        self._entries.pop((number, name), None)
+                        self._put((number, name), None)
 
 
 def _text(value: Any) -> Any:

@@ -61,15 +61,16 @@ def test_postgres_comes_back_from_any_writes_and_says_what_changed():
         await db.execute(SCHEMA)
         async with open_postgres_snapshots(database) as snapshots:
             first = await snapshots.mark()
+            marks = []
             for _ in range(8):
-                marks = []
                 for _ in range(2):
                     marks.append((await snapshots.mark(), await contents(db)))
                     for write in chance.choices(WRITES, k=4):
                         await db.execute(write.format(n=chance.randrange(50)))
-                for mark, expected in reversed(marks):
+                for mark, expected in chance.sample(marks, 2):
                     await snapshots.restore(mark)
                     assert await contents(db) == expected
+            await snapshots.restore(first)
             await db.execute("update item set n = 7 where id = 1; update event set n = n where n = 1")
             changes = {change.table: change for change in await snapshots.changes(first)}
             item = changes.pop("item")
@@ -114,3 +115,39 @@ def test_redis_comes_back_with_its_times_to_live():
                 await redis.flushall()
 
     on_store(work, redis=Redis())
+
+
+@pytest.mark.parametrize("store", ["postgres", "redis"])
+def test_a_write_can_be_left_out_of_a_later_state_unless_it_was_built_on(store):
+    async def work(running):
+        if store == "postgres":
+            await running.writer.execute("create table t (key text primary key, n int)")
+
+        async def put(key, n):
+            if store == "redis":
+                return await running.client.set(key, n)
+            await running.writer.execute("insert into t values ($1, $2) on conflict (key) do update set n = $2", key, n)
+
+        async def contents():
+            if store == "redis":
+                return {key.decode(): int(await running.client.get(key)) for key in await running.client.keys()}
+            return dict(await running.writer.fetch("select * from t"))
+
+        async with (open_redis_snapshots if store == "redis" else open_postgres_snapshots)(running) as snapshots:
+            marks = [await snapshots.mark()]
+            for key, n in [("a", 1), ("a", 2), ("b", 1), ("a", 3)]:
+                await put(key, n)
+                marks.append(await snapshots.mark())
+            await snapshots.restore(gapped := snapshots.without(marks[3], marks[1], marks[2]))
+            assert await contents() == {"a": 1, "b": 1}
+            await put("c", 1)
+            assert [change.key for change in await snapshots.changes(gapped)] == [("c",)]
+            branch = await snapshots.mark()
+            with pytest.raises(CannotRestore, match="changed again"):
+                await snapshots.restore(snapshots.without(marks[4], marks[1], marks[2]))
+            for mark, expected in [(marks[4], {"a": 3, "b": 1}), (marks[0], {}), (branch, {"a": 1, "b": 1, "c": 1})]:
+                await snapshots.restore(mark)
+                assert await contents() == expected
+            assert await snapshots.kept_bytes() > 0
+
+    on_store(work, **{store: Redis() if store == "redis" else Postgres()})
