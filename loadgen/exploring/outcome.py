@@ -1,6 +1,7 @@
 """What one run of a schedule did."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -40,6 +41,14 @@ class Failure(NamedTuple):
     message: str
 
 
+class Counter(NamedTuple):
+    """A number in Redis: a key's value, or a field of a hash. `database` is as in a change, such as "db0"."""
+
+    database: str
+    key: str
+    field: str | None = None
+
+
 @dataclass(kw_only=True, eq=False)
 class Outcome:
     """Times are the wall clock's. `gap_s` is the longest that each actor went without a step or an answer.
@@ -59,6 +68,8 @@ class Outcome:
     finished: float = 0.0
     ids_moved: bool = False
     """Whether the sequences were moved to numbers that nothing else has."""
+    raised: Mapping[Counter, int] = field(default_factory=dict)
+    """The counters that were moved likewise, and by how much."""
     silent: bool = False
     one_at_a_time: bool = False
     held_too_long: bool = False

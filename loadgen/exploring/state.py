@@ -4,7 +4,8 @@ import collections
 import contextlib
 import fnmatch
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,7 @@ import msgspec
 
 from loadgen.exploring import words
 from loadgen.exploring.access import Catalogue, Resource, Resources, resource_of
+from loadgen.exploring.counters import IssuedIds
 from loadgen.exploring.outcome import Outcome
 from loadgen.snapshots.base import Change
 
@@ -58,6 +60,7 @@ class Comparer:
         self.tokens = words.Tokens()
         self.varying: dict[tuple[Resource, str], set[Part]] = collections.defaultdict(set)
         self._background: set[tuple[Resource, tuple[Any, ...] | None, str | None]] = set()
+        self._facts = weakref.WeakKeyDictionary[Outcome, tuple[int, list[Fact]]]()
 
     def note(self, outcome: Outcome) -> None:
         self.tokens.note((repr((each.key, each.after)) for each in outcome.changes), outcome.started, outcome.finished)
@@ -108,9 +111,14 @@ class Comparer:
                         self.varying[resource, column].add(index)
 
     def facts(self, outcome: Outcome) -> list[Fact]:
-        reader = _Reader(outcome, self._catalogue, self.tokens)
-        found = (self._fact(change, reader) for change in outcome.changes if not self._is_left_out(change))
-        return [fact for fact in found if fact]
+        # Nothing is ever unlearnt, so an equal count means equal facts.
+        learnt = sum(map(len, self.varying.values())) + len(self._background) + len(self.tokens.constants)
+        if (known := self._facts.get(outcome)) is None or known[0] != learnt:
+            reader = _Reader(outcome, self._catalogue, self.tokens)
+            changes = filter(None, map(reader.issued.without_counters, outcome.changes))
+            found = (self._fact(change, reader) for change in changes if not self._is_left_out(change))
+            self._facts[outcome] = known = learnt, [fact for fact in found if fact]
+        return known[1]
 
     def _is_left_out(self, change: Change) -> bool:
         name = change.table if change.store == "postgres" else str(change.key[0])
@@ -154,11 +162,13 @@ class _Reader:
         self._outcome, self._tables, self._tokens = outcome, catalogue.tables, tokens
         self._generated = generated_ids(outcome, catalogue)
         # A small number in a text may as well be a count, so ids are known there only once they have been moved.
-        self._anywhere = {value for _, _, value in self._generated} if outcome.ids_moved else set()
+        self.issued = IssuedIds(outcome, catalogue)
+        self._anywhere = self.issued.anywhere | {value for _, _, value in self._generated if outcome.ids_moved}
+        self._here: Collection[str] = ()
 
     def key(self, change: Change) -> Cell:
         table = self._tables.get(change.table) if change.store == "postgres" else None
-        cell = Cell()
+        cell, self._here = Cell(), ()
         for index, value in enumerate(change.key):
             cell.words += [", "] * bool(index) + ([table.key[index].name, "="] if table else [])
             self._add_text(str(value), cell)
@@ -166,6 +176,7 @@ class _Reader:
 
     def cell(self, change: Change, column: str, value: Any) -> Cell:
         table = self._tables.get(change.table) if change.store == "postgres" else None
+        self._here = self.issued.in_column.get((resource_of(change), column), ())
         parent = next((each.references for each in table.columns if each.name == column), None) if table else None
         for origin in filter(None, [parent, (change.table, column)]):
             if (*origin, str(value)) in self._generated:
@@ -209,7 +220,7 @@ class _Reader:
             if (time := words.as_time(word, self._outcome.started)) is not None:
                 cell.words.append(TIME)
                 cell.times.append(time)
-            elif word in self._anywhere or self._tokens.is_fresh(word):
+            elif word in self._anywhere or word in self._here or self._tokens.is_fresh(word):
                 cell.words.append(NEW)
                 cell.tokens.append(word)
             else:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import datetime
+import functools
 import re
 from collections.abc import Iterable
 
@@ -27,6 +28,7 @@ def split(text: str) -> list[str]:
     return [word for word in words if word]
 
 
+@functools.lru_cache(maxsize=16384)
 def looks_random(word: str) -> bool:
     if len(word) < _SHORTEST_TOKEN or UNIQUE.fullmatch(word) or re.fullmatch(_ISO_TIME, word):
         return False
@@ -46,6 +48,7 @@ def as_time(word: str, now: float) -> float | None:
     return None
 
 
+@functools.lru_cache(maxsize=16384)
 def pattern(name: str) -> str:
     """A key or a path with a * for each part that may be a value."""
     masked = "".join("*" if looks_random(word) or _SPECIAL.fullmatch(word) else word for word in split(name))

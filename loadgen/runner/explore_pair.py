@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from loadgen.analysis.attribution import shape
 from loadgen.exploring.access import common, total
 from loadgen.exploring.candidates import Other, candidates, repeated_by
+from loadgen.exploring.counters import IssuedIds, offsets
 from loadgen.exploring.oracle import Ruling, Serial, judge, judge_between_requests
-from loadgen.exploring.outcome import Outcome, Step
+from loadgen.exploring.outcome import Counter, Outcome, Step
 from loadgen.exploring.schedules import Actor, Pair, RaceId, Schedule
 from loadgen.exploring.state import generated_ids
 from loadgen.exploring.story import Evidence
@@ -36,6 +37,7 @@ class PairSearch:
         self._alone = {} if pair.after else solo
         self._restart = any(player.parts.habits[actor.task].needs_restart for actor in pair if actor)
         self._move_ids = False
+        self._raised: Mapping[Counter, int] = {}
         self._runs: dict[Schedule, list[Outcome]] = collections.defaultdict(list)
         self._orders = Schedule(pair), Schedule(pair.swapped)
         self._only_raced: list[Step] = []
@@ -147,7 +149,9 @@ class PairSearch:
         return found if found and found.anomaly.group == suspect.anomaly.group else None
 
     async def _play(self, schedule: Schedule, hang_s: float = float("inf")) -> Outcome:
-        return await self._player.play(schedule, restart=self._restart, move_ids=self._move_ids, hang_s=hang_s)
+        return await self._player.play(
+            schedule, restart=self._restart, move_ids=self._move_ids, raised=self._raised, hang_s=hang_s
+        )
 
     async def _interleave(self, schedule: Schedule, patient: bool) -> Outcome:
         parts, a = self._player.parts, schedule.pair.a
@@ -241,14 +245,28 @@ class PairSearch:
         """Not if the tasks then fare otherwise, as they do when they name an id that they expect to be given."""
         if self._move_ids or not suspect.anomaly.resources:
             return
-        if not generated_ids(suspect.raced, self._player.parts.stores.catalogue):
+        catalogue = self._player.parts.stores.catalogue
+        guesses = offsets(IssuedIds(suspect.raced, catalogue, guessing=True).counters)
+        raised = {counter: offset for counter, offset in guesses.items() if await self._gives_ids({counter: offset})}
+        if not (raised or generated_ids(suspect.raced, catalogue)):
             return
-        moved = {order: await self._player.play(order, restart=self._restart, move_ids=True) for order in self._orders}
-        if all(_outline(outcome) == _outline(self._runs[order][-1]) for order, outcome in moved.items()):
-            self._move_ids = True
+        if moved := await self._run_moved(raised):
+            self._move_ids, self._raised = True, raised
             for order, outcome in moved.items():
                 self._comparer.learn_hidden_ids(self._runs[order][-1], outcome)
             self._runs = collections.defaultdict(list, {order: [outcome] for order, outcome in moved.items()})
+
+    async def _gives_ids(self, raised: Mapping[Counter, int]) -> bool:
+        moved = await self._run_moved(raised)
+        return any(IssuedIds(each, self._player.parts.stores.catalogue).counters for each in moved.values())
+
+    async def _run_moved(self, raised: Mapping[Counter, int]) -> dict[Schedule, Outcome]:
+        """Both serial orders with their ids moved, or neither if that changes how the tasks fare."""
+        play = self._player.play
+        moved = {
+            order: await play(order, restart=self._restart, move_ids=True, raised=raised) for order in self._orders
+        }
+        return moved if all(_outline(run) == _outline(self._runs[order][-1]) for order, run in moved.items()) else {}
 
     def _has_drifted(self, actor: Actor, outcome: Outcome) -> bool:
         alone = self._alone.get(actor)

@@ -6,12 +6,12 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 from loadgen.analysis.attribution import Idle, Seen, is_control
 from loadgen.exploring.access import total
 from loadgen.exploring.habits import Habits
-from loadgen.exploring.outcome import Failure, Outcome
+from loadgen.exploring.outcome import Counter, Failure, Outcome
 from loadgen.exploring.schedules import Actor, Schedule
 from loadgen.exploring.state import Comparer
 from loadgen.history.operation import Operation
@@ -66,9 +66,15 @@ class Player:
         return await self._run(play, outcome, lambda: play.alone(actor), restart, judged=False)
 
     async def play(
-        self, schedule: Schedule, *, restart: bool = False, move_ids: bool = False, hang_s: float = math.inf
+        self,
+        schedule: Schedule,
+        *,
+        restart: bool = False,
+        move_ids: bool = False,
+        raised: Mapping[Counter, int] | None = None,
+        hang_s: float = math.inf,
     ) -> Outcome:
-        outcome = Outcome(ids_moved=move_ids)
+        outcome = Outcome(ids_moved=move_ids, raised=raised or {})
         play = Play(self.parts, outcome, hang_s)
         return await self._run(play, outcome, lambda: play.together(schedule), restart, schedule.pair.after)
 
@@ -98,6 +104,7 @@ class Player:
         if time.monotonic() > self.deadline:
             raise OutOfTime
         await self._reset(restart, outcome.ids_moved)
+        await self.parts.stores.raise_counters(outcome.raised)
         judges, writer = Judges(self._scenario), self.session.writer
         position, log = writer.position, self._stage.service and self._stage.service.log
         log_size = logs.size(log) if log else 0

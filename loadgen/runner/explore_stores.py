@@ -3,16 +3,18 @@
 import asyncio
 import collections
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from loadgen.exploring.access import Catalogue
+from loadgen.exploring.outcome import Counter
 from loadgen.snapshots.base import Change, Snapshots
 from loadgen.snapshots.postgres import PostgresSnapshots, open_postgres_snapshots
 from loadgen.snapshots.redis import RedisSnapshots, open_redis_snapshots
 from loadgen.stage.stage import Stage
 
 Mark = dict[Snapshots[Any], Any]
+_IN_DATABASE = "redis.call('select', ARGV[1]); return redis.pcall(unpack(ARGV, 2)) and 0"
 
 
 class Stores:
@@ -20,6 +22,7 @@ class Stores:
 
     def __init__(self, stage: Stage, postgres: PostgresSnapshots | None, redis: RedisSnapshots | None) -> None:
         self._upstream, self._postgres, self._redis = stage.upstream, postgres, redis
+        self._cache = stage.cache
         self.catalogue = Catalogue(postgres.tables.values(), postgres.definitions) if postgres else Catalogue()
         self._snapshots: list[Snapshots[Any]] = [each for each in (postgres, redis) if each]
         self.start: Mark = {}
@@ -43,6 +46,14 @@ class Stores:
             await self._postgres.move_sequences()
         if self._upstream:
             self._upstream.reset()
+
+    async def raise_counters(self, offsets: Mapping[Counter, int]) -> None:
+        """Until the next restore."""
+        for (database, key, field), offset in offsets.items():
+            assert self._cache is not None
+            client: Any = self._cache.client
+            words = ("incrby", key, offset) if field is None else ("hincrby", key, field, offset)
+            await client.eval(_IN_DATABASE, 0, database.removeprefix("db"), *words)
 
     async def changes(self) -> list[Change]:
         changes = [change for snapshots, mark in self.start.items() for change in await snapshots.changes(mark)]

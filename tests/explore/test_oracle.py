@@ -2,8 +2,9 @@ import pytest
 
 from loadgen.analysis.attribution import Seen
 from loadgen.exploring.access import Catalogue, Resource, label
+from loadgen.exploring.counters import IssuedIds
 from loadgen.exploring.oracle import Serial, judge
-from loadgen.exploring.outcome import Failure, Outcome, Step
+from loadgen.exploring.outcome import Counter, Failure, Outcome, Step
 from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Actor, Pair, Point, Schedule, find_pair, pair_hash
 from loadgen.exploring.state import Comparer
@@ -67,6 +68,40 @@ def test_a_moved_id_is_known_in_a_text():
     one, other = (outcome(added("orders", id), key(f"order {id}"), ids_moved=True) for id in (730100001, 730100002))
     assert not differ(one, other)
     assert differ(one, outcome(added("orders", 730100001), key("order 7"), ids_moved=True))
+
+
+RAISED = {Counter("db0", "next"): 610_000_000}
+ONE, TWO = 610_000_001, 610_000_002
+
+
+def string(name, value):
+    return Change("redis", "db0", (name,), None, {"type": "string", "value": str(value), "expires": False})
+
+
+def test_ids_from_a_redis_counter_are_compared_up_to_renaming_and_may_have_gaps():
+    def orders(last, **owners):
+        return outcome(string("next", last), *(string(f"order:{id}", who) for who, id in owners.items()), raised=RAISED)
+
+    assert not differ(orders(TWO, ann=ONE, bob=TWO), orders(TWO, ann=TWO, bob=ONE))
+    assert not differ(orders(TWO, ann=TWO), orders(ONE, ann=ONE))
+    assert differ(orders(TWO, ann=ONE, bob=TWO), orders(ONE, ann=ONE)) == {"order:*"}
+
+
+def test_a_number_that_replaces_another_is_a_count_even_if_each_is_also_logged():
+    def likes(shown, first, second):
+        log = added("orders", 1, who=first, n=ONE), added("orders", 2, who=second, n=TWO)
+        return outcome(string("next", TWO), string("shown", shown), *log, raised=RAISED)
+
+    assert not differ(likes(TWO, "ann", "bob"), likes(TWO, "bob", "ann"))
+    assert differ(likes(ONE, "ann", "bob"), likes(TWO, "bob", "ann")) == {"shown"}
+    assert differ(*(outcome(string("next", count), raised=RAISED) for count in (ONE, TWO))) == {"next"}
+
+
+def test_a_small_count_that_is_in_a_key_by_chance_is_only_a_guess_at_an_id():
+    views = [outcome(string("next", count), string("post:1", "seen")) for count in (1, 2)]
+    assert IssuedIds(views[0], CATALOGUE, guessing=True).counters == RAISED.keys()
+    assert differ(*views) == {"next"}
+    assert not IssuedIds(outcome(string("next", ONE), string("post:1", "seen"), raised=RAISED), CATALOGUE).counters
 
 
 def test_a_blob_is_left_out_only_if_it_changes_with_the_ids():
