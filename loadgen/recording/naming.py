@@ -108,7 +108,8 @@ class Namer:
             return ID + ending
         # An index or a list of permissions also has names, such as "orders", and those are routes.
         given = text in self._values and not (_PREFIX(parent) and (parent or _is_collection(text)))
-        return _WORD + ending if given or (_is_collection(parent) and text[-1].isdigit()) else part
+        is_code = (_is_collection(parent) and text[-1].isdigit()) or (text.isupper() and not _PREFIX(parent))
+        return _WORD + ending if given or is_code else part
 
 
 def _name(method: str, parts: Parts, call: str) -> str:

@@ -5,7 +5,7 @@ Inconclusive is an `error`. CI systems show `skipped` as green, so that is kept 
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from loadgen.report import comparison_tables, races, tables
+from loadgen.report import comparison_tables, races, races_coverage, tables
 from loadgen.report.races_terminal import story
 from loadgen.report.text import one_line, operation_line, printable, when
 from loadgen.report.verdicts import PLANTED, comparison_exemption, exemption, findings_of, title
@@ -55,6 +55,18 @@ def _add_races(suite: Element, result: Result) -> None:
         for skip in explored.skips:
             _add_case(suite, f"{races.skipped(result, skip)}: explored", "inconclusive", f"Skipped: {skip.reason}", [])
         _add_case(suite, "explored", "pass" if explored.pairs else result.verdict, " ".join(races.coverage(result)), [])
+        _add_recording(suite, result)
+
+
+def _add_recording(suite: Element, result: Result) -> None:
+    """An operation that was not put to the test is a skipped case: the verdict's own case says whether that counts."""
+    for said, output in races_coverage.problems(result):
+        _add_case(suite, "client", "inconclusive", said, [output])
+    for each in races_coverage.operations(result):
+        counts = f"{each.requests:,} sent, {each.explored:,} explored"
+        message = f"{each.coverage} ({counts})" + f": {each.reason}" * bool(each.reason)
+        verdict: Verdict = "pass" if each.coverage in ("raced", "read-only") else "inconclusive"
+        _add_case(suite, f"coverage of {races_coverage.name(result, each)}", verdict, message, [], "It is not covered.")
 
 
 def _add_variant(root: Element, result: Result, variant: VariantResult) -> None:

@@ -1,8 +1,10 @@
 """How every report words a race, and what a search covered."""
 
+import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from loadgen.report import races_coverage as recorded
 from loadgen.report.tables import Table
 from loadgen.report.text import one_line
 from loadgen.report.waterfall import Row
@@ -13,6 +15,7 @@ from loadgen.wording import counted
 REMEDIES, REPLAY = "The usual remedies", "Replay this race"
 MOST_STEPS, MOST_DIFFERENCES, MOST_SKIPS = 40, 8, 20
 _STORES = {"postgres": "Postgres", "redis": "Redis", "upstream": "the upstream"}
+_IS_RECORDED = re.compile(r"[A-Z]+ /").match
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,9 @@ def heading(result: Result, race: Race) -> str:
 
 
 def columns(race: Race) -> list[str]:
+    """A recorded request is sent as the client sent it, by no user of the scenario's."""
     return [
-        f"{actor}: {one_line(task, 80)}, user {user}"
+        f"{actor}: {one_line(task, 80)}" + f", user {user}" * (not _IS_RECORDED(task))
         for actor, task, user in zip("AB", race.tasks, race.users, strict=True)
     ]
 
@@ -116,10 +120,12 @@ def coverage(result: Result) -> list[str]:
         return []
     stores = ", ".join(_STORES.get(store, store) for store in explored.stores)
     pruned = f" {counted(explored.pruned, 'other pair')} could not conflict." * bool(explored.pruned)
+    tasks = "requests" if explored.recordings else "tasks"
     return [
-        f"Explored {counted(explored.pairs, 'pair')} of tasks in {counted(explored.schedules, 'schedule')} "
+        *recorded.summary(result),
+        f"Explored {counted(explored.pairs, 'pair')} of {tasks} in {counted(explored.schedules, 'schedule')} "
         f"and {explored.search_s:.1f} s.{pruned}",
-        f"That covers two tasks at a time and one switch between them{f', at a step in {stores}' * bool(stores)}. "
+        f"That covers two {tasks} at a time and one switch between them{f', at a step in {stores}' * bool(stores)}. "
         "A race in the service's memory, or among three requests, takes a burst: `loadgen run`.",
     ]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from loadgen.report import races
-from loadgen.report.markup import bullets, code, fenced, plain, with_code
+from loadgen.report import races, races_coverage
+from loadgen.report.markup import bullets, code, fenced, plain, table, with_code
 from loadgen.report.races_terminal import story
 from loadgen.results.races import Race
 from loadgen.results.result import Result
@@ -24,6 +24,19 @@ def summarised(result: Result) -> Iterator[str]:
         yield f"{len(rest):,} more are in report.html."
     yield from map(with_code, races.coverage(result))
     yield bullets(map(plain, races.skips(result)))
+    yield from covered(result, "###")
+
+
+def covered(result: Result, level: str) -> Iterator[str]:
+    """Nothing unless the requests were recorded."""
+    blocks = [
+        block
+        for said, output in races_coverage.problems(result)
+        for block in (with_code(said), output and fenced(output))
+    ]
+    blocks.append(table(races_coverage.table(result)))
+    if any(blocks):
+        yield from (f"{level} {races_coverage.HEADING}", *blocks)
 
 
 def briefed(result: Result, race: Race) -> Iterator[str]:

@@ -8,8 +8,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from loadgen.report import races
-from loadgen.report.terminal import say
+from loadgen.report import races, races_coverage
+from loadgen.report.terminal import say, show_table
 from loadgen.report.text import one_line
 from loadgen.results.races import Race
 from loadgen.results.result import Result
@@ -23,12 +23,17 @@ def show_races(console: Console, result: Result) -> None:
         show_race(console, result, race)
     if rest := result.races[_MOST_RACES:]:
         say(console, f"{len(rest):,} more are in report.html.", "yellow")
+    show_table(console, races_coverage.table(result))
     if result.explored:
         say(console)
     for line in races.coverage(result):
         _wrapped(console, line, indent=0)
     for line in races.skips(result):
         _wrapped(console, line, "yellow", indent=0)
+    for said, output in races_coverage.problems(result):
+        _wrapped(console, said, "yellow", indent=0)
+        if output:
+            say(console, output, "dim")
 
 
 def show_race(console: Console, result: Result, race: Race, *, remedies: bool = True) -> None:

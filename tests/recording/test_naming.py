@@ -21,6 +21,7 @@ def names(*requests, templates=()):
     [
         "7", "-1", "2024-05-01", "3f2b8c1e-0d4a-4b6f-9a7e-1c2d3e4f5a6b", "9fceb02", "deadbeefcafe", "ann%40example.com",
         "01ARZ3NDEKTSV4RRFFQ69G5FAV", "cus_NffrFeUf2NV2Hib", "INV-20931", "12-my-first-post", "two%20words",
+        "SPRING",
     ],
 )  # fmt: skip
 def test_an_id_is_known_by_its_look(value):

@@ -15,7 +15,7 @@ from loadgen.report.junit import junit
 from loadgen.report.markdown import summary
 from loadgen.report.races_terminal import show_races
 from loadgen.results.findings import Site
-from loadgen.results.races import Difference, Explored, Race, RaceStep, Skip
+from loadgen.results.races import Covered, Difference, Explored, Race, RaceStep, Recorded, Skip
 from loadgen.results.result import CheckResult, Result, VariantResult
 
 READ = 'SELECT "shop_item"."id", "shop_item"."name", "shop_item"."stock" FROM "shop_item" WHERE "shop_item"."id" = $1'
@@ -123,6 +123,35 @@ def test_junit_fails_a_race_errs_on_a_skip_and_spares_an_accepted_race():
     assert "nothing to fix" in brief(result_with(accepted, verdict="pass"))
 
 
+def recorded_result(reason="it got 403, and 200 when recorded", problem="The client failed. Its log:\n  E  no cart"):
+    result = result_with(replace(RACE, tasks=("POST /buy/{id}", "POST /buy/{id}")))
+    rows = [("GET /", "read-only", ""), ("POST /buy/{id}", "raced", ""), ("POST /ban", "never ok", "always 403")]
+    result.explored.operations = [
+        Covered(variant="default", name=name, coverage=coverage, requests=3, reason=why)
+        for name, coverage, why in [*rows, ("POST /pay", "skipped", reason)]
+    ]
+    result.explored.recordings = [Recorded(variant="default", command="t", requests=12, overlapped=2, problem=problem)]
+    return result
+
+
+@pytest.mark.parametrize("report", ["terminal", "page", "summary", "junit"], indirect=True)
+def test_every_report_says_what_became_of_each_recorded_operation_and_of_the_client(report):
+    text = report(recorded_result())
+    for part in ("1 raced, 1 read-only, 1 never ok, 1 skipped", "pairs of requests", "always 403", "E  no cart"):
+        assert part in text
+    assert text.index("POST /pay") < text.index("200 when recorded") < text.index("POST /ban") < text.index("GET /")
+    assert "user 0" not in text and "Its log" not in report(recorded_result(problem=""))
+
+
+def test_junit_shows_no_uncovered_operation_as_passed():
+    outcomes = {
+        case.get("name"): case[0].tag for case in ElementTree.fromstring(junit(recorded_result())).iter("testcase")
+    }
+    assert [
+        outcomes[name] for name in ("client", "coverage of POST /pay", "coverage of POST /ban", "coverage of GET /")
+    ] == ["error", "skipped", "skipped", "system-out"]
+
+
 def test_text_from_a_service_stays_text(tmp_path):
     sites = [Site(HOSTILE, HOSTILE, 1, HOSTILE, HOSTILE)]
     steps = [replace(RACE.steps[0], text=HOSTILE, error=HOSTILE, request=HOSTILE, file=HOSTILE, line=1, sites=sites)]
@@ -130,6 +159,8 @@ def test_text_from_a_service_stays_text(tmp_path):
     texts = dict.fromkeys(("message", "traceback", "replay"), HOSTILE)
     race = replace(RACE, tasks=(HOSTILE, HOSTILE), steps=steps, differences=[Difference(**cells)], **texts)
     result = result_with(race, replace(race, accepted=HOSTILE), skips=[replace(SKIP, reason=HOSTILE)])
+    hostile = recorded_result(HOSTILE, f"{HOSTILE}\n{HOSTILE}").explored
+    result.explored.operations, result.explored.recordings = hostile.operations, hostile.recordings
     assert "\x1b" not in terminal(result) and "[red]" in terminal(result)
     assert "<script>x" not in page(result, tmp_path, tmp_path)
     assert "<script>x" in ElementTree.fromstring(junit(result)).findall(".//failure")[1].text
