@@ -111,7 +111,7 @@ class Command(_Order):
 
     ticket: int
     user: int
-    action: Literal["prepare", "run", "go_on", "cancel", "save", "restore", "copy", "hang_up"]
+    action: Literal["prepare", "run", "go_on", "cancel", "save", "restore", "copy", "hang_up", "headers"]
     name: str = ""
     pausing: bool = False
     round: int = 0
@@ -217,6 +217,7 @@ class Obeyed(Reply):
     ticket: int
     problems: list[Problem] = []
     paused: bool = False
+    headers: dict[str, str] = {}
 
 
 class Ended(Reply):

@@ -98,6 +98,10 @@ class Commander:
         await self._ask(Command(next(_tickets), number := self._session.card.load.users, "copy"))
         return number
 
+    async def headers(self, user: int) -> dict[str, str]:
+        """What this user sends with each request: the service's headers, its own, and its cookies."""
+        return (await self._ask(Command(next(_tickets), user, "headers"))).headers
+
     async def hang_up(self, user: int) -> None:
         await self._ask(Command(next(_tickets), user, "hang_up"))
 

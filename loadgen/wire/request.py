@@ -118,6 +118,11 @@ class RequestEncoder:
                 framing += f"Content-Type: {kind}\r\n"
         return f"{method} {target} HTTP/1.1\r\n{block}{framing}\r\n".encode("utf-8", "surrogateescape"), body
 
+    def standing(self, own: Mapping[str, HeaderValue], cookies: dict[str, str]) -> dict[str, str]:
+        """The headers that another client would need to be this caller, with its cookies of every path."""
+        merged = self._merged(cookies, own, {"host": []})
+        return {lines[0][0]: ", ".join(value for _, value in lines) for lines in merged.values() if lines}
+
     def learn_from(self, path: str, body: Body, key: Key | None = None, keys: tuple[Key, ...] = ()) -> None:
         """Learn the credentials in a query and a body. The operation's keys are evidence, and not among them."""
         if found := credentials.in_request(path, body if isinstance(body, bytes) else b"", key, keys):

@@ -82,6 +82,10 @@ class Commands:
                 self._answer(command)
             case "copy":
                 self._answer(command)
+            case "headers":
+                headers = user._encoder.standing(user.headers, user.cookies)
+                self._group.recorder.flush()
+                self._reply(Obeyed(self._group.process_index, command.ticket, headers=headers))
 
     def _copy_first_user(self, number: int) -> None:
         """The copy has user 0's index, but a connection, unique texts and a number in the history of its own."""

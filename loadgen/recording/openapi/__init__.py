@@ -1,0 +1,60 @@
+"""A client for the recording proxy that is made from an OpenAPI file.
+
+The file is read and checked here. The requests are sent by a child process, since Schemathesis and Hypothesis are slow
+to import and write folders of their own.
+"""
+
+import asyncio
+import importlib.util
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from loadgen.errors import UsageError, writing
+from loadgen.recording.openapi import source
+from loadgen.recording.openapi.document import Document
+from loadgen.recording.openapi.job import JOB, LEFT_OUT, Job
+from loadgen.wire.target import Target
+
+
+@dataclass(frozen=True)
+class Client:
+    """`command` sends to $LOADGEN_URL. `operations` are pairs of a method and a path's template, with the base path."""
+
+    command: list[str]
+    operations: list[tuple[str, str]]
+    folder: Path
+
+    def left_out(self) -> dict[str, str]:
+        """Once the command has run: why it never sent an operation, by "METHOD /template"."""
+        path = self.folder / LEFT_OUT
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, str]) if path.exists() else {}
+
+
+def require(path: str) -> None:
+    """Raise whatever can be known before the service is up."""
+    if not all(map(importlib.util.find_spec, ["schemathesis", "yaml"])):
+        raise UsageError("--openapi needs Schemathesis, which is an extra. Install it: pip install 'loadgen[openapi]'")
+    if not source.is_on_service(path):
+        Document.parse(source.read_file(path), path)
+
+
+async def client(
+    path: str, *, target: Target, headers: Mapping[str, str], seed: int, folder: Path, seconds: float = 60
+) -> Client:
+    """`headers` go with each request. They are kept in `folder`, which must be private scratch space."""
+    if source.is_on_service(path):
+        document = Document.parse(await asyncio.to_thread(source.fetch, path, target, headers), path)
+    else:
+        document = Document.parse(source.read_file(path), path)
+    folder = folder / "openapi"
+    with writing(folder):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        (folder / LEFT_OUT).unlink(missing_ok=True)
+        (folder / JOB).write_bytes(msgspec.json.encode(Job(document.root, dict(headers), seed, seconds)))
+    # -P, or a module in the user's folder could stand in for one of ours.
+    command = [sys.executable, "-P", "-m", __name__, str(folder)]
+    return Client(command, [(each.method, each.template) for each in document.operations], folder)

@@ -1,0 +1,57 @@
+"""The OpenAPI client's process. Its one argument is the folder that holds its job."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+import requests
+
+from loadgen.recording.openapi.document import Document
+from loadgen.recording.openapi.job import JOB, LEFT_OUT, Job
+from loadgen.recording.openapi.words import ends_session
+
+
+def main(folder: Path, url: str) -> None:
+    job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
+    (folder / JOB).unlink()
+    os.chdir(folder)  # Before the imports, since Hypothesis writes a folder where it finds itself.
+    _connect_only_to(url)
+    from loadgen.recording.openapi.library import Library
+    from loadgen.recording.openapi.links import Links
+    from loadgen.recording.openapi.sender import Sender, Spent
+    from loadgen.recording.openapi.walk import Walk
+
+    document = Document(job.document)
+    library, otherwise = Library(document), "what it needs could not be made"
+    with requests.Session() as session:
+        session.trust_env = False
+        sender = Sender(document, library, job, url.rstrip("/"), session)
+        try:
+            Walk(Links(document, library.inferred_links()).needs, sender).run()
+        except Spent as spent:
+            otherwise = str(spent)
+    left_out = {
+        each.name: "it may end the session" if ends_session(each) else sender.unsendable.get(each, otherwise)
+        for each in document.operations
+        if each not in sender.statuses
+    }
+    (folder / LEFT_OUT).write_bytes(msgspec.json.encode(left_out))
+
+
+def _connect_only_to(url: str) -> None:
+    """A file can hold addresses in more places than $ref, and what a library fetches changes with its version."""
+    proxy = urlsplit(url)
+
+    def refuse_others(event: str, arguments: tuple[Any, ...]) -> None:
+        address = arguments[1] if event == "socket.connect" else arguments
+        if event in ("socket.connect", "socket.getaddrinfo") and address[:2] != (proxy.hostname, proxy.port):
+            raise PermissionError("the OpenAPI client connects only to the recording proxy")
+
+    sys.addaudithook(refuse_others)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), os.environ["LOADGEN_URL"])

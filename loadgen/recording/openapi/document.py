@@ -1,0 +1,188 @@
+"""An OpenAPI file that has been checked, and its operations."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+
+from loadgen.errors import UsageError
+from loadgen.recording.openapi import parsing
+
+Json = dict[str, Any]
+
+_METHODS = ("get", "post", "put", "patch", "delete")
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+
+
+class Parameter(msgspec.Struct):
+    name: str
+    place: str = msgspec.field(name="in")
+    required: bool = False
+    schema: Json | bool = {}
+    example: Any = None
+    examples: Any = None
+
+
+class Media(msgspec.Struct):
+    schema: Json | bool = {}
+    example: Any = None
+    examples: Any = None
+
+
+class _Server(msgspec.Struct):
+    url: str = ""
+    variables: dict[str, Json] = {}
+
+
+class _Definition(msgspec.Struct, rename="camel"):
+    operation_id: str | None = None
+    parameters: list[Json] | None = None
+    request_body: Json | None = None
+    responses: Json | None = None
+    servers: list[_Server] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """`path` is as in the file, and `template` has the base path before it."""
+
+    method: str
+    path: str
+    template: str
+    id: str
+    parameters: list[Parameter]
+    bodies: dict[str, Media]
+    responses: Json
+
+    @property
+    def name(self) -> str:
+        return f"{self.method} {self.template}"
+
+
+class Document:
+    def __init__(self, root: Json, name: str = "the OpenAPI file") -> None:
+        self.root, self._name = root, name
+        self.operations = list(self._operations())
+
+    @classmethod
+    def parse(cls, data: bytes, name: str) -> Self:
+        root = parsing.parse(data, name)
+        _require_version_3(root, name)
+        _check_references(root, root, name, ())
+        try:
+            document = cls(json.loads(json.dumps(root, ensure_ascii=False).encode(errors="replace")), name)
+        except TypeError as error:
+            raise UsageError(f"{name} holds what JSON cannot: {error}. Remove the YAML tag.") from None
+        if not document.operations:
+            raise UsageError(f"{name} has no operation under `paths`. Export it from the service with its routes.")
+        return document
+
+    def resolve(self, node: Any) -> Any:
+        """The node, or what its $ref names, with any keys beside the $ref on top."""
+        seen = set()
+        while isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
+            if reference in seen:
+                raise UsageError(f"In {self._name}, the $ref {reference} leads only to itself. Point it at a schema.")
+            seen.add(reference)
+            found = follow(self.root, unquote(reference[1:]))
+            beside = {key: value for key, value in node.items() if key != "$ref"}
+            node = found | beside if isinstance(found, dict) else found
+        return node
+
+    def _operations(self) -> Iterator[Operation]:
+        where = "`paths` or `servers`"
+        try:
+            servers = msgspec.convert(self.root.get("servers") or [], list[_Server])
+            for path, given in msgspec.convert(self.root.get("paths") or {}, Json).items():
+                if path.startswith("x-"):
+                    continue
+                if not path.startswith("/"):
+                    raise UsageError(f"In {self._name}, the path {path!r} must start with a slash. Add one.")
+                where, item = path, self.resolve(given) or {}
+                shared = msgspec.convert(item, _Definition)
+                for method in filter(_METHODS.__contains__, item):
+                    where = f"{method.upper()} {path}"
+                    own = msgspec.convert(item[method], _Definition)
+                    yield self._operation(method, path, own, shared, own.servers or shared.servers or servers)
+        except ValueError as error:
+            raise UsageError(f"In {self._name}, {where} is not valid OpenAPI: {error}. Mend it.") from None
+
+    def _operation(
+        self, method: str, path: str, own: _Definition, shared: _Definition, servers: list[_Server]
+    ) -> Operation:
+        given = [*(shared.parameters or ()), *(own.parameters or ())]
+        parameters = [msgspec.convert(self.resolve(each), Parameter, strict=False) for each in given]
+        body = msgspec.convert(self.resolve(own.request_body) or {}, Json)
+        bodies = msgspec.convert(body.get("content") or {}, dict[str, Media | None])
+        return Operation(
+            method=method.upper(),
+            path=path,
+            template=_base_path(servers) + path,
+            id=own.operation_id or "",
+            parameters=list({(each.place, each.name): each for each in parameters}.values()),
+            bodies={kind: media or Media() for kind, media in bodies.items()},
+            responses=own.responses or {},
+        )
+
+
+def follow(node: Any, pointer: str) -> Any:
+    """What a JSON pointer names, or None."""
+    for part in pointer.split("/")[1:]:
+        key = part.replace("~1", "/").replace("~0", "~")
+        if isinstance(node, list):
+            node = dict(zip(map(str, range(len(node))), node, strict=True))
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
+
+
+def _base_path(servers: list[_Server]) -> str:
+    """The first server's path. Its host is never used."""
+    if not servers:
+        return ""
+    variables = servers[0].variables
+    url = re.sub(r"\{+([^{}]*)\}+", lambda found: str(variables.get(found[1], {}).get("default", "")), servers[0].url)
+    has_bare_host = "://" not in url and re.match(r"localhost|[^/.]+[.:]", url)
+    path = urlsplit(f"//{url}" if has_bare_host else url).path.removeprefix(".").strip("/")
+    return f"/{path}" if path else ""
+
+
+def _require_version_3(root: Any, name: str) -> None:
+    if isinstance(root, dict) and "swagger" in root:
+        raise UsageError(f"{name} is Swagger 2. Convert it to OpenAPI 3, for example with swagger2openapi.")
+    if not isinstance(root, dict) or "openapi" not in root:
+        what = "is empty" if root is None else "has no `openapi` version at its top"
+        raise UsageError(f"{name} {what}. Give an OpenAPI 3.0 or 3.1 file.")
+    if not (version := re.match(r"3(\.[012])?(\.|$)", str(root["openapi"]))):
+        raise UsageError(f"{name} is OpenAPI {str(root['openapi'])[:20]}. Export it as 3.0 or 3.1.")
+    root["openapi"] = f"3{version[1] or '.0'}.0"  # Typed as 3.0, YAML makes it a number.
+
+
+def _check_references(node: Any, root: Json, name: str, keys: tuple[str, ...]) -> None:
+    """Afterwards no reference leads out of the document, so there is none for a library to fetch."""
+    if len(keys) > parsing.DEEPEST:
+        raise parsing.too_deep(name)
+    if isinstance(node, dict):
+        for key in ("$id", "$schema"):
+            if isinstance(node.get(key), str):
+                del node[key]
+        for key in _REFERENCES:
+            if isinstance(node.get(key), str) and (problem := _problem(node[key], root)):
+                if not any(each in ("example", "examples") or each.startswith("x-") for each in keys):
+                    raise UsageError(f"In {name}, the $ref {node[key]} at {'.'.join(keys)} {problem}")
+                del node[key]
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for step, child in children:
+        if isinstance(child, dict | list):
+            _check_references(child, root, name, (*keys, str(step)))
+
+
+def _problem(reference: str, root: Json) -> str:
+    if not reference.startswith("#"):
+        return "is in another file, which loadgen never fetches. Make one file of them, as `redocly bundle` does."
+    if reference[1:2] not in ("", "/") or follow(root, unquote(reference[1:])) is None:
+        return "names nothing. Add what it names, or mend its spelling."
+    return ""

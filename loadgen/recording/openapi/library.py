@@ -1,0 +1,101 @@
+"""All that is asked of Schemathesis and Hypothesis. Only the client's own process imports this.
+
+Link inference is not in Schemathesis's public API, which is why pyproject.toml holds its version within a narrow range.
+"""
+
+import contextlib
+import copy
+import string
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import hypothesis
+import schemathesis
+from hypothesis import strategies
+from schemathesis.core import NOT_SET
+from schemathesis.specs.openapi.stateful import dependencies
+
+from loadgen.recording.openapi.document import Document, Json, Operation
+
+T = TypeVar("T")
+
+_PLAIN = string.ascii_letters + string.digits + string.punctuation + " "
+_TEXTS_AT_ONCE = 20
+
+
+class Library:
+    def __init__(self, document: Document) -> None:
+        # With a Config of our own, a schemathesis.toml of the user's is not looked for.
+        self._schema = schemathesis.openapi.from_dict(copy.deepcopy(document.root), config=schemathesis.Config())
+        self._schema.config.generation.update(
+            allow_x00=False, codec="ascii", allow_extra_parameters=False, with_security_parameters=False
+        )
+
+    def inferred_links(self) -> Iterator[tuple[str, Json]]:
+        # Names alone link most operations, so a file that it cannot analyse is still worth sending.
+        with contextlib.suppress(Exception):
+            for answer in dependencies.analyze(self._schema).iter_links():
+                yield from ((answer.producer_operation_ref, link.to_openapi()) for link in answer.links.values())
+
+    def simplest_body(self, operation: Operation) -> Any:
+        """One that is valid under any schema, where a plain one overlooks such rules as `not` and `if`. Or None."""
+        cases = _examples(self._schema[operation.path][operation.method].as_strategy(), 1, "")
+        return cases[0].body if cases and isinstance(cases[0].body, dict | list) else None
+
+    def encode(self, operation: Operation, values: Json, media_type: str | None) -> Json:
+        """The arguments for `requests`, without the URL."""
+        case = self._schema[operation.path][operation.method].Case(
+            path_parameters=dict.fromkeys(values["path"], "0"),
+            query=values["query"],
+            cookies={name: str(value) for name, value in values["cookie"].items()},
+            headers={name: str(value) for name, value in values["header"].items()},
+            body=values.get("body", NOT_SET),
+            media_type=media_type,
+        )
+        arguments = case.as_transport_kwargs(base_url="http://127.0.0.1")
+        del arguments["url"]
+        # Its own headers include a random id for each case.
+        wanted = {"content-type", *map(str.lower, values["header"])}
+        return arguments | {
+            "headers": {key: value for key, value in arguments["headers"].items() if key.lower() in wanted}
+        }
+
+
+class Patterns:
+    """Texts that match regular expressions. They are drawn many at a time, since each start of Hypothesis is slow."""
+
+    def __init__(self) -> None:
+        self._unused: dict[tuple[str, int, int], list[str]] = {}
+        self._given: dict[str, str] = {}
+
+    def matching(self, pattern: str, shortest: int, longest: int, seed: str) -> str:
+        """The same text for the same seed, or "" if none was found."""
+        if seed not in self._given:
+            unused = self._unused.setdefault((pattern, shortest, longest), [])
+            if not unused:
+                texts = strategies.from_regex(pattern, fullmatch=True, alphabet=_PLAIN)
+                found = _examples(texts.filter(lambda text: shortest <= len(text) <= longest), _TEXTS_AT_ONCE, seed)
+                # The first is the simplest, and so the same for every seed.
+                unused += dict.fromkeys(found[1:]) or found[:1] or [""] * _TEXTS_AT_ONCE
+            self._given[seed] = unused.pop()
+        return self._given[seed]
+
+
+def _examples(strategy: strategies.SearchStrategy[T], count: int, seed: str) -> list[T]:
+    found: list[T] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategy)
+    def collect(value: T) -> None:
+        found.append(value)
+
+    with contextlib.suppress(hypothesis.errors.HypothesisException):
+        collect()
+    return found

@@ -1,0 +1,176 @@
+"""Fills in one operation's request, and sends it to the proxy."""
+
+import itertools
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+import requests
+import urllib3
+
+from loadgen.recording.openapi.answers import Answered
+from loadgen.recording.openapi.document import Document, Json, Media, Operation, Parameter
+from loadgen.recording.openapi.job import Job
+from loadgen.recording.openapi.library import Library, Patterns
+from loadgen.recording.openapi.values import Style, Upload, Values, Where, flatten
+from loadgen.recording.openapi.words import is_log_in, words
+
+MOST_REQUESTS = 2000
+_TIMEOUT_S = 10
+_MOST_ANSWER_BYTES = 2**22
+# What a plain body overlooks.
+_RULES = {"not", "if", "dependentRequired", "dependentSchemas", "minProperties", "maxProperties", "patternProperties"}
+
+_AS_GIVEN = Style(fresh=False, small=False, optional=True)
+_STYLES = (
+    Style(fresh=True, small=True, optional=True),
+    Style(fresh=True, small=False, optional=True),
+    Style(fresh=True, small=True, optional=False),
+    _AS_GIVEN,
+)
+
+
+class Spent(Exception):
+    """No further request may be sent. The message says why."""
+
+
+class Sender:
+    """`unsendable` has the operations whose request could not be made, with the reason."""
+
+    def __init__(self, document: Document, library: Library, job: Job, url: str, session: requests.Session) -> None:
+        self._document, self._library, self._job, self._url, self._session = document, library, job, url, session
+        self._deadline = time.monotonic() + job.seconds
+        self._count, self._patterns = 0, Patterns()
+        self._serials: dict[Operation, Iterator[int]] = {}
+        self._accepted: dict[Operation, Style] = {}
+        self.statuses: dict[Operation, int] = {}
+        self.unsendable: dict[Operation, str] = {}
+
+    def send(self, operation: Operation, linked: Mapping[Where, Any], insist: bool = True) -> Answered:
+        """With `insist`, values that are refused are followed by others. The last answer is returned."""
+        answered, tried = Answered({}, 0, {}), []
+        try:
+            for style, values in self._candidates(operation, linked, insist):
+                if values not in tried:
+                    tried.append(values)
+                    answered = self._request(operation, values)
+                    if answered.ok and style and operation in self.statuses:
+                        self._accepted[operation] = style
+                    if answered.status not in (400, 409, 422):
+                        break
+        except Spent:
+            raise
+        except Exception as error:  # One faulty schema must not cost the other operations.
+            self.unsendable[operation] = f"no request could be made from its schema: {error!s:.200}".splitlines()[0]
+        if tried and answered.sent:
+            self.statuses[operation] = answered.status
+        return answered
+
+    def _candidates(
+        self, operation: Operation, linked: Mapping[Where, Any], insist: bool
+    ) -> Iterator[tuple[Style | None, Json]]:
+        # Counted for each operation, so that a change to one leaves the others' values as they were.
+        serial = next(self._serials.setdefault(operation, itertools.count()))
+        seed, is_first = f"{self._job.seed} {operation.name} {serial}", operation not in self.statuses
+        styles = [_AS_GIVEN if is_first else self._accepted.get(operation, _STYLES[0]), *(_STYLES if insist else ())]
+        for style in styles:
+            values = Values(
+                self._document, style, seed, self._patterns.matching, linked, operation.method in ("PUT", "PATCH")
+            )
+            yield style, (filled := self._fill(operation, values, linked))
+        schemas = (flatten(self._document, media.schema) for media in operation.bodies.values())
+        has_rules = any(schema.keys() & _RULES for schema in schemas)
+        if has_rules and insist and (body := self._library.simplest_body(operation)):
+            yield None, filled | {"body": body}
+
+    def _fill(self, operation: Operation, values: Values, linked: Mapping[Where, Any]) -> Json:
+        filled: Json = {"path": {}, "query": {}, "header": {}, "cookie": {}}
+        given = {name.lower() for name in self._job.headers} | {"authorization", "content-type", "accept", "host"}
+        for each in operation.parameters:
+            where = (each.place, each.name)
+            if each.place not in filled or (each.place == "header" and each.name.lower() in given):
+                continue
+            if each.required or where in linked or "idempotency" in words(each.name):
+                filled[each.place][each.name] = values.of(each.schema, where, self._example(each))
+        for name in re.findall(r"\{([^}]*)\}", operation.path):
+            filled["path"].setdefault(name, linked.get(("path", name), 1))
+        if media_type := _media_type(operation, None):
+            media = operation.bodies[media_type]
+            schema = media.schema or {"type": "object" if "json" in media_type else "string"}
+            filled["body"] = values.of(schema, ("body",), self._example(media))
+        return filled
+
+    def _example(self, owner: Parameter | Media) -> Any:
+        named = map(self._document.resolve, owner.examples.values()) if isinstance(owner.examples, dict) else ()
+        return next((each["value"] for each in named if isinstance(each, dict) and "value" in each), owner.example)
+
+    def _encode(self, operation: Operation, values: Json) -> Json:
+        body = values.get("body")
+        media_type = _media_type(operation, body)
+        if isinstance(body, Upload):
+            data, media_type = body.content, body.media_type if "*" in str(media_type) else str(media_type)
+        elif isinstance(body, dict) and "multipart" in str(media_type):
+            data, media_type = _multipart(body)
+        else:
+            return self._library.encode(operation, values, media_type)
+        arguments = self._library.encode(operation, {key: values[key] for key in values.keys() - {"body"}}, None)
+        return arguments | {"data": data, "headers": arguments["headers"] | {"Content-Type": media_type}}
+
+    def _request(self, operation: Operation, values: Json) -> Answered:
+        if self._count >= MOST_REQUESTS or time.monotonic() > self._deadline:
+            limit = f"{MOST_REQUESTS:,} requests" if self._count >= MOST_REQUESTS else "its share of --budget"
+            raise Spent(f"the OpenAPI client had used up {limit}")
+        self._count += 1
+        arguments = self._encode(operation, values)
+        headers = requests.structures.CaseInsensitiveDict({"User-Agent": "loadgen"} | self._job.headers)
+        if is_log_in(operation):
+            headers.pop("cookie", None)  # Django ends the session of a user who logs in as another.
+        headers.update(arguments.pop("headers"))
+        path = re.sub(r"\{([^}]*)\}", lambda found: quote(str(values["path"][found[1]]), safe=""), operation.template)
+        self._session.cookies.clear()
+        try:
+            with self._session.request(
+                url=self._url + path,
+                headers=headers,
+                allow_redirects=False,
+                timeout=_TIMEOUT_S,
+                stream=True,
+                **arguments,
+            ) as response:
+                return Answered(values, response.status_code, response.headers, _json(response))
+        except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError):
+            return Answered(values, 0, {})
+
+
+def _media_type(operation: Operation, body: Any) -> str | None:
+    """JSON, unless there is a file to send."""
+    has_file = isinstance(body, dict) and any(isinstance(value, Upload) for _, value in _fields(body))
+    kinds = [kind for kind in operation.bodies if operation.method != "GET"]
+    return next((kind for kind in kinds if ("multipart" if has_file else "json") in kind), next(iter(kinds), None))
+
+
+def _fields(body: Json) -> list[tuple[str, Any]]:
+    return [(name, each) for name, value in body.items() for each in (value if isinstance(value, list) else [value])]
+
+
+def _multipart(body: Json) -> tuple[bytes, str]:
+    """With a fixed boundary, where a library's own is random."""
+    parts = [(name, each if isinstance(each, Upload | str) else json.dumps(each)) for name, each in _fields(body)]
+    return urllib3.encode_multipart_formdata(parts, boundary="loadgen-boundary")
+
+
+def _json(response: requests.Response) -> Any:
+    if "event-stream" in response.headers.get("content-type", ""):
+        return None  # It may never end.
+    data = bytearray()
+    for chunk in response.iter_content(2**16):
+        data += chunk
+        if len(data) > _MOST_ANSWER_BYTES:
+            return None
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None

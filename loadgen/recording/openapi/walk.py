@@ -1,0 +1,171 @@
+"""Decides which operation to send next, and on which things."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from loadgen.recording.openapi.answers import Answered
+from loadgen.recording.openapi.document import Operation
+from loadgen.recording.openapi.links import ECHOED, Needs, Source
+from loadgen.recording.openapi.sender import Sender
+from loadgen.recording.openapi.values import Where
+from loadgen.recording.openapi.words import is_about_users, is_log_in, words
+
+Made = dict[Operation, list[Answered]]
+"""The things that a few requests in a row share, by the operation that made them."""
+
+_MOST_PREPARATIONS = 8
+_MOST_PAIRS = 150
+_LONGEST_CHAIN = 8
+# No earlier request would change these.
+_HOPELESS = (0, 401, 405, 406, 415, 429)
+
+
+class Walk:
+    """Each operation gets things of its own, newly made, so that none finds its thing used up or deleted by another."""
+
+    def __init__(self, needs: dict[Operation, Needs], sender: Sender) -> None:
+        self._needs, self._sender = needs, sender
+        self._recipes: dict[Operation, list[Operation]] = {}
+        """For each operation that has succeeded, those that had to go before it, as a deposit before a withdrawal."""
+        self._tried: set[tuple[Operation, ...]] = set()
+        self._under_way: list[Operation] = []
+        self._pairs = 0
+
+    def run(self) -> None:
+        operations = sorted(self._needs, key=lambda each: len(self._needs[each]))
+        last = [each for each in operations if is_about_users(each)]
+        writes = [each for each in operations if each.method not in ("GET", "DELETE") and each not in last]
+        deletes = [each for each in operations if each.method == "DELETE" and each not in last]
+        self._achieve_all(writes)
+        self._achieve_all([each for each in operations if each.method == "GET"])
+        self._achieve_all(deletes)
+        self._meet(writes, writes)
+        self._meet(writes, deletes)
+        self._achieve_all(sorted(last, key=lambda each: each.method == "DELETE"))
+
+    def _achieve_all(self, operations: list[Operation]) -> None:
+        """Again while there is progress: a refund may wait for a payment, which waits for a checkout."""
+        waiting = operations
+        while (left := [each for each in waiting if not self._achieve(each)]) != waiting:
+            waiting = left
+
+    def _achieve(self, operation: Operation) -> bool:
+        for recipe in self._recipes_to_try(operation):
+            if (operation, *recipe) in self._tried:
+                continue
+            made: Made = {}
+            if (answered := self._perform(operation, made, recipe)) is None:
+                continue
+            self._tried.add((operation, *recipe))
+            if answered.ok:
+                self._recipes[operation] = recipe
+                if operation.method not in ("GET", "DELETE"):
+                    self._repeat(operation, made)
+                return True
+            if answered.status in _HOPELESS or answered.status >= 500 or is_log_in(operation):
+                break
+        return False
+
+    def _repeat(self, operation: Operation, made: Made) -> None:
+        """A second request often takes another branch, such as adding to a row where the first inserted it."""
+        self._perform(operation, made, [], insist=False)
+
+    def _recipes_to_try(self, operation: Operation) -> list[list[Operation]]:
+        known = [each for each in self._recipes if each.method not in ("GET", "DELETE") and each is not operation]
+        related = [each for each in known if self._share_a_thing(each, operation)]
+        # What takes no id may act on the user's own cart or wallet.
+        related += [each for each in known if each not in related and "{" not in each.path and not is_log_in(each)]
+        related = [each for each in related if each not in self._makers(operation)][:_MOST_PREPARATIONS]
+        return [self._recipes.get(operation, []), *([each] for each in related), related]
+
+    def _meet(self, firsts: Sequence[Operation], seconds: Sequence[Operation]) -> None:
+        """Send two operations in a row on one thing that is ready for both, so that the search can race them."""
+        for first, second in (
+            itertools.combinations(firsts, 2) if firsts is seconds else itertools.product(firsts, seconds)
+        ):
+            both_work = first in self._recipes and second in self._recipes
+            if both_work and self._share_a_thing(first, second) and self._pairs < _MOST_PAIRS:
+                self._pairs += 1
+                made: Made = {}
+                recipe = [each for each in self._recipes[first] + self._recipes[second] if each is not first]
+                if self._perform(first, made, recipe, then=second):
+                    self._perform(second, made, [], insist=False)
+
+    def _makers(self, operation: Operation) -> set[Operation]:
+        return {sources[0].operation for sources in self._needs[operation].values()}
+
+    def _share_a_thing(self, one: Operation, other: Operation) -> bool:
+        return not self._makers(one).isdisjoint(self._makers(other))
+
+    def _perform(
+        self,
+        operation: Operation,
+        made: Made,
+        recipe: Sequence[Operation],
+        insist: bool = True,
+        then: Operation | None = None,
+    ) -> Answered | None:
+        """None if what it needs could not be had. The things that `then` needs are made beforehand too."""
+        if operation in self._under_way or len(self._under_way) >= _LONGEST_CHAIN:
+            return None
+        self._under_way.append(operation)
+        try:
+            for earlier in recipe:
+                if earlier not in made:
+                    self._perform(earlier, made, self._recipes.get(earlier, []))
+            linked = self._link(operation, made)
+            if linked is not None and then and operation not in self._makers(then):
+                self._link(then, made)
+        finally:
+            self._under_way.pop()
+        if linked is None:
+            return None
+        answered = self._sender.send(operation, linked, insist)
+        if answered.ok:
+            made.setdefault(operation, []).append(answered)
+        return answered
+
+    def _link(self, operation: Operation, made: Made) -> dict[Where, Any] | None:
+        linked: dict[Where, Any] = {}
+        names: dict[Operation, list[str]] = {}
+        for where, sources in sorted(self._needs[operation].items(), key=lambda need: need[0][0] != "path"):
+            name = next(part for part in reversed(where) if isinstance(part, str))
+            # from_account and to_account are two accounts, but an id and a version are of one thing.
+            taken = names.setdefault(sources[0].operation, [])
+            is_same = is_log_in(operation) or (where[0] == "body" and {*words(name)} <= {"id", *ECHOED})
+            if name not in taken and not is_same:
+                taken.append(name)
+            index = taken.index(name) if name in taken else 0
+            found = (self._value(source, index, made) for source in sources)
+            if (value := next((each for each in found if each is not None), None)) is not None:
+                linked[where] = value
+            elif where[0] == "path" and operation in self._sender.statuses and operation not in self._recipes:
+                return None  # A made-up id is worth one try: the scenario's set-up may have made a thing 1.
+        return linked
+
+    def _value(self, source: Source, index: int, made: Made) -> Any:
+        maker = source.operation
+        if maker.method == "DELETE":
+            return None
+        if maker.method == "GET":
+            answered = self._perform(maker, made, [], insist=False)
+            return answered.value(source.expression, index) if answered and answered.ok else None
+        while len(made.get(maker, ())) <= index:
+            if not self._make(maker, made):
+                return None
+        value = made[maker][index].value(source.expression)
+        if source.expression == "url" and value is not None and "/" not in str(value):
+            return f"{maker.template.rstrip('/')}/{value}{'/' * maker.template.endswith('/')}"
+        return value
+
+    def _make(self, maker: Operation, made: Made) -> bool:
+        if maker not in self._recipes and (maker,) in self._tried:
+            return False
+        answered = self._perform(maker, made, self._recipes.get(maker, []))
+        if answered and not answered.ok and maker in self._recipes:
+            # It may have succeeded on what another request had left behind, such as a full cart.
+            self._tried.add((maker, *self._recipes[maker]))
+            if self._achieve(maker):
+                answered = self._perform(maker, made, self._recipes[maker])
+        return bool(answered and answered.ok)

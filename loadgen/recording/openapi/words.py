@@ -1,0 +1,50 @@
+"""What the names in an OpenAPI file say about its operations and fields."""
+
+import re
+
+from loadgen.recording.openapi.document import Operation
+
+KEYS = ("id", "pk", "uuid", "slug", "code", "key", "sku", "token")
+"""The names of fields that identify a thing, likeliest first."""
+
+_OWN_ACCOUNT = {"me", "self", "profile", "account", "user", "current", "auth"}
+_SESSION = {"session", "sessions", "token", "tokens", "jwt", "auth"}
+
+
+def words(name: str) -> list[str]:
+    """Of snake_case, camelCase or a path."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
+def is_plural_of(plural: str, noun: str) -> bool:
+    return plural in (noun, f"{noun}s", f"{noun}es", f"{noun[:-1]}ies")
+
+
+def shape(path: str) -> str:
+    """A path without the names of its parameters."""
+    return re.sub(r"\{[^}]*\}", "{}", path).rstrip("/")
+
+
+def is_log_in(operation: Operation) -> bool:
+    last = "".join(words(shape(operation.path).rpartition("/")[2]))
+    return operation.method == "POST" and last.endswith(("login", "signin", "token", "session", "sessions", "auth"))
+
+
+def ends_session(operation: Operation) -> bool:
+    named = words(shape(operation.path))
+    if re.search(r"\b(log|sign) ?(out|off)", " ".join(named)):
+        return True
+    if operation.method == "GET":
+        return False
+    if "password" in named or (_SESSION & {*named} and {"revoke", "blacklist", "rotate"} & {*named}):
+        return True
+    removes = operation.method == "DELETE" or "deactivate" in named
+    removed = [word for word in named if word != "deactivate"][-1:]
+    return removes and "{" not in operation.path and bool({*removed} & (_OWN_ACCOUNT | _SESSION))
+
+
+def is_about_users(operation: Operation) -> bool:
+    """Whether it may change the user who is logged in, such as the name that their token holds."""
+    named = words(shape(operation.path))
+    own = "{" not in operation.path and bool({*named[-1:]} & _OWN_ACCOUNT)
+    return operation.method in ("PUT", "PATCH", "DELETE") and (own or bool({*named[-1:]} & {"users", *_SESSION}))
