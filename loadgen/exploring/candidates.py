@@ -9,18 +9,29 @@ from loadgen.exploring.access import ADVISORY, Access, Catalogue, Resources, com
 from loadgen.exploring.outcome import Outcome, Step
 from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Pair, Point, Schedule
+from loadgen.tap.step import WireStep
 
 # Of a statement in a loop, the first few and the last are held.
 _MOST_REPEATS = 3
 
 
 class Other:
-    """All that B has been seen to do. `unnamed` is what the pair changes though no step names it."""
+    """All that B has been seen to do. `unnamed` is what the pair changes though no step names it.
 
-    def __init__(self, steps: Iterable[Step], catalogue: Catalogue, unnamed: Resources = frozenset()) -> None:
+    `elsewhere` is what B did in other runs, whose generated keys say nothing of the rows in this one.
+    """
+
+    def __init__(
+        self,
+        steps: Iterable[Step],
+        catalogue: Catalogue,
+        unnamed: Resources = frozenset(),
+        elsewhere: Iterable[Step] = (),
+    ) -> None:
         distinct = {(step.seen.wire.text, *step.seen.wire.parameters): step for step in steps if step.access.touched}
         self._steps, self._catalogue, self._unnamed = list(distinct.values()), catalogue, unnamed
-        self.access = total([Access(writes=unnamed), *(step.access for step in self._steps)])
+        self._roughly = total([Access(writes=unnamed), *(step.access for step in elsewhere)])
+        self.access = total([self._roughly, *(step.access for step in self._steps)])
 
     def meets(self, steps: Sequence[Step]) -> list[bool]:
         """For each of A's steps. A COMMIT does if anything that its transaction wrote or locked did."""
@@ -28,7 +39,7 @@ class Other:
         pending: set[int] = set()
         for step in steps:
             wire, changes = step.seen.wire, bool(step.access.writes or step.access.locks)
-            meets = bool(common(self._unnamed, step.access.touched) or (changes and self._unnamed))
+            meets = bool(step.access.conflicts(self._roughly) or (changes and self._unnamed))
             meets = meets or any(can_meet(step, each, self._catalogue) for each in self._steps)
             found.append(meets or (step.ends and wire.connection in pending))
             if step.ends:
@@ -47,6 +58,8 @@ def candidates(pair: Pair, first: Outcome, other: Other) -> Iterator[tuple[bool,
             continue
         if index:
             yield False, Schedule(pair, index)
+        # Held after the last of them, A would be as good as finished.
+        del steps[len(conflicts) - conflicts[::-1].index(True) :]
         last = {shape(step.seen.wire): step for step in steps}
         repeats = collections.Counter[str]()
         for position, step in enumerate(steps):
@@ -59,10 +72,10 @@ def candidates(pair: Pair, first: Outcome, other: Other) -> Iterator[tuple[bool,
                 yield likely, Schedule(pair, index, step.point)
 
 
-def repeated_by(schedule: Schedule, raced: Outcome, first: Outcome, catalogue: Catalogue) -> set[Schedule]:
+def repeated_by(schedule: Schedule, raced: Outcome, catalogue: Catalogue) -> set[Schedule]:
     """The schedules that would give the stores what `raced` gave them, but for the order of steps that cannot meet."""
     pair, index, held = schedule.pair, schedule.request or 0, raced.held
-    steps = _holdable(first, pair, index)
+    steps = _holdable(raced, pair, index)
     at = next((position for position, step in enumerate(steps) if step.point == schedule.hold), None)
     if held is None or at is None or raced.failures or any(step.later for step in steps):
         return set()
@@ -70,11 +83,14 @@ def repeated_by(schedule: Schedule, raced: Outcome, first: Outcome, catalogue: C
     same: set[Point] = set()
     if meanwhile and meanwhile == raced.steps_of(pair.b) and not any(step.waited for step in meanwhile):
         same = {*_before_with_no_conflict(steps, at, Other(meanwhile, catalogue, raced.unexplained))}
-    elif meanwhile and meanwhile[-1].waited and (blocked := meanwhile[-1].seen.wire).store == "postgres":
+        changing = Other((step for step in meanwhile if step.access.writes | step.access.locks), catalogue)
+        # What A has not committed B cannot read. After an error, it may matter which of A's steps gets it.
+        if not (raced.unexplained or any(changing.meets(steps[at:])) or any(e.seen.wire.error for e in raced.steps)):
+            same |= {*_later_in_the_transaction(steps, at, changing)}
+    elif at and _continues(steps[at - 1], steps[at]) and (blocked := _waiting_for_a_lock(meanwhile)):
         same = {*_later_in_the_transaction(steps, at, Other(meanwhile[:-1], catalogue, raced.unexplained))}
         # A lock can be given up early, by an unlock or by going back to a savepoint.
-        own = raced.steps_of(pair.a, index)
-        same &= {step.point for step in own if step.seen.wire.started < (blocked.finished or 0)}
+        same &= {step.point for step in steps if step.seen.wire.started < (blocked.finished or 0)}
     return {Schedule(pair, index, point) for point in same}
 
 
@@ -92,9 +108,7 @@ def _before_with_no_conflict(steps: Sequence[Step], at: int, other: Other) -> It
 
 
 def _later_in_the_transaction(steps: Sequence[Step], at: int, other: Other) -> Iterator[Point]:
-    """B waited for a lock of A's transaction. It would get just as far if A were held later in that transaction."""
-    if not (at and _continues(steps[at - 1], steps[at])):
-        return
+    """Up to the first step that meets `other`. B would get just as far if A were held at one of these."""
     conflicts = other.meets(steps)
     for position, (passed, step) in enumerate(itertools.pairwise(steps[at:]), at):
         if conflicts[position] or ADVISORY in passed.access.locks or not _continues(passed, step):
@@ -102,14 +116,18 @@ def _later_in_the_transaction(steps: Sequence[Step], at: int, other: Other) -> I
         yield step.point
 
 
+def _waiting_for_a_lock(steps: Sequence[Step]) -> WireStep | None:
+    return steps[-1].seen.wire if steps and steps[-1].waited and steps[-1].seen.wire.store == "postgres" else None
+
+
 def _continues(before: Step, step: Step) -> bool:
     """Whether the two are of one transaction."""
-    same = before.seen.wire.connection == step.seen.wire.connection
+    same = before.seen.wire.store == "postgres" and before.seen.wire.connection == step.seen.wire.connection
     return same and before.in_transaction and step.in_transaction and not before.ends
 
 
-def _holdable(first: Outcome, pair: Pair, request: int) -> list[Step]:
-    return [step for step in first.steps_of(pair.a, request) if step.access.touched]
+def _holdable(outcome: Outcome, pair: Pair, request: int) -> list[Step]:
+    return [step for step in outcome.steps_of(pair.a, request) if step.access.touched]
 
 
 def _is_queued(step: Step) -> bool:

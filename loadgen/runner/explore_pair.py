@@ -69,7 +69,9 @@ class PairSearch:
         """Those left to try in which `pair.a` is held, each with whether it is a likely one."""
         if pair not in self._candidates:
             unnamed = frozenset().union(*(outcome.unexplained for outcome in self.whole))
-            other = Other(self._steps_of(pair.b), self._player.parts.stores.catalogue, unnamed)
+            serial = [step for outcome in self.whole for step in outcome.steps_of(pair.b)]
+            elsewhere = [step for step in self._only_raced if step.actor == pair.b]
+            other = Other(serial, self._player.parts.stores.catalogue, unnamed, elsewhere)
             self._candidates[pair] = list(candidates(pair, self.first(pair), other))
         return [each for each in self._candidates[pair] if each[1] not in self._settled]
 
@@ -83,13 +85,14 @@ class PairSearch:
     def settle(self, schedule: Schedule, raced: Outcome) -> None:
         """Strike off what `raced` stands for. If B took a new path in it, more of A's steps may be worth holding."""
         pair = schedule.pair
-        known = {shape(step.seen.wire) for step in self._steps_of(pair.b)}
+        seen = [*(step for outcome in self.whole for step in outcome.steps), *self._only_raced]
+        known = {shape(step.seen.wire) for step in seen if step.actor == pair.b}
         if fresh := [step for step in raced.steps_of(pair.b) if shape(step.seen.wire) not in known]:
             self._only_raced += fresh
             self._candidates.clear()
         self._settled |= {
             schedule,
-            *repeated_by(schedule, raced, self.first(pair), self._player.parts.stores.catalogue),
+            *repeated_by(schedule, raced, self._player.parts.stores.catalogue),
         }
 
     def give_up_request(self, schedule: Schedule) -> None:
@@ -97,10 +100,6 @@ class PairSearch:
         self._settled |= {
             Schedule(schedule.pair, schedule.request, point) for point in (None, *(e.point for e in steps))
         }
-
-    def _steps_of(self, actor: Actor) -> list[Step]:
-        steps = [*(step for outcome in self.whole for step in outcome.steps), *self._only_raced]
-        return [step for step in steps if step.actor == actor]
 
     def id(self, schedule: Schedule) -> RaceId:
         return RaceId.of(schedule, [each.name for each in self.first(schedule.pair).operations[schedule.pair.a]])

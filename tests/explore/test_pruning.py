@@ -55,6 +55,8 @@ def step(what, actor=A, **more):
 
 UNLOCK = "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end"
 SET_STOCK = "update stock set n = 1 where id = 1"
+BY_N = "delete from stock where n = %s"
+NEXT_AUDIT = "insert into audit (id, n) values (5, 1)"
 
 
 @pytest.mark.parametrize(
@@ -73,8 +75,13 @@ SET_STOCK = "update stock set n = 1 where id = 1"
             "update users set email = 'x' where id = 2",
             "update users set name = 'x' where id = 2",
         ),
-        ("insert into audit (id) values (4)", "insert into audit (id) values (4)", "insert into notes (n) values (4)"),
         ("select from stock where band = 2 and id = 1", "update stock set n = 9 where band = 1", "delete from audit"),
+        (SET_STOCK, "select from stock where id in (2, 1)", "select from stock where id in (2, 3)"),
+        (SET_STOCK, "select from stock where id not in (2, 3)", "insert into stock (id) values (2), (3)"),
+        (SET_STOCK, "select from stock where id in (2, n)", "delete from stock where id in (2, 3)"),
+        (BY_N % "'7e0a41c29f3b4d58a6c1'", BY_N % "'7E0A41C29F3B4D58A6C1'", BY_N % "'7e0a41c29f3b4d58a6c2'"),
+        (BY_N % "1800000000", BY_N % "1800000001", BY_N % "18"),  # The first two may be the present second.
+        ("insert into audit (id, n) values (4, 1)", "insert into audit (id, n) values (4, 2)", NEXT_AUDIT),
         (("SET", "job", "1"), ("EVAL", "return redis.call('get', ARGV[1])", "1", "q"), ("EVAL", UNLOCK, "1", "q")),
         (("SET", "job", "1"), ("EVALSHA", "0" * 40, "1", "q"), ("GET", "q")),
         (("ZADD", "week", "1", "x"), ("ZUNIONSTORE", "all", "2", "day", "week"), ("ZADD", "day", "1", "x")),
@@ -119,7 +126,8 @@ def holds(ours, *theirs):
 
 def test_a_step_is_held_if_it_or_the_one_before_meets_the_other_task():
     ours = request(*(f"update stock set c{id} = 1 where id = {id}" for id in range(1, 8)))
-    assert holds(ours, "select from stock where id = 2") == [1, 2]
+    assert holds(ours, "select from stock where id = 2") == [1]
+    assert holds(ours, "select from stock where id in (2, 6)") == [1, 2, 5]
     assert holds(ours, "select from stock") == list(range(7))
     assert holds(request(*[SET_STOCK] * 7), "select from stock") == [0, 1, 2, 6]
     assert holds(request(SET_STOCK, "delete from audit", "commit", inside=True), "select from stock") == [0, 1, 2]
@@ -131,7 +139,7 @@ def repeated(texts, at, theirs, inside=False, blocked_until=None):
     if blocked_until:
         others[-1].waited, others[-1].seen.wire.finished = True, blocked_until
     raced = run([*ours[:at], *others, *ours[at:]])
-    found = repeated_by(Schedule(PAIR, 0, Point("step", at)), raced, run(request(*texts, inside=inside)), CATALOGUE)
+    found = repeated_by(Schedule(PAIR, 0, Point("step", at)), raced, CATALOGUE)
     return sorted(schedule.hold.nth for schedule in found)
 
 
@@ -140,6 +148,13 @@ def test_an_earlier_hold_is_left_out_if_only_steps_that_mean_nothing_to_the_othe
     assert repeated(texts, 2, [SET_STOCK]) == [1]
     assert repeated(texts, 2, [SET_STOCK, "delete from users"]) == []
     assert repeated(texts[1:], 1, [SET_STOCK], inside=True) == []  # Its first step may take the snapshot.
+
+
+def test_a_hold_at_the_commit_is_left_out_if_the_other_could_only_read_what_is_written():
+    texts = ["insert into stock (n) values (1)", "commit"]
+    assert repeated(texts, 0, ["select from stock", texts[0]], inside=True) == [1]
+    assert repeated(texts, 0, [SET_STOCK], inside=True) == []
+    assert repeated([texts[0], "select min(id) from stock", "commit"], 0, texts[:1], inside=True) == []
 
 
 def test_later_holds_are_left_out_while_the_other_waits_for_the_same_lock():
