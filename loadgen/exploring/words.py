@@ -11,7 +11,12 @@ _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?"
 # What user.unique() gives after a save. It looks random, but each schedule gets the same.
 UNIQUE = re.compile(r"[0-9a-f]{12}-\d+(?:-\d+)?")
-_SPECIAL = re.compile(f"({UNIQUE.pattern}(?![\\w-])|{_UUID}|{_ISO_TIME}|(?<![\\w.])\\d+\\.\\d+(?![\\w.]))")
+# The time and the signature that end a signed value, as Django and Flask write them. The time has digits in some
+# seconds and not in others, so on its own it would not always be the same number of words.
+_SIGNATURE = r"[\w-]{6}[:.][A-Za-z\d_-]{27}(?:[A-Za-z\d_-]{16})?(?![\w-])"
+_SPECIAL = re.compile(
+    f"((?<=[\\w-]{{16}}[:.]){_SIGNATURE}|{UNIQUE.pattern}(?![\\w-])|{_UUID}|{_ISO_TIME}|(?<![\\w.])\\d+\\.\\d+(?![\\w.]))"
+)
 _WORD = re.compile(r"([\w+/$-]+)", re.ASCII)
 _DIGITS = re.compile(r"(\d+)")
 _CHANGE_OF_KIND = re.compile(r"(?=\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z])")
@@ -32,7 +37,7 @@ def split(text: str) -> list[str]:
 def looks_random(word: str) -> bool:
     if len(word) < _SHORTEST_TOKEN or UNIQUE.fullmatch(word) or re.fullmatch(_ISO_TIME, word):
         return False
-    return len(_CHANGE_OF_KIND.findall(word)) >= 3 or bool(re.fullmatch(_UUID, word))
+    return len(_CHANGE_OF_KIND.findall(word)) >= 3 or bool(re.fullmatch(f"{_UUID}|{_SIGNATURE}", word))
 
 
 def as_time(word: str, now: float) -> float | None:

@@ -7,7 +7,6 @@ import re
 import time
 import zlib
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
 from loadgen.profiler.code import Code, Frame, Stack, above_loop, class_line
@@ -47,6 +46,12 @@ def sender(stack: Stack, code: Code) -> Sender:
     return Sender(user, library or (inside[-1] if inside else None), stack, tuple(filter(None, classes)))
 
 
+@functools.lru_cache(maxsize=1024)
+def _stack(text: bytes) -> Stack:
+    """Each process of a service reports the same ones."""
+    return tuple(Frame(*frame) for frame in ast.literal_eval(text.decode()))
+
+
 class _Send(NamedTuple):
     time: float
     stack: Stack
@@ -58,8 +63,8 @@ class Senders:
     def __init__(self, probe: Probe) -> None:
         probe.note_senders()
         self._probe = probe
-        self._read_bytes: dict[Path, int] = {}
-        self._stacks: dict[tuple[Path, bytes], Stack] = {}
+        self._read_bytes: dict[str, int] = {}
+        self._stacks: dict[tuple[str, bytes], Stack] = {}
         self._sends: dict[tuple[int, int], list[_Send]] = defaultdict(list)
         self._read_at = 0.0
         self._sender = functools.cache(sender)
@@ -78,18 +83,20 @@ class Senders:
 
     def _read(self) -> None:
         self._read_at = time.monotonic()
-        for path in self._probe.sender_files():
-            with path.open("rb") as file:
+        for path, size in self._probe.sender_files().items():
+            if size == self._read_bytes.get(path):
+                continue
+            with open(path, "rb", buffering=0) as file:
                 file.seek(self._read_bytes.get(path, 0))
                 whole_lines = (data := file.read())[: data.rfind(b"\n") + 1]
             self._read_bytes[path] = self._read_bytes.get(path, 0) + len(whole_lines)
             for line in whole_lines.splitlines():
                 self._take(path, line)
 
-    def _take(self, path: Path, line: bytes) -> None:
+    def _take(self, path: str, line: bytes) -> None:
         if line.startswith(b"stack "):
             _, number, frames = line.split(b" ", 2)
-            self._stacks[path, number] = tuple(Frame(*frame) for frame in ast.literal_eval(frames.decode()))
+            self._stacks[path, number] = _stack(frames)
         else:
             _, moment, port, number, checksum = line.split()
             send = _Send(float(moment), self._stacks.get((path, number), ()))

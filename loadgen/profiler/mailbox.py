@@ -100,8 +100,11 @@ class Probe:
         """Call before the service starts."""
         (self._folder / "interleave").touch()
 
-    def sender_files(self) -> list[Path]:
-        return list(self._folder.glob("*.sent"))
+    def sender_files(self) -> dict[str, int]:
+        """Each with its size. `explore` asks at every step, and pathlib would take most of the time."""
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
+            return {entry.path: entry.stat().st_size for entry in entries if entry.name.endswith(".sent")}
+        return {}
 
     @contextlib.asynccontextmanager
     async def recording(self, pids: Iterable[int]) -> AsyncIterator[None]:

@@ -3,8 +3,8 @@
 import asyncio
 import collections
 import contextlib
-from collections.abc import AsyncIterator, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from loadgen.exploring.access import Catalogue
 from loadgen.exploring.outcome import Counter
@@ -13,6 +13,7 @@ from loadgen.snapshots.postgres import PostgresSnapshots, open_postgres_snapshot
 from loadgen.snapshots.redis import RedisSnapshots, open_redis_snapshots
 from loadgen.stage.stage import Stage
 
+T = TypeVar("T")
 Mark = dict[Snapshots[Any], Any]
 _IN_DATABASE = "redis.call('select', ARGV[1]); return redis.pcall(unpack(ARGV, 2)) and 0"
 
@@ -40,8 +41,7 @@ class Stores:
         return sum([await each.kept_bytes() for each in self._snapshots])
 
     async def restore(self, move_ids: bool = False) -> None:
-        for snapshots, mark in self.start.items():
-            await snapshots.restore(mark)
+        await _together(snapshots.restore(mark) for snapshots, mark in self.start.items())
         if self._postgres and move_ids:
             await self._postgres.move_sequences()
         if self._upstream:
@@ -56,7 +56,8 @@ class Stores:
             await client.eval(_IN_DATABASE, 0, database.removeprefix("db"), *words)
 
     async def changes(self) -> list[Change]:
-        changes = [change for snapshots, mark in self.start.items() for change in await snapshots.changes(mark)]
+        found = await _together(snapshots.changes(mark) for snapshots, mark in self.start.items())
+        changes = [change for own in found for change in own]
         calls = self._upstream.counts if self._upstream else collections.Counter()
         return changes + [Change("upstream", "", (path,), None, {"calls": count}) for path, count in calls.items()]
 
@@ -66,6 +67,16 @@ class Stores:
     def expiry_paused(self) -> contextlib.AbstractAsyncContextManager[None]:
         """A lock's lease must not run out merely because its owner is being held."""
         return self._redis.expiry_paused(self.start[self._redis]) if self._redis else contextlib.nullcontext()
+
+
+async def _together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """If one raises, the others have still ended, so that their connections are free for another try."""
+    results = []
+    for result in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
 
 
 @contextlib.asynccontextmanager

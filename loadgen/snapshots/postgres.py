@@ -144,11 +144,12 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
             async with self._db.transaction():
                 for table, net in await self._net(mark):
                     await self._undo(table, net)
-                if left := await self._net(mark):
+                if left := await self._net(mark, check_layout=False):
                     raise CannotRestore(f"{left[0][0].name} changed again meanwhile")
                 await self._db.execute(f"delete from {SCHEMA}.log where id > $1", self._last.log_id)
             self._at, moved = mark, {*mark.sequences} - {*await self._sequences()}
-            await self._db.executemany("select setval($1::bigint::oid, $2, $3)", moved)
+            if moved:
+                await self._db.executemany("select setval($1::bigint::oid, $2, $3)", moved)
         except asyncpg.LockNotAvailableError:
             raise CannotRestore("the service still holds a lock in an open transaction") from None
         except asyncpg.PostgresError as error:
@@ -171,9 +172,9 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
     async def _sequences(self) -> list[_Sequence]:
         return list(map(tuple, await self._db.fetch(self._read_sequences) if self._read_sequences else ()))
 
-    async def _net(self, mark: PostgresMark) -> list[tuple[Table, dict[str, int]]]:
+    async def _net(self, mark: PostgresMark, check_layout: bool = True) -> list[tuple[Table, dict[str, int]]]:
         """For each table, the text of each row with the copies of it that were gained or lost."""
-        if await self._db.fetchval(_LAYOUT) != self._layout:
+        if check_layout and await self._db.fetchval(_LAYOUT) != self._layout:
             raise CannotRestore("the service has made, dropped or altered a table")
         by_table: dict[int, dict[str, int]] = collections.defaultdict(dict)
         spans = [*_spans(self._at, mark), (self._last.log_id, _END, 1)]

@@ -17,7 +17,15 @@ Key = tuple[int, bytes]
 """The number of the database, and the name."""
 
 _BARRIER = b"loadgen:barrier"
-_UNANNOUNCED = ("flushall", "flushdb", "swapdb")
+# It also counts the commands that change keys with no event.
+_RAISE_BARRIER = """
+    redis.call('publish', ARGV[1], '')
+    local counts, sum = redis.call('info', 'commandstats'), 0
+    for _, name in ipairs({'flushall', 'flushdb', 'swapdb'}) do
+        sum = sum + (string.match(counts, 'cmdstat_' .. name .. ':calls=(%d+)') or 0)
+    end
+    return sum
+"""
 _BATCH = 500
 # A key with less time than this to live gets that time back at each restore, or it would expire during a search.
 _SHORT_LIVED_MS = 3_600_000
@@ -124,8 +132,9 @@ class RedisSnapshots(Snapshots[RedisMark]):
             words = ("restore", name, entry.left_ms(mark.time), entry.dump, "replace") if entry else ("del", name)
             pipeline.eval(_CALL, 0, number, *words)
         # In the same transaction, so that only the events of the restore itself are passed over.
-        await pipeline.publish(_BARRIER, "").execute()
-        await self._announced()
+        if keys:
+            await pipeline.publish(_BARRIER, "").execute()
+            await self._announced()
         for key in keys:
             self._put(key, kept.get(key))
         self._touched, self._renewed = set(), self._renewed | {key for key in keys if key in kept and kept[key].ttl_ms}
@@ -156,10 +165,8 @@ class RedisSnapshots(Snapshots[RedisMark]):
             self._entries.pop(key, None)
 
     async def _refresh(self) -> None:
-        await self._client.publish(_BARRIER, "")
+        flushes = await self._client.eval(_RAISE_BARRIER, 0, _BARRIER)
         keys = await self._announced()
-        counts = await self._client.info("commandstats")
-        flushes = sum(counts.get(f"cmdstat_{name}", {}).get("calls", 0) for name in _UNANNOUNCED)
         if flushes != self._flushes:
             self._flushes, keys = flushes, {*self._entries, *await self._all_keys()}
         # Reading from a stream as a group changes it, with no event.
