@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from loadgen.analysis.error_log import Cause, ErrorLog, PostgresError, shape
+from loadgen.analysis.error_log import Cause, ErrorLog, PostgresError, shape, without_quoted_values
 from loadgen.profiler.code import Frame
 from loadgen.results.findings import Finding, Site, Statement
 from loadgen.stage.stack_traces import shorten
@@ -17,6 +17,7 @@ _MOST_CAUSES = 5
 _NOTABLE_SHARE = 0.05
 _EXHAUSTING = frozenset({"deadlock", "leak", "idle-transaction", "hang"})
 _DELAYING = _EXHAUSTING | {"pool", "lock", "blocking-call", "n-plus-one", "scan", "postgres"}
+_OF_A_DRIVER = re.compile(r"\b(psycopg2?|asyncpg|pg8000|django\.db)\.|\bpq: ")
 _RAN_OUT = re.compile(r"time[d ]*-?out|deadlock|too many|exhausted|connection slots", re.IGNORECASE)
 
 
@@ -70,12 +71,14 @@ def _logged(log: ErrorLog, cause: Cause, count: int, postgres: list[PostgresErro
     place = f" at {frame.place}" if frame else ""
     place += f", {_code(sites[0].source)}" if cause.is_users and 0 < len(sites[0].source) <= 160 else ""
     times = f"{'' if log.whole else 'at least '}{'once' if count == 1 else counted(count, 'time')}"
+    # The line that raised it says more than the value, and findings are pasted into tickets.
+    shown = without_quoted_values if postgres or _OF_A_DRIVER.search(trace.exception) else str
     sentences = [
-        f"{_code(trace.exception)}{place}.",
+        f"{_code(shown(trace.exception))}{place}.",
         "" if cause.is_users else "Its stack has no line of yours.",
         f"The service logged it {times}{f', for {_listed(names)}' if names else ''}, "
         f"and gave {counted(total, 'answer')} of 5xx in all.",
-        f"It began as {_code(trace.causes[-1].exception)}." if _began_otherwise(cause) else "",
+        f"It began as {_code(shown(trace.causes[-1].exception))}." if _began_otherwise(cause) else "",
         *map(_postgres_said, postgres[:1]),
         "" if log.whole else "The log was too long to read to its end.",
         f"The log has {counted(left_out, 'rarer cause')} too." if left_out > 0 else "",
@@ -133,7 +136,7 @@ def _gist(body: str) -> str:
 
 def _postgres_said(error: PostgresError) -> str:
     statement = f" to {_code(shorten(error.statement, 200))}" if error.statement else ""
-    return f"Postgres answered {_code(error.message)}{statement}."
+    return f"Postgres answered {_code(without_quoted_values(error.message))}{statement}."
 
 
 def _statements(errors: Iterable[PostgresError]) -> list[Statement]:

@@ -23,6 +23,19 @@ _ACCESS_LINE = re.compile(r"HTTP/\d|\b(?:GET|POST|PUT|PATCH|DELETE) +\"?/\S* \d{
 _POSTGRES_LINE = re.compile(r"\b(ERROR|FATAL|STATEMENT|LOG|WARNING):  (.*)")
 _NOT_USERS = re.compile(r"^node:|^internal/|/node_modules/|/pkg/mod/|/vendor/|@v\d|/(go[-\d.]*|golang|libexec)/src/")
 
+# Postgres puts names and values in the same quotes, but a name follows the word for its kind.
+_QUOTED = re.compile(
+    r"(\b(?:relation|column|constraint|table|type|function|schema|index|sequence|view|role|user|database|statement"
+    r"|cursor|portal|savepoint|trigger|domain|policy|parameter|reference) \"[^\"]*\")|(?<=: )\".*\"|\"[^\"]*\"?"
+)
+# Where drivers and SQLAlchemy go on to quote the row, the statement or its parameters.
+_APPENDED = re.compile(r"\s*(DETAIL: |LINE \d+: |CONTEXT: |\[SQL: |\[parameters: ).*", re.DOTALL)
+
+
+def without_quoted_values(message: str) -> str:
+    """Of an error from Postgres, or an exception that repeats one."""
+    return _QUOTED.sub(lambda quoted: quoted[1] or "?", _APPENDED.sub("", message))
+
 
 def shape(text: str) -> str:
     """Equal for messages that differ only in their values."""

@@ -8,6 +8,7 @@ from asyncpg.exceptions import PostgresError
 
 from loadgen.analysis.attribution import Seen, SeenRequest, redis_key, shape, transactions
 from loadgen.profiler.code import Code, above_loop
+from loadgen.profiler.names import Names
 from loadgen.results.steps import StoreStep
 from loadgen.results.trace import TracedRequest
 from loadgen.tap.postgres import SKIPPED
@@ -20,7 +21,7 @@ _MOST_CALLERS = 3
 _WITHOUT_VALUES = ("23", "25", "40", "42703", "42P01", "42501", "53", "55P03", "57")
 
 
-def traced_request(request: SeenRequest, code: Code) -> TracedRequest:
+def traced_request(request: SeenRequest, code: Code, names: Names) -> TracedRequest:
     operation = request.operation
     groups = [group for group in transactions(request.steps + request.later) if _is_transaction(group)]
     numbers = {step: number for number, group in enumerate(groups, 1) for step in group}
@@ -30,24 +31,28 @@ def traced_request(request: SeenRequest, code: Code) -> TracedRequest:
         path=operation.path,
         status=operation.status,
         latency_s=operation.latency,
-        steps=[store_step(step, code, request.sent, numbers.get(step)) for step in request.steps],
-        later=[store_step(step, code, request.sent, numbers.get(step)) for step in request.later],
-        warm_up_only=[store_step(step, code) for step in request.warm_up_only],
+        steps=[store_step(step, code, request.sent, numbers.get(step), names) for step in request.steps],
+        later=[store_step(step, code, request.sent, numbers.get(step), names) for step in request.later],
+        warm_up_only=[store_step(step, code, names=names) for step in request.warm_up_only],
         task=request.task,
         cold=request.cold,
         error=operation.error,
     )
 
 
-def store_step(step: Seen, code: Code, sent: float | None = None, transaction: int | None = None) -> StoreStep:
+def store_step(
+    step: Seen, code: Code, sent: float | None = None, transaction: int | None = None, names: Names | None = None
+) -> StoreStep:
     wire, sender = step.wire, step.sender
+    text = shown_text(wire, names, [frame.file for frame in sender.stack] if sender else ())
+    same = text if names and wire.store != "postgres" and names.knows(text.partition(" ")[2]) else shape(wire)
     frames = [("sent at", sender.user), ("through", sender.library)] if sender else []
     if sender and sender.user:  # The innermost line is often a helper that all statements go through.
         outer = above_loop(sender.stack[sender.stack.index(sender.user) + 1 :])
         frames += [("called from", frame) for frame in outer if code.is_users(frame)][:_MOST_CALLERS]
     return StoreStep(
         store=wire.store,
-        text=shown_text(wire),
+        text=text,
         rows=wire.rows,
         duration_s=None if wire.finished is None else wire.finished - wire.started,
         file=sender.frame.file if sender else None,
@@ -56,17 +61,21 @@ def store_step(step: Seen, code: Code, sent: float | None = None, transaction: i
         error=shown_error(wire),
         started_s=None if sent is None else wire.started - sent,
         transaction=transaction,
-        shape=f"{zlib.crc32(shape(wire).encode(errors='replace')):08x}",  # A shape can hold part of a secret key.
+        shape=f"{zlib.crc32(same.encode(errors='replace')):08x}",  # A shape can hold part of a secret key.
     )
 
 
-def shown_text(step: WireStep) -> str:
-    """A key or a path can still hold a credential, so it must go through the redactor."""
+def shown_text(step: WireStep, names: Names | None = None, files: Sequence[str] = ()) -> str:
+    """Without `names`, a key or a path is whole. It can then hold a credential, and must go through the redactor."""
     if step.store == "postgres":
         return read_sql(step.text).shown
     if step.store == "redis":
-        return f"{step.text} {redis_key(step) or ''}".rstrip()
+        key = redis_key(step) or ""
+        return f"{step.text} {names.key(key, files) if names else key}".rstrip()
     path, mark, query = step.text.partition("?")
+    if names:
+        method, _, path = path.partition(" ")
+        path = f"{method} {names.path(path, files)}"
     return path + mark + "&".join(f"{name}=?" for name, _ in parse_qsl(query))
 
 

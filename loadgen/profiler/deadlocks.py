@@ -4,8 +4,8 @@ import re
 from collections import Counter
 
 from loadgen.profiler.explain.database import quote
-from loadgen.profiler.postgres import without_strings
 from loadgen.results.findings import Finding, Statement
+from loadgen.tap.sql import without_values
 
 # After the first line of a message, each further line begins with a tab.
 _DETAIL = re.compile(r"DETAIL:  (Process \d+ waits for .*(?:\n\t.*)*)")
@@ -34,4 +34,4 @@ def from_log(log: str) -> Finding | None:
 
 def _sides(detail: str) -> list[tuple[str, str]]:
     modes = dict(_WAIT.findall(detail))
-    return [(without_strings(sql), modes.get(pid, "a lock")) for pid, sql in _STATEMENT.findall(detail)]
+    return [(without_values(sql), modes.get(pid, "a lock")) for pid, sql in _STATEMENT.findall(detail)]

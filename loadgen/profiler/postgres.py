@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -32,7 +31,6 @@ _SESSIONS = """
       and coalesce(a.backend_type, 'client backend') = 'client backend'
 """
 _DEADLOCKS = "select deadlocks from pg_stat_database where datname = current_database()"
-_STRING = re.compile(r"\b[eE]'(?:[^'\\]|\\.|'')*(?:'|$)|'(?:[^']|'')*(?:'|$)|(\$[a-zA-Z_]*\$).*?(?:\1|$)", re.DOTALL)
 # Weakest first.
 MODES = [
     "AccessShareLock",
@@ -85,11 +83,6 @@ class Activity(msgspec.Struct):
     sessions: int = 0
     deadlocks: int = 0
     problem: str = ""
-
-
-def without_strings(sql: str) -> str:
-    """String literals may hold anything, such as a password."""
-    return " ".join(_STRING.sub("'?'", sql).split())
 
 
 _shown = functools.lru_cache(maxsize=256)(without_values)

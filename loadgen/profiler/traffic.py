@@ -3,11 +3,12 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.profiler.locate import Sender
+from loadgen.profiler.names import Names
 from loadgen.tap.sql import Sql, read_sql
 from loadgen.tap.step import WireStep
 
@@ -25,7 +26,8 @@ _VALUES = re.compile(r"'(?:[^']|'')*'|(?<![\w$])\d+")
 class Shape:
     """`text` has no values. The figures are those under load, and `example` still has the user's data in it.
 
-    `after_locking` are the shapes that wrote or locked rows before it in a transaction.
+    `after_locking` are the shapes that wrote or locked rows before it in a transaction. What is sent in the background
+    is in no figure, so a shape's `count` can be 0.
     """
 
     store: str
@@ -36,6 +38,7 @@ class Shape:
     rows: float = 0
     seconds: float = 0.0
     quickest_s: float = math.inf
+    in_background: bool = False
     senders: list[Sender] = field(default_factory=list)
     after_locking: set["Shape"] = field(default_factory=set)
 
@@ -83,7 +86,8 @@ class Count(NamedTuple):
 
 
 class Traffic:
-    def __init__(self) -> None:
+    def __init__(self, names: Names | None = None) -> None:
+        self._names = names or Names()
         self.alone: list[LoneRequest] = []
         self.openers: dict[str, Counter[Shape]] = defaultdict(Counter)
         """For each store, the first work that was sent on each connection."""
@@ -94,16 +98,24 @@ class Traffic:
     def shapes(self) -> list[Shape]:
         return list(self._shapes.values())
 
-    def add_load(self, steps: Sequence[WireStep], locate: Locate, ended: float, weight: float = 1.0) -> None:
-        """A step with no answer lasts until `ended`. Each stands for `weight` steps, where not all were kept."""
+    def add_load(
+        self, steps: Sequence[WireStep], locate: Locate, ended: float, weight: float = 1.0, workers: Container[int] = ()
+    ) -> None:
+        """A step with no answer lasts until `ended`. Each stands for `weight` steps, where not all were kept.
+
+        `workers` are the connections of the scenario's workers.
+        """
         locking: dict[int, set[Shape]] = defaultdict(set)
         opened: set[int] = set()
         by_shape: dict[Shape, list[WireStep]] = defaultdict(list)
         for step in steps:
             by_shape[shape := self._shape(step)].append(step)
-            shape.count += weight
-            shape.rows += weight * (step.rows or 0)
-            shape.seconds += weight * ((step.finished or ended) - step.started)
+            if step.connection in workers:
+                shape.in_background = True
+            else:
+                shape.count += weight
+                shape.rows += weight * (step.rows or 0)
+                shape.seconds += weight * ((step.finished or ended) - step.started)
             if step.finished and not step.error:
                 shape.quickest_s = min(shape.quickest_s, step.finished - step.started)
             if not step.in_transaction:
@@ -121,6 +133,20 @@ class Traffic:
     def add_alone(self, name: str, latency_s: float, steps: Iterable[tuple[WireStep, Sender | None]]) -> None:
         lone = [LoneStep(self._shape(step), step, sender) for step, sender in steps]
         self.alone.append(LoneRequest(name, latency_s, lone))
+
+    def discount(self, idle: Iterable[WireStep], weight: float, later: Iterable[WireStep] = ()) -> None:
+        """Take out of the load's figures what no request waits for. Add the requests that ran alone first.
+
+        An `idle` step, sent with no request to serve, stands for `weight` under load. `later` ones followed an answer.
+        """
+        own = {step.shape for request in self.alone for step in request.steps}
+        idling = Counter(map(self._shape, idle))
+        for shape in {*idling, *map(self._shape, later)} - own:
+            # With no stacks, a request's step that looks like a poller's is not among its own. Only the rates tell.
+            by_rate = shape.count and shape in idling and not (self.alone and shape.senders)
+            left = max(0.0, 1 - idling[shape] * weight / shape.count) if by_rate else 0.0
+            shape.count, shape.rows, shape.seconds = shape.count * left, shape.rows * left, shape.seconds * left
+            shape.in_background = True
 
     def typical(self) -> dict[str, LoneRequest]:
         """For each operation, the quickest of those with the usual number of steps: a busy machine only adds time."""
@@ -158,10 +184,11 @@ class Traffic:
 
     def _shape(self, step: WireStep) -> Shape:
         is_sql = step.store == "postgres"
-        text = _VALUES.sub("?", step.text) if is_sql else _command(step) if step.store == "redis" else _call(step)
+        describe = _command if step.store == "redis" else _call
+        shown, text = ("", _VALUES.sub("?", step.text)) if is_sql else describe(step, self._names)
         if (step.store, text) not in self._by_text:
             sql = read_sql(step.text) if is_sql else None
-            new = Shape(step.store, sql.shown if sql else text, sql, step)
+            new = Shape(step.store, sql.shown if sql else shown, sql, step)
             self._by_text[step.store, text] = self._shapes.setdefault((step.store, _key(sql) if sql else text), new)
         return self._by_text[step.store, text]
 
@@ -172,16 +199,19 @@ def _key(sql: Sql) -> str:
     return " ".join([sql.shape, *sorted(words)])
 
 
-def _command(step: WireStep) -> str:
-    """Of a key, only the name before its first colon is kept."""
-    if not step.parameters:
-        return step.text
-    named = re.match(r"[A-Za-z_.-]+:", step.parameters[0] or "")
-    return f"{step.text} {named[0] if named and not step.text.startswith('EVAL') else ''}?"
+def _command(step: WireStep, names: Names) -> tuple[str, str]:
+    """What to show, and what to group by. A key that the source does not have is grouped by its first word."""
+    key = (step.parameters[0] or "") if step.parameters and not step.text.startswith("EVAL") else "?"
+    if not step.parameters or names.knows(key):
+        return (text := f"{step.text} {names.key(key)}" if step.parameters else step.text), text
+    named = re.match(r"[A-Za-z_.-]+:", key)
+    return f"{step.text} ?", f"{step.text} {named[0] if named else ''}?"
 
 
-def _call(step: WireStep) -> str:
-    """Of a path, only the segments that are plain lower-case words are kept."""
+def _call(step: WireStep, names: Names) -> tuple[str, str]:
+    """As `_command`. A path that the source does not have is grouped by its plain lower-case words."""
     method, _, target = step.text.partition(" ")
-    segments = target.partition("?")[0].split("/")
-    return f"{method} {'/'.join(each if re.fullmatch(r'[a-z_-]*|v[0-9]', each) else '?' for each in segments)}"
+    path = target.partition("?")[0]
+    shown = f"{method} {names.path(path)}"
+    plain = (each if re.fullmatch(r"[a-z_-]*|v[0-9]", each) else "?" for each in path.split("/"))
+    return shown, shown if names.knows(path) else f"{method} {'/'.join(plain)}"

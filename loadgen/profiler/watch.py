@@ -64,6 +64,7 @@ async def watching(subject: Subject, evidence: Evidence) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as sources:
         # The probe comes first, since it is what lets py-spy attach under Yama.
         if subject.probe:
+            subject.probe.waits, subject.probe.awaits = evidence.waits, evidence.awaits
             await sources.enter_async_context(subject.probe.recording(pids))
         await sources.enter_async_context(spy.recording(pids, subject.scratch, subject.spy_env, evidence.samples))
         if subject.dsn:

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from loadgen.analysis.error_causes import error_findings, errors_first
 from loadgen.analysis.error_log import ErrorLog, speaks_of_errors
+from loadgen.history.operation import FaultRecord
 from loadgen.results.result import RoundResult
 from loadgen.runner.session import Session
 from loadgen.runner.watcher import Watcher
@@ -30,28 +32,35 @@ class ErrorWatcher(Watcher):
         self._spent_s: dict[Path, float] = {}
 
     def during(self, session: Session, measured: bool) -> contextlib.AbstractAsyncContextManager[object]:
-        self._position = session.writer.position
-        self._starts = {log: logs.size(log) for log in _logs(session) if log}
+        self.begin(session)
         return contextlib.nullcontext()
 
     async def after(self, session: Session, round: RoundResult) -> None:
-        card, stage = session.card, session.stage
+        card = session.card
         if round.errors > round.timeouts:
-            self._log = self._log or ErrorLog([stage.plan.cwd, stage.scenario.directory])
-            await self._add_round(self._log, session, round)
+            await self.read(session, round.faults)
+        errors, requests = sum(each.errors for each in card.rounds), sum(each.requests.total for each in card.rounds)
+        self.report(session, tolerated=errors <= card.limits.error_rate * requests)
+
+    def begin(self, session: Session) -> None:
+        """This, `read` and `report` also serve requests that are sent outside any round."""
+        self._position = session.writer.position
+        self._starts = {log: logs.size(log) for log in _logs(session) if log}
+
+    def report(self, session: Session, *, tolerated: bool = False) -> None:
         if self._log is None or not self._log.answers:
             return
-        errors, requests = sum(each.errors for each in card.rounds), sum(each.requests.total for each in card.rounds)
-        found = error_findings(self._log, tolerated=errors <= card.limits.error_rate * requests)
+        card, found = session.card, error_findings(self._log, tolerated=tolerated)
         found = [msgspec.structs.replace(finding, message=self._prefix + finding.message) for finding in found]
         card.findings[:] = errors_first([*found, *(finding for finding in card.findings if finding.kind != "error")])
         if causes := self._log.causes.commonest():
             card.traceback = causes[0][0].trace.text()
 
-    async def _add_round(self, log: ErrorLog, session: Session, round: RoundResult) -> None:
+    async def read(self, session: Session, faults: Sequence[FaultRecord] = ()) -> None:
+        log = self._log = self._log or ErrorLog([session.stage.plan.cwd, session.stage.scenario.directory])
         known = log.answers.total()
         failed = (each for each in session.writer.since(self._position) if each.error == "5xx")
-        log.add_answers(each for each in failed if not any(fault.excuses(each) for fault in round.faults))
+        log.add_answers(each for each in failed if not any(fault.excuses(each) for fault in faults))
         if log.answers.total() == known:
             return
         service, postgres = _logs(session)

@@ -1,12 +1,20 @@
 """Tells which line of a Python service sent each step that the tap saw."""
 
+import contextlib
+import re
 from pathlib import Path
+
+import psutil
 
 from loadgen.errors import writing
 from loadgen.profiler.code import Code
 from loadgen.profiler.locate import Sender, Senders
 from loadgen.profiler.mailbox import Probe
+from loadgen.profiler.names import Names
+from loadgen.runner.context import Run
 from loadgen.runner.watcher import Watcher
+from loadgen.stage.plan import Plan
+from loadgen.stage.stage import Stage
 from loadgen.tap.step import WireStep
 
 
@@ -24,3 +32,19 @@ class Locator(Watcher):
     def locate(self, step: WireStep, code: Code) -> Sender | None:
         """Ask while the session is open. None if no Python code is known to have sent the step."""
         return self._senders.locate(step, code) if self._senders else None
+
+
+def names_of(run: Run, plan: Plan) -> Names:
+    """A scenario's file counts as source only where the service is in it too."""
+    file = Path(run.source.path)
+    is_service = re.search(rf"\b{re.escape(file.stem)}(\.py|:)", plan.command or "")
+    return Names([plan.cwd, run.scenario.directory], [] if is_service else [file, *file.parent.glob("locustfile*.py")])
+
+
+def worker_ports(stage: Stage) -> set[int]:
+    """Those from which the scenario's workers are connected. Looking takes milliseconds."""
+    ports: set[int] = set()
+    for process in (member for worker in stage.workers for member in worker.tree()):
+        with contextlib.suppress(psutil.Error):
+            ports.update(each.laddr.port for each in process.net_connections("tcp") if each.laddr)
+    return ports

@@ -17,6 +17,7 @@ from loadgen.profiler.explain import Totals, explain, ranking, sources_of
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.stores import where_time_went
 from loadgen.profiler.explain.totals import OperationTotals
+from loadgen.profiler.traffic import Traffic
 from loadgen.profiler.watch import Evidence, watching
 from loadgen.results.findings import Capture, Profile, Usage
 from loadgen.results.judgement import inconclusive
@@ -26,6 +27,7 @@ from loadgen.runner.context import Run, execute
 from loadgen.runner.error_watcher import ErrorWatcher
 from loadgen.runner.hang import HangWatcher
 from loadgen.runner.leaks import LeakWatcher
+from loadgen.runner.locating import names_of
 from loadgen.runner.options import Options
 from loadgen.runner.run import reason
 from loadgen.runner.scorecard import Scorecard
@@ -37,7 +39,10 @@ from loadgen.stage.plan import Plan
 from loadgen.wording import counted
 
 WARM_UP_S = 1.0
-_ONLY_WARM_UP = "Requests timed out in the warm-up, when only the stores are watched. For more, lower --users."
+_ONLY_WARM_UP = (
+    "Requests timed out in the warm-up, so this is a profile of the warm-up, with its imports and empty caches. "
+    "For one of the warm service, lower --users."
+)
 
 
 @dataclass(frozen=True)
@@ -95,14 +100,17 @@ def profile_variants(source: ScenarioFile, names: Sequence[str], options: Option
 
 
 class _Profiler(HangWatcher):
+    """It watches the `warm_up` too, since that is all there is if requests time out already then."""
+
     active = True
 
-    def __init__(self, run: Run, pid: int | None) -> None:
+    def __init__(self, run: Run, plan: Plan, pid: int | None) -> None:
         super().__init__(run, pid)
-        self.evidence = Evidence()
+        names = names_of(run, plan)
+        self.evidence, self.warm_up = Evidence(traffic=Traffic(names)), Evidence(traffic=Traffic(names))
 
     def during(self, session: Session, measured: bool) -> contextlib.AbstractAsyncContextManager[object]:
-        return watching(self.subject(session), self.evidence) if measured else contextlib.nullcontext()
+        return watching(self.subject(session), self.evidence if measured else self.warm_up)
 
 
 def _scorecard(run: Run, plan: Plan, load: Load) -> Scorecard:
@@ -112,9 +120,9 @@ def _scorecard(run: Run, plan: Plan, load: Load) -> Scorecard:
 
 
 async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Profiled:
-    profiler, load = _Profiler(run, pid), card.load
+    profiler, load = _Profiler(run, card.plan, pid), card.load
     evidence, leaks = profiler.evidence, LeakWatcher()
-    tapping = TrafficWatcher(run.scenario, card.plan, evidence)
+    tapping = TrafficWatcher(run.scenario, card.plan, evidence, profiler.warm_up)
     # A profile that is part of another command explains its slowness, and under overload errors only follow from that.
     errors = [] if part else [ErrorWatcher()]
     async with run.session(card, part=part, watchers=[*tapping.watchers, profiler, leaks, *errors]) as session:
@@ -123,8 +131,8 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
             await session.round(warm_up, measured=False)
         await session.play(load)
         rounds = [round for round in session.rounds if round.measured]
-        if not rounds and tapping.watchers:
-            evidence, rounds = tapping.warm_up, [round for round in session.rounds if round.timeouts]
+        if not rounds:
+            evidence, rounds = profiler.warm_up, [round for round in session.rounds if round.timeouts]
         if totals := _totals(session, rounds):
             await tapping.finish(session, evidence, totals)
     findings, card.findings = card.findings, []
@@ -133,12 +141,12 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
     code = profiler.code(session)
     usage = [usage for meter in evidence.meters if (usage := meter.usage(totals.duration_s)).processes]
     sources = sources_of(evidence, code, totals)
-    findings = [leaks.placed(finding, sources) for finding in findings]
+    findings = [sources.completed(leaks.placed(finding, sources)) for finding in findings]
     findings = ranking.join(findings, explain(evidence, usage, code, totals))
     captures = profiler.capture_writer().save(card.plan.name, evidence, code)
     if not any(finding.kind == "time" for finding in findings):
         card.notes.append(where_time_went(evidence, usage, totals))
-    notes = evidence.notes() if evidence is profiler.evidence else [_ONLY_WARM_UP]
+    notes = evidence.notes() + [_ONLY_WARM_UP] * (evidence is profiler.warm_up)
     profile = Profile(findings=findings, captures=captures, usage=usage, notes=notes + tapping.notes)
     return Profiled(card, profile, all_time(evidence), sources)
 

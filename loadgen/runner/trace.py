@@ -11,11 +11,13 @@ from loadgen.drive.driver import LoadProcessLost
 from loadgen.errors import UsageError
 from loadgen.history.operation import Operation
 from loadgen.profiler.code import Code
+from loadgen.profiler.names import Names
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.results.result import Result, VariantResult
 from loadgen.results.trace import TracedRequest
 from loadgen.runner.context import Run, execute
-from loadgen.runner.locating import Locator
+from loadgen.runner.error_watcher import ErrorWatcher
+from loadgen.runner.locating import Locator, names_of
 from loadgen.runner.options import Options
 from loadgen.runner.run import reason
 from loadgen.runner.scorecard import ERRORS, REFUSALS, TASKS, Scorecard
@@ -57,9 +59,11 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
         usual = run.scorecard(plan, _load(run.scenario))
         run.cards.append(card := _Card(plan, usual.load, usual.limits, usual.repeat))
         tapping, locator, traced = TapWatcher(), Locator(), Traced()
+        errors, in_source = ErrorWatcher(), names_of(run, plan)
         async with run.session(card, watchers=[tapping, locator]) as session:
             stage = session.stage
             log_sizes = {process.log: logs.size(process.log) for process in stage.processes if process.log}
+            errors.begin(session)
             try:
                 traced = await trace_tasks(session, tapping.tap, locator, names)
             except LoadProcessLost as lost:
@@ -67,10 +71,13 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
             card.service = stage.model()
             _judge(card, stage, traced, tapping.tap.notes)
             card.traceback = next(filter(None, (logs.first_traceback(*each) for each in log_sizes.items())), None)
+            await errors.read(session)
+            errors.report(session)
             code = Code([run.scenario.directory, plan.cwd])
-            result.trace = [traced_request(request, code) for request in traced.requests]
-        result.notes += _notes(run.scenario, names, traced, tapping.tap.notes)
+            result.trace = [traced_request(request, code, in_source) for request in traced.requests]
+        result.notes += _notes(run.scenario, names, traced, tapping.tap.notes, in_source)
         judged = card.result()
+        result.findings = judged.findings
         result.verdict = judged.verdict
         result.reason = _what_was_traced(result.trace) if judged.verdict == "pass" else reason([judged])
 
@@ -154,13 +161,15 @@ def judge_steps(url: str | None, stores: Collection[str], traced: Traced, unread
     return passed(f"{counted(steps, 'step')} seen", examined=steps)
 
 
-def _notes(scenario: Scenario, names: Sequence[str], traced: Traced, unread: Sequence[str]) -> list[str]:
+def _notes(
+    scenario: Scenario, names: Sequence[str], traced: Traced, unread: Sequence[str], in_source: Names
+) -> list[str]:
     notes = [note for note in traced.notes if note not in unread]
     steps = [step for request in traced.requests for step in request.steps + request.later]
     if steps and not any(step.sender for step in steps):
         notes.append("No step has a line: lines are known only where Python code sends the step.")
     telling = [step for step in traced.idle if not is_control(step.wire)] or traced.idle
-    if idle := collections.Counter(shown_text(step.wire) for step in telling):
+    if idle := collections.Counter(shown_text(step.wire, in_source) for step in telling):
         texts = "; ".join(text for text, _ in idle.most_common(_MOST_IDLE_SHOWN))
         more = f"; and {len(idle) - _MOST_IDLE_SHOWN} more" * (len(idle) > _MOST_IDLE_SHOWN)
         notes.append(f"Left out, because the service also sends them when idle: {texts}{more}")

@@ -1,21 +1,18 @@
 """Runs each task alone on a tapped session, and finds what each request did to the stores."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import psutil
-
 from loadgen.analysis.attribution import Idle, Seen, SeenRequest, attribute, choose, may_write, waits_for_work
 from loadgen.drive.messages import Problem
 from loadgen.history.operation import Operation
 from loadgen.profiler.code import Code
 from loadgen.runner.commander import Commander, SetUpFailed
-from loadgen.runner.locating import Locator
+from loadgen.runner.locating import Locator, worker_ports
 from loadgen.runner.session import Session
 from loadgen.tap.client import Tap
 from loadgen.tap.step import WireStep
@@ -26,7 +23,7 @@ QUIET_S = 0.1
 WORKER_QUIET_S = 0.3
 LONGEST_WAIT_S = 2.0
 MOST_PAUSES = 30
-_LOOK_EVERY_S = 0.01
+_LOOK_EVERY_S, _USUAL_LOOK_S = 0.01, 0.013
 
 
 @dataclass(kw_only=True)
@@ -141,16 +138,22 @@ class _Tracer:
         return self._seen[start : await self._position()]
 
     async def _wait_for_quiet(self, position: int) -> None:
-        """Until the stores have heard nothing new for a while. After a write, that is long enough for a poll."""
-        idle, began = self._idle, time.monotonic()
+        """Until the stores have heard nothing new for a while. After a write, that is long enough for a poll.
+
+        What delays our looks on a busy machine delays the service too, so they are counted as well as timed.
+        """
+        idle, began, looks = self._idle, time.monotonic(), list[float]()
         slow_s = max(WORKER_QUIET_S * bool(self._stage.workers), idle.period_s * 1.1)
         while True:
             await self._position()
             now, news = time.monotonic(), [step.wire for step in self._seen[position:] if step not in idle]
             ends = (step.started if waits_for_work(step) else step.finished or now for step in news)
-            if now - max([began, *ends]) >= max(QUIET_S, slow_s * any(map(may_write, news))):
+            since, enough_s = max([began, *ends]), max(QUIET_S, slow_s * any(map(may_write, news)))
+            looks = [look for look in (*looks, now) if look > since]
+            is_quiet, is_late = now - since >= enough_s, now - began > LONGEST_WAIT_S + slow_s
+            if is_quiet and (is_late or len(looks) * _USUAL_LOOK_S >= enough_s):
                 return
-            if now - began > LONGEST_WAIT_S + slow_s:
+            if is_late:
                 return self._give_up_waiting(self._seen[position:], now - IDLE_S)
             await asyncio.sleep(_LOOK_EVERY_S)
 
@@ -167,11 +170,9 @@ class _Tracer:
         """How many steps there have been, once all of them have their senders."""
         await self._tap.catch_up()
         fresh = self._wire[len(self._seen) :]
-        if new_ports := {step.connection for step in fresh} - self._known_ports:  # Looking takes milliseconds.
+        if new_ports := {step.connection for step in fresh} - self._known_ports:
             self._known_ports |= new_ports
-            for process in (member for worker in self._stage.workers for member in worker.tree()):
-                with contextlib.suppress(psutil.Error):
-                    self._worker_ports.update(each.laddr.port for each in process.net_connections("tcp") if each.laddr)
+            self._worker_ports |= worker_ports(self._stage)
         locate, ports = self._locator.locate, self._worker_ports
         self._seen += [Seen(step, locate(step, self._code), step.connection in ports) for step in fresh]
         return len(self._seen)

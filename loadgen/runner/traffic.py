@@ -2,20 +2,23 @@
 
 import asyncio
 import contextlib
+import signal
 import time
 from collections.abc import AsyncIterator
 
 from loadgen.drive.driver import LoadProcessLost
-from loadgen.profiler import postgres
+from loadgen.errors import StageError
 from loadgen.profiler.code import Code
 from loadgen.profiler.explain import Totals
+from loadgen.profiler.explain.totals import LEAST_SHARE
+from loadgen.profiler.explain.weights import SLOW_S
 from loadgen.profiler.plans import fetch_plans
-from loadgen.profiler.traffic import Locate
+from loadgen.profiler.traffic import Locate, Traffic
 from loadgen.profiler.watch import Evidence
-from loadgen.runner.locating import Locator
+from loadgen.runner.locating import Locator, worker_ports
 from loadgen.runner.session import Session
 from loadgen.runner.tapping import TapWatcher
-from loadgen.runner.tracing import trace_tasks
+from loadgen.runner.tracing import IDLE_S, QUIET_S, trace_tasks
 from loadgen.runner.watcher import Watcher
 from loadgen.scenario.model import Scenario
 from loadgen.stage.plan import Plan
@@ -23,18 +26,14 @@ from loadgen.stage.stores import stores_of
 from loadgen.tap.client import MOST_STEPS
 
 _LEAST_IDLE_SHARE = 0.01
-_QUIET_S, _LONGEST_BACKLOG_S = 0.3, 5.0
+_RESTARTED = "After the time-outs, the service was restarted, so that each task could run alone and show its steps."
 
 
 class TrafficWatcher(TapWatcher):
-    """Give the session its `watchers`, which are none if there is no store to stand in front of.
+    """Give the session its `watchers`, which are none if there is no store to stand in front of."""
 
-    `warm_up` is what the stores showed during the warm-up: all there is, if requests time out already then.
-    """
-
-    def __init__(self, scenario: Scenario, plan: Plan, evidence: Evidence) -> None:
-        self._evidence, self._locator = evidence, Locator()
-        self.warm_up = Evidence()
+    def __init__(self, scenario: Scenario, plan: Plan, evidence: Evidence, warm_up: Evidence) -> None:
+        self._evidence, self._warm_up, self._locator = evidence, warm_up, Locator()
         self._code = Code([scenario.directory, plan.cwd])
         tapped = plan.command and stores_of(scenario, plan.variant)
         self.watchers: list[Watcher] = [self, self._locator] if tapped else []
@@ -42,59 +41,72 @@ class TrafficWatcher(TapWatcher):
 
     @contextlib.asynccontextmanager
     async def during(self, session: Session, measured: bool) -> AsyncIterator[None]:
-        evidence, database = self._evidence if measured else self.warm_up, session.stage.database
-        async with contextlib.AsyncExitStack() as stack:
-            steps = await stack.enter_async_context(self.tap.recording())
-            if database and not measured:
-                await stack.enter_async_context(postgres.sampling(database.direct_dsn, evidence.activity))
+        async with self.tap.recording() as steps:
             yield
         ended, weight = time.monotonic(), 1.0
         if len(steps) == MOST_STEPS:
             weight = (ended - steps[0].started) / (steps[-1].started - steps[0].started)
-        evidence.traffic.add_load(steps, self._locate, ended, weight)
+        traffic = (self._evidence if measured else self._warm_up).traffic
+        traffic.add_load(steps, self._locate, ended, weight, worker_ports(session.stage))
 
     async def finish(self, session: Session, evidence: Evidence, totals: Totals) -> None:
         """After the last round, so that it changes nothing that a check reads."""
         if not self.watchers:
             return
-        traffic = evidence.traffic
-        if _worth_tracing(evidence, totals, session) and (not session.stopped or await self._falls_quiet()):
+        if not session.stage.exits() and _worth_tracing(evidence, totals):
             with contextlib.suppress(LoadProcessLost):
-                for seen in (await trace_tasks(session, self.tap, self._locator, warm_up=False)).requests:
-                    operation = seen.operation
-                    steps = [(step.wire, step.sender) for step in seen.steps]
-                    if operation.name in totals.operations and not operation.error:
-                        traffic.add_alone(operation.name, operation.finished - operation.sent, steps)
+                await self._watch_unloaded(session, evidence.traffic, totals)
         if database := session.stage.database:
-            evidence.plans = await fetch_plans(database.direct_dsn, traffic.shapes)
+            evidence.plans = await fetch_plans(database.direct_dsn, evidence.traffic.shapes)
         self.notes += self.tap.notes
 
-    async def _falls_quiet(self) -> bool:
-        """A service goes on with the requests that timed out, and no task is alone until those are done."""
-        deadline = time.monotonic() + _LONGEST_BACKLOG_S
-        async with self.tap.recording() as steps:
-            while time.monotonic() < deadline:
-                seen = len(steps)
-                await asyncio.sleep(_QUIET_S)
-                if len(steps) == seen and not self.tap.running:
-                    return True
-        return False
+    async def _watch_unloaded(self, session: Session, traffic: Traffic, totals: Totals) -> None:
+        """What the service sends when idle, and then for each task alone."""
+        weight, backlog = totals.duration_s / IDLE_S, session.stopped
+        if backlog and not (any(round.timeouts for round in session.rounds) and await self._restart(session)):
+            return
+        if not session.card.load.runs_tasks:
+            await asyncio.sleep(QUIET_S)
+            async with self.tap.recording() as idle:
+                await asyncio.sleep(IDLE_S)
+            workers = worker_ports(session.stage)
+            return traffic.discount((step for step in idle if step.connection not in workers), weight)
+        traced, later = await trace_tasks(session, self.tap, self._locator, warm_up=backlog), []
+        for seen in traced.requests:
+            operation = seen.operation
+            # A restarted service may have forgotten who is logged in.
+            if operation.name in totals.operations and not (operation.error or (backlog and operation.is_refusal)):
+                steps = [(step.wire, step.sender) for step in seen.steps]
+                traffic.add_alone(operation.name, operation.finished - operation.sent, steps)
+                later += [step.wire for step in seen.later if not step.by_worker]
+        traffic.discount((step.wire for step in traced.idle if not step.by_worker), weight, later)
+
+    async def _restart(self, session: Session) -> bool:
+        """A service goes on with the requests that timed out, perhaps for ever, and until then no task is alone."""
+        stage = session.stage
+        assert stage.service is not None
+        session.options.progress.status(f"{session.label}: restarting the service")
+        await stage.service.stop(signal.SIGKILL)
+        try:
+            stage.service.start()
+            await stage.wait_until_ready(stage.client.target.port)
+        except StageError:
+            self.notes.append("The service did not start again after the time-outs, so no task could run alone.")
+            return False
+        self.notes.append(_RESTARTED)
+        return True
 
     @property
     def _locate(self) -> Locate:
         return lambda step: self._locator.locate(step, self._code)
 
 
-def _worth_tracing(evidence: Evidence, totals: Totals, session: Session) -> bool:
-    """It takes over a second, or a time-out for each task of a service that hangs.
-
-    With one operation, it tells only of repeats and of pauses in transactions.
-    """
+def _worth_tracing(evidence: Evidence, totals: Totals) -> bool:
+    """It takes over a second. With one operation, it tells only of repeats, pauses and background work."""
     shapes = evidence.traffic.shapes
-    # In a mix, the requests that repeat a step are only some of all.
-    once = totals.requests * (1 if len(totals.operations) > 1 else 2)
-    repeats = any(shape.is_work and shape.count > once for shape in shapes)
-    if session.stopped:
-        return repeats and not session.stage.exits()
+    if not shapes or len(totals.operations) > 1:
+        return bool(shapes)
+    repeats = any(shape.is_work and shape.count > 2 * totals.requests for shape in shapes)
+    slow = any(shape.quickest_s >= SLOW_S and totals.share(shape.seconds) >= LEAST_SHARE for shape in shapes)
     idle_s = sum(idle.seconds for idle in evidence.activity.idle.values())
-    return bool(shapes) and (len(totals.operations) > 1 or repeats or totals.share(idle_s) > _LEAST_IDLE_SHARE)
+    return repeats or slow or totals.share(idle_s) > _LEAST_IDLE_SHARE

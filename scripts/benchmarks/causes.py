@@ -1,16 +1,17 @@
 """How often `profile` puts a planted fault first, with its operation and line, and stays quiet on the fixed twin.
 
-The services are in tests/profiler/faults. Give a number of runs, or parts of the cases' names, to run fewer.
+The services are in tests/profiler/faults. Each fault is a quarter of a mix that 20 users send with no pause, which
+saturates the service. `--help` says how to run fewer.
 """
 
+import argparse
 import runpy
-import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from scripts.benchmarks import rig
 
-RUNS = 5
 FOLDER = Path(__file__).parents[2] / "tests" / "profiler" / "faults"
 KINDS = {
     **dict.fromkeys(("repeat", "redis-repeat", "upstream-repeat"), "n-plus-one"),
@@ -19,6 +20,7 @@ KINDS = {
     **dict.fromkeys(("second-connection", "call-in-transaction"), "idle-transaction"),
     "row-lock": "postgres",
     "slow-upstream": "upstream",
+    "blocking": "blocking-call",
 }
 
 
@@ -31,33 +33,51 @@ def is_right(finding: Any, style: str, fault: str) -> bool:
     """A fault whose line has no mark is one that no step leads to, and only its kind is judged."""
     file = FOLDER / f"{style}_shop.py"
     lines = [number for number, line in enumerate(file.read_text().splitlines(), 1) if line.endswith(f"# {fault}")]
-    # Under Django every request leaks. In a service that hangs, no task can be run alone to learn whose a step is.
-    other = "cheap" if (style, fault) == ("django", "leak") else None if fault == "second-connection" else "work"
-    placed = finding["file"] == str(file) and finding["line"] in lines and finding["operation"] in ("work", other)
+    # Under Django every request leaks.
+    operations = ("work", "cheap") if (style, fault) == ("django", "leak") else ("work",)
+    placed = finding["file"] == str(file) and finding["line"] in lines and finding["operation"] in operations
     return is_of_kind(finding, fault) and (placed or not lines)
 
 
-def sweep(style: str, fault: str, runs: int) -> None:
-    first = quiet = 0
-    for _ in range(runs):
-        faulty, fixed = (
-            rig.result("profile", FOLDER / "scenario.py", "--variant", f"{style}-{fault}{twin}")["findings"]
-            for twin in ("", "-fixed")
-        )
-        right, alarms = bool(faulty) and is_right(faulty[0], style, fault), [f for f in fixed if is_of_kind(f, fault)]
-        first, quiet = first + right, quiet + (not alarms)
-        for finding in [*([] if right else faulty), *alarms]:
-            print(f"  {finding['kind']}, line {finding['line']}, {finding['operation']}: {finding['message']}")
-    print(f"{style}-{fault}: right first finding in {first} of {runs}; twin quiet in {quiet} of {runs}", flush=True)
+def miss(style: str, fault: str, fixed: bool) -> str:
+    """What is wrong with one profile, if anything."""
+    variant = f"{style}-{fault}{'-fixed' * fixed}"
+    # A leak shows by how much has piled up. The others show at once.
+    seconds = 4 if KINDS[fault] == "leak" else 2
+    result = rig.result("profile", FOLDER / "scenario.py", "--variant", variant, "--duration", seconds)
+    findings = result["findings"]
+    # A twin that breaks would be quiet too.
+    quiet = result["verdict"] == "pass" and not any(is_of_kind(finding, fault) for finding in findings)
+    if quiet if fixed else findings and is_right(findings[0], style, fault):
+        return ""
+    told = (f"    {each['kind']}, line {each['line']}, {each['operation']}: {each['message']}" for each in findings)
+    return "\n".join([f"  {variant}, seed {result['seed']}: {result['reason']}", *told])
 
 
 def main() -> None:
-    runs = next((int(word) for word in sys.argv[1:] if word.isdecimal()), RUNS)
-    wanted = [word for word in sys.argv[1:] if not word.isdecimal()] or [""]
-    for style, faults in runpy.run_path(str(FOLDER / "scenario.py"))["FAULTS"].items():
-        for fault in faults:
-            if any(word in f"{style}-{fault}" for word in wanted):
-                sweep(style, fault, runs)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="runs of each fault (5), and parts of the names of those to run")
+    parser.add_argument("--twin-runs", type=int, default=1, help="runs of each fixed twin (1)")
+    parser.add_argument("--jobs", type=int, default=1, help="profiles at a time (1); each wants a core")
+    options = parser.parse_intermixed_args()
+    runs = next((int(word) for word in options.words if word.isdecimal()), 5)
+    wanted = [word for word in options.words if not word.isdecimal()] or [""]
+    twins = [False] * runs + [True] * options.twin_runs
+    pool = ThreadPoolExecutor(options.jobs)
+    try:
+        started = {
+            f"{style}-{fault}": [pool.submit(miss, style, fault, fixed) for fixed in twins]
+            for style, faults in runpy.run_path(str(FOLDER / "scenario.py"))["FAULTS"].items()
+            for fault in faults
+            if any(word in f"{style}-{fault}" for word in wanted)
+        }
+        for name, profiles in started.items():
+            misses = [profile.result() for profile in profiles]
+            first, quiet = misses[:runs].count(""), misses[runs:].count("")
+            line = f"{name}: right first finding in {first} of {runs}; twin quiet in {quiet} of {options.twin_runs}"
+            print(line, *filter(None, misses), sep="\n", flush=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":

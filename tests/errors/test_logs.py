@@ -10,6 +10,7 @@ import pytest
 from loadgen.analysis.error_causes import error_findings, errors_first
 from loadgen.analysis.error_log import ErrorLog, speaks_of_errors
 from loadgen.history.operation import Operation
+from loadgen.profiler import deadlocks
 from loadgen.results.findings import Finding
 from loadgen.stage import logs
 from loadgen.stage.stack_traces import stack_traces
@@ -144,6 +145,27 @@ def test_only_the_matching_postgres_error_is_given():
         + "t [2] STATEMENT:  select *\n\tfrom nothing where a = 'private'\nt [3] LOG:  other\n"
     )
     assert [each.sql for each in found(NODE, postgres=postgres)[0].statements] == ["select * from nothing where a = ?"]
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ('invalid input syntax for type uuid: "a "private" b"', "invalid input syntax for type uuid: ?"),
+        ('value "private" is out of range for type integer', "value ? is out of range for type integer"),
+        ('invalid input value for enum mood: "private"', "invalid input value for enum mood: ?"),
+        ('null value in column "a" of relation "t" violates not-null constraint', None),
+        ('duplicate key value violates unique constraint "t_pkey"', None),
+    ],
+)
+def test_postgres_names_stay_in_a_finding_and_values_do_not(message, shown):
+    trace = f'Traceback (most recent call last):\n  File "/srv/app/a.py", line 1, in f\nDataError: {message}\n'
+    [finding] = found(f"{trace}DETAIL:  Key (a)=(private) exists.\n", postgres=f"t [1] ERROR:  {message}\n")
+    assert finding.message.count(shown or message) == 2 and "private" not in finding.message
+
+
+def test_a_deadlocks_statements_have_no_values():
+    log = "DETAIL:  Process 1 waits for ShareLock on x\n\tProcess 1: update t set a = 'private' where id = 4242\n"
+    assert [each.sql for each in deadlocks.from_log(log).statements] == ["update t set a = ? where id = ?"]
 
 
 def test_a_symptom_ranks_below_its_cause():

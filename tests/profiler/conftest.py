@@ -20,6 +20,7 @@ from loadgen.stage.postgres import open_postgres
 from loadgen.stage.workspace import Workspace
 
 SERVICES = Path(__file__).parent / "services"
+FEWEST_SAMPLES = 30
 
 
 def _pythons():
@@ -86,11 +87,14 @@ class Bench:
     async def _profile(self, subject, port, route, users, seconds):
         # As `profile` does, or the first request's imports would pass for the cause.
         await _user(port, route, time.monotonic() + 0.05)
-        self.evidence = Evidence()
-        async with watching(subject, self.evidence):
-            started = time.monotonic()
-            each = await asyncio.gather(*(_user(port, route, started + seconds) for _ in range(users)))
-            latencies, duration = [latency for user in each for latency in user], time.monotonic() - started
+        # The load lasts until py-spy has its samples, which on a busy machine takes longer.
+        self.evidence, latencies, duration = Evidence(), [], 0.0
+        while self.evidence.samples.taken < FEWEST_SAMPLES and not self.evidence.samples.problem and duration < 30:
+            async with watching(subject, self.evidence):
+                started = time.monotonic()
+                each = await asyncio.gather(*(_user(port, route, started + seconds) for _ in range(users)))
+                latencies += [latency for user in each for latency in user]
+                duration += time.monotonic() - started
         self.totals = Totals(requests=len(latencies), latency_s=sum(latencies), duration_s=duration)
         usage = [meter.usage(duration) for meter in self.evidence.meters]
         return explain(self.evidence, usage, self.code, self.totals)

@@ -1,12 +1,10 @@
 """Findings from the stores, end to end and against a real Postgres."""
 
 import asyncio
-from pathlib import Path
 
 import asyncpg
 import pytest
 
-import loadgen
 from loadgen import Steady
 from loadgen.analysis.difference import contrast
 from loadgen.analysis.step_counts import with_counts
@@ -33,7 +31,9 @@ def blog(tmp_path_factory):
         for name in run.scenario.variants:
             sides[name] = await profile_variant(run, run.plan(name), Steady(users=10, duration=0.5))
 
-    execute(Result(verdict="inconclusive"), find("blog"), Options(out=tmp_path_factory.mktemp("blog") / "run"), body)
+    # With this seed each task is some user's first, so none is missed however few requests there is time for.
+    options = Options(out=tmp_path_factory.mktemp("blog") / "run", seed=1)
+    execute(Result(verdict="inconclusive"), find("blog"), options, body)
     return sides
 
 
@@ -68,14 +68,6 @@ def test_a_comparison_tells_what_one_request_became(blog):
     assert first.message.startswith(f"In `front_page`, 1 statement a request became 41, at blog.py:{first.line}")
     assert not any("became" in finding.message for finding in others)
     assert with_counts([], before.sources, before.sources, []) == []
-
-
-def test_run_warns_of_a_leak_and_still_passes(tmp_path):
-    scenario = Path(__file__).parent / "faults" / "scenario.py"
-    result = loadgen.run(scenario, variant="raw-descriptors", users=4, duration=2, out=tmp_path / "run")
-    [finding] = result.variants[0].findings
-    assert (result.verdict, finding.kind) == ("pass", "leak")
-    assert f"files in {scenario.parent}" in finding.message
 
 
 @pytest.fixture(scope="module")

@@ -9,12 +9,12 @@ import pytest
 
 import loadgen
 from loadgen import Burst
-from loadgen.profiler.explain import Totals, explain
+from loadgen.profiler.explain import Totals, database, explain
 from loadgen.profiler.watch import Evidence, watching
 from loadgen.results.result import Result
 from loadgen.runner.context import execute
 from loadgen.runner.options import Options
-from loadgen.runner.profile import differential, profile_variant
+from loadgen.runner.profile import differential, profile_variant, profile_variants
 from loadgen.scenario.loader import find
 from loadgen.stage.machine import free_port
 
@@ -83,7 +83,9 @@ def test_a_service_that_is_not_python_still_gets_postgres_findings(bench, privat
 
     async def watch(subject):
         async with watching(subject, evidence):
-            await asyncio.sleep(0.6)
+            async with asyncio.timeout(60):
+                while database.blocked_seconds(evidence.activity) < 1:
+                    await asyncio.sleep(0.05)
 
     with bench.start(["sh", "-c", script, private_dsn], dsn=private_dsn) as subject:
         asyncio.run(watch(subject))
@@ -110,7 +112,9 @@ def test_mutex_against_dedup_and_an_unchanged_verdict(tmp_path):
 
 
 def test_a_hang_names_both_sides_of_the_cycle(bench, planted, tmp_path):
-    scenario = planted("['/forward', '/backward'][user.index % 2]", "load=Burst(users=10, rounds=1), timeout=1")
+    scenario = planted(
+        "['/forward?meet', '/backward?meet'][user.index % 2]", "load=Burst(users=10, rounds=1), timeout=1"
+    )
     result = loadgen.run(scenario, out=tmp_path / "run")
     [finding] = result.variants[0].findings
     assert (result.variants[0].verdict, finding.kind) == ("fail", "deadlock")
@@ -124,7 +128,28 @@ def test_a_postgres_deadlock_names_both_statements(planted, tmp_path):
     scenario = planted("f'/crossed_rows?first={user.index}'", options, env={"DATABASE_URL": "{postgres}"})
     finding, error = loadgen.run(scenario, out=tmp_path / "run").variants[0].findings
     assert (finding.kind, error.kind) == ("deadlock", "error")
-    assert [each.sql for each in finding.statements] == ["update items set n = n - 1 where id = $1"] * 2
+    assert [each.sql for each in finding.statements] == ["update items set n = n - ? where id = $1"] * 2
+
+
+def test_a_lock_that_hangs_the_warm_up_still_has_its_operation_and_line(bench, planted, tmp_path):
+    options = "load=Steady(users=6, duration=0.3), postgres=Postgres(), timeout=2"
+    scenario = planted("'/hot_row', name='buy'", options, env={"DATABASE_URL": "{postgres}"})
+    look = "    user.get('/slow_await', name='look')\n    user.get("
+    scenario.write_text(scenario.read_text().replace("    user.get(", look))
+    result = profile_variants(find(scenario), [], Options(out=tmp_path / "run"))
+    [first] = [finding for finding in result.findings if finding.kind == "postgres"]
+    assert first is result.findings[0]
+    assert (first.operation, first.line) == ("buy", *bench.marks("planted.py", "hot_row"))
+    assert "profile of the warm-up" in str(result.notes) and "was restarted" in str(result.notes)
+    assert any(capture.kind == "flamegraph" for capture in result.captures)
+    assert [check.name for check in result.variants[0].checks if check.verdict == "fail"] == ["errors"]
+
+
+def test_run_warns_of_a_leak_and_still_passes(bench, planted, tmp_path):
+    result = loadgen.run(planted("'/open_file'", "load=Burst(users=10, rounds=4)"), out=tmp_path / "run")
+    [finding] = result.variants[0].findings
+    assert (result.verdict, finding.kind) == ("pass", "leak")
+    assert f"files in {bench.services}" in finding.message
 
 
 def test_a_slow_round_that_ends_in_time_is_no_hang(planted, tmp_path):

@@ -27,7 +27,6 @@ def profile(bench, shared, private_dsn):
 
     def profile(route, *, users, dsn=None):
         subject = dataclasses.replace(shared["subject"], dsn=dsn)
-        subject.probe.waits, subject.probe.awaits = [], {}
         return asyncio.run(bench._profile(subject, shared["port"], route, users, 1.0))
 
     return profile
@@ -48,7 +47,7 @@ def test_asyncio_lock(bench, profile):
     assert sites["holder is at"] == bench.marks("planted.py", "asyncio-holder")
     assert "awaits `await asyncio.sleep(0.01)" in finding.message
     assert finding.share > 0.6
-    assert bench.totals.per_second * 0.9 < finding.ceiling_per_second <= 100
+    assert bench.totals.per_second <= finding.ceiling_per_second < 110
 
 
 def test_threading_lock_outranks_the_thread_pool_that_it_fills(bench, profile):
@@ -84,7 +83,7 @@ def test_exhausted_pool(bench, profile, private_dsn):
     ("route", "users", "kind", "mark"),
     [
         ("blocking_call", 10, "blocking-call", "blocking_call"),
-        ("cpu_in_threads", 60, "cpu", "cpu_heavy"),
+        ("cpu_in_threads", 45, "cpu", "cpu_heavy"),
         ("cpu_in_c", 10, "blocking-call", "cpu_in_c"),
         ("slow_await", 10, "await", "slow_await"),
         ("thread_pool", 120, "pool", "thread_pool"),

@@ -121,8 +121,9 @@ def test_leaves_the_service_as_it_was(python, tmp_path, active):
 
 def test_py_spy_does_not_take_a_sleeping_thread_for_a_running_one(bench, python):
     async def watch(subject):
-        async with spy.recording(subject.service(), subject.scratch, None, samples):
-            await asyncio.sleep(0.3)
+        while samples.taken < 8 and not samples.problem:
+            async with spy.recording(subject.service(), subject.scratch, None, samples):
+                await asyncio.sleep(0.3)
 
     samples = spy.Samples()
     with bench.start([python, "-c", "import os; os.write(1, b'ready'); os.read(os.pipe()[0], 1)"]) as subject:

@@ -39,7 +39,7 @@ def explained(steps, evidence=None):
         (in_turn("postgres", [f"select a{n} from t where id = 1" for n in range(30)]), "time", "in Postgres"),
         (in_turn("postgres", ["select a from t"] * 4), "time", "No one cause"),
         (in_turn("postgres", ["savepoint a"] * 30), "time", "`slow`"),
-        (in_turn("redis", ["GET"] * 30, parameters=["user:ada@example.com"]), "n-plus-one", "`GET user:?`"),
+        (in_turn("redis", ["GET"] * 30, parameters=["user:ada@example.com"]), "n-plus-one", "`GET ?`"),
         (in_turn("redis", ["GET"] * 30, parameters=["user:1"], pipelined=True), "time", "in Redis"),
         (in_turn("upstream", [f"GET /prices/{n}?key=x" for n in range(9)]), "n-plus-one", "`GET /prices/?`"),
         (in_turn("upstream", ["GET /prices"], each_s=0.2), "upstream", "200 ms"),

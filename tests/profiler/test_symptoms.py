@@ -31,6 +31,44 @@ def test_a_short_queue_for_a_pool_that_mostly_has_room_is_no_finding(waited, hel
     assert kinds(evidence, Code([])) == [kind]
 
 
+@pytest.mark.parametrize(("held", "ceiling", "words"), [(40, 12.5, "near 12 requests"), (80, 10, "never free")])
+def test_a_ceiling_is_never_below_the_measured_rate(held, ceiling, words):
+    evidence = waiting("pool", wait_seconds=60, hold_seconds=held, instances=1, capacity=5)
+    [finding] = explain(evidence, [], Code([]), TOTALS)
+    assert finding.ceiling_per_second == ceiling and words in finding.message
+
+
+@pytest.mark.parametrize(("made_in", "kind"), [("__call__", "time"), ("SyncToAsync", "pool")])
+def test_a_thread_that_django_makes_for_one_request_is_no_pool_and_a_shared_one_is(made_in, kind):
+    evidence = waiting("threads", wait_seconds=60, hold_seconds=10, instances=1, capacity=1)
+    evidence.waits[0].created = (Frame("/env/site-packages/asgiref/sync.py", 7, made_in),)
+    assert kinds(evidence, Code([])) == [kind]
+
+
+POLL = WireStep(store="postgres", text="select id from jobs", connection=7, started=1, finished=1.001)
+CALL = WireStep(store="upstream", text="POST /mail", connection=7, started=1, finished=1.3)
+
+
+@pytest.mark.parametrize(
+    ("workers", "idle", "kind"), [({7}, 0, "time"), ((), 95, "time"), ({8}, 0, "n-plus-one"), ((), 10, "n-plus-one")]
+)
+def test_with_no_request_alone_a_poller_is_still_no_repeat(workers, idle, kind):
+    evidence = Evidence()
+    evidence.traffic.add_load([POLL] * 1000, lambda step: None, 0, workers=workers)
+    evidence.traffic.discount([POLL] * idle, weight=10)
+    totals = Totals(requests=100, latency_s=2, duration_s=10, operations={"view": OperationTotals(100, 0.02)})
+    assert [finding.kind for finding in explain(evidence, [], Code([]), totals)] == [kind]
+
+
+@pytest.mark.parametrize(("before_the_answer", "kind"), [([CALL], "upstream"), ([], "time")])
+def test_a_call_that_only_follows_the_answer_costs_requests_nothing(before_the_answer, kind):
+    evidence = Evidence()
+    evidence.traffic.add_load([CALL] * 100, lambda step: None, 0)
+    evidence.traffic.add_alone("view", 0.3, [(step, None) for step in before_the_answer])
+    evidence.traffic.discount([], weight=10, later=[CALL])
+    assert kinds(evidence, Code([])) == [kind]
+
+
 @pytest.mark.parametrize(("instances", "expected"), [(8, ["upstream"]), (1, ["lock", "upstream"])])
 def test_a_clients_locks_on_its_connections_are_charged_to_the_call(instances, expected):
     evidence, code = waiting("lock", wait_seconds=40, hold_seconds=9, instances=instances, capacity=1), Code([])

@@ -38,7 +38,8 @@ def test_repeats_are_whole_in_the_result_with_their_line_and_folded_in_reports(s
     assert [(step["store"], step["rows"]) for step in looped] == [("postgres", 1), ("redis", 0)] * 12
     assert all(0 < step["duration_s"] < books["latency_s"] for step in looped)
     assert shop.done.stdout.count("FROM shop_author") == 1
-    for report in (shop.done.stdout, *((shop.out / name).read_text() for name in ("summary.md", "report.html"))):
+    files = [(shop.out / name).read_text() for name in ("summary.md", "report.html", "brief.md")]
+    for report in (shop.done.stdout, *files):
         assert "12\N{MULTIPLICATION SIGN}" in report
         assert f"app.py:{line}" in report
 
@@ -68,12 +69,17 @@ def test_an_error_fails_with_its_statement(shop):
     assert {check["name"]: check["verdict"] for check in variant["checks"]} == {"errors": "fail", "steps": "pass"}
     assert shop.trace["crash"]["steps"][0]["error"] == "22P02: InvalidTextRepresentation"
     assert "invalid input syntax" in variant["traceback"]
+    [error] = shop.result["findings"]
+    assert (error["kind"], error["operation"], error["file"]) == ("error", "crash", str(SHOP / "app.py"))
+    assert "Postgres answered `invalid input syntax for type integer: ?`" in error["message"]
+    assert "private-" not in str(error) + (shop.out / "summary.md").read_text()
+    assert f"app.py:{error['line']}" in (shop.out / "brief.md").read_text()
 
 
 def test_no_value_or_session_key_is_in_a_step(shop):
     steps = [step for each in shop.trace.values() for part in ("steps", "later", "warm_up_only") for step in each[part]]
     assert not [step for step in steps if "private-" in step["text"] + (step["error"] or "")]
-    assert "GET :1:django.contrib.sessions.cache[redacted]" in [step["text"] for step in steps]
+    assert "GET :?:django.contrib.sessions.cache?" in [step["text"] for step in steps]
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,8 @@ def slow_statements(activity: Activity, sources: Sources, totals: Totals, weight
     for sql, events in activity.running.items():
         direct = totals.share(sum(events.values()))
         shape = sources.traffic.find(sql)
+        if shape and shape.in_background:
+            direct = min(direct, totals.share(shape.seconds))
         share = max(direct, weights.of_work(shape)) if weights and shape and shape.quickest_s >= SLOW_S else direct
         if share >= _LEAST_RUNNING_SHARE:
             event, origin = heaviest(events), sources.of_statement(sql)

@@ -14,6 +14,7 @@ from loadgen.wording import counted
 
 # A busy service leaves short gaps between any two statements. These are too long for that.
 _STUCK_S = 1.0
+_FAR_LONGER = 10
 _LEAST_PAUSE_ALONE_S = 0.015
 _POOLS = re.compile(r"-packages/(sqlalchemy/|asyncpg/pool|psycopg_pool/)")
 _BELOW_A_POOL = 0.2
@@ -57,11 +58,13 @@ def findings(activity: Activity, sources: Sources, weights: Weights, probed: boo
             continue
         # Without the probe, the queue is known to be for connections only as far as these take up all of them.
         share = queued * min(1.0, idle.seconds / held_s) * (1.0 if probed else idle.most / max(1, activity.sessions))
-        if pause and pause.meanwhile:
+        # Alone, the request gets its second connection, and so it may show a pause that is no wait of its own.
+        is_stuck = idle.longest_s >= max(_STUCK_S, _FAR_LONGER * pause.seconds if pause and not probed else 0.0)
+        if is_stuck and (not probed or any(map(_waits_for_itself, pools))):
+            remedy = _SECOND_CONNECTION
+        elif pause and pause.meanwhile:
             origin = Origin.of(pause.meanwhile.sender, None)
             remedy = f"Meanwhile the request waits for {origin.quote(pause.meanwhile.shape.text)}. {_END_SOONER}"
-        elif not pause and (not probed or any(map(_waits_for_itself, pools))):
-            remedy = _SECOND_CONNECTION
         else:
             # The pool's own finding knows what the holder does instead, so it goes first.
             remedy, share = _END_SOONER, min(share / 2, _BELOW_A_POOL) if probed else share

@@ -36,7 +36,7 @@ class Cause:
 
 def causes(waits: list[Waits]) -> list[Cause]:
     """A holder that is itself waiting passes the blame on: a thread pool is full because its threads wait at a lock."""
-    by_id = {(part.pid, part.id): part for part in waits}
+    by_id = {(part.pid, part.id): part for part in waits if not _is_one_requests_own(part)}
     owed: dict[tuple[int, int], float] = defaultdict(float)
 
     def pass_on(key: tuple[int, int], seconds: float, seen: frozenset[tuple[int, int]]) -> None:
@@ -57,6 +57,12 @@ def causes(waits: list[Waits]) -> list[Cause]:
         cause.parts.append(part)
         cause.seconds += owed[key]
     return list(grouped.values())
+
+
+def _is_one_requests_own(part: Waits) -> bool:
+    """Django under ASGI gives each request a thread. Only its clean-up queues there, once the caller has hung up."""
+    made = caller(part.created)
+    return part.kind == "threads" and bool(made and made.within("asgiref/sync.py", "__call__"))
 
 
 def guards_connections(cause: Cause, code: Code, sending: Container[tuple[str, int]]) -> bool:
@@ -94,10 +100,7 @@ def finding(cause: Cause, code: Code, totals: Totals) -> Finding | None:
             f"Meanwhile {'a' if cause.is_pool or first.capacity > 1 else 'the'} holder {verb} {doing.quote()}."
         )
     if ceiling:
-        sentences.append(
-            f"It is held for {1000 * cause.hold_seconds / totals.requests:,.1f} ms a request, which caps throughput "
-            f"near {rate(ceiling)} requests a second; {rate(totals.per_second)} were measured while profiling."
-        )
+        sentences.append(_what_it_caps(cause, ceiling, totals))
     roles = {"taken at": taken, "reached from": called_from, "created at": created, "holder is at": doing}
     # A waiter stands on the very line of a library's lock, which its holder may have left for a wrapper's caller.
     if (own := lock_line(first.waited_at)) and not (cause.is_pool or code.is_users(own) or own == taken):
@@ -166,7 +169,23 @@ def _headline(cause: Cause, share: float, taken: Frame | None, totals: Totals) -
 
 
 def _ceiling(cause: Cause, totals: Totals) -> float | None:
-    """With a lock for each key, the ceiling depends on how the keys are spread."""
+    """With a lock for each key, the ceiling depends on how the keys are spread.
+
+    Holds go on after the last answer, behind time-outs and in background work. No ceiling is below what was carried.
+    """
     if not cause.hold_seconds or not totals.requests or any(part.instances > 1 for part in cause.parts):
         return None
-    return totals.requests * sum(part.capacity for part in cause.parts) / cause.hold_seconds
+    return max(totals.per_second, totals.requests * sum(part.capacity for part in cause.parts) / cause.hold_seconds)
+
+
+def _what_it_caps(cause: Cause, ceiling: float, totals: Totals) -> str:
+    measured = rate(totals.per_second)
+    if ceiling == totals.per_second:
+        return (
+            f"It was never free, which caps throughput near the {measured} requests a second that were measured while "
+            "profiling."
+        )
+    return (
+        f"It is held for {1000 * cause.hold_seconds / totals.requests:,.1f} ms a request, which caps throughput "
+        f"near {rate(ceiling)} requests a second; {measured} were measured while profiling."
+    )

@@ -33,8 +33,17 @@ def join(seen: Sequence[Finding], measured: Sequence[Finding]) -> list[Finding]:
     measured = [
         each for each in measured if not ((logged and each.kind == "deadlock") or (seen and each.kind == "time"))
     ]
-    idle = any(finding.kind == "idle-transaction" for finding in measured)
-    return sorted([*measured, *(each for each in seen if not (idle and each.kind == "idle-transaction"))], key=_order)
+    return sorted([*measured, *(each for each in seen if not any(_tells(m, each) for m in measured))], key=_order)
+
+
+def _tells(measured: Finding, seen: Finding) -> bool:
+    """Whether it has all that one look after a time-out showed."""
+    if seen.kind == "hang":
+        return bool(seen.file) and len(seen.sites) == 1 and (seen.file, seen.line) == (measured.file, measured.line)
+    if seen.kind == "postgres":
+        blocked = [{each.sql for each in f.statements if each.role == "blocked"} for f in (measured, seen)]
+        return not blocked[0].isdisjoint(blocked[1])
+    return seen.kind == measured.kind == "idle-transaction"
 
 
 def across_variants(earlier: Sequence[Finding], later: Sequence[Finding]) -> list[Finding]:

@@ -95,6 +95,16 @@ class Sources:
         shape = self.traffic.find(sql)
         return self.of_shape(shape) if shape else Origin(self.find(sql), operation=self.only_operation)
 
+    def completed(self, finding: Finding) -> Finding:
+        """One that was made before the tasks ran alone, with the operation and the line that are known since."""
+        if finding.operation or finding.kind not in ("postgres", "idle-transaction", "deadlock", "hang"):
+            return finding
+        origins = [self.of_statement(statement.sql) for statement in finding.statements]
+        if origins and origins[0].frame and not finding.file:
+            return origins[0].place(finding, "statement at")
+        operation = origins[0].operation if origins else self.operation_at(finding.file, finding.line)
+        return msgspec.structs.replace(finding, operation=operation)
+
     def operation_at(self, file: str | None, line: int | None) -> str | None:
         """The one operation whose steps came from the function that this line is in, or through it."""
         functions = {(frame.file, frame.function) for frame in self._seen if (frame.file, frame.line) == (file, line)}

@@ -120,8 +120,11 @@ def _look(locks: ThreadLocks, seconds: float) -> None:
 
 def _report() -> list[dict[str, object]]:
     unfinished: dict[ledger.Tally, float] = {}
+    held: dict[ledger.Tally, float] = {}
     for resource in list(ledger.queued):
         tally = resource.tally
+        holders = list(resource.holders.values())[-resource.capacity :]
+        held[tally] = held.get(tally, 0.0) + sum(perf_counter() - max(began, tally.since) for _, _, began in holders)
         waited = sum(perf_counter() - max(began, tally.since) for _, began in list(resource.waiters.values()))
         unfinished[tally] = unfinished.get(tally, 0.0) + waited
         tally.capacities[id(resource)] = resource.capacity
@@ -133,7 +136,7 @@ def _report() -> list[dict[str, object]]:
             "created": tally.created,
             "waited_at": tally.waited_at,
             "wait_seconds": tally.wait_seconds + unfinished.get(tally, 0.0),
-            "hold_seconds": tally.hold_seconds,
+            "hold_seconds": tally.hold_seconds + held.get(tally, 0.0),
             "instances": len(tally.capacities),
             "capacity": max(tally.capacities.copy().values(), default=1),
             "charges": [(*key, seconds) for key, seconds in tally.charges.items()],

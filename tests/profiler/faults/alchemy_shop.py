@@ -1,6 +1,8 @@
 """The shop on FastAPI and SQLAlchemy's asyncio. A comment marks the line that each fault's finding must name."""
 
+import asyncio
 import contextlib
+import hashlib
 import os
 
 import httpx
@@ -70,6 +72,14 @@ async def call_in_transaction(db, n):
         await db.commit()
     for _ in range(3):
         await upstream.get(f"/prices/{n}")
+
+
+async def blocking(db, n):
+    name = (await db.get(Owner, n)).name.encode()
+    await db.commit()
+    if FIXED:
+        return await asyncio.to_thread(hashlib.pbkdf2_hmac, "sha256", name, b"salt", 200_000)
+    return hashlib.pbkdf2_hmac("sha256", name, b"salt", 200_000)  # blocking
 
 
 @contextlib.asynccontextmanager

@@ -3,7 +3,7 @@
 from loadgen import Postgres, Redis, Scenario, Service, Steady, Upstream, Variant
 
 FAULTS = {
-    "alchemy": ["repeat", "scan", "row-lock", "leak", "second-connection", "call-in-transaction"],
+    "alchemy": ["repeat", "scan", "row-lock", "leak", "second-connection", "call-in-transaction", "blocking"],
     "raw": [
         *("repeat", "scan", "scanning-write", "row-lock", "leak", "second-connection", "call-in-transaction"),
         *("redis-repeat", "upstream-repeat", "slow-upstream", "descriptors", "threads", "memory"),

@@ -15,7 +15,8 @@ from starlette.routing import Route
 
 async_lock, other_async_lock = asyncio.Lock(), asyncio.Lock()  # async-lock-created
 thread_lock = threading.Lock()  # thread-lock-created
-hits = 0
+both_hold_a_row = asyncio.Barrier(2)
+hits, callers, files = 0, [], []
 NAP = "select pg_sleep(0.02), 'hunter2'"
 
 
@@ -107,16 +108,22 @@ def uncontended_threads(request):
     return PlainTextResponse("ok")
 
 
+async def until_taken(lock, request):
+    await asyncio.sleep(0.05)
+    while "meet" in request.query_params and not lock.locked():
+        await asyncio.sleep(0.01)
+
+
 async def forward(request):
     async with async_lock:
-        await asyncio.sleep(0.05)
+        await until_taken(other_async_lock, request)
         async with other_async_lock:  # forward
             return PlainTextResponse("ok")
 
 
 async def backward(request):
     async with other_async_lock:
-        await asyncio.sleep(0.05)
+        await until_taken(async_lock, request)
         async with async_lock:  # backward
             return PlainTextResponse("ok")
 
@@ -125,8 +132,25 @@ async def crossed_rows(request):
     first = int(request.query_params["first"])
     async with request.state.pool.acquire() as db, db.transaction():
         await db.execute("update items set n = n + 1 where id = $1", first)
-        await db.execute("select pg_sleep(0.3)")
+        await both_hold_a_row.wait()
         await db.execute("update items set n = n - 1 where id = $1", 1 - first)
+    return PlainTextResponse("ok")
+
+
+async def hot_row(request):
+    """Alone it answers. With another request behind it, it never does."""
+    callers.append(request)
+    async with request.state.pool.acquire() as db, db.transaction():
+        await db.execute("update items set n = 0 where id = 0")  # hot_row
+        await db.execute("select pg_sleep(0.05)")
+        if len(callers) > 1:
+            await asyncio.Event().wait()
+    callers.pop()
+    return PlainTextResponse("ok")
+
+
+async def open_file(request):
+    files.append(open(__file__))  # noqa: SIM115
     return PlainTextResponse("ok")
 
 
@@ -142,5 +166,5 @@ async def lifespan(app):
 
 HANDLERS = [asyncio_lock, threading_lock, table_lock, exhausted_pool, blocking_call, cpu_heavy, cpu_in_threads]
 HANDLERS += [cpu_in_c, thread_pool, uncontended, uncontended_threads, forward, backward, crossed_rows]
-HANDLERS += [logging_lock, slow_await]
+HANDLERS += [logging_lock, slow_await, hot_row, open_file]
 app = Starlette(routes=[Route(f"/{handler.__name__}", handler) for handler in HANDLERS], lifespan=lifespan)
