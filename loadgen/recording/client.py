@@ -1,7 +1,6 @@
 """Runs the user's own client against the proxy, and says how it ended."""
 
 import asyncio
-import contextlib
 import os
 import shutil
 import time
@@ -20,6 +19,7 @@ LOG = "client.log"
 SILENCE_S = 60.0
 _BACKGROUND_S = 2.0
 _PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
+_OUT_OF_TIME = "was still running when its time ran out, and was stopped. Raise --budget, or run fewer tests"
 
 Kind = Literal["ok", "not found", "failed", "hung", "sent nothing"]
 
@@ -72,7 +72,7 @@ async def run_client(
             code, stopped = await _wait(process, proxy, log, began + timeout_s, silence_s)
             status = process.exit_status() if code else None
             if code == 0:
-                await _wait_for_background(process)
+                stopped = await _wait_for_background(process, proxy, began + timeout_s)
     except (UsageError, StageError) as error:
         return Ending("not found", str(error))
     finally:
@@ -101,7 +101,7 @@ async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, sile
         if proxy.failure:
             return None, "was stopped, since the recording failed"
         if now > deadline:
-            return None, "was still running when its time ran out, and was stopped. Raise --budget, or run fewer tests"
+            return None, _OUT_OF_TIME
         if now - max(printed_at, proxy.stirred) > silence_s:
             return None, (
                 f"hung: it sent and printed nothing for {silence_s:g} s, and was stopped. It must end by itself, with "
@@ -110,13 +110,14 @@ async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, sile
     return code, ""
 
 
-async def _wait_for_background(process: Process) -> None:
-    """A script may end with `curl ... &` and no `wait`."""
-    deadline = time.monotonic() + _BACKGROUND_S
-    with contextlib.suppress(OSError):
-        while process.pid and time.monotonic() < deadline:
-            os.killpg(process.pid, 0)
-            await asyncio.sleep(0.02)
+async def _wait_for_background(process: Process, proxy: Proxy, deadline: float) -> str:
+    """A script may end with `curl ... &` and no `wait`. What it leaves may run for as long as it keeps sending."""
+    ended = time.monotonic()
+    while process.left_a_process() and (proxy.is_busy or time.monotonic() < max(ended, proxy.stirred) + _BACKGROUND_S):
+        if time.monotonic() > deadline:
+            return _OUT_OF_TIME
+        await asyncio.sleep(0.1)
+    return ""
 
 
 def _judge(command: Sequence[str], requests: int, status: str | None, stopped: str) -> tuple[Kind, str]:

@@ -106,6 +106,8 @@ class Namer:
             return part
         if len(text) > 200 or _LOOKS_LIKE_ID(text):
             return ID + ending
+        if parent == ID:  # What follows an id is an action, even if an answer lists it by name.
+            return part
         # An index or a list of permissions also has names, such as "orders", and those are routes.
         given = text in self._values and not (_PREFIX(parent) and (parent or _is_collection(text)))
         is_code = (_is_collection(parent) and text[-1].isdigit()) or (text.isupper() and not _PREFIX(parent))

@@ -61,6 +61,11 @@ class Proxy:
         ]
         return refusals + [_LEADS_PAST] * self._leads_past
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a request that writes is unanswered. A read may be a stream, which never ends."""
+        return any(each.method not in ("GET", "HEAD") for each in self._unanswered.values())
+
     async def listen(self) -> asyncio.Server:
         server = await asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=1024)
         self._addresses = Addresses(self._target, server.sockets[0].getsockname()[1])
@@ -182,7 +187,7 @@ class Proxy:
         sending.fill_in()
         self._leads_past = self._leads_past or self._addresses.leads_past_proxy(exchange.answer)
         if self._learn:
-            self._learn(_credentials_given(exchange))
+            self._learn(credentials_given(exchange))
         if self._recorded_bytes + (size := len(exchange.body) + len(exchange.answer)) > MAX_RECORDED_BYTES:
             exchange.body, exchange.answer, exchange.skip_reason = b"", b"", _TOO_MUCH
         else:
@@ -220,7 +225,7 @@ def _credentials_sent(exchange: Exchange) -> Iterator[str]:
     yield from credentials.in_request(exchange.target, exchange.body)
 
 
-def _credentials_given(exchange: Exchange) -> Iterator[str]:
+def credentials_given(exchange: Exchange) -> Iterator[str]:
     """The client may print a token that it never sends."""
     for name, value in exchange.answer_headers:
         if name.lower() == "set-cookie":

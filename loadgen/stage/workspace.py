@@ -154,12 +154,16 @@ class Process:
             return f"was ended by signal {-code} ({signal.strsignal(-code)})"
         operators = sorted(_SHELL_OPERATORS.intersection(self.command))
         hint = f" (there is no shell, so {operators[0]} was an argument; use sh -c '...')" if operators else ""
-        if code == 0 and guardian.marked(self._workspace.token, self._number):
+        if code == 0 and self.left_a_process():
             hint += (
                 " and left a process in the background, as a daemon does (loadgen ends it; keep the command in the "
                 "foreground: drop --daemon, setsid or &, and give nginx `daemon off;`)"
             )
         return f"exited with code {code}{hint}"
+
+    def left_a_process(self) -> bool:
+        """Whether something that it started is still running, in whatever process group."""
+        return bool(guardian.marked(self._workspace.token, self._number))
 
     async def wait(self, timeout_s: float) -> int | None:
         """The exit code, or None if it is still running after `timeout_s`."""

@@ -75,6 +75,11 @@ def test_different_routes_are_not_merged():
     assert len(set(names(*kinds))) == len(kinds)
 
 
+def test_the_actions_that_an_answer_offers_stay_apart():
+    job = request("GET /jobs/1", answer={"actions": [{"name": "pause"}, {"name": "resume"}]})
+    assert len(set(names(job, "POST /jobs/1/pause", "POST /jobs/1/resume", "POST /jobs/1/HOLD"))) == 4
+
+
 def test_many_siblings_with_one_tail_are_values():
     people = ["ann", "bob", "cat", "dan", "eve"]
     assert set(names(*(f"POST /users/{name}/follow" for name in [*people, "me"]))) == {

@@ -16,6 +16,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response, Stream
 from starlette.routing import Route
 
 from loadgen.errors import UsageError
+from loadgen.recording import client as client_module
 from loadgen.recording import proxy as proxy_module
 from loadgen.recording.client import check_command, run_client
 from loadgen.recording.exchange import Exchange, header
@@ -292,6 +293,12 @@ def test_each_ending_is_told_apart(run):
     assert (hung := run("sleep", "60", silence_s=0.1)).kind == "hung" and "nothing for 0.1 s" in hung.message
     assert "--budget" in run("sleep", "60", timeout_s=0.1).message
     assert run("no-such-client").kind == "not found"
+
+
+def test_what_a_script_leaves_in_the_background_is_waited_for_and_never_cut_short_in_silence(run, monkeypatch):
+    monkeypatch.setattr(client_module, "_BACKGROUND_S", 60)
+    assert run("sh", "-c", "curl -s {url}/echo {url}/echo &").message == "The client sent 2 requests."
+    assert "--budget" in run("sh", "-c", "sleep 60 &", timeout_s=0.2).message
 
 
 def test_a_command_that_cannot_start_gets_its_remedy(tmp_path):
