@@ -13,6 +13,9 @@ LONG = (
     "stopping_rule",
     "miss_rates",
     "races",
+    "recording",
+    "recording_scale",
+    "install",
     "soak",
 )
 
