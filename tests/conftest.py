@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.warm import run_loadgen
+
+# Many tests plant a race, and each would pay for a second stage. tests/runner/test_serial.py turns it back on.
+os.environ["LOADGEN_SERIAL"] = "0"
 
 # The files that take longest start first, so that none is left to run alone at the end.
 SLOW = (

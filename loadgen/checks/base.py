@@ -37,6 +37,8 @@ class Check(ABC):
     """Whether a pass needs one of its operations to succeed."""
     needs_rivals = False
     """Whether what it looks for takes two operations that succeed, as a lost update does."""
+    needs_overlap = False
+    """Whether a correct service may fail it when callers come one at a time."""
     if_change_is_hidden = ""
     """What a pass adds to its message where nothing shows that the service changed anything."""
     operations: tuple[str, ...]

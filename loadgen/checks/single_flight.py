@@ -57,6 +57,8 @@ class SingleFlight(Check):
     tell two fetches apart, such as a request id: a list of them, True for all, or False for none.
     """
 
+    needs_overlap = True
+
     def __init__(
         self,
         operations: Names = None,

@@ -198,7 +198,7 @@ class Drained(Reply):
     """`recorded` is how many operations this process has sent since Begin. If `stuck`, its users were killed.
 
     `refused_set_up` says which refusal in set-up may be why tasks went wrong. `load` is the load as it ran, if that
-    was only settled in the load process.
+    was only settled in the load process. `turns_missed` counts the users for whom a serial round had no time.
     """
 
     problems: list[Problem]
@@ -209,6 +209,7 @@ class Drained(Reply):
     asserts_held: int
     refused_set_up: str = ""
     load: Load | None = None
+    turns_missed: int = 0
 
 
 class Obeyed(Reply):

@@ -17,6 +17,11 @@ from loadgen.results.trace import TracedRequest
 _MOST_FINDINGS = 3
 _MOST_REQUESTS, _MOST_ROWS = 30, 60
 
+_SERIALLY = {
+    "fail": "It also failed with one user at a time, so look for a plain bug first.",
+    "pass": "It held with one user at a time, so look for a race.",
+}
+
 
 def brief(result: Result) -> str:
     sections = list(_sections(result))
@@ -96,6 +101,7 @@ def _check(result: Result, variant: VariantResult, check: CheckResult) -> Iterat
             check.observed and f"Observed: {code(check.observed)}",
             plain(f"Load: {variant.load}"),
             plain(f"Seen {when(check)}. {_arrival(round) if round else ''}") if when(check) else None,
+            _SERIALLY.get(check.serially or ""),
             *(plain(f"Fault in that round: {f.fault}, {f.detail}") for f in (round.faults if round else ())),
         ]
     )

@@ -22,7 +22,8 @@ class CheckResult(msgspec.Struct, kw_only=True):
     """One check over all rounds. The evidence is from `round`, the first with the worst verdict.
 
     `rule` is what the check demands, and `source` where it looked. `examined` counts what could have made it fail.
-    `operation` is set on a limit from `Limits(per=)`.
+    `operation` is set on a limit from `Limits(per=)`. `serially` is how a check that failed in a burst fared with the
+    users one at a time.
     """
 
     name: str
@@ -38,6 +39,7 @@ class CheckResult(msgspec.Struct, kw_only=True):
     failed_rounds: list[int] = field(default_factory=list)
     examined: int | None = None
     operation: str | None = None
+    serially: Verdict | None = None
 
 
 class RoundResult(msgspec.Struct, kw_only=True):
@@ -49,7 +51,7 @@ class RoundResult(msgspec.Struct, kw_only=True):
     index: int
     folder: str = ""
     measured: bool = True
-    mode: Literal["gated", "staggered", "timed"]
+    mode: Literal["gated", "staggered", "timed", "serial"]
     verdict: Verdict = "inconclusive"
     started_s: float
     duration_s: float

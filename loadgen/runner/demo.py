@@ -103,7 +103,7 @@ def _demo(programme: _Programme, folder: RunFolder, options: Options, show: Call
         part = run_variants(
             loader.find(step.sample),
             step.variants,
-            _inside(folder, step.sample, replace(options, rounds=step.rounds, timeouts=step.timeouts)),
+            _inside(folder, step.sample, replace(options, rounds=step.rounds, timeouts=step.timeouts, serial=False)),
         )
         _adopt(result, part)
         show(step.question, part)

@@ -24,6 +24,7 @@ def run(
     out: str | PathLike[str] | None = None,
     allow_hosts: Sequence[str] = (),
     processes: int = 1,
+    serial: bool = True,
 ) -> Result:
     """Run a scenario file or a sample. A wrong call or a stage that cannot be set up raises LoadgenError."""
     from loadgen.drive.driver import Fleet
@@ -39,6 +40,7 @@ def run(
         allow_hosts=[allow_hosts] if isinstance(allow_hosts, str) else allow_hosts,
         fleet=Fleet(processes=processes),
     )
+    options = replace(options, serial=serial and options.serial)
     variants = [variant] if isinstance(variant, str) else variant or ()
     return run_variants(find(path), variants, options if seed is None else replace(options, seed=seed))
 

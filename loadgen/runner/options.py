@@ -1,6 +1,7 @@
 """What every command that sends load can be told."""
 
 import contextlib
+import os
 import random
 import shlex
 from collections.abc import Mapping, Sequence
@@ -45,6 +46,8 @@ class Options:
     fleet: Fleet = field(default_factory=Fleet)
     progress: Progress = field(default_factory=Progress)
     timeouts: Mapping[str, float] = field(default_factory=dict)
+    serial: bool = field(default_factory=lambda: os.environ.get("LOADGEN_SERIAL") != "0")
+    """Whether a burst that fails is run again, one user at a time."""
 
     def apply(self, load: Load) -> Load:
         return load.overridden(self.users, self.rounds, self.duration)

@@ -13,8 +13,8 @@ from loadgen.runner.hang import HangWatcher
 from loadgen.runner.leaks import LeakWatcher
 from loadgen.runner.options import Options
 from loadgen.runner.scorecard import TASKS
+from loadgen.runner.serial import try_serially
 from loadgen.scenario.loader import ScenarioFile
-from loadgen.scenario.loads import Burst
 from loadgen.wording import counted
 
 
@@ -29,7 +29,7 @@ def run_variants(
         plans = [run.plan(name) for name in dict.fromkeys(names or scenario.variants)]
         result.repeat = burst_command or run.command("run", *(word for name in names for word in ("--variant", name)))
         speed_is_judged = scenario.limits != scenario.limits.on_errors_only()
-        interleave = isinstance(load, Burst) and load.interleave and not speed_is_judged
+        interleave = load.interleaves_threads and not speed_is_judged
         for plan in plans:
             card = run.scorecard(plan, load)
             if len(scenario.variants) > 1:
@@ -42,6 +42,8 @@ def run_variants(
             watchers = [HangWatcher(run, interleave=interleave), LeakWatcher(), errors]
             async with run.session(card, watchers=watchers) as session:
                 await session.play(load, scenario.faults_of(plan.variant))
+            if options.serial:
+                await try_serially(run, card)
             card.findings = errors_first(card.findings)
             # Only an error's message names its variant, so among several variants the others stay with their own.
             shared = [each for each in card.findings if each.kind == "error" or len(plans) == 1]

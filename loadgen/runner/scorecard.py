@@ -48,6 +48,7 @@ class Scorecard:
         self.overlapped = False
         self.load_as_run = load
         self.refused_set_up = ""
+        self.serially: dict[str, Verdict] = {}
         self._checks: dict[str, CheckResult] = {}
         self._tested: set[str] = set()
         self._measured, self._warm_ups = Tally(limits.per or ()), Counts()
@@ -124,6 +125,8 @@ class Scorecard:
             _mark(result, {operation.name: check.verdict for operation in check.operations})
         if self.rounds:
             result.checks += [*self._limit_checks(result, whole, blend), *self._evidence_checks(result)]
+        for check in result.checks:
+            check.serially = self.serially.get(check.name)
         result.operations = operations.worst_first(result.operations)
         result.verdict = worst([check.verdict for check in result.checks] + ["inconclusive"] * self.running)
         result.traceback = self.traceback if result.verdict != "pass" else None

@@ -17,6 +17,7 @@ from loadgen.drive.driver import Driver, LoadProcessLost
 from loadgen.drive.messages import Prepare, Prepared, Problem
 from loadgen.drive.pacing import slice_lengths
 from loadgen.drive.rounds import Cue, Driven, drive_round
+from loadgen.errors import StageError
 from loadgen.history.operation import FaultRecord
 from loadgen.history.writer import HistoryWriter
 from loadgen.results.folder import RunFolder
@@ -44,7 +45,8 @@ _TASKS_RULE = "Every assert in a task holds."
 class Session:
     """`folder` is this stage's part of the run folder. Once `stopped`, further rounds would prove nothing.
 
-    A session `beside` another leaves the live figures to that one.
+    A session `beside` another leaves the live figures to that one. `turns_missed` counts the users for whom a
+    serial round had no time.
     """
 
     stage: Stage
@@ -61,9 +63,10 @@ class Session:
 
     def __post_init__(self) -> None:
         self.rounds: list[RoundResult] = []
+        self.turns_missed = 0
         progress = None if self.beside else self.options.progress
         self.receiver = HistoryReceiver(self.writer, self.stage.workspace.redactor, progress=progress)
-        self._judges = Judges(self.stage.scenario, self.folder)
+        self.judges = Judges(self.stage.scenario, self.folder)
         self._struck: list[tuple[Fault, FaultRecord]] = []
         self._verdicts: list[Verdict] = []
         self._doing = ""
@@ -78,7 +81,7 @@ class Session:
                 if index + 1 < rounds:
                     self.card.notes.append(f"Stopped after {len(self.rounds)} of {rounds} rounds.")
                 return
-        await self._judge_between_rounds()
+        await self.judge_between_rounds()
         if faults:
             judgement = judge_faults(faults, self._struck, self.writer.since(0))
             self.card.judge("faults", judgement, None, "Each fault strikes, and the service recovers.")
@@ -108,12 +111,17 @@ class Session:
 
     async def _round(self, load: Load, measured: bool, faults: Sequence[Fault], cue: Cue | None) -> RoundResult | None:
         stage, index = self.stage, len(self.rounds)
-        await self._judge_between_rounds()
+        await self.judge_between_rounds()
         data = await self._prepare(load, faults)
         if self.stopped:
             return None
         position = self.writer.position
-        await self._judges.before(self._state(load, position, data))
+        try:
+            await self._take_baselines(load, position, data)
+        except StageError as error:
+            message = f"it did not come back from a restart: {error}"
+            self._stop("service", failed(message, expected="it starts again", observed="it did not"))
+            return None
         log_sizes = {process.log: logs.size(process.log) for process in stage.processes if process.log}
         stagger_s = self._stagger_s(load)
         striking = RoundFaults(stage, faults, load, index, self.options.seed)
@@ -129,6 +137,7 @@ class Session:
             await striking.finish()
         if discrepancy := self.receiver.discrepancy(driven.drained):
             raise LoadProcessLost(discrepancy)
+        self.turns_missed += sum(reply.turns_missed for reply in driven.drained)
         load = driven.drained[0].load or load  # A locustfile may choose its own users and duration.
         if measured and driven.drained[0].load:
             self.card.load_as_run = load
@@ -145,7 +154,7 @@ class Session:
         self.card.add_round(result, by_name)
         if measured:
             self.card.steps.add_round(state.history, result.started_s, striking.records)
-        self.card.caps = self._judges.caps
+        self.card.caps = self.judges.caps
         self.card.overlapped = self.card.overlapped or (load.together and any_overlap(state.history))
         self.card.service = stage.model()
         for watcher in self.watchers:
@@ -161,13 +170,23 @@ class Session:
         await asyncio.sleep(max((fault.excused_until - stage.workspace.now() for fault in striking.records), default=0))
         return result
 
-    async def _judge_between_rounds(self) -> None:
+    async def _take_baselines(self, load: Load, position: int, data: Any) -> None:
+        """With a restart they are of a new process, which is replaced in turn if a check sent it a request."""
+        stage = self.stage
+        if load.restarts_service:
+            await stage.restart_service()
+        sent = stage.client.requests
+        await self.judges.before(self._state(load, position, data))
+        if load.restarts_service and stage.client.requests > sent:
+            await stage.restart_service()
+
+    async def judge_between_rounds(self) -> None:
         """What changed since the last round was judged would otherwise become this round's baseline."""
         if self._judged is None:
             return
         last = self.rounds[-1]
-        for name, judgement in (await self._judges.between(self._judged)).items():
-            check = self._judges.checks[name]
+        for name, judgement in (await self.judges.between(self._judged)).items():
+            check = self.judges.checks[name]
             self.card.rejudge(name, judgement, last.index, check.rule, check.source)
             last.verdict = worst([last.verdict, judgement.verdict])
 
@@ -210,10 +229,10 @@ class Session:
         held = sum(reply.asserts_held for reply in driven.drained)
         if held and not any(problem.check == TASKS for problem in problems):
             self._record(TASKS, passed(f"{counted(held, 'assert')} held", examined=held), _TASKS_RULE)
-        if not counts.requests.ok and not (self._has_measured_ok() and self._judges.is_sold_out(state)):
+        if not counts.requests.ok and not (self._has_measured_ok() and self.judges.is_sold_out(state)):
             self._record("load", inconclusive(_nothing_ok(counts), state.history))
-        for name, judgement in (await self._judges.judge(state)).items():
-            check = self._judges.checks[name]
+        for name, judgement in (await self.judges.judge(state)).items():
+            check = self.judges.checks[name]
             self._record(name, judgement, check.rule, check.source)
         if counts.errors.total() > self.card.limits.error_rate * counts.requests.total:
             self._verdicts.append("fail")
@@ -237,7 +256,7 @@ class Session:
         return RoundResult(
             index=len(self.rounds),
             folder=self.run_folder.relative(self.folder),
-            mode="gated" if driven.gate else "timed" if stagger_s is None else "staggered",
+            mode="gated" if driven.gate else "timed" if stagger_s is None else "staggered" if stagger_s else "serial",
             started_s=driven.started_s,
             duration_s=duration_s,
             requests=counts.requests,

@@ -31,7 +31,7 @@ class StagedCheck:
         self._scenario = scenario
         self.name, self.rule, self.source = type(entry).__name__, "", ""
         self.log = ReadLog()
-        self.has_baseline = self.awaits_evidence = self._has_passed = False
+        self.has_baseline = self.needs_overlap = self.awaits_evidence = self._has_passed = False
         self._broken: Judgement | None = None
         self._without_baseline: Judgement | None = None
         self._unnamed_pass: Judgement | None = None
@@ -51,6 +51,7 @@ class StagedCheck:
         if not isinstance(check, Check):
             raise UsageError(f"its fresh() returned {check!r:.80}; it must return a copy of the check")
         self.rule, self.source, self.has_baseline = str(check.rule or ""), str(check.source or ""), check.has_baseline
+        self.needs_overlap = check.needs_overlap
         # A check with an __init__ of its own, such as a frozen dataclass, may have set only its name.
         names: Any = getattr(check, "operations", None)
         vars(check)["operations"] = (names,) if isinstance(names, str) else tuple(map(str, names or ()))

@@ -9,6 +9,9 @@ import msgspec
 
 from loadgen.errors import UsageError
 
+if TYPE_CHECKING:
+    from loadgen.scenario.loads import Load
+
 MAX_USERS = 100_000
 MAX_RATE_PER_S = 1_000_000
 _SHORTEST_WARM_UP_S = 1.0
@@ -73,6 +76,16 @@ class BaseLoad(msgspec.Struct, frozen=True, tag=True):
         return False
 
     @property
+    def interleaves_threads(self) -> bool:
+        """Whether a Python service's threads are to take turns far more often, where speed is not judged."""
+        return False
+
+    @property
+    def restarts_service(self) -> bool:
+        """Whether each round meets new processes of the service."""
+        return False
+
+    @property
     def shaped(self) -> bool:
         """Whether the steps are worth showing one by one."""
         steps = self.steps()
@@ -98,6 +111,10 @@ class BaseLoad(msgspec.Struct, frozen=True, tag=True):
     def lasting(self, seconds: float) -> Self:
         """The same load, with its steps squeezed or stretched to this time."""
         return self._with(duration=seconds)
+
+    def one_at_a_time(self, within_s: float) -> "Load | None":
+        """The same work with no two users at once, or None if this load has no such form."""
+        return None
 
     def with_set_up(self) -> Self:
         """The load for a scenario in which each user costs an on_start or a prepare."""

@@ -25,6 +25,7 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
     instead. None takes that span from the earlier rounds' latencies, and 0 turns staggering off.
 
     With `interleave`, a Python service's threads take turns far more often under `run`, unless a limit judges speed.
+    With `restart`, each round's requests are the first that the service's processes see.
     """
 
     together: ClassVar[bool] = True
@@ -35,14 +36,15 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
     stagger_every: int = 3
     pause: bool = True
     interleave: bool = True
+    restart: bool = False
 
     def __post_init__(self) -> None:
         with Validator(self) as rules:
             rules.count("users", self.users, most=MAX_USERS)
             rules.count("rounds", self.rounds, most=100_000)
             rules.count("stagger_every", self.stagger_every)
-            rules.require(isinstance(self.pause, bool), f"pause={self.pause!r}; give True or False.")
-            rules.require(isinstance(self.interleave, bool), f"interleave={self.interleave!r}; give True or False.")
+            for name in ("pause", "interleave", "restart"):
+                rules.require(isinstance(value := getattr(self, name), bool), f"{name}={value!r}; give True or False.")
             if self.stagger is not None:
                 rules.seconds("stagger", self.stagger, zero=True)
 
@@ -66,6 +68,17 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
     def pauses_service(self) -> bool:
         return self.pause
 
+    @property
+    def interleaves_threads(self) -> bool:
+        return self.interleave
+
+    @property
+    def restarts_service(self) -> bool:
+        return self.restart
+
+    def one_at_a_time(self, within_s: float) -> "SerialBurst | None":
+        return SerialBurst(**msgspec.structs.asdict(self), within_s=within_s) if self.users > 1 else None
+
     def overridden(self, users: int | None = None, rounds: int | None = None, duration: float | None = None) -> Self:
         if duration is not None:
             raise UsageError("--duration is for a timed load, and this one is a Burst. Use --rounds.")
@@ -85,7 +98,19 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
         return None
 
     def __str__(self) -> str:
-        return f"bursts of {self.users:,} users, {self.rounds} round{'s' * (self.rounds != 1)}"
+        return (
+            f"bursts of {self.users:,} users, {self.rounds} round{'s' * (self.rounds != 1)}"
+            + ", restarting" * self.restart
+        )
+
+
+class SerialBurst(Burst, kw_only=True, frozen=True):
+    """A burst's users and tasks, each user starting when the last has ended. None starts after `within_s`."""
+
+    within_s: float
+
+    def stagger_s(self, round: int, typical_latency_s: float) -> float:
+        return 0.0
 
 
 class Steady(BaseLoad, kw_only=True, frozen=True):
@@ -238,7 +263,7 @@ def _words(value: object) -> tuple[str, ...] | None:
     return None
 
 
-Load = Burst | Steady | Rate | Shape | Locustfile
+Load = Burst | SerialBurst | Steady | Rate | Shape | Locustfile
 
 
 def rounds_of(load: Load) -> int:

@@ -21,6 +21,7 @@ class Client:
         self._encoder = RequestEncoder(target, workspace.redactor.learn)
         self._tls = target.tls_context()
         self.cookies: dict[str, str] = {}
+        self.requests = 0
 
     async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         name = self.target.host if self._tls else None
@@ -39,6 +40,7 @@ class Client:
         follow: bool = False,
         timeout: float | None = None,
     ) -> Response:
+        self.requests += 1
         encoder = self._encoder
         path = encoder.path(path, params)
         head, body = encoder.encode(method, path, json, data, {}, headers, self.cookies, files)

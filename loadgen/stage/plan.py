@@ -91,6 +91,10 @@ def _check(rules: Validator, scenario: Scenario, plan: Plan) -> None:
         not (plan.url and plan.variant.env and not plan.variant.url and not others),
         "env cannot change a service that is already up; use Variant(url=...), or give the Service a command.",
     )
+    rules.require(
+        plan.command or not (scenario.load.restarts_service or scenario.measure.restarts_service),
+        "restart=True needs a service that loadgen started; give it a command.",
+    )
     for name, value in scenario.service.headers.items():
         try:
             check_header(name, str(value))

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import shutil
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -60,6 +61,7 @@ class Stage:
         self.service: Process | None = None
         self.listeners: Listeners | None = None
         self.workers: list[Process] = []
+        self._start_took_s = 0.0
 
     @property
     def database(self) -> Database | None:
@@ -110,6 +112,26 @@ class Stage:
             self.service, self._host, port, service.ready, service.start_timeout, self._connect
         )
         self.listeners = Listeners(self.service, self.client.target.port)
+
+    async def restart_service(self) -> None:
+        """New processes that have had no request. For `ready`, they get the time that it first took."""
+        process, port = self.service, self.client.target.port
+        assert process is not None
+        if process.exit_status():
+            return  # It crashed by itself, and a restart would hide that.
+        await process.stop()
+        process.start()
+        ready_at = time.monotonic() + (self._start_took_s if self.scenario.service.ready else 0)
+        await reach_process(process, self._host, port, None, self.scenario.service.start_timeout, self._connect)
+        await asyncio.sleep(ready_at - time.monotonic())
+        self.listeners = Listeners(process, port)
+        await self._wait_for_every_process()
+
+    async def _wait_for_every_process(self) -> None:
+        """The port accepts as soon as one process is up, or even before; the others may still be importing."""
+        if self.listeners:
+            self.listeners.refresh()
+            await self.listeners.quiet(timeout_s=5, samples=10)
 
     def _connect(self, url: str, address: str) -> Client:
         target = Target.of(url, address, self.scenario.service.headers, self.plan.ca_pem)
@@ -168,7 +190,7 @@ class Stage:
             await store.watch()
 
     async def start(self, stack: contextlib.AsyncExitStack, environment: Environment) -> None:
-        plan, service = self.plan, self.scenario.service
+        plan, service, began = self.plan, self.scenario.service, time.monotonic()
         launch = functools.partial(self._launch, env=environment(self._environment(), self.scratch))
         if plan.command:
             self.service = await stack.enter_async_context(launch("the service", plan.command, "service.log"))
@@ -180,10 +202,8 @@ class Stage:
             self.client = await reach_url(plan.url, service.ready, service.start_timeout, self._connect)
         else:
             await self.wait_until_ready(int(self._values["port"]) if plan.uses("port") else None)
-        if self.listeners:
-            # The port accepts as soon as one worker is up, or even before; the others may still be importing.
-            self.listeners.refresh()
-            await self.listeners.quiet(timeout_s=5, samples=10)
+        self._start_took_s = time.monotonic() - began
+        await self._wait_for_every_process()
         if exits := self.exits():
             raise StageError(f"Before any load, {exits[0]}")
 

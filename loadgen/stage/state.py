@@ -46,7 +46,7 @@ class State:
     def may_be_reset(self) -> bool:
         """Whether the scenario's hooks, or a restart, can have changed the service's state since the last round."""
         scenario = self.stage.scenario
-        return bool(scenario.before_rounds or scenario.prepares or getattr(self.load, "restart", False))
+        return bool(scenario.before_rounds or scenario.prepares or self.load.restarts_service)
 
     @property
     def was_set_up(self) -> bool:

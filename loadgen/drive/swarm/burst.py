@@ -1,7 +1,8 @@
-"""A burst in one load process: dialling ahead, the gated round, and the staggered one."""
+"""A burst in one load process: dialling ahead, and the gated, staggered and serial rounds."""
 
 import contextlib
 import random
+from collections.abc import Callable
 from time import monotonic
 
 import gevent
@@ -71,6 +72,18 @@ def stagger(group: UserGroup, start: float, span_s: float) -> None:
 
     group.start(job)
     group.drain(not_before=start + span_s)
+
+
+def take_turns(group: UserGroup, deadline: float, wait_for_all: Callable[[], None]) -> int:
+    """Returns how many users had not started by the `deadline`."""
+    tasks = _deal(group)
+
+    def job(member: Member) -> None:
+        task = tasks[member.user.index]
+        group.run(member, task.name, task.function)
+        member.caller.connection.close()  # Or a server with few threads would wait on it, and not serve the next.
+
+    return group.one_at_a_time(job, wait_for_all, give_up=lambda: monotonic() > deadline)
 
 
 def _deal(group: UserGroup) -> list[Task]:

@@ -24,7 +24,7 @@ from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.errors import LoadgenError, UsageError
 from loadgen.results.figures import Schedule
 from loadgen.scenario import loader
-from loadgen.scenario.loads import Load, Locustfile, Rate, Shape, Steady
+from loadgen.scenario.loads import Load, Locustfile, Rate, SerialBurst, Shape, Steady
 from loadgen.stage.hosts import require_allowed
 
 
@@ -141,7 +141,7 @@ class Node:
 
     def _start(self, group: UserGroup, order: messages.Start) -> None:
         load, start = group.load, group.shared.epoch + order.at
-        schedule = as_run = None
+        schedule, as_run, missed = None, None, 0
         self._health = HealthWatch(load.steps())
         group.round_ends = start + load.seconds
         for member in group.members:
@@ -156,11 +156,15 @@ class Node:
 
                 run: Callable[[UserGroup, Locustfile, float], Load | None] = locustfile.run_locustfile
                 as_run = run(group, load, start)
+            case SerialBurst():
+                missed = burst.take_turns(group, start + load.within_s, self._wait_for_all)
             case _:
                 burst.stagger(group, start, order.stagger_s)
-        self._drained(group, schedule, as_run)
+        self._drained(group, schedule, as_run, missed)
 
-    def _drained(self, group: UserGroup, schedule: Schedule | None, as_run: Load | None = None) -> None:
+    def _drained(
+        self, group: UserGroup, schedule: Schedule | None, as_run: Load | None = None, missed: int = 0
+    ) -> None:
         assert self._health is not None
         health, self._health = self._health.stop(), None
         health.clock_uncertainty_s = group.shared.uncertainty_s
@@ -177,6 +181,7 @@ class Node:
                 asserts_held=group.asserts_held,
                 refused_set_up=group.refused_set_up(),
                 load=as_run,
+                turns_missed=missed,
             )
         )
 

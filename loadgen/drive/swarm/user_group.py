@@ -160,22 +160,28 @@ class UserGroup:
         for serial, adjacent in itertools.groupby(hooks, self.scenario.serial_hooks.__contains__):
             job = functools.partial(run_all, list(adjacent))
             if serial:
-                self._one_at_a_time(job, wait_for_all)
+                # The round is off after one problem, and a thousand time-outs in a row would take hours.
+                self.one_at_a_time(job, wait_for_all, give_up=self.recorder.has_problems)
             elif not self.stuck:
                 self.start(job)
                 self.drain()
 
-    def _one_at_a_time(self, job: Callable[[Member], None], wait_for_all: Callable[[], None]) -> None:
-        self._waiting_for_a_turn = len(self.members)
+    def one_at_a_time(
+        self, job: Callable[[Member], None], wait_for_all: Callable[[], None], give_up: Callable[[], bool]
+    ) -> int:
+        """Across all load processes. Returns how many of this one's users were given up."""
+        self._waiting_for_a_turn, missed = len(self.members), 0
         for turn in range(self.process_count):
             wait_for_all()
             for member in self.members if turn == self.process_index else ():
                 self._waiting_for_a_turn -= 1
-                # The round is off after one problem, and a thousand time-outs in a row would take hours.
-                if not self.recorder.has_problems():
+                if self.stuck or give_up():
+                    missed += 1
+                else:
                     self.start(job, [member])
                     self.drain()
         wait_for_all()
+        return missed
 
     def refused_set_up(self) -> str:
         return set_up.explain(self._suspect_refusal) if self._suspect_refusal else ""
