@@ -20,6 +20,7 @@ class Exchange(msgspec.Struct, kw_only=True):
     status: int | None = None
     answer_headers: Headers = []
     answer: bytes = b""
+    sent_s: float = 0.0
     latency_s: float = 0.0
     overlapped: bool = False
     error: str | None = None

@@ -54,6 +54,14 @@ class Response:
         body = content.removeprefix(codecs.BOM_UTF8) if self.codec == "utf-8" else self.text
         return parse_json(body, self.operation)
 
+    def hidden(self, name: str) -> str:
+        """The value of the page's hidden input or meta tag of that name, such as a CSRF token."""
+        from loadgen.wire.hidden_fields import hidden_fields
+
+        if name not in (fields := hidden_fields(self.text)):
+            raise BodyError(f"the answer to {self.operation} has no hidden input or meta tag named {name!r}")
+        return fields[name]
+
     @property
     def outcome(self) -> Outcome:
         """Settable until the task ends, for a service that answers 200 with a refusal in the body."""
