@@ -8,10 +8,11 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
+from typer.core import TyperCommand
 
 from loadgen.errors import UsageError
 from loadgen.onboard import shell
@@ -22,16 +23,33 @@ from loadgen.report.terminal import make_console, say
 from loadgen.stage.hosts import is_loopback
 
 
+class InitCommand(TyperCommand):
+    """Typer would take the first word after `--` for FILE."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_file = args[-2:-1] == ["--"] and args[-1].endswith(".py") and not os.access(args[-1], os.X_OK)
+        if "--" in args and not is_file:
+            ctx.meta["client"], args = args[args.index("--") + 1 :], args[: args.index("--")]
+        return super().parse_args(ctx, args)
+
+
 def init(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The scenario to write.")] = Path("scenario.py"),
     service: Annotated[
         str | None,
         typer.Option(
-            "--service", "--url", metavar="COMMAND|URL", help="A command with {port}. By default curl's host."
+            "--service", "--url", metavar="COMMAND|URL", help="A command with {port}. By default the request's host."
         ),
     ] = None,
     curl: Annotated[
         str | None, typer.Option(metavar="TEXT|FILE", help="The request as a curl command. By default standard input.")
+    ] = None,
+    har: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draft a load from a visit that a browser saved.")
+    ] = None,
+    har_host: Annotated[
+        str | None, typer.Option(metavar="HOST", help="Which of the HAR file's hosts is the service.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
     migrate: Annotated[
@@ -44,16 +62,30 @@ def init(
         ),
     ] = None,
 ) -> None:
-    """Write a first scenario from a pasted curl command, as a browser's "Copy as cURL" gives it."""
+    """Write a first scenario from a pasted curl command, a HAR file, or what `-- COMMAND` sends to {url}."""
+    client = context.meta.get("client")
+    if (curl is not None) + (har is not None) + (client is not None) > 1:
+        raise UsageError("Give one of --curl, --har and -- COMMAND: each is a source of requests.")
+    if har_host and not har:
+        raise UsageError("--har-host chooses among the hosts of a HAR file. Add --har FILE.")
+    if file.suffix.lower() == ".har":
+        raise UsageError(f"FILE is the scenario to write. Give the HAR file as --har {file}.")
     if file.suffix != ".py":
         raise UsageError("FILE is the scenario to write, and ends in .py. Give the service as --service COMMAND|URL.")
     if os.path.lexists(file) and not force:
         raise UsageError(f"{file} exists. Name another file, or add --force to overwrite it.")
     name = Path.cwd().name if file.stem == "scenario" else file.stem
     cwd = Path(os.path.relpath(Path.cwd(), file.parent.resolve()))
-    result = draft(
-        name or "scenario", _request(_pasted(curl), service), service, cwd, _preparation(setup or [], migrate)
-    )
+    name, preparation = name or "scenario", _preparation(setup or [], migrate)
+    if har is not None or client is not None:
+        from loadgen.onboard import draft_sources  # Slow to import.
+
+        if har is not None:
+            result = draft_sources.from_har(name, har, har_host, service, cwd, preparation)
+        else:
+            result = draft_sources.from_client(name, client or [], file.parent, service, cwd, preparation)
+    else:
+        result = draft(name, _request(_pasted(curl), service), service, cwd, preparation)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("w" if force else "x", encoding="utf-8") as stream:
@@ -136,9 +168,10 @@ def _show(result: Draft, file: Path, service: str | None) -> None:
     host = urlsplit(result.url or "").hostname
     allow = ["--allow-host", host] if host and not is_loopback(host) else []
     condition = f", if {host} is yours to test" if allow else f", with the service up at {result.url}" if host else ""
-    say(console, f"{next(steps)}. Run it{condition}. It sends the request from 50 users at once, 3 times:")
+    say(console, f"{next(steps)}. Run it{condition}. {result.load}:")
     say(console, shlex.join(["loadgen", "run", str(file), *allow]), "cyan", indent=5)
-    if re.search(r"\{(postgres|redis|upstream)\b", service or "") and not result.url:
-        say(console, f"{next(steps)}. Search for races through its stores. This needs no check:")
-        say(console, shlex.join(["loadgen", "explore", str(file)]), "cyan", indent=5)
+    is_ready = re.search(r"\{(postgres|redis|upstream)\b", service or "") and not result.url
+    how = "through its stores" if is_ready else "once Service has a command, with {postgres} or {redis} in its env"
+    say(console, f"{next(steps)}. Search for races {how}. This needs no check:")
+    say(console, shlex.join(["loadgen", "explore", str(file)]), "cyan", indent=5)
     say(console, f"{next(steps)}. Add a check, as the end of the file shows. Until then a run fails only on errors.")

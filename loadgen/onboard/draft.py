@@ -39,7 +39,7 @@ def {task}(user):
 #     assert stock >= 0, f"stock is {{stock}}"
 '''
 
-_GUARD = """
+GUARD = """
 SECRETS = {names}
 if unset := [name for name in SECRETS if not os.environ.get(name)]:
     raise UsageError(f"Set {{', '.join(unset)}} in the environment.")
@@ -53,6 +53,7 @@ class Draft(msgspec.Struct, frozen=True):
     variables: dict[str, str]
     url: str | None
     notes: list[str]
+    load: str = "It sends the request from 50 users at once, 3 times"
 
 
 def draft(
@@ -60,22 +61,12 @@ def draft(
 ) -> Draft:
     """`service` is a command or a URL; without it, the request's own host. `cwd` is where commands run."""
     preparation = preparation or Preparation()
-    secrets = SecretVariables(name if name[:1].isascii() and name[:1].isalpha() else f"app_{name}")
+    secrets = secrets_for(name)
     command = service if service and not re.match("https?://", service, re.IGNORECASE) else None
     to = _destination(request, service, command)
     call = Call(request, to, secrets, cwd)
-    if command:
-        parts = {"Service": draft_service.command_arguments(command, secrets)}
-    else:
-        parts = {"Service": ["url=" + literal(f"{to.url}{secrets.text(to.prefix, 'the URL')}")]}
-    if preparation.setup:
-        parts["Service"].append(f"setup={draft_service.step(preparation.setup, '--setup', secrets)}")
-    if cwd != Path() and (command or preparation.setup):
-        parts["Service"].append(f"cwd={literal(str(cwd))}")
-    if request.ca:
-        parts["Service"].append(f"ca={literal(relative(request.ca, cwd))}")
-    parts |= draft_service.stores(command, preparation, cwd, secrets)
-    settings = [literal(name), *map(_setting, parts, parts.values()), "load=Burst(users=50, rounds=3)"]
+    parts = service_parts(command, to, request.ca, preparation, cwd, secrets)
+    settings = [literal(name), *map(setting, parts, parts.values()), "load=Burst(users=50, rounds=3)"]
     used = dict.fromkeys(re.findall(r'os\.environ\["(\w+)"\]', "".join(settings + call.arguments)))
     variables = {each: secrets.wanted.get(each, f"${each} in the curl command") for each in used}
     if variables:
@@ -90,6 +81,27 @@ def draft(
     return Draft(source, variables, to.url, request.notes + call.notes + _notes(request, command, parts))
 
 
+def service_parts(
+    command: str | None, to: Destination, ca: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables
+) -> dict[str, list[str]]:
+    """`Service` and each store, with their arguments."""
+    if command:
+        parts = {"Service": draft_service.command_arguments(command, secrets)}
+    else:
+        parts = {"Service": ["url=" + literal(f"{to.url}{secrets.text(to.prefix, 'the URL')}")]}
+    if preparation.setup:
+        parts["Service"].append(f"setup={draft_service.step(preparation.setup, '--setup', secrets)}")
+    if cwd != Path() and (command or preparation.setup):
+        parts["Service"].append(f"cwd={literal(str(cwd))}")
+    if ca:
+        parts["Service"].append(f"ca={literal(relative(ca, cwd))}")
+    return parts | draft_service.stores(command, preparation, cwd, secrets)
+
+
+def secrets_for(name: str) -> SecretVariables:
+    return SecretVariables(name if name[:1].isascii() and name[:1].isalpha() else f"app_{name}")
+
+
 def _destination(request: Request, service: str | None, command: str | None) -> Destination:
     base = urlsplit(checked_url(service) if service and not command else request.url)
     login, _, authority = base.netloc.rpartition("@")
@@ -99,7 +111,7 @@ def _destination(request: Request, service: str | None, command: str | None) -> 
     return Destination(None if command else f"{base.scheme}://{authority}", prefix, unquote(login))
 
 
-def _setting(kind: str, arguments: list[str]) -> str:
+def setting(kind: str, arguments: list[str]) -> str:
     inside = ", ".join(arguments)
     if len(inside) > 80 or "\n" in inside:
         inside = "\n" + "".join(f"        {each},\n" for each in arguments) + "    "
@@ -117,7 +129,7 @@ def _opening(classes: list[str], variables: list[str], call: Call, code: str) ->
     text = "".join(line for line, needed in needs.items() if needed)
     text += "\n" * bool(text) + f"from loadgen import {', '.join(sorted(['Burst', 'Scenario', 'checks', *classes]))}\n"
     if variables:
-        text += "from loadgen.errors import UsageError\n" + _GUARD.format(names=literal(variables, 0))
+        text += "from loadgen.errors import UsageError\n" + GUARD.format(names=literal(variables, 0))
     reads = [f"{name} = (Path(__file__).parent / {literal(path)}).read_bytes()\n" for path, name in call.files.items()]
     return text + "\n" * bool(reads) + "".join(reads)
 
@@ -126,11 +138,7 @@ def _notes(request: Request, command: str | None, parts: dict[str, list[str]]) -
     notes = []
     if command and request.header("Cookie"):
         notes.append("A service that starts afresh may not know the pasted session; log in under @scenario.on_start.")
-    if parts.get("Postgres") == [] and not any(each.startswith("setup=") for each in parts["Service"]):
-        notes.append(
-            "The private Postgres starts empty. Unless the service makes its own tables, run init again with --force "
-            "and --migrate COMMAND, or --setup FILE for a schema or a dump."
-        )
+    notes += store_notes(parts)
     if any("idempotency" in name.lower() for name in request.headers):
         notes.append(
             "Every request carries the pasted idempotency key. For a new one each round, add user.round to it."
@@ -139,3 +147,12 @@ def _notes(request: Request, command: str | None, parts: dict[str, list[str]]) -
         if request.header(name) and request.method in ("GET", "HEAD"):
             notes.append(f"With {name}, the answer may be 304. Delete the header to test the work, or add ok=[304].")
     return notes
+
+
+def store_notes(parts: dict[str, list[str]]) -> list[str]:
+    if parts.get("Postgres") != [] or any(each.startswith("setup=") for each in parts["Service"]):
+        return []
+    return [
+        "The private Postgres starts empty. Unless the service makes its own tables, run init again with --force "
+        "and --migrate COMMAND, or --setup FILE for a schema or a dump."
+    ]

@@ -1,11 +1,14 @@
 """Values as Python source. Everything pasted goes through `literal`, so none of it can become code."""
 
+import itertools
 import re
 from typing import Any
 
 from loadgen.onboard.shell import ENCODED, MARK, QUOTED
 
 _WIDTH = 100
+_SIMPLE_CODE = re.compile(r'[\w.\[\]"(), =-]+', re.ASCII).fullmatch
+_SIMPLE_TEXT = re.compile(r"[\w./:?&=%@+~, -]+", re.ASCII).fullmatch
 
 
 class Code(str):
@@ -28,6 +31,23 @@ def literal(value: Any, indent: int = 8) -> str:
     if len(line := ", ".join(items)) + indent + 12 <= _WIDTH and "\n" not in line:
         return ends[0] + line + ends[1]
     return ends[0] + "\n" + "".join(f"{' ' * (indent + 4)}{item},\n" for item in items) + " " * indent + ends[1]
+
+
+def text(value: str) -> str:
+    """Recorded text may hold a NUL, which `literal` would take for the mark of a variable."""
+    return Code(repr(value)) if MARK in value and not isinstance(value, Code) else value
+
+
+def joined(pieces: list[str]) -> Code:
+    """Texts and expressions as one string: an f-string, where that needs no escapes."""
+    runs = itertools.groupby(filter(None, pieces), lambda piece: isinstance(piece, Code))
+    pieces = [piece for is_code, run in runs for piece in (run if is_code else ["".join(run)])]
+    if not any(isinstance(piece, Code) for piece in pieces):
+        return Code(literal("".join(pieces)))
+    if all((_SIMPLE_CODE if isinstance(piece, Code) else _SIMPLE_TEXT)(piece) for piece in pieces):
+        inside = (f"{{{piece}}}".replace('"', "'") if isinstance(piece, Code) else piece for piece in pieces)
+        return Code(f'f"{"".join(inside)}"')
+    return Code(" + ".join(f"str({piece})" if isinstance(piece, Code) else literal(piece) for piece in pieces))
 
 
 def _string(text: str) -> str:

@@ -45,6 +45,10 @@ class SecretVariables:
         self._prefix = prefix
         self._names: dict[str, str] = {}
 
+    @property
+    def values(self) -> dict[str, str]:
+        return {name: value for value, name in self._names.items()}
+
     def take(self, name: str, value: str, where: str) -> str:
         if not value or re.fullmatch(f"{MARK}{ENCODED}?\\w+{MARK}", value):
             return value
