@@ -114,12 +114,13 @@ def _unexplained(log: ErrorLog, count: int) -> Finding:
         lead, remedy = f"loadgen did not start the service, so it has no log of the {answers}.", "Look in its own log."
     elif complaint:
         lead = f"The service logged no stack trace for its {answers}, but {counted(complaint[1], 'line')} like "
-        lead, remedy = f"{lead}{_code(complaint[0])}.", "Log the stack too, and the line can be named."
+        line = _without_repeated_values(complaint[0], log)
+        lead, remedy = f"{lead}{_code(line)}.", "Log the stack too, and the line can be named."
     else:
         read = "" if log.whole else ", as far as its long log was read"
         lead = f"The service logged nothing about its {answers}{read}."
     example = next((each for each, _ in log.bodies.commonest() if each.name in names), None)
-    body = _gist(example.body) if example else ""
+    body = _without_repeated_values(_gist(example.body), log) if example else ""
     said = f"The commonest was {example.status}{f', {_code(body)}' if body else ''}." if example else ""
     return Finding(
         kind="error",
@@ -127,6 +128,15 @@ def _unexplained(log: ErrorLog, count: int) -> Finding:
         message=" ".join(filter(None, [lead, said, *map(_postgres_said, postgres), remedy])),
         statements=_statements(postgres),
     )
+
+
+def _without_repeated_values(text: str, log: ErrorLog) -> str:
+    """For a log line or an answer that passes on an error of Postgres's, perhaps as JSON or cut short."""
+    for error, _ in log.postgres.commonest():
+        lead, *rest = (shown := without_quoted_values(error.message)).split("?")
+        if rest and lead and (quoted := re.search(rf'{re.escape(lead)}\\?"', text)):
+            return text[: quoted.start()] + shown
+    return without_quoted_values(text) if "pq: " in text else text
 
 
 def _gist(body: str) -> str:

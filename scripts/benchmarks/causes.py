@@ -1,11 +1,14 @@
 """How often `profile` puts a planted fault first, with its operation and line, and stays quiet on the fixed twin.
 
 The services are in tests/profiler/faults. Each fault is a quarter of a mix that 20 users send with no pause, which
-saturates the service. `--help` says how to run fewer.
+saturates the service. A profile waits for more than half of its time, so three at once keep two cores busy. That makes
+each one noisier, and no easier. `--help` says how to run fewer.
 """
 
 import argparse
+import os
 import runpy
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -58,26 +61,34 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="runs of each fault (5), and parts of the names of those to run")
     parser.add_argument("--twin-runs", type=int, default=1, help="runs of each fixed twin (1)")
-    parser.add_argument("--jobs", type=int, default=1, help="profiles at a time (1); each wants a core")
+    parser.add_argument("--jobs", type=int, default=3, help="profiles at a time (3)")
     options = parser.parse_intermixed_args()
     runs = next((int(word) for word in options.words if word.isdecimal()), 5)
     wanted = [word for word in options.words if not word.isdecimal()] or [""]
-    twins = [False] * runs + [True] * options.twin_runs
-    pool = ThreadPoolExecutor(options.jobs)
+    cases = [
+        (style, fault)
+        for style, faults in runpy.run_path(str(FOLDER / "scenario.py"))["FAULTS"].items()
+        for fault in faults
+        if any(word in f"{style}-{fault}" for word in wanted)
+    ]
+    if not cases:
+        parser.error(f"no fault has {' or '.join(wanted)} in its name; see FAULTS in {FOLDER / 'scenario.py'}")
+    pool, began = ThreadPoolExecutor(options.jobs), time.monotonic()
     try:
-        started = {
-            f"{style}-{fault}": [pool.submit(miss, style, fault, fixed) for fixed in twins]
-            for style, faults in runpy.run_path(str(FOLDER / "scenario.py"))["FAULTS"].items()
-            for fault in faults
-            if any(word in f"{style}-{fault}" for word in wanted)
-        }
-        for name, profiles in started.items():
+        # Pass by pass, so that a fault which computes runs beside one which waits.
+        twins = [False] * runs + [True] * options.twin_runs
+        passes = [[pool.submit(miss, style, fault, fixed) for style, fault in cases] for fixed in twins]
+        print(f"{len(cases) * len(twins)} profiles. The figures come with the last {len(cases)}.", flush=True)
+        for (style, fault), *profiles in zip(cases, *passes, strict=True):
+            name = f"{style}-{fault}"
             misses = [profile.result() for profile in profiles]
             first, quiet = misses[:runs].count(""), misses[runs:].count("")
             line = f"{name}: right first finding in {first} of {runs}; twin quiet in {quiet} of {options.twin_runs}"
             print(line, *filter(None, misses), sep="\n", flush=True)
     finally:
         pool.shutdown(cancel_futures=True)
+    used = os.times()
+    print(f"{time.monotonic() - began:.0f} s, and {used.children_user + used.children_system:.0f} s of CPU")
 
 
 if __name__ == "__main__":

@@ -163,6 +163,16 @@ def test_postgres_names_stay_in_a_finding_and_values_do_not(message, shown):
     assert finding.message.count(shown or message) == 2 and "private" not in finding.message
 
 
+@pytest.mark.parametrize(("said", "kept"), [("invalid input syntax for type integer", False), ("no such coupon", True)])
+def test_a_log_line_or_an_answer_loses_only_a_value_that_postgres_quoted(said, kept):
+    log, message = ErrorLog([Path("/srv/app")]), f'{said}: "private"'
+    log.add_answers([Operation("add", 0, 0, "GET", "/add", "unknown", 500, 0, 0, body=json.dumps({"error": message}))])
+    log.add_service_log([f"error: {message}"])
+    log.add_postgres_log(['t [1] ERROR:  invalid input syntax for type integer: "other"'])
+    [finding] = error_findings(log)
+    assert finding.message.count("private") == 2 * kept and f"`error: {said}: " in finding.message
+
+
 def test_a_deadlocks_statements_have_no_values():
     log = "DETAIL:  Process 1 waits for ShareLock on x\n\tProcess 1: update t set a = 'private' where id = 4242\n"
     assert [each.sql for each in deadlocks.from_log(log).statements] == ["update t set a = ? where id = ?"]

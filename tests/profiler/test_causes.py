@@ -33,7 +33,10 @@ def blog(tmp_path_factory):
 
     # With this seed each task is some user's first, so none is missed however few requests there is time for.
     options = Options(out=tmp_path_factory.mktemp("blog") / "run", seed=1)
-    execute(Result(verdict="inconclusive"), find("blog"), options, body)
+    with pytest.MonkeyPatch.context() as patch:  # The blog has no cache to fill, and no poller to wait for.
+        for name in ("profile.WARM_UP_S", "tracing.IDLE_S", "traffic.IDLE_S"):
+            patch.setattr(f"loadgen.runner.{name}", 0.05)
+        execute(Result(verdict="inconclusive"), find("blog"), options, body)
     return sides
 
 

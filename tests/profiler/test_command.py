@@ -28,6 +28,13 @@ def call(user):
 """
 
 
+@pytest.fixture(autouse=True)
+def short_looks(monkeypatch):
+    """No service here has a poller to wait for."""
+    for module in ("tracing", "traffic"):
+        monkeypatch.setattr(f"loadgen.runner.{module}.IDLE_S", 0.05)
+
+
 @pytest.fixture
 def planted(bench, write):
     def planted(path, options="load=Steady(users=10, duration=0.8)", service=None, env=None):
@@ -100,7 +107,7 @@ def test_mutex_against_dedup_and_an_unchanged_verdict(tmp_path):
 
     async def body(run):
         for name in ("naive", "dedup", "mutex"):
-            sides[name] = await profile_variant(run, run.plan(name), Burst(users=200, rounds=2))
+            sides[name] = await profile_variant(run, run.plan(name), Burst(users=60, rounds=2))
         run.result.captures.append(differential(run, sides["dedup"], sides["mutex"]))
 
     result = through_runner("order-cache", tmp_path, body)

@@ -78,21 +78,27 @@ threading.Event().wait()
 """
 
 
-def record(bench, subject):
+def record(bench, subject, expected):
+    """Until there are as many findings as `expected`, which on a busy machine takes longer."""
+
     async def for_a_while():
         async with subject.probe.recording(subject.service()):
-            await asyncio.sleep(0.8)
+            await asyncio.sleep(0.5)
 
-    asyncio.run(for_a_while())
     totals = Totals(requests=100, latency_s=1, duration_s=1)
-    return [found for cause in locks.causes(subject.probe.waits) if (found := locks.finding(cause, bench.code, totals))]
+    for _ in range(40):
+        asyncio.run(for_a_while())
+        findings = [locks.finding(cause, bench.code, totals) for cause in locks.causes(subject.probe.waits)]
+        if len(findings := list(filter(None, findings))) >= expected:
+            break
+    return findings
 
 
 def test_names_each_contended_line_and_no_idle_worker_in_a_virtualenv(bench, python, tmp_path):
     subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     start_method = "fork" if python == sys.executable else "spawn"
     with bench.start([tmp_path / "venv/bin/python", "busy.py", start_method]) as subject:
-        findings = record(bench, subject)
+        findings = record(bench, subject, len(bench.marks("busy.py", "contended")))
     assert sorted(finding.line for finding in findings) == bench.marks("busy.py", "contended")
     assert bench.log.read_text() == "ready\n"
 
@@ -101,13 +107,13 @@ def test_names_each_contended_line_and_no_idle_worker_in_a_virtualenv(bench, pyt
 def test_a_lock_that_one_thread_takes_and_another_releases(bench, tmp_path, tasks, lines):
     (tmp_path / "app.py").write_text(HANDED_OVER)
     with bench.start([sys.executable, tmp_path / "app.py", str(tasks)]) as subject:
-        assert [finding.line for finding in record(bench, subject)] == lines
+        assert [finding.line for finding in record(bench, subject, len(lines))] == lines
 
 
 def test_sqlalchemy_pool(bench, tmp_path):
     (tmp_path / "app.py").write_text(SQLALCHEMY)
     with bench.start([sys.executable, tmp_path / "app.py"]) as subject:
-        [finding] = [finding for finding in record(bench, subject) if finding.kind == "pool"]
+        [finding] = [finding for finding in record(bench, subject, 1) if finding.kind == "pool"]
     assert "SQLAlchemy pool of 2 at `connection = pool.connect()`" in finding.message
 
 

@@ -27,6 +27,7 @@ def explained(steps, evidence=None):
     for _ in range(10):
         evidence.traffic.add_load(steps, lambda step: None, 0)
     evidence.traffic.add_alone("slow", latency_s, [(step, None) for step in steps])
+    evidence.traffic.add_alone("cheap", 0.001, [])
     operations = {"slow": OperationTotals(10, latency_s), "cheap": OperationTotals(90, 0.001)}
     totals = Totals(requests=100, latency_s=10 * (10 * latency_s + 0.09), duration_s=1, operations=operations)
     return explain(evidence, [], Code([]), totals)
@@ -50,6 +51,15 @@ def test_a_service_with_no_stacks_gets_its_cause_or_where_its_time_went(steps, k
     [finding] = explained(steps)
     assert finding.kind == kind and words in finding.message
     assert finding.operation == (None if kind == "time" else "slow")
+
+
+@pytest.mark.parametrize(("alone", "named"), [({"slow": 0.1, "cheap": 0.001}, ["slow"]), ({}, [])])
+def test_a_cheap_operation_that_always_queued_is_not_where_the_time_goes(alone, named):
+    evidence, operations = Evidence(), {"slow": OperationTotals(10, 0.6), "cheap": OperationTotals(90, 0.5)}
+    for name, latency_s in alone.items():
+        evidence.traffic.add_alone(name, latency_s, [])
+    [finding] = explain(evidence, [], Code([]), Totals(requests=100, latency_s=60, duration_s=3, operations=operations))
+    assert [name for name in operations if f"goes to `{name}`" in finding.message] == named
 
 
 @pytest.mark.parametrize(("pause_s", "found"), [(0.1, True), (0.001, False)])

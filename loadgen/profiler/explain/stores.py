@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from loadgen.profiler.explain.sources import Sources
-from loadgen.profiler.explain.totals import Totals, heaviest
+from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.explain.weights import SLOW_S, Weights
 from loadgen.profiler.traffic import NOUNS, Shape
 from loadgen.profiler.watch import Evidence
@@ -49,12 +49,10 @@ def where_time_went(evidence: Evidence, usage: list[Usage], totals: Totals) -> s
     seconds["queued, or waiting for something that was not watched"] = whole - sum(seconds.values())
     parts = [f"{each / whole:.0%} {where}" for where, each in sorted(seconds.items(), key=lambda item: -item[1])]
     told = f"A request took {1000 * totals.latency_s / totals.requests:,.1f} ms on average: {'; '.join(parts)}."
-    work_s = {name: each.requests * each.quick_s for name, each in totals.operations.items()}
-    if (
-        len(work_s) > 1
-        and all(work_s.values())
-        and (name := heaviest(work_s))
-        and work_s[name] > sum(work_s.values()) / 2
-    ):
-        told += f" Queueing aside, {work_s[name] / sum(work_s.values()):.0%} of the time goes to `{name}`."
+    # Under load even the quickest request may have queued, so only one that ran alone shows its own cost.
+    if len(totals.operations) > 1 and totals.operations.keys() <= evidence.traffic.typical().keys():
+        weights = Weights(evidence.traffic, totals, [], rest=1.0)
+        name = max(totals.operations, key=weights.of_operation)
+        if weights.of_operation(name) > 0.5:
+            told += f" Queueing aside, {weights.of_operation(name):.0%} of the time goes to `{name}`."
     return told

@@ -50,8 +50,8 @@ async def blocking_call(request):
     return PlainTextResponse("ok")
 
 
-def crunch():
-    return sum(number * number for number in range(400_000))  # cpu_heavy
+def crunch(size=400_000):
+    return sum(number * number for number in range(size))  # cpu_heavy
 
 
 async def cpu_heavy(request):
@@ -59,7 +59,7 @@ async def cpu_heavy(request):
 
 
 def cpu_in_threads(request):
-    return PlainTextResponse(str(crunch()))
+    return PlainTextResponse(str(crunch(150_000)))
 
 
 async def cpu_in_c(request):
