@@ -51,7 +51,10 @@ class Clock(msgspec.Struct):
 
 
 class Prepare(_Order):
-    """Run on_start and prepare. `hang_ups` are pairs of share and seconds; `eager` asks for prompt batches."""
+    """Run on_start and prepare. `hang_ups` are pairs of share and seconds; `eager` asks for prompt batches.
+
+    With `serial`, every hook runs for one user at a time.
+    """
 
     round: int
     load: Load
@@ -59,6 +62,7 @@ class Prepare(_Order):
     clocks: list[Clock]
     hang_ups: list[tuple[float, float]]
     eager: bool
+    serial: bool = False
 
 
 class Proceed(_Order):

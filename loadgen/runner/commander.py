@@ -52,6 +52,7 @@ class Commander:
     async def set_up(self, users: Sequence[int]) -> None:
         """Run before_round, then prepare for these users. A session's first runs on_start and prepare for all.
 
+        Users go one at a time, so that the set-up cannot race, and gives its rows the same ids in each run.
         Each call has a round number of its own, since hooks make keys of it. So play any real rounds first.
         """
         session, load = self._session, self._session.card.load
@@ -59,7 +60,9 @@ class Commander:
         self.data = msgspec.json.decode(data_json)
         if self._round == 0:
             clocks = await self._driver.clocks(valid_for_s=60)
-            order = Prepare(round=0, load=load, data_json=data_json, clocks=clocks, hang_ups=[], eager=False)
+            order = Prepare(
+                round=0, load=load, data_json=data_json, clocks=clocks, hang_ups=[], eager=False, serial=True
+            )
             problems = [problem for reply in await self._driver.ask(order, Prepared) for problem in reply.problems]
         else:
             problems = []

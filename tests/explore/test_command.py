@@ -18,8 +18,14 @@ scenario = Scenario(
     variants={name: {"VARIANT": name} for name in ("racy", "fixed", "single")},
 )
 
+logging_in = []
+
 @scenario.on_start
 def log_in(user):
+    logging_in.append(user)
+    user.sleep(0.001)
+    assert logging_in == [user], "users are set up one at a time"
+    logging_in.clear()
     user.vars["id"] = user.index
 
 for name in ("withdraw", "order", "visit"):

@@ -147,11 +147,13 @@ class UserGroup:
             if member.refusal and member.refusal.phase == "prepare":
                 member.refusal = None
         if first:
-            self._run_hooks("on_start", self.scenario.on_starts, wait_for_all)
-        self._run_hooks("prepare", self.scenario.prepares, wait_for_all)
+            self._run_hooks("on_start", self.scenario.on_starts, order.serial, wait_for_all)
+        self._run_hooks("prepare", self.scenario.prepares, order.serial, wait_for_all)
         self.phase, self.shared.turns, self.asserts_held = "task", None, 0
 
-    def _run_hooks(self, phase: Phase, hooks: list[UserFunction], wait_for_all: Callable[[], None]) -> None:
+    def _run_hooks(
+        self, phase: Phase, hooks: list[UserFunction], all_serial: bool, wait_for_all: Callable[[], None]
+    ) -> None:
         def run_all(hooks: list[UserFunction], member: Member) -> None:
             for hook in hooks:
                 self.run(member, name_of(hook), hook)
@@ -159,7 +161,7 @@ class UserGroup:
         self.phase = phase
         for serial, adjacent in itertools.groupby(hooks, self.scenario.serial_hooks.__contains__):
             job = functools.partial(run_all, list(adjacent))
-            if serial:
+            if serial or all_serial:
                 # The round is off after one problem, and a thousand time-outs in a row would take hours.
                 self.one_at_a_time(job, wait_for_all, give_up=self.recorder.has_problems)
             elif not self.stuck:
