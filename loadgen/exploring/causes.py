@@ -1,6 +1,7 @@
 """Tells whether two schedules fail for the same cause."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from loadgen.analysis.attribution import shape
 from loadgen.exploring.access import Resources, common
@@ -8,12 +9,22 @@ from loadgen.exploring.schedules import Actor
 from loadgen.exploring.story import Evidence, contested
 from loadgen.exploring.words import pattern
 
-_Handler = tuple[str, str, frozenset[str]]
+
+class _Handler(NamedTuple):
+    """The code behind a request of a task."""
+
+    request: tuple[str, int]
+    route: tuple[str, str]
+    writes: frozenset[str]
+
+    def is_same(self, other: "_Handler") -> bool:
+        """Reads are left out, since a cache or a background thread makes them differ from run to run."""
+        return self.route == other.route and (self.request == other.request or self.writes == other.writes)
 
 
 @dataclass(frozen=True)
 class Cause:
-    """A handler is known by its method, its path and the statements that it sends. `held` is the one that was held."""
+    """`held` is the handler that was held, and `others` are those of the task that ran meanwhile."""
 
     group: str
     held: _Handler
@@ -30,14 +41,14 @@ class Cause:
 
     def is_same(self, other: "Cause") -> bool:
         """The same handler loses the same data, or two handlers meet with their parts swapped."""
-        swapped = self.held in other.others and other.held in self.others
+        swapped = any(map(self.held.is_same, other.others)) and any(map(other.held.is_same, self.others))
         same_data = bool(common(self.resources, other.resources)) or not (self.resources and other.resources)
-        return self.group == other.group and same_data and (self.held == other.held or swapped)
+        return self.group == other.group and same_data and (self.held.is_same(other.held) or swapped)
 
 
 def _handler(evidence: Evidence, actor: Actor, request: int) -> _Handler:
     outcome = evidence.a_then_b if actor == evidence.schedule.pair.a else evidence.b_then_a
     operation = outcome.operations[actor][request]
-    steps = (step for step in outcome.steps_of(actor, request) if step.access.touched)
+    steps = (step for step in outcome.steps_of(actor, request) if step.access.writes)
     path = pattern(operation.path.partition("?")[0])
-    return operation.method, path, frozenset(shape(step.seen.wire) for step in steps)
+    return _Handler((actor.task, request), (operation.method, path), frozenset(shape(step.seen.wire) for step in steps))

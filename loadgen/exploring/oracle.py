@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from loadgen.exploring.access import Access, Resource, Resources, common, total
+from loadgen.exploring.numbering import only_numbers_differ
 from loadgen.exploring.outcome import Failure, Outcome, Step, answer_of
 from loadgen.exploring.schedules import Actor, Schedule
 from loadgen.exploring.state import Comparer
@@ -74,6 +75,8 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial, comparer: Comparer
         resources, note = frozenset(), f"{refused} was refused, with no effect, where serially it is not"
     elif resources and any(_only_logs_differ(found, raced, each, comparer) for each, found in differences.items()):
         resources, note = frozenset(), f"only the rows of {', '.join(sorted(r.name for r in resources))} differ"
+    elif resources and any(only_numbers_differ(found, raced, each, comparer) for each, found in differences.items()):
+        resources, note = frozenset(), "new rows were numbered in another order than serially"
     if failures or resources or too_many:
         return Ruling(Anomaly(failures=failures, resources=resources, too_many_ok=too_many))
     return Ruling(note=note or _other_answer(raced, serial.all))

@@ -135,12 +135,13 @@ class Comparer:
         for column, value in (after or (before if change.store == "postgres" else None) or {}).items():
             if self._is_ignored(f"{change.table}.{column}") or (resource, change.key, column) in self._background:
                 continue
-            cell = self._masked(resource, column, reader.cell(change, column, value))
+            name = f"{column} " if column == KEY else column
+            cell = self._masked(resource, name, reader.cell(change, column, value))
             if before and after:
-                old = self._masked(resource, column, reader.cell(change, column, before.get(column)))
+                old = self._masked(resource, name, reader.cell(change, column, before.get(column)))
                 if value == before.get(column) or reader.is_only_touched(old, cell):
                     continue
-            cells[f"{column} " if column == KEY else column] = cell
+            cells[name] = cell
         if before and after:
             return Fact(resource, "changed", cells) if len(cells) > 1 else None
         return Fact(resource, "added" if after else "removed", cells)

@@ -141,6 +141,9 @@ def _steps_that_matter(evidence: Evidence) -> list[Step]:
         focus |= shared
     if common(anomaly.resources, decided_on) and not (anomaly.too_many_ok or anomaly.resources & filled(raced)):
         focus = anomaly.resources
+        # What is written may come from another table, as a total does from the rows that it sums.
+        last_read = [step for step in _before_the_switch(evidence) if not step.access.writes][-1:]
+        focus |= common(shared, frozenset(each for step in last_read for each in step.access.reads))
 
     def matters(step: Step) -> bool:
         if anomaly.deadlock and not raced.hung and not (step.held or step.waited or step.seen.wire.error):
@@ -257,9 +260,12 @@ def _message(evidence: Evidence, kind: RaceKind, steps: Sequence[Step], differen
         where = f"between two requests of {pair.a.task}"
     elif before:
         reads = [step for step in before if common(step.access.reads, held.access.touched)] or before
+        if reads[-1].access.writes and not common(reads[-1].access.writes, held.access.touched):
+            reads = before  # It only refers to the row by a foreign key.
         reads = before if anomaly.resources & filled(evidence.raced) else reads
         places = _place(reads[-1]), _place(held)
-        span = f"two steps of {places[0]}" if places[0] == places[1] else " and ".join(places)
+        again = f"two steps of {places[0]}" if held.seen.sender else f"{places[0]} and the next"
+        span = again if places[0] == places[1] else " and ".join(places)
         where = f"between {span} in {pair.a.task}"
     else:
         where = f"just before {_place(held)} in {pair.a.task}"

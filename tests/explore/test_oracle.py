@@ -1,13 +1,17 @@
+import dataclasses
+
 import pytest
 
 from loadgen.analysis.attribution import Seen
 from loadgen.exploring.access import Catalogue, Resource, label
+from loadgen.exploring.causes import Cause
 from loadgen.exploring.counters import IssuedIds
-from loadgen.exploring.oracle import Serial, judge
+from loadgen.exploring.oracle import Anomaly, Serial, judge
 from loadgen.exploring.outcome import Counter, Failure, Outcome, Step
 from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Actor, Pair, Point, Schedule, find_pair, pair_hash
 from loadgen.exploring.state import Comparer
+from loadgen.exploring.story import Evidence
 from loadgen.history.operation import Operation
 from loadgen.snapshots.base import Change
 from loadgen.snapshots.tables import Column, Table
@@ -127,6 +131,29 @@ def test_what_varies_between_equal_runs_is_left_out_and_the_rest_of_the_value_is
     assert comparer.differing(outcome(key("code 1, tries 1")), outcome(key("code 2, tries 2")))
 
 
+def test_a_column_named_key_can_vary_without_hiding_which_row_changed():
+    def changed(id, code):
+        return outcome(Change("postgres", "stock", (id,), {"id": id, "key": ""}, {"id": id, "key": code}))
+
+    comparer = Comparer(CATALOGUE)
+    comparer.learn(changed(1, "qwerty"), changed(1, "asdfgh"))
+    assert not comparer.differing(changed(1, "zxcvbn"), changed(1, "poiuyt"))
+    assert comparer.differing(changed(1, "zxcvbn"), changed(2, "zxcvbn"))
+
+
+@pytest.mark.parametrize(
+    ("numbers", "owners", "races"),
+    [("1324", "abcd", False), ("1223", "abcd", True), ("1325", "abcd", True), ("1324", "abcc", True)],
+)
+def test_batches_may_share_out_their_numbers_but_not_repeat_or_skip_one(numbers, owners, races):
+    def batches(numbers, owners):
+        rows = enumerate(zip(numbers, owners, strict=True))
+        return outcome(*(added("orders", id, number=f"no-{number}", owner=owner) for id, (number, owner) in rows))
+
+    ruling = rule(batches(numbers, owners), batches("1234", "abcd"), batches("3412", "abcd"))
+    assert (bool(ruling.anomaly), bool(ruling.note)) == (races, not races)
+
+
 def test_random_tokens_and_ignored_columns_do_not_count():
     assert not differ(outcome(key("9f8a7b6c5d4e3f2a1b")), outcome(key("0a1b2c3d4e5f6a7b8c")))
     assert differ(outcome(stock(8)), outcome(stock(7))) == {"stock"}
@@ -180,6 +207,20 @@ def test_a_failure_that_a_serial_order_has_too_is_no_race():
 )
 def test_which_statements_can_meet(one, other, meet):
     assert can_meet(one, other, CATALOGUE) == can_meet(other, one, CATALOGUE) == meet
+
+
+def test_a_race_has_one_cause_whatever_else_was_read_but_not_whatever_was_written():
+    def cause(task, *texts):
+        a, b = Actor(task), Actor(task, 1)
+        run = outcome(steps=[dataclasses.replace(step(text), actor=a) for text in texts])
+        run.operations = dict(zip((a, b), run.operations.values(), strict=True))
+        anomaly = Anomaly(resources=frozenset({Resource("postgres", "stock")}))
+        return Cause.of(Evidence(Schedule(Pair(a, b), 0), anomaly, run, run, run))
+
+    sell, log = "update stock set n = 8", "insert into audit default values"
+    assert cause("buy", sell).is_same(cause("buy", "select from orders", log, sell))
+    assert cause("buy", sell).is_same(cause("buy again", "select from orders", sell))
+    assert not cause("buy", sell).is_same(cause("return", log, sell))
 
 
 def test_an_id_leads_back_to_its_pair():
