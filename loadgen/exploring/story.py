@@ -73,7 +73,7 @@ def tell(evidence: Evidence, id: str, variant: str, comparer: Comparer, code: Co
     pair, raced = evidence.schedule.pair, evidence.raced
     facts = [comparer.facts(each) for each in (raced, evidence.a_then_b, evidence.b_then_a)]
     kind, steps = _kind(evidence, facts), _steps_that_matter(evidence)
-    differences = [*_state_differences(evidence.anomaly.resources, facts), *_other_differences(evidence)]
+    differences = [*_state_differences(_most_telling_first(evidence), facts), *_other_differences(evidence)]
     return Race(
         id=id,
         variant=variant,
@@ -188,9 +188,17 @@ def _shown(steps: Sequence[Step], evidence: Evidence, code: Code) -> Iterator[Ra
         )
 
 
-def _state_differences(resources: Resources, facts: Sequence[list[Fact]]) -> list[Difference]:
+def _most_telling_first(evidence: Evidence) -> list[Resource]:
+    """What A decided on, and then the rest as it was written: an order comes before its email and its statistics."""
+    read = frozenset(each for step in _before_the_switch(evidence) for each in step.access.reads)
+    written = [each for step in evidence.raced.steps for each in sorted(step.access.writes)]
+    resources = sorted(evidence.anomaly.resources)
+    return sorted(resources, key=lambda each: (each not in read, (written + resources).index(each)))
+
+
+def _state_differences(resources: Sequence[Resource], facts: Sequence[list[Fact]]) -> list[Difference]:
     differences = []
-    for resource in sorted(resources):
+    for resource in resources:
         groups: dict[str, list[list[Fact]]] = collections.defaultdict(lambda: [[], [], []])
         for index, own in enumerate(facts):
             for fact in (fact for fact in own if fact.resource == resource):
@@ -227,6 +235,7 @@ def _describe(facts: Sequence[Fact]) -> str:
 
 def _cut(text: str) -> str:
     """At a space, since the redactor would not know half a secret."""
+    text = " ".join(text.splitlines())
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE].rpartition(" ")[0] + " ..."
 
 

@@ -11,8 +11,9 @@ from loadgen.exploring.outcome import Counter, Failure, Outcome, Step
 from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Actor, Pair, Point, Schedule, find_pair, pair_hash
 from loadgen.exploring.state import Comparer
-from loadgen.exploring.story import Evidence
+from loadgen.exploring.story import Evidence, tell
 from loadgen.history.operation import Operation
+from loadgen.profiler.code import Code
 from loadgen.snapshots.base import Change
 from loadgen.snapshots.tables import Column, Table
 from loadgen.tap.step import WireStep
@@ -221,6 +222,16 @@ def test_a_race_has_one_cause_whatever_else_was_read_but_not_whatever_was_writte
     assert cause("buy", sell).is_same(cause("buy", "select from orders", log, sell))
     assert cause("buy", sell).is_same(cause("buy again", "select from orders", sell))
     assert not cause("buy", sell).is_same(cause("return", log, sell))
+
+
+def test_a_story_leads_with_what_was_decided_on_and_keeps_each_value_on_a_line():
+    texts = "select n from stock", "insert into orders values (1)", "insert into audit values (1)"
+    steps = [step(texts[0]), step(texts[1], held=True), step(texts[2]), step("update stock set n = 7")]
+    raced = outcome(added("audit", 1, text="Dear Ann,\nthanks"), added("orders", 1), stock(7), steps=steps)
+    evidence = Evidence(SCHEDULE, Anomaly(resources=raced.changed), raced, outcome(), outcome())
+    differences = tell(evidence, "id", "default", Comparer(CATALOGUE), Code([])).differences
+    assert [each.what for each in differences] == ["stock id=1", "orders", "audit"]
+    assert "Dear Ann, thanks" in differences[-1].raced
 
 
 def test_an_id_leads_back_to_its_pair():
