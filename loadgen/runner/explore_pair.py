@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from loadgen.analysis.attribution import shape
-from loadgen.exploring.access import common, total
+from loadgen.exploring.access import common, resource_of, total
 from loadgen.exploring.candidates import Other, candidates, repeated_by
 from loadgen.exploring.counters import IssuedIds, offsets
 from loadgen.exploring.oracle import Ruling, Serial, judge, judge_between_requests
@@ -291,7 +291,8 @@ def _mirrored(outcome: Outcome, pair: Pair) -> Outcome:
 
 
 def _outline(outcome: Outcome) -> object:
-    return [outcome.answers(actor) for actor in outcome.operations], len(outcome.changes), len(outcome.failures)
+    changes = sum(resource_of(change) not in outcome.background for change in outcome.changes)
+    return [outcome.answers(actor) for actor in outcome.operations], changes, len(outcome.failures)
 
 
 def _what(suspect: Evidence) -> str:
