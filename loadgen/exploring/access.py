@@ -95,16 +95,21 @@ class Catalogue:
 
     def is_plain(self, sql: Sql) -> bool:
         """Whether it touches only the tables that it names: no view, trigger or function of the user's is involved."""
-        return "other" not in sql.verbs and not self._behind({*sql.functions, *sql.writes, *self._read_through(sql)})
+        names = {*sql.functions, *sql.writes, *self.dependants(sql), *self._read_through(sql)}
+        return "other" not in sql.verbs and not self._behind(names)
 
     def dependants(self, sql: Sql) -> set[str]:
         """The tables that it reaches by foreign keys, to check or to cascade, when it removes or renumbers a row."""
-        reached = [
+        children = {
             child
             for name in sql.writes
             for child, column in self._children[name]
             if sql.removes or (column in sql.assigned and _UPDATES.search(sql.shown))
-        ]
+        }
+        return children | self._descendants(children)
+
+    def _descendants(self, names: Iterable[str]) -> set[str]:
+        reached = [child for name in names for child, _ in self._children.get(name, ())]
         for name in reached:
             reached += {child for child, _ in self._children[name]} - {*reached}
         return set(reached)
@@ -125,8 +130,11 @@ class Catalogue:
             return Access(_ANY_TABLE, _ANY_TABLE)
         opaque = _names(text) if "other" in sql.verbs and not sql.locks else set()
         # What a function or a trigger does with the tables that it names is not known, so it may do anything.
-        behind = self._behind({*sql.functions, *sql.writes, *opaque}) | opaque
         viewed, dependants = self._behind(self._read_through(sql)), self.dependants(sql)
+        behind = self._behind({*sql.functions, *sql.writes, *dependants, *opaque}) | opaque
+        if {"delete", "truncate", "merge"} & behind:  # It may cascade.
+            behind |= self._descendants(behind)
+            behind |= self._behind(behind)
         written = [self.tables[name] for name in sql.writes if name in self.tables]
         unread = {table.name for table in written if not self.can_collide(sql, table.name)}
         if _LOOKS_FIRST.search(sql.shown):

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from loadgen.analysis.attribution import is_control, shape
 from loadgen.exploring.access import ADVISORY, Access, Catalogue, Resources, common, total
@@ -49,8 +49,13 @@ class Other:
         return found
 
 
-def candidates(pair: Pair, first: Outcome, other: Other) -> Iterator[tuple[bool, Schedule]]:
-    """Each with whether it is a likely one. In `first` A ran before anyone else."""
+def candidates(
+    pair: Pair, first: Outcome, other: Other, shared_stores: Collection[str] = ()
+) -> Iterator[tuple[bool, Schedule]]:
+    """Each with whether it is a likely one. In `first` A ran before anyone else.
+
+    On a connection that they share, the two take a step each in turn. Any hold there sets how far A is ahead.
+    """
     for index in range(len(first.operations[pair.a])):
         steps = _holdable(first, pair, index)
         conflicts = other.meets(steps)
@@ -64,12 +69,33 @@ def candidates(pair: Pair, first: Outcome, other: Other) -> Iterator[tuple[bool,
         repeats = collections.Counter[str]()
         for position, step in enumerate(steps):
             # B runs the same before and after a step that it has no conflict with.
-            if not (conflicts[position] or (position and conflicts[position - 1])) or _is_queued(step):
+            matters = conflicts[position] or (position and conflicts[position - 1])
+            if not (matters or step.seen.wire.store in shared_stores) or _is_queued(step):
                 continue
             repeats[kind := shape(step.seen.wire)] += 1
             if repeats[kind] <= _MOST_REPEATS or last[kind] is step:
                 likely = conflicts[position] and _acts_on_a_read(steps[:position], step, other.access)
                 yield likely, Schedule(pair, index, step.point)
+
+
+def blocked_behind_hold(raced: Outcome) -> bool:
+    """Whether B had to wait only because it sent a step down the connection on which A's was held."""
+    if (held := raced.held) is None:
+        return False
+    ours, others = held.seen.wire, (step.seen.wire for step in raced.steps if step.actor != held.actor)
+    return any(
+        (each.store, each.connection) == (ours.store, ours.connection) and ours.arrived < each.arrived < ours.started
+        for each in others
+    )
+
+
+def step_before_on_another_connection(raced: Outcome) -> Point | None:
+    """If A gets no answer to this one, it stops just short of its held step, and is not in B's way."""
+    held = raced.held
+    assert held is not None
+    steps = raced.steps_of(held.actor, held.request)
+    before = next((step for step in reversed(steps[: steps.index(held)]) if step.access.touched), None)
+    return before.point if before and before.seen.wire.connection != held.seen.wire.connection else None
 
 
 def repeated_by(schedule: Schedule, raced: Outcome, catalogue: Catalogue) -> set[Schedule]:

@@ -7,11 +7,17 @@ from collections.abc import Iterator, Mapping
 
 from loadgen.analysis.attribution import shape
 from loadgen.exploring.access import common, resource_of, total
-from loadgen.exploring.candidates import Other, candidates, repeated_by
+from loadgen.exploring.candidates import (
+    Other,
+    blocked_behind_hold,
+    candidates,
+    repeated_by,
+    step_before_on_another_connection,
+)
 from loadgen.exploring.counters import IssuedIds, offsets
 from loadgen.exploring.oracle import Ruling, Serial, judge, judge_between_requests
 from loadgen.exploring.outcome import Counter, Outcome, Step
-from loadgen.exploring.schedules import Actor, Pair, RaceId, Schedule
+from loadgen.exploring.schedules import Actor, Pair, Point, RaceId, Schedule
 from loadgen.exploring.state import generated_ids
 from loadgen.exploring.story import Evidence
 from loadgen.runner.explore_player import Player, Unexplorable
@@ -26,6 +32,9 @@ ONE_AT_A_TIME = (
     "nothing else. Start it as in production, with several threads or processes; in an async handler, a blocking "
     "driver has the same effect"
 )
+_MORE_PROCESSES = "If production has several processes, explore with several"
+_WAITED_INSIDE = f"one waited for the other inside the service's one process, as for a lock. {_MORE_PROCESSES}"
+_IN_TURN = "both use one connection to {}, where neither can get far ahead of the other. " + _MORE_PROCESSES
 
 
 class PairSearch:
@@ -43,6 +52,7 @@ class PairSearch:
         self._only_raced: list[Step] = []
         self._candidates: dict[Pair, list[tuple[bool, Schedule]]] = {}
         self._settled: set[Schedule] = set()
+        self._repeated: set[Schedule] = set()
 
     @property
     def whole(self) -> list[Outcome]:
@@ -67,13 +77,16 @@ class PairSearch:
 
     def schedules(self, pair: Pair) -> list[tuple[bool, Schedule]]:
         """Those left to try in which `pair.a` is held, each with whether it is a likely one."""
+        shared = self._player.parts.shared_stores
         if pair not in self._candidates:
             unnamed = frozenset().union(*(outcome.unexplained for outcome in self.whole))
             serial = [step for outcome in self.whole for step in outcome.steps_of(pair.b)]
             elsewhere = [step for step in self._only_raced if step.actor == pair.b]
             other = Other(serial, self._player.parts.stores.catalogue, unnamed, elsewhere)
-            self._candidates[pair] = list(candidates(pair, self.first(pair), other))
-        return [each for each in self._candidates[pair] if each[1] not in self._settled]
+            self._candidates[pair] = list(candidates(pair, self.first(pair), other, shared))
+        in_turn = {step.point for step in self.first(pair).steps if step.seen.wire.store in shared}
+        done = self._settled | {each for each in self._repeated if each.hold not in in_turn}
+        return [each for each in self._candidates[pair] if each[1] not in done]
 
     def find(self, wanted: RaceId) -> Schedule | None:
         """The schedule with that id, if its step is still sent."""
@@ -83,17 +96,18 @@ class PairSearch:
         return next((each for each in between + held if self.id(each) == wanted), None)
 
     def settle(self, schedule: Schedule, raced: Outcome) -> None:
-        """Strike off what `raced` stands for. If B took a new path in it, more of A's steps may be worth holding."""
-        pair = schedule.pair
+        """Strike off what `raced` stands for."""
+        self._learn_paths(schedule.pair, raced)
+        self._settled.add(schedule)
+        self._repeated |= repeated_by(schedule, raced, self._player.parts.stores.catalogue)
+
+    def _learn_paths(self, pair: Pair, raced: Outcome) -> None:
+        """If B took a new one, more of A's steps may be worth holding."""
         seen = [*(step for outcome in self.whole for step in outcome.steps), *self._only_raced]
         known = {shape(step.seen.wire) for step in seen if step.actor == pair.b}
         if fresh := [step for step in raced.steps_of(pair.b) if shape(step.seen.wire) not in known]:
             self._only_raced += fresh
             self._candidates.clear()
-        self._settled |= {
-            schedule,
-            *repeated_by(schedule, raced, self._player.parts.stores.catalogue),
-        }
 
     def give_up_request(self, schedule: Schedule) -> None:
         steps = self.first(schedule.pair).steps_of(schedule.pair.a, schedule.request)
@@ -109,7 +123,18 @@ class PairSearch:
         raced = await self._interleave(schedule, patient)
         if schedule.hold and raced.held is None:
             return raced, Ruling()
-        return raced, await self._rule(schedule, raced)
+        ruling = await self._rule(schedule, raced)
+        if not (raced.held and blocked_behind_hold(raced)):
+            waited = raced.silent and ruling == Ruling() and not self._player.parts.processes.are_several
+            return raced, Ruling(note=_WAITED_INSIDE) if waited else ruling
+        self._player.parts.shared_stores.add(store := raced.held.seen.wire.store)
+        self._candidates.clear()
+        if not ruling.anomaly and (sooner := step_before_on_another_connection(raced)):
+            passed = await self._play(schedule, self._hang_s(patient), sooner)
+            self._learn_paths(schedule.pair, passed)
+            if passed.held and not passed.held_too_long and (found := await self._rule(schedule, passed)).anomaly:
+                return passed, found
+        return raced, Ruling(note=_IN_TURN.format(store)) if ruling == Ruling() else ruling
 
     def evidence(self, schedule: Schedule, raced: Outcome, ruling: Ruling) -> Evidence | None:
         orders = self.first(schedule.pair), self.first(schedule.pair.swapped)
@@ -130,12 +155,12 @@ class PairSearch:
         ):
             return None, ruling.note
         await self._move_ids_if_they_matter(suspect)
-        replays = [await self._replay(suspect) for _ in range(_REPLAYS)]
+        replays = [await self.replay(suspect) for _ in range(_REPLAYS)]
         if all(replays):
             return replays[-1], None
         if not any(replays) and suspect.raced.ids_moved != self._move_ids:
             return None, None
-        replays += [await self._replay(suspect) for _ in range(_MORE_REPLAYS)]
+        replays += [await self.replay(suspect) for _ in range(_MORE_REPLAYS)]
         if count := sum(map(bool, replays)):
             raise Unexplorable(
                 f"one schedule ended as no serial order does, but only in {count} of {len(replays)} replays "
@@ -143,21 +168,24 @@ class PairSearch:
             )
         return None, f"one run ended as no serial order does ({_what(suspect)}), and none of {len(replays)} replays did"
 
-    async def _replay(self, suspect: Evidence) -> Evidence | None:
+    async def replay(self, suspect: Evidence) -> Evidence | None:
         found = self.evidence(suspect.schedule, *await self.attempt(suspect.schedule))
         return found if found and found.anomaly.group == suspect.anomaly.group else None
 
-    async def _play(self, schedule: Schedule, hang_s: float = float("inf")) -> Outcome:
+    async def _play(self, schedule: Schedule, hang_s: float = float("inf"), sooner: Point | None = None) -> Outcome:
         return await self._player.play(
-            schedule, restart=self._restart, move_ids=self._move_ids, raised=self._raised, hang_s=hang_s
+            schedule, restart=self._restart, move_ids=self._move_ids, raised=self._raised, hang_s=hang_s, sooner=sooner
         )
+
+    def _hang_s(self, patient: bool) -> float:
+        usual_s = min(outcome.finished - outcome.started for outcome in self.whole)
+        return float("inf") if patient else _SHORTEST_HANG_S + 3 * usual_s
 
     async def _interleave(self, schedule: Schedule, patient: bool) -> Outcome:
         parts, a = self._player.parts, schedule.pair.a
         if schedule.hold and parts.serves_others.get((a.task, schedule.request or 0)) is False:
             raise Unexplorable(ONE_AT_A_TIME.format(a.task))
-        usual_s = min(outcome.finished - outcome.started for outcome in self.whole)
-        hang_s = float("inf") if patient else _SHORTEST_HANG_S + 3 * usual_s
+        hang_s = self._hang_s(patient)
         raced = await self._play(schedule, hang_s)
         # Which process gets a connection cannot always be chosen, and B may have landed behind A.
         for _ in range(_TRIES_FOR_ANOTHER_PROCESS * parts.processes.are_several):

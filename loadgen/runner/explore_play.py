@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from loadgen.exploring.habits import Habits
 from loadgen.exploring.outcome import Failure, Outcome
-from loadgen.exploring.schedules import Actor, Schedule
+from loadgen.exploring.schedules import Actor, Point, Schedule
 from loadgen.runner.commander import Performed
 from loadgen.runner.explore_pollers import Pollers
 from loadgen.runner.explore_processes import Processes
@@ -45,7 +45,10 @@ class Users(Protocol):
 
 @dataclass(kw_only=True)
 class Parts:
-    """What each run on a stage uses. `linger_s` is waited for late work."""
+    """What each run on a stage uses. `linger_s` is waited for late work.
+
+    To each of `shared_stores`, requests that overlap have been seen to send their steps down one connection.
+    """
 
     tap: Tap
     turns: Turns
@@ -56,6 +59,7 @@ class Parts:
     serves_others: dict[tuple[str, int], bool]
     pollers: Pollers = field(default_factory=Pollers)
     linger_s: float = 0.0
+    shared_stores: set[str] = field(default_factory=set)
 
 
 class Play:
@@ -72,7 +76,8 @@ class Play:
     async def alone(self, actor: Actor) -> None:
         await self._run_on(self._side(actor, actor.user))
 
-    async def together(self, schedule: Schedule) -> None:
+    async def together(self, schedule: Schedule, sooner: Point | None = None) -> None:
+        """With `sooner`, A is kept from sending its held step by getting no answer to that one."""
         pair, commander = schedule.pair, self._parts.commander
         twin = await commander.copy_first_user() if pair.has_twin else 0
         a, b = (self._side(actor, twin if actor.twin else actor.user) for actor in (pair.a, pair.b))
@@ -81,7 +86,7 @@ class Play:
                 await commander.hang_up(self._users[side])
         await self._run_on(a, schedule.request)
         if schedule.hold and not a.done:
-            self._turns.target = a, a.request + 1, schedule.hold
+            self._turns.aim(a, schedule.hold, sooner)
             await self._run_until_held(a)
             if self._turns.held and not await self._run_past_held(a, b):
                 return

@@ -12,7 +12,7 @@ from loadgen.analysis.attribution import Idle, Seen, is_control
 from loadgen.exploring.access import total
 from loadgen.exploring.habits import Habits
 from loadgen.exploring.outcome import Counter, Failure, Outcome
-from loadgen.exploring.schedules import Actor, Schedule
+from loadgen.exploring.schedules import Actor, Point, Schedule
 from loadgen.exploring.state import Comparer
 from loadgen.history.operation import Operation
 from loadgen.profiler.code import Code
@@ -73,10 +73,11 @@ class Player:
         move_ids: bool = False,
         raised: Mapping[Counter, int] | None = None,
         hang_s: float = math.inf,
+        sooner: Point | None = None,
     ) -> Outcome:
         outcome = Outcome(ids_moved=move_ids, raised=raised or {})
         play = Play(self.parts, outcome, hang_s)
-        return await self._run(play, outcome, lambda: play.together(schedule), restart, schedule.pair.after)
+        return await self._run(play, outcome, lambda: play.together(schedule, sooner), restart, schedule.pair.after)
 
     async def watch(self, seconds: float) -> list[Seen]:
         """What the service sends meanwhile, with no request to serve."""

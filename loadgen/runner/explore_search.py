@@ -57,7 +57,7 @@ class Search:
     """Call `everything` or `replay`. Or, to choose the pairs yourself, `run_alone`, `explore` and `finish`."""
 
     def __init__(self, player: Player, findings: Findings) -> None:
-        self._player, self._findings, self._session = player, findings, player.session
+        self.player, self._findings, self._session = player, findings, player.session
         self.survey = Survey(player, self._status)
         self._todo: dict[Pair, list[Pair] | None] = {}
         """Each pair with the ways round in which it still has schedules, or with None until it is begun."""
@@ -71,7 +71,7 @@ class Search:
             return
         fit = [task for task in tasks if task not in self.survey.unfit]
         pairing = Pairing(
-            {actor: runs[-1] for actor, runs in self.survey.alone.items()}, self._player.parts.stores.catalogue
+            {actor: runs[-1] for actor, runs in self.survey.alone.items()}, self.player.parts.stores.catalogue
         )
         await self.explore(pairing.conflicting(fit), pairing)
         await self.finish()
@@ -129,7 +129,7 @@ class Search:
         self._findings.conflicting |= {_names(pair) for pair in pairs}
 
     async def _begin(self, pair: Pair) -> PairSearch:
-        self._searches[pair] = search = PairSearch(pair, self._player, self.survey.alone)
+        self._searches[pair] = search = PairSearch(pair, self.player, self.survey.alone)
         await search.run_serially()
         if not (pair.has_twin or pair.after):  # The scenario may never have been meant to be run in those ways.
             self._note_bugs(search.whole, f"when {pair.a.task} and {pair.b.task} run one after the other")
@@ -180,7 +180,7 @@ class Search:
             if evidence is None:
                 return False
             if not (race := self._known(evidence)):
-                race = tell(evidence, id, self._session.card.plan.name, self._player.comparer, self._player.code)
+                race = tell(evidence, id, self._session.card.plan.name, self.player.comparer, self.player.code)
                 self._causes.append((Cause.of(evidence), race))
                 self._findings.races.append(race)
                 self._findings.raced[id] = evidence.schedule.pair
@@ -198,7 +198,7 @@ class Search:
         return next((race for known, race in self._causes if known.is_same(cause)), None)
 
     async def finish(self) -> None:
-        self._player.deadline = max(self._player.deadline, time.monotonic() + _GRACE_S)
+        self.player.deadline = max(self.player.deadline, time.monotonic() + _GRACE_S)
         with contextlib.suppress(OutOfTime):
             await self._confirm(everything=True)
         unfinished = [pair for pair, todo in self._todo.items() if todo != []]

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -33,12 +34,15 @@ class Side:
     """Those of its current request."""
     open: list[Step] = field(default_factory=list)
     labels: collections.Counter[str] = field(default_factory=collections.Counter)
+    free_from: float = 0.0
+    """When its request began, or it got an answer that was kept back."""
     stirred: float = 0.0
     gap_s: float = 0.0
 
     def begin_request(self) -> None:
         self.request, self.busy, self.was_stuck = self.request + 1, True, False
-        self.steps, self.labels, self.stirred = [], collections.Counter(), time.monotonic()
+        self.steps, self.labels = [], collections.Counter()
+        self.free_from = self.stirred = time.monotonic()
 
     def stir(self) -> None:
         if not self.unanswered():
@@ -53,11 +57,14 @@ class Side:
     def could_send(self, at: float) -> bool:
         """Not while it was still waiting for a store's answer."""
         ends = (step.seen.wire.finished for step in self.steps if not step.later)
-        return self.busy and all(end is not None and end <= at for end in ends)
+        return self.busy and self.free_from <= at and all(end is not None and end <= at for end in ends)
 
     def silent_s(self) -> float:
         self.unanswered()
         return time.monotonic() - self.stirred
+
+
+_Place = tuple[Side, int, Point]
 
 
 class Turns:
@@ -80,7 +87,9 @@ class Turns:
         self.polls: list[WireStep] = []
         self.kept: set[Step] = set()
         self.held: Step | None = None
-        self.target: tuple[Side, int, Point] | None = None
+        self._target: _Place | None = None
+        self._sooner: _Place | None = None
+        self._released = True
         self._owners: dict[_Connection, Side] = {}
         self._transactions: dict[_Connection, tuple[Side, Access]] = {}
         self.give_turn(None)
@@ -96,8 +105,13 @@ class Turns:
         self.turn = side
         self._wake()
 
+    def aim(self, side: Side, point: Point, sooner: Point | None) -> None:
+        """Hold that step of its next request until `release`, or else the answer to the step `sooner`."""
+        self._target, self._released = (side, side.request + 1, point), False
+        self._sooner = (side, side.request + 1, sooner) if sooner else None
+
     def release(self) -> None:
-        self.target = None
+        self._released = True
         self._wake()
 
     @contextlib.contextmanager
@@ -120,15 +134,27 @@ class Turns:
             return
         side, steps = self._owners[connection], self.steps
         self.kept.add(step)
-        if self.target == (side, step.request, step.point):
-            step.held, self.held = True, step
+        if self._sooner == (side, step.request, step.point) and not self._released:
+            return await self._hold_answer(side, step)
+        is_target = self._target == (side, step.request, step.point)
+        step.held = is_target and bool(self.held or not self._released)
+        if is_target and not self._released:
+            self.held = step
             self._tap.changed.set()
-            await self._until(lambda: self.target is None)
+            await self._until(lambda: self._released)
         elif not seen.by_worker:
             await self._until(lambda: self.turn in (side, None) or not side.busy)
         self.kept.discard(step)
         side.stirred = time.monotonic()
         steps.append(step)
+
+    async def _hold_answer(self, side: Side, step: Step) -> None:
+        self._tap.keep_answer(step.seen.wire)
+        self.kept.discard(step)
+        self.steps.append(step)
+        self.held, side.free_from = step, math.inf
+        await self._until(lambda: self._released)
+        side.free_from = side.stirred = time.monotonic()
 
     def _adopt(self, seen: Seen, connection: _Connection) -> Step | None:
         wire, ends = seen.wire, ends_transaction(seen.wire)
@@ -166,7 +192,7 @@ class Turns:
 
         Both can be after one has let go of a lock. What each usually sends next then tells them apart.
         """
-        free = [side for side in self.sides if side.could_send(seen.wire.started)]
+        free = [side for side in self.sides if side.could_send(seen.wire.arrived)]
         if seen.by_worker or len(free) < 2:
             return free[0] if free and not seen.by_worker else self.turn
         wire = seen.wire

@@ -6,12 +6,11 @@ import functools
 import itertools
 import socket
 import sys
-from collections.abc import Callable
 
 from loadgen.tap import messages
 from loadgen.tap.postgres import PostgresReader
 from loadgen.tap.redis import RedisReader
-from loadgen.tap.relay import Relay
+from loadgen.tap.relay import Relay, Resume
 from loadgen.tap.step import Reader, WireStep
 from loadgen.tap.upstream import UpstreamReader
 
@@ -27,13 +26,14 @@ class Server:
         self._writer = writer
         self._mode: messages.Mode = "pass"
         self._ids = itertools.count(1)
-        self._held: dict[int, Callable[[], None]] = {}
+        self._held: dict[int, Resume] = {}
         self._events: list[messages.Event] = []
         self._notes: set[str] = set()
 
     async def obey(self, order: messages.Order) -> None:
         if isinstance(order, messages.Release):
-            return self._held.pop(order.id, lambda: None)()
+            resume = self._held.get(order.id) if order.keep_answer else self._held.pop(order.id, None)
+            return resume(order.keep_answer) if resume else None
         port = 0
         if isinstance(order, messages.Listen):
             relay = functools.partial(Relay, order, READERS[order.store], self)
@@ -42,10 +42,10 @@ class Server:
         else:
             self._mode = order.mode
             while self._held and order.mode != "hold":
-                self._held.pop(next(iter(self._held)))()
+                self._held.pop(next(iter(self._held)))(False)
         self._send(messages.Done(port), now=True)
 
-    def begin(self, step: WireStep, resume: Callable[[], None]) -> bool:
+    def begin(self, step: WireStep, resume: Resume) -> bool:
         held = self._mode == "hold"
         if self._mode == "record" and self._writer.transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:
             self.unread("Steps came faster than they could be taken in, so some were left out.")

@@ -70,6 +70,10 @@ class Tap:
                 task.cancel()
             await self._set_mode("pass")
 
+    def keep_answer(self, step: WireStep) -> None:
+        """Let a held step through now. It is then the store's answer that waits until `hold` returns."""
+        self._writer.write(messages.frame(messages.Release(step.id, keep_answer=True)))
+
     async def catch_up(self) -> None:
         """Returns once all that the tap has seen so far has arrived here."""
         await self._set_mode(self._mode)

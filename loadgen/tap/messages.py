@@ -23,7 +23,10 @@ class SetMode(msgspec.Struct, tag=True):
 
 
 class Release(msgspec.Struct, tag=True):
+    """With `keep_answer` the store gets the step, but the service gets no answer until it is released again."""
+
     id: int
+    keep_answer: bool = False
 
 
 class Done(msgspec.Struct, tag=True):

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import functools
 import time
 from collections.abc import Callable
 from typing import Protocol, cast
@@ -11,10 +12,15 @@ from loadgen.tap.messages import Listen
 from loadgen.tap.step import Reader, Unreadable, WireStep
 
 LOST = "the connection ended before the answer"
+# Behind a held step, this many pieces are still read, so that it is known when each step arrived.
+_MOST_QUEUED = 32
+
+Resume = Callable[[bool], None]
+"""Lets a step go on. Given True, it keeps the store's answer back until it is called again."""
 
 
 class Reporter(Protocol):
-    def begin(self, step: WireStep, resume: Callable[[], None]) -> bool:
+    def begin(self, step: WireStep, resume: Resume) -> bool:
         """Returns whether the step is held, until `resume` is called."""
 
     def end(self, step: WireStep) -> None: ...
@@ -37,7 +43,7 @@ class _End(asyncio.BufferedProtocol):
 
 
 class Relay(_End):
-    """The service's end. What it sent waits in `_queue` while a step is held, and meanwhile nothing more is read."""
+    """The service's end. What it sent waits in `_queue` while a step is held."""
 
     def __init__(self, target: Listen, reader: Callable[[Callable[[WireStep], None]], Reader], reporter: Reporter):
         self._target, self._reporter = target, reporter
@@ -46,6 +52,8 @@ class Relay(_End):
         self._open: dict[int, WireStep] = {}
         self._store: asyncio.Transport | None = None
         self._held: WireStep | None = None
+        self._unanswered: WireStep | None = None
+        self._kept_answers: list[bytes] = []
         self._store_is_full = self._service_ended = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -57,6 +65,7 @@ class Relay(_End):
         start = 0
         try:
             for offset, step in self._reader.from_service(data) if self._reader else ():
+                step.arrived = time.monotonic()
                 self._queue += (data[start:offset], step)
                 start = offset
         except Unreadable as reason:
@@ -90,7 +99,9 @@ class Relay(_End):
                 self._reader.from_store(data)
         except Unreadable as reason:
             self._stop_reading(reason)
-        if not self.service.is_closing():
+        if self._unanswered and self._unanswered.finished:
+            self._kept_answers.append(data)
+        elif not self.service.is_closing():
             self.service.write(data)
 
     def set_store_full(self, full: bool) -> None:
@@ -122,7 +133,7 @@ class Relay(_End):
                 ready.append(item)
             elif self._reader:
                 item.store, item.connection, item.started = self._target.store, self._port, time.monotonic()
-                if self._reporter.begin(item, self._resume):
+                if self._reporter.begin(item, functools.partial(self._resume, item)):
                     self._held = item
                 self._open[id(item)] = item
         if ready and not self._store.is_closing():
@@ -132,13 +143,18 @@ class Relay(_End):
                 self._store.write_eof()
         self._read_if_free()
 
-    def _resume(self) -> None:
-        if self._held:
-            self._held.started, self._held = time.monotonic(), None
+    def _resume(self, step: WireStep, keep_answer: bool) -> None:
+        if step is self._held:
+            step.started, self._held = time.monotonic(), None
+            self._unanswered = step if keep_answer else self._unanswered
             self._forward()
+        elif step is self._unanswered:
+            answers, self._kept_answers, self._unanswered = self._kept_answers, [], None
+            if not self.service.is_closing():
+                self.service.write(b"".join(answers))
 
     def _read_if_free(self) -> None:
-        if self._held or self._store_is_full:
+        if len(self._queue) > _MOST_QUEUED or self._store_is_full:
             self.service.pause_reading()
         elif not self._service_ended:
             self.service.resume_reading()

@@ -18,7 +18,8 @@ class WireStep(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
     `text` is the SQL, the command's name, or the method and path. `connection` is the port that the service connected
     from, and `backend` Postgres's process for it. Times are the tap's `time.monotonic()`; `started` is when the step
-    was let through. `in_transaction` is as of the store's last answer, and `tag` sums up this step's own.
+    was let through, which is later than it `arrived` if it or one before it was held. `in_transaction` is as of the
+    store's last answer, and `tag` sums up this step's own.
     """
 
     id: int = 0
@@ -29,6 +30,7 @@ class WireStep(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     cut: bool = False
     in_transaction: bool = False
     backend: int | None = None
+    arrived: float = 0.0
     started: float = 0.0
     finished: float | None = None
     rows: int | None = None

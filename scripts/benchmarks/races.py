@@ -8,10 +8,18 @@ The services are in race_services/. Node's needs `scripts/setup node npm node-cl
 
 import argparse
 import json
+import statistics
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import loadgen
+from loadgen.exploring.schedules import Actor, RaceId, find_pair
+from loadgen.runner.explore_pair import PairSearch
+from loadgen.runner.explore_search import Search
 from scripts.benchmarks import rig
 
 SERVICES = Path(__file__).with_name("race_services")
@@ -19,14 +27,21 @@ SERVICES = Path(__file__).with_name("race_services")
 PLANTED = {
     "django_site": "like redeem subscribe add_tag leave_shift book transfer download price+set_price",
     "sqlalchemy_api": "top_up withdraw pay",
-    "node_api": "buy register vote",
+    "node_api": "buy register vote add_seats+seats",
 }
 TARGET_S = 60
 
 
-def explore(service: str, out: Path, *flags: str) -> Any:
-    command = [*rig.LOADGEN, "explore", SERVICES / service / "scenario.py", "--json", "--out", out, *flags]
-    return json.loads(rig.output(command))
+@dataclass
+class Trial:
+    """`seconds` are those of the whole command, with starting the stores and the service."""
+
+    races: dict[str, Any]
+    missed: set[str]
+    false: set[str]
+    skipped: int
+    seconds: float
+    per_second: float
 
 
 def pairs_of(race: Any) -> set[str]:
@@ -37,52 +52,88 @@ def listed(names: set[str]) -> str:
     return f"{len(names)}" + f" ({', '.join(sorted(names))})" * bool(names)
 
 
-def run_once(service: str, out: Path) -> tuple[Any, bool]:
+def run_once(service: str, out: Path) -> Trial:
     began = time.monotonic()
-    result = explore(service, out)
+    command = [*rig.LOADGEN, "explore", SERVICES / service / "scenario.py", "--json", "--out", out]
+    result = json.loads(rig.output(command))
     seconds, explored = time.monotonic() - began, result["explored"]
-    if not explored:
+    if not (explored and explored["schedules"]):
         raise SystemExit(f"{service} was not explored: {result['reason']}")
     planted, reported = set(PLANTED[service].split()), set().union(*map(pairs_of, result["races"]))
+    races, per_second = {race["id"]: race for race in result["races"]}, explored["schedules"] / explored["search_s"]
+    trial = Trial(races, planted - reported, reported - planted, explored["skipped"], seconds, per_second)
     print(
-        f"{service}: found {len(planted & reported)} of {len(planted)}, missed {listed(planted - reported)}, "
-        f"falsely reported {listed(reported - planted)}, skipped {explored['skipped']}; {seconds:.1f} s in all; "
-        f"{explored['pairs']} pairs, {explored['schedules']} schedules, "
-        f"{explored['schedules'] / (explored['search_s'] or seconds):.1f} a second of search",
+        f"  found {len(planted & reported)} of {len(planted)}, missed {listed(trial.missed)}, false alarms "
+        f"{listed(trial.false)}, skipped {trial.skipped}; {seconds:.1f} s; {explored['pairs']} pairs, "
+        f"{explored['schedules']} schedules, {per_second:.1f} a second",
         flush=True,
     )
-    if reported != planted:
-        print(f"  {result['verdict']}: {result['reason']} See {out}")
-    return result, reported == planted and not explored["skipped"] and seconds < TARGET_S
+    for skip in explored["skips"]:
+        print(f"    skipped {' with '.join(skip['tasks'])}: {skip['reason']}")
+    return trial
 
 
-def replay(service: str, race: Any, times: int, out: Path) -> bool:
-    results = (explore(service, out / f"{race['id']}-{each}", "--replay", race["id"]) for each in range(times))
-    raced = sum(race["id"] in [again["id"] for again in result["races"]] for result in results)
-    print(f"  {race['id']} ({race['kind']}, {'+'.join(race['tasks'])}) replayed {raced} times of {times}", flush=True)
-    return raced == times
+def replay(service: str, races: dict[str, Any], times: int, out: Path) -> dict[str, int]:
+    """How often each id's schedule races on one fresh stage. A `--replay` for each would mostly time the start-up."""
+    raced = dict.fromkeys(races, 0)
+
+    async def replay_all(search: Search, actors: Sequence[Actor]) -> None:
+        tasks = list(dict.fromkeys(actor.task for actor in actors))
+        ids = [id for id in map(RaceId.parse, races) if id]
+        pairs = {id: pair for id in ids if (pair := find_pair(id.pair, tasks, users=3))}
+        needed = {actor._replace(twin=False) for pair in pairs.values() for actor in pair if actor}
+        await search.run_alone([actor for actor in actors if actor in needed])
+        for id, pair in pairs.items():
+            own = PairSearch(pair, search.player, search.survey.alone)
+            await own.run_serially()
+            if (schedule := own.find(id)) is None:
+                continue
+            suspects = [own.evidence(schedule, *await own.attempt(schedule))]
+            # Only once it is confirmed has all that varies by itself been left out of the comparison.
+            if suspects[0] and (confirmed := (await own.confirm(suspects[0]))[0]):
+                suspects += [await own.replay(confirmed) for _ in range(times - 1)]
+                raced[str(id)] = sum(map(bool, suspects))
+
+    with mock.patch.object(Search, "everything", replay_all):
+        loadgen.explore(SERVICES / service / "scenario.py", budget=1000, out=out)
+    for id, count in raced.items():
+        print(f"  {id} ({races[id]['kind']}, {'+'.join(races[id]['tasks'])}) replayed {count} of {times}", flush=True)
+    return raced
+
+
+def measure(service: str, runs: int, replays: int, out: Path) -> None:
+    print(service, flush=True)
+    trials = [run_once(service, out / f"run-{number}") for number in range(runs)]
+    races = {id: race for trial in trials for id, race in trial.races.items()}
+    raced = replay(service, races, replays, out / "replays") if replays and races else {}
+    planted, seconds = runs * len(PLANTED[service].split()), [trial.seconds for trial in trials]
+    missed, false = sum(len(trial.missed) for trial in trials), sum(len(trial.false) for trial in trials)
+    skipped, whole = sum(trial.skipped for trial in trials), sum(count == replays for count in raced.values())
+    met = not (missed or false or skipped) and max(seconds) < TARGET_S and whole == len(raced)
+    print(
+        f"{service}, {runs} runs: found {planted - missed} of {planted}, {false} false alarms, {skipped} skipped; "
+        f"median {statistics.median(seconds):.1f} s a run, at most {max(seconds):.1f}; median "
+        f"{statistics.median(trial.per_second for trial in trials):.1f} schedules a second of search; "
+        + (f"{whole} of {len(races)} ids replayed {replays} of {replays}" if replays else f"{len(races)} ids")
+        + f". Targets: {'met' if met else 'MISSED'}",
+        flush=True,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("services", nargs="*", metavar="SERVICE", help=", ".join(PLANTED))
     parser.add_argument("--runs", type=int, default=10, help="how often to explore each service")
-    parser.add_argument("--replays", type=int, default=0, help="how often to replay each race that was reported")
+    parser.add_argument("--replays", type=int, default=20, help="how often to replay each race that was reported")
     parser.add_argument("--keep", type=Path, help="a new folder in which to keep the run folders")
     given = parser.parse_args()
     if unknown := set(given.services) - set(PLANTED):
         parser.error(f"there is no service {', '.join(unknown)}; choose from {', '.join(PLANTED)}")
+    if given.runs < 1 or given.replays < 0:
+        parser.error("give at least one run, and no negative number of replays")
     with rig.scratch() as scratch:
         for service in given.services or PLANTED:
-            out = (given.keep or scratch) / service
-            runs = [run_once(service, out / f"run-{number}") for number in range(given.runs)]
-            races = {race["id"]: race for result, _ in runs for race in result["races"]}
-            replayed = [replay(service, race, given.replays, out) for race in races.values() if given.replays]
-            good = sum(met for _, met in runs)
-            print(
-                f"{service}: {good} of {given.runs} runs were exact, whole and under {TARGET_S} s, with {len(races)} "
-                f"ids among them. Targets: {'met' if good == given.runs and all(replayed) else 'MISSED'}"
-            )
+            measure(service, given.runs, given.replays, (given.keep or scratch) / service)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,16 @@ def vote(user):
 
 
 @scenario.task
+def seats(user):
+    user.get("/seats?show=5")
+
+
+@scenario.task
+def add_seats(user):
+    user.post("/add-seats?show=5")
+
+
+@scenario.task
 def buy_row_lock(user):
     user.post(f"/buy-row-lock?show=2&name=fan{user.index}")
 

@@ -1,4 +1,5 @@
-// A box office on node-postgres and node-redis. The first three routes have a race.
+// A box office on node-postgres and node-redis. The first five routes have a race.
+// As is usual in Node, all requests share one connection to Redis.
 const crypto = require("node:crypto");
 const http = require("node:http");
 const { setTimeout: sleep } = require("node:timers/promises");
@@ -45,10 +46,26 @@ const routes = {
   },
 
   async "/vote"({ poll }) {
+    if (await redis.sIsMember("closed-polls", poll)) return [409, { error: "closed" }];
     const tally = JSON.parse((await redis.get(`poll:${poll}`)) ?? '{"votes": 0}');
     tally.votes += 1;
     await redis.set(`poll:${poll}`, JSON.stringify(tally));
     return [200, tally];
+  },
+
+  async "/seats"({ show }) {
+    let seats = await redis.get(`seats:${show}`);
+    if (seats === null) {
+      seats = (await pool.query("SELECT seats FROM shows WHERE id = $1", [show])).rows[0].seats;
+      await redis.set(`seats:${show}`, String(seats), { EX: 600 });
+    }
+    return [200, { seats: Number(seats) }];
+  },
+
+  async "/add-seats"({ show }) {
+    await pool.query("UPDATE shows SET seats = seats + 10 WHERE id = $1", [show]);
+    await redis.del(`seats:${show}`);
+    return [200, {}];
   },
 
   "/buy-row-lock": (query) => inTransaction((db) => sell(db, query, "FOR UPDATE")),
