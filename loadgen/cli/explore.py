@@ -1,33 +1,56 @@
 """`loadgen explore`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from loadgen.cli import common
 from loadgen.report.races_terminal import show_races
 from loadgen.runner.entry import BUDGET_S
 from loadgen.runner.explore import SEED, explore_variants
+from loadgen.runner.explore_client import Client
 from loadgen.runner.options import Options
 from loadgen.scenario.loader import find
 
 Variants = Annotated[list[str] | None, typer.Option(metavar="V", help="Explore only this variant; repeatable.")]
-Tasks = Annotated[list[str] | None, typer.Option(metavar="T", help="Pair only these tasks; repeatable.")]
-Budget = Annotated[float, typer.Option(metavar="SECONDS", help="How long the search may take, over all variants.")]
+Tasks = Annotated[list[str] | None, typer.Option(metavar="T", help="Pair only these tasks or operations; repeatable.")]
+Budget = Annotated[float, typer.Option(metavar="SECONDS", help="How long it may take, over all variants.")]
 Replay = Annotated[str | None, typer.Option(metavar="ID", help="Run one race again, to prove its fix.")]
+OpenApi = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Make the requests from this OpenAPI file, or path on the service.")
+]
+
+
+class ExploreCommand(TyperCommand):
+    """What follows -- is the client's, so that a stray word before it is still an error."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args:
+            args, ctx.meta["client"] = args[: args.index("--")], args[args.index("--") + 1 :]
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]
 
 
 def explore(
+    context: typer.Context,
     target: common.Target,
     variant: Variants = None,
     task: Tasks = None,
     budget: Budget = BUDGET_S,
     replay: Replay = None,
+    openapi: OpenApi = None,
     seed: common.Seed = None,
     out: common.Out = None,
     as_json: common.Json = False,
 ) -> None:
-    """Find which requests race each other, and on which lines. It needs no check."""
+    """Find which requests race each other, and on which lines. It needs no check.
+
+    With -- COMMAND, the requests are those that the command sends to {url}, which is also in $LOADGEN_URL.
+    """
+    client = Client.of(context.meta.get("client"), openapi)
     with common.running(Options(out=out, seed=SEED), seed) as options:
-        result = explore_variants(find(target), variant or (), task or (), options, budget, replay)
+        result = explore_variants(find(target), variant or (), task or (), options, budget, replay, client)
     common.finish(result, as_json, show_races)

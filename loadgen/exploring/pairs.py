@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from loadgen.exploring import words
-from loadgen.exploring.access import Catalogue, common
+from loadgen.exploring.access import Catalogue, common, total
 from loadgen.exploring.outcome import Outcome, answer_of
 from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Actor, Pair
@@ -67,13 +67,17 @@ class Pairing:
         return self._behaviours[Actor(task, one)] != self._behaviours[Actor(task, other)]
 
     def _conflicts(self, pair: Pair) -> bool:
-        a, b = (actor._replace(twin=False) for actor in (pair.a, pair.b))
-        ours, theirs = self._alone[a], self._alone[b]
-        unnamed = ours.unexplained | theirs.unexplained
-        if common(ours.unexplained, theirs.access(b).touched) or common(theirs.unexplained, ours.access(a).touched):
+        ours, theirs = (self._alone[actor._replace(twin=False)] for actor in (pair.a, pair.b))
+        return can_conflict(ours, theirs, self._catalogue)
+
+
+def can_conflict(ours: Outcome, theirs: Outcome, catalogue: Catalogue) -> bool:
+    """Of two actors' runs alone."""
+    for one, other in ((ours, theirs), (theirs, ours)):
+        if common(one.unexplained, total(step.access for step in other.steps).touched):
             return True
-        steps = itertools.product(ours.steps, theirs.steps)
-        return bool(unnamed & ours.changed & theirs.changed) or any(can_meet(*two, self._catalogue) for two in steps)
+    unnamed, steps = ours.unexplained | theirs.unexplained, itertools.product(ours.steps, theirs.steps)
+    return bool(unnamed & ours.changed & theirs.changed) or any(can_meet(*two, catalogue) for two in steps)
 
 
 def _writes(outcome: Outcome, actor: Actor) -> set[str]:

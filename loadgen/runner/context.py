@@ -49,7 +49,7 @@ class Run:
 
     def __init__(self, result: Result, source: ScenarioFile, options: Options, workspace: Workspace) -> None:
         self.result, self.source, self.options, self.workspace = result, source, options, workspace
-        self.scenario = _load(source)
+        self.scenario = _load(source, needs_tasks=result.command != "explore")
         self.cards: list[Scorecard] = []
         self.stack = contextlib.AsyncExitStack()
         """Left when the run ends."""
@@ -246,10 +246,10 @@ def _run_loop(start: Callable[[], None]) -> None:
     return start()
 
 
-def _load(source: ScenarioFile) -> Scenario:
+def _load(source: ScenarioFile, needs_tasks: bool) -> Scenario:
     scenario = loader.load(source)
     for load in (scenario.load, scenario.measure):
-        if load.runs_tasks and not scenario.tasks:
+        if needs_tasks and load.runs_tasks and not scenario.tasks:
             raise UsageError(f"{source.label} has no task. Add a function of `user` under @scenario.task.")
         load.require_files(scenario.directory)
     if not (scenario.load.runs_tasks or scenario.measure.runs_tasks) and scenario.on_starts + scenario.prepares:

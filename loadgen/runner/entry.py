@@ -52,14 +52,20 @@ def explore(
     task: str | Sequence[str] | None = None,
     budget: float = BUDGET_S,
     replay: str | None = None,
+    command: str | Sequence[str | PathLike[str]] | None = None,
+    openapi: str | PathLike[str] | None = None,
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
 ) -> Result:
-    """Search a scenario or a sample for races. A wrong call or a stage that cannot be set up raises LoadgenError."""
+    """Search a scenario or a sample for races. A wrong call or a stage that cannot be set up raises LoadgenError.
+
+    `command` is a client to record, as its words or as one text, which is split as a shell would split it.
+    """
     from loadgen.runner.explore import SEED, explore_variants
+    from loadgen.runner.explore_client import Client
     from loadgen.runner.options import Options
     from loadgen.scenario.loader import find
 
     variants, tasks = ([names] if isinstance(names, str) else names or () for names in (variant, task))
     options = Options(seed=SEED if seed is None else seed, out=None if out is None else Path(out))
-    return explore_variants(find(path), variants, tasks, options, budget, replay)
+    return explore_variants(find(path), variants, tasks, options, budget, replay, Client.of(command, openapi))

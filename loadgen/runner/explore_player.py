@@ -56,11 +56,14 @@ class Player:
         self.steps_seen = self.restarts = 0
         self.unjudged: dict[str, str] = {}
         self.judged: set[str] = set()
-        self._must_restart = self._has_idled_after_restart = False
+        self.on_begin: Callable[[Actor], None] = lambda _: None
+        """Told a run's first actor, before the stores are put back."""
+        self.has_idled = self._must_restart = self._has_idled_after_restart = False
         self._scenario = copy.copy(stage.scenario)
         self._scenario.settle = 0  # A run ends when the stores are quiet, so the checks need not be tried again.
 
     async def alone(self, actor: Actor, *, restart: bool = False, lingering: bool = False) -> Outcome:
+        self.on_begin(actor)
         outcome = Outcome()
         play = Play(self.parts, outcome, lingering=lingering)
         return await self._run(play, outcome, lambda: play.alone(actor), restart, judged=False)
@@ -75,6 +78,7 @@ class Player:
         hang_s: float = math.inf,
         sooner: Point | None = None,
     ) -> Outcome:
+        self.on_begin(schedule.pair.a)
         outcome = Outcome(ids_moved=move_ids, raised=raised or {})
         play = Play(self.parts, outcome, hang_s)
         return await self._run(play, outcome, lambda: play.together(schedule, sooner), restart, schedule.pair.after)
@@ -89,7 +93,7 @@ class Player:
         await self._reset(restart=False)
         steps, parts = await self.watch(seconds), self.parts
         self.comparer.leave_out(await parts.stores.changes())
-        parts.turns.idle = Idle(steps, seconds)
+        parts.turns.idle, self.has_idled = Idle(steps, seconds), True
         reading = (step.wire for step in steps if not is_control(step.wire))
         parts.pollers = Pollers(total(map(parts.stores.catalogue.access, reading)).reads, parts.turns.idle.period_s)
 

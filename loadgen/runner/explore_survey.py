@@ -30,7 +30,7 @@ class Survey:
 
     async def run(self, actors: Sequence[Actor]) -> None:
         player = self._player
-        await player.learn_idling(_IDLE_S if player.session.stage.workers else _GLANCE_S)
+        await learn_idling(player)
         first = await self._each(actors, "warming up", lingering=True)
         self._status("watching the idle service")
         lingering = await self._has_late_work()
@@ -49,7 +49,7 @@ class Survey:
         for actor in (actor for actor in actors if actor.task not in self.unfit):
             self._status(f"{doing}: {actor.task}")
             try:
-                waits = bool(habits[actor.task].later) or (lingering and not actor.user)
+                waits = bool(habits[actor.task].later) or (lingering and (not actor.user or actor.request is not None))
                 outcomes[actor] = await self._player.alone(actor, lingering=waits)
                 habits[actor.task].learn(outcomes[actor], actor)
             except Unexplorable as reason:
@@ -93,6 +93,12 @@ class Survey:
         player.parts.habits[actor.task].needs_restart |= not is_chance
         player.parts.habits[actor.task].learn(fresh[0], actor)
         return fresh
+
+
+async def learn_idling(player: Player) -> None:
+    """A first look, unless it has been had."""
+    if not player.has_idled:
+        await player.learn_idling(_IDLE_S if player.session.stage.workers else _GLANCE_S)
 
 
 def mismatch(one: Outcome, other: Outcome, comparer: Comparer) -> str | None:

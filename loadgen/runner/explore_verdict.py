@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from loadgen.analysis.tally import tally
 from loadgen.exploring.outcome import answer_of
 from loadgen.results.judgement import failed, inconclusive, passed
+from loadgen.results.races import Covered, Recorded
 from loadgen.results.result import Result, VariantResult
 from loadgen.results.verdict import worst
 from loadgen.runner import run
@@ -17,7 +18,7 @@ from loadgen.stage.plan import Plan
 from loadgen.stage.stage import Stage
 from loadgen.wording import counted
 
-RACES, COVERAGE = "races", "coverage"
+RACES, COVERAGE, CLIENT = "races", "coverage", "client"
 _MOST_NAMED = 8
 
 
@@ -29,10 +30,12 @@ class ExploreCard(Scorecard):
         self.found = Findings()
         self.player: Player | None = None
         self.broke_off = False
+        self.recorded: Recorded | None = None
+        self.operations: list[Covered] = []
 
     def result(self) -> VariantResult:
         result = super().result()
-        result.load = "two tasks at a time, with one switch between them"
+        result.load = f"two {'requests' if self.recorded else 'tasks'} at a time, with one switch between them"
         if self.player:
             counts = tally(self.player.seen, [], ()).blend()
             result.requests, result.errors = counts.requests, counts.errors.total()
@@ -47,7 +50,10 @@ class ExploreCard(Scorecard):
             self.traceback = self.traceback or traceback
         if player is None:
             return
-        if not self.broke_off:
+        if self.recorded and self.recorded.problem:
+            said = self.recorded.problem.partition("\n")[0].partition(". ")[0].removesuffix(".")
+            self.judge(CLIENT, inconclusive(said[0].lower() + said[1:]), None, "The client runs to its end.")
+        if not self.broke_off and (self.recorded is None or self.recorded.requests):
             self._judge_coverage(stage, player, unread)
         self._judge_races()
         for name, why in player.unjudged.items():
@@ -70,7 +76,7 @@ class ExploreCard(Scorecard):
         skips, rule = self.found.skips, "Every pair of tasks that can conflict is explored."
         accepted = {each.name for each in player.seen if answer_of(each) != "refused" or each.outcome == "ok"}
         accepted |= {each.name for each in player.seen if each.allowed and each.status not in (401, 407)}
-        if refused := [each for each in player.seen if each.name not in accepted]:
+        if not self.recorded and (refused := [each for each in player.seen if each.name not in accepted]):
             message = (
                 f"{refused[0]} was refused each time, so what it does when accepted was not explored. Give the task "
                 f"what it needs in on_start, before_round or prepare, or add allow=[{refused[0].status}]"
@@ -84,12 +90,27 @@ class ExploreCard(Scorecard):
             names, why = next(iter(skips.items()))
             more = f" and {len(skips) - 1:,} more" * (len(skips) > 1)
             lack = f"{' with '.join(names)}{more} {'were' if more else 'was'} skipped: {why}"
+        elif self.recorded and (unraced := self._too_little_raced()):
+            lack = unraced
         elif not player.steps_seen:
             places = " and ".join(f"{{{name}}}" for name in stage.stores)
             lack = f"no request reached a store through the tap; does the service connect to {places}?"
         else:
             return
         self.judge(COVERAGE, inconclusive(lack), None, rule)
+
+    def _too_little_raced(self) -> str:
+        """A suite has its refusals. But one that is refused more writes than it is granted has not logged in."""
+        raced = sum(each.coverage == "raced" for each in self.operations)
+        never = [each for each in self.operations if each.coverage == "never ok" and each.requests]
+        if len(refused := [each for each in never if not each.name.startswith(("GET ", "HEAD "))]) > raced:
+            return (
+                f"{counted(len(refused), 'operation')} that may write never succeeded, and {raced:,} did. As for "
+                f"{refused[0].name}, {refused[0].reason}. Does the client log in, and is the data that it needs there?"
+            )
+        if not raced and self.player and self.player.steps_seen:
+            return "no recorded request wrote to a store, so none was raced; give a client that changes something"
+        return ""
 
 
 def _notes(player: Player) -> list[str]:
@@ -123,7 +144,9 @@ def reason(variants: Sequence[VariantResult], result: Result, replay: str | None
         return f"The race {replay} is gone: none of {counted(explored.schedules, 'schedule')} of its request races."
     if not explored.pairs:
         return "No two tasks can conflict: none writes what another reads."
+    never = sum(each.coverage == "never ok" for each in explored.operations)
     return (
         f"No race in {counted(explored.schedules, 'schedule')} of {counted(explored.pairs, 'pair')}{accepted}. That "
-        f"covers two tasks at a time, with one switch, at steps to {' and '.join(explored.stores)}."
-    )
+        f"covers two {'recorded requests' if explored.recordings else 'tasks'} at a time, with one switch, at steps to "
+        f"{' and '.join(explored.stores)}."
+    ) + f" It leaves out {counted(never, 'operation')} that never succeeded." * bool(never)

@@ -58,17 +58,19 @@ class Tap:
     async def recording(self, hold: Hold | None = None) -> AsyncIterator[list[WireStep]]:
         """The list fills with the steps in the order that they began, and each is completed in place as it ends.
 
-        Leaving the block releases whatever is still held, and raises what `hold` raised.
+        Leaving the block releases whatever is still held, and raises what `hold` raised. One recording inside another
+        takes its place meanwhile.
         """
+        outer, mode = (self._steps, self._hold), self._mode
         self._steps, self._hold, self.running = [], hold, {}
         await self._set_mode("hold" if hold else "record")
         try:
             yield self._steps
         finally:
-            self._hold = None
+            self._steps, self._hold = outer if mode != "pass" else (self._steps, None)
             for task in self._holding:
                 task.cancel()
-            await self._set_mode("pass")
+            await self._set_mode(mode)
 
     def keep_answer(self, step: WireStep) -> None:
         """Let a held step through now. It is then the store's answer that waits until `hold` returns."""

@@ -1,0 +1,56 @@
+"""The client whose requests `explore` records: a command of the user's, or one that is made from an OpenAPI file."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from loadgen.errors import UsageError
+from loadgen.recording.client import check_command
+from loadgen.runner.explore_player import Player
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`templates` are paths to name operations by. `unsent` says, after the run, why some were never sent."""
+
+    command: Sequence[str]
+    templates: Sequence[str] = ()
+    unsent: Callable[[], Mapping[str, str]] = dict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Client:
+    command: Sequence[str] | None = None
+    openapi: str | None = None
+
+    @classmethod
+    def of(
+        cls, command: str | Sequence[str | os.PathLike[str]] | None, openapi: str | os.PathLike[str] | None
+    ) -> "Client | None":
+        if command is None and openapi is None:
+            return None
+        try:
+            words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command or ())]
+        except (ValueError, TypeError) as error:
+            raise UsageError(
+                f"command= cannot be read ({error}). Give a list of words, as in ['pytest', '-q']."
+            ) from None
+        return cls(command=None if command is None else words, openapi=None if openapi is None else os.fspath(openapi))
+
+    @property
+    def words(self) -> list[str]:
+        """What stands for it at the end of a command line."""
+        return ["--", *self.command] if self.command is not None else ["--openapi", str(self.openapi)]
+
+    def __str__(self) -> str:
+        return shlex.join(self.command or self.words)
+
+    def check(self) -> None:
+        """Raise whatever can be known before the service is up."""
+        if self.command is not None and self.openapi is not None:
+            raise UsageError("--openapi and a command after -- are two clients. Give one of them at a time.")
+        check_command(self.command or ())
+
+    async def prepare(self, player: Player, seconds: float) -> Prepared:
+        return Prepared(self.command or ())

@@ -1,0 +1,220 @@
+"""Searches a recording: each kind of write against itself, and then against the requests that it conflicts with."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Sequence
+
+from loadgen.exploring.access import total
+from loadgen.exploring.outcome import Outcome, answer_of
+from loadgen.exploring.pairs import can_conflict
+from loadgen.exploring.recorded import Case, Request, cases_of, conflicting, effects, meetings, starts
+from loadgen.exploring.schedules import Actor, Pair, Start
+from loadgen.runner.explore_player import OutOfTime, Player, Unexplorable
+from loadgen.runner.explore_replayer import Replayer
+from loadgen.runner.explore_search import OUT_OF_TIME, Findings, Search
+from loadgen.snapshots.base import CannotRestore
+
+Names = tuple[str, str]
+
+MOST_CASES = 8
+# For two operations: the pairs of requests that are explored, and for two of their cases, those that are tried.
+_MOST_PAIRS = 4
+_MOST_TRIES = 3
+_NOT_REPLAYED = (
+    "it no longer replays as it was recorded: {}. It may rest on a nonce, the clock, a file or the service's memory, "
+    "none of which is put back"
+)
+
+
+class RecordedSearch:
+    """`explored` has the requests that were raced, and `left_out` counts each operation's cases beyond MOST_CASES.
+
+    Of the operations that were raced, `writing` names those that wrote, and `accepted` those that were not refused.
+    """
+
+    def __init__(self, player: Player, findings: Findings, replayer: Replayer, requests: Sequence[Request]) -> None:
+        self._player, self._findings, self._replayer, self._requests = player, findings, replayer, requests
+        self._search, self._catalogue = Search(player, findings), player.parts.stores.catalogue
+        self._survey = self._search.survey
+        self._tried: dict[Actor, Outcome | None] = {}
+        self._late_effects: set[str] = set()
+        self._held: str | None = None
+        self._twinned: set[tuple[str, frozenset[str]]] = set()
+        self.cases: list[Case] = []
+        self.explored: set[int] = set()
+        self.writing: set[str] = set()
+        self.accepted: set[str] = set()
+        self.left_out = collections.Counter[str]()
+
+    async def run(self, names: Sequence[str], only: Names | None = None) -> None:
+        """Of these operations every pair, or `only` that one, with its first held."""
+        self._held = only and only[0]
+        self._choose_cases(each for each in self._requests if each.name in names)
+        if not await self._run_cases_alone():
+            return
+        twins = [] if only and only[0] != only[1] else [case for case in self.cases if case.writes]
+        others = {key: two for key, two in conflicting(self.cases).items() if not only or {*key} == {*only}}
+        waiting: list[tuple[str, ...]] = [*((case.name, case.name) for case in twins), *others]
+        try:
+            for case in twins:
+                await self._explore(await self._double_clicks(case))
+                waiting.remove((case.name, case.name))
+            for key in sorted(others, key=lambda key: key[0] != key[1]):
+                await self._explore(await self._pairs_of(others[key]))
+                self._findings.pruned += key not in self._findings.conflicting
+                waiting.remove(key)
+        except OutOfTime:
+            self._findings.conflicting |= {*waiting}
+            self._findings.skips = dict.fromkeys(waiting, OUT_OF_TIME) | self._findings.skips
+        await self._search.finish()
+
+    def is_symmetric(self, pair: Pair) -> bool:
+        return pair.has_twin or (self._held is not None and pair.a.task != pair.b.task)
+
+    def after(self, pair: Pair, a_then_b: Outcome) -> Iterable[Pair]:
+        """The recording has the later states that matter."""
+        return ()
+
+    def _choose_cases(self, requests: Iterable[Request]) -> None:
+        counts = collections.Counter[str]()
+        for case in sorted(cases_of(requests), key=lambda case: (case.answer != "ok", not case.writes)):
+            counts[case.name] += 1
+            if counts[case.name] <= MOST_CASES:
+                self.cases.append(case)
+            elif case.writes:
+                self.left_out[case.name] += 1
+        self.cases.sort(key=lambda case: case.requests[0].index)
+
+    async def _run_cases_alone(self) -> bool:
+        """Also those that seem only to read, since what a request sets off may come after its answer."""
+        surveyed = {
+            case: case.requests[0].actor()
+            for case in self.cases
+            if case.writes or (case.answer == "ok" and (case.access.touched or not case.requests[0].is_read))
+        }
+        if not await self._search.run_alone(list(surveyed.values())):
+            return False
+        self.cases = [case for case in self.cases if case.name not in self._survey.unfit]
+        for case in (case for case in self.cases if case in surveyed):
+            self._tried[surveyed[case]] = outcome = self._survey.alone[surveyed[case]][-1]
+            case.late = total(step.access for step in outcome.steps if step.later)
+            self._late_effects |= effects(step for step in outcome.steps if step.later)
+        for case in (case for case in self.cases if case in surveyed and not case.writes):
+            if not case.requests[0].is_read and (
+                why := self._difference(case.requests[0], self._tried[surveyed[case]])
+            ):
+                self._skip(case.name, why)
+        return True
+
+    async def _double_clicks(self, case: Case) -> list[Pair]:
+        """Of its first request, and of its last, which met the fullest state. Another stands in if neither replays."""
+        requests, pairs, reasons = case.requests, [], []
+        for request in dict.fromkeys([requests[0], requests[-1], requests[len(requests) // 2]]):
+            if pairs and request not in (requests[0], requests[-1]):
+                break
+            if why := self._difference(request, await self._alone(request.actor())):
+                reasons.append(why)
+            else:
+                pairs.append(self._double_click(request.actor()))
+        if not pairs:
+            self._skip(case.name, reasons[0])
+        return pairs
+
+    def _double_click(self, actor: Actor) -> Pair:
+        self._twinned.add((actor.task, effects(self._survey.alone[actor][-1].steps)))
+        return Pair(actor, actor._replace(twin=True))
+
+    async def _pairs_of(self, cases: Sequence[tuple[Case, Case]]) -> list[Pair]:
+        """A request that was refused may be accepted in the other's state, and then gets its own double click."""
+        pairs: list[Pair] = []
+        for one, other in cases:
+            wanted = min(len(pairs) + 1 + (one is other), _MOST_PAIRS)
+            for first, second in itertools.islice(meetings(one, other, self._catalogue), _MOST_TRIES):
+                if len(pairs) < wanted and (pair := await self._where_both_are_valid(first, second)):
+                    pairs.append(pair.swapped if pair.b.task == self._held != pair.a.task else pair)
+        for actor in [actor for pair in pairs for actor in (pair.a, pair.b) if self._held is None]:
+            if (done := effects(self._survey.alone[actor][-1].steps)) and (actor.task, done) not in self._twinned:
+                pairs.append(self._double_click(actor))
+        return pairs
+
+    async def _where_both_are_valid(self, first: Request, second: Request) -> Pair | None:
+        for start in starts(first, second, self._requests):
+            if not await self._can_restore(start):
+                continue
+            a, b = first.actor(start), second.actor(start)
+            theirs = await self._valid(second, b)
+            if theirs and (ours := await self._valid(first, a)) and can_conflict(ours, theirs, self._catalogue):
+                return Pair(a, b)
+        return None
+
+    async def _valid(self, request: Request, actor: Actor) -> Outcome | None:
+        """Its run alone, if it is accepted there and still does something, or is refused as it was and yet writes.
+
+        A refusal is put down to the state only if the request still replays in its own: a session may have ended.
+        """
+        is_new = actor not in self._tried
+        if outcome := await self._alone(actor):
+            operation, done = outcome.operations[actor][0], effects(outcome.steps)
+            if answer_of(operation) == "ok" and (done or not effects(request.steps) or request.is_read):
+                return outcome
+            if done and operation.status == request.exchange.status:
+                return outcome
+        if is_new and request.answer == "ok":
+            own = outcome if actor == request.actor() else await self._run_alone(request.actor())
+            if why := self._difference(request, own):
+                self._skip(request.name, why)
+        return None
+
+    async def _can_restore(self, start: Start) -> bool:
+        if start.without is None:
+            return True
+        stores = self._player.parts.stores
+        stores.start = self._replayer.mark(start)
+        try:
+            await stores.restore()
+        except CannotRestore:
+            stores.start = self._replayer.mark(Start(start.before))
+            return False
+        return True
+
+    async def _alone(self, actor: Actor) -> Outcome | None:
+        if actor not in self._tried:
+            self._tried[actor] = outcome = await self._run_alone(actor)
+            if outcome:
+                self._survey.alone[actor] = [outcome]
+        return self._tried[actor]
+
+    async def _run_alone(self, actor: Actor) -> Outcome | None:
+        habits = self._player.parts.habits[actor.task]
+        try:
+            outcome = await self._player.alone(actor, restart=habits.needs_restart)
+        except Unexplorable:
+            return None
+        habits.learn(outcome, actor)
+        return outcome
+
+    def _difference(self, request: Request, outcome: Outcome | None) -> str:
+        """How a run in its own state differs from the recorded one. A read may have filled a cache the first time."""
+        if outcome is None:
+            return "it is not answered"
+        operation, status = outcome.operations[request.actor()][0], request.exchange.status
+        if operation.status != status or answer_of(operation) != request.answer:
+            now = "sent to the log-in page" if operation.sent_to_login else operation.status or operation.error
+            return f"it was answered {status}, and now {now}"
+        lacking = (
+            effects(step for step in request.steps if not step.later) - effects(outcome.steps) - self._late_effects
+        )
+        return f"it no longer sends its {min(lacking)}" if lacking and not request.is_read else ""
+
+    def _skip(self, name: str, why: str) -> None:
+        self._findings.skips.setdefault((name,), _NOT_REPLAYED.format(why))
+
+    async def _explore(self, pairs: Sequence[Pair]) -> None:
+        await self._search.explore(pairs, self)
+        for actor in (actor for pair in pairs for actor in (pair.a, pair.b) if not actor.twin):
+            outcome = self._survey.alone[actor][-1]
+            self.explored.add(actor.user)
+            if outcome.access(actor).writes or outcome.access(actor).locks:
+                self.writing.add(actor.task)
+            if answer_of(outcome.operations[actor][0]) == "ok":
+                self.accepted.add(actor.task)

@@ -1,0 +1,146 @@
+"""Runs a client once, and keeps each request with its steps and with the state of the stores that it met."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import replace
+
+from loadgen.analysis.attribution import Seen, is_control, shape
+from loadgen.exploring.access import ends_transaction, label
+from loadgen.exploring.outcome import Step, answer_of
+from loadgen.exploring.recorded import Request
+from loadgen.exploring.schedules import Point
+from loadgen.recording.client import LOG, run_client
+from loadgen.recording.exchange import Exchange
+from loadgen.recording.naming import name_operations
+from loadgen.recording.proxy import open_proxy
+from loadgen.results.races import Recorded
+from loadgen.runner.explore_player import Player
+from loadgen.runner.explore_replayer import as_operation
+from loadgen.runner.explore_stores import Mark
+from loadgen.runner.locating import Locator
+from loadgen.tap.step import WireStep
+
+MOST_REQUESTS = 100_000
+MOST_KEPT_BYTES = 2**30
+# Of a request's statements that differ only in their values, the first few say enough of which rows it names.
+_MOST_ALIKE = 8
+_MEASURE_EVERY_S = 0.5
+_LATE_COMMIT_S = 0.25
+
+
+class _Full(Exception):
+    """The message names the limit that the recording has reached."""
+
+
+class Recorder:
+    """`marks` has the state before each of `exchanges`, and then the state after the last."""
+
+    def __init__(self, player: Player, locator: Locator) -> None:
+        self._locator = locator
+        self._player, self._parts, self._stores = player, player.parts, player.parts.stores
+        self.exchanges: list[Exchange] = []
+        self.marks: list[Mark] = []
+        self._steps: list[dict[str, list[Seen]]] = []
+        self._wire: list[WireStep] = []
+        self._uncommitted: set[tuple[str, int]] = set()
+        self._is_marked, self._measured, self._last_writer = False, time.monotonic(), 0
+
+    async def record(self, command: Sequence[str], shown_as: str, timeout_s: float) -> Recorded:
+        session = self._player.session
+        stage, began, problem = session.stage, time.monotonic(), ""
+        async with self._parts.tap.recording() as self._wire:
+            try:
+                async with open_proxy(stage.client.target, self._around, stage.workspace.redactor.learn) as proxy:
+                    ending = await run_client(command, proxy, stage.workspace, session.folder, timeout_s)
+                    problem = ending.message * (ending.kind != "ok")
+            except _Full as limit:
+                problem = (
+                    f"The client was stopped, since the recording had reached its limit of {limit}. What it would "
+                    "have sent later is not covered. Explore its tests in several parts."
+                )
+            await self._mark()
+        self.marks.append(self._stores.start)
+        session.card.notes += proxy.notes
+        return Recorded(
+            variant=session.card.plan.name,
+            command=shown_as,
+            requests=len(self.exchanges),
+            overlapped=sum(each.overlapped for each in self.exchanges),
+            duration_s=time.monotonic() - began,
+            problem=problem,
+            log=session.run_folder.relative(session.folder / LOG),
+        )
+
+    def requests(self, templates: Iterable[str]) -> list[Request]:
+        """Call it once it is known what the service does when idle."""
+        requests = []
+        for index, name in enumerate(name_operations(self.exchanges, templates)):
+            exchange = self.exchanges[index]
+            request = Request(index, name, exchange, answer_of(as_operation(exchange, name, index)))
+            for seen in (each for alike in self._steps[index].values() for each in alike):
+                if not self._is_idling(seen):
+                    point = Point("worker " * seen.by_worker + label(seen.wire), 0)
+                    access = self._stores.catalogue.access(seen.wire)
+                    request.steps.append(Step(seen, request.actor(), 0, point, access, later=seen.by_worker))
+            requests.append(request)
+        return requests
+
+    def _is_idling(self, seen: Seen) -> bool:
+        idle = self._parts.turns.idle
+        return bool(idle.steps) and replace(seen, sender=self._locator.locate(seen.wire, self._player.code)) in idle
+
+    @contextlib.asynccontextmanager
+    async def _around(self, exchange: Exchange) -> AsyncIterator[None]:
+        """Most marks are taken after the answer, while the client prepares its next request."""
+        if self._wire or not self._is_marked:
+            await self._mark()
+        await self._keep_within_limits()
+        self.marks.append(self._stores.start)
+        self.exchanges.append(exchange)
+        self._steps.append({})
+        yield
+        await self._mark()
+
+    async def _mark(self) -> None:
+        """A framework may commit only after it has answered."""
+        deadline = time.monotonic() + _LATE_COMMIT_S
+        await self._take_steps()
+        while self._uncommitted and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)
+            await self._take_steps()
+        if not self._is_marked:
+            self._is_marked = True
+            await self._stores.mark()
+        self._uncommitted.clear()
+
+    async def _take_steps(self) -> None:
+        await self._parts.tap.catch_up()
+        for wire in self._wire:
+            access, connection = self._stores.catalogue.access(wire), (wire.store, wire.connection)
+            if ends_transaction(wire):
+                self._uncommitted.discard(connection)
+            elif access.writes and wire.in_transaction:
+                self._uncommitted.add(connection)
+            # Even a statement that names no table can move a sequence, and a commit can fire a trigger.
+            self._is_marked &= not (access.writes or access.locks or (not access.touched and not is_control(wire)))
+            if access.touched and self._steps:
+                self._keep(Seen(wire, None, self._parts.processes.is_workers(wire.connection)), bool(access.writes))
+        self._wire.clear()
+
+    def _keep(self, seen: Seen, writes: bool) -> None:
+        if writes and not seen.by_worker:
+            self._last_writer = len(self._steps) - 1
+        steps = self._steps[self._last_writer if seen.by_worker else -1]
+        if len(alike := steps.setdefault(shape(seen.wire), [])) < _MOST_ALIKE:
+            alike.append(seen)
+
+    async def _keep_within_limits(self) -> None:
+        if len(self.exchanges) >= MOST_REQUESTS:
+            raise _Full(f"{MOST_REQUESTS:,} requests")
+        if time.monotonic() - self._measured > _MEASURE_EVERY_S:
+            self._measured, session = time.monotonic(), self._player.session
+            session.options.progress.status(f"{session.label}: recording, {len(self.exchanges):,} requests so far")
+            if await self._stores.kept_bytes() > MOST_KEPT_BYTES:
+                raise _Full(f"{MOST_KEPT_BYTES >> 20:,} MiB of changes to the stores")

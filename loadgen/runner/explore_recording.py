@@ -1,0 +1,83 @@
+"""One variant's exploration from a client: record it, search the recording, and say what that covered."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from loadgen.errors import UsageError, suggest
+from loadgen.exploring.recorded import Recording, Request
+from loadgen.exploring.schedules import Actor, Pair, RaceId, pair_hash
+from loadgen.results.races import Race
+from loadgen.runner.explore_client import Client
+from loadgen.runner.explore_coverage import coverage
+from loadgen.runner.explore_player import Player
+from loadgen.runner.explore_recorded import Names, RecordedSearch
+from loadgen.runner.explore_recorder import Recorder
+from loadgen.runner.explore_replayer import Replayer
+from loadgen.runner.explore_survey import learn_idling
+from loadgen.runner.explore_verdict import ExploreCard
+from loadgen.runner.locating import Locator
+
+Keep = Callable[[Recording], None]
+
+# The rest is for the search, so that what a client sent before it hung is still explored.
+_CLIENTS_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class FromClient:
+    """`operations` are the names to keep to, if any. `keep` is given the recording once it has been searched."""
+
+    client: Client
+    operations: Sequence[str] = ()
+    wanted: RaceId | None = None
+    keep: Keep | None = None
+
+    async def __call__(self, player: Player, card: ExploreCard, locator: Locator) -> None:
+        seconds, recorder = _CLIENTS_SHARE * (player.deadline - time.monotonic()), Recorder(player, locator)
+        prepared = await self.client.prepare(player, seconds)
+        card.recorded = await recorder.record(prepared.command, str(self.client), seconds)
+        if not recorder.exchanges:
+            return
+        await learn_idling(player)
+        requests = recorder.requests(prepared.templates)
+        names, only = self._choose(list(dict.fromkeys(each.name for each in requests)), card)
+        player.parts.commander = replayer = Replayer(player, recorder.exchanges, recorder.marks)
+        player.on_begin = replayer.begin
+        search = RecordedSearch(player, card.found, replayer, requests)
+        try:
+            await search.run(names, only)
+        finally:
+            card.found.races = self._told(card.found.races, requests)
+        chosen, unsent = [each for each in requests if each.name in names], prepared.unsent()
+        whole = not (self.operations or self.wanted)
+        card.operations = list(coverage(card.plan.name, chosen, search, card.found, unsent if whole else {}))
+        if self.keep:
+            raced = {race.id: card.found.raced[race.id] for race in card.found.races}
+            self.keep(Recording(card.plan.name, requests, raced))
+
+    def _choose(self, names: list[str], card: ExploreCard) -> tuple[list[str], Names | None]:
+        assert card.recorded is not None
+        problem = f" {card.recorded.problem}".rstrip()
+        if self.wanted:
+            for a, b in itertools.product(names, repeat=2):
+                if pair_hash(Pair(Actor(a, request=0), Actor(b, request=0))) == self.wanted.pair:
+                    return [a, b], (a, b)
+            raise UsageError(
+                f"The race {self.wanted} is of no two operations that the client sent. Give the client that found it, "
+                f"or run explore without --replay.{problem}"
+            )
+        if unknown := [name for name in self.operations if name not in names]:
+            raise UsageError(f"The client sent no {unknown[0]!r}. {suggest(unknown[0], names)}{problem}")
+        return [name for name in names if name in self.operations or not self.operations], None
+
+    def _told(self, races: Sequence[Race], requests: Sequence[Request]) -> list[Race]:
+        """An id names operations and a step, so what other requests of theirs show at that step is the same race."""
+        by_id: dict[str, Race] = {}
+        for race in races:
+            first = by_id.setdefault(race.id, race)
+            first.also += [tasks for tasks in race.also if tasks not in first.also]
+            a, b = (requests[user] for user in race.users)
+            race.users = 0, int(a.sender != b.sender)
+        return [by_id[str(self.wanted)]] if str(self.wanted) in by_id else list(by_id.values())

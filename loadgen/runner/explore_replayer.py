@@ -1,0 +1,71 @@
+"""Sends recorded requests again, in the place of a scenario's users."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+import msgspec
+
+from loadgen.exploring.schedules import Actor, Start
+from loadgen.history.operation import ErrorKind, Operation
+from loadgen.recording.exchange import Exchange
+from loadgen.recording.proxy import credentials_given
+from loadgen.recording.sending import send
+from loadgen.runner.commander import Performed
+from loadgen.runner.explore_player import Player
+from loadgen.runner.explore_stores import Mark
+
+
+class Replayer:
+    """A user's number is the index of the one request that it sends. `marks` has the state that each met."""
+
+    def __init__(self, player: Player, exchanges: Sequence[Exchange], marks: Sequence[Mark]) -> None:
+        self._session, self._stores = player.session, player.parts.stores
+        self._exchanges, self._marks, self._first = exchanges, marks, 0
+        self.data = player.parts.commander.data
+
+    def begin(self, actor: Actor) -> None:
+        assert actor.start is not None
+        self._stores.start, self._first = self.mark(actor.start), actor.user
+
+    def mark(self, start: Start) -> Mark:
+        marks = self._marks
+        if start.without is None:
+            return marks[start.before]
+        return self._stores.without(marks[start.before], marks[start.without], marks[start.without + 1])
+
+    async def perform(self, user: int, task: str, between: Callable[[], Awaitable[None]] | None = None) -> Performed:
+        stage = self._session.stage
+        exchange, sent = self._exchanges[user if user < len(self._exchanges) else self._first], stage.workspace.now()
+        again = await send(exchange, stage.client.target, max(stage.scenario.timeout, 3 * exchange.latency_s))
+        stage.workspace.redactor.learn(credentials_given(again))
+        operation = as_operation(again, task, user, sent, stage.scenario.body_limit)
+        self._session.writer.write(msgspec.json.encode(operation) + b"\n")
+        return Performed([operation], [])
+
+    async def copy_first_user(self) -> int:
+        return len(self._exchanges)
+
+    async def restore(self, users: Sequence[int]) -> None:
+        """A recorded request carries all that its sender knew."""
+
+    async def hang_up(self, user: int) -> None:
+        """Each request has a connection of its own."""
+
+
+def as_operation(exchange: Exchange, name: str, user: int, sent: float = 0.0, body_limit: int = 0) -> Operation:
+    status = exchange.status
+    error = "5xx" if status and status >= 500 else msgspec.convert(exchange.error, ErrorKind | None)
+    is_ok = status is not None and status < 400
+    return Operation(
+        name=name,
+        user=user,
+        round=0,
+        method=exchange.method,
+        path=exchange.target,
+        outcome="unknown" if error else "ok" if is_ok else "failed",
+        status=status,
+        sent=sent,
+        finished=sent + exchange.latency_s,
+        body=exchange.answer[:body_limit].decode(errors="replace"),
+        truncated=len(exchange.answer) > body_limit,
+        error=error,
+    )
