@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from loadgen.errors import UsageError
+from loadgen.recording import openapi as openapi_client
 from loadgen.recording.client import check_command
+from loadgen.runner.commander import Commander
 from loadgen.runner.explore_player import Player
 
 
@@ -31,7 +33,7 @@ class Client:
         if command is None and openapi is None:
             return None
         try:
-            words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command or ())]
+            words = shlex.split(command) if isinstance(command, str) else [os.fspath(each) for each in command or ()]
         except (ValueError, TypeError) as error:
             raise UsageError(
                 f"command= cannot be read ({error}). Give a list of words, as in ['pytest', '-q']."
@@ -50,7 +52,21 @@ class Client:
         """Raise whatever can be known before the service is up."""
         if self.command is not None and self.openapi is not None:
             raise UsageError("--openapi and a command after -- are two clients. Give one of them at a time.")
-        check_command(self.command or ())
+        if self.openapi is None:
+            check_command(self.command or ())
+        else:
+            openapi_client.require(self.openapi)
 
     async def prepare(self, player: Player, seconds: float) -> Prepared:
-        return Prepared(self.command or ())
+        if self.openapi is None:
+            return Prepared(self.command or ())
+        session = player.session
+        made = await openapi_client.client(
+            self.openapi,
+            target=session.stage.client.target,
+            headers=await Commander(session).headers(0),
+            seed=session.options.seed,
+            folder=session.stage.workspace.scratch(),
+            seconds=seconds / 2,  # It must end by itself, and its start takes a while.
+        )
+        return Prepared(made.command, [template for _, template in made.operations], made.left_out)

@@ -32,12 +32,20 @@ class RecordedSearch:
     Of the operations that were raced, `writing` names those that wrote, and `accepted` those that were not refused.
     """
 
-    def __init__(self, player: Player, findings: Findings, replayer: Replayer, requests: Sequence[Request]) -> None:
+    def __init__(
+        self,
+        player: Player,
+        findings: Findings,
+        replayer: Replayer,
+        requests: Sequence[Request],
+        unowned: Iterable[str],
+    ) -> None:
         self._player, self._findings, self._replayer, self._requests = player, findings, replayer, requests
         self._search, self._catalogue = Search(player, findings), player.parts.stores.catalogue
         self._survey = self._search.survey
         self._tried: dict[Actor, Outcome | None] = {}
-        self._late_effects: set[str] = set()
+        # Such a step may have been put down to a request only because it came at the same time.
+        self._late_effects = set(unowned)
         self._held: str | None = None
         self._twinned: set[tuple[str, frozenset[str]]] = set()
         self.cases: list[Case] = []
@@ -108,7 +116,8 @@ class RecordedSearch:
 
     async def _double_clicks(self, case: Case) -> list[Pair]:
         """Of its first request, and of its last, which met the fullest state. Another stands in if neither replays."""
-        requests, pairs, reasons = case.requests, [], []
+        requests, reasons = case.requests, []
+        pairs: list[Pair] = []
         for request in dict.fromkeys([requests[0], requests[-1], requests[len(requests) // 2]]):
             if pairs and request not in (requests[0], requests[-1]):
                 break
@@ -201,9 +210,7 @@ class RecordedSearch:
         if operation.status != status or answer_of(operation) != request.answer:
             now = "sent to the log-in page" if operation.sent_to_login else operation.status or operation.error
             return f"it was answered {status}, and now {now}"
-        lacking = (
-            effects(step for step in request.steps if not step.later) - effects(outcome.steps) - self._late_effects
-        )
+        lacking = effects(request.steps) - effects(outcome.steps) - self._late_effects
         return f"it no longer sends its {min(lacking)}" if lacking and not request.is_read else ""
 
     def _skip(self, name: str, why: str) -> None:

@@ -1,13 +1,11 @@
 """Runs a client once, and keeps each request with its steps and with the state of the stores that it met."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import replace
 
 from loadgen.analysis.attribution import Seen, is_control, shape
-from loadgen.exploring.access import ends_transaction, label
+from loadgen.exploring.access import label
 from loadgen.exploring.outcome import Step, answer_of
 from loadgen.exploring.recorded import Request
 from loadgen.exploring.schedules import Point
@@ -27,7 +25,6 @@ MOST_KEPT_BYTES = 2**30
 # Of a request's statements that differ only in their values, the first few say enough of which rows it names.
 _MOST_ALIKE = 8
 _MEASURE_EVERY_S = 0.5
-_LATE_COMMIT_S = 0.25
 
 
 class _Full(Exception):
@@ -35,17 +32,20 @@ class _Full(Exception):
 
 
 class Recorder:
-    """`marks` has the state before each of `exchanges`, and then the state after the last."""
+    """`marks` has the state before each of `exchanges`, and then the state after the last.
+
+    `unowned` has the labels of the steps that a worker sent, or that came between two requests.
+    """
 
     def __init__(self, player: Player, locator: Locator) -> None:
         self._locator = locator
         self._player, self._parts, self._stores = player, player.parts, player.parts.stores
         self.exchanges: list[Exchange] = []
         self.marks: list[Mark] = []
-        self._steps: list[dict[str, list[Seen]]] = []
+        self._steps: list[dict[str, list[WireStep]]] = []
         self._wire: list[WireStep] = []
-        self._uncommitted: set[tuple[str, int]] = set()
-        self._is_marked, self._measured, self._last_writer = False, time.monotonic(), 0
+        self.unowned: set[str] = set()
+        self._is_marked, self._measured = False, time.monotonic()
 
     async def record(self, command: Sequence[str], shown_as: str, timeout_s: float) -> Recorded:
         session = self._player.session
@@ -79,17 +79,18 @@ class Recorder:
         for index, name in enumerate(name_operations(self.exchanges, templates)):
             exchange = self.exchanges[index]
             request = Request(index, name, exchange, answer_of(as_operation(exchange, name, index)))
-            for seen in (each for alike in self._steps[index].values() for each in alike):
-                if not self._is_idling(seen):
-                    point = Point("worker " * seen.by_worker + label(seen.wire), 0)
-                    access = self._stores.catalogue.access(seen.wire)
-                    request.steps.append(Step(seen, request.actor(), 0, point, access, later=seen.by_worker))
+            request.steps = [
+                Step(Seen(wire), request.actor(), 0, Point(label(wire), 0), self._stores.catalogue.access(wire))
+                for alike in self._steps[index].values()
+                for wire in alike
+                if not self._is_idling(wire)
+            ]
             requests.append(request)
         return requests
 
-    def _is_idling(self, seen: Seen) -> bool:
+    def _is_idling(self, wire: WireStep) -> bool:
         idle = self._parts.turns.idle
-        return bool(idle.steps) and replace(seen, sender=self._locator.locate(seen.wire, self._player.code)) in idle
+        return bool(idle.steps) and Seen(wire, self._locator.locate(wire, self._player.code)) in idle
 
     @contextlib.asynccontextmanager
     async def _around(self, exchange: Exchange) -> AsyncIterator[None]:
@@ -99,42 +100,25 @@ class Recorder:
         await self._keep_within_limits()
         self.marks.append(self._stores.start)
         self.exchanges.append(exchange)
-        self._steps.append({})
+        self._steps.append(steps := {})
         yield
-        await self._mark()
+        await self._mark(steps)
 
-    async def _mark(self) -> None:
-        """A framework may commit only after it has answered."""
-        deadline = time.monotonic() + _LATE_COMMIT_S
-        await self._take_steps()
-        while self._uncommitted and time.monotonic() < deadline:
-            await asyncio.sleep(0.001)
-            await self._take_steps()
+    async def _mark(self, own: dict[str, list[WireStep]] | None = None) -> None:
+        """The steps since the last call go into `own`, by their shapes."""
+        await self._parts.tap.catch_up()
+        for wire in self._wire:
+            access = self._stores.catalogue.access(wire)
+            # A statement that names no table can still move a sequence.
+            self._is_marked &= is_control(wire) or (bool(access.reads) and not access.writes)
+            if own is None or self._parts.processes.is_workers(wire.connection):
+                self.unowned.add(label(wire))
+            elif access.touched and len(alike := own.setdefault(shape(wire), [])) < _MOST_ALIKE:
+                alike.append(wire)
+        self._wire.clear()
         if not self._is_marked:
             self._is_marked = True
             await self._stores.mark()
-        self._uncommitted.clear()
-
-    async def _take_steps(self) -> None:
-        await self._parts.tap.catch_up()
-        for wire in self._wire:
-            access, connection = self._stores.catalogue.access(wire), (wire.store, wire.connection)
-            if ends_transaction(wire):
-                self._uncommitted.discard(connection)
-            elif access.writes and wire.in_transaction:
-                self._uncommitted.add(connection)
-            # Even a statement that names no table can move a sequence, and a commit can fire a trigger.
-            self._is_marked &= not (access.writes or access.locks or (not access.touched and not is_control(wire)))
-            if access.touched and self._steps:
-                self._keep(Seen(wire, None, self._parts.processes.is_workers(wire.connection)), bool(access.writes))
-        self._wire.clear()
-
-    def _keep(self, seen: Seen, writes: bool) -> None:
-        if writes and not seen.by_worker:
-            self._last_writer = len(self._steps) - 1
-        steps = self._steps[self._last_writer if seen.by_worker else -1]
-        if len(alike := steps.setdefault(shape(seen.wire), [])) < _MOST_ALIKE:
-            alike.append(seen)
 
     async def _keep_within_limits(self) -> None:
         if len(self.exchanges) >= MOST_REQUESTS:

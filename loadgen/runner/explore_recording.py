@@ -15,7 +15,7 @@ from loadgen.runner.explore_player import Player
 from loadgen.runner.explore_recorded import Names, RecordedSearch
 from loadgen.runner.explore_recorder import Recorder
 from loadgen.runner.explore_replayer import Replayer
-from loadgen.runner.explore_survey import learn_idling
+from loadgen.runner.explore_survey import IDLE_S
 from loadgen.runner.explore_verdict import ExploreCard
 from loadgen.runner.locating import Locator
 
@@ -40,12 +40,12 @@ class FromClient:
         card.recorded = await recorder.record(prepared.command, str(self.client), seconds)
         if not recorder.exchanges:
             return
-        await learn_idling(player)
+        await player.learn_idling(IDLE_S)
         requests = recorder.requests(prepared.templates)
         names, only = self._choose(list(dict.fromkeys(each.name for each in requests)), card)
         player.parts.commander = replayer = Replayer(player, recorder.exchanges, recorder.marks)
         player.on_begin = replayer.begin
-        search = RecordedSearch(player, card.found, replayer, requests)
+        search = RecordedSearch(player, card.found, replayer, requests, recorder.unowned)
         try:
             await search.run(names, only)
         finally:

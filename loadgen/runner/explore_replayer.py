@@ -53,7 +53,7 @@ class Replayer:
 
 def as_operation(exchange: Exchange, name: str, user: int, sent: float = 0.0, body_limit: int = 0) -> Operation:
     status = exchange.status
-    error = "5xx" if status and status >= 500 else msgspec.convert(exchange.error, ErrorKind | None)
+    error: ErrorKind | None = "5xx" if status and status >= 500 else msgspec.convert(exchange.error, ErrorKind | None)
     is_ok = status is not None and status < 400
     return Operation(
         name=name,

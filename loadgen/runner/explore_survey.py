@@ -10,7 +10,7 @@ from loadgen.exploring.state import Comparer
 from loadgen.runner.explore_player import Player, Unexplorable
 
 # Long enough to see a poller that wakes once a second, and for a clock of whole seconds to move between two runs.
-_IDLE_S = 1.1
+IDLE_S = 1.1
 _GLANCE_S = 0.25
 # A number that has gone up by no more than this may be a count that the service keeps in memory.
 _SMALL_RISE = 20
@@ -30,7 +30,8 @@ class Survey:
 
     async def run(self, actors: Sequence[Actor]) -> None:
         player = self._player
-        await learn_idling(player)
+        if not player.has_idled:
+            await player.learn_idling(IDLE_S if player.session.stage.workers else _GLANCE_S)
         first = await self._each(actors, "warming up", lingering=True)
         self._status("watching the idle service")
         lingering = await self._has_late_work()
@@ -60,12 +61,12 @@ class Survey:
         """What is new since the warm-up is either a thread that it started, or work that followed it late."""
         player, turns = self._player, self._player.parts.turns
         steps = [
-            step for step in await player.watch(_IDLE_S) if not (is_control(step.wire) or waits_for_work(step.wire))
+            step for step in await player.watch(IDLE_S) if not (is_control(step.wire) or waits_for_work(step.wire))
         ]
         if any(step not in turns.idle for step in steps) or (steps and not player.session.stage.workers):
-            await player.learn_idling(_IDLE_S)
+            await player.learn_idling(IDLE_S)
         if late := any(step not in turns.idle for step in steps):
-            player.parts.linger_s = max(player.parts.linger_s, _IDLE_S)
+            player.parts.linger_s = max(player.parts.linger_s, IDLE_S)
         for habits in player.parts.habits.values() if steps else ():
             habits.forget_steps()
         return late or bool(steps and player.session.stage.workers)
@@ -93,12 +94,6 @@ class Survey:
         player.parts.habits[actor.task].needs_restart |= not is_chance
         player.parts.habits[actor.task].learn(fresh[0], actor)
         return fresh
-
-
-async def learn_idling(player: Player) -> None:
-    """A first look, unless it has been had."""
-    if not player.has_idled:
-        await player.learn_idling(_IDLE_S if player.session.stage.workers else _GLANCE_S)
 
 
 def mismatch(one: Outcome, other: Outcome, comparer: Comparer) -> str | None:

@@ -47,6 +47,15 @@ _INSTALL = f"""
             insert into {SCHEMA}.log (relation, copies, content) values (tg_relid, 1, new::text);
         end if;
         return null;
+    end $$;
+    -- A mark must not cut a transaction in two, and a framework may commit only after it has answered.
+    create function {SCHEMA}.last_id() returns bigint language plpgsql set lock_timeout = '250ms' as $$
+    begin
+        begin
+            lock table {SCHEMA}.log in share mode;
+        exception when lock_not_available then
+        end;
+        return (select coalesce(max(id), 0) from {SCHEMA}.log);
     end $$
 """
 _WATCH = f"""
@@ -61,6 +70,8 @@ _NET = f"""
     join {SCHEMA}.log on id > low and id <= high
     group by 1, 2 having sum(copies * weight) <> 0 order by min(id)
 """
+# In one statement, or an entry that is committed between the sum and the deletion would be lost.
+_NET_AND_FORGET = f"with gone as (delete from {SCHEMA}.log where id > $4) {_NET}"
 _END = 2**62
 _LAYOUT = f"""
     select array_agg(c.oid::bigint * 2000 + relnatts order by c.oid)
@@ -119,7 +130,7 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         if spans := _spans(self._at, self._last):
             columns = zip(*spans, strict=True)
             await self._db.execute(f"insert into {SCHEMA}.log (relation, content, copies) {_NET}", *columns)
-        log_id = await self._db.fetchval(f"select coalesce(max(id), 0) from {SCHEMA}.log")
+        log_id = await self._db.fetchval(f"select {SCHEMA}.last_id()")
         known = {each: each for each in self._last.sequences}  # Thousands of marks share those that stood still.
         sequences = tuple(known.get(each, each) for each in await self._sequences())
         self._at = self._last = PostgresMark(log_id, sequences)
@@ -144,9 +155,8 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
             async with self._db.transaction():
                 for table, net in await self._net(mark):
                     await self._undo(table, net)
-                if left := await self._net(mark, check_layout=False):
+                if left := await self._net(mark, forget=True):
                     raise CannotRestore(f"{left[0][0].name} changed again meanwhile")
-                await self._db.execute(f"delete from {SCHEMA}.log where id > $1", self._last.log_id)
             self._at, moved = mark, {*mark.sequences} - {*await self._sequences()}
             if moved:
                 await self._db.executemany("select setval($1::bigint::oid, $2, $3)", moved)
@@ -172,13 +182,17 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
     async def _sequences(self) -> list[_Sequence]:
         return list(map(tuple, await self._db.fetch(self._read_sequences) if self._read_sequences else ()))
 
-    async def _net(self, mark: PostgresMark, check_layout: bool = True) -> list[tuple[Table, dict[str, int]]]:
-        """For each table, the text of each row with the copies of it that were gained or lost."""
-        if check_layout and await self._db.fetchval(_LAYOUT) != self._layout:
+    async def _net(self, mark: PostgresMark, forget: bool = False) -> list[tuple[Table, dict[str, int]]]:
+        """For each table, the text of each row with the copies of it that were gained or lost.
+
+        With `forget`, what was logged since the last mark is deleted.
+        """
+        if not forget and await self._db.fetchval(_LAYOUT) != self._layout:
             raise CannotRestore("the service has made, dropped or altered a table")
         by_table: dict[int, dict[str, int]] = collections.defaultdict(dict)
         spans = [*_spans(self._at, mark), (self._last.log_id, _END, 1)]
-        for relation, content, copies in await self._db.fetch(_NET, *zip(*spans, strict=True)):
+        query, last = (_NET_AND_FORGET, [self._last.log_id]) if forget else (_NET, [])
+        for relation, content, copies in await self._db.fetch(query, *zip(*spans, strict=True), *last):
             by_table[relation][content] = copies
         return [(self.tables[relation], net) for relation, net in by_table.items()]
 
