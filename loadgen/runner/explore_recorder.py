@@ -100,9 +100,9 @@ class Recorder:
         await self._keep_within_limits()
         self.marks.append(self._stores.start)
         self.exchanges.append(exchange)
-        self._steps.append(steps := {})
+        self._steps.append({})
         yield
-        await self._mark(steps)
+        await self._mark(self._steps[-1])
 
     async def _mark(self, own: dict[str, list[WireStep]] | None = None) -> None:
         """The steps since the last call go into `own`, by their shapes."""
