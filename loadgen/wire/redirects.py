@@ -121,17 +121,24 @@ class Redirects:
         return None
 
     def _is_sent_to_login(self) -> bool:
-        """Frameworks turn a stranger away with the same 302 that follows a success, so only the page can tell."""
-        if not self._hops:
-            return False
-        asked, (landed, _, query) = self._first.partition("?")[0], self._target.partition("?")
-        if self._operation.method in _READS and _LOGIN_PAGE(asked):
-            return False
-        returns = any(value.partition("?")[0].endswith(asked) for _, value in parse_qsl(query) if asked != "/")
-        if _LOGIN_PAGE(landed):
-            retold = landed.rstrip("/") == asked.rstrip("/") and self._call.method not in _READS
-            return not retold and (returns or not _LEADS_TO_LOGIN(asked))
-        return returns and _PASSWORD_FIELD(self._response.content) is not None
+        method, page = self._operation.method, self._response.content
+        resent = self._call.method not in _READS
+        return bool(self._hops) and is_sent_to_login(method, self._first, self._target, page, resent)
+
+
+def is_sent_to_login(method: str, target: str, location: str, page: bytes = b"", resent: bool = False) -> bool:
+    """Frameworks turn a stranger away with the same 302 that follows a success, so only where it leads can tell.
+
+    `page` is what is at `location`, if that is known. A write that was `resent` there, as after a 307, is no visit.
+    """
+    asked, (landed, _, query) = target.partition("?")[0], location.partition("?")
+    if method in _READS and _LOGIN_PAGE(asked):
+        return False
+    returns = any(value.partition("?")[0].endswith(asked) for _, value in parse_qsl(query) if asked != "/")
+    if _LOGIN_PAGE(landed):
+        retold = resent and landed.rstrip("/") == asked.rstrip("/")
+        return not retold and (returns or not _LEADS_TO_LOGIN(asked))
+    return returns and _PASSWORD_FIELD(page) is not None
 
 
 def _origin(url: SplitResult) -> tuple[str, str | None, int]:
