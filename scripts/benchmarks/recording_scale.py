@@ -39,7 +39,7 @@ class Cost:
 
 async def own_time_s(requests: int) -> float:
     """The suite against a fresh service, with no proxy and no tap."""
-    scenario = loader.load(loader.locate(str(SERVICE / "scenario.py")))
+    scenario = loader.load(loader.find(SERVICE / "scenario.py"))
     plan = make_plan(scenario, "default", scenario.variant("default"), ())
     with Workspace() as workspace:
         async with open_stage(scenario, plan, workspace, workspace.scratch(), "127.0.0.1", lambda env, _: env) as stage:
