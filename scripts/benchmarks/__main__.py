@@ -15,6 +15,7 @@ LONG = (
     "races",
     "recording",
     "recording_scale",
+    "openapi",
     "install",
     "soak",
 )

@@ -37,7 +37,10 @@ class Client:
 def require(path: str) -> None:
     """Raise whatever can be known before the service is up."""
     if not all(map(importlib.util.find_spec, ["schemathesis", "yaml"])):
-        raise UsageError("--openapi needs Schemathesis, which is an extra. Install it: pip install 'loadgen[openapi]'")
+        raise UsageError(
+            "--openapi needs Schemathesis, which comes with loadgen's `openapi` extra. Run pip install '.[openapi]' in "
+            "loadgen's folder, or pip install 'loadgen[openapi] @ git+URL' with its repository's address."
+        )
     if not source.is_on_service(path):
         Document.parse(source.read_file(path), path)
 
