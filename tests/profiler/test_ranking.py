@@ -9,7 +9,7 @@ from loadgen.profiler.explain.totals import OperationTotals, Totals
 from loadgen.profiler.growth import Reading, Sockets
 from loadgen.profiler.postgres import Blocker, Idle, Wait
 from loadgen.profiler.watch import Evidence
-from loadgen.results.findings import Finding
+from loadgen.results.findings import Finding, Statement
 from loadgen.tap.step import WireStep
 
 
@@ -91,6 +91,17 @@ def test_a_large_cause_goes_before_a_larger_symptom_and_a_small_one_does_not():
         return [finding.kind for finding in ranking.rank([cause], [symptom])]
 
     assert (order(0.3), order(0.1)) == (["scan", "pool"], ["pool", "scan"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "share", "first"), [("cpu", 0.2, "postgres"), ("cpu", 0.8, "cpu"), ("scan", 0.3, "scan")]
+)
+def test_a_lock_seen_after_time_outs_goes_before_a_symptom_that_explains_little(kind, share, first):
+    seen = Finding(kind="postgres", message="", statements=[Statement("blocked", "delete from t")])
+    other = Finding(kind=kind, message="", share=share)
+    measured = Finding(kind="postgres", message="", share=0.07, statements=seen.statements)
+    assert ranking.join([seen], [other])[0].kind == ranking.join([seen], [other, measured])[0].kind == first
+    assert ranking.join([], [other, measured])[0] is other
 
 
 def test_a_long_statement_keeps_its_table_and_its_filter():

@@ -33,7 +33,12 @@ def join(seen: Sequence[Finding], measured: Sequence[Finding]) -> list[Finding]:
     measured = [
         each for each in measured if not ((logged and each.kind == "deadlock") or (seen and each.kind == "time"))
     ]
-    return sorted([*measured, *(each for each in seen if not any(_tells(m, each) for m in measured))], key=_order)
+
+    def order(finding: Finding) -> tuple[int, float]:
+        still_blocked = (each for each in seen if each.kind == "postgres" and _tells(finding, each))
+        return min(map(_order, [finding, *still_blocked]))
+
+    return sorted([*measured, *(each for each in seen if not any(_tells(m, each) for m in measured))], key=order)
 
 
 def _tells(measured: Finding, seen: Finding) -> bool:
@@ -52,8 +57,13 @@ def across_variants(earlier: Sequence[Finding], later: Sequence[Finding]) -> lis
 
 
 def _order(finding: Finding) -> tuple[int, float]:
-    """What was merely seen after a time-out has no share, and comes after what was measured."""
+    """What was merely seen after a time-out has no share, and comes after what was measured.
+
+    But sessions that were still blocked then tell more than a symptom which leaves most of the time unexplained.
+    """
     share = finding.share or 0.0
+    if finding.kind == "postgres" and finding.share is None and is_named_cause(finding):
+        return 3, -0.5
     leads = is_named_cause(finding) and (share >= LEADING_SHARE or (finding.kind == "idle-transaction" and not share))
     return {"deadlock": 0, "leak": 1}.get(finding.kind, 2 if leads else 3), -share
 
