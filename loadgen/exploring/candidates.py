@@ -57,7 +57,7 @@ def candidates(
     On a connection that they share, the two take a step each in turn. Any hold there sets how far A is ahead.
     """
     for index in range(len(first.operations[pair.a])):
-        steps = _holdable(first, pair, index)
+        steps = first.steps_with_effect(pair.a, index)
         conflicts = other.meets(steps)
         if not any(conflicts):
             continue
@@ -101,7 +101,7 @@ def step_before_on_another_connection(raced: Outcome) -> Point | None:
 def repeated_by(schedule: Schedule, raced: Outcome, catalogue: Catalogue) -> set[Schedule]:
     """The schedules that would give the stores what `raced` gave them, but for the order of steps that cannot meet."""
     pair, index, held = schedule.pair, schedule.request or 0, raced.held
-    steps = _holdable(raced, pair, index)
+    steps = raced.steps_with_effect(pair.a, index)
     at = next((position for position, step in enumerate(steps) if step.point == schedule.hold), None)
     if held is None or at is None or raced.failures or any(step.later for step in steps):
         return set()
@@ -150,10 +150,6 @@ def _continues(before: Step, step: Step) -> bool:
     """Whether the two are of one transaction."""
     same = before.seen.wire.store == "postgres" and before.seen.wire.connection == step.seen.wire.connection
     return same and before.in_transaction and step.in_transaction and not before.ends
-
-
-def _holdable(outcome: Outcome, pair: Pair, request: int) -> list[Step]:
-    return [step for step in outcome.steps_of(pair.a, request) if step.access.touched]
 
 
 def _is_queued(step: Step) -> bool:

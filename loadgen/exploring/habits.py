@@ -15,6 +15,7 @@ class Habits:
     """`successions` are the shapes of each two steps in a row, and `most` is how often a request sends each label.
 
     `gap_s` is its longest silence. `later` counts the steps that follow each request's answer, where any do.
+    It `reads_late` if one of those is a read by the service itself, and not by a worker.
     """
 
     successions: set[tuple[str, str]] = field(default_factory=set)
@@ -22,6 +23,7 @@ class Habits:
     gap_s: float | None = None
     requests: int = 0
     later: collections.Counter[int] = field(default_factory=collections.Counter)
+    reads_late: bool = False
     needs_restart: bool = False
 
     def learn(self, outcome: Outcome, actor: Actor) -> None:
@@ -32,11 +34,13 @@ class Habits:
             self.successions.update(itertools.pairwise(["", *(shape(step.seen.wire) for step in steps)]))
             self.most |= collections.Counter(step.point.label for step in steps)
             self.later |= collections.Counter({index: sum(step.later for step in steps)})
+            self.reads_late |= any(step.later and step.only_reads and not step.seen.by_worker for step in steps)
 
     def forget_steps(self) -> None:
         """Some of them have turned out to be background work."""
         self.most.clear()
         self.later.clear()
+        self.reads_late = False
 
     def time(self, outcomes: Iterable[Outcome], actor: Actor) -> None:
         """The shorter of two runs' silences, since the first is cold and either may have met a busy machine."""

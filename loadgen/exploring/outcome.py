@@ -32,6 +32,10 @@ class Step:
     held: bool = False
     waited: bool = False
 
+    @property
+    def only_reads(self) -> bool:
+        return not (self.access.writes or self.access.locks)
+
 
 class Failure(NamedTuple):
     """`name` is what failed: a request, a task or a check. Failures with equal kind and name are the same failure."""
@@ -80,6 +84,11 @@ class Outcome:
         return next((step for step in self.steps if step.held), None)
 
     @property
+    def overlapped(self) -> bool:
+        """Whether a request was held before its answer. To hold what follows the answer only delays that work."""
+        return self.held is not None and not self.held.later
+
+    @property
     def hung(self) -> bool:
         return any(failure.kind == "hang" for failure in self.failures)
 
@@ -94,6 +103,12 @@ class Outcome:
 
     def steps_of(self, actor: Actor, request: int | None = None) -> list[Step]:
         return [step for step in self.steps if step.actor == actor and request in (None, step.request)]
+
+    def steps_with_effect(self, actor: Actor, request: int | None = None) -> list[Step]:
+        """Less the work after the answer if all of it only reads, as when it feeds a search index."""
+        steps = [step for step in self.steps_of(actor, request) if step.access.touched]
+        matters = any(step.later and (step.held or not step.only_reads) for step in steps)
+        return [step for step in steps if matters or not step.later]
 
     def access(self, actor: Actor, request: int | None = None) -> Access:
         return total(step.access for step in self.steps_of(actor, request))

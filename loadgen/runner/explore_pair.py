@@ -34,6 +34,7 @@ ONE_AT_A_TIME = (
 )
 _MORE_PROCESSES = "If production has several processes, explore with several"
 _WAITED_INSIDE = f"one waited for the other inside the service's one process, as for a lock. {_MORE_PROCESSES}"
+_STRAY = "background work sends reads in between a request's own, so not every read could be paused at"
 _IN_TURN = "both use one connection to {}, where neither can get far ahead of the other. " + _MORE_PROCESSES
 
 
@@ -80,7 +81,7 @@ class PairSearch:
         shared = self._player.parts.shared_stores
         if pair not in self._candidates:
             unnamed = frozenset().union(*(outcome.unexplained for outcome in self.whole))
-            serial = [step for outcome in self.whole for step in outcome.steps_of(pair.b)]
+            serial = [step for outcome in self.whole for step in outcome.steps_with_effect(pair.b)]
             elsewhere = [step for step in self._only_raced if step.actor == pair.b]
             other = Other(serial, self._player.parts.stores.catalogue, unnamed, elsewhere)
             self._candidates[pair] = list(candidates(pair, self.first(pair), other, shared))
@@ -105,7 +106,7 @@ class PairSearch:
         """If B took a new one, more of A's steps may be worth holding."""
         seen = [*(step for outcome in self.whole for step in outcome.steps), *self._only_raced]
         known = {shape(step.seen.wire) for step in seen if step.actor == pair.b}
-        if fresh := [step for step in raced.steps_of(pair.b) if shape(step.seen.wire) not in known]:
+        if fresh := [step for step in raced.steps_with_effect(pair.b) if shape(step.seen.wire) not in known]:
             self._only_raced += fresh
             self._candidates.clear()
 
@@ -122,7 +123,7 @@ class PairSearch:
         """Unless `patient`, a hang is called well before the scenario's time-out."""
         raced = await self._interleave(schedule, patient)
         if schedule.hold and raced.held is None:
-            return raced, Ruling()
+            return raced, Ruling(note=_STRAY if self._may_be_stray(schedule) else None)
         ruling = await self._rule(schedule, raced)
         if not (raced.held and blocked_behind_hold(raced)):
             waited = raced.silent and ruling == Ruling() and not self._player.parts.processes.are_several
@@ -191,7 +192,7 @@ class PairSearch:
         for _ in range(_TRIES_FOR_ANOTHER_PROCESS * parts.processes.are_several):
             if raced.silent and not raced.failures:
                 raced = await self._play(schedule, hang_s)
-        if schedule.hold and raced.held is None:
+        if schedule.hold and raced.held is None and not self._may_be_stray(schedule):
             self._runs[Schedule(schedule.pair)].append(again := await self._play(Schedule(schedule.pair)))
             if self._has_drifted(a, again):
                 await self._start_restarting(f"{a.task} is answered otherwise than at first")
@@ -208,6 +209,10 @@ class PairSearch:
             self._runs[schedule].append(raced)
         return raced
 
+    def _may_be_stray(self, schedule: Schedule) -> bool:
+        steps = self.first(schedule.pair).steps_of(schedule.pair.a, schedule.request)
+        return any(step.point == schedule.hold and self._player.parts.may_be_stray(step) for step in steps)
+
     async def _rule(self, schedule: Schedule, raced: Outcome) -> Ruling:
         """Orders that mix the two tasks' requests are run only as long as the outcome has not been explained."""
         serial = Serial(self.whole, alone=self._alone)
@@ -217,8 +222,11 @@ class PairSearch:
         for order in self._mixed_orders(schedule) if not raced.hung else ():
             if ruling == Ruling():
                 break
-            if not self._runs[order]:
-                self._runs[order].append(raced if order == schedule else await self._play(order))
+            if (
+                not self._runs[order]
+                and not (run := raced if order == schedule else await self._play(order)).overlapped
+            ):
+                self._runs[order].append(run)
             # What fails between two requests is reported there. No other of these is tried for its own sake.
             is_tried = order.hold is None and order.others is None
             runs = (each for each in self._runs[order] if not self._ran_a_job_twice(each))
@@ -237,7 +245,7 @@ class PairSearch:
         for each in (pair, pair.swapped):
             outcome = self.first(each)
             for request in range(len(outcome.operations[each.a])):
-                steps = [step for step in outcome.steps_of(each.a, request) if step.access.touched]
+                steps = outcome.steps_with_effect(each.a, request)
                 read = total(step.access for step in steps if not (step.later or step.access.writes)).reads
                 if (late := next((step for step in steps if step.later), None)) and not common(
                     read, late.access.writes
@@ -258,7 +266,8 @@ class PairSearch:
                 continue
             await self._player.watch(max(0, runs[0].finished + 1.01 - time.time()))
             for _ in range(2):
-                again = await self._play(order)
+                if (again := await self._play(order)).overlapped:
+                    break
                 reasons = [mismatch(earlier, again, self._comparer) for earlier in runs]
                 runs.append(again)
                 if not all(reasons) or order not in self._orders:

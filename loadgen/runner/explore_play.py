@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from loadgen.exploring.habits import Habits
-from loadgen.exploring.outcome import Failure, Outcome
+from loadgen.exploring.outcome import Failure, Outcome, Step
 from loadgen.exploring.schedules import Actor, Point, Schedule
 from loadgen.runner.commander import Performed
 from loadgen.runner.explore_pollers import Pollers
@@ -60,6 +60,10 @@ class Parts:
     pollers: Pollers = field(default_factory=Pollers)
     linger_s: float = 0.0
     shared_stores: set[str] = field(default_factory=set)
+
+    def may_be_stray(self, step: Step) -> bool:
+        """Work that a thread does after one answer can run on into the next request, and be taken for part of it."""
+        return step.only_reads and any(each.reads_late for each in self.habits.values())
 
 
 class Play:
@@ -184,6 +188,7 @@ class Play:
                 self._send_next(b)
             if b.busy and not b.steps:
                 await self._ask_why_silent(a)
+        turns.held.later |= not a.busy and parts.may_be_stray(turns.held)
         self._outcome.held_too_long = not a.busy and not turns.held.later
         self._released = time.monotonic()
         turns.release()

@@ -1,4 +1,6 @@
+import asyncio
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,6 +8,7 @@ from loadgen.analysis.attribution import Seen
 from loadgen.exploring.access import Catalogue, Resource, label
 from loadgen.exploring.causes import Cause
 from loadgen.exploring.counters import IssuedIds
+from loadgen.exploring.habits import Habits
 from loadgen.exploring.oracle import Anomaly, Serial, judge
 from loadgen.exploring.outcome import Counter, Failure, Outcome, Step
 from loadgen.exploring.rows import can_meet
@@ -14,6 +17,9 @@ from loadgen.exploring.state import Comparer
 from loadgen.exploring.story import Evidence, tell
 from loadgen.history.operation import Operation
 from loadgen.profiler.code import Code
+from loadgen.runner.explore_pair import PairSearch
+from loadgen.runner.explore_play import Parts
+from loadgen.runner.explore_player import Unexplorable
 from loadgen.snapshots.base import Change
 from loadgen.snapshots.tables import Column, Table
 from loadgen.tap.step import WireStep
@@ -232,6 +238,43 @@ def test_a_story_leads_with_what_was_decided_on_and_keeps_each_value_on_a_line()
     differences = tell(evidence, "id", "default", Comparer(CATALOGUE), Code([])).differences
     assert [each.what for each in differences] == ["stock id=1", "orders", "audit"]
     assert "Dear Ann, thanks" in differences[-1].raced
+
+
+def search_with_late_work(late_text, held_run):
+    """Each serial order leaves 7 in stock, and sends that statement after its answer."""
+    late = dataclasses.replace(step(late_text), later=True)
+
+    async def play(schedule, **_):
+        return held_run(schedule) if schedule.hold else outcome(stock(7), steps=[late])
+
+    parts = Parts(
+        **dict.fromkeys(["tap", "turns", "stores", "commander"]),
+        processes=SimpleNamespace(are_several=False),
+        habits={"buy": Habits()},
+        serves_others={},
+    )
+    search = PairSearch(SCHEDULE.pair, SimpleNamespace(parts=parts, comparer=Comparer(CATALOGUE), play=play), {})
+    asyncio.run(search.run_serially())
+    return search, late.point
+
+
+@pytest.mark.parametrize("was_late", [True, False])
+def test_to_delay_late_work_is_a_serial_order_unless_the_pause_fell_on_the_request_itself(was_late):
+    def held_run(schedule):
+        held = dataclasses.replace(step("delete from orders", held=True), later=was_late and schedule != SCHEDULE)
+        return outcome(stock(8), steps=[held])
+
+    search, _ = search_with_late_work("delete from orders", held_run)
+    _, ruling = asyncio.run(search.attempt(SCHEDULE))
+    assert (ruling.anomaly is None) == was_late
+
+
+def test_a_step_that_comes_and_goes_skips_its_pair_unless_it_is_a_background_read():
+    search, point = search_with_late_work("select from orders", lambda _: outcome(stock(7)))
+    assert "background" in asyncio.run(search.attempt(Schedule(SCHEDULE.pair, 0, point)))[1].note
+    search, point = search_with_late_work("delete from orders", lambda _: outcome(stock(7)))
+    with pytest.raises(Unexplorable, match="in some runs"):
+        asyncio.run(search.attempt(Schedule(SCHEDULE.pair, 0, point)))
 
 
 def test_an_id_leads_back_to_its_pair():

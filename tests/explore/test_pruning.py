@@ -133,6 +133,13 @@ def test_a_step_is_held_if_it_or_the_one_before_meets_the_other_task():
     assert holds(request(SET_STOCK, "delete from audit", "commit", inside=True), "select from stock") == [0, 1, 2]
 
 
+def test_work_after_the_answer_is_held_only_if_some_of_it_writes():
+    for last, held in (("select from stock", [0]), (SET_STOCK, [0, 1, 2])):
+        ours = request(SET_STOCK, "select n from stock", last)
+        ours[1].later = ours[2].later = True
+        assert holds(ours, SET_STOCK) == held
+
+
 def repeated(texts, at, theirs, inside=False, blocked_until=None):
     ours, others = request(*texts, inside=inside), request(*theirs, actor=B)
     ours[at].held = True
