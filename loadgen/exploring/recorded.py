@@ -116,13 +116,20 @@ def effects(steps: Iterable[Step]) -> frozenset[str]:
 
 
 def conflicting(cases: Sequence[Case]) -> dict[tuple[str, str], list[tuple[Case, Case]]]:
-    """By the two operations' names, sorted. First come the cases that were accepted and write."""
+    """By the two operations' names, sorted. First come the cases that were accepted and write.
+
+    Then one with a refusal takes its turn early: it shows a rule, which is what a race gets past.
+    """
     found: dict[tuple[str, str], list[tuple[Case, Case]]] = collections.defaultdict(list)
     accesses = {case: case.access for case in cases}
     ordered = sorted(cases, key=lambda case: (case.answer != "ok", not case.writes))
     for one, other in itertools.combinations_with_replacement(ordered, 2):
         if accesses[one].conflicts(accesses[other]):
             found[min(one.name, other.name), max(one.name, other.name)].append((one, other))
+    for own in found.values():
+        if refusal := next((two for two in own if two[0].answer != two[1].answer), None):
+            own.remove(refusal)
+            own.insert(1, refusal)
     return found
 
 
@@ -146,6 +153,14 @@ def meetings(one: Case, other: Case, catalogue: Catalogue) -> Iterator[tuple[Req
     for first, second in ranked[:_MOST_COMPARED]:
         if meet_late or any(can_meet(*two, catalogue) for two in itertools.product(first.steps, second.steps)):
             yield first, second
+
+
+def are_kept_apart(one: Case, other: Case) -> bool:
+    """Whether the two change things of one kind, such as orders, and were never sent for the same one."""
+    if not (one.answer == other.answer == "ok" and one.writes and other.writes):
+        return False
+    ours, theirs = ({id for request in case.requests for id in request.ids} for case in (one, other))
+    return not ours & theirs and bool({kind for kind, _ in ours} & {kind for kind, _ in theirs})
 
 
 def starts(first: Request, second: Request, requests: Sequence[Request]) -> Iterator[Start]:

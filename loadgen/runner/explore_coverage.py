@@ -50,6 +50,8 @@ def _judge(
     if not (was_ok or name in search.accepted):
         answers = dict.fromkeys(str(each.exchange.status or each.exchange.error) for each in own)
         return "never ok", f"it was only answered {', '.join(answers)}"
+    if skips and not explored and any(each.access.writes for each in own):
+        return "skipped", next(iter(skips.values()))
     if not any(each.is_read or each.steps for each in own):
         lacks.append("it reached no store; only a burst can find a race in the service's memory")
     return "read-only", "; ".join(lacks)

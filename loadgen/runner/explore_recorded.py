@@ -2,17 +2,17 @@
 
 import collections
 import itertools
+import time
 from collections.abc import Iterable, Sequence
 
 from loadgen.exploring.access import total
 from loadgen.exploring.outcome import Outcome, answer_of
 from loadgen.exploring.pairs import can_conflict
-from loadgen.exploring.recorded import Case, Request, cases_of, conflicting, effects, meetings, starts
-from loadgen.exploring.schedules import Actor, Pair, Start
+from loadgen.exploring.recorded import Case, Request, are_kept_apart, cases_of, conflicting, effects, meetings, starts
+from loadgen.exploring.schedules import Actor, Pair
 from loadgen.runner.explore_player import OutOfTime, Player, Unexplorable
 from loadgen.runner.explore_replayer import Replayer
 from loadgen.runner.explore_search import OUT_OF_TIME, Findings, Search
-from loadgen.snapshots.base import CannotRestore
 
 Names = tuple[str, str]
 
@@ -20,6 +20,7 @@ MOST_CASES = 8
 # For two operations: the pairs of requests that are explored, and for two of their cases, those that are tried.
 _MOST_PAIRS = 4
 _MOST_TRIES = 3
+_NEVER_MET = "no two of their requests conflict and are valid in one state, so a replay proves nothing"
 _NOT_REPLAYED = (
     "it no longer replays as it was recorded: {}. It may rest on a nonce, the clock, a file or the service's memory, "
     "none of which is put back"
@@ -30,6 +31,7 @@ class RecordedSearch:
     """`explored` has the requests that were raced, and `left_out` counts each operation's cases beyond MOST_CASES.
 
     Of the operations that were raced, `writing` names those that wrote, and `accepted` those that were not refused.
+    `apart` has the operations that might race if the client sent both for the same id.
     """
 
     def __init__(
@@ -48,7 +50,9 @@ class RecordedSearch:
         self._late_effects = set(unowned)
         self._held: str | None = None
         self._twinned: set[tuple[str, frozenset[str]]] = set()
+        self._unfit: set[Case] = set()
         self.cases: list[Case] = []
+        self.apart: list[Names] = []
         self.explored: set[int] = set()
         self.writing: set[str] = set()
         self.accepted: set[str] = set()
@@ -69,8 +73,13 @@ class RecordedSearch:
                 waiting.remove((case.name, case.name))
             for key in sorted(others, key=lambda key: key[0] != key[1]):
                 await self._explore(await self._pairs_of(others[key]))
-                self._findings.pruned += key not in self._findings.conflicting
                 waiting.remove(key)
+                if key not in self._findings.conflicting:
+                    self._findings.pruned += 1
+                    fit = (two for two in others[key] if self._unfit.isdisjoint(two))
+                    self.apart += [key] * any(are_kept_apart(*two) for two in fit)
+            if only and not (self._findings.conflicting or self._findings.skips):
+                self._findings.skips[only] = _NEVER_MET
         except OutOfTime:
             self._findings.conflicting |= {*waiting}
             self._findings.skips = dict.fromkeys(waiting, OUT_OF_TIME) | self._findings.skips
@@ -100,8 +109,12 @@ class RecordedSearch:
             for case in self.cases
             if case.writes or (case.answer == "ok" and (case.access.touched or not case.requests[0].is_read))
         }
+        for actor in (actor for actor in surveyed.values() if time.monotonic() < self._player.deadline):
+            await self._settle(actor)
         if not await self._search.run_alone(list(surveyed.values())):
             return False
+        # The service failed none of these when they were recorded, so an error only shows that one does not replay.
+        self._findings.bugs = {key: bug for key, bug in self._findings.bugs.items() if bug[0].kind == "check"}
         self.cases = [case for case in self.cases if case.name not in self._survey.unfit]
         for case in (case for case in self.cases if case in surveyed):
             self._tried[surveyed[case]] = outcome = self._survey.alone[surveyed[case]][-1]
@@ -127,6 +140,7 @@ class RecordedSearch:
                 pairs.append(self._double_click(request.actor()))
         if not pairs:
             self._skip(case.name, reasons[0])
+            self._unfit.add(case)
         return pairs
 
     def _double_click(self, actor: Actor) -> Pair:
@@ -136,7 +150,7 @@ class RecordedSearch:
     async def _pairs_of(self, cases: Sequence[tuple[Case, Case]]) -> list[Pair]:
         """A request that was refused may be accepted in the other's state, and then gets its own double click."""
         pairs: list[Pair] = []
-        for one, other in cases:
+        for one, other in (two for two in cases if self._unfit.isdisjoint(two)):
             wanted = min(len(pairs) + 1 + (one is other), _MOST_PAIRS)
             for first, second in itertools.islice(meetings(one, other, self._catalogue), _MOST_TRIES):
                 if len(pairs) < wanted and (pair := await self._where_both_are_valid(first, second)):
@@ -148,7 +162,7 @@ class RecordedSearch:
 
     async def _where_both_are_valid(self, first: Request, second: Request) -> Pair | None:
         for start in starts(first, second, self._requests):
-            if not await self._can_restore(start):
+            if start.without is not None and not await self._replayer.restore_to(start):
                 continue
             a, b = first.actor(start), second.actor(start)
             theirs = await self._valid(second, b)
@@ -174,18 +188,6 @@ class RecordedSearch:
                 self._skip(request.name, why)
         return None
 
-    async def _can_restore(self, start: Start) -> bool:
-        if start.without is None:
-            return True
-        stores = self._player.parts.stores
-        stores.start = self._replayer.mark(start)
-        try:
-            await stores.restore()
-        except CannotRestore:
-            stores.start = self._replayer.mark(Start(start.before))
-            return False
-        return True
-
     async def _alone(self, actor: Actor) -> Outcome | None:
         if actor not in self._tried:
             self._tried[actor] = outcome = await self._run_alone(actor)
@@ -195,12 +197,17 @@ class RecordedSearch:
 
     async def _run_alone(self, actor: Actor) -> Outcome | None:
         habits = self._player.parts.habits[actor.task]
+        await self._settle(actor)
         try:
             outcome = await self._player.alone(actor, restart=habits.needs_restart)
         except Unexplorable:
             return None
         habits.learn(outcome, actor)
         return outcome
+
+    async def _settle(self, actor: Actor) -> None:
+        assert actor.start is not None
+        await self._replayer.settle(actor.start, reversed(self._requests[: actor.start.before]))
 
     def _difference(self, request: Request, outcome: Outcome | None) -> str:
         """How a run in its own state differs from the recorded one. A read may have filled a cache the first time."""

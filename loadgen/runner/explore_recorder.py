@@ -74,7 +74,6 @@ class Recorder:
         )
 
     def requests(self, templates: Iterable[str]) -> list[Request]:
-        """Call it once it is known what the service does when idle."""
         requests = []
         for index, name in enumerate(name_operations(self.exchanges, templates)):
             exchange = self.exchanges[index]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from loadgen.errors import UsageError, suggest
 from loadgen.exploring.recorded import Recording, Request
 from loadgen.exploring.schedules import Actor, Pair, RaceId, pair_hash
+from loadgen.results.judgement import failed
 from loadgen.results.races import Race
 from loadgen.runner.explore_client import Client
 from loadgen.runner.explore_coverage import coverage
@@ -16,7 +17,7 @@ from loadgen.runner.explore_recorded import Names, RecordedSearch
 from loadgen.runner.explore_recorder import Recorder
 from loadgen.runner.explore_replayer import Replayer
 from loadgen.runner.explore_survey import IDLE_S
-from loadgen.runner.explore_verdict import ExploreCard
+from loadgen.runner.explore_verdict import ExploreCard, some
 from loadgen.runner.locating import Locator
 
 Keep = Callable[[Recording], None]
@@ -37,10 +38,15 @@ class FromClient:
     async def __call__(self, player: Player, card: ExploreCard, locator: Locator) -> None:
         seconds, recorder = _CLIENTS_SHARE * (player.deadline - time.monotonic()), Recorder(player, locator)
         prepared = await self.client.prepare(player, seconds)
+        await player.learn_idling(IDLE_S)  # Afterwards, late work would pass for idling, and not be compared.
         card.recorded = await recorder.record(prepared.command, str(self.client), seconds)
         if not recorder.exchanges:
             return
-        await player.learn_idling(IDLE_S)
+        if exits := player.session.stage.exits():
+            card.judge("service", failed(exits[0], expected="it keeps running", observed="it ended"), None)
+            await player.parts.processes.stop()
+            await player.parts.processes.start()
+        await player.watch(player.parts.linger_s)  # For what the last requests have set off.
         requests = recorder.requests(prepared.templates)
         names, only = self._choose(list(dict.fromkeys(each.name for each in requests)), card)
         player.parts.commander = replayer = Replayer(player, recorder.exchanges, recorder.marks)
@@ -53,6 +59,8 @@ class FromClient:
         chosen, unsent = [each for each in requests if each.name in names], prepared.unsent()
         whole = not (self.operations or self.wanted)
         card.operations = list(coverage(card.plan.name, chosen, search, card.found, unsent if whole else {}))
+        if apart := [f"{one} with {other}" for one, other in search.apart]:
+            card.notes.append(f"Not raced, because the client never sent both for the same id: {some(apart)}.")
         if self.keep:
             raced = {race.id: card.found.raced[race.id] for race in card.found.races}
             self.keep(Recording(card.plan.name, requests, raced))

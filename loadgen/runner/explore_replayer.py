@@ -1,17 +1,21 @@
 """Sends recorded requests again, in the place of a scenario's users."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import msgspec
 
+from loadgen.exploring.access import common
+from loadgen.exploring.recorded import Request
 from loadgen.exploring.schedules import Actor, Start
 from loadgen.history.operation import ErrorKind, Operation
-from loadgen.recording.exchange import Exchange
+from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.proxy import credentials_given
 from loadgen.recording.sending import send
 from loadgen.runner.commander import Performed
 from loadgen.runner.explore_player import Player
 from loadgen.runner.explore_stores import Mark
+from loadgen.snapshots.base import CannotRestore
+from loadgen.wire.redirects import is_sent_to_login
 
 
 class Replayer:
@@ -20,6 +24,7 @@ class Replayer:
     def __init__(self, player: Player, exchanges: Sequence[Exchange], marks: Sequence[Mark]) -> None:
         self._session, self._stores = player.session, player.parts.stores
         self._exchanges, self._marks, self._first = exchanges, marks, 0
+        self._player, self._settled = player, dict[Start, Mark]()
         self.data = player.parts.commander.data
 
     def begin(self, actor: Actor) -> None:
@@ -28,9 +33,41 @@ class Replayer:
 
     def mark(self, start: Start) -> Mark:
         marks = self._marks
+        if start in self._settled:
+            return self._settled[start]
         if start.without is None:
             return marks[start.before]
         return self._stores.without(marks[start.before], marks[start.without], marks[start.without + 1])
+
+    async def restore_to(self, start: Start) -> bool:
+        """Whether it could be done. A request cannot be left out if what it changed was changed again."""
+        before, self._stores.start = self._stores.start, self.mark(start)
+        try:
+            with self._player.parts.turns.shut():
+                await self._stores.restore()
+        except CannotRestore:
+            self._stores.start = before
+            return False
+        return True
+
+    async def settle(self, start: Start, before: Iterable[Request]) -> None:
+        """Let the workers finish the jobs that wait in that state, or they would at any moment of each run.
+
+        `before` are the requests that led to it, the latest first.
+        """
+        parts = self._player.parts
+        if start in self._settled or not parts.processes.have_workers:
+            return
+        wait_s, latest = 1.1 * parts.pollers.period_s + parts.linger_s, 0.0
+        for step in (step for request in before for step in reversed(request.steps)):
+            latest = latest or step.seen.wire.started
+            if latest - step.seen.wire.started > wait_s:
+                return
+            if common(step.access.writes, parts.pollers.polled):
+                if await self.restore_to(start):
+                    await self._player.watch(wait_s)
+                    self._settled[start] = await self._stores.mark()
+                return
 
     async def perform(self, user: int, task: str, between: Callable[[], Awaitable[None]] | None = None) -> Performed:
         stage = self._session.stage
@@ -54,7 +91,9 @@ class Replayer:
 def as_operation(exchange: Exchange, name: str, user: int, sent: float = 0.0, body_limit: int = 0) -> Operation:
     status = exchange.status
     error: ErrorKind | None = "5xx" if status and status >= 500 else msgspec.convert(exchange.error, ErrorKind | None)
-    is_ok = status is not None and status < 400
+    location = header(exchange.answer_headers, "location") if status and 300 <= status < 400 else ""
+    to_login = bool(location) and is_sent_to_login(exchange.method, exchange.target, location)
+    is_ok = status is not None and status < 400 and not to_login
     return Operation(
         name=name,
         user=user,
@@ -68,4 +107,5 @@ def as_operation(exchange: Exchange, name: str, user: int, sent: float = 0.0, bo
         body=exchange.answer[:body_limit].decode(errors="replace"),
         truncated=len(exchange.answer) > body_limit,
         error=error,
+        sent_to_login=to_login,
     )

@@ -183,7 +183,7 @@ class Search:
                 race = tell(evidence, id, self._session.card.plan.name, self.player.comparer, self.player.code)
                 self._causes.append((Cause.of(evidence), race))
                 self._findings.races.append(race)
-                self._findings.raced[id] = evidence.schedule.pair
+                self._findings.raced.setdefault(id, evidence.schedule.pair)
                 self._session.options.progress.note(f"{self._session.label}: {race.kind} in {search.pair}")
         tasks = suspect.schedule.pair.tasks
         if sorted(tasks) not in map(sorted, [race.tasks, *race.also]):

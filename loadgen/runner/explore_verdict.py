@@ -51,7 +51,7 @@ class ExploreCard(Scorecard):
         if player is None:
             return
         if self.recorded and self.recorded.problem:
-            said = self.recorded.problem.partition("\n")[0].partition(". ")[0].removesuffix(".")
+            said = ". ".join(self.recorded.problem.partition("\n")[0].split(". ")[:2]).removesuffix(".")
             self.judge(CLIENT, inconclusive(said[0].lower() + said[1:]), None, "The client runs to its end.")
         if not self.broke_off and (self.recorded is None or self.recorded.requests):
             self._judge_coverage(stage, player, unread)
@@ -117,17 +117,17 @@ def _notes(player: Player) -> list[str]:
     notes, comparer = [], player.comparer
     varying = sorted({f"{resource.name}.{column}" for (resource, column), parts in comparer.varying.items() if parts})
     if varying:
-        notes.append(f"Not compared, or only in part, because they differ between equal runs: {_some(varying)}.")
+        notes.append(f"Not compared, or only in part, because they differ between equal runs: {some(varying)}.")
     if background := sorted(each.name for each in comparer.background):
-        notes.append(f"Not compared where the service also changes them when idle: {_some(background)}.")
+        notes.append(f"Not compared where the service also changes them when idle: {some(background)}.")
     if restarted := sorted(task for task, habits in player.parts.habits.items() if habits.needs_restart):
-        notes.append(f"The service was restarted for each schedule of {_some(restarted)}: it keeps state in memory.")
+        notes.append(f"The service was restarted for each schedule of {some(restarted)}: it keeps state in memory.")
     if silent := sorted(task for task, habits in player.parts.habits.items() if not habits.most):
-        notes.append(f"No step was seen of {_some(silent)}. Only a burst can find a race in the service's memory.")
+        notes.append(f"No step was seen of {some(silent)}. Only a burst can find a race in the service's memory.")
     return notes
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
 
 
@@ -136,7 +136,7 @@ def reason(variants: Sequence[VariantResult], result: Result, replay: str | None
     explored = result.explored
     if races := [race for race in result.races if not race.accepted]:
         places = (race.variant if len(variants) > 1 else race.tasks[0] for race in races)
-        return f"{counted(len(races), 'race')}, in {_some(list(dict.fromkeys(places)))}."
+        return f"{counted(len(races), 'race')}, in {some(list(dict.fromkeys(places)))}."
     if worst(variant.verdict for variant in variants) != "pass" or explored is None:
         return run.reason(variants)
     accepted = f", but for {counted(len(result.races), 'accepted one')}" * bool(result.races)

@@ -1,0 +1,91 @@
+"""Which of a recording's requests are put together, and in which states."""
+
+import pytest
+
+from loadgen.exploring import recorded
+from loadgen.exploring.recorded import Request, are_kept_apart, cases_of, conflicting, meetings, starts
+from loadgen.exploring.schedules import Start
+from loadgen.recording.exchange import Exchange
+from loadgen.runner.explore_replayer import as_operation
+from tests.explore.test_pruning import CATALOGUE, step
+
+
+def recording(*calls):
+    """Each call is an action, an id, and perhaps a status. A refused one only reads."""
+    requests = []
+    for index, (action, id, *rest) in enumerate(calls):
+        status, table = rest[0] if rest else 200, "users" if action == "join" else "stock"
+        steps = [step(f"select from {table} where id = {id}", rows=1)]
+        steps += [step(f"update {table} set n = 1 where id = {id}", rows=1)] * (status == 200 and action != "look")
+        exchange = Exchange(method="POST", target=f"/{table}/{id}/{action}", status=status)
+        answer = {200: "ok", 409: "refused", 500: "error"}[status]
+        requests.append(Request(index, f"POST /{table}/{{id}}/{action}", exchange, answer, steps))
+    return requests
+
+
+def met(*calls):
+    one, other = cases_of(recording(*calls))
+    return [(first.index, second.index) for first, second in meetings(one, other, CATALOGUE)]
+
+
+def test_requests_are_one_case_unless_they_take_another_way():
+    cases = cases_of(recording(("buy", 1), ("buy", 2), ("buy", 2, 409), ("buy", 3, 500), ("look", 1)))
+    assert [([each.index for each in case.requests], case.writes) for case in cases] == [
+        ([0, 1], True),
+        ([2], False),
+        ([4], False),
+    ]
+
+
+def test_only_operations_that_share_data_which_one_writes_conflict():
+    found = conflicting(cases_of(recording(("buy", 1), ("look", 1), ("join", 1))))
+    assert {tuple(name.rpartition("/")[2] for name in key) for key in found} == {
+        ("buy", "buy"),
+        ("buy", "look"),
+        ("join", "join"),
+    }
+
+
+def test_a_request_meets_the_one_for_its_id_however_far_away():
+    between = [("buy", id) for id in range(2, 200)]
+    assert met(("buy", 1), *between, ("sell", 1)) == [(0, 199)]
+    assert met(("buy", 1), *between, ("sell", 500)) == []
+
+
+def test_the_closest_requests_come_first():
+    assert met(("buy", 1), ("buy", 2), ("sell", 2), ("sell", 1)) == [(1, 2), (0, 3)]
+
+
+def test_a_request_does_not_meet_its_own_repeat_which_the_double_click_stands_for():
+    requests = recording(("buy", 1), ("buy", 1))
+    (case,) = cases_of(requests)
+    assert list(meetings(case, case, CATALOGUE)) == []
+    requests[1].exchange.headers = [("Cookie", "session=bob")]
+    assert list(meetings(case, case, CATALOGUE)) == [tuple(requests)]
+
+
+def test_ten_times_the_requests_are_not_compared_more_often(monkeypatch):
+    compared, counts = [], []
+    monkeypatch.setattr(recorded, "can_meet", lambda *steps: compared.append(steps))
+    for size in (100, 1000):
+        met(*((action, id) for id in range(size) for action in ("buy", "sell")))
+        counts.append(len(compared))
+        compared.clear()
+    assert 0 < counts[0] == counts[1]
+
+
+@pytest.mark.parametrize(("between", "undone"), [("join", True), ("look", True), ("sell", False)])
+def test_a_request_is_taken_back_only_if_no_later_write_rests_on_it(between, undone):
+    requests = recording(("buy", 1), (between, 2), ("buy", 1, 409))
+    assert list(starts(requests[0], requests[2], requests)) == [Start(0), *[Start(2, without=0)] * undone, Start(2)]
+
+
+@pytest.mark.parametrize(("other", "apart"), [(("sell", 2), True), (("sell", 1), False), (("join", 2), False)])
+def test_writes_that_were_never_sent_for_one_id_are_told_of(other, apart):
+    assert are_kept_apart(*cases_of(recording(("buy", 1), other))) is apart
+
+
+@pytest.mark.parametrize(("location", "refused"), [("/login?next=/buy", True), ("/orders/1", False)])
+def test_a_redirect_to_the_log_in_page_is_a_refusal(location, refused):
+    exchange = Exchange(method="POST", target="/buy", status=302, answer_headers=[("Location", location)])
+    assert as_operation(exchange, "POST /buy", 0).is_refusal is refused
