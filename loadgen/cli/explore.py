@@ -1,5 +1,6 @@
 """`loadgen explore`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -7,6 +8,7 @@ from typer.core import TyperCommand
 
 from loadgen.cli import common
 from loadgen.report.races_terminal import show_races
+from loadgen.report.terminal import make_console, say
 from loadgen.runner.entry import BUDGET_S
 from loadgen.runner.explore import SEED, explore_variants
 from loadgen.runner.explore_client import Client
@@ -19,6 +21,9 @@ Budget = Annotated[float, typer.Option(metavar="SECONDS", help="How long it may 
 Replay = Annotated[str | None, typer.Option(metavar="ID", help="Run one race again, to prove its fix.")]
 OpenApi = Annotated[
     str | None, typer.Option(metavar="PATH", help="Make the requests from this OpenAPI file, or path on the service.")
+]
+WriteTest = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the first race, or the replayed one, as a pytest test.")
 ]
 
 
@@ -42,6 +47,7 @@ def explore(
     budget: Budget = BUDGET_S,
     replay: Replay = None,
     openapi: OpenApi = None,
+    write_test: WriteTest = None,
     seed: common.Seed = None,
     out: common.Out = None,
     as_json: common.Json = False,
@@ -51,6 +57,17 @@ def explore(
     With -- COMMAND, the requests are those that the command sends to {url}, which is also in $LOADGEN_URL.
     """
     client = Client.of(context.meta.get("client"), openapi)
+    source, writer = find(target), None
+    if write_test is not None:
+        from loadgen.onboard.race_writing import RaceWriter  # Slow to import.
+
+        writer = RaceWriter(write_test, source, client, replay)
     with common.running(Options(out=out, seed=SEED), seed) as options:
-        result = explore_variants(find(target), variant or (), task or (), options, budget, replay, client)
-    common.finish(result, as_json, show_races)
+        keep = writer.keep if writer else None
+        result = explore_variants(source, variant or (), task or (), options, budget, replay, client, keep)
+        written = writer.write(result, options.progress) if writer else []
+    try:
+        common.finish(result, as_json, show_races)
+    finally:
+        for line in written:
+            say(make_console(stderr=as_json), line)

@@ -16,11 +16,11 @@ class Recording:
     new account's address, with the request that made it. A visitor is one jar of cookies.
     """
 
-    def __init__(self, exchanges: Sequence[Exchange]) -> None:
+    def __init__(self, exchanges: Sequence[Exchange], names: Sequence[str] = ()) -> None:
         self.exchanges = exchanges
         self.requests = [Fields(each) for each in exchanges]
         self.links = find_links(self.requests)
-        self.names = name_operations(exchanges)
+        self.names = names or name_operations(exchanges)
         self.chosen: dict[str, int] = {}
         earlier: set[str] = set()
         for index, request in enumerate(self.requests):

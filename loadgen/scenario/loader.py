@@ -46,10 +46,20 @@ def find(target: str | PathLike[str]) -> ScenarioFile:
     raise UsageError(f"There is no scenario file or sample named {str(target)!r}. {suggest(str(target), known)}")
 
 
+def is_loading() -> bool:
+    """Whether the caller is a scenario file's code, which loadgen is executing."""
+    return any(frame.f_globals.get("__name__") == SCENARIO_MODULE for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
 def load(source: ScenarioFile) -> Scenario:
-    path = Path(source.path)
-    if any(frame.f_globals.get("__name__") == SCENARIO_MODULE for frame, _ in traceback.walk_stack(None)):
+    if is_loading():
         raise UsageError('A scenario file cannot start a run. Put that call under `if __name__ == "__main__":`.')
+    return load_base(source)
+
+
+def load_base(source: ScenarioFile) -> Scenario:
+    """Also from within another scenario file, whose paths are then relative to this one."""
+    path = Path(source.path)
     with unused_checks.recording() as built:
         module = _execute(path, source.arguments)
     found = list({id(value): value for value in vars(module).values() if isinstance(value, Scenario)}.values())
@@ -61,7 +71,8 @@ def load(source: ScenarioFile) -> Scenario:
     unused_checks.refuse(built, found[0].checks, str(path))
     if sys.flags.optimize:
         _refuse_stripped_helpers(module)
-    found[0].directory = path.parent
+    if not found[0].is_loaded:
+        found[0].directory, found[0].is_loaded = path.parent, True
     return found[0]
 
 

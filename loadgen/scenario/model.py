@@ -94,7 +94,7 @@ class Scenario:
         self.limits = limits or Limits()
         self.timeout, self.settle, self.body_limit = timeout, settle, body_limit
         self.secrets = tuple(secrets or ())
-        self.directory = Path.cwd()
+        self.directory, self.is_loaded = Path.cwd(), False
         self.tasks: list[Task] = []
         self.on_starts: list[UserFunction] = []
         self.prepares: list[UserFunction] = []

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -52,13 +53,20 @@ class ScenarioRunner:
         budget: float | None = None,
         replay: str | None = None,
         seed: int | None = None,
+        command: str | Sequence[str | PathLike[str]] = (),
+        openapi: str | PathLike[str] | None = None,
+        statuses: Mapping[str, int] | None = None,
         expect: Literal["pass", "fail"] = "pass",
     ) -> Result:
+        """`command` is a client to record. Each request named in `statuses` must get that status at least once."""
         __tracebackhide__ = True
-        options = {"variant": variant, "budget": budget, "replay": replay, "seed": seed}
+        options = {"variant": variant, "budget": budget, "replay": replay, "seed": seed, "openapi": openapi}
         flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
         flags += [f"--task={name}" for name in ([task] if isinstance(task, str) else task)]
-        return self._run("explore", scenario, flags, expect)
+        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+        result = self._run("explore", scenario, [*flags, *["--"] * bool(words), *words], expect)
+        _require_statuses(result, statuses or {})
+        return result
 
     def _run(self, verb: str, scenario: str | PathLike[str], flags: Sequence[str], expect: str) -> Result:
         __tracebackhide__ = True
@@ -70,8 +78,8 @@ class ScenarioRunner:
             raise ValueError(f'expect={expect!r}; give "pass" or "fail"')
         beside = self._request.path.parent / scenario
         folder = self._new_folder()
-        target = beside if beside.is_file() else scenario
-        command = [sys.executable, "-P", "-m", "loadgen", verb, f"--out={folder}", *flags, "--", str(target)]
+        target = beside if beside.is_file() else f"./{scenario}" if str(scenario).startswith("-") else scenario
+        command = [sys.executable, "-P", "-m", "loadgen", verb, str(target), f"--out={folder}", *flags]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         # Python also exits with 1 when it crashes, so the exit code alone must not satisfy expect="fail".
         file = folder / "result.json"
@@ -93,6 +101,19 @@ class ScenarioRunner:
         parent.mkdir(parents=True, exist_ok=True)
         name = re.sub(r"[^\w.-]+", "-", self._request.node.name)[:80].strip("-")
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=parent))
+
+
+def _require_statuses(result: Result, wanted: Mapping[str, int]) -> None:
+    """A request that is turned away, even with a 200 or a redirect, cannot race."""
+    __tracebackhide__ = True
+    from loadgen.results.answers import statuses_by_name
+
+    for variant in result.variants if wanted else ():
+        seen = statuses_by_name(result.folder, variant)
+        for name, status in wanted.items():
+            if status not in seen.get(name, ()):
+                got = f"was answered {' or '.join(map(str, seen[name]))}" if name in seen else "was not sent"
+                pytest.fail(f"{name} {got}, and never {status}, so the race was not tested.", pytrace=False)
 
 
 def _reason(result: Result) -> str:

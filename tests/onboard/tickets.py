@@ -42,8 +42,6 @@ def answer(db, method, path, body, token):
         return 404, {}
     if method == "GET":
         return 200, {"id": int(event), "seats": seats}
-    if os.path.exists("closed"):
-        return 200, {"error": "come back later"}
     if one("select count(*) from tickets where event = %s", event) >= seats:
         return 409, {}
     return 201, {"id": one("insert into tickets (event, account) values (%s, %s) returning id", event, account)}
