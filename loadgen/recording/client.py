@@ -78,7 +78,7 @@ async def run_client(
     finally:
         if log.exists():
             logs.publish(log, folder / LOG, workspace.redactor)
-    kind, message = _judge(command, proxy.requests, status, stopped)
+    kind, message = _judge(command, proxy, status, stopped)
     if kind != "ok":
         message += f" {logs.ending(folder / LOG)}"
     return Ending(kind, workspace.redactor.text(message), code, time.monotonic() - began)
@@ -120,7 +120,10 @@ async def _wait_for_background(process: Process, proxy: Proxy, deadline: float) 
     return ""
 
 
-def _judge(command: Sequence[str], requests: int, status: str | None, stopped: str) -> tuple[Kind, str]:
+def _judge(command: Sequence[str], proxy: Proxy, status: str | None, stopped: str) -> tuple[Kind, str]:
+    if proxy.too_large:
+        return "failed", f"The client sent a request that could not be recorded, since {proxy.too_large}."
+    requests = proxy.requests
     sent = counted(requests, "request")
     rest = f"It had sent {sent}, and what it would have sent later is not covered." if requests else _why_none(command)
     if stopped:

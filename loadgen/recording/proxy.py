@@ -10,7 +10,7 @@ import h11
 
 from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.proxy_addresses import Addresses
-from loadgen.recording.proxy_connection import Connection, Refused
+from loadgen.recording.proxy_connection import Connection, Refused, TooLarge
 from loadgen.recording.sending import Sending, end_to_end
 from loadgen.redaction import credentials
 from loadgen.wire.reader import BadResponse
@@ -26,7 +26,7 @@ STREAM_PATIENCE_S = 0.2
 READ_PATIENCE_S = 2.0
 WRITE_PATIENCE_S = 10.0
 _LOOK_EVERY_S = 0.05
-_ENDLESS = "its answer had not ended when the next request was due, as with a stream or a long poll"
+_ENDLESS = "its answer had not ended when the recording went on, as with a stream, a long poll or a hang"
 _WEBSOCKET = "it opens a WebSocket, whose messages are not recorded"
 _TOO_MUCH = f"the recording had reached its limit of {MAX_RECORDED_BYTES // 2**20} MiB of bodies"
 _LEADS_PAST = (
@@ -36,7 +36,10 @@ _LEADS_PAST = (
 
 
 class Proxy:
-    """`requests` counts those that were passed on, and `stirred` is when one last came or ended."""
+    """`requests` counts those that were passed on, and `stirred` is when one last came or ended.
+
+    `too_large` says why the last request that was past one of the proxy's own limits was refused.
+    """
 
     def __init__(self, target: Target, around: Around, learn: Learn | None) -> None:
         self._target, self._around, self._learn = target, around, learn
@@ -49,7 +52,7 @@ class Proxy:
         self._refusals: collections.Counter[str] = collections.Counter()
         self._leads_past = False
         self.failure: Exception | None = None
-        self.url = ""
+        self.url = self.too_large = ""
         self.requests = 0
         self.stirred = time.monotonic()
 
@@ -95,6 +98,8 @@ class Proxy:
                 await self._pass_on(exchange, connection)
         except Refused as refused:
             self._refusals[str(refused)] += 1
+            if isinstance(refused, TooLarge):
+                self.too_large = str(refused)
             connection.refuse(refused.status, f"{refused}.")
             await connection.discard_rest()
         except OSError:

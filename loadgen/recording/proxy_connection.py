@@ -21,6 +21,10 @@ class Refused(Exception):
         self.status = status
 
 
+class TooLarge(Refused):
+    """The service might well have taken it."""
+
+
 class Connection:
     """`held_bytes` is the size of the request in hand. `peers` are all the open connections, this one included."""
 
@@ -129,9 +133,9 @@ class Connection:
 
     def _require_room(self, size: int) -> None:
         if size > MAX_REQUEST_BYTES:
-            raise Refused(413, f"its body is over {MAX_REQUEST_BYTES // 2**20} MiB. Send a smaller one")
+            raise TooLarge(413, f"its body is over {MAX_REQUEST_BYTES // 2**20} MiB. Send a smaller one")
         if size > 2**16 and sum(peer.held_bytes for peer in self._peers) > MAX_WAITING_BYTES:
-            raise Refused(503, f"over {MAX_WAITING_BYTES // 2**20} MiB of requests were waiting. Send fewer at once")
+            raise TooLarge(503, f"over {MAX_WAITING_BYTES // 2**20} MiB of requests were waiting. Send fewer at once")
 
 
 async def _copy(source: asyncio.StreamReader, destination: asyncio.StreamWriter) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from loadgen.history.operation import Operation
 from loadgen.report import comparison_tables, races, tables, waterfall
 from loadgen.report.markup import bullets, code, document, fenced, plain, table, with_code
-from loadgen.report.races_markdown import briefed
+from loadgen.report.races_markdown import briefed, covered
 from loadgen.report.text import command, milliseconds, operation_line, when
 from loadgen.report.verdicts import comparison_exemption, exemption, findings_of, title
 from loadgen.results.capacity import Capacity
@@ -35,8 +35,9 @@ def brief(result: Result) -> str:
     else:
         lead = "No single check was proven broken, but this is no pass. report.html has what was recorded."
     heading = [f"# Brief for {plain(title(result))}", f"**{result.verdict.upper()}.** {plain(result.reason)}"]
+    recording = covered(result, "##")
     notes = [*result.notes, *races.coverage(result), *races.skips(result)]
-    return document([*heading, *(f"> {with_code(note)}" for note in notes), lead, *sections, *shown])
+    return document([*heading, *(f"> {with_code(note)}" for note in notes), lead, *sections, *shown, *recording])
 
 
 def _sections(result: Result) -> Iterator[str]:

@@ -118,6 +118,8 @@ def coverage(result: Result) -> list[str]:
     """What was searched, and what no search can speak for."""
     if not (explored := result.explored):
         return []
+    if explored.recordings and not (explored.pairs or explored.schedules):
+        return recorded.summary(result)
     stores = ", ".join(_STORES.get(store, store) for store in explored.stores)
     pruned = f" {counted(explored.pruned, 'other pair')} could not conflict." * bool(explored.pruned)
     tasks = "requests" if explored.recordings else "tasks"

@@ -11,6 +11,7 @@ from loadgen.wording import counted
 
 HEADING = "Coverage"
 MOST_OPERATIONS = 60
+_RACED = "Raced means put to the test, whether or not a race was found."
 # What a pass does not cover comes first, so that a table which is cut short keeps it.
 _ORDER: tuple[Coverage, ...] = ("skipped", "never ok", "raced", "read-only")
 
@@ -32,11 +33,15 @@ def table(result: Result, most: int | None = MOST_OPERATIONS) -> Table:
         for each in shown
     ]
     width = 5 if any(row[-1] for row in rows) else 4
+    notes = [
+        _RACED * any(each.coverage == "raced" for each in shown),
+        f"report.html lists {counted(len(every) - len(shown), 'more operation')}." * (len(every) > len(shown)),
+    ]
     return Table(
         ["operation", "coverage", "sent", "explored", "remark"][:width],
         [[*row[:width]] for row in rows],
         prose=(1, 4),
-        note=f"report.html lists {counted(len(every) - len(shown), 'more operation')}." * (len(every) > len(shown)),
+        note=" ".join(filter(None, notes)),
     )
 
 
@@ -57,15 +62,17 @@ def problems(result: Result) -> list[tuple[str, str]]:
 
 
 def _summary(result: Result, recorded: Recorded) -> str:
-    counts = collections.Counter(each.coverage for each in operations(result) if each.variant == recorded.variant)
+    own = [each for each in operations(result) if each.variant == recorded.variant]
+    counts = collections.Counter(each.coverage for each in own)
     parts = ", ".join(f"{counts[coverage]:,} {coverage}" for coverage in get_args(Coverage) if counts[coverage])
     text = (
         f"Recorded {counted(recorded.requests, 'request')} in {recorded.duration_s:.1f} s"
         f"{_in_variant(result, recorded.variant)}"
     )
-    text += f", of {counted(counts.total(), 'operation')}: {parts}." if parts else "."
+    joint = "and kept to" if sum(each.requests for each in own) < recorded.requests else "of"
+    text += f", {joint} {counted(len(own), 'operation')}: {parts}." if parts else "."
     if recorded.overlapped:
-        text += f" The client sent {recorded.overlapped:,} of them in parallel, and they were passed on one at a time."
+        text += f" {counted(recorded.overlapped, 'request')} came in parallel; all were passed on one at a time."
     return text
 
 

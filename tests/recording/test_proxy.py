@@ -292,6 +292,10 @@ def test_each_ending_is_told_apart(run):
     assert (nothing := run("true")).kind == "sent nothing" and "LOADGEN_URL" in nothing.message
     assert (hung := run("sleep", "60", silence_s=0.1)).kind == "hung" and "nothing for 0.1 s" in hung.message
     assert "--budget" in run("sleep", "60", timeout_s=0.1).message
+    large = f"curl -s -d a -H 'Content-Length: {2**27}' -H 'Expect: 100-continue' {{url}}/echo"
+    assert (
+        "over 64 MiB" in (lost := run("sh", "-c", f"curl -s {{url}}/echo; {large}")).message and lost.kind == "failed"
+    )
     assert run("no-such-client").kind == "not found"
 
 

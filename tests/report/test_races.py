@@ -134,13 +134,23 @@ def recorded_result(reason="it got 403, and 200 when recorded", problem="The cli
     return result
 
 
-@pytest.mark.parametrize("report", ["terminal", "page", "summary", "junit"], indirect=True)
+@pytest.mark.parametrize("report", ["terminal", "page", "summary", "brief", "junit"], indirect=True)
 def test_every_report_says_what_became_of_each_recorded_operation_and_of_the_client(report):
     text = report(recorded_result())
     for part in ("1 raced, 1 read-only, 1 never ok, 1 skipped", "pairs of requests", "always 403", "E  no cart"):
         assert part in text
     assert text.index("POST /pay") < text.index("200 when recorded") < text.index("POST /ban") < text.index("GET /")
     assert "user 0" not in text and "Its log" not in report(recorded_result(problem=""))
+
+
+def test_a_recording_claims_no_more_than_was_explored():
+    result = recorded_result()
+    assert "12 requests in 0.0 s, of 4 operations" in summary(result) and "put to the test" in summary(result)
+    del result.explored.operations[1:]
+    assert "and kept to 1 operation" in summary(result) and "put to the test" not in summary(result)
+    assert "That covers" in summary(result)
+    result.explored.pairs = result.explored.schedules = 0
+    assert "That covers" not in summary(result)
 
 
 def test_junit_shows_no_uncovered_operation_as_passed():
