@@ -2,23 +2,24 @@
 
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from loadgen.errors import UsageError
 from loadgen.recording import openapi as openapi_client
 from loadgen.recording.client import check_command
+from loadgen.recording.openapi.job import Gaps
 from loadgen.runner.commander import Commander
 from loadgen.runner.explore_player import Player
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """`templates` are paths to name operations by. `unsent` says, after the run, why some were never sent."""
+    """`templates` are paths to name operations by. `gaps` says, after the run, what was never sent."""
 
     command: Sequence[str]
     templates: Sequence[str] = ()
-    unsent: Callable[[], Mapping[str, str]] = dict
+    gaps: Callable[[], Gaps] = Gaps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,4 +70,4 @@ class Client:
             folder=session.stage.workspace.scratch(),
             seconds=seconds / 2,  # It must end by itself, and its start takes a while.
         )
-        return Prepared(made.command, [template for _, template in made.operations], made.left_out)
+        return Prepared(made.command, [template for _, template in made.operations], made.gaps)

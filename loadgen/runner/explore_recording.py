@@ -40,6 +40,8 @@ class FromClient:
         prepared = await self.client.prepare(player, seconds)
         await player.learn_idling(IDLE_S)  # Afterwards, late work would pass for idling, and not be compared.
         card.recorded = await recorder.record(prepared.command, str(self.client), seconds)
+        gaps = prepared.gaps()
+        card.recorded.problem = card.recorded.problem or gaps.problem
         if not recorder.exchanges:
             return
         if exits := player.session.stage.exits():
@@ -56,9 +58,9 @@ class FromClient:
             await search.run(names, only)
         finally:
             card.found.races = self._told(card.found.races, requests)
-        chosen, unsent = [each for each in requests if each.name in names], prepared.unsent()
+        chosen = [each for each in requests if each.name in names]
         whole = not (self.operations or self.wanted)
-        card.operations = list(coverage(card.plan.name, chosen, search, card.found, unsent if whole else {}))
+        card.operations = list(coverage(card.plan.name, chosen, search, card.found, gaps.unsent if whole else {}))
         if apart := [f"{one} with {other}" for one, other in search.apart]:
             card.notes.append(f"Not raced, because the client never sent both for the same id: {some(apart)}.")
         if self.keep:

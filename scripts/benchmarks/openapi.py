@@ -3,7 +3,7 @@
 The target: every planted race and no other in the racy variant, and a pass for the correct one. The scenario, in
 race_services/box_office, has no task and no check.
 
-    python -m scripts.benchmarks.openapi [--seed 0] [--keep FOLDER]
+    python -m scripts.benchmarks.openapi [--seed 0]
 """
 
 import argparse
@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from scripts.benchmarks import rig
-from scripts.benchmarks.races import explore, listed
 
+SCENARIO = Path(__file__).with_name("race_services") / "box_office" / "scenario.py"
 # The endpoints that lack a lock or a handler. A race counts for each of them that takes part in it.
 PLANTED = {
     "POST /api/venues",
@@ -26,9 +26,9 @@ PLANTED = {
 }
 
 
-def meets_target(variant: str, planted: set[str], seed: int, out: Path) -> bool:
+def meets_target(variant: str, planted: set[str], seed: int) -> bool:
     began = time.monotonic()
-    result = explore("box_office", out, "--variant", variant, "--openapi", "/openapi.json", "--seed", str(seed))
+    result = rig.result("explore", SCENARIO, "--variant", variant, "--openapi", "/openapi.json", "--seed", seed)
     seconds, explored = time.monotonic() - began, result["explored"]
     if not explored:
         raise SystemExit(f"{variant} was not explored: {result['reason']}")
@@ -37,26 +37,23 @@ def meets_target(variant: str, planted: set[str], seed: int, out: Path) -> bool:
     false_alarms = {" + ".join(pair) for pair in pairs if planted.isdisjoint(pair)}
     coverage = collections.Counter(each["coverage"] for each in explored["operations"])
     print(
-        f"{variant}: {result['verdict']}; found {len(found)} of {len(planted)}, missed {listed(planted - found)}, "
-        f"falsely reported {listed(false_alarms)}; {seconds:.0f} s in all\n"
+        f"{variant}: {result['verdict']}; found {len(found)} of {len(planted)}, missed {sorted(planted - found)}, "
+        f"falsely reported {sorted(false_alarms)}; {seconds:.0f} s in all\n"
         f"  {explored['recordings'][0]['requests']} requests, {explored['pairs']} pairs, {explored['skipped']} "
         f"skipped, {explored['schedules']} schedules; operations: "
         + ", ".join(f"{count} {kind}" for kind, count in coverage.most_common()),
         flush=True,
     )
-    return found == planted and not false_alarms and result["verdict"] == ("fail" if planted else "pass")
+    if result["verdict"] != (expected := "fail" if planted else "pass"):
+        print(f"  {result['reason']}")
+    return found == planted and not false_alarms and result["verdict"] == expected
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--keep", type=Path, help="a new folder in which to keep the run folders")
-    given = parser.parse_args()
-    with rig.scratch() as scratch:
-        met = [
-            meets_target(variant, planted, given.seed, (given.keep or scratch) / variant)
-            for variant, planted in (("racy", PLANTED), ("correct", set()))
-        ]
+    seed = parser.parse_args().seed
+    met = [meets_target("racy", PLANTED, seed), meets_target("correct", set(), seed)]
     print(f"Target: {'met' if all(met) else 'MISSED'}")
 
 

@@ -5,6 +5,10 @@ import socket
 
 import pytest
 
+import loadgen
+from loadgen.recording import openapi
+from loadgen.recording.openapi import client
+
 APP = """
     import os
     from typing import Annotated
@@ -121,6 +125,14 @@ def test_the_correct_twin_passes_from_a_yaml_file(cli, write, server, tmp_path):
     assert done.code == 0, done
     assert coverage(done) == {"POST /posts": "raced", LIKE: "raced"}
     assert not (tmp_path / ".hypothesis").exists()
+
+
+def test_a_client_that_stops_early_is_no_pass(write, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(openapi, "client", lambda *given, seconds, **named: client(*given, seconds=0, **named))
+    file = write("api.yaml", FILE % server)
+    result = loadgen.explore(tmp_path / "scenario.py", variant="correct", openapi=file, out=tmp_path / "run")
+    assert result.verdict == "inconclusive"
+    assert "ran out of time before it had sent everything. Raise --budget" in result.reason
 
 
 def test_a_wrong_path_on_the_service_gets_the_usual_ones(cli, server):

@@ -16,7 +16,7 @@ import msgspec
 from loadgen.errors import UsageError, writing
 from loadgen.recording.openapi import source
 from loadgen.recording.openapi.document import Document
-from loadgen.recording.openapi.job import JOB, LEFT_OUT, Job
+from loadgen.recording.openapi.job import GAPS, JOB, Gaps, Job
 from loadgen.wire.target import Target
 
 
@@ -28,10 +28,10 @@ class Client:
     operations: list[tuple[str, str]]
     folder: Path
 
-    def left_out(self) -> dict[str, str]:
-        """Once the command has run: why it never sent an operation, by "METHOD /template"."""
-        path = self.folder / LEFT_OUT
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, str]) if path.exists() else {}
+    def gaps(self) -> Gaps:
+        """Call it once the command has run."""
+        path = self.folder / GAPS
+        return msgspec.json.decode(path.read_bytes(), type=Gaps) if path.exists() else Gaps()
 
 
 def require(path: str) -> None:
@@ -48,15 +48,14 @@ def require(path: str) -> None:
 async def client(
     path: str, *, target: Target, headers: Mapping[str, str], seed: int, folder: Path, seconds: float = 60
 ) -> Client:
-    """`headers` go with each request. They are kept in `folder`, which must be private scratch space."""
+    """`headers` go with each request. They are kept in `folder`, which must be new, private scratch space."""
     if source.is_on_service(path):
         document = Document.parse(await asyncio.to_thread(source.fetch, path, target, headers), path)
     else:
         document = Document.parse(source.read_file(path), path)
     folder = folder / "openapi"
     with writing(folder):
-        folder.mkdir(mode=0o700, exist_ok=True)
-        (folder / LEFT_OUT).unlink(missing_ok=True)
+        folder.mkdir(mode=0o700)
         (folder / JOB).write_bytes(msgspec.json.encode(Job(document.root, dict(headers), seed, seconds)))
     # -P, or a module in the user's folder could stand in for one of ours.
     command = [sys.executable, "-P", "-m", __name__, str(folder)]

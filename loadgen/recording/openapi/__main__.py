@@ -10,7 +10,7 @@ import msgspec
 import requests
 
 from loadgen.recording.openapi.document import Document
-from loadgen.recording.openapi.job import JOB, LEFT_OUT, Job
+from loadgen.recording.openapi.job import GAPS, JOB, Gaps, Job
 from loadgen.recording.openapi.words import ends_session
 
 
@@ -25,20 +25,21 @@ def main(folder: Path, url: str) -> None:
     from loadgen.recording.openapi.walk import Walk
 
     document = Document(job.document)
-    library, otherwise = Library(document), "what it needs could not be made"
+    library, problem = Library(document), ""
     with requests.Session() as session:
         session.trust_env = False
         sender = Sender(document, library, job, url.rstrip("/"), session)
         try:
             Walk(Links(document, library.inferred_links()).needs, sender).run()
         except Spent as spent:
-            otherwise = str(spent)
-    left_out = {
+            problem = str(spent)
+    otherwise = "the client had stopped" if problem else "what it needs could not be made"
+    unsent = {
         each.name: "it may end the session" if ends_session(each) else sender.unsendable.get(each, otherwise)
         for each in document.operations
         if each not in sender.statuses
     }
-    (folder / LEFT_OUT).write_bytes(msgspec.json.encode(left_out))
+    (folder / GAPS).write_bytes(msgspec.json.encode(Gaps(unsent, problem)))
 
 
 def _connect_only_to(url: str) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-JOB, LEFT_OUT = "job.json", "left-out.json"
+JOB, GAPS = "job.json", "gaps.json"
 
 
 class Job(msgspec.Struct):
@@ -12,3 +12,10 @@ class Job(msgspec.Struct):
     headers: dict[str, str]
     seed: int
     seconds: float
+
+
+class Gaps(msgspec.Struct):
+    """`unsent` has the reason for each operation that was never sent. `problem` says why the client ended early."""
+
+    unsent: dict[str, str] = {}
+    problem: str = ""

@@ -34,7 +34,7 @@ _STYLES = (
 
 
 class Spent(Exception):
-    """No further request may be sent. The message says why."""
+    """No further request may be sent. The message has the cause and the remedy."""
 
 
 class Sender:
@@ -120,9 +120,10 @@ class Sender:
         return arguments | {"data": data, "headers": arguments["headers"] | {"Content-Type": media_type}}
 
     def _request(self, operation: Operation, values: Json) -> Answered:
-        if self._count >= MOST_REQUESTS or time.monotonic() > self._deadline:
-            limit = f"{MOST_REQUESTS:,} requests" if self._count >= MOST_REQUESTS else "its share of --budget"
-            raise Spent(f"the OpenAPI client had used up {limit}")
+        if self._count >= MOST_REQUESTS:
+            raise Spent(f"The OpenAPI client stopped at {MOST_REQUESTS:,} requests. Explore the file's paths in parts.")
+        if time.monotonic() > self._deadline:
+            raise Spent("The OpenAPI client ran out of time before it had sent everything. Raise --budget.")
         self._count += 1
         arguments = self._encode(operation, values)
         headers = requests.structures.CaseInsensitiveDict({"User-Agent": "loadgen"} | self._job.headers)
