@@ -43,6 +43,8 @@ def _judge(
         return "skipped", why
     lacks = [f"not with {next(each for each in names if each != name)}: {why}" for names, why in skips.items()][:1]
     was_ok = any(each.answer == "ok" or each.exchange.skip_reason for each in own)
+    if errors := sum(each.answer == "error" for each in own):
+        lacks.append(f"the service failed {errors:,} of them during the recording")
     if name in search.writing and (was_ok or name in search.accepted):
         if count := search.left_out[name]:
             lacks.append(f"it takes over {MOST_CASES} ways through its code, and {counted(count, 'way')} not raced")

@@ -19,6 +19,7 @@ from loadgen.runner.explore_replayer import as_operation
 from loadgen.runner.explore_stores import Mark
 from loadgen.runner.locating import Locator
 from loadgen.tap.step import WireStep
+from loadgen.wording import counted
 
 MOST_REQUESTS = 100_000
 MOST_KEPT_BYTES = 2**30
@@ -50,6 +51,7 @@ class Recorder:
     async def record(self, command: Sequence[str], shown_as: str, timeout_s: float) -> Recorded:
         session = self._player.session
         stage, began, problem = session.stage, time.monotonic(), ""
+        self._show_progress()
         async with self._parts.tap.recording() as self._wire:
             try:
                 async with open_proxy(stage.client.target, self._around, stage.workspace.redactor.learn) as proxy:
@@ -100,6 +102,7 @@ class Recorder:
         self.marks.append(self._stores.start)
         self.exchanges.append(exchange)
         self._steps.append({})
+        self._show_progress()
         yield
         await self._mark(self._steps[-1])
 
@@ -119,11 +122,14 @@ class Recorder:
             self._is_marked = True
             await self._stores.mark()
 
+    def _show_progress(self) -> None:
+        session, so_far = self._player.session, counted(len(self.exchanges), "request")
+        session.options.progress.status(f"{session.label}: recording the client, {so_far} so far")
+
     async def _keep_within_limits(self) -> None:
         if len(self.exchanges) >= MOST_REQUESTS:
             raise _Full(f"{MOST_REQUESTS:,} requests")
         if time.monotonic() - self._measured > _MEASURE_EVERY_S:
-            self._measured, session = time.monotonic(), self._player.session
-            session.options.progress.status(f"{session.label}: recording, {len(self.exchanges):,} requests so far")
+            self._measured = time.monotonic()
             if await self._stores.kept_bytes() > MOST_KEPT_BYTES:
                 raise _Full(f"{MOST_KEPT_BYTES >> 20:,} MiB of changes to the stores")
