@@ -33,7 +33,10 @@ class ExploreCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args:
             args, ctx.meta["client"] = args[: args.index("--")], args[args.index("--") + 1 :]
-        return super().parse_args(ctx, args)
+        ctx.allow_extra_args = True
+        if extra := super().parse_args(ctx, args):
+            ctx.fail(f"{extra[0]!r} is one word too many. If it begins a client's command, put -- before it.")
+        return extra
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]

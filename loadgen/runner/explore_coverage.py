@@ -27,6 +27,12 @@ def coverage(
         yield Covered(variant=variant, name=name, coverage="never ok", reason=f"it was not sent: {reason}")
 
 
+def failing(requests: Sequence[Request]) -> list[Request]:
+    """Those that the service failed, of the operations that it never accepted."""
+    accepted = {each.name for each in requests if each.answer == "ok" or each.exchange.skip_reason}
+    return [each for each in requests if each.answer == "error" and each.name not in accepted]
+
+
 def _unrepeatable(own: Sequence[Request]) -> str | None:
     """A stream that only reads is no loss, and neither is a request that others of its operation stand for."""
     if any(each.answer == "ok" and not each.exchange.skip_reason for each in own):

@@ -20,6 +20,8 @@ MOST_CASES = 8
 # For two operations: the pairs of requests that are explored, and for two of their cases, those that are tried.
 _MOST_PAIRS = 4
 _MOST_TRIES = 3
+# So many pairs are chosen before they are explored, since choosing must not use up the budget.
+_BATCH = 60
 _NEVER_MET = "no two of their requests conflict and are valid in one state, so a replay proves nothing"
 _NOT_REPLAYED = (
     "it no longer replays as it was recorded: {}. It may rest on a nonce, the clock, a file or the service's memory, "
@@ -48,7 +50,8 @@ class RecordedSearch:
         self._tried: dict[Actor, Outcome | None] = {}
         # Such a step may have been put down to a request only because it came at the same time.
         self._late_effects = set(unowned)
-        self._held: str | None = None
+        self._only: Names | None = None
+        self._batch: list[Pair] = []
         self._twinned: set[tuple[str, frozenset[str]]] = set()
         self._unfit: set[Case] = set()
         self.cases: list[Case] = []
@@ -60,33 +63,35 @@ class RecordedSearch:
 
     async def run(self, names: Sequence[str], only: Names | None = None) -> None:
         """Of these operations every pair, or `only` that one, with its first held."""
-        self._held = only and only[0]
+        self._only = only
         self._choose_cases(each for each in self._requests if each.name in names)
         if not await self._run_cases_alone():
             return
-        twins = [] if only and only[0] != only[1] else [case for case in self.cases if case.writes]
-        others = {key: two for key, two in conflicting(self.cases).items() if not only or {*key} == {*only}}
+        twins = [case for case in self.cases if case.writes and only in (None, (case.name, case.name))]
+        others = {key: two for key, two in conflicting(self.cases).items() if {*(only or ())} <= {*key}}
         waiting: list[tuple[str, ...]] = [*((case.name, case.name) for case in twins), *others]
         try:
             for case in twins:
-                await self._explore(await self._double_clicks(case))
+                await self._add(await self._double_clicks(case))
                 waiting.remove((case.name, case.name))
+            await self._explore()
             for key in sorted(others, key=lambda key: key[0] != key[1]):
-                await self._explore(await self._pairs_of(others[key]))
+                await self._add(pairs := await self._pairs_of(others[key]))
                 waiting.remove(key)
-                if key not in self._findings.conflicting:
+                if not (pairs or only or key in self._findings.conflicting):
                     self._findings.pruned += 1
                     fit = (two for two in others[key] if self._unfit.isdisjoint(two))
                     self.apart += [key] * any(are_kept_apart(*two) for two in fit)
-            if only and not (self._findings.conflicting or self._findings.skips):
-                self._findings.skips[only] = _NEVER_MET
         except OutOfTime:
             self._findings.conflicting |= {*waiting}
             self._findings.skips = dict.fromkeys(waiting, OUT_OF_TIME) | self._findings.skips
+        await self._explore()
         await self._search.finish()
+        if only and not (self._findings.conflicting or self._findings.skips):
+            self._findings.skips[only] = _NEVER_MET
 
     def is_symmetric(self, pair: Pair) -> bool:
-        return pair.has_twin or (self._held is not None and pair.a.task != pair.b.task)
+        return pair.has_twin or (self._only is not None and pair.a.task != pair.b.task)
 
     def after(self, pair: Pair, a_then_b: Outcome) -> Iterable[Pair]:
         """The recording has the later states that matter."""
@@ -154,8 +159,8 @@ class RecordedSearch:
             wanted = min(len(pairs) + 1 + (one is other), _MOST_PAIRS)
             for first, second in itertools.islice(meetings(one, other, self._catalogue), _MOST_TRIES):
                 if len(pairs) < wanted and (pair := await self._where_both_are_valid(first, second)):
-                    pairs.append(pair.swapped if pair.b.task == self._held != pair.a.task else pair)
-        for actor in [actor for pair in pairs for actor in (pair.a, pair.b) if self._held is None]:
+                    pairs.append(pair)
+        for actor in [actor for pair in pairs for actor in (pair.a, pair.b)]:
             if (done := effects(self._survey.alone[actor][-1].steps)) and (actor.task, done) not in self._twinned:
                 pairs.append(self._double_click(actor))
         return pairs
@@ -223,7 +228,14 @@ class RecordedSearch:
     def _skip(self, name: str, why: str) -> None:
         self._findings.skips.setdefault((name,), _NOT_REPLAYED.format(why))
 
-    async def _explore(self, pairs: Sequence[Pair]) -> None:
+    async def _add(self, pairs: Iterable[Pair]) -> None:
+        for pair in pairs:
+            self._batch += [way for way in (pair, pair.swapped) if self._only in (None, way.tasks)][:1]
+        if len(self._batch) >= _BATCH:
+            await self._explore()
+
+    async def _explore(self) -> None:
+        pairs, self._batch = self._batch, []
         await self._search.explore(pairs, self)
         for actor in (actor for pair in pairs for actor in (pair.a, pair.b) if not actor.twin):
             outcome = self._survey.alone[actor][-1]

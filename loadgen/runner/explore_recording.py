@@ -11,7 +11,7 @@ from loadgen.exploring.schedules import Actor, Pair, RaceId, pair_hash
 from loadgen.results.judgement import failed
 from loadgen.results.races import Race
 from loadgen.runner.explore_client import Client
-from loadgen.runner.explore_coverage import coverage
+from loadgen.runner.explore_coverage import coverage, failing
 from loadgen.runner.explore_player import Player
 from loadgen.runner.explore_recorded import Names, RecordedSearch
 from loadgen.runner.explore_recorder import Recorder
@@ -50,7 +50,8 @@ class FromClient:
             await player.parts.processes.start()
         await player.watch(player.parts.linger_s)  # For what the last requests have set off.
         requests = recorder.requests(prepared.templates)
-        names, only = self._choose(list(dict.fromkeys(each.name for each in requests)), card)
+        player.steps_seen += sum(len(each.steps) for each in requests)
+        names, only = self._choose(requests, card)
         player.parts.commander = replayer = Replayer(player, recorder.exchanges, recorder.marks)
         player.on_begin = replayer.begin
         search = RecordedSearch(player, card.found, replayer, requests, recorder.unowned)
@@ -58,22 +59,26 @@ class FromClient:
             await search.run(names, only)
         finally:
             card.found.races = self._told(card.found.races, requests)
-        chosen = [each for each in requests if each.name in names]
+        chosen = [each for each in requests if each.name in (only or names)]
         whole = not (self.operations or self.wanted)
         card.operations = list(coverage(card.plan.name, chosen, search, card.found, gaps.unsent if whole else {}))
+        card.failing = failing(chosen)
         if apart := [f"{one} with {other}" for one, other in search.apart]:
             card.notes.append(f"Not raced, because the client never sent both for the same id: {some(apart)}.")
         if self.keep:
             raced = {race.id: card.found.raced[race.id] for race in card.found.races}
             self.keep(Recording(card.plan.name, requests, raced))
 
-    def _choose(self, names: list[str], card: ExploreCard) -> tuple[list[str], Names | None]:
+    def _choose(self, requests: Sequence[Request], card: ExploreCard) -> tuple[list[str], Names | None]:
         assert card.recorded is not None
+        names = list(dict.fromkeys(each.name for each in requests))
         problem = f" {card.recorded.problem}".rstrip()
         if self.wanted:
             for a, b in itertools.product(names, repeat=2):
                 if pair_hash(Pair(Actor(a, request=0), Actor(b, request=0))) == self.wanted.pair:
-                    return [a, b], (a, b)
+                    # It takes the other operations to find a state that accepts what was only ever refused.
+                    was_ok = any(each.name in (a, b) and each.answer == "ok" for each in requests)
+                    return [a, b] if was_ok else names, (a, b)
             raise UsageError(
                 f"The race {self.wanted} is of no two operations that the client sent. Give the client that found it, "
                 f"or run explore without --replay.{problem}"
@@ -90,4 +95,6 @@ class FromClient:
             first.also += [tasks for tasks in race.also if tasks not in first.also]
             a, b = (requests[user] for user in race.users)
             race.users = 0, int(a.sender != b.sender)
+        for race in by_id.values():
+            race.also = [tasks for tasks in race.also if all({*tasks} != {*each.tasks} for each in by_id.values())]
         return [by_id[str(self.wanted)]] if str(self.wanted) in by_id else list(by_id.values())

@@ -1,9 +1,10 @@
 """Turns what a search found into a variant's verdict. A pass needs steps to have been seen, and nothing skipped."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from loadgen.analysis.tally import tally
 from loadgen.exploring.outcome import answer_of
+from loadgen.exploring.recorded import Request
 from loadgen.results.judgement import failed, inconclusive, passed
 from loadgen.results.races import Covered, Recorded
 from loadgen.results.result import Result, VariantResult
@@ -32,6 +33,7 @@ class ExploreCard(Scorecard):
         self.broke_off = False
         self.recorded: Recorded | None = None
         self.operations: list[Covered] = []
+        self.failing: list[Request] = []
 
     def result(self) -> VariantResult:
         result = super().result()
@@ -53,6 +55,13 @@ class ExploreCard(Scorecard):
         if self.recorded and self.recorded.problem:
             said = ". ".join(self.recorded.problem.partition("\n")[0].split(". ")[:2]).removesuffix(".")
             self.judge(CLIENT, inconclusive(said[0].lower() + said[1:]), None, "The client runs to its end.")
+        if names := list(dict.fromkeys(each.name for each in self.failing)):
+            answer = self.failing[0].exchange.status or self.failing[0].exchange.error
+            message = (
+                f"the service failed {some(names)} during the recording ({answer}), so what that does when it works "
+                "was not explored. Its log in the run folder may say why"
+            )
+            self.judge(ERRORS, inconclusive(message), None, "No operation only ever fails.")
         if not self.broke_off and (self.recorded is None or self.recorded.requests):
             self._judge_coverage(stage, player, unread)
         self._judge_races()
@@ -60,7 +69,7 @@ class ExploreCard(Scorecard):
             if name not in player.judged:
                 self.judge(name, inconclusive(why), None)
         self.notes += [f"With {pair}: {note}." for note, pair in found.notes.items()]
-        self.notes += _notes(player)
+        self.notes += _notes(player, {names[0] for names in found.skips if len(names) == 1})
 
     def _judge_races(self) -> None:
         found, rule = self.found, "Every interleaving ends as some serial order does."
@@ -113,7 +122,7 @@ class ExploreCard(Scorecard):
         return ""
 
 
-def _notes(player: Player) -> list[str]:
+def _notes(player: Player, skipped: Set[str]) -> list[str]:
     notes, comparer = [], player.comparer
     varying = sorted({f"{resource.name}.{column}" for (resource, column), parts in comparer.varying.items() if parts})
     if varying:
@@ -122,7 +131,7 @@ def _notes(player: Player) -> list[str]:
         notes.append(f"Not compared where the service also changes them when idle: {some(background)}.")
     if restarted := sorted(task for task, habits in player.parts.habits.items() if habits.needs_restart):
         notes.append(f"The service was restarted for each schedule of {some(restarted)}: it keeps state in memory.")
-    if silent := sorted(task for task, habits in player.parts.habits.items() if not habits.most):
+    if silent := sorted(task for task, habits in player.parts.habits.items() if not (habits.most or task in skipped)):
         notes.append(f"No step was seen of {some(silent)}. Only a burst can find a race in the service's memory.")
     return notes
 

@@ -65,6 +65,10 @@ async def burn(db, member, book):
     return 403, {}
 
 
+async def crash(db, member, book):
+    return 500, {}
+
+
 async def serve(name, token, book):
     async with pool.acquire() as db:
         member = await db.fetchval("select id from sessions where token = $1", token)

@@ -50,6 +50,7 @@ call(f"/books/{book}/withdraw", log_in())
 call(f"/books/{book}/burn", ada)
 if sys.argv[1] == "awkward":
     call("/once", ada)
+    call("/crash", ada)
     call(f"/books/{call('/books', ada)['id']}/scan", ada)
     call(f"/books/{call('/books', ada)['id']}/like", ada)
     sys.exit(4)
@@ -92,7 +93,7 @@ def test_each_operation_is_accounted_for(found):
     assert {name: each.coverage for name, each in coverage(found).items()} == {
         **dict.fromkeys(["POST /sessions", "POST /books", LEND, WITHDRAW, "POST /books/{id}/like"], "raced"),
         "GET /books/{id}": "read-only",
-        "POST /books/{id}/burn": "never ok",
+        **dict.fromkeys(["POST /books/{id}/burn", "POST /crash"], "never ok"),
         **dict.fromkeys(["POST /once", "POST /books/{id}/scan"], "skipped"),
     }
     assert f"same id: {LEND} with POST /books/{{id}}/like." in " ".join(found.variants[0].notes)
@@ -106,12 +107,17 @@ def test_what_no_longer_replays_is_skipped_with_the_reason_and_is_no_bug(found):
     assert "answered 201, and now 409" in coverage(found)["POST /once"].reason
     assert "answered 200, and now 500" in coverage(found)["POST /books/{id}/scan"].reason
     verdicts = {check.name: check.verdict for check in found.variants[0].checks}
-    assert verdicts == {"races": "fail", "coverage": "inconclusive", "client": "inconclusive"}
+    assert verdicts == {"races": "fail", **dict.fromkeys(["coverage", "client", "errors"], "inconclusive")}
+
+
+def test_an_operation_that_only_fails_is_no_pass_and_one_that_is_only_refused_may_be(found):
+    (errors,) = (check for check in found.variants[0].checks if check.name == "errors")
+    assert "failed POST /crash during the recording (500)" in errors.message
 
 
 def test_a_client_that_fails_is_told_of(found):
     (recorded,) = found.explored.recordings
-    assert recorded.requests == 69 and "code 4 after 69 requests" in recorded.problem
+    assert recorded.requests == 70 and "code 4 after 70 requests" in recorded.problem
 
 
 def test_no_credential_is_in_the_run_folder(found, folder):
@@ -147,6 +153,11 @@ def test_a_recording_ends_at_its_limit_on_disk_and_what_it_has_is_explored(folde
 def test_a_client_that_sends_nothing_is_no_pass(folder, tmp_path):
     result = loadgen.explore(folder / "scenario.py", variant="fixed", command="true", out=tmp_path)
     assert result.verdict == "inconclusive" and "No request reached the proxy" in result.reason
+
+
+def test_a_client_with_no_dashes_before_it_is_told_of(folder, cli):
+    done = cli("explore", folder / "scenario.py", "pytest", "tests")
+    assert done.code == 2 and "put -- before it" in done.stderr
 
 
 @pytest.mark.parametrize(
