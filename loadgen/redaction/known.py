@@ -96,7 +96,7 @@ class KnownSecrets:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as JSON, Python, HTML, a URL or a shell quotes it; each also inside a JSON string."""
+    """As it is, and as JSON, Python, HTML, SQL, a URL or a shell quotes it; each also inside a JSON string."""
     if _NEEDS_NO_QUOTING(secret):
         return {secret}
     if _ONLY_URLS_QUOTE(secret):  # As with most `Bearer ...` and `session=...`, of which each user has its own.
@@ -107,4 +107,6 @@ def _spellings(secret: str) -> set[str]:
     quoted.add(re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", in_json))  # As Go writes JSON.
     quoted |= {repr(secret)[1:-1], repr(f'"{secret}')[2:-1], repr(secret.encode())[2:-1], html.escape(secret)}
     quoted |= {quote(secret), quote(secret, safe=""), quote_plus(secret), secret.replace("'", "'\"'\"'")}
+    in_sql = secret.replace("'", "''")
+    quoted |= {in_sql, in_sql.replace("\\", "\\\\")}
     return quoted | {json.dumps(text, ensure_ascii=False)[1:-1] for text in quoted}

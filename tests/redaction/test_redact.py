@@ -57,6 +57,12 @@ def test_a_declared_secret_is_masked_however_it_is_quoted_or_cut(spell):
     assert b"PLANTED" not in redactor.lines(line(body=spell(secret), value={secret: 1}))
 
 
+def test_a_password_is_masked_in_a_statement_that_postgres_logs():
+    redactor = Redactor()
+    redactor.learn(["O'Brien\\42"])
+    assert redactor.text(r"values ('O''Brien\42', E'O''Brien\\42')") == "values ('[redacted]', E'[redacted]')"
+
+
 def test_many_secrets_learned_one_batch_at_a_time():
     redactor = Redactor()
     for batch in range(100):
