@@ -122,7 +122,7 @@ class Sender:
     def _request(self, operation: Operation, values: Json) -> Answered:
         if self._count >= MOST_REQUESTS:
             raise Spent(f"The OpenAPI client stopped at {MOST_REQUESTS:,} requests. Explore the file's paths in parts.")
-        if time.monotonic() > self._deadline:
+        if self._count and time.monotonic() > self._deadline:  # With none sent, it would seem misdirected.
             raise Spent("The OpenAPI client ran out of time before it had sent everything. Raise --budget.")
         self._count += 1
         arguments = self._encode(operation, values)
