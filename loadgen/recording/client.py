@@ -39,8 +39,8 @@ def check_command(command: Sequence[str]) -> None:
     if not command or not command[0]:
         raise UsageError("No command follows --. Name the client to record, as in: -- pytest tests/api")
     program = command[0]
-    if shutil.which(program):
-        return
+    if found := shutil.which(program):
+        return _check_first_line(program, found)
     if os.path.isfile(program):
         path = program if os.sep in program else f"./{program}"
         remedy = f"Write {path}" if os.access(path, os.X_OK) else f"Make it executable (chmod +x {path})"
@@ -51,6 +51,25 @@ def check_command(command: Sequence[str]) -> None:
             "one by one with no quotes around them all, and use `env NAME=value ...` or `sh -c '...'` for the rest."
         )
     raise UsageError(f"The client {program} was not found. Install it, or give its path from {Path.cwd()}.")
+
+
+def _check_first_line(program: str, path: str) -> None:
+    """The system's own errors for these mislead: with CRLF it says that the script does not exist."""
+    try:
+        with open(path, "rb") as file:
+            start = file.read(256)
+    except OSError:
+        return
+    if b"\0" in start:  # A compiled program.
+        return
+    line = start.partition(b"\n")[0]
+    if not line.startswith(b"#!"):
+        raise UsageError(f"The client {program} does not begin with #!, as in #!/bin/sh. Put sh or python before it.")
+    if line.endswith(b"\r"):
+        raise UsageError(f"The client {program} has Windows line endings, so it cannot start. Save it with LF.")
+    interpreter = os.fsdecode(b"".join(line[2:].split()[:1]))
+    if not os.path.exists(interpreter):
+        raise UsageError(f"The client {program} begins with #!{interpreter}, which does not exist. Correct that line.")
 
 
 async def run_client(

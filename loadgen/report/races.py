@@ -121,7 +121,8 @@ def coverage(result: Result) -> list[str]:
     if explored.recordings and not (explored.pairs or explored.schedules):
         return recorded.summary(result)
     stores = ", ".join(_STORES.get(store, store) for store in explored.stores)
-    pruned = f" {counted(explored.pruned, 'other pair')} could not conflict." * bool(explored.pruned)
+    why = "did not conflict as the client sent them" if explored.recordings else "could not conflict"
+    pruned = f" {counted(explored.pruned, 'other pair')} {why}." * bool(explored.pruned)
     tasks = "requests" if explored.recordings else "tasks"
     return [
         *recorded.summary(result),

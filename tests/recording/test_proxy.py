@@ -310,3 +310,13 @@ def test_a_command_that_cannot_start_gets_its_remedy(tmp_path):
     for command, remedy in [([], "No command"), ([str(script)], "chmod"), (["pytest -q"], "no shell")]:
         with pytest.raises(UsageError, match=remedy):
             check_command(command)
+
+
+def test_a_script_with_a_wrong_first_line_is_told_so(tmp_path):
+    (script := tmp_path / "smoke.sh").touch(0o700)
+    for text, cause in [("#!/bin/sh\r\n", "Windows"), ("true\n", "not begin"), ("#!/no/sh -e\n", "/no/sh, which")]:
+        script.write_bytes(text.encode())
+        with pytest.raises(UsageError, match=cause):
+            check_command([str(script)])
+    script.write_text("#! /usr/bin/env sh\ntrue\n")
+    check_command([str(script)])
