@@ -1,21 +1,36 @@
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 import loadgen
+from loadgen.stage.guardian import is_running
+from tests.servers import wait_until
 
 SHOP = Path(__file__).with_name("shop.py")
 SCENARIO = """
+import os
+from pathlib import Path
+
 from loadgen import Postgres, Redis, Scenario, Service
 
 scenario = Scenario(
     "shop",
     service=Service(
-        "{python} %s", env={"PORT": "{port}", "DATABASE_URL": "{postgres}", "REDIS_URL": "{redis}"}, cwd=%r
+        "{python} shop.py", env={"PORT": "{port}", "DATABASE_URL": "{postgres}", "REDIS_URL": "{redis}"}, cwd=%(cwd)r
     ),
-    postgres=%s,
-    redis=Redis(),
-    variants={name: {"VARIANT": name} for name in ("racy", "fixed", "single")},
+    postgres=%(postgres)s,
+    redis=%(redis)s,
+    workers=["{python} shop.py worker"] * %(workers)d,
+    variants={name: {"VARIANT": name} for name in %(variants)r},
 )
 
 logging_in = []
@@ -28,7 +43,7 @@ def log_in(user):
     logging_in.clear()
     user.vars["id"] = user.index
 
-for name in ("withdraw", "order", "visit"):
+for name in %(tasks)r:
     scenario.task(name=name)(lambda user, name=name: user.post(f"/{name}/{user.vars['id']}"))
 """
 SCHEMA = """
@@ -39,9 +54,33 @@ create table mail (id serial primary key, body text);
 """
 
 
-def write_scenario(folder, postgres='Postgres(setup="schema.sql")', more=""):
+USUAL = {
+    "cwd": str(SHOP.parent),
+    "postgres": 'Postgres(setup="schema.sql")',
+    "redis": "Redis()",
+    "workers": 0,
+    "variants": ("racy", "fixed", "single"),
+    "tasks": ("withdraw", "order", "visit", "vote", "copy", "edit"),
+}
+# The wallets are left out of the comparison, so only the invariant can tell that a withdrawal was lost.
+CHECKED = """
+scenario.ignore("wallets")
+
+@scenario.invariant
+async def all_withdrawn(state):
+    count = sum(operation.name == "withdraw" for operation in state.history)
+    assert await state.postgres.fetchval("select sum(balance) from wallets") == 200 - 10 * count
+"""
+TELLS_ITS_PID = """
+@scenario.before_round
+async def tell_pid(state):
+    Path(os.environ["COORDINATOR"]).write_text(str(os.getpid()))
+"""
+
+
+def write_scenario(folder, more="", **unusual):
     (folder / "schema.sql").write_text(SCHEMA)
-    (folder / "scenario.py").write_text(SCENARIO % (SHOP.name, str(SHOP.parent), postgres) + more)
+    (folder / "scenario.py").write_text(SCENARIO % (USUAL | unusual) + more)
     return folder / "scenario.py"
 
 
@@ -52,13 +91,73 @@ def found(tmp_path_factory):
 
 
 def test_the_race_of_one_user_with_itself_is_placed_and_the_correct_tasks_stay_quiet(found):
-    (race,) = found.races
+    race = found.races[0]
+    assert sorted(each.tasks for each in found.races) == [("copy", "edit"), ("vote", "vote"), race.tasks]
     assert (race.kind, race.tasks, race.users) == ("lost update", ("withdraw", "withdraw"), (0, 0))
     lines = SHOP.read_text().splitlines()
     told = [(step.actor, lines[step.line - 1].split('"')[1].split()[0]) for step in race.steps if "$1" in step.text]
     assert told == [("A", "select"), ("B", "select"), ("B", "update"), ("A", "update")]
     assert [(each.raced, each.a_then_b) for each in race.differences] == [("balance=90", "balance=80")]
-    assert (found.exit_code, found.explored.pairs, found.explored.pruned, found.explored.skipped) == (1, 3, 3, 0)
+    assert (found.exit_code, found.explored.pairs, found.explored.pruned, found.explored.skipped) == (1, 7, 14, 0)
+
+
+def test_requests_that_share_a_connection_race_in_turn_or_while_an_earlier_answer_is_kept_back(found):
+    told = {race.tasks[0]: [(step.actor, step.text.split()[0]) for step in race.steps] for race in found.races}
+    assert told["vote"][-4:] == [("A", "GET"), ("B", "GET"), ("A", "SET"), ("B", "SET")]
+    assert told["copy"] == [("A", "GET"), ("B", "SET"), ("B", "SET"), ("A", "SET")]
+
+
+def test_races_are_found_across_processes_and_queue_workers_and_by_the_users_check(tmp_path):
+    path = write_scenario(tmp_path, CHECKED, workers=2, variants=["forked"], tasks=["withdraw", "invoice", "remind"])
+    result = loadgen.explore(path, out=tmp_path / "run")
+    races = {race.tasks: race for race in result.races}
+    assert (sorted(races), result.explored.skips) == ([("invoice", "invoice"), ("withdraw", "withdraw")], [])
+    assert [each.what for each in races["withdraw", "withdraw"].differences] == ["all_withdrawn"]
+    job = races["invoice", "invoice"]
+    assert (job.kind, job.also) == ("lost update", [])
+    assert "cache.set(key" in SHOP.read_text().splitlines()[job.steps[-1].line - 1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
+def test_nothing_is_left_running_when_it_ends_while_a_step_is_held(tmp_path, number):
+    path, out = write_scenario(tmp_path, TELLS_ITS_PID, variants=["racy"], tasks=["freeze"]), tmp_path / "run"
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        os.chmod(scratch, 0o755)
+        env = os.environ | {"TMPDIR": scratch, "COORDINATOR": str(tmp_path / "pid")}
+        with psutil.Popen(
+            [sys.executable, "-m", "loadgen", "explore", path, "--out", out], env=env, stderr=subprocess.PIPE
+        ) as coordinator:
+            try:
+                wait_until(lambda: coordinator.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))
+                family = coordinator.children(recursive=True)
+                assert {"postgres", "redis-server"} <= {each.name() for each in family if is_running(each)}
+                coordinator.send_signal(number)
+                coordinator.send_signal(signal.SIGCONT)
+                printed = coordinator.communicate(timeout=60)[1]
+            except BaseException:
+                coordinator.kill()
+                raise
+        wait_until(lambda: not any(map(is_running, family)) and not os.listdir(scratch), 20)
+    assert (coordinator.returncode, b"Traceback" in printed) == (-number if number == signal.SIGKILL else 130, False)
+    result = json.loads((out / "result.json").read_text())
+    assert (result["verdict"], result["complete"]) == ("inconclusive", False)
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        {"postgres": 'Postgres(dsn="postgresql://127.0.0.1:%d/mine", setup="schema.sql")'},
+        {"redis": 'Redis(url="redis://127.0.0.1:%d")'},
+    ],
+    ids=["postgres", "redis"],
+)
+def test_a_store_that_the_user_named_is_refused_and_never_connected_to(tmp_path, store):
+    with socket.create_server(("127.0.0.1", 0)) as named:
+        path = write_scenario(tmp_path, **{name: text % named.getsockname()[1] for name, text in store.items()})
+        with pytest.raises(loadgen.LoadgenError, match=r"never does to a \w+ that you named"):
+            loadgen.explore(path, out=tmp_path / "run")
+        assert not select.select([named], [], [], 0)[0]
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_replay_proves_the_fix_and_a_service_that_cannot_overlap_is_not_passed(found, cli, tmp_path):
@@ -71,16 +170,15 @@ def test_a_replay_proves_the_fix_and_a_service_that_cannot_overlap_is_not_passed
 
 
 @pytest.mark.parametrize(
-    ("postgres", "options", "message"),
+    ("options", "message"),
     [
-        ('Postgres(dsn="postgresql://127.0.0.1:1/mine", setup="schema.sql")', {}, "never does to a Postgres that you"),
-        ("Postgres()", {"replay": "00000000-000000"}, "of no two tasks"),
-        ("Postgres()", {"replay": "first"}, "not a race's id"),
-        ("Postgres()", {"task": "withdrew"}, "withdraw"),
-        ("Postgres()", {"budget": 0}, "--budget"),
+        ({"replay": "00000000-000000"}, "of no two tasks"),
+        ({"replay": "first"}, "not a race's id"),
+        ({"task": "withdrew"}, "withdraw"),
+        ({"budget": 0}, "--budget"),
     ],
 )
-def test_a_wrong_call_is_refused_before_anything_starts(tmp_path, postgres, options, message):
+def test_a_wrong_call_is_refused_before_anything_starts(tmp_path, options, message):
     with pytest.raises(loadgen.LoadgenError, match=message):
-        loadgen.explore(write_scenario(tmp_path, postgres), out=tmp_path / "run", **options)
+        loadgen.explore(write_scenario(tmp_path), out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
