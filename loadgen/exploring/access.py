@@ -17,6 +17,10 @@ from loadgen.tap.step import WireStep
 
 _LOOKS_FIRST = re.compile(r"\b(select|conflict|update|delete|merge)\b", re.IGNORECASE)
 _TAKES_ADVISORY = re.compile(r"pg_(try_)?advisory_(xact_)?(un)?lock(_shared)?")
+# Prepared statements, materialised views and the values of sequences lead to tables that are not known.
+_TOUCHES_ANY = re.compile(
+    r"^(execute|refresh)\b|\b(setval|pg_sequence_last_value|last_value(?!\s*\())\b", re.IGNORECASE
+)
 _UPDATES = re.compile(r"\bupdate\b", re.IGNORECASE)
 _NAME = re.compile(r"\w+")
 _QUOTED = re.compile(r'"([^"]+)"')
@@ -96,7 +100,7 @@ class Catalogue:
     def is_plain(self, sql: Sql) -> bool:
         """Whether it touches only the tables that it names: no view, trigger or function of the user's is involved."""
         names = {*sql.functions, *sql.writes, *self.dependants(sql), *self._read_through(sql)}
-        return "other" not in sql.verbs and not self._behind(names)
+        return not ("other" in sql.verbs or _TOUCHES_ANY.search(sql.shown) or self._behind(names))
 
     def dependants(self, sql: Sql) -> set[str]:
         """The tables that it reaches by foreign keys, to check or to cascade, when it removes or renumbers a row."""
@@ -126,7 +130,7 @@ class Catalogue:
 
     def _read_sql(self, text: str) -> Access:
         sql = read_sql(text)
-        if not sql.parsed or re.match(r"\s*execute\b", text, re.IGNORECASE):
+        if not sql.parsed or _TOUCHES_ANY.search(sql.shown):
             return Access(_ANY_TABLE, _ANY_TABLE)
         opaque = _names(text) if "other" in sql.verbs and not sql.locks else set()
         # What a function or a trigger does with the tables that it names is not known, so it may do anything.

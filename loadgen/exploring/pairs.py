@@ -9,7 +9,7 @@ from loadgen.exploring import words
 from loadgen.exploring.access import Catalogue, common, total
 from loadgen.exploring.outcome import Outcome, answer_of
 from loadgen.exploring.rows import can_meet
-from loadgen.exploring.schedules import Actor, Pair
+from loadgen.exploring.schedules import Actor, Pair, Point
 
 
 def reads_index(function: Callable[..., object], seen: frozenset[object] = frozenset()) -> bool:
@@ -43,7 +43,7 @@ class Pairing:
         yield Pair(Actor(first), Actor(second, 1))
         if self._differ(second, 0, 1):
             yield Pair(Actor(first), Actor(second, twin=True))
-        if first != second and Actor(first, 2) in self._alone and self._differ(first, 0, 1):
+        if first != second and self._differ(first, 0, 1) and self._users_matter(first, second):
             yield Pair(Actor(second), Actor(first, 1))
         for one, other in dict.fromkeys([(first, second), (second, first)]):
             if Actor(other, 2) in self._alone and self._differ(other, 1, 2) and self._differ(other, 0, 2):
@@ -65,6 +65,16 @@ class Pairing:
 
     def _differ(self, task: str, one: int, other: int) -> bool:
         return self._behaviours[Actor(task, one)] != self._behaviours[Actor(task, other)]
+
+    def _users_matter(self, first: str, second: str) -> bool:
+        """Whether the two may meet otherwise with their users exchanged, as when `second` names a thing of user 1's."""
+
+        def meetings(first_user: int) -> set[tuple[Point, Point]]:
+            ours, theirs = self._alone[Actor(first, first_user)], self._alone[Actor(second, 1 - first_user)]
+            steps = itertools.product(ours.steps, theirs.steps)
+            return {(one.point, other.point) for one, other in steps if can_meet(one, other, self._catalogue)}
+
+        return Actor(first, 2) in self._alone or not meetings(1) <= meetings(0)
 
     def _conflicts(self, pair: Pair) -> bool:
         ours, theirs = (self._alone[actor._replace(twin=False)] for actor in (pair.a, pair.b))

@@ -159,7 +159,7 @@ class Search:
         if suspect := search.evidence(schedule, raced, ruling):
             if not raced.hung:
                 self._suspects.append((search, suspect))
-            elif await self._make_sure(search, suspect):
+            elif (race := await self._make_sure(search, suspect)) and not race.accepted:
                 # Each further hang of the same request would cost a wait and a restart, to show the same.
                 search.give_up_request(schedule)
 
@@ -171,14 +171,14 @@ class Search:
                 await self._make_sure(search, suspect)
             del self._suspects[0]
 
-    async def _make_sure(self, search: PairSearch, suspect: Evidence) -> bool:
+    async def _make_sure(self, search: PairSearch, suspect: Evidence) -> Race | None:
         id = str(search.id(suspect.schedule))
         if not (race := self._known(suspect)):
             self._status(f"replaying a schedule of {search.pair}")
             evidence, note = await search.confirm(suspect)
             self._note(note, search.pair)
             if evidence is None:
-                return False
+                return None
             if not (race := self._known(evidence)):
                 race = tell(evidence, id, self._session.card.plan.name, self.player.comparer, self.player.code)
                 self._causes.append((Cause.of(evidence), race))
@@ -191,7 +191,7 @@ class Search:
         if reason := self._session.stage.scenario.accepted_races.get(id):
             race.accepted = reason
             self._findings.accepted.add(id)
-        return True
+        return race
 
     def _known(self, evidence: Evidence) -> Race | None:
         cause = Cause.of(evidence)

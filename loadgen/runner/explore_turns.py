@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from loadgen.analysis.attribution import Idle, Seen, is_control, shape, waits_for_work
+from loadgen.exploring import words
 from loadgen.exploring.access import Access, Catalogue, ends_transaction, label
 from loadgen.exploring.habits import Habits
 from loadgen.exploring.outcome import Outcome, Step
@@ -96,7 +97,7 @@ class Turns:
 
     def without_idling(self, outcome: Outcome) -> Outcome:
         """Of a run from before it was known what the service does when idle."""
-        own = [step for step in outcome.steps if step.seen not in self.idle and not is_control(step.seen.wire)]
+        own = [step for step in outcome.steps if not self._is_idling(step.seen) and not is_control(step.seen.wire)]
         senders = {(step.request, step.later) for step in own}
         ends = [step for step in outcome.steps if step.ends and (step.request, step.later) in senders]
         return replace(outcome, steps=[step for step in outcome.steps if step in own or step in ends])
@@ -167,7 +168,7 @@ class Turns:
         side, so_far = self._transactions.get(connection, (None, Access()))
         if is_control(wire) and not (ends and side):
             return None
-        if side is None and (waits_for_work(wire) or seen in self.idle or not (side := self._sender(seen))):
+        if side is None and (waits_for_work(wire) or self._is_idling(seen) or not (side := self._sender(seen))):
             return None
         access = self._catalogue.access(wire)
         if ends:
@@ -187,12 +188,21 @@ class Turns:
         self._owners[connection] = side
         return step
 
+    def _is_idling(self, seen: Seen) -> bool:
+        """With no stack, only its values can tell a request's statement from the same one of a background thread's."""
+        if seen not in self.idle or seen.sender or seen.by_worker:
+            return seen in self.idle
+        usual = {_values(step.wire) for step in self.idle.steps if shape(step.wire) == shape(seen.wire)}
+        return len(usual) > 1 or _values(seen.wire) in usual
+
     def _sender(self, seen: Seen) -> Side | None:
         """Nearly always just one side can be sending, since the other is held, blocked, or between two requests.
 
         Both can be after one has let go of a lock. What each usually sends next then tells them apart.
         """
         free = [side for side in self.sides if side.could_send(seen.wire.arrived)]
+        if not free and seen in self.idle:
+            return None
         if seen.by_worker or len(free) < 2:
             return free[0] if free and not seen.by_worker else self.turn
         wire = seen.wire
@@ -216,3 +226,9 @@ class Turns:
     def _wake(self) -> None:
         self._moved.set()
         self._moved = asyncio.Event()
+
+
+def _values(wire: WireStep) -> tuple[str, ...]:
+    """Less times and tokens."""
+    found = (word for text in (wire.text, *wire.parameters) for word in words.split(text or ""))
+    return tuple(word for word in found if not words.looks_random(word) and words.as_time(word, time.time()) is None)

@@ -1,18 +1,21 @@
 """What the search leaves out, each beside a near-twin that it must keep."""
 
+import asyncio
 import hashlib
+import time
 
 import pytest
 
-from loadgen.analysis.attribution import Seen
+from loadgen.analysis.attribution import Idle, Seen
 from loadgen.exploring.access import Catalogue, Resource, ends_transaction, label
 from loadgen.exploring.candidates import Other, candidates, repeated_by
 from loadgen.exploring.habits import Habits
 from loadgen.exploring.outcome import Outcome, Step
+from loadgen.exploring.pairs import Pairing
 from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Actor, Pair, Point, Schedule
 from loadgen.runner.explore_pollers import Pollers
-from loadgen.runner.explore_turns import Side
+from loadgen.runner.explore_turns import Side, Turns
 from loadgen.snapshots.tables import ON_READ, Column, Table
 from loadgen.tap.step import WireStep
 
@@ -37,9 +40,14 @@ CATALOGUE = Catalogue(
         table("marks", column("line_id", ("lines", "id"))),
         table("notes"),
         table("audit"),
+        table("teams"),
+        table("members", column("team_id", ("teams", "id"))),
     ],
     {
         "total": "begin EXECUTE format('select sum(n) from %I', $1); end",
+        "members": "count_members",
+        "count_members": "begin update stock set n = n - 1; end",
+        "close_order": "delete from orders where id = $1",
         "notes" + ON_READ: "exists (select from users)",
     },
 )
@@ -69,6 +77,10 @@ NEXT_AUDIT = "insert into audit (id, n) values (5, 1)"
         ("select from notes", "update users set name = 'x' where id = 1", SET_STOCK),
         ("delete from orders where id = 1", "select from marks where id = 7", "select from orders where id = 2"),
         ("delete from lines where id = 1", "delete from orders where id = 2", "update orders set n = 1 where id = 2"),
+        ("delete from teams where id = 1", "select n from stock where id = 2", "select from users"),
+        ("select close_order(1)", "select from marks where id = 7", "select from users"),
+        (NEXT_AUDIT, "refresh materialized view totals", "select from users"),
+        (NEXT_AUDIT, "select last_value from audit_id_seq", "select last_value(name) over () from users"),
         ("insert into lines (order_id) values (1)", "update orders set id = 5", "update orders set n = 5"),
         (
             "update users set email = 'x' where id = 1",
@@ -138,6 +150,46 @@ def test_work_after_the_answer_is_held_only_if_some_of_it_writes():
         ours = request(SET_STOCK, "select n from stock", last)
         ours[1].later = ours[2].later = True
         assert holds(ours, SET_STOCK) == held
+
+
+def test_on_a_shared_connection_any_earlier_step_is_held_too():
+    ours, other = request(("GET", "session"), ("GET", "n")), Other(request(("SET", "n", "1"), actor=B), CATALOGUE)
+    for shared, expected in (({"redis"}, [0, 1]), ({"postgres"}, [1])):
+        assert [schedule.hold.nth for _, schedule in candidates(PAIR, run(ours), other, shared)] == expected
+
+
+@pytest.mark.parametrize(("named", "users"), [(1, (0, 1)), (2, (1, 0))])
+def test_a_task_is_paired_with_whichever_user_owns_the_row_that_it_names(named, users):
+    rows = {Actor("own", 0): 1, Actor("own", 1): 2, Actor("admin", 0): named, Actor("admin", 1): named}
+    alone = {
+        actor: Outcome(steps=request(f"delete from stock where id = {id}", actor=actor), operations={actor: []})
+        for actor, id in rows.items()
+    }
+    (pair,) = (each for each in Pairing(alone, CATALOGUE).conflicting(["own", "admin"]) if len({*each.tasks}) == 2)
+    assert {pair.a, pair.b} == {Actor("own", users[0]), Actor("admin", users[1])}
+
+
+def steps_adopted(sent, idle=(), began=(0,)):
+    """Whose each of `sent` is taken to be. Each side's request is under way from its time in `began`."""
+    turns = Turns(None, CATALOGUE, Seen)
+    turns.idle = Idle([step(text).seen for text in idle], 1)
+    turns.sides = [Side(actor, Habits(), busy=True, free_from=at) for actor, at in zip((A, B), began, strict=False)]
+    for each in sent:
+        asyncio.run(turns.hold(each.seen.wire))
+    return [each.actor for each in turns.steps]
+
+
+@pytest.mark.parametrize(("idle_ids", "owners"), [([2, 2], [A]), ([1, 1], []), ([2, 3], [])])
+def test_a_requests_statement_is_told_from_a_background_one_by_its_values(idle_ids, owners):
+    text, now = "update stock set n = %d where id = %d", time.time()
+    idle = [text % (now - ago, id) for ago, id in enumerate(idle_ids, 1)]
+    assert steps_adopted([step(text % (now, 1))], idle) == owners
+
+
+@pytest.mark.parametrize(("arrived", "owner"), [(3, B), (6, A)])
+def test_a_step_that_waited_behind_another_is_given_to_who_could_send_it_when_it_arrived(arrived, owner):
+    held = step(("GET", "a"), arrived=1, started=4, finished=5)
+    assert steps_adopted([held, step(("GET", "b"), arrived=arrived, started=6)], began=(0, 2)) == [A, owner]
 
 
 def repeated(texts, at, theirs, inside=False, blocked_until=None):
