@@ -84,6 +84,8 @@ class Catalogue:
         for table in self.tables.values():
             for parent, column in (each.references for each in table.columns if each.references):
                 self._children[parent].add((table.name, column))
+        self.stamps: frozenset[str] = frozenset()
+        """The shapes of the statements that only note when a user was last seen, once they are known."""
         self._keys = Keys()
         self._of_sql = functools.lru_cache(maxsize=4096)(self._read_sql)
 

@@ -14,8 +14,8 @@ from loadgen.exploring.schedules import Actor
 class Habits:
     """`successions` are the shapes of each two steps in a row, and `most` is how often a request sends each label.
 
-    `gap_s` is its longest silence. `later` counts the steps that follow each request's answer, where any do.
-    It `reads_late` if one of those is a read by the service itself, and not by a worker.
+    `gap_s` is its longest silence. `later` counts the steps that follow each request's answer, if one of them
+    writes or is a worker's. It `reads_late` if the service itself reads after an answer.
     """
 
     successions: set[tuple[str, str]] = field(default_factory=set)
@@ -33,7 +33,8 @@ class Habits:
             steps = [step for step in outcome.steps_of(actor, index) if step.access.touched]
             self.successions.update(itertools.pairwise(["", *(shape(step.seen.wire) for step in steps)]))
             self.most |= collections.Counter(step.point.label for step in steps)
-            self.later |= collections.Counter({index: sum(step.later for step in steps)})
+            if any(step.later and (step.seen.by_worker or not step.only_reads) for step in steps):
+                self.later |= collections.Counter({index: sum(step.later for step in steps)})
             self.reads_late |= any(step.later and step.only_reads and not step.seen.by_worker for step in steps)
 
     def forget_steps(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from pglast import parser
 
-from loadgen.analysis.attribution import is_control
+from loadgen.analysis.attribution import is_control, shape
 from loadgen.exploring.access import Catalogue
 from loadgen.exploring.outcome import Step
 from loadgen.exploring.words import looks_random
@@ -30,6 +30,8 @@ def can_meet(one: Step, other: Step, catalogue: Catalogue) -> bool:
     wires = one.seen.wire, other.seen.wire
     if not (shared := one.access.conflicts(other.access)) or any(map(is_control, wires)):
         return False
+    if one.actor.task != other.actor.task and all(_changes_nothing(step, catalogue) for step in (one, other)):
+        return False
     if wires[0].store != "postgres" or len(shared) > 1 or any(wire.cut for wire in wires):
         return True
     ((_, table),) = shared
@@ -49,6 +51,11 @@ def can_meet(one: Step, other: Step, catalogue: Catalogue) -> bool:
             return True
         telling &= {column.name for column in columns if column.in_key}
     return not any(all(_differ(our, their) for our in ours[name] for their in theirs[name]) for name in telling)
+
+
+def _changes_nothing(step: Step, catalogue: Catalogue) -> bool:
+    """A stamp would make every two tasks a pair. It still meets itself in one task, and any other write."""
+    return step.only_reads or shape(step.seen.wire) in catalogue.stamps
 
 
 def _differ(one: str, other: str) -> bool:

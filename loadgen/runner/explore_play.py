@@ -45,7 +45,7 @@ class Users(Protocol):
 
 @dataclass(kw_only=True)
 class Parts:
-    """What each run on a stage uses. `linger_s` is waited for late work.
+    """What each run on a stage uses. `linger_s` is waited for late work, and `settle_s` for that which only reads.
 
     To each of `shared_stores`, requests that overlap have been seen to send their steps down one connection.
     """
@@ -59,6 +59,7 @@ class Parts:
     serves_others: dict[tuple[str, int], bool]
     pollers: Pollers = field(default_factory=Pollers)
     linger_s: float = 0.0
+    settle_s: float = 0.0
     shared_stores: set[str] = field(default_factory=set)
 
     def may_be_stray(self, step: Step) -> bool:
@@ -278,7 +279,8 @@ class Play:
         if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
             return 0.0
         wait_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S if expected else 0.0
-        return max(wait_s, parts.linger_s * self._lingering, parts.pollers.wait_s(side))
+        reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) * side.habits.reads_late
+        return max(wait_s, reading_s, parts.linger_s * self._lingering, parts.pollers.wait_s(side))
 
     async def _until(self, ready: Callable[[], bool], stuck: Callable[[], Awaitable[bool]] | None = None) -> None:
         while not ready() and not (stuck and await stuck()):

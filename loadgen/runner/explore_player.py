@@ -217,7 +217,8 @@ async def open_player(session: Session, tap: Tap, locator: Locator, budget_s: fl
     def see(step: WireStep) -> Seen:
         return Seen(step, locator.locate(step, code), processes.is_workers(step.connection))
 
-    linger_s = max(_WORKER_LINGER_S if stage.workers else _LINGER_S, min(stage.scenario.settle, 2))
+    settle_s = min(stage.scenario.settle, 2)
+    linger_s = max(_WORKER_LINGER_S if stage.workers else _LINGER_S, settle_s)
     await asyncio.sleep(linger_s)  # For what the set-up has set off.
     async with open_stores(stage) as stores:
         await stores.mark()
@@ -231,6 +232,7 @@ async def open_player(session: Session, tap: Tap, locator: Locator, budget_s: fl
             habits=collections.defaultdict(Habits),
             serves_others={},
             linger_s=linger_s,
+            settle_s=settle_s,
         )
         async with tap.recording(turns.hold) as wire:
             yield Player(session, parts, code, wire, deadline)

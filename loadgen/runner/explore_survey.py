@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from loadgen.analysis.attribution import is_control, waits_for_work
 from loadgen.exploring.outcome import Outcome
 from loadgen.exploring.schedules import Actor
+from loadgen.exploring.stamps import find_stamps
 from loadgen.exploring.state import Comparer
 from loadgen.runner.explore_player import Player, Unexplorable
 
@@ -44,13 +45,15 @@ class Survey:
                 self.unfit[actor.task] = str(reason)
             else:
                 player.parts.habits[actor.task].time(self.alone[actor], actor)
+        player.parts.stores.catalogue.stamps = find_stamps(self.alone, player.comparer)
 
     async def _each(self, actors: Iterable[Actor], doing: str, lingering: bool) -> dict[Actor, Outcome]:
         outcomes, habits = {}, self._player.parts.habits
         for actor in (actor for actor in actors if actor.task not in self.unfit):
             self._status(f"{doing}: {actor.task}")
             try:
-                waits = bool(habits[actor.task].later) or (lingering and (not actor.user or actor.request is not None))
+                is_late = bool(habits[actor.task].later) or habits[actor.task].reads_late
+                waits = is_late or (lingering and (not actor.user or actor.request is not None))
                 outcomes[actor] = await self._player.alone(actor, lingering=waits)
                 habits[actor.task].learn(outcomes[actor], actor)
             except Unexplorable as reason:

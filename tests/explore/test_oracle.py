@@ -13,6 +13,7 @@ from loadgen.exploring.oracle import Anomaly, Serial, judge
 from loadgen.exploring.outcome import Counter, Failure, Outcome, Step
 from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Actor, Pair, Point, Schedule, find_pair, pair_hash
+from loadgen.exploring.stamps import find_stamps
 from loadgen.exploring.state import Comparer
 from loadgen.exploring.story import Evidence, tell
 from loadgen.history.operation import Operation
@@ -275,6 +276,40 @@ def test_a_step_that_comes_and_goes_skips_its_pair_unless_it_is_a_background_rea
     search, point = search_with_late_work("delete from orders", lambda _: outcome(stock(7)))
     with pytest.raises(Unexplorable, match="in some runs"):
         asyncio.run(search.attempt(Schedule(SCHEDULE.pair, 0, point)))
+
+
+SEEN = "update orders set at = now(), owner = 'ann' where id = 1"
+
+
+def stamps(tasks=4, others=0, owner="ann", in_transaction=False):
+    seen = dataclasses.replace(step(SEEN), in_transaction=in_transaction)
+    before, after = {"id": 1, "owner": "ann", "at": NOW - 60}, {"id": 1, "owner": owner, "at": NOW}
+    alone = {
+        Actor(f"t{n}"): [outcome(Change("postgres", "orders", (1,), before, after), steps=[seen])] for n in range(tasks)
+    }
+    return find_stamps(alone | {Actor(f"other{n}"): [outcome()] for n in range(others)}, Comparer(CATALOGUE))
+
+
+def test_a_time_that_most_tasks_set_makes_no_pair_of_them():
+    assert not (stamps(tasks=3) or stamps(others=4) or stamps(owner="bob") or stamps(in_transaction=True))
+    catalogue = Catalogue(TABLES)
+    catalogue.stamps = stamps()
+
+    def meets(text, task):
+        return can_meet(step(SEEN), dataclasses.replace(step(text), actor=Actor(task)), catalogue)
+
+    assert not (meets(SEEN, "sell") or meets("select from orders", "sell"))
+    assert meets(SEEN, "buy")
+    assert meets("update orders set owner = 'bob' where id = 1", "sell")
+
+
+@pytest.mark.parametrize(("text", "count"), [("select from orders", 0), ("delete from orders", 2)])
+def test_work_after_the_answer_is_waited_for_to_its_end_if_it_writes(text, count):
+    habits = Habits()
+    habits.learn(
+        outcome(steps=[dataclasses.replace(step(each), later=True) for each in ("select from stock", text)]), A
+    )
+    assert (habits.later[0], habits.reads_late) == (count, True)
 
 
 def test_an_id_leads_back_to_its_pair():
