@@ -125,11 +125,9 @@ class RecordedSearch:
             self._tried[surveyed[case]] = outcome = self._survey.alone[surveyed[case]][-1]
             case.late = total(step.access for step in outcome.steps if step.later)
             self._late_effects |= effects(step for step in outcome.steps if step.later)
-        for case in (case for case in self.cases if case in surveyed and not case.writes):
-            if not case.requests[0].is_read and (
-                why := self._difference(case.requests[0], self._tried[surveyed[case]])
-            ):
-                self._skip(case.name, why)
+        for first in (case.requests[0] for case in self.cases if case in surveyed and not case.writes):
+            if not first.is_read and (why := self._difference(first, self._tried[first.actor()])):
+                self._skip(first.name, why)
         return True
 
     async def _double_clicks(self, case: Case) -> list[Pair]:
@@ -215,15 +213,21 @@ class RecordedSearch:
         await self._replayer.settle(actor.start, reversed(self._requests[: actor.start.before]))
 
     def _difference(self, request: Request, outcome: Outcome | None) -> str:
-        """How a run in its own state differs from the recorded one. A read may have filled a cache the first time."""
+        """How a run in its own state differs from the recorded one.
+
+        A read may do as any recorded read of its operation did, since some write only now and then, such as a visit.
+        """
         if outcome is None:
             return "it is not answered"
         operation, status = outcome.operations[request.actor()][0], request.exchange.status
         if operation.status != status or answer_of(operation) != request.answer:
             now = "sent to the log-in page" if operation.sent_to_login else operation.status or operation.error
             return f"it was answered {status}, and now {now}"
-        lacking = effects(request.steps) - effects(outcome.steps) - self._late_effects
-        return f"it no longer sends its {min(lacking)}" if lacking and not request.is_read else ""
+        done = effects(outcome.steps) | self._late_effects
+        alike = (case.requests[0] for case in self.cases if request.is_read and case.name == request.name)
+        if any(each.exchange.status == status and effects(each.steps) <= done for each in (request, *alike)):
+            return ""
+        return f"it no longer sends its {min(effects(request.steps) - done)}"
 
     def _skip(self, name: str, why: str) -> None:
         self._findings.skips.setdefault((name,), _NOT_REPLAYED.format(why))

@@ -26,6 +26,8 @@ MOST_KEPT_BYTES = 2**30
 # Of a request's statements that differ only in their values, the first few say enough of which rows it names.
 _MOST_ALIKE = 8
 _MEASURE_EVERY_S = 0.5
+# Keys expire with no step, so an older mark may not be the state that a request meets.
+_MARK_LASTS_S = 0.05
 
 
 class _Full(Exception):
@@ -46,7 +48,7 @@ class Recorder:
         self._steps: list[dict[str, list[WireStep]]] = []
         self._wire: list[WireStep] = []
         self.unowned: set[str] = set()
-        self._is_marked, self._measured = False, time.monotonic()
+        self._marked_until, self._measured = 0.0, time.monotonic()
 
     async def record(self, command: Sequence[str], shown_as: str, timeout_s: float) -> Recorded:
         session = self._player.session
@@ -96,7 +98,7 @@ class Recorder:
     @contextlib.asynccontextmanager
     async def _around(self, exchange: Exchange) -> AsyncIterator[None]:
         """Most marks are taken after the answer, while the client prepares its next request."""
-        if self._wire or not self._is_marked:
+        if self._wire or time.monotonic() > self._marked_until:
             await self._mark()
         await self._keep_within_limits()
         self.marks.append(self._stores.start)
@@ -112,15 +114,16 @@ class Recorder:
         for wire in self._wire:
             access = self._stores.catalogue.access(wire)
             # A statement that names no table can still move a sequence.
-            self._is_marked &= is_control(wire) or (bool(access.reads) and not access.writes)
+            if access.writes or not (access.reads or is_control(wire)):
+                self._marked_until = 0.0
             if own is None or self._parts.processes.is_workers(wire.connection):
                 self.unowned.add(label(wire))
             elif access.touched and len(alike := own.setdefault(shape(wire), [])) < _MOST_ALIKE:
                 alike.append(wire)
         self._wire.clear()
-        if not self._is_marked:
-            self._is_marked = True
+        if time.monotonic() > self._marked_until:
             await self._stores.mark()
+            self._marked_until = time.monotonic() + _MARK_LASTS_S
 
     def _show_progress(self) -> None:
         session, so_far = self._player.session, counted(len(self.exchanges), "request")

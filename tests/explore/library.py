@@ -56,6 +56,14 @@ async def once(db, member, book):
     return await books(db, member, book)
 
 
+async def confirm(db, member, book):
+    """The second time it is answered the same, and writes nothing."""
+    if "confirmed" not in nonces:
+        nonces.add("confirmed")
+        await db.execute("delete from sessions where token = 'old'")
+    return 200, {}
+
+
 async def scan(db, member, book):
     Path(os.environ["SCANS"], str(book)).touch(exist_ok=False)
     return await like(db, member, book)

@@ -24,6 +24,7 @@ scenario = Scenario(
 """
 SCHEMA = """
 create table sessions (id serial primary key, token text);
+insert into sessions (token) values ('old');
 create table books (id serial primary key, state text default 'in', likes integer default 0);
 """
 CLIENT = """
@@ -51,6 +52,7 @@ call(f"/books/{book}/burn", ada)
 if sys.argv[1] == "awkward":
     call("/once", ada)
     call("/crash", ada)
+    call("/confirm", ada, "GET")
     call(f"/books/{call('/books', ada)['id']}/scan", ada)
     call(f"/books/{call('/books', ada)['id']}/like", ada)
     sys.exit(4)
@@ -94,7 +96,7 @@ def test_each_operation_is_accounted_for(found):
         **dict.fromkeys(["POST /sessions", "POST /books", LEND, WITHDRAW, "POST /books/{id}/like"], "raced"),
         "GET /books/{id}": "read-only",
         **dict.fromkeys(["POST /books/{id}/burn", "POST /crash"], "never ok"),
-        **dict.fromkeys(["POST /once", "POST /books/{id}/scan"], "skipped"),
+        **dict.fromkeys(["POST /once", "GET /confirm", "POST /books/{id}/scan"], "skipped"),
     }
     assert f"same id: {LEND} with POST /books/{{id}}/like." in " ".join(found.variants[0].notes)
 
@@ -106,6 +108,7 @@ def test_requests_that_differ_only_in_their_ids_are_not_each_searched(found):
 def test_what_no_longer_replays_is_skipped_with_the_reason_and_is_no_bug(found):
     assert "answered 201, and now 409" in coverage(found)["POST /once"].reason
     assert "answered 200, and now 500" in coverage(found)["POST /books/{id}/scan"].reason
+    assert "no longer sends its postgres delete sessions" in coverage(found)["GET /confirm"].reason
     verdicts = {check.name: check.verdict for check in found.variants[0].checks}
     assert verdicts == {"races": "fail", **dict.fromkeys(["coverage", "client", "errors"], "inconclusive")}
 
@@ -117,7 +120,7 @@ def test_an_operation_that_only_fails_is_no_pass_and_one_that_is_only_refused_ma
 
 def test_a_client_that_fails_is_told_of(found):
     (recorded,) = found.explored.recordings
-    assert recorded.requests == 70 and "code 4 after 70 requests" in recorded.problem
+    assert recorded.requests == 71 and "code 4 after 71 requests" in recorded.problem
 
 
 def test_no_credential_is_in_the_run_folder(found, folder):
