@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from loadgen.analysis.attribution import shape
-from loadgen.exploring.outcome import Outcome
+from loadgen.exploring.outcome import Outcome, answer_of
 from loadgen.exploring.schedules import Actor
 
 
@@ -25,10 +25,15 @@ class Habits:
     later: collections.Counter[int] = field(default_factory=collections.Counter)
     reads_late: bool = False
     needs_restart: bool = False
+    posts: bool = False
+    writes: bool = False
+    """Whether it was seen to write anything but a session."""
 
     def learn(self, outcome: Outcome, actor: Actor) -> None:
         """From a run in which no requests overlapped."""
         self.requests = max(self.requests, count := len(outcome.operations[actor]))
+        self.posts |= any(each.method == "POST" and answer_of(each) == "ok" for each in outcome.operations[actor])
+        self.writes |= any("session" not in each.name.lower() for each in outcome.access(actor).writes)
         for index in range(count):
             steps = [step for step in outcome.steps_of(actor, index) if step.access.touched]
             self.successions.update(itertools.pairwise(["", *(shape(step.seen.wire) for step in steps)]))

@@ -1,8 +1,9 @@
 """Turns what a search found into a variant's verdict. A pass needs steps to have been seen, and nothing skipped."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
 from loadgen.analysis.tally import tally
+from loadgen.exploring.habits import Habits
 from loadgen.exploring.outcome import answer_of
 from loadgen.exploring.recorded import Request
 from loadgen.results.judgement import failed, inconclusive, passed
@@ -133,6 +134,21 @@ def _notes(player: Player, skipped: Set[str]) -> list[str]:
         notes.append(f"The service was restarted for each schedule of {some(restarted)}: it keeps state in memory.")
     if silent := sorted(task for task, habits in player.parts.habits.items() if not (habits.most or task in skipped)):
         notes.append(f"No step was seen of {some(silent)}. Only a burst can find a race in the service's memory.")
+    return notes + habit_notes(player.parts.habits)
+
+
+def habit_notes(habits: Mapping[str, Habits]) -> list[str]:
+    notes = []
+    if futile := sorted(task for task, each in habits.items() if each.posts and each.most and not each.writes):
+        notes.append(
+            f"No write was seen of {some(futile)}, except to sessions. A form that is turned down also gets a 200 or "
+            "a redirect, so make sure that it is accepted."
+        )
+    if reading := sorted(task for task, each in habits.items() if each.reads_late and not each.later):
+        notes.append(
+            f"What follows the answer of {some(reading)} was only seen to read, so it was waited for only briefly. "
+            "If it can write, set settle= to the seconds that it takes."
+        )
     return notes
 
 

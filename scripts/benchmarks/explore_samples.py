@@ -48,8 +48,19 @@ RACES = {
     "stale_fill": {"naive": [Expected("stale fill", ("fetchval(READ, item)", "redis.delete", "redis.set"))]},
     "rates": {"stampede": [Expected("duplicate", ())]},
     "order_cache": {"naive": [Expected("duplicate", ())]},
-    "ingest": {},
+    "ingest": {
+        "naive": [Expected("lost update", ("execute(UPSERT",))],
+        "asyncio-lock": [Expected("error", ("execute(UPSERT",))],
+        "redis-lock": [Expected("deadlock", ("redis.setnx",))],
+    },
     "blog": {},
+}
+# Its other variants only add a fault, which a search does not inject. It is restarted for each schedule, which is slow.
+FLAGS = {
+    "ingest": [
+        "--budget=900",
+        *(f"--variant={each}" for each in [*RACES["ingest"], "serializable", "keyed", "thread-lock"]),
+    ]
 }
 SKEWED_READS = {("isolation", "read-committed"): "balances"}
 
@@ -59,7 +70,9 @@ def explore(sample: str, folder: Path) -> Any:
     module = ast.parse(scenario.read_text())
     module.body = [statement for statement in module.body if not ast.unparse(statement).startswith("scenario.check(")]
     scenario.write_text(ast.unparse(module))
-    return json.loads(rig.output([*rig.LOADGEN, "explore", scenario, "--json", "--out", folder / sample]))
+    return json.loads(
+        rig.output([*rig.LOADGEN, "explore", scenario, "--json", "--out", folder / sample, *FLAGS.get(sample, [])])
+    )
 
 
 def places(race: Any, folder: Path) -> dict[str, str]:

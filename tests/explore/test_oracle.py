@@ -21,6 +21,7 @@ from loadgen.profiler.code import Code
 from loadgen.runner.explore_pair import PairSearch
 from loadgen.runner.explore_play import Parts
 from loadgen.runner.explore_player import Unexplorable
+from loadgen.runner.explore_verdict import habit_notes
 from loadgen.snapshots.base import Change
 from loadgen.snapshots.tables import Column, Table
 from loadgen.tap.step import WireStep
@@ -310,6 +311,14 @@ def test_work_after_the_answer_is_waited_for_to_its_end_if_it_writes(text, count
         outcome(steps=[dataclasses.replace(step(each), later=True) for each in ("select from stock", text)]), A
     )
     assert (habits.later[0], habits.reads_late) == (count, True)
+    assert any("settle=" in note for note in habit_notes({"buy": habits})) == (not count)
+
+
+@pytest.mark.parametrize(("table", "is_noted"), [("django_session", True), ("orders", False)])
+def test_a_form_that_changes_only_its_session_may_have_been_turned_down(table, is_noted):
+    habits = Habits()
+    habits.learn(outcome(statuses=(302, 302), steps=[step(f"update {table} set n = 1")]), A)
+    assert any("turned down" in note for note in habit_notes({"buy": habits})) == is_noted
 
 
 def test_an_id_leads_back_to_its_pair():
