@@ -62,8 +62,8 @@ class RecordedSearch:
         self.left_out = collections.Counter[str]()
 
     async def run(self, names: Sequence[str], only: Names | None = None) -> None:
-        """Of these operations every pair, or `only` that one, with its first held."""
-        self._only = only
+        """Of these operations every pair, or `only` that one, with its first held. Pairs of writes go first."""
+        self._only, session = only, self._player.session
         self._choose_cases(each for each in self._requests if each.name in names)
         if not await self._run_cases_alone():
             return
@@ -75,7 +75,9 @@ class RecordedSearch:
                 await self._add(await self._double_clicks(case))
                 waiting.remove((case.name, case.name))
             await self._explore()
-            for key in sorted(others, key=lambda key: key[0] != key[1]):
+            reads = {case.name for case in self.cases if case.requests[0].is_read}
+            for key in sorted(others, key=lambda key: (len(reads & {*key}), key[0] != key[1])):
+                session.options.progress.status(f"{session.label}: choosing requests of {' and '.join(key)}")
                 await self._add(pairs := await self._pairs_of(others[key]))
                 waiting.remove(key)
                 if not (pairs or only or key in self._findings.conflicting):
