@@ -14,8 +14,10 @@ from loadgen.exploring.outcome import Outcome, Step
 from loadgen.exploring.pairs import Pairing
 from loadgen.exploring.rows import can_meet
 from loadgen.exploring.schedules import Actor, Pair, Point, Schedule
+from loadgen.runner.explore_pair import _outline
 from loadgen.runner.explore_pollers import Pollers
 from loadgen.runner.explore_turns import Side, Turns
+from loadgen.snapshots.base import Change
 from loadgen.snapshots.tables import ON_READ, Column, Table
 from loadgen.tap.step import WireStep
 
@@ -190,6 +192,12 @@ def test_a_requests_statement_is_told_from_a_background_one_by_its_values(idle_i
 def test_a_step_that_waited_behind_another_is_given_to_who_could_send_it_when_it_arrived(arrived, owner):
     held = step(("GET", "a"), arrived=1, started=4, finished=5)
     assert steps_adopted([held, step(("GET", "b"), arrived=arrived, started=6)], began=(0, 2)) == [A, owner]
+
+
+@pytest.mark.parametrize(("table", "alike"), [("audit", True), ("orders", False)])
+def test_a_background_change_does_not_make_a_run_with_moved_ids_look_different(table, alike):
+    change, background = Change("postgres", table, (1,), None, {"id": 1}), frozenset({Resource("postgres", "audit")})
+    assert (_outline(Outcome(changes=[change], background=background)) == _outline(Outcome())) == alike
 
 
 def repeated(texts, at, theirs, inside=False, blocked_until=None):
