@@ -60,6 +60,8 @@ def of_recording(
     parts += [[script.Step(index, name, raced=True)] for index, name in names.items()]
     secrets = SecretVariables("race")
     start, *bodies = script.Script(recording, parts, secrets, fresh=False, is_logged_in=is_logged_in).bodies
+    if is_logged_in and not start:
+        start = '    """Nothing is needed first, but both requests must be by the same user."""\n'
     code = f"\n\n@scenario.prepare(serial=True)\n@once\ndef set_up(user):\n{start}" * bool(start)
     code += "".join(
         f"\n\n@scenario.task\ndef {task}(user):\n{each}" for task, each in zip(tasks.values(), bodies, strict=True)
@@ -76,7 +78,7 @@ def of_recording(
 
 def _opening(code: str, scenario: str, secrets: SecretVariables) -> str:
     imports = sorted([*script.standard_imports(code).splitlines(True), "from pathlib import Path\n"], key=_import_order)
-    wanted = "".join(_comment(f"{name} must hold {holds}.") for name, holds in secrets.wanted.items())
+    wanted = "".join(_comment(f"{name}: {holds}.") for name, holds in secrets.wanted.items())
     more = f", secrets={literal(list(secrets.wanted), 0)}" * bool(wanted)
     return (
         f"{_DOCSTRING}\n{''.join(imports)}\nfrom loadgen.testing import based_on{', once' * ('@once' in code)}\n"

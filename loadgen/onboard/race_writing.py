@@ -59,7 +59,7 @@ class RaceWriter:
             return [f"{self._file} was not written: {error.strerror}. Name another file."]
         except UsageError as error:
             return [f"{self._file} was not written: {error}"]
-        notes += [f"Set {name} for it, to {holds}." for name, holds in test.secrets.wanted.items()]
+        notes += [f"It reads {name} from the environment: {holds}." for name, holds in test.secrets.wanted.items()]
         notes += ["For another of the races, add --replay with its id."] * any(r.id != race.id for r in result.races)
         run = shlex.join(["pytest", str(self._file)])
         return [f"Wrote {self._file}, which fails until the race {race.id} is fixed. Run it with: {run}", *notes]

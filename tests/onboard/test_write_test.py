@@ -10,6 +10,7 @@ import pytest
 from loadgen.errors import UsageError
 from loadgen.exploring.access import Access, Resource
 from loadgen.onboard.race_set_up import set_ups
+from loadgen.onboard.race_source import of_recording
 from loadgen.onboard.race_writing import RaceWriter
 from loadgen.onboard.recording import Recording
 from loadgen.results.races import Race
@@ -102,3 +103,13 @@ def test_the_set_up_starts_small_and_grows_to_every_earlier_write():
     exchanges, accesses = zip(*steps, strict=True)
     guesses = list(set_ups(Recording(exchanges), accesses, (5, 5), range(5)))
     assert guesses == [[2], [2, 4], [0, 2, 4], [0, 1, 2, 4]]
+
+
+@pytest.mark.parametrize("is_logged_in", [True, False])
+def test_the_scenarios_own_log_in_is_shared_and_otherwise_the_token_comes_from_the_environment(is_logged_in):
+    race = Race(id="1a2b3c4d-5e6f70", variant="v", tasks=("POST /bonus",) * 2, kind="duplicate", message="")
+    recording = Recording([sent("POST /bonus", headers={"Authorization": "Bearer f3a9c1d07be24455"})])
+    source = of_recording(race, "s.py", recording, (0, 0), [], {}, is_logged_in).source
+    compile(source, "test_bonus.py", "exec")
+    assert "f3a9c1d07be24455" not in source
+    assert ("@once" in source, 'secrets=["RACE_TOKEN"]' in source) == (is_logged_in, not is_logged_in)
