@@ -210,7 +210,8 @@ class PairSearch:
         return raced
 
     def _may_be_stray(self, schedule: Schedule) -> bool:
-        steps = self.first(schedule.pair).steps_of(schedule.pair.a, schedule.request)
+        """The hold may have been chosen from any of the serial runs."""
+        steps = (step for outcome in self.whole for step in outcome.steps_of(schedule.pair.a, schedule.request))
         return any(step.point == schedule.hold and self._player.parts.may_be_stray(step) for step in steps)
 
     async def _rule(self, schedule: Schedule, raced: Outcome) -> Ruling:
