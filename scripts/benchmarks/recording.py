@@ -47,7 +47,9 @@ def run_once(label: str, client: list[Any], planted: set[str], out: Path) -> boo
         f"operations, {explored['pairs']} pairs; {time.monotonic() - began:.1f} s in all",
         flush=True,
     )
-    met = reported == planted and result["verdict"] == ("fail" if planted else "pass")
+    for skip in explored["skips"]:
+        print(f"  Skipped {' with '.join(skip['tasks'])}: {skip['reason']}")
+    met = reported == planted and not explored["skips"] and result["verdict"] == ("fail" if planted else "pass")
     if not met:
         print(f"  {result['reason']} See {out}")
     return met
