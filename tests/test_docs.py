@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -15,12 +16,25 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
-def test_the_scenario_finds_the_lost_update(cli, write, tmp_path, page):
+@pytest.fixture
+def counter(tmp_path):
     for name in ("counter.py", "counter.sql"):
         shutil.copy(ROOT / "targets" / name, tmp_path)
-    done = cli("run", write("scenario.py", blocks(page, "python")[0]), "--users", 50, "--rounds", 1)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_the_scenario_finds_the_lost_update(cli, write, counter, page):
+    done = cli("run", write("scenario.py", *blocks(page, "python")), "--users", 50, "--rounds", 1)
     assert [variant["verdict"] for variant in done.result["variants"]] == ["fail", "pass"], done
+
+
+def test_the_readme_finds_it_from_one_curl_call(cli, write, counter):
+    write("scenario.py", blocks("README.md", "python")[0])
+    _, command, *words = shlex.split(blocks("README.md", "sh")[1].splitlines()[0], comments=True)
+    done = cli(command, "--json", *words, out=False)
+    result = json.loads(done.stdout)
+    assert [variant["verdict"] for variant in result["variants"]] == ["fail", "pass"], done
+    assert [race["kind"] for race in result["races"]] == ["lost update"]
 
 
 def test_the_burst_command(cli):
