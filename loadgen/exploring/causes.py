@@ -1,11 +1,14 @@
 """Tells whether two schedules fail for the same cause."""
 
+import collections
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from loadgen.analysis.attribution import shape
 from loadgen.exploring.access import Resources, common
+from loadgen.exploring.outcome import Outcome
 from loadgen.exploring.schedules import Actor
+from loadgen.exploring.state import KEY, Comparer
 from loadgen.exploring.story import Evidence, contested
 from loadgen.exploring.words import pattern
 
@@ -44,6 +47,20 @@ class Cause:
         swapped = any(map(self.held.is_same, other.others)) and any(map(other.held.is_same, self.others))
         same_data = bool(common(self.resources, other.resources)) or not (self.resources and other.resources)
         return self.group == other.group and same_data and (self.held.is_same(other.held) or swapped)
+
+
+def harms(evidence: Evidence, comparer: Comparer) -> set[tuple[str, ...]]:
+    """The columns that end as in neither serial order, the requests that succeed too often, and what fails."""
+    anomaly = evidence.anomaly
+
+    def cells(outcome: Outcome) -> collections.Counter[tuple[str, str, str]]:
+        facts = (fact for fact in comparer.facts(outcome) if fact.resource in anomaly.resources)
+        found = ((fact.resource.name, name, str(cell)) for fact in facts for name, cell in fact.cells.items())
+        return collections.Counter(each for each in found if each[1] != KEY)
+
+    raced, orders = cells(evidence.raced), map(cells, (evidence.a_then_b, evidence.b_then_a))
+    columns = min(({each[:2] for each in (raced - serial) + (serial - raced)} for serial in orders), key=len)
+    return {*columns, *((name,) for name in anomaly.too_many_ok), *(each[:2] for each in anomaly.failures)}
 
 
 def _handler(evidence: Evidence, actor: Actor, request: int) -> _Handler:

@@ -13,7 +13,7 @@ from loadgen.exploring.schedules import Actor, Schedule
 from loadgen.exploring.state import Comparer
 from loadgen.tap.sql import read_sql
 
-_AUDIT = re.compile(r"audit", re.IGNORECASE)
+_AUDIT = re.compile(r"audit(?!or|ion)", re.IGNORECASE)
 _LOG = re.compile(r"(^|_)(logs?|logentry|history|historical\w+)$", re.IGNORECASE)
 _FILLS = frozenset({"SET", "SETEX", "PSETEX", "SETNX", "HSET", "HMSET", "MSET"})
 # A second DELETE that is told 204 instead of 404 got what it asked for.

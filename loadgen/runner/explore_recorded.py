@@ -62,7 +62,7 @@ class RecordedSearch:
         self.left_out = collections.Counter[str]()
 
     async def run(self, names: Sequence[str], only: Names | None = None) -> None:
-        """Of these operations every pair, or `only` that one, with its first held. Pairs of writes go first."""
+        """Of these operations every pair, or `only` that one, with either held. Pairs of writes go first."""
         self._only, session = only, self._player.session
         self._choose_cases(each for each in self._requests if each.name in names)
         if not await self._run_cases_alone():
@@ -93,7 +93,7 @@ class RecordedSearch:
             self._findings.skips[only] = _NEVER_MET
 
     def is_symmetric(self, pair: Pair) -> bool:
-        return pair.has_twin or (self._only is not None and pair.a.task != pair.b.task)
+        return pair.has_twin
 
     def after(self, pair: Pair, a_then_b: Outcome) -> Iterable[Pair]:
         """The recording has the later states that matter."""

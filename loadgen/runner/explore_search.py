@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from loadgen.errors import UsageError
-from loadgen.exploring.causes import Cause
+from loadgen.exploring.causes import Cause, harms
 from loadgen.exploring.outcome import Failure, Outcome
 from loadgen.exploring.pairs import Pairing
 from loadgen.exploring.schedules import Actor, Pair, RaceId, Schedule
@@ -63,7 +63,8 @@ class Search:
         """Each pair with the ways round in which it still has schedules, or with None until it is begun."""
         self._searches: dict[Pair, PairSearch] = {}
         self._suspects: list[tuple[PairSearch, Evidence]] = []
-        self._causes: list[tuple[Cause, Race]] = []
+        self._causes: list[tuple[Cause, set[tuple[str, ...]], Race]] = []
+        """Each race with the harms of all the schedules that it stands for."""
 
     async def everything(self, actors: Sequence[Actor]) -> None:
         tasks = list(dict.fromkeys(actor.task for actor in actors))
@@ -85,7 +86,7 @@ class Search:
                     await self._explore(list(self._todo)[index], pairing, likely_only)
 
     async def replay(self, pair: Pair, wanted: RaceId) -> None:
-        """If that schedule no longer races, the request's other steps are held too: a fix may only have moved it."""
+        """If that schedule no longer races, those near it are tried too: a fix may only have moved the race."""
         if not await self.run_alone(list(dict.fromkeys(each._replace(twin=False) for each in pair if each))):
             return
         if self.survey.unfit:
@@ -94,7 +95,8 @@ class Search:
         with contextlib.suppress(OutOfTime), self._skipping(pair):
             search = await self._begin(pair)
             names = [each.name for each in search.first(pair).operations[pair.a]]
-            if all(RaceId.of(Schedule(pair, at), names).request != wanted.request for at in range(len(names))):
+            ids = [RaceId.of(Schedule(pair, at), names).request for at in range(len(names))]
+            if wanted.request not in ids:
                 raise UsageError(
                     f"{pair.a.task} no longer sends the request in which {wanted} was found, so a replay would prove "
                     f"nothing. Run explore with --task {pair.a.task} --task {pair.b.task} instead."
@@ -105,8 +107,7 @@ class Search:
             else:
                 self._note("the step that was held is no longer sent, so each of the request's was", pair)
             while self._todo[pair] is None and not self._findings.races:
-                own = (each for _, each in search.schedules(pair) if search.id(each).request == wanted.request)
-                if not (schedule := next(own, None)):
+                if not (schedule := next(_near(search, ids.index(wanted.request)), None)):
                     break
                 await self._attempt(search, schedule)
                 await self._confirm(everything=True)
@@ -173,15 +174,15 @@ class Search:
 
     async def _make_sure(self, search: PairSearch, suspect: Evidence) -> Race | None:
         id = str(search.id(suspect.schedule))
-        if not (race := self._known(suspect)):
+        if not (race := self._join_known(suspect, id)):
             self._status(f"replaying a schedule of {search.pair}")
             evidence, note = await search.confirm(suspect)
             self._note(note, search.pair)
             if evidence is None:
                 return None
-            if not (race := self._known(evidence)):
+            if not (race := self._join_known(evidence, id)):
                 race = tell(evidence, id, self._session.card.plan.name, self.player.comparer, self.player.code)
-                self._causes.append((Cause.of(evidence), race))
+                self._causes.append((Cause.of(evidence), harms(evidence, self.player.comparer), race))
                 self._findings.races.append(race)
                 self._findings.raced.setdefault(id, evidence.schedule.pair)
                 self._session.options.progress.note(f"{self._session.label}: {race.kind} in {search.pair}")
@@ -193,9 +194,16 @@ class Search:
             self._findings.accepted.add(id)
         return race
 
-    def _known(self, evidence: Evidence) -> Race | None:
-        cause = Cause.of(evidence)
-        return next((race for known, race in self._causes if known.is_same(cause)), None)
+    def _join_known(self, evidence: Evidence, id: str) -> Race | None:
+        """The race with the same cause, unless to join the two would accept a harm that the user has not been shown."""
+        cause, done = Cause.of(evidence), harms(evidence, self.player.comparer)
+        is_accepted = id in self._session.stage.scenario.accepted_races
+        for known, known_harms, race in self._causes:
+            hides = not done <= known_harms if race.accepted else is_accepted and not known_harms <= done
+            if known.is_same(cause) and not hides:
+                known_harms |= done
+                return race
+        return None
 
     async def finish(self) -> None:
         self.player.deadline = max(self.player.deadline, time.monotonic() + _GRACE_S)
@@ -229,6 +237,19 @@ class Search:
 
     def _status(self, text: str) -> None:
         self._session.options.progress.status(f"{self._session.label}: {text}")
+
+
+def _near(search: PairSearch, request: int) -> Iterator[Schedule]:
+    """Those left that hold A's `request`, and then those that hold a request of another task that it conflicts with.
+
+    Two handlers that race with either one held are told as one race, so a fix to only one does not end it.
+    """
+    pair = search.pair
+    yield from (each for _, each in search.schedules(pair) if (each.request or 0) == request)
+    if pair.a.task != pair.b.task:
+        ours, theirs = search.first(pair).access(pair.a, request), search.first(pair.swapped)
+        swapped = (each for _, each in search.schedules(pair.swapped))
+        yield from (each for each in swapped if theirs.access(pair.b, each.request).conflicts(ours))
 
 
 def _names(pair: Pair) -> tuple[str, ...]:

@@ -36,6 +36,25 @@ async def order(db, user):
     await db.execute("insert into mail (body) values ($1)", f"order {number} of user {user}")
 
 
+async def close(db, user):
+    """One statement, so it is safe to hold. Unless fixed, it still races with a `buy` that is held."""
+    lock = "select from wallets where id = 0 for update; " * FIXED
+    await db.execute(lock + "update wallets set balance = null where id = 0 and not exists (select from orders)")
+
+
+async def buy(db, user):
+    async with db.transaction():
+        if await db.fetchval("select balance from wallets where id = 0" + " for update" * FIXED):
+            await db.execute("insert into orders (owner) values (0)")
+
+
+async def rent(db, user):
+    """Two races in one row."""
+    await db.execute("update films set views = $1", await db.fetchval("select views from films") + 1)
+    if await db.fetchval("select copies from films"):
+        await db.execute("update films set copies = copies - 1")
+
+
 inside = []
 
 

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import loadgen
+from loadgen.exploring.schedules import Actor, Pair, Point, RaceId, Schedule
 from loadgen.stage.guardian import is_running
 from tests.servers import wait_until
 
@@ -51,6 +52,8 @@ create table wallets (id integer primary key, balance integer);
 insert into wallets values (0, 100), (1, 100);
 create table orders (id serial primary key, owner integer, token text, at bigint);
 create table mail (id serial primary key, body text);
+create table films (id integer primary key, views integer, copies integer);
+insert into films values (0, 0, 1);
 """
 
 
@@ -168,6 +171,25 @@ def test_a_replay_proves_the_fix_and_a_service_that_cannot_overlap_is_not_passed
     assert [(race["id"], race["variant"], race["accepted"]) for race in done.result["races"]] == [(id, "racy", "known")]
     assert "one request at a time" in done.checks("single")["coverage"]["message"]
     assert done.code == 3
+
+
+def test_a_replay_fails_while_only_the_handler_that_was_held_is_fixed(tmp_path):
+    id = RaceId.of(Schedule(Pair(Actor("close"), Actor("buy", 1)), 0, Point("a former step", 0)), ["close"])
+    path = write_scenario(tmp_path, variants=["racy", "fixed"], tasks=["close", "buy"])
+    result = loadgen.explore(path, replay=str(id), out=tmp_path / "run")
+    assert [each.verdict for each in result.variants] == ["fail", "pass"]
+    assert [race.tasks for race in result.races] == [("buy", "close")]
+
+
+def test_an_accepted_race_does_not_cover_other_harm_in_the_same_row(tmp_path):
+    def explore(accepted):
+        more = "".join(f"scenario.accept_race({race.id!r}, 'known')\n" for race in accepted)
+        return loadgen.explore(write_scenario(tmp_path, more, variants=["racy"], tasks=["rent"]), out=tmp_path / "run")
+
+    (first,) = explore([]).races
+    accepted, other = (result := explore([first])).races
+    assert (result.verdict, accepted.id, accepted.accepted, bool(other.accepted)) == ("fail", first.id, "known", False)
+    assert explore([first, other]).verdict == "pass"
 
 
 @pytest.mark.parametrize(

@@ -193,6 +193,12 @@ def test_audit_rows_are_a_note_and_other_rows_a_race():
     assert ruling.anomaly.resources == {Resource("postgres", "orders")}
 
 
+@pytest.mark.parametrize("table", ["auditlog_logentry", "audits", "auditorium_seats", "auditions", "auditor_shifts"])
+def test_a_word_that_only_begins_like_audit_names_no_audit_table(table):
+    ruling = rule(outcome(added(table, 1, n=1), added(table, 2, n=1)), outcome(added(table, 1, n=1)))
+    assert (ruling.anomaly is None) == (table in ("auditlog_logentry", "audits"))
+
+
 def test_a_failure_that_a_serial_order_has_too_is_no_race():
     failures = [Failure("error", "buy", "buy gets 500")]
     assert rule(outcome(failures=failures), outcome()).anomaly.group == "error"
