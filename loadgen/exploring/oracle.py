@@ -183,8 +183,14 @@ def _cleanly_refused(raced: Outcome, serial: Serial, comparer: Comparer) -> str 
     usual = frozenset().union(*(_effects(each.steps_of(*one)) for each in serial.all for one in _refusals(each)))
     expiring = {fact.resource for fact in comparer.facts(raced) if str(fact.cells.get("expires")) == "true"}
     compared = {fact.resource for fact in comparer.facts(raced)}
+    changed = {fact.resource for fact in comparer.facts(raced) if fact.verb == "changed"}
+    alike = [_differing(raced, each, comparer) for each in serial.all if {*_refusals(each)} == refusals]
     for actor, index in _newly_refused(raced, serial.all):
         if (actor, index) not in contenders:
+            continue
+        # What it writes even when refused, such as a count of attempts, must end as when it is refused serially.
+        written = _effects(raced.steps_of(actor, index)) & usual & changed
+        if alike and all(written & differing for differing in alike):
             continue
         # Of several requests, one that a serial order refuses too does not account for what the others did.
         is_held = raced.held is not None and raced.held.actor == actor

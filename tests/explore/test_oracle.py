@@ -31,7 +31,8 @@ A, B = Actor("buy"), Actor("buy", 1)
 SCHEDULE = Schedule(Pair(A, B), 0, Point("postgres update stock", 0))
 ID = Column("id", "id", "integer", False, "identity", True, None)
 ORDER = Column("order_id", "order_id", "integer", False, None, False, ("orders", "id"))
-TABLES = [Table(name, name, [ID]) for name in ("orders", "stock", "audit")] + [Table("lines", "lines", [ID, ORDER])]
+TABLES = [Table(name, name, [ID]) for name in ("orders", "stock", "audit", "django_session")]
+TABLES += [Table("lines", "lines", [ID, ORDER])]
 CATALOGUE = Catalogue(TABLES, {"in_stock": "select * from stock", "sell": "update stock set n = n - 1"})
 
 
@@ -185,6 +186,15 @@ def test_a_refusal_is_a_note_unless_it_leaves_an_effect():
 def test_the_refusal_of_an_unrelated_request_does_not_excuse_a_lost_update():
     steps = [step("update stock set n = 8", held=True)]
     assert rule(outcome(stock(8), statuses=(200, 409), steps=steps), outcome(stock(7))).anomaly
+
+
+def test_a_refusal_does_not_excuse_a_lost_count_of_attempts():
+    def refused(n, statuses):
+        return outcome(stock(n), statuses=statuses, steps=[step("update stock set n = 8", held=True)])
+
+    orders = refused(7, (200, 409)), refused(7, (409, 200))
+    assert rule(refused(8, (409, 200)), *orders).anomaly.resources == {Resource("postgres", "stock")}
+    assert rule(refused(7, (409, 200)), *orders).anomaly is None
 
 
 def test_audit_rows_are_a_note_and_other_rows_a_race():
