@@ -1,7 +1,8 @@
 """What `loadgen explore` finds in the samples once their checks are removed, beside what docs/exploring.md says.
 
 The targets: each race through a store is found on its lines, each correct variant passes, and the isolation levels
-show the anomalies of docs/samples.md. A variant whose bug only a burst can catch must report no race.
+show the anomalies of docs/samples.md. A variant whose bug only a burst can catch must report no race, or, if it
+is seen by chance, must not pass.
 
     python -m scripts.benchmarks.explore_samples [SAMPLE ...] [--keep FOLDER]
 """
@@ -62,6 +63,8 @@ FLAGS = {
         *(f"--variant={each}" for each in [*RACES["ingest"], "serializable", "keyed", "thread-lock"]),
     ]
 }
+# Its bug shows only if a certain thread gets the work. A search that sees it, but not in each replay, gives no verdict.
+BY_CHANCE = ("ingest", "asyncio-lock")
 SKEWED_READS = {("isolation", "read-committed"): "balances"}
 
 
@@ -90,7 +93,8 @@ def report(sample: str, variant: Any, result: Any, folder: Path) -> bool:
     name = variant["name"]
     races, expected = [race for race in result["races"] if race["variant"] == name], RACES[sample].get(name, [])
     skews, skewed_read = [note for note in variant["notes"] if READ_SKEW in note], SKEWED_READS.get((sample, name))
-    agrees = (
+    is_undecided = (sample, name) == BY_CHANCE and variant["verdict"] == "inconclusive"
+    agrees = is_undecided or (
         variant["verdict"] == ("fail" if expected else "pass")
         and all(any(is_expected(race, each, folder) for race in races) for each in expected)
         and all(any(is_expected(race, each, folder) for each in expected) for race in races)
