@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 
@@ -17,14 +17,28 @@ _LEAST_RISE = 0.01
 _LEAST_RELATIVE_RISE = 0.1
 _SOLD_OUT_SHARE = 0.1
 _SAME_COUNT = 0.05
+# Names that differ by an id each have too few requests to show a rise, so they are also judged as one.
+RARE = "(rare operations)"
+_RARE_BELOW = 100
+_FEWEST_RARE_NAMES = 5
 
 
 class _Count(msgspec.Struct):
-    sent: int = 0
-    ok: int = 0
-    rounds_with_ok: int = 0
-    shares_not_ok: list[float] = msgspec.field(default_factory=list)
+    sent_by_round: Counter[int] = msgspec.field(default_factory=Counter)
+    ok_by_round: Counter[int] = msgspec.field(default_factory=Counter)
     others: Counter[str] = msgspec.field(default_factory=Counter)
+
+    @property
+    def sent(self) -> int:
+        return self.sent_by_round.total()
+
+    @property
+    def ok(self) -> int:
+        return self.ok_by_round.total()
+
+    @property
+    def shares_not_ok(self) -> list[float]:
+        return [1 - self.ok_by_round[round] / sent for round, sent in self.sent_by_round.items()]
 
     @property
     def share_not_ok(self) -> float:
@@ -39,23 +53,25 @@ class Answers:
         self.rounds, self.duration_s = 0, 0.0
 
     def add_round(self, history: Iterable[Operation], duration_s: float) -> None:
-        sent: Counter[str] = Counter()
-        not_ok: Counter[str] = Counter()
         for operation in history:
             if operation.abandoned or operation.incidental or operation.phase != "task":
                 continue
-            sent[operation.name] += 1
-            if operation.outcome != "ok":
-                not_ok[operation.name] += 1
-                self.by_name[operation.name].others[str(operation.status or operation.error or "no answer")] += 1
-        for name, total in sent.items():
-            count = self.by_name[name]
-            count.sent += total
-            count.ok += total - not_ok[name]
-            count.rounds_with_ok += total > not_ok[name]
-            count.shares_not_ok.append(not_ok[name] / total)
+            count = self.by_name[operation.name]
+            count.sent_by_round[self.rounds] += 1
+            if operation.outcome == "ok":
+                count.ok_by_round[self.rounds] += 1
+            else:
+                count.others[str(operation.status or operation.error or "no answer")] += 1
         self.rounds += 1
         self.duration_s += duration_s
+
+    def as_one(self, names: Collection[str]) -> _Count:
+        whole = _Count()
+        for count in (count for name, count in self.by_name.items() if name in names):
+            whole.sent_by_round.update(count.sent_by_round)
+            whole.ok_by_round.update(count.ok_by_round)
+            whole.others.update(count.others)
+        return whole
 
 
 def lost_work(baseline: Answers, candidate: Answers, *, baseline_is_wrong: bool = False) -> str | None:
@@ -66,9 +82,8 @@ def lost_work(baseline: Answers, candidate: Answers, *, baseline_is_wrong: bool 
 def lost_operations(baseline: Answers, candidate: Answers, *, baseline_is_wrong: bool = False) -> dict[str, str]:
     """A clause for each. A baseline that is wrong may owe its ok answers to the bug, as by overselling."""
     lost = {}
-    for name, before in sorted(baseline.by_name.items(), key=lambda item: -item[1].ok):
-        after = candidate.by_name.get(name, _Count())
-        dependable = before.rounds_with_ok == baseline.rounds
+    for name, before, after in _counterparts(baseline, candidate):
+        dependable = len(before.ok_by_round) == baseline.rounds
         if not after.sent:
             if dependable and before.ok >= _FEWEST_MISSED and not baseline_is_wrong:
                 lost[name] = f"was never sent {name}, which was ok {before.ok:,} times in the baseline"
@@ -83,9 +98,24 @@ def lost_operations(baseline: Answers, candidate: Answers, *, baseline_is_wrong:
     return lost
 
 
+def _counterparts(baseline: Answers, candidate: Answers) -> Iterator[tuple[str, _Count, _Count]]:
+    """The busiest first, and then the rare ones as one."""
+    for name, before in sorted(baseline.by_name.items(), key=lambda item: -item[1].ok):
+        yield name, before, candidate.by_name.get(name, _Count())
+    common = {name for name, count in baseline.by_name.items() if count.sent >= _RARE_BELOW}
+    if len(baseline.by_name) - len(common) >= _FEWEST_RARE_NAMES:
+        rare = (baseline.by_name.keys() | candidate.by_name.keys()) - common
+        yield RARE, baseline.as_one(rare), candidate.as_one(rare)
+
+
 def _sold_out_sooner(before: _Count, after: _Count, scale: float) -> bool:
-    """Both sides ran out of the same stock, and the faster was asked more often afterwards."""
-    return before.share_not_ok >= _SOLD_OUT_SHARE and abs(after.ok * scale - before.ok) <= _SAME_COUNT * before.ok
+    """Both sides ran out of the same stock, and the faster was asked more often afterwards. It says so the same way."""
+    new_answers = sum(count for answer, count in after.others.items() if answer not in before.others)
+    return (
+        before.share_not_ok >= _SOLD_OUT_SHARE
+        and abs(after.ok * scale - before.ok) <= _SAME_COUNT * before.ok
+        and new_answers <= _LEAST_RISE * after.sent
+    )
 
 
 def _clearly_more_refused(before: _Count, after: _Count) -> bool:

@@ -156,9 +156,9 @@ def _mostly_unjudged(comparison: Comparison) -> bool:
 
 def _median_is_within(comparison: Comparison, tolerance: float) -> bool:
     """Whether the median of all requests surely rose by no more than that share, or than FLOOR_S."""
-    if not (comparison.p50 and (typical := [pair.baseline.p50_s for pair in comparison.pairs if pair.baseline.p50_s])):
-        return False
-    return comparison.p50.high <= 1 + max(tolerance, FLOOR_S / statistics.median(typical))
+    typical = [pair.baseline.p50_s for pair in comparison.pairs if pair.baseline.p50_s]
+    floor = FLOOR_S / statistics.median(typical) if typical else 0.0  # Stored runs have no pairs.
+    return comparison.p50 is not None and comparison.p50.high <= 1 + max(tolerance, floor)
 
 
 def _having(comparison: Comparison, outcome: OperationOutcome) -> list[OperationComparison]:

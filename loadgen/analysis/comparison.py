@@ -131,6 +131,8 @@ def allow_for_the_generator(comparison: Comparison) -> None:
     limit = f"The generator was the limit in {' and '.join(rounds)}"
     if comparison.verdict == "fail" and not candidate_limited:
         comparison.explanation += f" {limit}, so the true loss may be larger."
+    elif comparison.verdict == "inconclusive" and any(each.outcome == "refused more" for each in comparison.operations):
+        comparison.explanation += f" {limit}."
     else:
         comparison.verdict = "inconclusive"
         comparison.explanation = f"{limit}, so the ratio is not that of the services. {_MORE_GENERATOR}"

@@ -89,7 +89,9 @@ def judge_operations(
     lost: Mapping[str, str],
 ) -> list[OperationComparison]:
     """The worst first. `lost` has a clause for each operation that the candidate refuses more often."""
-    sides = {name: (side_of(name, baseline), side_of(name, candidate)) for name in names_in([*baseline, *candidate])}
+    # A round's samples keep only so many names, and `lost` may have others.
+    names = [*names_in([*baseline, *candidate]), *lost]
+    sides = {name: (side_of(name, baseline), side_of(name, candidate)) for name in names}
     tests = 2 * max(1, sum(1 for before, after in sides.values() if min(before.requests, after.requests) > 1))
     judged = []
     for name, (before, after) in sides.items():

@@ -39,7 +39,7 @@ class _Stored:
     def open(cls, path: Path) -> "_Stored":
         folder = RunFolder(path.parent if path.name == RESULT and path.is_file() else path)
         result = as_it_stands(with_operations(folder.read_result(), folder))
-        if result.command in ("capacity", "profile"):
+        if result.command in ("capacity", "explore", "profile", "trace"):
             raise UsageError(
                 f"{path} is from `loadgen {result.command}`, whose figures are not those of one undisturbed load. "
                 "Name a folder from `run`, `burst` or `compare`."
@@ -151,6 +151,8 @@ def _compare(
 def _obstacle(runs: tuple[_Stored, _Stored], old: VariantResult, new: VariantResult, comparison: Comparison) -> str:
     if _LENGTH.sub("", old.load) != _LENGTH.sub("", new.load):
         return f"The loads differ ({old.load}, against {new.load})"
+    if _faults(old) != _faults(new):
+        return f"The faults differ ({_faults(old)}, against {_faults(new)})"
     if len({bool(run.result.comparison and run.result.comparison.method == "one-core") for run in runs}) > 1:
         return "One run had only half of a core, as one side of a comparison"
     if new.generator.starved or (old.generator.starved and comparison.verdict != "fail"):
@@ -158,14 +160,17 @@ def _obstacle(runs: tuple[_Stored, _Stored], old: VariantResult, new: VariantRes
     return ""
 
 
+def _faults(variant: VariantResult) -> str:
+    return ", ".join(sorted({fault.fault for round in variant.rounds for fault in round.faults})) or "none"
+
+
 def _differences(runs: tuple[_Stored, _Stored], old: VariantResult, new: VariantResult) -> Iterator[str]:
     def facts(result: Result, variant: VariantResult) -> dict[str, object]:
-        faults = sorted({fault.fault for round in variant.rounds for fault in round.faults})
         service = variant.service
         return {
             "scenario": result.scenario,
             "load": variant.load,
-            "faults": ", ".join(faults) or "none",
+            "faults": _faults(variant),
             "git revision": result.git_revision,
             "service processes": service and service.processes,
             "stores": service and (", ".join(service.stores) or "none"),

@@ -52,6 +52,8 @@ class Meter(Watcher):
             yield
         finally:
             watching.cancel()
+        # On a busy machine, a short round can be over before the first look.
+        self.held |= _files(_processes(session)[0])
 
     async def _watch(self, session: Session) -> None:
         await asyncio.sleep(_FROM_SHARE * self.seconds)

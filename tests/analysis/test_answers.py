@@ -4,13 +4,13 @@ from loadgen.analysis.answers import Answers, lost_work
 from loadgen.history.operation import Operation
 
 
-def side(ok, refused, allowed=False):
+def side(ok, refused, allowed=False, status=404):
     def answer(outcome, status):
         return Operation("checkout", 0, 0, "POST", "/checkout", outcome, status, 0.0, 0.1, allowed=allowed)
 
     answers = Answers()
     for _ in range(2):
-        answers.add_round([answer("ok", 200)] * ok + [answer("failed", 404)] * refused, 1.0)
+        answers.add_round([answer("ok", 200)] * ok + [answer("failed", status)] * refused, 1.0)
     return answers
 
 
@@ -47,3 +47,20 @@ def test_an_operation_that_is_no_longer_reached():
 def test_a_fix_for_overselling_may_refuse_more_but_not_all():
     assert lost_work(side(50, 0), side(1, 49), baseline_is_wrong=True) is None
     assert lost_work(side(50, 0), side(0, 50), baseline_is_wrong=True)
+
+
+def test_selling_out_does_not_excuse_a_new_kind_of_refusal():
+    assert "429" in lost_work(side(100, 100), side(100, 900, status=429))
+    assert lost_work(side(100, 100, status=429), side(100, 900, status=429)) is None
+
+
+@pytest.mark.parametrize(("every", "lost"), [(5, True), (500, False)])
+def test_refusals_count_where_each_request_has_a_name_of_its_own(every, lost):
+    before, after = Answers(), Answers()
+    for first in (0, 500):
+        for answers in (before, after):
+            ids = range(first, first + 500)
+            said = [("failed", 429) if answers is after and n % every == 0 else ("ok", 200) for n in ids]
+            answers.add_round([Operation(f"/{n}", 0, 0, "GET", "/", *said[n - first], 0.0, 0.1) for n in ids], 1.0)
+    assert ("(rare operations) ok 800 of 1,000" in (lost_work(before, after) or "")) == lost
+    assert bool(lost_work(before, after)) == lost

@@ -146,3 +146,13 @@ def test_all_looks_together_risk_5_percent_each_way():
 def test_the_stopping_rule_at_a_bound(case):
     verdicts, _ = stopping_rule.simulate(case, 40)
     assert verdicts[stopping_rule.CASES[case].wrong] <= 2
+
+
+@pytest.mark.parametrize("starved", [False, True])
+def test_a_refusal_is_named_though_its_operation_has_no_samples_or_the_generator_was_starved(starved):
+    found = evidence()
+    assert judged(found).verdict == "pass"
+    found.lost = {"other": "answered other with 429"}
+    for pair in found.pairs:
+        pair.candidate.starved = starved
+    assert judged(found).verdict == "inconclusive" and "answered other with 429" in judged(found).explanation

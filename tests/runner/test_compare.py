@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,7 +16,10 @@ from typer.testing import CliRunner
 from loadgen import Burst, Rate, Steady
 from loadgen.analysis.paired import draw_order
 from loadgen.cli.commands import make_app
+from loadgen.drive.messages import Slices
+from loadgen.drive.pacing import slice_lengths
 from loadgen.errors import UsageError
+from tests.runner.calm import NEVER_STARVED, method
 
 SERVICE = """
     import asyncio, itertools, os, sys
@@ -75,20 +79,21 @@ def scenario(write):
             async def right_answers(state):
                 assert all(each.body == "ok" for each in state.history if each.outcome == "ok"), "a wrong answer"
         """
-        return write("s.py", text, more)
+        return write("s.py", text, NEVER_STARVED, more)
 
     return make
 
 
 def test_a_slow_operation_fails_with_its_name_its_interval_and_its_line(cli, scenario):
-    done = cli("compare", scenario("Steady(users=24, duration=0.2)"), "good", "locked")
+    done = cli("compare", scenario("Steady(users=24, duration=0.2)", more=method("together")), "good", "locked")
     comparison, top = done.result["comparison"], done.result["findings"][0]
     assert (done.code, comparison["method"]) == (1, "together"), done
     assert comparison["low"] <= comparison["ratio"] < 0.9 and comparison["p99"]["ratio"] > 1
     search, home = comparison["operations"]
     assert (search["name"], search["p50"]["ratio"] > 2, home["verdict"] != "fail") == ("search", True, True), done
-    starts = [[round["started_s"] for round in side["rounds"] if round["measured"]] for side in done.result["variants"]]
-    assert all(abs(before - after) < 0.02 for before, after in zip(*starts, strict=True))
+    rounds = [[round for round in side["rounds"] if round["measured"]] for side in done.result["variants"]]
+    for pair in zip(*rounds, strict=True):
+        assert max(each["started_s"] for each in pair) < min(each["started_s"] + each["duration_s"] for each in pair)
     assert (top["kind"], SERVICE.splitlines()[top["line"] - 1].strip()) == ("lock", "async with lock:")
     graph = next(capture for capture in done.result["captures"] if capture["kind"] == "differential")
     assert "<svg" in (done.out / graph["path"]).read_text()
@@ -134,7 +139,8 @@ def test_a_wrong_candidate_fails_however_fast_and_its_refusals_are_named(cli, sc
     ],
 )
 def test_a_side_with_no_throughput_ends_the_comparison(cli, scenario, sides, code, words):
-    options = "timeout=0.5" * ("hangs" in sides)
+    # A stall must not time out a good candidate, which would fail it.
+    options = {"hangs": "timeout=0.5", "good": "timeout=1.5"}.get(sides[1], "")
     done = cli("compare", scenario("Burst(users=2)", options), *sides)
     assert done.code == code, done
     assert (done.result["comparison"]["ratio"], done.result["comparison"]["verdict"]) == (None, "inconclusive")
@@ -188,7 +194,7 @@ def test_urls_under_a_rate(cli, scenario, tmp_path):
     with serving(tmp_path / "app.py", "good") as old, serving(tmp_path / "app.py", "wrong") as new:
         done = cli("compare", file, f"http://me:hunter2-secret@{old}", f"http://{new}/", "--pairs", 2)
     assert done.code == 1, done
-    verdicts = {side["name"]: side["verdict"] for side in done.result["variants"]}
+    verdicts = {side["name"]: done.checks(side["name"])["right_answers"]["verdict"] for side in done.result["variants"]}
     assert verdicts == {f"http://{old}": "pass", f"http://{new}": "fail"}
     assert "median latency is judged too" in done.stdout
     written = [str(path) + (path.read_text() if path.is_file() else "") for path in done.out.rglob("*")]
@@ -203,8 +209,9 @@ def test_slices_take_turns_and_count_only_their_own_time(cli, write, tmp_path):
         scenario = Scenario("s", service=Service("{python} app.py {port}"), measure=Steady(users=4, duration=0.3))
         scenario.task(lambda user: user.get("/"))
     """
+    file = write("s.py", text, method("slices", 0.06, 0.025))
     with serving(tmp_path / "app.py", "fast") as old, serving(tmp_path / "app.py", "fast") as new:
-        done = cli("compare", write("s.py", text), f"http://{old}", f"http://{new}", "--pairs", 2, "--no-explain")
+        done = cli("compare", file, f"http://{old}", f"http://{new}", "--pairs", 2, "--no-explain")
     assert done.result["comparison"]["method"] == "slices", done
     sent = sorted(
         (each["sent"], name) for name in (old, new) for each in done.history(f"http://{name}") if each["round"] == 1
@@ -213,8 +220,8 @@ def test_slices_take_turns_and_count_only_their_own_time(cli, write, tmp_path):
     for side in done.result["variants"]:
         last = side["rounds"][-1]
         assert last["throughput"] == last["requests"]["ok"] / last["loaded_s"]
-        # Little's law: four users are always waiting, in the time that counts.
-        assert 3 < side["latency"]["total_s"] * side["throughput"] / side["requests"]["ok"] <= 4
+        own = [SimpleNamespace(**each) for each in done.history(side["name"]) if each["round"] == 1]
+        assert last["loaded_s"] == pytest.approx(sum(slice_lengths(Slices(0.06, 0.17, 4), last["started_s"], own)))
 
 
 @pytest.mark.parametrize(

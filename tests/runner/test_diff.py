@@ -9,7 +9,7 @@ import pytest
 from loadgen.analysis.samples import Tolerances
 from loadgen.analysis.tally import tally
 from loadgen.errors import UsageError
-from loadgen.history.operation import Operation
+from loadgen.history.operation import FaultRecord, Operation
 from loadgen.results.figures import Generator
 from loadgen.results.result import Result, RoundResult, VariantResult
 from loadgen.runner.diff import diff
@@ -21,13 +21,17 @@ RELEASED = Path(__file__).parent.parent / "report" / "stored"
 def stored(tmp_path):
     """A run folder of 10 s, with two operations that take 10 ms times `slowness`, and `search` times more."""
 
-    def make(name, slowness=1.0, search=1.0, refused=0.0, load="9 steady users for 10 s", machine="a", count=600):
+    def make(
+        name, slowness=1.0, search=1.0, refused=0.0, load="9 steady users for 10 s", machine="a", count=600, ids=False
+    ):
         chance, history = random.Random(name), []
         for index in range(count):
             task, sent = ("home", "search")[index % 2], 10 * index / count
             latency = 0.01 * slowness * (search if task == "search" else 1) * chance.uniform(0.9, 1.1)
             answer = ("failed", 429) if chance.random() < refused else ("ok", 200)
-            history.append(Operation(task, 0, 0, "GET", "/", *answer, sent, sent + latency))
+            history.append(
+                Operation(f"{task}/{index // 4}" if ids else task, 0, 0, "GET", "/", *answer, sent, sent + latency)
+            )
         whole = tally(history).blend().figures("", 10)
         figures = {"requests": whole.requests, "throughput": whole.throughput, "latency": whole.latency, "errors": 0}
         round = RoundResult(
@@ -63,6 +67,25 @@ def test_two_runs_allow_for_drift_and_say_what_else_differs(stored, tmp_path, ch
     assert not any(each.name == "home" and each.verdict == "fail" for each in result.comparison.operations)
 
 
+@pytest.mark.parametrize(
+    ("change", "verdict"), [({}, "pass"), ({"slowness": 1.4}, "inconclusive"), ({"refused": 0.08}, "inconclusive")]
+)
+def test_names_that_differ_by_an_id_are_judged_together(stored, tmp_path, change, verdict):
+    old, new = stored("old", ids=True), stored("new", ids=True, **change)
+    assert diff(old, new, Tolerances(), out=tmp_path / "out").verdict == verdict
+
+
+def test_a_baseline_that_had_a_fault_is_no_measure_for_a_run_without_it(stored, tmp_path):
+    fault = FaultRecord(fault="Pause", round=0, started=1, finished=2, excused_until=2, explains=(), detail="")
+    runs = stored("old"), stored("new")
+    for run, verdict in zip(runs, ("inconclusive", "pass"), strict=True):
+        result = msgspec.json.decode((run / "result.json").read_bytes(), type=Result)
+        result.variants[0].rounds[0].faults = [fault]
+        (run / "result.json").write_text(result.to_json())
+        compared = diff(*runs, Tolerances(), out=tmp_path / verdict)
+        assert (compared.verdict, "The faults differ" in compared.reason) == (verdict, verdict != "pass")
+
+
 def test_the_command_writes_a_whole_run_folder(stored, cli):
     old, new = stored("old"), stored("new", search=3)
     done = cli("diff", old, new / "result.json", "--json", "--seed", 3)
@@ -91,6 +114,10 @@ def test_what_cannot_be_compared_is_refused_with_nothing_lost(stored, tmp_path):
         diff(old, new, Tolerances(), out=old)
     with pytest.raises(UsageError, match="Name a folder that a run wrote"):
         diff(old, tmp_path / "missing", Tolerances(), out=tmp_path / "out")
+    traced = stored("traced") / "result.json"
+    traced.write_text(json.dumps(json.loads(traced.read_text()) | {"command": "trace"}))
+    with pytest.raises(UsageError, match="is from `loadgen trace`"):
+        diff(traced, new, Tolerances(), out=tmp_path / "out")
     shutil.rmtree(new / "variants")
     with pytest.raises(UsageError, match="needs the whole run folder"):
         diff(old, new, Tolerances(), out=tmp_path / "out")

@@ -100,19 +100,11 @@ async def buffer(request):
     return JSONResponse({})
 
 
-async def creep(request):
-    """Each of the first 20 requests takes 5 ms longer than the one before."""
-    state["served"] += 1
-    state["count"] += 1
-    await asyncio.sleep(0.005 * min(20, state["served"]))
-    return JSONResponse({})
-
-
 async def crowd(request):
     """Loses a write only with more than 12 requests in flight."""
     state["busy"] += 1
     state["count"] += state["busy"] <= 12
-    await asyncio.sleep(0.05)
+    await asyncio.sleep(0.2)
     state["busy"] -= 1
     return JSONResponse({})
 
@@ -122,6 +114,6 @@ async def count(request):
 
 
 routes = [Route(f"/{handler.__name__}/{{key}}", handler, methods=["POST"]) for handler in (claim, store, enqueue)]
-for each in (add, slot, buffer, creep, crowd, count):
+for each in (add, slot, buffer, crowd, count):
     routes.append(Route(f"/{each.__name__}", each, methods=["GET", "POST"]))
 app = Starlette(routes=routes)
