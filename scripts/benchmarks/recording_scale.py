@@ -94,6 +94,7 @@ def main() -> None:
     given = parser.parse_args()
     sizes = sorted(set(given.sizes))
     with rig.scratch() as scratch:
+        scratch.chmod(0o755)  # Under root, Postgres runs as nobody, and would keep its files where they go uncounted.
         costs = [measure(size, (given.keep or scratch).absolute() / str(size)) for size in sizes]
     growth = sizes[-1] / sizes[0]
     slower, larger = costs[-1].seconds / costs[0].seconds, costs[-1].disk_bytes / costs[0].disk_bytes
