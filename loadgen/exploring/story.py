@@ -115,6 +115,8 @@ def _kind(evidence: Evidence, facts: Sequence[list[Fact]]) -> RaceKind:
     looked_up = {each for step in before for each in step.access.reads}
     found_none = {each for step in before if not step.seen.wire.rows for each in step.access.reads}
     added = more("added", "removed")
+    if added and not added & {fact.resource for own in facts[1:] for fact in own if fact.verb == "added"}:
+        return "check then act"  # No serial order has even one such row, as when its parent has been deleted.
     if added & (found_none if anomaly.too_many_ok else looked_up):
         return "duplicate"
     if (more("changed") | more("removed", "added")) & looked_up and anomaly.too_many_ok:

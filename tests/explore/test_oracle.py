@@ -258,6 +258,15 @@ def test_a_story_leads_with_what_was_decided_on_and_keeps_each_value_on_a_line()
     assert "Dear Ann, thanks" in differences[-1].raced
 
 
+@pytest.mark.parametrize(("serially", "kind"), [(1, "duplicate"), (0, "check then act")])
+def test_a_row_too_many_is_a_duplicate_only_if_serially_there_is_one_like_it(serially, kind):
+    steps = [step("select from lines"), step("insert into lines values (1)", held=True)]
+    raced = outcome(*(added("lines", id) for id in range(serially + 1)), steps=steps)
+    serial = outcome(*(added("lines", id) for id in range(serially)))
+    evidence = Evidence(SCHEDULE, Anomaly(resources=raced.changed), raced, serial, serial)
+    assert tell(evidence, "id", "default", Comparer(CATALOGUE), Code([])).kind == kind
+
+
 def search_with_late_work(late_text, held_run):
     """Each serial order leaves 7 in stock, and sends that statement after its answer."""
     late = dataclasses.replace(step(late_text), later=True)
