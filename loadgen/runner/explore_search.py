@@ -173,8 +173,9 @@ class Search:
             del self._suspects[0]
 
     async def _make_sure(self, search: PairSearch, suspect: Evidence) -> Race | None:
-        id = str(search.id(suspect.schedule))
-        if not (race := self._join_known(suspect, id)):
+        """Only a race that this pair is already known to have needs no replay."""
+        id, tasks = str(search.id(suspect.schedule)), suspect.schedule.pair.tasks
+        if not (race := self._join_known(suspect, id, of=tasks)):
             self._status(f"replaying a schedule of {search.pair}")
             evidence, note = await search.confirm(suspect)
             self._note(note, search.pair)
@@ -186,21 +187,20 @@ class Search:
                 self._findings.races.append(race)
                 self._findings.raced.setdefault(id, evidence.schedule.pair)
                 self._session.options.progress.note(f"{self._session.label}: {race.kind} in {search.pair}")
-        tasks = suspect.schedule.pair.tasks
-        if sorted(tasks) not in map(sorted, [race.tasks, *race.also]):
+        if not _is_between(race, tasks):
             race.also.append(tasks)
         if reason := self._session.stage.scenario.accepted_races.get(id):
             race.accepted = reason
             self._findings.accepted.add(id)
         return race
 
-    def _join_known(self, evidence: Evidence, id: str) -> Race | None:
+    def _join_known(self, evidence: Evidence, id: str, of: Sequence[str] = ()) -> Race | None:
         """The race with the same cause, unless to join the two would accept a harm that the user has not been shown."""
         cause, done = Cause.of(evidence), harms(evidence, self.player.comparer)
         is_accepted = id in self._session.stage.scenario.accepted_races
         for known, known_harms, race in self._causes:
             hides = not done <= known_harms if race.accepted else is_accepted and not known_harms <= done
-            if known.is_same(cause) and not hides:
+            if known.is_same(cause) and not hides and (not of or _is_between(race, of)):
                 known_harms |= done
                 return race
         return None
@@ -250,6 +250,10 @@ def _near(search: PairSearch, request: int) -> Iterator[Schedule]:
         ours, theirs = search.first(pair).access(pair.a, request), search.first(pair.swapped)
         swapped = (each for _, each in search.schedules(pair.swapped))
         yield from (each for each in swapped if theirs.access(pair.b, each.request).conflicts(ours))
+
+
+def _is_between(race: Race, tasks: Sequence[str]) -> bool:
+    return sorted(tasks) in map(sorted, [race.tasks, *race.also])
 
 
 def _names(pair: Pair) -> tuple[str, ...]:
