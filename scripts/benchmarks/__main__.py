@@ -13,6 +13,7 @@ LONG = (
     "stopping_rule",
     "miss_rates",
     "races",
+    "explore_samples",
     "recording",
     "recording_scale",
     "openapi",

@@ -104,4 +104,4 @@ def test_a_projects_own_host_option_wins_over_locusts(tmp_path, loaded_first, fo
 @pytest.mark.parametrize(("flags", "host"), [(["--host=http://127.0.0.1:1"], "http://127.0.0.1:1"), ([], None)])
 def test_locusts_fixtures_keep_the_option_where_nobody_else_wants_it(tmp_path, flags, host):
     (tmp_path / "test_it.py").write_text(f"def test_session(fastsession):\n    assert fastsession.base_url == {host!r}")
-    assert users_pytest(tmp_path, *flags) == {"test_session": None}
+    assert users_pytest(tmp_path, "-p", "no:schemathesis", *flags) == {"test_session": None}  # As docs/pytest.md says.
