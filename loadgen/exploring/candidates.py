@@ -38,7 +38,7 @@ class Other:
         found: list[bool] = []
         pending: set[int] = set()
         for step in steps:
-            wire, changes = step.seen.wire, bool(step.access.writes or step.access.locks)
+            wire, changes = step.seen.wire, not step.only_reads
             meets = bool(step.access.conflicts(self._roughly) or (changes and self._unnamed))
             meets = meets or any(can_meet(step, each, self._catalogue) for each in self._steps)
             found.append(meets or (step.ends and wire.connection in pending))
@@ -109,7 +109,7 @@ def repeated_by(schedule: Schedule, raced: Outcome, catalogue: Catalogue) -> set
     same: set[Point] = set()
     if meanwhile and meanwhile == raced.steps_of(pair.b) and not any(step.waited for step in meanwhile):
         same = {*_before_with_no_conflict(steps, at, Other(meanwhile, catalogue, raced.unexplained))}
-        changing = Other((step for step in meanwhile if step.access.writes | step.access.locks), catalogue)
+        changing = Other((step for step in meanwhile if not step.only_reads), catalogue)
         # What A has not committed B cannot read. After an error, it may matter which of A's steps gets it.
         if not (raced.unexplained or any(changing.meets(steps[at:])) or any(e.seen.wire.error for e in raced.steps)):
             same |= {*_later_in_the_transaction(steps, at, changing)}
@@ -159,5 +159,5 @@ def _is_queued(step: Step) -> bool:
 
 def _acts_on_a_read(before: Sequence[Step], step: Step, other: Access) -> bool:
     read = total(each.access for each in before).reads
-    changes = bool(step.access.writes | step.access.locks) and not is_control(step.seen.wire)
+    changes = not (step.only_reads or is_control(step.seen.wire))
     return changes and bool(common(read, other.writes))

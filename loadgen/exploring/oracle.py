@@ -182,8 +182,9 @@ def _cleanly_refused(raced: Outcome, serial: Serial, comparer: Comparer) -> str 
     contenders, refusals = _contenders(raced, serial.all), set(_refusals(raced))
     usual = frozenset().union(*(_effects(each.steps_of(*one)) for each in serial.all for one in _refusals(each)))
     expiring = {fact.resource for fact in comparer.facts(raced) if str(fact.cells.get("expires")) == "true"}
-    compared = {fact.resource for fact in comparer.facts(raced)}
-    changed = {fact.resource for fact in comparer.facts(raced) if fact.verb == "changed"}
+    facts = list(comparer.facts(raced))
+    compared = {fact.resource for fact in facts}
+    changed = {fact.resource for fact in facts if fact.verb == "changed"}
     alike = [_differing(raced, each, comparer) for each in serial.all if {*_refusals(each)} == refusals]
     for actor, index in _newly_refused(raced, serial.all):
         if (actor, index) not in contenders:

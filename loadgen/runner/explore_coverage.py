@@ -48,14 +48,14 @@ def _judge(
     if why := skips.get((name,)) or skips.get((name, name)):
         return "skipped", why
     lacks = [f"not with {next(each for each in names if each != name)}: {why}" for names, why in skips.items()][:1]
-    was_ok = any(each.answer == "ok" or each.exchange.skip_reason for each in own)
+    was_ok = name in search.accepted or any(each.answer == "ok" or each.exchange.skip_reason for each in own)
     if errors := sum(each.answer == "error" for each in own):
         lacks.append(f"the service failed {errors:,} of them during the recording")
-    if name in search.writing and (was_ok or name in search.accepted):
+    if name in search.writing and was_ok:
         if count := search.left_out[name]:
             lacks.append(f"it takes over {MOST_CASES} ways through its code, and {counted(count, 'way')} not raced")
         return "raced", "; ".join(lacks)
-    if not (was_ok or name in search.accepted):
+    if not was_ok:
         answers = dict.fromkeys(str(each.exchange.status or each.exchange.error) for each in own)
         return "never ok", f"it was only answered {', '.join(answers)}"
     if skips and not explored and any(each.access.writes for each in own):
