@@ -6,20 +6,17 @@ anything imports ssl.
 
 import importlib
 
-from loadgen import renamed
-
-renamed.install()
 TYPE_CHECKING = False  # Importing typing would lengthen the moment in which Ctrl-C still gives a traceback.
 
 if TYPE_CHECKING:
     from loadgen import checks as checks
+    from loadgen.commands.entry import explore as explore
+    from loadgen.commands.entry import run as run
     from loadgen.drive.stream import EventStream as EventStream
     from loadgen.drive.user import User as User
     from loadgen.errors import LoadgenError as LoadgenError
     from loadgen.history.operation import Operation as Operation
     from loadgen.results.result import Result as Result
-    from loadgen.runner.entry import explore as explore
-    from loadgen.runner.entry import run as run
     from loadgen.scenario import faults as faults
     from loadgen.scenario.limits import Limits as Limits
     from loadgen.scenario.loads import Burst as Burst
@@ -60,9 +57,9 @@ _HOMES = {
     "Upstream": "scenario.parts",
     "User": "drive.user",
     "Variant": "scenario.parts",
-    "explore": "runner.entry",
+    "explore": "commands.entry",
     "race": "testing.harness",
-    "run": "runner.entry",
+    "run": "commands.entry",
 }
 
 if not TYPE_CHECKING:

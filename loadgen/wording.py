@@ -1,6 +1,11 @@
-"""Counts as they read in a sentence."""
+"""Counts and ratios as they read in a sentence."""
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
     """As in "1 user" and "1,200 users"."""
     return f"{count:,.0f} {noun if round(count) == 1 else plural or f'{noun}s'}"
+
+
+def times(ratio: float) -> str:
+    """Writes a ratio with enough digits that 0.899 does not read as 0.90, nor 0.004 as nothing."""
+    return f"{ratio:.2g}" if ratio < 0.01 else f"{ratio:.3f}" if ratio < 2 else f"{ratio:,.1f}"

@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from loadgen.analysis.error_log import Cause, ErrorLog, PostgresError, shape, without_quoted_values
-from loadgen.profiler.code import Frame
+from loadgen.analysis.error_log import ErrorCause, ErrorLog, PostgresError, shape, without_quoted_values
+from loadgen.machine.stack_traces import shorten
+from loadgen.probe.code import Frame
 from loadgen.results.findings import Finding, Site, Statement
-from loadgen.stage.stack_traces import shorten
 from loadgen.wording import counted
 
 _MOST_CAUSES = 5
@@ -49,7 +49,7 @@ def errors_first(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for _, finding in sorted([*errors, *enumerate(others)], key=lambda placed: placed[0])]
 
 
-def _joined(causes: list[tuple[Cause, int]]) -> list[tuple[Cause, int]]:
+def _joined(causes: list[tuple[ErrorCause, int]]) -> list[tuple[ErrorCause, int]]:
     """Node often loses the user's frames at an await. Such a trace counts with the one line that has its exception."""
     counts = Counter(dict(enumerate(count for _, count in causes)))
     lines: dict[str, list[int]] = {}
@@ -62,7 +62,7 @@ def _joined(causes: list[tuple[Cause, int]]) -> list[tuple[Cause, int]]:
     return [(causes[index][0], count) for index, count in counts.most_common()]
 
 
-def _logged(log: ErrorLog, cause: Cause, count: int, postgres: list[PostgresError], left_out: int) -> Finding:
+def _logged(log: ErrorLog, cause: ErrorCause, count: int, postgres: list[PostgresError], left_out: int) -> Finding:
     trace, frame, total = cause.trace, cause.frame, log.answers.total()
     names = list(log.answers if len(log.answers) == 1 else dict(cause.operations.most_common()))
     sites = [_site("raised at" if cause.is_users else "raised in a library at", frame)] if frame else []
@@ -94,7 +94,7 @@ def _logged(log: ErrorLog, cause: Cause, count: int, postgres: list[PostgresErro
     )
 
 
-def _began_otherwise(cause: Cause) -> bool:
+def _began_otherwise(cause: ErrorCause) -> bool:
     """A library that wraps its driver's error repeats the message, and a group has none of its own."""
     if not cause.trace.causes:
         return False

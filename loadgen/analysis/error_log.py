@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from loadgen.history.operation import Operation
-from loadgen.profiler.code import Code, Frame, caller
-from loadgen.stage.stack_traces import StackTrace, may_hold_one, shorten, stack_traces
+from loadgen.machine.stack_traces import StackTrace, may_hold_one, shorten, stack_traces
+from loadgen.probe.code import Code, Frame, caller
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Kinds(Generic[T]):
 
 
 @dataclass
-class Cause:
+class ErrorCause:
     """`frame` is the user's innermost, or else a library's. `operations` are those that the log names."""
 
     trace: StackTrace
@@ -82,7 +82,7 @@ class ErrorLog:
         self._roots, self._code = [root.resolve() for root in roots], Code(roots)
         self.answers: Counter[str] = Counter()
         self.bodies: Kinds[Operation] = Kinds()
-        self.causes: Kinds[Cause] = Kinds()
+        self.causes: Kinds[ErrorCause] = Kinds()
         self.complaints: Kinds[str] = Kinds()
         self.postgres: Kinds[PostgresError] = Kinds()
         self.has_log = False
@@ -101,11 +101,11 @@ class ErrorLog:
         for trace in stack_traces(self._noting_complaints(lines)):
             frame, is_users = self._place(trace)
             key = (frame, *shape(trace.exception).split()[:5])
-            cause = self.causes.add(key, Cause(trace, frame, is_users))
+            cause = self.causes.add(key, ErrorCause(trace, frame, is_users))
             cause.operations.update(self._operation_above(trace))
 
     def add_postgres_log(self, lines: Iterable[str]) -> None:
-        from loadgen.tap.sql import without_values  # Postgres's parser is slow to import.
+        from loadgen.stores.postgres.sql import without_values
 
         for message, statement in _postgres_errors(lines):
             error = PostgresError(shorten(message), without_values(statement))

@@ -4,7 +4,7 @@ import collections
 
 from loadgen.analysis.tally import in_words
 from loadgen.history.operation import Operation
-from loadgen.results.figures import Generator, Latency, Schedule
+from loadgen.results.figures import Generator, Latency, ScheduleFigures
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 
 
@@ -51,7 +51,7 @@ def judge_throughput(limit: float, throughput: float, generator: Generator) -> J
     return failed(message, expected=f"at least {limit:,g} a second", observed=f"{throughput:,.0f} a second")
 
 
-def judge_schedule(schedule: Schedule, generator: Generator) -> Judgement:
+def judge_schedule(schedule: ScheduleFigures, generator: Generator) -> Judgement:
     message = f"of {schedule.due:,} tasks due, {schedule.late:,} started late and {schedule.dropped:,} never started"
     if not schedule.dropped:
         return passed(message)

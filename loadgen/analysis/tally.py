@@ -9,7 +9,7 @@ import msgspec
 from loadgen.analysis.latencies import Latencies
 from loadgen.analysis.latencies import summarise as summarise
 from loadgen.history.operation import FaultRecord, Operation
-from loadgen.results.figures import OTHER_NAMES, Generator, OperationFigures, Requests, Schedule
+from loadgen.results.figures import OTHER_NAMES, Generator, OperationFigures, Requests, ScheduleFigures
 from loadgen.results.judgement import SHOWN
 
 # Names that hold ids never repeat, so without a bound memory would grow with the history.
@@ -140,9 +140,9 @@ def worst_health(healths: Sequence[Generator]) -> Generator:
     )
 
 
-def total_schedule(schedules: Iterable[Schedule | None]) -> Schedule | None:
+def total_schedule(schedules: Iterable[ScheduleFigures | None]) -> ScheduleFigures | None:
     rows = [msgspec.structs.astuple(schedule) for schedule in schedules if schedule]
-    return Schedule(*map(sum, zip(*rows, strict=True))) if rows else None
+    return ScheduleFigures(*map(sum, zip(*rows, strict=True))) if rows else None
 
 
 def in_words(counts: collections.Counter[str]) -> str:

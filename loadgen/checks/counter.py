@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Count:
+class Effects:
     """`ok` effects must show, `unknown` ones may, and so may the `late` unknowns of earlier rounds."""
 
     operations: int = 0
@@ -32,7 +32,7 @@ class Count:
     unknown_keys: set[Identity] = field(default_factory=set)
 
 
-def judge_change(change: Decimal, step: Decimal, count: Count, max_unknown: float) -> Judgement:
+def judge_change(change: Decimal, step: Decimal, count: Effects, max_unknown: float) -> Judgement:
     doubtful = count.unknown + count.late
     low, high = step * count.ok, step * (count.ok + doubtful)
     if not min(low, high) <= change <= max(low, high):
@@ -84,7 +84,7 @@ class Counter(Check):
         self._readings, self._matched = Baseline(self._source), False
         self._first: Decimal | None = None
         self._baseline = Decimal(0)
-        self._last: tuple[Decimal, Count] | None = None
+        self._last: tuple[Decimal, Effects] | None = None
         self._late = 0
         self._counted: set[Identity] = set()
         self._perhaps_counted: set[Identity] = set()
@@ -129,8 +129,8 @@ class Counter(Check):
         is_rounding = 0 < abs(change - steps * self._step) <= rounding * (abs(steps) + 1)
         return steps * self._step if is_rounding else change
 
-    def _count(self, operations: Iterable[Operation]) -> Count:
-        count = Count(late=self._late)
+    def _count(self, operations: Iterable[Operation]) -> Effects:
+        count = Effects(late=self._late)
         for operation in operations:
             effects = len(operation.keys) or 1
             count.operations += effects

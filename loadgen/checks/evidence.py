@@ -25,7 +25,7 @@ _LEADS_TO_LOG_IN = re.compile(rf"{_LOG_IN}|(?:log|sign)[_-]?(?:up|out)|regist|pa
 
 
 @dataclass
-class Answers:
+class RoundAnswers:
     """How the operations of one name were answered in a round."""
 
     ok: int = 0
@@ -48,14 +48,14 @@ class StoreUse:
 class Round:
     """`names` are those of the operations of every round so far. `capped` says whose successes a check limits."""
 
-    answers: Mapping[str, Answers]
+    answers: Mapping[str, RoundAnswers]
     names: set[str]
     stores: Mapping[str, StoreUse]
     capped: Callable[[str], bool]
 
 
-def count_answers(history: Iterable[Operation]) -> dict[str, Answers]:
-    found: dict[str, Answers] = collections.defaultdict(Answers)
+def count_answers(history: Iterable[Operation]) -> dict[str, RoundAnswers]:
+    found: dict[str, RoundAnswers] = collections.defaultdict(RoundAnswers)
     for operation in history:
         answers = found[operation.name]
         if operation.outcome == "ok":
@@ -114,7 +114,7 @@ def by_name(check: Check, judgement: Judgement, round: Round) -> Judgement:
     return replace(judgement, message=f"{judgement.message}; also, {lack}")
 
 
-def _too_few_ok(check: Check, own: Mapping[str, Answers], capped: Callable[[str], bool]) -> str | None:
+def _too_few_ok(check: Check, own: Mapping[str, RoundAnswers], capped: Callable[[str], bool]) -> str | None:
     ok = sum(answers.ok for answers in own.values())
     if not ok and check.needs_ok:
         remedy = "mend the request, or if its status means success, send it with ok=[...]"
@@ -130,7 +130,7 @@ def _too_few_ok(check: Check, own: Mapping[str, Answers], capped: Callable[[str]
     return None
 
 
-def _only_log_in_pages(judgement: Judgement, own: Mapping[str, Answers]) -> str | None:
+def _only_log_in_pages(judgement: Judgement, own: Mapping[str, RoundAnswers]) -> str | None:
     ok = sum(answers.ok for answers in own.values())
     if not ok or judgement.change == "seen" or sum(answers.log_in_pages for answers in own.values()) < ok:
         return None

@@ -15,7 +15,7 @@ from loadgen.checks.answer import Answer, Pick
 from loadgen.checks.base import Check, Names
 from loadgen.checks.earlier_writes import EarlierWrites
 from loadgen.checks.reading import Reading, Unreadable
-from loadgen.checks.register import Access, Anomaly, find_stale, find_unorderable
+from loadgen.checks.register import Misordering, TimedAccess, find_stale, find_unorderable
 from loadgen.checks.source import Baseline, Source, Where
 from loadgen.checks.spelling import Identity, comparable, identity
 from loadgen.history.operation import Operation
@@ -32,9 +32,9 @@ _NO_OPERATION = -1
 class Register:
     """One key's accesses. Each `index` points into the list of operations that they were made from."""
 
-    reads: list[Access] = field(default_factory=list)
-    writes: dict[Hashable, Access] = field(default_factory=dict)
-    refused: dict[Hashable, Access] = field(default_factory=dict)
+    reads: list[TimedAccess] = field(default_factory=list)
+    writes: dict[Hashable, TimedAccess] = field(default_factory=dict)
+    refused: dict[Hashable, TimedAccess] = field(default_factory=dict)
 
     def first_unwritten(self) -> list[Hashable]:
         """The first value read that nobody wrote, if there is one."""
@@ -43,11 +43,11 @@ class Register:
 
     def begin(self, value: Hashable, at_s: float, *, anew: bool = False) -> None:
         """Add what the key held as the round began. With `anew`, a hook may have put an earlier value back."""
-        write = self.writes.setdefault(value, Access(value, at_s, at_s, _NO_OPERATION))
+        write = self.writes.setdefault(value, TimedAccess(value, at_s, at_s, _NO_OPERATION))
         if write.start_s > at_s:
             raise Unreadable(f"{value!r:.80} was written to a key that already held it; write user.unique()")
         if anew and any(write.end_s < other.start_s < at_s for other in self.writes.values()):
-            self.writes[value] = Access(value, at_s, at_s, _NO_OPERATION)
+            self.writes[value] = TimedAccess(value, at_s, at_s, _NO_OPERATION)
 
     def begin_absent(self, at_s: float, of_other_keys: Set[Hashable]) -> None:
         """A service may answer for an absent key with a default, such as 0, but not with another key's value."""
@@ -81,7 +81,7 @@ class _ReadsAndWrites(Check):
         self.source = str(self._source or "")
 
     @abstractmethod
-    def _anomalies(self, register: Register) -> list[Anomaly]: ...
+    def _anomalies(self, register: Register) -> list[Misordering]: ...
 
     def _is_tested(self, register: Register, since_s: float) -> bool:
         ends = (write.end_s for write in register.writes.values() if write.start_s > since_s)
@@ -158,18 +158,18 @@ class _ReadsAndWrites(Check):
                 if (value := spell_value(operation.value)) is None:
                     raise Unreadable(f"{operation} does not say what it wrote; send it with value=")
                 if operation.outcome == "failed":
-                    register.refused[value] = Access(value, start_s, end_s, index)
+                    register.refused[value] = TimedAccess(value, start_s, end_s, index)
                 elif value in register.writes:
                     raise Unreadable(f"{value!r:.80} was written twice to one key; write user.unique()")
                 else:
-                    register.writes[value] = Access(
+                    register.writes[value] = TimedAccess(
                         value, start_s, end_s if operation.outcome == "ok" else math.inf, index
                     )
             elif operation.outcome == "ok" or operation.status == 404:
                 answer = None if operation.status == 404 else self._answer.of(operation)
                 if isinstance(answer, Mapping) and not self._whole_values:
                     raise Unreadable(f"the answer to {operation} is an object; name the value's field with answer=")
-                register.reads.append(Access(spell_value(answer), start_s, end_s, index))
+                register.reads.append(TimedAccess(spell_value(answer), start_s, end_s, index))
         return registers
 
     def _add_stored(
@@ -193,7 +193,7 @@ class _ReadsAndWrites(Check):
             else:
                 register.begin_absent(began_s, owned)
             if is_followed:
-                register.reads.append(Access(after.get(key), ended_s, math.inf, _NO_OPERATION))
+                register.reads.append(TimedAccess(after.get(key), ended_s, math.inf, _NO_OPERATION))
 
 
 def _require_as_written(
@@ -238,7 +238,7 @@ class NoStaleRead(_ReadsAndWrites):
             rules.seconds("grace", grace, zero=True)
         self._grace = grace
 
-    def _anomalies(self, register: Register) -> list[Anomaly]:
+    def _anomalies(self, register: Register) -> list[Misordering]:
         return find_stale(register.reads, register.writes.values(), self._grace)
 
 
@@ -251,13 +251,13 @@ class Linearizable(_ReadsAndWrites):
 
     rule = "Each key behaves as one copy, on which every operation takes effect at an instant while it is in flight."
 
-    def _anomalies(self, register: Register) -> list[Anomaly]:
+    def _anomalies(self, register: Register) -> list[Misordering]:
         anomaly = find_unorderable(register.reads, register.writes.values())
         return [anomaly] if anomaly else []
 
 
 def _failure(
-    found: Mapping[Identity, list[Anomaly]], registers: Mapping[Identity, Register], operations: list[Operation]
+    found: Mapping[Identity, list[Misordering]], registers: Mapping[Identity, Register], operations: list[Operation]
 ) -> Judgement:
     key, (anomaly, *_) = next(iter(found.items()))
     read = anomaly.reads[0]
@@ -279,7 +279,7 @@ def _failure(
     )
 
 
-def _tell(access: Access, is_read: bool, operations: list[Operation]) -> str:
+def _tell(access: TimedAccess, is_read: bool, operations: list[Operation]) -> str:
     value = "no value" if access.value is None else f"{access.value!r:.60}"
     if access.index == _NO_OPERATION:
         return f"the store held {value} after the round" if is_read else f"it began as {value}"

@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 
-class Access(msgspec.Struct, frozen=True, gc=False):
+class TimedAccess(msgspec.Struct, frozen=True, gc=False):
     """A read or a write that took effect at one instant from `start_s` to `end_s`, both included.
 
     A write of unknown outcome ends at infinity, which also covers its never taking effect. `index` is the caller's.
@@ -26,26 +26,26 @@ class Access(msgspec.Struct, frozen=True, gc=False):
     index: int
 
 
-class Anomaly(msgspec.Struct, frozen=True):
+class Misordering(msgspec.Struct, frozen=True):
     """At most six accesses that cannot be ordered."""
 
     kind: Literal["unwritten", "early", "stale", "cycle"]
-    reads: list[Access]
-    writes: list[Access]
+    reads: list[TimedAccess]
+    writes: list[TimedAccess]
 
 
 class _Block(msgspec.Struct, gc=False):
-    write: Access
-    first_to_end: Access
-    last_to_start: Access
+    write: TimedAccess
+    first_to_end: TimedAccess
+    last_to_start: TimedAccess
 
 
-def initial(value: Hashable, index: int = -1) -> Access:
+def initial(value: Hashable, index: int = -1) -> TimedAccess:
     """The write that stands for what the key held before any access."""
-    return Access(value, -math.inf, -math.inf, index)
+    return TimedAccess(value, -math.inf, -math.inf, index)
 
 
-def find_unorderable(reads: Iterable[Access], writes: Iterable[Access]) -> Anomaly | None:
+def find_unorderable(reads: Iterable[TimedAccess], writes: Iterable[TimedAccess]) -> Misordering | None:
     """None if the key is linearizable, in O(n log n). Leave failed writes out: reading one is then `unwritten`."""
     blocks = {write.value: _Block(write, write, write) for write in writes}
     for read in reads:
@@ -60,12 +60,12 @@ def find_unorderable(reads: Iterable[Access], writes: Iterable[Access]) -> Anoma
     return _find_cycle(blocks.values())
 
 
-def find_stale(reads: Iterable[Access], writes: Iterable[Access], grace_s: float = 0) -> list[Anomaly]:
+def find_stale(reads: Iterable[TimedAccess], writes: Iterable[TimedAccess], grace_s: float = 0) -> list[Misordering]:
     """Every read of a value never written, not yet written, or replaced more than `grace_s` before the read began."""
     by_value = {write.value: write for write in writes}
     by_end = sorted(by_value.values(), key=lambda write: write.end_s)
     ends = [write.end_s for write in by_end]
-    newest: list[Access] = list(accumulate(by_end, _later_write))
+    newest: list[TimedAccess] = list(accumulate(by_end, _later_write))
     anomalies = []
     for read in reads:
         source = by_value.get(read.value)
@@ -73,11 +73,11 @@ def find_stale(reads: Iterable[Access], writes: Iterable[Access], grace_s: float
         if anomaly := _impossible(read, source):
             anomalies.append(anomaly)
         elif source and ended and source.end_s < newest[ended - 1].start_s:
-            anomalies.append(Anomaly("stale", [read], [source, newest[ended - 1]]))
+            anomalies.append(Misordering("stale", [read], [source, newest[ended - 1]]))
     return anomalies
 
 
-def _later_write(one: Access, other: Access) -> Access:
+def _later_write(one: TimedAccess, other: TimedAccess) -> TimedAccess:
     return other if other.start_s > one.start_s else one
 
 
@@ -85,13 +85,13 @@ def _later_block(one: _Block, other: _Block) -> _Block:
     return other if other.last_to_start.start_s > one.last_to_start.start_s else one
 
 
-def _impossible(read: Access, write: Access | None) -> Anomaly | None:
+def _impossible(read: TimedAccess, write: TimedAccess | None) -> Misordering | None:
     if write is None:
-        return Anomaly("unwritten", [read], [])
-    return Anomaly("early", [read], [write]) if read.end_s < write.start_s else None
+        return Misordering("unwritten", [read], [])
+    return Misordering("early", [read], [write]) if read.end_s < write.start_s else None
 
 
-def _find_cycle(blocks: Iterable[_Block]) -> Anomaly | None:
+def _find_cycle(blocks: Iterable[_Block]) -> Misordering | None:
     """Block A must precede B if one of A's accesses ended before one of B's began. Look for that both ways round.
 
     A longer cycle always holds one of two: its block that ends first precedes all the others.
@@ -107,7 +107,7 @@ def _find_cycle(blocks: Iterable[_Block]) -> Anomaly | None:
     return None
 
 
-def _explain(one: _Block, other: _Block) -> Anomaly:
+def _explain(one: _Block, other: _Block) -> Misordering:
     """The two writes, and only those reads without which they could be ordered."""
     writes = [one.write, other.write]
     extremes = [one.first_to_end, one.last_to_start, other.first_to_end, other.last_to_start]
@@ -116,9 +116,9 @@ def _explain(one: _Block, other: _Block) -> Anomaly:
         rest = [kept for kept in reads if kept is not read]
         if _precedes(one.write, other.write, rest) and _precedes(other.write, one.write, rest):
             reads = rest
-    return Anomaly("cycle", reads, writes)
+    return Misordering("cycle", reads, writes)
 
 
-def _precedes(earlier: Access, later: Access, reads: list[Access]) -> bool:
+def _precedes(earlier: TimedAccess, later: TimedAccess, reads: list[TimedAccess]) -> bool:
     end_s = min(access.end_s for access in [earlier, *reads] if access.value == earlier.value)
     return end_s < max(access.start_s for access in [later, *reads] if access.value == later.value)

@@ -19,7 +19,7 @@ from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
-    from loadgen.stage.upstream import Call
+    from loadgen.stores.upstream.store import Call
 
 Ignored = bool | Sequence[str] | None
 

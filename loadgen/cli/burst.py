@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from loadgen.cli import common
+from loadgen.commands.run.command import run_variants
 from loadgen.errors import UsageError
 from loadgen.onboard import curl, curl_options, curl_url
 from loadgen.onboard.curl_body import DATA_OPTIONS
@@ -18,7 +19,6 @@ from loadgen.onboard.curl_body import MAX_BODY_BYTES as MAX_BODY_BYTES
 from loadgen.onboard.curl_options import Option
 from loadgen.report.terminal import make_console, say
 from loadgen.runner.options import Options
-from loadgen.runner.run import run_variants
 from loadgen.scenario.burst_call import PLACEHOLDER, BurstCall, FormField
 
 _CURLS_OWN = ("-X", "--request", "-H", "--header", "-d", "--data")
@@ -128,7 +128,7 @@ def read_call(url: str, given: Sequence[Option], timeout: float, ca: Path | None
     return call, request.notes
 
 
-def _guess_json(request: curl.Request, given: Sequence[Option]) -> None:
+def _guess_json(request: curl.CurlRequest, given: Sequence[Option]) -> None:
     """A lone -d that holds JSON is sent as JSON, where curl would call it a form. The other options are as in curl."""
     bodies = [option.name for option in given if option.name in DATA_OPTIONS]
     if bodies != ["data"] or not isinstance(request.body, str) or not re.match(r'\s*(\[|\{\s*["}])', request.body):

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from loadgen.cli import common
+from loadgen.commands.capacity import command as runner
 from loadgen.report.capacity import show_capacity
-from loadgen.runner import capacity as runner
 from loadgen.runner.options import Options
 from loadgen.scenario.loader import find
 

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from loadgen.cli import common
+from loadgen.commands.compare import command as runner
+from loadgen.commands.compare.sides import Against, Named
 from loadgen.errors import UsageError
 from loadgen.report.comparison import show_comparison
-from loadgen.runner import compare as runner
 from loadgen.runner.options import Options
-from loadgen.runner.sides import Against, Named
 from loadgen.scenario.loader import find
 
 Tolerance = Annotated[

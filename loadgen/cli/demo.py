@@ -7,14 +7,14 @@ import msgspec
 import typer
 
 from loadgen.cli import common
+from loadgen.commands import demo as runner
 from loadgen.report.demo import show_step
 from loadgen.report.terminal import make_console, say, show_verdict
 from loadgen.results.result import Result
-from loadgen.runner import demo as runner
 from loadgen.runner.options import Options
 from loadgen.scenario import loader
 from loadgen.scenario.samples import samples
-from loadgen.stage.stores import stores_of
+from loadgen.stores.kinds import stores_of
 
 
 def demo(

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from loadgen.analysis.samples import Tolerances
 from loadgen.cli import common
 from loadgen.cli.compare import LatencyTolerance, Tolerance
+from loadgen.commands.compare import diff as runner
+from loadgen.commands.compare.command import check_tolerances
+from loadgen.commands.compare.statistics.samples import Tolerances
 from loadgen.report.comparison import show_comparison
-from loadgen.runner import diff as runner
-from loadgen.runner.compare import check_tolerances
 
 
 def diff(

@@ -7,11 +7,11 @@ import typer
 from typer.core import TyperCommand
 
 from loadgen.cli import common
+from loadgen.commands.entry import BUDGET_S
+from loadgen.commands.explore.command import SEED, explore_variants
+from loadgen.commands.explore.recorded.client import RecordedClient
 from loadgen.report.races_terminal import show_races
 from loadgen.report.terminal import make_console, say
-from loadgen.runner.entry import BUDGET_S
-from loadgen.runner.explore import SEED, explore_variants
-from loadgen.runner.explore_client import Client
 from loadgen.runner.options import Options
 from loadgen.scenario.loader import find
 
@@ -59,7 +59,7 @@ def explore(
 
     With -- COMMAND, the requests are those that the command sends to {url}, which is also in $LOADGEN_URL.
     """
-    client = Client.of(context.meta.get("client"), openapi)
+    client = RecordedClient.of(context.meta.get("client"), openapi)
     source, writer = find(target), None
     if write_test is not None:
         from loadgen.onboard.race_writing import RaceWriter  # Slow to import.

@@ -15,12 +15,12 @@ import typer
 from typer.core import TyperCommand
 
 from loadgen.errors import UsageError
+from loadgen.machine.hosts import is_loopback
 from loadgen.onboard import shell
-from loadgen.onboard.curl import LONGEST_COMMAND, Request, checked_url, parse
+from loadgen.onboard.curl import LONGEST_COMMAND, CurlRequest, checked_url, parse
 from loadgen.onboard.draft import Draft, draft
 from loadgen.onboard.draft_service import Preparation
 from loadgen.report.terminal import make_console, say
-from loadgen.stage.hosts import is_loopback
 
 
 class InitCommand(TyperCommand):
@@ -115,12 +115,12 @@ def _is_dump(text: str) -> bool:
     return text.lower().endswith(".sql") or not os.access(text, os.X_OK)
 
 
-def _request(pasted: str, service: str | None) -> Request:
+def _request(pasted: str, service: str | None) -> CurlRequest:
     if pasted.strip():
         return parse(pasted)
     if service is None:
         raise UsageError("Give a curl command, on standard input or with --curl, or a --service to send GET to.")
-    return Request("GET", checked_url(service if re.match("https?://", service) else "localhost"))
+    return CurlRequest("GET", checked_url(service if re.match("https?://", service) else "localhost"))
 
 
 def _pasted(curl: str | None) -> str:

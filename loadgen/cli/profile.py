@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from loadgen.cli import common
+from loadgen.commands.profile.command import profile_variants
 from loadgen.runner.options import Options
-from loadgen.runner.profile import profile_variants
 from loadgen.scenario.loader import find
 
 Variants = Annotated[list[str] | None, typer.Option(metavar="V", help="Profile only this variant; repeatable.")]

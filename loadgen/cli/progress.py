@@ -17,7 +17,7 @@ from rich.text import Text
 
 from loadgen.report.terminal import say
 from loadgen.report.text import milliseconds, one_line, printable
-from loadgen.runner.live import Row, Snapshot
+from loadgen.runner.live import LiveRow, Snapshot
 from loadgen.runner.options import Progress
 
 LONGEST_SILENCE_S = 4.0
@@ -160,7 +160,7 @@ def table(snapshot: Snapshot, width: int) -> Table:
     return shown
 
 
-def _rate(row: Row) -> str:
+def _rate(row: LiveRow) -> str:
     return f"{row.per_second:,.0f}" if row.per_second >= 10 else f"{row.per_second:.1f}"
 
 

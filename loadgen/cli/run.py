@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from loadgen.cli import common
+from loadgen.commands.run.command import run_variants
 from loadgen.runner.options import Options
-from loadgen.runner.run import run_variants
 from loadgen.scenario.loader import find
 
 

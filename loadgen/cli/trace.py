@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from loadgen.cli import common
+from loadgen.commands.trace.command import trace_variant
 from loadgen.report.trace import show_trace
 from loadgen.runner.options import Options
-from loadgen.runner.trace import trace_variant
 from loadgen.scenario.loader import find
 
 Variant = Annotated[str | None, typer.Option(metavar="V", help="The variant to trace, if there are several.")]

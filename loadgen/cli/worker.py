@@ -10,10 +10,10 @@ from loadgen.cli import common
 from loadgen.drive.driver import load_process
 from loadgen.drive.messages import Launch
 from loadgen.errors import ExitCode
+from loadgen.machine.needs import raise_open_files
+from loadgen.machine.workspace import Workspace
 from loadgen.report.terminal import make_console, say
 from loadgen.scenario import loader
-from loadgen.stage.machine import raise_open_files
-from loadgen.stage.workspace import Workspace
 
 
 def worker(

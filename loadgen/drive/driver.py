@@ -29,9 +29,9 @@ from loadgen.drive.messages import (
     Waiting,
 )
 from loadgen.errors import LoadgenError, StageError, UsageError, writing
+from loadgen.machine.workspace import Process, Workspace
 from loadgen.scenario.loader import ScenarioFile, digest
 from loadgen.scenario.validate import Validator
-from loadgen.stage.workspace import Process, Workspace
 
 R = TypeVar("R", bound=Reply)
 

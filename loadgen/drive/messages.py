@@ -6,7 +6,7 @@ import msgspec
 from msgspec import field
 
 from loadgen.history.operation import Operation
-from loadgen.results.figures import Generator, Schedule
+from loadgen.results.figures import Generator, ScheduleFigures
 from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Load
 from loadgen.wire.target import Target
@@ -207,7 +207,7 @@ class Drained(Reply):
 
     problems: list[Problem]
     health: Generator
-    schedule: Schedule | None
+    schedule: ScheduleFigures | None
     recorded: int
     stuck: bool
     asserts_held: int

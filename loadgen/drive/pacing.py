@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from loadgen.drive.messages import Slices
 from loadgen.history.operation import Operation
-from loadgen.scenario.base_load import Step
+from loadgen.scenario.base_load import Stretch
 from loadgen.scenario.loads import Rate, Shape
 
 
@@ -67,7 +67,7 @@ def slice_lengths(slices: Slices, started_s: float, operations: Iterable[Operati
     return [min(length, slices.period_s) for length in lengths]
 
 
-def active_spans(steps: Sequence[Step], user: int) -> Iterator[tuple[float, float]]:
+def active_spans(steps: Sequence[Stretch], user: int) -> Iterator[tuple[float, float]]:
     """From when to when this user, counted from 0, starts tasks: while the level, rounded, includes it."""
     threshold, began = user + 0.5, 0.0
     since: float | None = None

@@ -18,7 +18,7 @@ class LoadEnded(BaseException):
     """Ends a task whose event stream outlasts a timed load. Ending only its loop would fail the asserts after it."""
 
 
-class Source(Protocol):
+class PartSource(Protocol):
     """A connection whose answer is an event stream."""
 
     def next_part(self, deadline: float) -> tuple[float, bytes] | None:
@@ -81,7 +81,7 @@ def no_events(response: Response) -> EventStream:
 class Listener:
     """Reads a stream, and keeps its operation true at each moment, since the task may leave at any."""
 
-    def __init__(self, response: Response, source: Source, terms: Terms, on_close: Callable[[], None]) -> None:
+    def __init__(self, response: Response, source: PartSource, terms: Terms, on_close: Callable[[], None]) -> None:
         self._response, self._source, self._terms, self._on_close = response, source, terms, on_close
         self._operation = operation = response.operation
         self._parser = EventParser()

@@ -14,7 +14,7 @@ from loadgen.drive.user_context import Link, UserContext
 from loadgen.history.operation import Operation, as_key
 from loadgen.scenario.loads import Load
 from loadgen.wire.body import Data, Fields, Files, pairs
-from loadgen.wire.redirects import REDIRECTS, Call, Redirects
+from loadgen.wire.redirects import REDIRECTS, GivenRequest, Redirects
 from loadgen.wire.request import RequestEncoder, RequestHeaders
 from loadgen.wire.response import Response, Statuses, respond
 
@@ -24,7 +24,7 @@ _STREAM_HEADERS = (("Accept", "text/event-stream"), ("Accept-Encoding", "identit
 _ONE_AT_A_TIME = "a user sends one request at a time; for a double click, give two users the same key"
 
 
-class Options(TypedDict, total=False):
+class RequestOptions(TypedDict, total=False):
     json: Any
     data: Data | None
     files: Files | None
@@ -78,20 +78,20 @@ class User:
     def sleep(self, seconds: float) -> None:
         self._context.sleep(seconds)
 
-    def get(self, path: str | bytes, **options: Unpack[Options]) -> Response:
+    def get(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
         # Even an empty ** makes the call recurse in C, and a greenlet's C stack is copied at every switch.
         return self.request("GET", path, **options) if options else self.request("GET", path)
 
-    def post(self, path: str | bytes, **options: Unpack[Options]) -> Response:
+    def post(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
         return self.request("POST", path, **options)
 
-    def put(self, path: str | bytes, **options: Unpack[Options]) -> Response:
+    def put(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
         return self.request("PUT", path, **options)
 
-    def patch(self, path: str | bytes, **options: Unpack[Options]) -> Response:
+    def patch(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
         return self.request("PATCH", path, **options)
 
-    def delete(self, path: str | bytes, **options: Unpack[Options]) -> Response:
+    def delete(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
         return self.request("DELETE", path, **options)
 
     def request(
@@ -151,7 +151,7 @@ class User:
             if respond(response, reader, ok, allow):
                 encoder.take_cookies(response, encoder.target.prefix + path, self.cookies)
             if follow and operation.status in REDIRECTS:
-                call = Call(method, json, data, files, headers, self.headers, self.cookies, ok, allow)
+                call = GivenRequest(method, json, data, files, headers, self.headers, self.cookies, ok, allow)
                 self._follow(Redirects(encoder, call, head, response), operation, timeout, abandon_after)
         finally:
             self._in_flight = False
@@ -163,7 +163,7 @@ class User:
             operation.body = content.decode(response.codec, "replace")
         return response
 
-    def events(self, path: str | bytes, *, method: str | None = None, **options: Unpack[Options]) -> EventStream:
+    def events(self, path: str | bytes, *, method: str | None = None, **options: Unpack[RequestOptions]) -> EventStream:
         """Open a stream of server-sent events, to loop over. It is one operation, with the first event's latency.
 
         The method is GET, or POST where there is a body. After a refusal or a network error there are no events.

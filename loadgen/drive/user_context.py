@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from loadgen.drive.stream import Source
+from loadgen.drive.stream import PartSource
 from loadgen.history.operation import Operation, Phase
 from loadgen.scenario.loads import Load
 from loadgen.wire.body import Body
@@ -19,7 +19,7 @@ class Link(Protocol):
     @property
     def epoch(self) -> float: ...
     def expect_stream(self) -> None: ...
-    def take_stream(self) -> Source | None: ...
+    def take_stream(self) -> PartSource | None: ...
 
     def exchange(
         self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None

@@ -20,7 +20,7 @@ _TOKEN = r"[\w!#$%&'*+.^`|~-]+"
 _NOT_IN_HEADER = re.compile("[\x01-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 
-class Request(msgspec.Struct):
+class CurlRequest(msgspec.Struct):
     """Any of its text may hold `shell.variable`s. `login` is user:password.
 
     A header that is a list is sent once for each item, and one that is None is not sent. `body_file` is set if the
@@ -35,7 +35,7 @@ class Request(msgspec.Struct):
     login: str | None = None
     insecure: bool = False
     body_file: str | None = None
-    form: list[curl_body.Part] = []
+    form: list[curl_body.FormPart] = []
     implied_type: bool = False
     follow: bool = False
     timeout: float | None = None
@@ -53,7 +53,7 @@ class Request(msgspec.Struct):
         self.headers.setdefault(self.spelling(name), value and _one_line(name, value))
 
 
-def parse(command: str) -> Request:
+def parse(command: str) -> CurlRequest:
     """A command as it was pasted."""
     if len(command) > LONGEST_COMMAND:
         raise UsageError(f"The curl command is over {LONGEST_COMMAND:,} characters. Shorten its body.")
@@ -73,9 +73,9 @@ def parse(command: str) -> Request:
     return request
 
 
-def build(options: Sequence[Option]) -> Request:
+def build(options: Sequence[Option]) -> CurlRequest:
     last = {option.name: option.value or "" for option in options}
-    request = Request(
+    request = CurlRequest(
         login=last.get("user"),
         insecure="insecure" in last,
         follow="location" in last,
@@ -116,7 +116,7 @@ def _seconds(text: str) -> float:
     raise UsageError(f"--max-time {text!r} is not a number of seconds. Give one such as 2.5.")
 
 
-def _set_body(request: Request, options: Sequence[Option], last: dict[str, str]) -> None:
+def _set_body(request: CurlRequest, options: Sequence[Option], last: dict[str, str]) -> None:
     data = [option for option in options if option.name in curl_body.DATA_OPTIONS]
     form = [option for option in options if option.name in ("form", "form-string")]
     uploads = _values(options, "upload-file")
@@ -129,7 +129,7 @@ def _set_body(request: Request, options: Sequence[Option], last: dict[str, str])
         request.body, request.body_file = curl_body.read_file(uploads[0]), uploads[0]
 
 
-def _set_url(request: Request, options: Sequence[Option], last: dict[str, str]) -> None:
+def _set_url(request: CurlRequest, options: Sequence[Option], last: dict[str, str]) -> None:
     urls = _values(options, "url")
     if len(urls) != 1:
         raise UsageError(f"The command has {len(urls)} URLs, and needs one. Is a quote missing?")
@@ -159,7 +159,7 @@ def _header_lines(options: Sequence[Option]) -> list[str]:
     return lines
 
 
-def _add_header(request: Request, line: str) -> None:
+def _add_header(request: CurlRequest, line: str) -> None:
     """`Name:` removes a header, and `Name;` sends it empty."""
     parts = re.fullmatch(rf"\s*({_TOKEN})\s*(?:;\s*|:(.*))", line, re.ASCII | re.DOTALL)
     if not parts:
@@ -180,7 +180,7 @@ def _one_line(name: str, value: str) -> str:
     return value
 
 
-def _add_implied_headers(request: Request, cookies: list[str], last: dict[str, str]) -> None:
+def _add_implied_headers(request: CurlRequest, cookies: list[str], last: dict[str, str]) -> None:
     """A header that -H gave or removed wins over each of these."""
     if cookies := list(filter(None, cookies)):
         if not all("=" in each or shell.MARK in each for each in cookies):
@@ -208,7 +208,7 @@ def _add_implied_headers(request: Request, cookies: list[str], last: dict[str, s
         request.default_header("Content-Type", FORM)
 
 
-def _leave_framing_out(request: Request) -> None:
+def _leave_framing_out(request: CurlRequest) -> None:
     """A wrong length or boundary would lose the body, or run one request into the next."""
     body = request.body or b""
     size = len(body if isinstance(body, bytes) else body.encode(errors="surrogateescape"))

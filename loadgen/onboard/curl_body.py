@@ -30,7 +30,7 @@ _FORM_WORD = re.compile(r'\s*(?:"(?P<quoted>(?>(?:[^"\\]|\\.)*))"[^;]*|(?P<bare>
 _FORM_TYPE = re.compile(r"type=\s*([^\s/;]+/(?:(?!;\s*(?:filename|headers|encoder)=)[^\r\n])+)", re.IGNORECASE)
 
 
-class Part(msgspec.Struct):
+class FormPart(msgspec.Struct):
     """One field of a multipart form. Bytes are the content of the file at `path`."""
 
     name: str
@@ -104,17 +104,17 @@ def urlencoded(text: str) -> str:
     )
 
 
-def form_part(option: Option) -> Part:
+def form_part(option: Option) -> FormPart:
     name, equals, text = (option.value or "").partition("=")
     if not name or not equals:
         raise UsageError(f"{option.flag} needs a field's name. Write {option.flag} name=value, or -F name=@file.")
     if option.name == "form-string":
-        return Part(name, text)
+        return FormPart(name, text)
     source = text[0] if text.startswith(("@", "<")) else ""
     if text.startswith("(") or (source == "@" and re.match(r'[^";]*,', text)):
         raise UsageError(f'{option.flag} {name} nests several parts. Give one each, or quote it: name=@"a,b.txt".')
     word, rest = _form_word(text.removeprefix(source))
-    part = Part(name, read_file(word), path=word) if source else Part(name, word)
+    part = FormPart(name, read_file(word), path=word) if source else FormPart(name, word)
     if source == "@":
         part.filename = Path(word).name
     _apply_settings(part, rest)
@@ -130,7 +130,7 @@ def _form_word(text: str) -> tuple[str, str]:
     return word, text[match.end() :]
 
 
-def _apply_settings(part: Part, text: str) -> None:
+def _apply_settings(part: FormPart, text: str) -> None:
     while text := text.lstrip("; \t"):
         if kind := _FORM_TYPE.match(text):
             part.type, text = kind[1].rstrip(), text[kind.end() :]
@@ -143,7 +143,7 @@ def _apply_settings(part: Part, text: str) -> None:
             )
 
 
-def _guessed_type(part: Part) -> str | None:
+def _guessed_type(part: FormPart) -> str | None:
     names = (part.filename or "", part.path or "")
     kind = next((kind for name in names for ending, kind in _TYPES.items() if name.lower().endswith(ending)), None)
     if part.filename is None:

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from loadgen.errors import StageError
+from loadgen.machine.needs import raise_open_files
 from loadgen.profiler import spy
-from loadgen.stage.machine import raise_open_files
-from loadgen.stage.stores import KINDS
+from loadgen.stores.kinds import KINDS
 
 # As the probe does in a profiled service, it lets loadgen and its children attach (PR_SET_PTRACER).
 _SUBJECT = """

@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 
 from loadgen.onboard import draft_service
-from loadgen.onboard.curl import Request, checked_url
-from loadgen.onboard.draft_request import Call, Destination
+from loadgen.onboard.curl import CurlRequest, checked_url
+from loadgen.onboard.draft_request import Destination, DraftedCall
 from loadgen.onboard.draft_service import Preparation, relative
 from loadgen.onboard.literals import literal
 from loadgen.onboard.secret_variables import SecretVariables
@@ -57,14 +57,14 @@ class Draft(msgspec.Struct, frozen=True):
 
 
 def draft(
-    name: str, request: Request, service: str | None, cwd: Path = Path(), preparation: Preparation | None = None
+    name: str, request: CurlRequest, service: str | None, cwd: Path = Path(), preparation: Preparation | None = None
 ) -> Draft:
     """`service` is a command or a URL; without it, the request's own host. `cwd` is where commands run."""
     preparation = preparation or Preparation()
     secrets = secrets_for(name)
     command = service if service and not re.match("https?://", service, re.IGNORECASE) else None
     to = _destination(request, service, command)
-    call = Call(request, to, secrets, cwd)
+    call = DraftedCall(request, to, secrets, cwd)
     parts = service_parts(command, to, request.ca, preparation, cwd, secrets)
     settings = [literal(name), *map(setting, parts, parts.values()), "load=Burst(users=50, rounds=3)"]
     used = dict.fromkeys(re.findall(r'os\.environ\["(\w+)"\]', "".join(settings + call.arguments)))
@@ -102,7 +102,7 @@ def secrets_for(name: str) -> SecretVariables:
     return SecretVariables(name if name[:1].isascii() and name[:1].isalpha() else f"app_{name}")
 
 
-def _destination(request: Request, service: str | None, command: str | None) -> Destination:
+def _destination(request: CurlRequest, service: str | None, command: str | None) -> Destination:
     base = urlsplit(checked_url(service) if service and not command else request.url)
     login, _, authority = base.netloc.rpartition("@")
     prefix = base.path.rstrip("/") if service and not command else ""
@@ -118,7 +118,7 @@ def setting(kind: str, arguments: list[str]) -> str:
     return f"{kind.lower()}={kind}({inside})"
 
 
-def _opening(classes: list[str], variables: list[str], call: Call, code: str) -> str:
+def _opening(classes: list[str], variables: list[str], call: DraftedCall, code: str) -> str:
     needs = {
         "import base64\n": "base64.b64encode(" in code,
         "import os\n": variables,
@@ -134,7 +134,7 @@ def _opening(classes: list[str], variables: list[str], call: Call, code: str) ->
     return text + "\n" * bool(reads) + "".join(reads)
 
 
-def _notes(request: Request, command: str | None, parts: dict[str, list[str]]) -> list[str]:
+def _notes(request: CurlRequest, command: str | None, parts: dict[str, list[str]]) -> list[str]:
     notes = []
     if command and request.header("Cookie"):
         notes.append("A service that starts afresh may not know the pasted session; log in under @scenario.on_start.")

@@ -10,10 +10,10 @@ import msgspec
 
 from loadgen.errors import UsageError
 from loadgen.onboard import curl_url
-from loadgen.onboard.curl import FORM, LONGEST_COMMAND, Request
-from loadgen.onboard.curl_body import Part, urlencoded
+from loadgen.onboard.curl import FORM, LONGEST_COMMAND, CurlRequest
+from loadgen.onboard.curl_body import FormPart, urlencoded
 from loadgen.onboard.draft_service import relative
-from loadgen.onboard.literals import Code, as_bytes, literal
+from loadgen.onboard.literals import Expression, as_bytes, literal
 from loadgen.onboard.secret_variables import SecretVariables
 from loadgen.onboard.shell import ENCODED, MARK
 from loadgen.scenario.burst_call import request_target
@@ -31,10 +31,10 @@ class Destination(NamedTuple):
     login: str
 
 
-class Call:
+class DraftedCall:
     """`user.<method>(<arguments>)`. `files` gives the name of the constant that holds each file's content."""
 
-    def __init__(self, request: Request, to: Destination, secrets: SecretVariables, cwd: Path) -> None:
+    def __init__(self, request: CurlRequest, to: Destination, secrets: SecretVariables, cwd: Path) -> None:
         self._request, self._to, self._secrets, self._cwd = request, to, secrets, cwd
         self.files: dict[str, str] = {}
         self.notes: list[str] = []
@@ -73,7 +73,7 @@ class Call:
         if login and request.spelling("Authorization") not in request.headers:
             login += ":" * (":" not in login and MARK not in login)
             pair = literal(secrets.take("login", login, "the login, as user:password"))
-            headers["Authorization"] = Code(f'"Basic " + base64.b64encode({pair}.encode()).decode()')
+            headers["Authorization"] = Expression(f'"Basic " + base64.b64encode({pair}.encode()).decode()')
         return headers
 
     def _moved(self, address: str, host: str) -> str | None:
@@ -115,7 +115,7 @@ class Call:
             text = secrets.text(body, "the body")
         return {"data": _text(text)}
 
-    def _form(self, parts: list[Part]) -> dict[str, Any] | list[tuple[str, Any]]:
+    def _form(self, parts: list[FormPart]) -> dict[str, Any] | list[tuple[str, Any]]:
         pairs = []
         for part in parts:
             if isinstance(part.content, bytes):
@@ -129,11 +129,11 @@ class Call:
             pairs.append((part.name, (None, content) if plain else (part.filename, content, part.type)))
         return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
 
-    def _file(self, path: str | None) -> Code:
+    def _file(self, path: str | None) -> Expression:
         if path in (None, "-"):
             raise UsageError("A scenario cannot read its upload from standard input. Save it, and name the file.")
         name = f"UPLOAD_{len(self.files) + 1}" if self.files else "UPLOAD"
-        return Code(self.files.setdefault(relative(str(path), self._cwd), name))
+        return Expression(self.files.setdefault(relative(str(path), self._cwd), name))
 
 
 def _text(text: str) -> str:

@@ -13,7 +13,7 @@ from loadgen.onboard.draft import GUARD, Draft, secrets_for, service_parts, sett
 from loadgen.onboard.draft_request import Destination
 from loadgen.onboard.draft_service import Preparation
 from loadgen.onboard.literals import literal
-from loadgen.onboard.recording import Recording
+from loadgen.onboard.recording import LinkedRecording
 from loadgen.onboard.secret_variables import is_sensitive
 from loadgen.onboard.shell import MARK
 from loadgen.recording.exchange import Exchange, header
@@ -49,7 +49,7 @@ class VisitDraft:
         return self._source(10, "")[0], self._secrets.values
 
     def write(self, exchanges: Sequence[Exchange], left_out: dict[str, int] | None = None) -> Draft:
-        recording = Recording(exchanges)
+        recording = LinkedRecording(exchanges)
         chosen = visit.choose(recording)
         left = ", ".join(f"{count:,} {why}" for why, count in ((left_out or {}) | chosen.left_out).items())
         if not chosen.steps:
@@ -82,7 +82,7 @@ class VisitDraft:
         source += script.constants(code) + "\nscenario = Scenario(\n" + "".join(f"    {each},\n" for each in settings)
         return source + ")\n" + script.helpers(code) + code + _ENDING, variables
 
-    def _inherited(self, recording: Recording, chosen: visit.Visit) -> str:
+    def _inherited(self, recording: LinkedRecording, chosen: visit.Visit) -> str:
         """What the client brought along: a session from before the recording, and the Origin that HTTPS guards ask."""
         lines, indexes = [], [step.index for step in (*chosen.log_in, *chosen.steps)]
         origins = (header(recording.exchanges[index].headers, "origin") for index in indexes)

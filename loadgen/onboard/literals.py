@@ -11,12 +11,12 @@ _SIMPLE_CODE = re.compile(r'[\w.\[\]"(), =-]+', re.ASCII).fullmatch
 _SIMPLE_TEXT = re.compile(r"[\w./:?&=%@+~, -]+", re.ASCII).fullmatch
 
 
-class Code(str):
+class Expression(str):
     """An expression of our own making."""
 
 
 def literal(value: Any, indent: int = 8) -> str:
-    if isinstance(value, Code):
+    if isinstance(value, Expression):
         return value
     if isinstance(value, str):
         pieces = re.split(f"{MARK}([{ENCODED}{QUOTED}]?[A-Za-z0-9_]+){MARK}", value)
@@ -35,29 +35,31 @@ def literal(value: Any, indent: int = 8) -> str:
 
 def text(value: str) -> str:
     """Recorded text may hold a NUL, which `literal` would take for the mark of a variable."""
-    return Code(repr(value)) if MARK in value and not isinstance(value, Code) else value
+    return Expression(repr(value)) if MARK in value and not isinstance(value, Expression) else value
 
 
-def joined(pieces: list[str]) -> Code:
+def joined(pieces: list[str]) -> Expression:
     """Texts and expressions as one string: an f-string, where that needs no escapes."""
-    runs = itertools.groupby(filter(None, pieces), lambda piece: isinstance(piece, Code))
+    runs = itertools.groupby(filter(None, pieces), lambda piece: isinstance(piece, Expression))
     pieces = [piece for is_code, run in runs for piece in (run if is_code else ["".join(run)])]
-    if not any(isinstance(piece, Code) for piece in pieces):
-        return Code(literal("".join(pieces)))
-    if all((_SIMPLE_CODE if isinstance(piece, Code) else _SIMPLE_TEXT)(piece) for piece in pieces):
-        inside = (f"{{{piece}}}".replace('"', "'") if isinstance(piece, Code) else piece for piece in pieces)
-        return Code(f'f"{"".join(inside)}"')
-    return Code(" + ".join(f"str({piece})" if isinstance(piece, Code) else literal(piece) for piece in pieces))
+    if not any(isinstance(piece, Expression) for piece in pieces):
+        return Expression(literal("".join(pieces)))
+    if all((_SIMPLE_CODE if isinstance(piece, Expression) else _SIMPLE_TEXT)(piece) for piece in pieces):
+        inside = (f"{{{piece}}}".replace('"', "'") if isinstance(piece, Expression) else piece for piece in pieces)
+        return Expression(f'f"{"".join(inside)}"')
+    return Expression(
+        " + ".join(f"str({piece})" if isinstance(piece, Expression) else literal(piece) for piece in pieces)
+    )
 
 
 def _string(text: str) -> str:
     return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
 
 
-def as_bytes(text: str) -> Code:
+def as_bytes(text: str) -> Expression:
     if text.isascii() and MARK not in text:
-        return Code(f"b{literal(text)}")
-    return Code(f'({literal(text)}).encode(errors="surrogateescape")')
+        return Expression(f"b{literal(text)}")
+    return Expression(f'({literal(text)}).encode(errors="surrogateescape")')
 
 
 def _look_up(name: str) -> str:

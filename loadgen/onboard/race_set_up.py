@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from loadgen.exploring.access import Access, common, total
 from loadgen.onboard import roles
-from loadgen.onboard.recording import Recording
+from loadgen.onboard.recording import LinkedRecording
 from loadgen.recording import links_nouns as nouns
-from loadgen.recording.links import Source
+from loadgen.recording.links import AnswerPlace
 from loadgen.recording.links_fields import leaves, parse_json
+from loadgen.stores.access import Access, common, total
 
 
 def set_ups(
-    recording: Recording, access: Sequence[Access], pair: tuple[int, int], before: Sequence[int]
+    recording: LinkedRecording, access: Sequence[Access], pair: tuple[int, int], before: Sequence[int]
 ) -> Iterator[list[int]]:
     """The race begins in the state that the requests `before` led to."""
     _link_by_tables(recording, access)
@@ -47,20 +47,20 @@ def set_ups(
     yield from map(list, dict.fromkeys(map(tuple, (least, related, more, widest, everything))))
 
 
-def _gives_a_session(recording: Recording, index: int) -> bool:
+def _gives_a_session(recording: LinkedRecording, index: int) -> bool:
     return roles.is_log_in(recording.requests[index]) or roles.is_sign_up(recording.requests[index])
 
 
-def _own_values(recording: Recording, index: int) -> set[str]:
+def _own_values(recording: LinkedRecording, index: int) -> set[str]:
     """What it names by itself, such as the SPRING of /coupons/SPRING."""
     route = set(re.split("[ /]", recording.names[index]))
     sent = (each for each in recording.requests[index].values() if each.part not in ("header", "cookie"))
     return {each.value for each in sent if each not in recording.links[index]} - route
 
 
-def _link_by_tables(recording: Recording, access: Sequence[Access]) -> None:
+def _link_by_tables(recording: LinkedRecording, access: Sequence[Access]) -> None:
     """Names do not show that /like/7 means the post 7. That it reads the table in which the 7 was made does."""
-    made: dict[str, list[Source]] = {}
+    made: dict[str, list[AnswerPlace]] = {}
     for index, request in enumerate(recording.requests):
         for sent in request.values():
             is_id = sent.part == "path" or (sent.part in ("json", "form", "query") and nouns.is_id(sent.name))
@@ -72,5 +72,5 @@ def _link_by_tables(recording: Recording, access: Sequence[Access]) -> None:
         if request.exchange.status == 201 and not _gives_a_session(recording, index):
             for key, value in leaves(parse_json(request.exchange.answer)):
                 if key in (("id",), ("data", "id")):
-                    source = Source(index, "json", key, nouns.of_path(request.segments), isinstance(value, int))
+                    source = AnswerPlace(index, "json", key, nouns.of_path(request.segments), isinstance(value, int))
                     made.setdefault(str(value), []).append(source)

@@ -5,10 +5,10 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
-from loadgen.exploring.schedules import Actor, Pair, RaceId, Schedule
+from loadgen.commands.explore.schedules import Actor, ActorPair, RaceId, Schedule
 from loadgen.onboard import script
-from loadgen.onboard.literals import Code, literal, text
-from loadgen.onboard.recording import Recording
+from loadgen.onboard.literals import Expression, literal, text
+from loadgen.onboard.recording import LinkedRecording
 from loadgen.onboard.script_values import identifier
 from loadgen.onboard.secret_variables import SecretVariables
 from loadgen.results.races import Race
@@ -43,7 +43,7 @@ def of_replay(race: Race, scenario: str, statuses: dict[str, int], options: dict
 def of_recording(
     race: Race,
     scenario: str,
-    recording: Recording,
+    recording: LinkedRecording,
     pair: tuple[int, int],
     set_up: list[int],
     options: dict[str, Any],
@@ -56,8 +56,8 @@ def of_recording(
     tasks: dict[int, str] = {}
     for index in names:
         tasks[index] = identifier(_without_ids(recording.names[index]), ["set_up", *tasks.values()])
-    parts = [[script.Step(index, recording.names[index], checked=True) for index in set_up]]
-    parts += [[script.Step(index, name, raced=True)] for index, name in names.items()]
+    parts = [[script.ScriptCall(index, recording.names[index], checked=True) for index in set_up]]
+    parts += [[script.ScriptCall(index, name, raced=True)] for index, name in names.items()]
     secrets = SecretVariables("race")
     start, *bodies = script.Script(recording, parts, secrets, fresh=False, is_logged_in=is_logged_in).bodies
     if is_logged_in and not start:
@@ -67,7 +67,7 @@ def of_recording(
         f"\n\n@scenario.task\ndef {task}(user):\n{each}" for task, each in zip(tasks.values(), bodies, strict=True)
     )
     secrets.wanted = {name: holds for name, holds in secrets.wanted.items() if f'environ["{name}"]' in code}
-    own = RaceId.of(Schedule(Pair(Actor(tasks[pair[0]]), Actor(tasks[pair[1]], 1))), [names[pair[0]]])
+    own = RaceId.of(Schedule(ActorPair(Actor(tasks[pair[0]]), Actor(tasks[pair[1]], 1))), [names[pair[0]]])
     replay = str(own._replace(step=(RaceId.parse(race.id) or own).step))
     statuses = {name: recording.exchanges[index].status or 0 for index, name in names.items()}
     statuses = {name: status for name, status in statuses.items() if status < 400}
@@ -94,7 +94,7 @@ def _test(
     race: Race, tasks: list[str], scenario: str, replay: str, statuses: dict[str, int], options: dict[str, Any]
 ) -> str:
     given = {"replay": replay, **options, "statuses": {text(name): status for name, status in statuses.items()}}
-    arguments = [Code(scenario), *(f"{name}={literal(value)}" for name, value in given.items())]
+    arguments = [Expression(scenario), *(f"{name}={literal(value)}" for name, value in given.items())]
     both = "_and_".join(dict.fromkeys(identifier(_without_ids(each), []) for each in tasks))
     return _TEST.format(
         name=f"{both}_{'does' if len(set(tasks)) == 1 else 'do'}_not_race",

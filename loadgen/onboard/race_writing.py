@@ -11,18 +11,18 @@ from typing import Any
 
 import msgspec
 
+from loadgen.commands.explore.command import SEED
+from loadgen.commands.explore.recorded.client import RecordedClient
+from loadgen.commands.explore.recorded.requests import Recording
 from loadgen.errors import UsageError
-from loadgen.exploring import recorded
 from loadgen.onboard import race_source
 from loadgen.onboard.race_set_up import set_ups
 from loadgen.onboard.race_source import RaceTest
-from loadgen.onboard.recording import Recording
+from loadgen.onboard.recording import LinkedRecording
 from loadgen.redaction.credentials import mask_by_shape
 from loadgen.results.answers import statuses_by_name
 from loadgen.results.races import Race
 from loadgen.results.result import Result
-from loadgen.runner.explore import SEED
-from loadgen.runner.explore_client import Client
 from loadgen.runner.options import Progress
 from loadgen.scenario import loader
 from loadgen.scenario.loader import ScenarioFile
@@ -33,16 +33,16 @@ _LONGEST_SET_UP = 500
 class RaceWriter:
     """It refuses a wrong file at once, before the search."""
 
-    def __init__(self, file: Path, source: ScenarioFile, client: Client | None, replay: str | None) -> None:
+    def __init__(self, file: Path, source: ScenarioFile, client: RecordedClient | None, replay: str | None) -> None:
         if file.suffix != ".py":
             raise UsageError(f"--write-test names a Python file, such as test_race.py, and {file} is none.")
         if os.path.lexists(file):
             raise UsageError(f"{file} exists, and --write-test overwrites nothing. Name another file.")
         self._file, self._source, self._client = file, source, client
         self._replay = (replay or "").strip().lower()
-        self._recordings: dict[str, recorded.Recording] = {}
+        self._recordings: dict[str, Recording] = {}
 
-    def keep(self, recording: recorded.Recording) -> None:
+    def keep(self, recording: Recording) -> None:
         self._recordings[recording.variant] = recording
 
     def write(self, result: Result, progress: Progress) -> list[str]:
@@ -104,7 +104,7 @@ class RaceWriter:
         assert a.request is not None and b.request is not None and a.start is not None
         pair, before = (a.request, b.request), [each.index for each in searched.before(a.start)]
         requests = searched.requests
-        recording = Recording([each.exchange for each in requests], [each.name for each in requests])
+        recording = LinkedRecording([each.exchange for each in requests], [each.name for each in requests])
         for set_up in set_ups(recording, [each.access for each in requests], pair, before):
             if len(set_up) <= _LONGEST_SET_UP:
                 path = self._scenario_path()

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from loadgen import interrupts
 from loadgen.errors import LoadgenError, UsageError
+from loadgen.machine.workspace import Workspace
 from loadgen.recording.client import check_command, run_client
 from loadgen.recording.exchange import Exchange
 from loadgen.recording.proxy import open_proxy
@@ -17,7 +18,6 @@ from loadgen.scenario import loader
 from loadgen.scenario.model import Scenario
 from loadgen.stage.plan import make_plan
 from loadgen.stage.stage import open_stage
-from loadgen.stage.workspace import Workspace
 
 _LONGEST_S = 3600
 

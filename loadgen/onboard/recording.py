@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from loadgen.onboard import roles
 from loadgen.recording.exchange import Exchange
-from loadgen.recording.links import Source, cookies_set_by, find_links
+from loadgen.recording.links import AnswerPlace, cookies_set_by, find_links
 from loadgen.recording.links_fields import Fields
 from loadgen.recording.links_nouns import TOKEN
 from loadgen.recording.naming import name_operations
 
 
-class Recording:
+class LinkedRecording:
     """Requests are known by their index. `chosen` has each value that the client chose for a thing it made, such as a
     new account's address, with the request that made it. A visitor is one jar of cookies.
     """
@@ -50,7 +50,7 @@ class Recording:
         related = [index for index in writes if any(last_use.get(each, 0) > index for each in self._things(index))]
         return self.with_needs([*found, *related])
 
-    def _things(self, index: int) -> set[Source]:
+    def _things(self, index: int) -> set[AnswerPlace]:
         links = self.links[index]
         named = (each for sent, each in links.items() if sent.part not in ("header", "cookie"))
         return {each for each in named if each.part != "cookie" and each.noun != TOKEN}
@@ -61,7 +61,7 @@ class Recording:
         needs |= {self.chosen.get(sent.value) for sent in named}
         return {each for each in needs if each is not None and each < index}
 
-    def _origin(self, source: Source) -> int | None:
+    def _origin(self, source: AnswerPlace) -> int | None:
         """Some services set the session's cookie anew in every answer. A read that only did that is not needed."""
         while source.part == "cookie" and source.exchange is not None:
             links = self.links[source.exchange].items()

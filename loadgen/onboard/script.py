@@ -7,9 +7,9 @@ from typing import Any
 
 from loadgen.onboard import roles
 from loadgen.onboard.literals import literal, text
-from loadgen.onboard.recording import Recording
+from loadgen.onboard.recording import LinkedRecording
 from loadgen.onboard.script_call import Arguments
-from loadgen.onboard.script_values import PASSWORD, Values, Variable
+from loadgen.onboard.script_values import PASSWORD, ScriptValues, Variable
 from loadgen.onboard.secret_variables import SecretVariables
 from loadgen.recording.exchange import header
 
@@ -29,7 +29,7 @@ def become(user, visitor):
 
 
 @dataclass(frozen=True)
-class Step:
+class ScriptCall:
     """One call: the request `index`, and the `hops` that its redirects led to. `pause_s` comes before it.
 
     The script insists on the recorded status of a `checked` one. Of a `raced` one it expects nothing.
@@ -51,8 +51,8 @@ class Script:
 
     def __init__(
         self,
-        recording: Recording,
-        parts: Sequence[Sequence[Step]],
+        recording: LinkedRecording,
+        parts: Sequence[Sequence[ScriptCall]],
         secrets: SecretVariables,
         *,
         fresh: bool,
@@ -61,7 +61,7 @@ class Script:
         self._recording, self._secrets, self._is_logged_in = recording, secrets, is_logged_in
         self._steps = steps = [step for part in parts for step in part]
         kept = {each: step.index for step in steps if not step.raced for each in (step.index, *step.hops)}
-        self._values = Values(recording, kept, secrets, fresh)
+        self._values = ScriptValues(recording, kept, secrets, fresh)
         self._write_calls()
         self._values.is_counting = False
         part_of = {step.index: number for number, part in enumerate(parts) for step in part}
@@ -82,7 +82,7 @@ class Script:
             call.headers = {name: each for name, each in call.headers.items() if "os.environ" not in literal(each)}
         return calls
 
-    def _take_common_headers(self, set_up: Sequence[Step]) -> tuple[list[str], dict[int, list[str]]]:
+    def _take_common_headers(self, set_up: Sequence[ScriptCall]) -> tuple[list[str], dict[int, list[str]]]:
         """A header that never changes is set once: at the start, or as soon as the set-up has its value."""
         opening: list[str] = []
         after: dict[int, list[str]] = {}
@@ -101,7 +101,7 @@ class Script:
                 call.headers.pop(name, None)
         return opening, after
 
-    def _body(self, part: Sequence[Step], lines: list[str]) -> str:
+    def _body(self, part: Sequence[ScriptCall], lines: list[str]) -> str:
         visitor = None
         for step in part:
             if step.pause_s:
@@ -111,7 +111,7 @@ class Script:
             lines += self._step(step)
         return "".join(f"    {line}\n" for line in lines)
 
-    def _step(self, step: Step) -> list[str]:
+    def _step(self, step: ScriptCall) -> list[str]:
         own = [each for each in self._values.variables.values() if each.at == step.index and not each.is_inline]
         before, read = ([_assignment(each) for each in own if each.chosen == chosen] for chosen in (True, False))
         checks = self._checks(step, is_read=bool(read))
@@ -122,7 +122,7 @@ class Script:
         start = "answer = " * bool(checks or read) + f"user.{method.lower() if method in _METHODS else 'request'}("
         return [*before, self._call(step, start, ")", method), *checks, *read, *self._after.get(step.index, [])]
 
-    def _call(self, step: Step, start: str, end: str, method: str, timed: bool = False) -> str:
+    def _call(self, step: ScriptCall, start: str, end: str, method: str, timed: bool = False) -> str:
         call, status = self._calls[step.index], self._recording.exchanges[step.index].status or 0
         options: dict[str, Any] = call.options | ({"headers": call.headers} if call.headers else {})
         options |= {"follow": True} if step.hops else {"ok": status} if 300 <= status < 400 and status != 304 else {}
@@ -133,7 +133,7 @@ class Script:
             return line
         return start + "\n" + "".join(f"        {each},\n" for each in arguments) + f"    {end}"
 
-    def _checks(self, step: Step, is_read: bool) -> list[str]:
+    def _checks(self, step: ScriptCall, is_read: bool) -> list[str]:
         """A form that is refused is often answered with a 200, and a stranger with the same 302 as a success."""
         request, last = self._recording.requests[step.index], self._recording.requests[(step.index, *step.hops)[-1]]
         status, location = last.exchange.status, header(last.exchange.answer_headers, "location")

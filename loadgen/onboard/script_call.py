@@ -6,8 +6,8 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from loadgen.onboard.literals import Code, joined, literal, text
-from loadgen.onboard.script_values import Values
+from loadgen.onboard.literals import Expression, joined, literal, text
+from loadgen.onboard.script_values import ScriptValues
 from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
 from loadgen.onboard.shell import MARK
 from loadgen.recording.links_fields import Fields, Key, Sent, Upload, split_scheme
@@ -26,7 +26,7 @@ _LONGEST_COPIED_FILE = 4000
 class Arguments:
     """`headers` and `options` hold values for `literal`. `stand_ins` names the uploads that are not the real ones."""
 
-    def __init__(self, index: int, request: Fields, values: Values, secrets: SecretVariables) -> None:
+    def __init__(self, index: int, request: Fields, values: ScriptValues, secrets: SecretVariables) -> None:
         self._index, self._request, self._values, self._secrets = index, request, values, secrets
         self.stand_ins: list[str] = []
         self.path = self._path()
@@ -36,14 +36,14 @@ class Arguments:
             name: self._header(name, value) for name, value in request.exchange.headers if self._is_sent(name, value)
         }
 
-    def _path(self) -> Code:
+    def _path(self) -> Expression:
         pieces: list[str] = []
         for at, segment in enumerate(self._request.segments):
             carried = (
                 self._values.carried(self._index, Sent("path", (at,), unquote(segment)), None) if segment else None
             )
             if carried and unquote(segment) != segment:
-                carried = Code(f'quote({carried}, safe="")')
+                carried = Expression(f'quote({carried}, safe="")')
             pieces += ["/" * bool(at), carried or self._values.plain(segment, "the path")]
         if self._request.query is None:
             pieces.append(self._values.plain(f"?{self._request.query_text}", "the query"))
@@ -83,10 +83,10 @@ class Arguments:
         name = text(upload.filename)
         if upload.type.startswith("image/") and upload.filename:
             self.stand_ins.append(upload.filename)
-            return text(upload.filename.rpartition(".")[0] + ".png"), Code("IMAGE"), "image/png"
+            return text(upload.filename.rpartition(".")[0] + ".png"), Expression("IMAGE"), "image/png"
         if upload.filename and not 0 < len(upload.content) <= _LONGEST_COPIED_FILE:
             self.stand_ins.append(upload.filename)
-            return name, Code(f'b"x" * {len(upload.content) or 1000}'), text(upload.type)
+            return name, Expression(f'b"x" * {len(upload.content) or 1000}'), text(upload.type)
         return name, self._content(upload.content, "an upload"), text(upload.type)
 
     def _content(self, content: bytes, where: str) -> Any:
@@ -109,7 +109,7 @@ class Arguments:
         if carried := self._values.carried(self._index, Sent("header", (name,), rest), None if scheme else str):
             return joined([scheme, carried]) if scheme else carried
         if scheme.lower().startswith("basic") and (login := self._own_login(rest)):
-            return Code(f'"Basic " + base64.b64encode(({login}).encode()).decode()')
+            return Expression(f'"Basic " + base64.b64encode(({login}).encode()).decode()')
         return self._secrets.header(name, value) if is_sensitive(name) else self._values.plain(value, f"{name} header")
 
     def _own_login(self, encoded: str) -> str | None:

@@ -8,12 +8,12 @@ from typing import Any
 from urllib.parse import unquote
 
 from loadgen.onboard import roles
-from loadgen.onboard.literals import Code, literal, text
-from loadgen.onboard.recording import Recording
+from loadgen.onboard.literals import Expression, literal, text
+from loadgen.onboard.recording import LinkedRecording
 from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
 from loadgen.onboard.shell import MARK
 from loadgen.recording import links_nouns as nouns
-from loadgen.recording.links import Source, cookies_set_by, is_distinctive
+from loadgen.recording.links import AnswerPlace, cookies_set_by, is_distinctive
 from loadgen.recording.links_fields import Sent, leaves, name_in, parse_json
 from loadgen.redaction.names import telling
 
@@ -37,40 +37,42 @@ class Variable:
         return self.chosen and len(self.uses) == 1
 
     @property
-    def code(self) -> Code:
+    def code(self) -> Expression:
         if self.is_inline:
-            return Code(self.expression)
-        return Code(f'user.vars["{self.name}"]' if self.shared else self.name)
+            return Expression(self.expression)
+        return Expression(f'user.vars["{self.name}"]' if self.shared else self.name)
 
 
-class Values:
+class ScriptValues:
     """`kept` maps each request of the script to the one whose call gets its answer, which differs after a redirect.
 
     With `fresh`, what must be unique is made anew. A script is written twice: first `is_counting`, to learn the uses.
     """
 
-    def __init__(self, recording: Recording, kept: dict[int, int], secrets: SecretVariables, fresh: bool) -> None:
+    def __init__(self, recording: LinkedRecording, kept: dict[int, int], secrets: SecretVariables, fresh: bool) -> None:
         self._recording, self._kept, self._secrets, self._fresh = recording, kept, secrets, fresh
-        self.variables: dict[Source | str, Variable] = {}
+        self.variables: dict[AnswerPlace | str, Variable] = {}
         self.is_counting = True
         self._credentials = _credentials(recording)
 
-    def carried(self, index: int, sent: Sent, wanted: type | None = str) -> Code | None:
+    def carried(self, index: int, sent: Sent, wanted: type | None = str) -> Expression | None:
         """The expression for a value that the script cannot repeat as it is. `wanted` is the type it must have."""
         source = self._recording.links[index].get(sent)
         if source and source.part == "cookie":
             name = str(source.key[0])
             cookie = f"user.cookies[{literal(text(name))}]"
-            return Code(cookie if self._recording.requests[index].cookies[name] == sent.value else f"unquote({cookie})")
+            return Expression(
+                cookie if self._recording.requests[index].cookies[name] == sent.value else f"unquote({cookie})"
+            )
         if source and source.exchange in self._kept:
             code = self._use(source, index, _name_of(source), self._kept[source.exchange], self._read(source))
             is_right = wanted in (None, int if source.is_number else str)
-            return code if is_right else Code(f"{'int' if wanted is int else 'str'}({code})")
+            return code if is_right else Expression(f"{'int' if wanted is int else 'str'}({code})")
         maker = self._recording.chosen.get(sent.value)
         if maker is None or maker > index:
             return None
         if roles.is_password(sent.name):
-            return Code("PASSWORD") if self._is_made_here(sent.value) else None
+            return Expression("PASSWORD") if self._is_made_here(sent.value) else None
         if self._fresh and maker in self._kept and (maker == index or sent.value in self.variables):
             return self._use(sent.value, index, sent.name, maker, _fresh(sent), chosen=True)
         return None
@@ -102,7 +104,9 @@ class Values:
             sent.value == password and roles.is_new_password(sent, each) for each in requests for sent in each.values()
         )
 
-    def _use(self, key: Source | str, index: int, name: str, at: int, expression: str, chosen: bool = False) -> Code:
+    def _use(
+        self, key: AnswerPlace | str, index: int, name: str, at: int, expression: str, chosen: bool = False
+    ) -> Expression:
         if key not in self.variables:
             taken = [*_RESERVED, *(each.name for each in self.variables.values())]
             self.variables[key] = Variable(identifier(name, taken), at, expression, chosen)
@@ -110,7 +114,7 @@ class Values:
             self.variables[key].uses.append(index)
         return self.variables[key].code
 
-    def _read(self, source: Source) -> str:
+    def _read(self, source: AnswerPlace) -> str:
         keys = [literal(text(each) if isinstance(each, str) else each) for each in source.key]
         if source.part == "json":
             return "answer.json()" + "".join(f"[{each}]" for each in keys)
@@ -135,7 +139,7 @@ def identifier(name: str, taken: Sequence[str]) -> str:
     return next(each for each in names if each not in taken)
 
 
-def _name_of(source: Source) -> str:
+def _name_of(source: AnswerPlace) -> str:
     name = name_in(source.key) or "id"
     is_bare = nouns.is_id(name) and name.isalpha() and name.islower()
     return f"{source.noun}_{name}" if is_bare else name
@@ -150,7 +154,7 @@ def _fresh(sent: Sent) -> str:
     return 'user.unique().replace("-", "")' if sent.value.isalnum() and "user" in sent.name else "user.unique()"
 
 
-def _credentials(recording: Recording) -> dict[str, None]:
+def _credentials(recording: LinkedRecording) -> dict[str, None]:
     """Those that the service handed out or the client signed with, wherever else they may turn up. Longest first."""
     found: set[str] = set()
     for request in recording.requests:

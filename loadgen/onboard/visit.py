@@ -5,8 +5,8 @@ import itertools
 from typing import NamedTuple
 
 from loadgen.onboard import roles
-from loadgen.onboard.recording import Recording
-from loadgen.onboard.script import Step
+from loadgen.onboard.recording import LinkedRecording
+from loadgen.onboard.script import ScriptCall
 from loadgen.recording.exchange import header
 from loadgen.recording.har import NO_BODY, REDIRECTS
 from loadgen.recording.links import split_location
@@ -21,12 +21,12 @@ _SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.3, 10
 class Visit(NamedTuple):
     """`left_out` counts the other requests, by the reason."""
 
-    log_in: list[Step]
-    steps: list[Step]
+    log_in: list[ScriptCall]
+    steps: list[ScriptCall]
     left_out: dict[str, int]
 
 
-def choose(recording: Recording) -> Visit:
+def choose(recording: LinkedRecording) -> Visit:
     """A short recording is kept whole. Of a long one, such as a test suite's, each operation is sent once."""
     redirected = {index: hop for index in range(len(recording.requests)) if (hop := _hop(recording, index))}
     forms = {recording.names[index] for index in redirected}
@@ -46,13 +46,16 @@ def choose(recording: Recording) -> Visit:
     rest = [index for index in chains if index not in first]
     pauses = [0.0, *(_pause(recording, *two, is_whole) for two in itertools.pairwise(rest))]
     return Visit(
-        [Step(index, recording.names[index], chains[index], checked=True) for index in chains if index in first],
-        [Step(index, recording.names[index], chains[index], pause) for index, pause in zip(rest, pauses, strict=False)],
+        [ScriptCall(index, recording.names[index], chains[index], checked=True) for index in chains if index in first],
+        [
+            ScriptCall(index, recording.names[index], chains[index], pause)
+            for index, pause in zip(rest, pauses, strict=False)
+        ],
         dict(left_out),
     )
 
 
-def _reason_to_leave_out(recording: Recording, index: int, forms: set[str]) -> str | None:
+def _reason_to_leave_out(recording: LinkedRecording, index: int, forms: set[str]) -> str | None:
     request = recording.requests[index]
     exchange = request.exchange
     # A form that succeeds with a redirect comes back as a page when it is refused.
@@ -68,7 +71,7 @@ def _reason_to_leave_out(recording: Recording, index: int, forms: set[str]) -> s
     return None
 
 
-def _avoid_needing(recording: Recording, reasons: list[str | None]) -> None:
+def _avoid_needing(recording: LinkedRecording, reasons: list[str | None]) -> None:
     """A form's second try takes its token from the first try's page. What needs a lost request is left out too."""
     for index, links in enumerate(recording.links):
         for sent, source in links.items():
@@ -81,7 +84,7 @@ def _avoid_needing(recording: Recording, reasons: list[str | None]) -> None:
                 links[sent] = next(earlier, source)
 
 
-def _hop(recording: Recording, index: int) -> int | None:
+def _hop(recording: LinkedRecording, index: int) -> int | None:
     """The request with which the client followed this one's redirect."""
     exchange = recording.exchanges[index]
     if exchange.status not in REDIRECTS:
@@ -93,14 +96,14 @@ def _hop(recording: Recording, index: int) -> int | None:
     return next((at for at, each in later if (each.method, each.target) == (method, target)), None)
 
 
-def _without_polls(recording: Recording, usable: list[int]) -> list[int]:
+def _without_polls(recording: LinkedRecording, usable: list[int]) -> list[int]:
     def read(index: int) -> object:
         return recording.exchanges[index].target if recording.exchanges[index].method == "GET" else index
 
     return recording.with_needs(next(run) for _, run in itertools.groupby(usable, read))
 
 
-def _one_of_each(recording: Recording, usable: list[int]) -> list[int]:
+def _one_of_each(recording: LinkedRecording, usable: list[int]) -> list[int]:
     kept: list[int] = []
     covered: set[str] = set()
     for index in usable:
@@ -110,7 +113,7 @@ def _one_of_each(recording: Recording, usable: list[int]) -> list[int]:
     return kept
 
 
-def _chains(recording: Recording, kept: list[int], redirected: dict[int, int]) -> dict[int, tuple[int, ...]]:
+def _chains(recording: LinkedRecording, kept: list[int], redirected: dict[int, int]) -> dict[int, tuple[int, ...]]:
     """Each request that is a call of its own, with its hops. `follow=True` shows only the last answer of a chain."""
     chains: dict[int, tuple[int, ...]] = {}
     followed: set[int] = set()
@@ -131,7 +134,7 @@ def _chains(recording: Recording, kept: list[int], redirected: dict[int, int]) -
     return chains
 
 
-def _log_in(recording: Recording, chains: dict[int, tuple[int, ...]]) -> set[int]:
+def _log_in(recording: LinkedRecording, chains: dict[int, tuple[int, ...]]) -> set[int]:
     """With the pages that it needs. If nothing else was recorded, logging in is the work to measure."""
     requests = recording.requests
     own = [index for index in chains if roles.is_log_in(requests[index]) or roles.is_sign_up(requests[index])]
@@ -143,7 +146,7 @@ def _log_in(recording: Recording, chains: dict[int, tuple[int, ...]]) -> set[int
     return first if len(first) < len(chains) else set()
 
 
-def _pause(recording: Recording, earlier: int, later: int, is_whole: bool) -> float:
+def _pause(recording: LinkedRecording, earlier: int, later: int, is_whole: bool) -> float:
     """The time for which the client sent nothing."""
     exchanges = recording.exchanges[earlier if is_whole else later - 1 : later + 1]
     idle_s = sum(max(0, after.sent_s - one.sent_s - one.latency_s) for one, after in itertools.pairwise(exchanges))

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from loadgen.profiler.code import Frame, Stack
+from loadgen.probe.code import Frame, Stack
 
 SUFFIX = ".tree.json"
 _DEEPEST = 200
@@ -24,14 +24,14 @@ class Function(msgspec.Struct, frozen=True):
     own: bool = False
 
 
-class Node(msgspec.Struct, array_like=True):
+class CallNode(msgspec.Struct, array_like=True):
     """`function` indexes the tree's functions. `weight` includes the children's, and so does `baseline`."""
 
     function: int
     line: int
     weight: float
     baseline: float
-    children: list["Node"]
+    children: list["CallNode"]
 
 
 class CallTree(msgspec.Struct):
@@ -39,9 +39,9 @@ class CallTree(msgspec.Struct):
 
     unit: Unit
     functions: list[Function]
-    root: Node
+    root: CallNode
 
-    def label(self, node: Node) -> str:
+    def label(self, node: CallNode) -> str:
         function = self.functions[node.function]
         return f"{function.name} ({PurePath(function.file).name}:{node.line})" if function.file else function.name
 
@@ -53,7 +53,7 @@ def call_tree(
 
     Such a node shows the line of its heaviest stack: the candidate's, if the candidate has the node at all.
     """
-    tree = CallTree(unit, [Function("all")], Node(0, 0, 0, 0, []))
+    tree = CallTree(unit, [Function("all")], CallNode(0, 0, 0, 0, []))
     indexes: dict[Function, int] = {}
     known: dict[Frame, int] = {}
 
@@ -68,7 +68,7 @@ def call_tree(
             known[frame] = indexes[key]
         return known[frame]
 
-    def grow(node: Node, depth: int, through: list[tuple[Stack, float, float]]) -> Node:
+    def grow(node: CallNode, depth: int, through: list[tuple[Stack, float, float]]) -> CallNode:
         node.weight = round(sum(weight for _, weight, _ in through), 6)
         node.baseline = round(sum(weight for _, _, weight in through), 6)
         groups = defaultdict(list)
@@ -78,7 +78,7 @@ def call_tree(
                 groups[index(frame), frame.line if baseline is None else 0].append(each)
         for (function, _), group in groups.items():
             heaviest = max(group, key=lambda each: each[1:])[0]
-            node.children.append(grow(Node(function, heaviest[-1 - depth].line, 0, 0, []), depth + 1, group))
+            node.children.append(grow(CallNode(function, heaviest[-1 - depth].line, 0, 0, []), depth + 1, group))
         node.children.sort(key=tree.label)
         return node
 

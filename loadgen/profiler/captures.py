@@ -6,11 +6,11 @@ from functools import cache, partial
 
 import msgspec
 
+from loadgen.probe.code import Code, Frame, Stack
 from loadgen.profiler.call_tree import SUFFIX, CallTree, Function, call_tree
-from loadgen.profiler.code import Code, Frame, Stack
 from loadgen.profiler.flame import flame_graph
 from loadgen.profiler.spy import RATE, Thread
-from loadgen.profiler.watch import Evidence
+from loadgen.profiler.watch import ProfileEvidence
 from loadgen.redaction.redactor import Redactor
 from loadgen.results.findings import Capture
 from loadgen.results.folder import RunFolder, slug
@@ -18,7 +18,7 @@ from loadgen.results.folder import RunFolder, slug
 Seconds = dict[Stack, float]
 
 
-def all_time(evidence: Evidence) -> Seconds:
+def all_time(evidence: ProfileEvidence) -> Seconds:
     """Threads, running or not, and the tasks that waited for a lock or a pool, which are on no thread's stack."""
     return _merged(evidence.samples.wall) | _waiting(evidence, tasks_only=True)
 
@@ -28,7 +28,7 @@ class CaptureWriter:
         self._folder, self._redactor = folder, redactor
         self._clean = cache(redactor.text)
 
-    def save(self, variant: str, evidence: Evidence, code: Code | None = None) -> list[Capture]:
+    def save(self, variant: str, evidence: ProfileEvidence, code: Code | None = None) -> list[Capture]:
         samples = evidence.samples
         views = {
             "cpu": ("threads on the CPU", _merged(samples.cpu)),
@@ -109,7 +109,7 @@ def _sampled(stacks: Seconds) -> dict[Stack, float]:
     return {stack: seconds * RATE for stack, seconds in stacks.items()}
 
 
-def _waiting(evidence: Evidence, *, tasks_only: bool = False) -> Seconds:
+def _waiting(evidence: ProfileEvidence, *, tasks_only: bool = False) -> Seconds:
     stacks: Seconds = defaultdict(float)
     for waits in evidence.waits:
         if not (tasks_only and waits.name.startswith("threading")):

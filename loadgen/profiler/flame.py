@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from html import escape
 
-from loadgen.profiler.call_tree import CallTree, Node
+from loadgen.profiler.call_tree import CallNode, CallTree
 
 _WIDTH, _ROW, _TOP, _CHARACTER = 1200, 17, 48, 6.7
 _NOT_XML = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
@@ -36,11 +36,11 @@ def flame_graph(tree: CallTree, title: str) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _shares(tree: CallTree, node: Node) -> tuple[float, float]:
+def _shares(tree: CallTree, node: CallNode) -> tuple[float, float]:
     return node.baseline / (tree.root.baseline or 1), node.weight / (tree.root.weight or 1)
 
 
-def _place(tree: CallTree, node: Node, x: float, depth: int) -> Iterator[tuple[Node, float, float, int]]:
+def _place(tree: CallTree, node: CallNode, x: float, depth: int) -> Iterator[tuple[CallNode, float, float, int]]:
     """A frame is as wide as its two shares together, so one that only the baseline has is still drawn."""
     scale = _WIDTH / (2 if tree.root.baseline else 1)
     if (width := scale * sum(_shares(tree, node))) >= 0.5:
@@ -50,7 +50,7 @@ def _place(tree: CallTree, node: Node, x: float, depth: int) -> Iterator[tuple[N
             x += scale * sum(_shares(tree, child))
 
 
-def _look(tree: CallTree, node: Node) -> tuple[str, str]:
+def _look(tree: CallTree, node: CallNode) -> tuple[str, str]:
     before, after = _shares(tree, node)
     if not tree.root.baseline:
         return _OWN if tree.functions[node.function].own else _LIBRARY, f"{after:.1%}"

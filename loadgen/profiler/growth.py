@@ -24,7 +24,7 @@ class Sockets:
 
 
 @dataclass
-class Reading:
+class Holdings:
     """`sockets` is how many of the descriptors were connections of clients or to stores, when last they were listed."""
 
     descriptors: int = 0
@@ -35,8 +35,8 @@ class Reading:
     python: bool = False
 
 
-def read(pids: Iterable[int]) -> Reading:
-    reading = Reading()
+def read(pids: Iterable[int]) -> Holdings:
+    reading = Holdings()
     for pid in pids:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)

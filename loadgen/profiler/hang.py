@@ -4,26 +4,27 @@ import contextlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from loadgen.profiler import postgres, spy
-from loadgen.profiler.code import Code, Frame
+from loadgen.probe.code import Code, Frame
+from loadgen.probe.mailbox import LockUse, Strand
+from loadgen.profiler import spy
 from loadgen.profiler.explain import database, idle
-from loadgen.profiler.mailbox import Actor, LockUse
 from loadgen.profiler.watch import Subject
 from loadgen.results.findings import Finding, Statement
+from loadgen.stores.postgres.activity import Activity, look
 
 _MOST_FINDINGS = 3
-Holders = dict[tuple[int, int], list[tuple[Actor, LockUse]]]
+Holders = dict[tuple[int, int], list[tuple[Strand, LockUse]]]
 
 
 @dataclass(frozen=True)
 class Scene:
-    actors: list[Actor]
-    activity: postgres.Activity
+    actors: list[Strand]
+    activity: Activity
 
 
 async def capture(subject: Subject) -> Scene:
     pids = list(subject.service())
-    activity = await postgres.look(subject.dsn) if subject.dsn else postgres.Activity()
+    activity = await look(subject.dsn) if subject.dsn else Activity()
     actors = await subject.probe.snapshot(pids) if subject.probe else []
     for pid in set(pids) - {actor.pid for actor in actors}:
         with contextlib.suppress(spy.Unavailable):
@@ -48,7 +49,7 @@ def explain(scene: Scene, code: Code) -> list[Finding]:
     return findings[:_MOST_FINDINGS]
 
 
-def _running(activity: postgres.Activity) -> list[Finding]:
+def _running(activity: Activity) -> list[Finding]:
     return [
         Finding(
             kind="hang",
@@ -59,12 +60,12 @@ def _running(activity: postgres.Activity) -> list[Finding]:
     ]
 
 
-def _cycles(actors: list[Actor], holders: Holders) -> list[list[tuple[Actor, LockUse]]]:
+def _cycles(actors: list[Strand], holders: Holders) -> list[list[tuple[Strand, LockUse]]]:
     """Each is a list of actors, with the lock that each holds and the one before it wants."""
     cycles = []
     visited: set[int] = set()
     for actor in actors:
-        path: list[tuple[Actor, LockUse]] = []
+        path: list[tuple[Strand, LockUse]] = []
         # A semaphore has other holders, any of which may yet release it.
         while id(actor) not in visited and actor.wants and actor.wants.exclusive:
             visited.add(id(actor))
@@ -80,7 +81,7 @@ def _cycles(actors: list[Actor], holders: Holders) -> list[list[tuple[Actor, Loc
     return cycles
 
 
-def _deadlock(cycle: list[tuple[Actor, LockUse]]) -> Finding:
+def _deadlock(cycle: list[tuple[Strand, LockUse]]) -> Finding:
     sides = sorted(((held, actor.wants, actor.kind) for actor, held in cycle if actor.wants), key=lambda s: s[1].at)
     numbers = {held.id: number for number, (held, _, _) in enumerate(sides, 1)}
     named = {(use.text, use.id) for held, wanted, _ in sides for use in (held, wanted)}
@@ -105,9 +106,9 @@ def _deadlock(cycle: list[tuple[Actor, LockUse]]) -> Finding:
     )
 
 
-def _crowds(actors: list[Actor], holders: Holders, code: Code) -> list[Finding]:
+def _crowds(actors: list[Strand], holders: Holders, code: Code) -> list[Finding]:
     """With no cycle, the lines of the user's code where most are stopped, those at a lock first."""
-    by_line: dict[Frame, list[Actor]] = defaultdict(list)
+    by_line: dict[Frame, list[Strand]] = defaultdict(list)
     for actor in actors:
         if frame := code.users(actor.stack):
             by_line[frame].append(actor)
@@ -121,12 +122,12 @@ def _crowds(actors: list[Actor], holders: Holders, code: Code) -> list[Finding]:
     ]
 
 
-def _waits_for_a_job(actor: Actor, frame: Frame) -> bool:
+def _waits_for_a_job(actor: Strand, frame: Frame) -> bool:
     called = actor.stack[: actor.stack.index(frame)]
     return bool(called) and (called[-1].within("asyncio/queues.py", "get") or called[-1].within("queue.py", "get"))
 
 
-def _crowd(frame: Frame, crowd: list[Actor], holders: Holders, code: Code) -> Finding:
+def _crowd(frame: Frame, crowd: list[Strand], holders: Holders, code: Code) -> Finding:
     first = crowd[0]
     message = f"After requests timed out, {_count(len(crowd), first.kind)} still at {frame.quote()}."
     sites = [frame.site("stopped at")]
@@ -145,10 +146,10 @@ def _count(number: int, noun: str) -> str:
     return f"1 {noun} was" if number == 1 else f"{number:,} {noun}s were"
 
 
-def stacks_text(actors: list[Actor]) -> str:
+def stacks_text(actors: list[Strand]) -> str:
     """Those with the same stack and the same locks are listed once, the most numerous first."""
 
-    def block(actor: Actor) -> str:
+    def block(actor: Strand) -> str:
         lines = [f"  waits for {actor.wants.text} at {actor.wants.at.place}"] if actor.wants else []
         lines += [f"  holds {use.text}, taken at {use.at.place}" for use in actor.holds]
         lines += [f"    {at.file}:{at.line} in {at.function}\n      {at.source}" for at in reversed(actor.stack)]

@@ -22,8 +22,8 @@ from typing import NamedTuple
 import msgspec
 import psutil
 
-from loadgen.profiler.code import Frame, Stack
-from loadgen.profiler.mailbox import Actor
+from loadgen.probe.code import Frame, Stack
+from loadgen.probe.mailbox import Strand
 
 Env = Mapping[str, str] | None
 
@@ -69,7 +69,7 @@ class _Frame(msgspec.Struct):
     line: int | None = None
 
 
-class _Shared(msgspec.Struct):
+class _SharedFrames(msgspec.Struct):
     frames: list[_Frame]
 
 
@@ -79,7 +79,7 @@ class _Thread(msgspec.Struct):
 
 
 class _Speedscope(msgspec.Struct):
-    shared: _Shared
+    shared: _SharedFrames
     profiles: list[_Thread]
 
 
@@ -102,9 +102,9 @@ class Unavailable(Exception):
         self.refused = refused
 
 
-async def dump(pid: int) -> list[Actor]:
+async def dump(pid: int) -> list[Strand]:
     return [
-        Actor(
+        Strand(
             kind="thread",
             name=thread.thread_name or str(thread.thread_id),
             stack=_without_probe([Frame(frame.filename, frame.line, frame.name) for frame in thread.frames]),

@@ -7,10 +7,10 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loadgen.profiler.locate import Sender
-from loadgen.profiler.names import Names
-from loadgen.tap.sql import Sql, read_sql
-from loadgen.tap.step import WireStep
+from loadgen.probe.locate import Sender
+from loadgen.stores.names import Names
+from loadgen.stores.postgres.sql import Sql, read_sql
+from loadgen.stores.wire import WireStep
 
 Locate = Callable[[WireStep], Sender | None]
 
@@ -23,7 +23,7 @@ _VALUES = re.compile(r"'(?:[^']|'')*'|(?<![\w$])\d+")
 
 
 @dataclass(eq=False)
-class Shape:
+class StepShape:
     """`text` has no values. The figures are those under load, and `example` still has the user's data in it.
 
     `after_locking` are the shapes that wrote or locked rows before it in a transaction. What is sent in the background
@@ -40,7 +40,7 @@ class Shape:
     quickest_s: float = math.inf
     in_background: bool = False
     senders: list[Sender] = field(default_factory=list)
-    after_locking: set["Shape"] = field(default_factory=set)
+    after_locking: set["StepShape"] = field(default_factory=set)
 
     @property
     def sender(self) -> Sender | None:
@@ -63,7 +63,7 @@ class Shape:
 
 
 class LoneStep(NamedTuple):
-    shape: Shape
+    shape: StepShape
     wire: WireStep
     sender: Sender | None
 
@@ -80,7 +80,7 @@ class LoneRequest(NamedTuple):
     steps: list[LoneStep]
 
 
-class Count(NamedTuple):
+class StepCount(NamedTuple):
     steps: int
     rows: int
 
@@ -89,13 +89,13 @@ class Traffic:
     def __init__(self, names: Names | None = None) -> None:
         self._names = names or Names()
         self.alone: list[LoneRequest] = []
-        self.openers: dict[str, Counter[Shape]] = defaultdict(Counter)
+        self.openers: dict[str, Counter[StepShape]] = defaultdict(Counter)
         """For each store, the first work that was sent on each connection."""
-        self._shapes: dict[tuple[str, str], Shape] = {}
-        self._by_text: dict[tuple[str, str], Shape] = {}
+        self._shapes: dict[tuple[str, str], StepShape] = {}
+        self._by_text: dict[tuple[str, str], StepShape] = {}
 
     @property
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> list[StepShape]:
         return list(self._shapes.values())
 
     def add_load(
@@ -105,9 +105,9 @@ class Traffic:
 
         `workers` are the connections of the scenario's workers.
         """
-        locking: dict[int, set[Shape]] = defaultdict(set)
+        locking: dict[int, set[StepShape]] = defaultdict(set)
         opened: set[int] = set()
-        by_shape: dict[Shape, list[WireStep]] = defaultdict(list)
+        by_shape: dict[StepShape, list[WireStep]] = defaultdict(list)
         for step in steps:
             by_shape[shape := self._shape(step)].append(step)
             if step.connection in workers:
@@ -159,22 +159,22 @@ class Traffic:
             for name, own in by_name.items()
         }
 
-    def of_one_request(self, name: str, requests: dict[str, int]) -> dict[Shape, Count] | None:
+    def of_one_request(self, name: str, requests: dict[str, int]) -> dict[StepShape, StepCount] | None:
         """The work that one such request sends. The load's own sums tell as much, if it had no other operation."""
-        counts: dict[Shape, Count] = {}
+        counts: dict[StepShape, StepCount] = {}
         if request := self.typical().get(name):
             for shape, wire, _ in request.steps:
                 steps, rows = counts.get(shape, (0, 0))
-                counts[shape] = Count(steps + 1, rows + (wire.rows or 0))
+                counts[shape] = StepCount(steps + 1, rows + (wire.rows or 0))
         elif list(requests) == [name]:
             for shape in self.shapes:
                 if steps := round(shape.count / requests[name]):
-                    counts[shape] = Count(steps, round(shape.rows / requests[name]))
+                    counts[shape] = StepCount(steps, round(shape.rows / requests[name]))
         else:
             return None
         return {shape: count for shape, count in counts.items() if shape.is_work}
 
-    def find(self, shown: str) -> Shape | None:
+    def find(self, shown: str) -> StepShape | None:
         """By a statement's text without values, which Postgres's own views may have cut short."""
         start = shown.removesuffix(" ...").rpartition(" ")[0] if len(shown) > 200 else None
         known = [shape for shape in self._shapes.values() if shape.sql]
@@ -182,13 +182,13 @@ class Traffic:
         same = exact or self._shapes.get(("postgres", _key(read_sql(shown.replace("?", "''")))))
         return same or next((shape for shape in known if start and shape.text.startswith(start)), None)
 
-    def _shape(self, step: WireStep) -> Shape:
+    def _shape(self, step: WireStep) -> StepShape:
         is_sql = step.store == "postgres"
         describe = _command if step.store == "redis" else _call
         shown, text = ("", _VALUES.sub("?", step.text)) if is_sql else describe(step, self._names)
         if (step.store, text) not in self._by_text:
             sql = read_sql(step.text) if is_sql else None
-            new = Shape(step.store, sql.shown if sql else shown, sql, step)
+            new = StepShape(step.store, sql.shown if sql else shown, sql, step)
             self._by_text[step.store, text] = self._shapes.setdefault((step.store, _key(sql) if sql else text), new)
         return self._by_text[step.store, text]
 

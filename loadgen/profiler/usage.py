@@ -16,7 +16,7 @@ Pids = Callable[[], Iterable[int]]
 _INTERVAL_SECONDS = 0.5
 
 
-class Meter:
+class UsageMeter:
     def __init__(self, name: Group) -> None:
         self._name = name
         self._latest: dict[int, float] = {}
@@ -50,7 +50,7 @@ class Meter:
 
 
 @contextlib.asynccontextmanager
-async def metering(meters: Mapping[Meter, Pids]) -> AsyncIterator[None]:
+async def metering(meters: Mapping[UsageMeter, Pids]) -> AsyncIterator[None]:
     def read(*, counting: bool = True) -> None:
         for meter, pids in meters.items():
             meter.read(pids(), counting=counting)

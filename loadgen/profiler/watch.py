@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from loadgen.profiler import postgres, spy
-from loadgen.profiler.code import Stack
-from loadgen.profiler.mailbox import Probe, Waits
-from loadgen.profiler.plans import QueryPlan
-from loadgen.profiler.traffic import Shape, Traffic
-from loadgen.profiler.usage import Meter, Pids, metering
+from loadgen.probe.code import Stack
+from loadgen.probe.mailbox import Probe, Waits
+from loadgen.profiler import spy
+from loadgen.profiler.traffic import StepShape, Traffic
+from loadgen.profiler.usage import Pids, UsageMeter, metering
+from loadgen.stores.postgres.activity import Activity, sampling
+from loadgen.stores.postgres.plans import QueryPlan
 
 _NO_PROBE = (
     "Waits for locks and pools inside the service were not measured: the probe loads only into Python 3.9 or later "
@@ -32,15 +33,17 @@ class Subject:
 
 
 @dataclass(kw_only=True)
-class Evidence:
+class ProfileEvidence:
     samples: spy.Samples = field(default_factory=spy.Samples)
     waits: list[Waits] = field(default_factory=list)
     awaits: dict[Stack, float] = field(default_factory=dict)
     probed: bool = False
-    activity: postgres.Activity = field(default_factory=postgres.Activity)
+    activity: Activity = field(default_factory=Activity)
     traffic: Traffic = field(default_factory=Traffic)
-    plans: dict[Shape, QueryPlan] = field(default_factory=dict)
-    meters: list[Meter] = field(default_factory=lambda: [Meter("service"), Meter("database"), Meter("generator")])
+    plans: dict[StepShape, QueryPlan] = field(default_factory=dict)
+    meters: list[UsageMeter] = field(
+        default_factory=lambda: [UsageMeter("service"), UsageMeter("database"), UsageMeter("generator")]
+    )
 
     def notes(self) -> list[str]:
         notes = [self.samples.problem, self.activity.problem]
@@ -57,7 +60,7 @@ class Evidence:
 
 
 @contextlib.asynccontextmanager
-async def watching(subject: Subject, evidence: Evidence) -> AsyncIterator[None]:
+async def watching(subject: Subject, evidence: ProfileEvidence) -> AsyncIterator[None]:
     """Enter just before a round's load starts. Adds to `evidence` on leaving."""
     pids = list(subject.service())
     service, database, generator = evidence.meters
@@ -68,7 +71,7 @@ async def watching(subject: Subject, evidence: Evidence) -> AsyncIterator[None]:
             await sources.enter_async_context(subject.probe.recording(pids))
         await sources.enter_async_context(spy.recording(pids, subject.scratch, subject.spy_env, evidence.samples))
         if subject.dsn:
-            await sources.enter_async_context(postgres.sampling(subject.dsn, evidence.activity))
+            await sources.enter_async_context(sampling(subject.dsn, evidence.activity))
         groups = {service: subject.service, database: subject.database, generator: subject.generator}
         await sources.enter_async_context(metering(groups))
         yield

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from loadgen.errors import StageError, UsageError
+from loadgen.machine import logs
+from loadgen.machine.workspace import Process, Workspace
 from loadgen.recording.proxy import Proxy
-from loadgen.stage import logs
-from loadgen.stage.workspace import Process, Workspace
 from loadgen.wording import counted
 
 LOG = "client.log"

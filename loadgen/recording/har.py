@@ -12,7 +12,7 @@ import msgspec
 from loadgen.errors import UsageError
 from loadgen.recording import har_format
 from loadgen.recording.exchange import Exchange, Headers, header
-from loadgen.recording.har_format import Entry, Pair, PostData
+from loadgen.recording.har_format import HarEntry, HarField, PostData
 from loadgen.wording import counted
 
 _ASSET_KINDS = ("image", "stylesheet", "script", "font", "media", "manifest", "texttrack")
@@ -64,7 +64,7 @@ def read_har(path: Path, host: str | None = None) -> Har:
     )
 
 
-def _reason_to_leave_out(entry: Entry) -> str | None:
+def _reason_to_leave_out(entry: HarEntry) -> str | None:
     request, response = entry.request, entry.response
     if not re.match("https?://", request.url, re.I) or response.status == 101 or entry.kind == "websocket":
         return "not HTTP"
@@ -84,7 +84,7 @@ def _reason_to_leave_out(entry: Entry) -> str | None:
     return None
 
 
-def _origin(entry: Entry) -> str:
+def _origin(entry: HarEntry) -> str:
     url = urlsplit(entry.request.url)
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}".lower()
 
@@ -97,10 +97,10 @@ def _named(host: str, origins: list[str], path: Path) -> str:
     raise UsageError(f"{path} has no request to {host}. Choose from its {counted(len(origins), 'host')}: {hosts}.")
 
 
-def _likeliest(entries: list[Entry]) -> str:
+def _likeliest(entries: list[HarEntry]) -> str:
     """Analytics can send more than the site does, and a site's API often has a host or a port of its own."""
 
-    def site(entry: Entry) -> list[str]:
+    def site(entry: HarEntry) -> list[str]:
         return (urlsplit(entry.request.url).hostname or "").replace("127.0.0.1", "localhost").split(".")[-2:]
 
     page = next((each for each in entries if "html" in (each.response.content.type or "")), None)
@@ -111,7 +111,7 @@ def _likeliest(entries: list[Entry]) -> str:
     return weights.most_common(1)[0][0]
 
 
-def _exchanges(entries: list[Entry]) -> list[Exchange]:
+def _exchanges(entries: list[HarEntry]) -> list[Exchange]:
     exchanges, busy_until = [], 0.0
     for entry in entries:
         request, response, url = entry.request, entry.response, urlsplit(entry.request.url)
@@ -144,7 +144,7 @@ def _had_a_body(headers: Headers) -> bool:
     return header(headers, "content-length") not in ("", "0") or "multipart/" in header(headers, "content-type")
 
 
-def _headers(pairs: list[Pair]) -> Headers:
+def _headers(pairs: list[HarField]) -> Headers:
     """Without HTTP/2's pseudo-headers. Firefox joins repeated headers, such as Set-Cookie, with line breaks."""
     named = (each for each in pairs if not each.name.startswith(":"))
     return [(each.name, line.strip()) for each in named for line in (each.value or "").split("\n")]
@@ -164,7 +164,7 @@ def _body(post: PostData) -> tuple[bytes, str]:
     return f"{parts}--{_BOUNDARY}--\r\n".encode(errors="replace"), f"multipart/form-data; boundary={_BOUNDARY}"
 
 
-def _part(param: Pair) -> str:
+def _part(param: HarField) -> str:
     def quoted(text: str) -> str:
         return '"' + re.sub('["\r\n]', lambda match: f"%{ord(match[0]):02X}", text) + '"'
 

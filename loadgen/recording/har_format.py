@@ -16,7 +16,7 @@ MOST_ENTRIES = 20_000
 _REMEDY = "Save it again from the browser's Network tab."
 
 
-class Pair(msgspec.Struct, rename="camel"):
+class HarField(msgspec.Struct, rename="camel"):
     name: str
     value: str | None = None
     file_name: str | None = None
@@ -26,7 +26,7 @@ class Pair(msgspec.Struct, rename="camel"):
 class PostData(msgspec.Struct):
     type: str | None = field(name="mimeType", default=None)
     text: str | None = None
-    params: list[Pair] | None = None
+    params: list[HarField] | None = None
 
 
 class Content(msgspec.Struct):
@@ -35,10 +35,10 @@ class Content(msgspec.Struct):
     encoding: str | None = None
 
 
-class Request(msgspec.Struct, rename="camel"):
+class HarRequest(msgspec.Struct, rename="camel"):
     method: str
     url: str
-    headers: list[Pair] = []
+    headers: list[HarField] = []
     post_data: PostData | None = None
 
     def __post_init__(self) -> None:
@@ -48,32 +48,32 @@ class Request(msgspec.Struct, rename="camel"):
             raise ValueError("The URL has no host")
 
 
-class Response(msgspec.Struct):
+class HarResponse(msgspec.Struct):
     status: int | None = None
-    headers: list[Pair] = []
+    headers: list[HarField] = []
     content: Content = field(default_factory=Content)
 
 
-class Entry(msgspec.Struct, kw_only=True):
+class HarEntry(msgspec.Struct, kw_only=True):
     """`time` is in milliseconds."""
 
     started: datetime.datetime = field(name="startedDateTime")
-    request: Request
-    response: Response = field(default_factory=Response)
+    request: HarRequest
+    response: HarResponse = field(default_factory=HarResponse)
     time: float | None = None
     kind: str | None = field(name="_resourceType", default=None)
     from_cache: str | bool | None = field(name="_fromCache", default=None)
 
 
 class _Log(msgspec.Struct):
-    entries: list[Entry]
+    entries: list[HarEntry]
 
 
-class _File(msgspec.Struct):
+class _HarFile(msgspec.Struct):
     log: _Log
 
 
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(path: Path) -> list[HarEntry]:
     try:
         with path.open("rb") as stream:
             data = stream.read(LARGEST_BYTES + 1) if path.stat().st_size <= LARGEST_BYTES else None
@@ -83,7 +83,7 @@ def read_entries(path: Path) -> list[Entry]:
     if data is None or len(data) > LARGEST_BYTES:
         raise UsageError(f"{path} is over {LARGEST_BYTES // 10**6} MB. {shorter}")
     try:
-        entries = msgspec.convert(_parse(data, path), _File, strict=False).log.entries
+        entries = msgspec.convert(_parse(data, path), _HarFile, strict=False).log.entries
     except (msgspec.ValidationError, UnicodeError) as error:
         raise UsageError(f"{path} is JSON, but not a HAR file: {error}. {_REMEDY}") from None
     if len(entries) > MOST_ENTRIES:

@@ -20,7 +20,7 @@ _DATE_OR_AMOUNT = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?|-?\d+\.\d+")
 _OWN_HEADERS = re.compile(r"x-|authorization|if-match|.*(token|key|csrf|-id)", re.IGNORECASE)
 
 
-class Source(NamedTuple):
+class AnswerPlace(NamedTuple):
     """A place in the answer of `exchanges[exchange]`. For a cookie that no answer set, `exchange` is None.
 
     `key` is as for `Sent`; in a Location it is a segment's number or a name in the query. `noun` may be empty.
@@ -33,11 +33,11 @@ class Source(NamedTuple):
     is_number: bool = False
 
 
-Links = dict[Sent, Source]
+Links = dict[Sent, AnswerPlace]
 
 
 def find_links(requests: Sequence[Fields]) -> list[Links]:
-    finder = _Finder()
+    finder = _LinkFinder()
     return [finder.add(index, request) for index, request in enumerate(requests)]
 
 
@@ -60,9 +60,9 @@ def cookies_set_by(request: Fields) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-class _Finder:
+class _LinkFinder:
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str], Source | None] = {}
+        self._known: dict[tuple[str, str], AnswerPlace | None] = {}
         """By noun and value, with "" for a value that needs none. None is for one that the client had first."""
         self._cookies: dict[tuple[str, str], int] = {}
 
@@ -82,14 +82,14 @@ class _Finder:
             self._learn(index, request, own)
         return links
 
-    def _from_cookie(self, sent: Sent, request: Fields) -> Source | None:
+    def _from_cookie(self, sent: Sent, request: Fields) -> AnswerPlace | None:
         """A cookie that goes back, or a script's copy of one, as in a CSRF header."""
         if sent.part == "cookie":
             setter = self._cookies.get((sent.name, sent.value))
-            return None if setter is None else Source(setter, "cookie", sent.key)
+            return None if setter is None else AnswerPlace(setter, "cookie", sent.key)
         for name, value in request.cookies.items():
             if sent.value in (value, unquote(value)) and value and (is_distinctive(value) or nouns.is_token(name)):
-                return Source(self._cookies.get((name, value)), "cookie", (name,))
+                return AnswerPlace(self._cookies.get((name, value)), "cookie", (name,))
         return None
 
     def _learn(self, index: int, request: Fields, own: set[tuple[str, str]]) -> None:
@@ -102,7 +102,7 @@ class _Finder:
                     own.add(name)
 
 
-def _is_own_id(source: Source) -> bool:
+def _is_own_id(source: AnswerPlace) -> bool:
     is_bare = source.key[-1] in ("id", "pk") and source.key[:-1] in ((), ("data",))
     return source.part == "location" or (source.part == "json" and is_bare)
 
@@ -122,7 +122,7 @@ def _nouns_of(sent: Sent, request: Fields) -> list[str]:
     return nouns.of_field(sent.key, request.segments)
 
 
-def _given(index: int, request: Fields) -> Iterator[tuple[Source, str, list[str]]]:
+def _given(index: int, request: Fields) -> Iterator[tuple[AnswerPlace, str, list[str]]]:
     """Each value of the answer, with the kinds of thing that it may name."""
     exchange = request.exchange
 
@@ -130,21 +130,21 @@ def _given(index: int, request: Fields) -> Iterator[tuple[Source, str, list[str]
         kinds = nouns.of_field(key, request.segments)
         return kinds if nouns.is_id(name_in(key)) or kinds[0] in (nouns.TOKEN, "version") else []
 
-    def entry(source: Source, value: str, kinds: list[str]) -> tuple[Source, str, list[str]]:
+    def entry(source: AnswerPlace, value: str, kinds: list[str]) -> tuple[AnswerPlace, str, list[str]]:
         return source._replace(noun=next(iter(kinds), "")), value, kinds
 
     document = parse_json(exchange.answer)
     for key, value in leaves(document):
-        yield entry(Source(index, "json", key, is_number=isinstance(value, int)), str(value), kinds_of(key))
+        yield entry(AnswerPlace(index, "json", key, is_number=isinstance(value, int)), str(value), kinds_of(key))
     segments, query = split_location(header(exchange.answer_headers, "location"))
     for at, segment in enumerate(segments):
         if re.search(r"\d" if exchange.method == "GET" else r"[\d-]", segment):
-            yield entry(Source(index, "location", (at,)), unquote(segment), [nouns.of_path(segments[:at])])
+            yield entry(AnswerPlace(index, "location", (at,)), unquote(segment), [nouns.of_path(segments[:at])])
     for name, text in parse_qsl(query):
-        yield entry(Source(index, "location", (name,)), text, kinds_of((name,)))
+        yield entry(AnswerPlace(index, "location", (name,)), text, kinds_of((name,)))
     for name, text in exchange.answer_headers:
         if name.lower() == "etag" or nouns.is_token(name):
-            yield entry(Source(index, "header", (name,)), text.removeprefix("Bearer "), kinds_of((name,)))
+            yield entry(AnswerPlace(index, "header", (name,)), text.removeprefix("Bearer "), kinds_of((name,)))
     if document is None:
         for name, text in hidden_fields(exchange.answer.decode(errors="replace")).items():
-            yield entry(Source(index, "hidden", (name,)), text, kinds_of((name,)))
+            yield entry(AnswerPlace(index, "hidden", (name,)), text, kinds_of((name,)))

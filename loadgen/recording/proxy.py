@@ -10,7 +10,7 @@ import h11
 
 from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.proxy_addresses import Addresses
-from loadgen.recording.proxy_connection import Connection, Refused, TooLarge
+from loadgen.recording.proxy_connection import ClientConnection, Refused, TooLarge
 from loadgen.recording.sending import Sending, end_to_end
 from loadgen.redaction import credentials
 from loadgen.wire.reader import BadResponse
@@ -45,8 +45,8 @@ class Proxy:
         self._target, self._around, self._learn = target, around, learn
         self._turn = asyncio.Lock()
         self._waiting = self._recorded_bytes = 0
-        self._unanswered: dict[Connection, Exchange] = {}
-        self._connections: set[Connection] = set()
+        self._unanswered: dict[ClientConnection, Exchange] = {}
+        self._connections: set[ClientConnection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._endless_paths: set[tuple[str, str]] = set()
         self._refusals: collections.Counter[str] = collections.Counter()
@@ -86,11 +86,11 @@ class Proxy:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _accept(self, incoming: asyncio.StreamReader, outgoing: asyncio.StreamWriter) -> None:
-        task = asyncio.create_task(self._serve(Connection(incoming, outgoing, self._connections)))
+        task = asyncio.create_task(self._serve(ClientConnection(incoming, outgoing, self._connections)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _serve(self, connection: Connection) -> None:
+    async def _serve(self, connection: ClientConnection) -> None:
         self._connections.add(connection)
         try:
             while exchange := await connection.next_request():
@@ -108,7 +108,7 @@ class Proxy:
             self._connections.discard(connection)
             connection.close()
 
-    async def _pass_on(self, exchange: Exchange, connection: Connection) -> None:
+    async def _pass_on(self, exchange: Exchange, connection: ClientConnection) -> None:
         self.stirred = time.monotonic()
         earlier, self._unanswered[connection] = list(self._unanswered.values()), exchange
         if self._learn:
@@ -152,7 +152,7 @@ class Proxy:
         finally:
             self._turn.release()
 
-    async def _relay(self, exchange: Exchange, sending: Sending, connection: Connection) -> Exception | None:
+    async def _relay(self, exchange: Exchange, sending: Sending, connection: ClientConnection) -> Exception | None:
         """The client has its answer before the turn ends, so that it can prepare its next request meanwhile."""
         upgrade = header(exchange.headers, "upgrade")
         try:

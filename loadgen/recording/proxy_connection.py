@@ -25,10 +25,10 @@ class TooLarge(Refused):
     """The service might well have taken it."""
 
 
-class Connection:
+class ClientConnection:
     """`held_bytes` is the size of the request in hand. `peers` are all the open connections, this one included."""
 
-    def __init__(self, incoming: asyncio.StreamReader, outgoing: asyncio.StreamWriter, peers: set["Connection"]):
+    def __init__(self, incoming: asyncio.StreamReader, outgoing: asyncio.StreamWriter, peers: set["ClientConnection"]):
         self._incoming, self._outgoing, self._peers = incoming, outgoing, peers
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
         self._unsent: list[bytes] = []

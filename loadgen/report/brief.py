@@ -75,7 +75,7 @@ def _request(request: TracedRequest) -> Iterator[str]:
             yield f"{len(part.rows) - _MOST_ROWS:,} more rows are in result.json."
 
 
-def _steps(row: waterfall.Row) -> str:
+def _steps(row: waterfall.StepRow) -> str:
     step = row.first
     figures = [row.duration, row.rows and f"rows: {row.rows}", row.is_inside and "in a transaction"]
     place = f" at {code(f'{step.file}:{step.line}')}" if step.file else ""

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from loadgen.report.terminal import STYLES, new_table, say
 from loadgen.report.text import milliseconds
-from loadgen.results.capacity import Step
+from loadgen.results.capacity import CapacityStep
 from loadgen.results.result import Result
 from loadgen.wording import counted
 
@@ -29,7 +29,7 @@ def show_capacity(console: Console, result: Result) -> None:
         say(console, f"What gave out first: {found.gave_out}")
 
 
-def _cells(step: Step) -> list[str | Text]:
+def _cells(step: CapacityStep) -> list[str | Text]:
     latency, schedule = step.latency, step.schedule
     held = ("confirmed" if step.confirming else "yes") if step.verdict == "pass" else f"no: {step.cause}"
     return [

@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 
 from rich.console import Console
 
-from loadgen.analysis.comparison import times
 from loadgen.report import comparison_tables, tables
 from loadgen.report.terminal import new_table, say, show_table
 from loadgen.report.text import milliseconds, per_second
 from loadgen.results.comparison import Comparison, Interval, Observation
 from loadgen.results.result import Result
-from loadgen.wording import counted
+from loadgen.wording import counted, times
 
 Figure = Callable[[Observation], float | None]
 

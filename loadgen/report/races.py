@@ -7,7 +7,7 @@ from pathlib import PurePath
 from loadgen.report import races_coverage as recorded
 from loadgen.report.tables import Table
 from loadgen.report.text import one_line
-from loadgen.report.waterfall import Row
+from loadgen.report.waterfall import StepRow
 from loadgen.results.races import Actor, Race, RaceStep, Skip
 from loadgen.results.result import CheckResult, Result
 from loadgen.wording import counted
@@ -89,7 +89,7 @@ def turns(race: Race) -> list[Turn]:
             remarks.append(f"paused before step {number}")
             at = max((index + 1 for index, turn in enumerate(found) if turn.actor == step.actor), default=0)
         found[at:at] = [Turn(step.actor, remark) for remark in remarks]
-        found.append(Turn(step.actor, one_line(Row([step]).brief, 240), step, number))
+        found.append(Turn(step.actor, one_line(StepRow([step]).brief, 240), step, number))
     if rest := race.steps[MOST_STEPS:]:
         found.append(Turn(rest[0].actor, f"result.json has {counted(len(rest), 'more step')}"))
     return found

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loadgen.analysis import comparison as analysis
+from loadgen import wording
 from loadgen.report.figures import FIGURES
 from loadgen.report.text import milliseconds, one_line, per_second
 from loadgen.results.capacity import Capacity
@@ -156,7 +156,7 @@ def spans_stages(variant: VariantResult) -> bool:
 
 
 def times(ratio: float) -> str:
-    return f"{analysis.times(ratio)}x"
+    return f"{wording.times(ratio)}x"
 
 
 def comparison_rule(comparison: Comparison) -> str:

@@ -10,7 +10,7 @@ from loadgen.report import waterfall
 from loadgen.report.tables import Cell, Table
 from loadgen.report.terminal import say
 from loadgen.report.text import one_line
-from loadgen.report.waterfall import Part, Row
+from loadgen.report.waterfall import RowGroup, StepRow
 from loadgen.results.result import Result
 from loadgen.results.trace import TracedRequest
 
@@ -49,7 +49,7 @@ def _title(request: TracedRequest) -> str:
     return f"{one_line(request.name, 60)}: {request.method} {one_line(request.path, 100)}"
 
 
-def _show_parts(console: Console, parts: list[Part]) -> None:
+def _show_parts(console: Console, parts: list[RowGroup]) -> None:
     place_width = min(28, max(len(row.place) for part in parts for row in part.rows))
     for part in parts:
         grid = Grid(box=None, show_header=part is parts[0], header_style="dim", padding=(0, 0, 0, 2))
@@ -71,7 +71,7 @@ def _show_parts(console: Console, parts: list[Part]) -> None:
             say(console, f"{len(part.rows) - _MOST_ROWS:,} more rows are in report.html and result.json.", indent=2)
 
 
-def _step(row: Row, width: int) -> Text:
+def _step(row: StepRow, width: int) -> Text:
     """Over at most two lines where one would leave little of it."""
     step = row.first
     inside = row.is_inside
@@ -79,7 +79,7 @@ def _step(row: Row, width: int) -> Text:
     return text.append(f"\n{one_line(step.error, 200)}", "red") if step.error else text
 
 
-def _bar(part: Part, row: Row, width: int) -> str:
+def _bar(part: RowGroup, row: StepRow, width: int) -> str:
     cells = ["·" if part.span else " "] * width
     for left, right in part.bars(row):
         first = min(int(left * width), width - 1)

@@ -23,7 +23,7 @@ Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Row:
+class StepRow:
     """Steps of one shape from one line. The rows of a cycle that repeats have a `bracket` down their side."""
 
     steps: Sequence[StoreStep]
@@ -67,14 +67,14 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Part:
+class RowGroup:
     """Rows under one heading. Their bars are drawn over `span`, in seconds from when the request was sent."""
 
     heading: str
-    rows: list[Row]
+    rows: list[StepRow]
     span: Span | None
 
-    def bars(self, row: Row) -> list[Span]:
+    def bars(self, row: StepRow) -> list[Span]:
         """As shares of the span. A step with no answer runs to the end."""
         if self.span is None:
             return []
@@ -89,13 +89,13 @@ class Part:
         return bars
 
 
-def parts(request: TracedRequest) -> list[Part]:
-    found = [Part("", fold(request.steps), (0.0, request.latency_s))]
+def parts(request: TracedRequest) -> list[RowGroup]:
+    found = [RowGroup("", fold(request.steps), (0.0, request.latency_s))]
     if request.later:
         start, end = request.later[0].started_s or 0.0, max(_span(step, 0.0)[1] for step in request.later)
         heading = f"After the answer or in the background, {milliseconds(start)} to {milliseconds(end)} from the start"
-        found.append(Part(heading, fold(request.later), (start, end)))
-    found.append(Part("Only in the warm-up, as when a cache is empty", fold(request.warm_up_only), None))
+        found.append(RowGroup(heading, fold(request.later), (start, end)))
+    found.append(RowGroup("Only in the warm-up, as when a cache is empty", fold(request.warm_up_only), None))
     return [part for part in found if part.rows]
 
 
@@ -117,17 +117,19 @@ def totals(request: TracedRequest) -> str:
     return f"{', '.join(pieces)}; {milliseconds(rest_s)} outside the stores"
 
 
-def fold(steps: Sequence[StoreStep]) -> list[Row]:
+def fold(steps: Sequence[StoreStep]) -> list[StepRow]:
     """Runs of one step are folded first, so that a loop still folds when a loop inside it varies in length."""
     runs = [list(run) for _, run in itertools.groupby(_transactions_together(steps), _likeness)]
     keys = [_likeness(run[0]) for run in runs]
-    rows: list[Row] = []
+    rows: list[StepRow] = []
     start = 0
     while start < len(runs):
         period, length = _cycle(keys, start)
         brackets = ["┌", *"│" * (period - 2), "└"] if period > 1 else [""]
         for offset, bracket in enumerate(brackets):
-            rows.append(Row([step for run in runs[start + offset : start + length : period] for step in run], bracket))
+            rows.append(
+                StepRow([step for run in runs[start + offset : start + length : period] for step in run], bracket)
+            )
         start += length
     return rows
 

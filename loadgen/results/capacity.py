@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from loadgen.results.figures import Latency, Schedule
+from loadgen.results.figures import Latency, ScheduleFigures
 from loadgen.results.verdict import Verdict
 
 Cause = Literal["invariant", "limit", "climbing", "generator", "doubt"]
@@ -36,7 +36,7 @@ class OtherLoad(msgspec.Struct, kw_only=True):
         return ", and ".join(parts)
 
 
-class Step(msgspec.Struct, kw_only=True):
+class CapacityStep(msgspec.Struct, kw_only=True):
     """One trial. `level` is tasks a second, or users. It holds only with the verdict `pass`.
 
     `cause` says why it did not: a broken check, an exceeded limit, a growing queue, or the generator.
@@ -51,7 +51,7 @@ class Step(msgspec.Struct, kw_only=True):
     throughput: float = 0.0
     latency: Latency | None = None
     errors: int = 0
-    schedule: Schedule | None = None
+    schedule: ScheduleFigures | None = None
     generator_cpu: float = 0.0
     folder: str = ""
     duration_s: float = 0.0
@@ -78,7 +78,7 @@ class Capacity(msgspec.Struct, kw_only=True):
     at_least: float | None = None
     breaks_at_users: int | None = None
     gave_out: str = ""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[CapacityStep] = field(default_factory=list)
     range_low: float | None = None
     range_high: float | None = None
     settled: bool | None = None

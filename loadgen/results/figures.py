@@ -96,7 +96,7 @@ class Generator(msgspec.Struct, kw_only=True):
     starved: bool = False
 
 
-class Schedule(msgspec.Struct):
+class ScheduleFigures(msgspec.Struct):
     """An open loop's tasks: how many fell `due`, how many started `late`, and how many never started."""
 
     due: int = 0

@@ -9,7 +9,15 @@ from loadgen.errors import ExitCode
 from loadgen.history.operation import FaultRecord, Operation
 from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison
-from loadgen.results.figures import GateFigures, Generator, Latency, OperationFigures, Requests, Schedule, StepFigures
+from loadgen.results.figures import (
+    GateFigures,
+    Generator,
+    Latency,
+    OperationFigures,
+    Requests,
+    ScheduleFigures,
+    StepFigures,
+)
 from loadgen.results.findings import Capture, Finding
 from loadgen.results.races import Explored, Race
 from loadgen.results.trace import TracedRequest
@@ -64,7 +72,7 @@ class RoundResult(msgspec.Struct, kw_only=True):
     generator: Generator
     gate: GateFigures | None = None
     stagger_s: float | None = None
-    schedule: Schedule | None = None
+    schedule: ScheduleFigures | None = None
     faults: list[FaultRecord] = field(default_factory=list)
 
 
@@ -92,7 +100,7 @@ class VariantResult(msgspec.Struct, kw_only=True):
     operations: list[OperationFigures] = field(default_factory=list)
     steps: list[StepFigures] = field(default_factory=list)
     generator: Generator = field(default_factory=Generator)
-    schedule: Schedule | None = None
+    schedule: ScheduleFigures | None = None
     rounds: list[RoundResult] = field(default_factory=list)
     about: str = ""
     expect_fail: list[str] = field(default_factory=list)

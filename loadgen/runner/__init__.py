@@ -1,1 +1,1 @@
-"""Puts the stages in order. `run`, `compare`, `profile` and `capacity` all go through a Run and its Sessions."""
+"""The engine that every command uses: a Run, its Sessions, their Scorecards, and the watchers that look on."""

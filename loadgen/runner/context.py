@@ -18,6 +18,8 @@ from loadgen.drive.driver import Driver, LoadProcessLost, open_driver
 from loadgen.drive.messages import Begin, End, Ended
 from loadgen.errors import LoadgenError, UsageError
 from loadgen.history.writer import HistoryWriter
+from loadgen.machine.needs import raise_open_files
+from loadgen.machine.workspace import Workspace
 from loadgen.report.files import write_reports
 from loadgen.results.folder import HISTORY, RESULT, RunFolder
 from loadgen.results.result import Result
@@ -26,17 +28,15 @@ from loadgen.runner import provenance
 from loadgen.runner.options import Options
 from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.session import Session
-from loadgen.runner.watcher import Watcher
+from loadgen.runner.watchers.base import Watcher
 from loadgen.scenario import loader
 from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Load
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Variant
-from loadgen.stage.machine import raise_open_files
 from loadgen.stage.plan import Plan, make_plan
 from loadgen.stage.stage import declare_secrets, open_stage
-from loadgen.stage.store import Address, RunningStore
-from loadgen.stage.workspace import Workspace
+from loadgen.stores.base import Address, RunningStore
 
 _END_TIMEOUT_S = 3
 

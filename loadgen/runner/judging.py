@@ -31,7 +31,7 @@ class Judges:
         self._scenario, self._audit = scenario, folder and Audit(folder)
         self.checks: dict[str, StagedCheck] = {}
         self._names: set[str] = set()
-        self._answers: dict[str, evidence.Answers] = {}
+        self._answers: dict[str, evidence.RoundAnswers] = {}
         self._write_marks: dict[str, Hashable] = {}
         self._quiet: list[str] = []
         for entry in scenario.checks:

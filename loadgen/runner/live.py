@@ -17,7 +17,7 @@ _SAMPLES = 50
 
 
 @dataclass(frozen=True)
-class Row:
+class LiveRow:
     """The counts are since the round began. `per_second` and `p95_s` are of the last few seconds."""
 
     name: str
@@ -34,8 +34,8 @@ class Snapshot:
     load: Load
     elapsed_s: float
     users: int
-    rows: list[Row]
-    total: Row
+    rows: list[LiveRow]
+    total: LiveRow
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -93,7 +93,7 @@ class LiveFigures:
                 counts.not_ok += 1
                 counts.errors += line.error is not None
 
-    def rows(self, now_s: float) -> tuple[list[Row], Row]:
+    def rows(self, now_s: float) -> tuple[list[LiveRow], LiveRow]:
         """A row for each operation, those with errors first and then the busiest; and one for them all."""
         starts, everything = self._slice_starts, [*self._named.values(), self._unnamed]
         while len(starts) > 1 and starts[0] < now_s - WINDOW_S:
@@ -120,9 +120,9 @@ def _close_slice(counts: _Counts, began_s: float, oldest_s: float) -> None:
         counts.slices.popleft()
 
 
-def _row(name: str, group: list[_Counts], window_s: float) -> Row:
+def _row(name: str, group: list[_Counts], window_s: float) -> LiveRow:
     slices = [each for counts in group for each in counts.slices]
-    return Row(
+    return LiveRow(
         name=name,
         requests=sum(counts.requests for counts in group),
         not_ok=sum(counts.not_ok for counts in group),

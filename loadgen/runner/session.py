@@ -20,6 +20,7 @@ from loadgen.drive.rounds import Cue, Driven, drive_round
 from loadgen.errors import StageError
 from loadgen.history.operation import FaultRecord
 from loadgen.history.writer import HistoryWriter
+from loadgen.machine import logs
 from loadgen.results.folder import RunFolder
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.results.result import RoundResult
@@ -28,10 +29,9 @@ from loadgen.runner.judging import Crashed, Judges, guarded
 from loadgen.runner.options import Options
 from loadgen.runner.receiver import HistoryReceiver
 from loadgen.runner.scorecard import TASKS, Scorecard
-from loadgen.runner.watcher import Watcher
+from loadgen.runner.watchers.base import Watcher
 from loadgen.scenario.faults import Fault, HangUp
 from loadgen.scenario.loads import Load
-from loadgen.stage import logs
 from loadgen.stage.faults import RoundFaults
 from loadgen.stage.stage import Stage
 from loadgen.stage.state import State

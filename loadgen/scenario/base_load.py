@@ -20,7 +20,7 @@ _FEWEST_WARM_UP_TASKS = 50
 Unit = Literal["users", "per_second"]
 
 
-class Step(NamedTuple):
+class Stretch(NamedTuple):
     """A stretch of a round over which the level, of users or of tasks a second, moves in a straight line."""
 
     seconds: float
@@ -91,7 +91,7 @@ class BaseLoad(msgspec.Struct, frozen=True, tag=True):
         steps = self.steps()
         return len(steps) > 1 or any(step.from_level != step.to_level for step in steps)
 
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[Stretch, ...]:
         """A round's steps in order, each longer than 0 seconds. Empty if the load plans no levels."""
         return ()
 

@@ -25,9 +25,9 @@ def is_installed(file: str) -> bool:
 
 def start_afresh(directory: Path) -> None:
     """Forget the last scenario's modules and its entries in sys.path, and put this one's folder first."""
-    for finder in [each for each in sys.meta_path if isinstance(each, _Finder)]:
+    for finder in [each for each in sys.meta_path if isinstance(each, _HelperFinder)]:
         finder.remove()
-    finder = _Finder(directory)
+    finder = _HelperFinder(directory)
     sys.path[:] = [str(directory), *(entry for entry in sys.path if entry != str(directory))]
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     importlib.invalidate_caches()
@@ -36,11 +36,11 @@ def start_afresh(directory: Path) -> None:
 def note_path_entries() -> None:
     """Whatever has come into sys.path since `start_afresh` is the scenario's."""
     for finder in sys.meta_path:
-        if isinstance(finder, _Finder):
+        if isinstance(finder, _HelperFinder):
             finder.note_path_entries()
 
 
-class _Finder:
+class _HelperFinder:
     """It stays after the scenario file has run, since a hook or a task may import a helper much later."""
 
     def __init__(self, directory: Path) -> None:
@@ -67,7 +67,7 @@ class _Finder:
         if not spec or not place or not self._owns(place):
             return None
         if isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _Loader(name, place)
+            spec.loader = _HelperLoader(name, place)
         elif spec.origin:
             return None  # A compiled extension cannot be loaded a second time.
         self._modules.add(name)
@@ -85,7 +85,7 @@ class _Finder:
         )
 
 
-class _Loader(SourceFileLoader):
+class _HelperLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         """Never through __pycache__: the service may import the same file, and it has no listener."""
         return asserts.compile_reporting(ast.parse(self.get_data(self.path), self.path), self.path)

@@ -10,7 +10,7 @@ import msgspec
 from loadgen.errors import UsageError
 from loadgen.scenario.base_load import MAX_RATE_PER_S as MAX_RATE_PER_S
 from loadgen.scenario.base_load import MAX_USERS as MAX_USERS
-from loadgen.scenario.base_load import BaseLoad, Step, Unit
+from loadgen.scenario.base_load import BaseLoad, Stretch, Unit
 from loadgen.scenario.shape import Shape as Shape
 from loadgen.scenario.validate import Validator
 
@@ -124,8 +124,8 @@ class Steady(BaseLoad, kw_only=True, frozen=True):
             rules.count("users", self.users, most=MAX_USERS)
             rules.seconds("duration", self.duration)
 
-    def steps(self) -> tuple[Step, ...]:
-        return (Step(self.duration, self.users, self.users),)
+    def steps(self) -> tuple[Stretch, ...]:
+        return (Stretch(self.duration, self.users, self.users),)
 
     def __str__(self) -> str:
         return f"{self.users:,} steady users for {self.duration:g} s"
@@ -168,9 +168,9 @@ class Rate(BaseLoad, kw_only=True, frozen=True):
     def seconds(self) -> float:
         return self.duration
 
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[Stretch, ...]:
         level = self.per_second
-        steps = Step(self.ramp, self.ramp_from, level), Step(self.duration - self.ramp, level, level)
+        steps = Stretch(self.ramp, self.ramp_from, level), Stretch(self.duration - self.ramp, level, level)
         return tuple(step for step in steps if step.seconds)
 
     def lasting(self, seconds: float) -> Self:

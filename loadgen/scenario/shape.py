@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from msgspec.structs import force_setattr
 
-from loadgen.scenario.base_load import MAX_RATE_PER_S, MAX_USERS, BaseLoad, Levels, Step, Unit
+from loadgen.scenario.base_load import MAX_RATE_PER_S, MAX_USERS, BaseLoad, Levels, Stretch, Unit
 from loadgen.scenario.validate import Validator
 
 MAX_STEPS = 1000
@@ -107,9 +107,9 @@ class Shape(BaseLoad, kw_only=True, frozen=True):
     def peak(self) -> float:
         return max((max(step.from_level, step.to_level) for step in self.steps()), default=0)
 
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[Stretch, ...]:
         before = [0, *(level for _, level in self._levels)]
-        return tuple(Step(seconds, before[i], level) for i, (seconds, level) in enumerate(self._levels) if seconds)
+        return tuple(Stretch(seconds, before[i], level) for i, (seconds, level) in enumerate(self._levels) if seconds)
 
     def overridden(self, users: int | None = None, rounds: int | None = None, duration: float | None = None) -> Self:
         """--duration scales the seconds. --users scales a shape of users to that peak, and is a rate's cap."""

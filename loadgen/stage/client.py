@@ -4,16 +4,16 @@ import asyncio
 from typing import Any
 
 from loadgen.history.operation import Operation
-from loadgen.stage.workspace import Workspace
+from loadgen.machine.workspace import Workspace
 from loadgen.wire.body import Body, Data, Fields, Files
 from loadgen.wire.reader import SHARED_BODY_BYTES, BadResponse, ResponseReader
-from loadgen.wire.redirects import REDIRECTS, Call, Redirects
+from loadgen.wire.redirects import REDIRECTS, GivenRequest, Redirects
 from loadgen.wire.request import RequestEncoder, RequestHeaders
 from loadgen.wire.response import Response, ends_at_close, respond
 from loadgen.wire.target import Target
 
 
-class Client:
+class ServiceClient:
     """Opens a connection for each request, so it never holds one of the service's workers."""
 
     def __init__(self, target: Target, workspace: Workspace, timeout: float) -> None:
@@ -50,7 +50,9 @@ class Client:
         if (reader := await self._send(operation, head, body, deadline)) and respond(response, reader, None, None):
             encoder.take_cookies(response, self.target.prefix + path, self.cookies)
         if follow and operation.status in REDIRECTS:
-            redirects = Redirects(encoder, Call(method, json, data, files, headers, {}, self.cookies), head, response)
+            redirects = Redirects(
+                encoder, GivenRequest(method, json, data, files, headers, {}, self.cookies), head, response
+            )
             while request := redirects.next_request():
                 if reader := await self._send(operation, *request, deadline):
                     redirects.receive(reader)

@@ -9,8 +9,8 @@ from loadgen.errors import StageError
 from loadgen.history.operation import ErrorKind, FaultRecord
 from loadgen.scenario.faults import CutPostgres, Fault, HangUp, Kill, UpstreamFault, UpstreamSlows
 from loadgen.scenario.loads import Load
-from loadgen.stage.postgres.use import APPLICATION_NAME
 from loadgen.stage.stage import Stage
+from loadgen.stores.postgres.server.use import APPLICATION_NAME
 
 Progress = Callable[[int], Awaitable[None]]
 """Returns once that many of the round's operations have finished."""

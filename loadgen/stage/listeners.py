@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 import psutil
 
-from loadgen.stage.guardian import signal_group
-from loadgen.stage.workspace import Process
+from loadgen.machine.guardian import signal_group
+from loadgen.machine.workspace import Process
 
 # The promise is 250 ms; the rest is for the timer to be late.
 MAX_PAUSE_S = 0.2

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadgen.errors import UsageError, suggest
+from loadgen.machine.hosts import hosts_of, require_allowed
 from loadgen.scenario import faults
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Variant
 from loadgen.scenario.validate import Validator
-from loadgen.stage.hosts import hosts_of, require_allowed
-from loadgen.stage.stores import KINDS, shared_commands, stores_of
+from loadgen.stores.kinds import KINDS, shared_commands, stores_of
 from loadgen.wire.request import check_header
 
 _NAMES = ["port", "python", "tmp", *(name for kind in KINDS for name in kind.placeholders())]

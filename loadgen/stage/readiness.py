@@ -8,17 +8,17 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from loadgen.errors import StageError
-from loadgen.stage import logs
-from loadgen.stage.client import Client
-from loadgen.stage.hosts import is_loopback
+from loadgen.machine import logs
+from loadgen.machine.hosts import is_loopback
+from loadgen.machine.workspace import Process
+from loadgen.stage.client import ServiceClient
 from loadgen.stage.listeners import sockets
-from loadgen.stage.workspace import Process
 
-Connect = Callable[[str, str], Client]
+Connect = Callable[[str, str], ServiceClient]
 """Makes a client from a URL and the address that its host stands for."""
 
 
-async def reach_url(url: str, ready: str | None, timeout_s: float, connect: Connect) -> Client:
+async def reach_url(url: str, ready: str | None, timeout_s: float, connect: Connect) -> ServiceClient:
     """A service that is already up must accept at once, and gets `timeout_s` to pass its `ready` path."""
     host = urlsplit(url).hostname or ""
     problem = "it has no address"
@@ -42,7 +42,7 @@ async def reach_url(url: str, ready: str | None, timeout_s: float, connect: Conn
 
 async def reach_process(
     process: Process, host: str, port: int | None, ready: str | None, timeout_s: float, connect: Connect
-) -> Client:
+) -> ServiceClient:
     """With no `port`, the service chose its own, and we look at what it listens on."""
     deadline = time.monotonic() + timeout_s
     problem = "it listens on no port; put {port} in its command or env"
@@ -76,7 +76,7 @@ def _own_port(process: Process) -> int | None:
     return ports[0] if ports else None
 
 
-async def _probe(client: Client, ready: str | None, timeout_s: float) -> str:
+async def _probe(client: ServiceClient, ready: str | None, timeout_s: float) -> str:
     """What is wrong, or nothing. Without `ready` no request is sent: any might have effects."""
     if ready:
         response = await client.request("GET", ready, timeout=timeout_s)

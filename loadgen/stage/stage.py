@@ -13,22 +13,22 @@ from typing import TypeVar
 import psutil
 
 from loadgen.errors import StageError
+from loadgen.machine import logs
+from loadgen.machine.needs import free_port
+from loadgen.machine.workspace import Process, Workspace
 from loadgen.redaction import credentials
 from loadgen.redaction.redactor import SHORTEST_LEARNED
 from loadgen.results.result import ServiceModel
 from loadgen.scenario.model import Scenario
-from loadgen.stage import logs
-from loadgen.stage.client import Client
+from loadgen.stage.client import ServiceClient
 from loadgen.stage.listeners import Listeners
-from loadgen.stage.machine import free_port
 from loadgen.stage.plan import Plan, fill, split
-from loadgen.stage.postgres import Database
 from loadgen.stage.readiness import reach_process, reach_url
-from loadgen.stage.redis import Cache
-from loadgen.stage.store import Address, RunningStore, Site
-from loadgen.stage.stores import shared_commands, stores_of
-from loadgen.stage.upstream import FakeUpstream
-from loadgen.stage.workspace import Process, Workspace
+from loadgen.stores.base import Address, RunningStore, StoreSite
+from loadgen.stores.kinds import shared_commands, stores_of
+from loadgen.stores.postgres.store import Database
+from loadgen.stores.redis.store import Cache
+from loadgen.stores.upstream.store import FakeUpstream
 from loadgen.wire.target import Target
 
 SETUP_TIMEOUT_S = 600
@@ -48,7 +48,7 @@ Only placeholders are made from it. Checks, faults and the profiler use the stor
 class Stage:
     """`service` and `listeners` are None for a service given by URL. `scratch` holds the logs while it runs."""
 
-    client: Client
+    client: ServiceClient
 
     def __init__(
         self, scenario: Scenario, plan: Plan, workspace: Workspace, host: str, reroute: Reroute | None = None
@@ -133,15 +133,17 @@ class Stage:
             self.listeners.refresh()
             await self.listeners.quiet(timeout_s=5, samples=10)
 
-    def _connect(self, url: str, address: str) -> Client:
+    def _connect(self, url: str, address: str) -> ServiceClient:
         target = Target.of(url, address, self.scenario.service.headers, self.plan.ca_pem)
-        return Client(target, self.workspace, self.scenario.timeout)
+        return ServiceClient(target, self.workspace, self.scenario.timeout)
 
     async def open_stores(self, stack: contextlib.AsyncExitStack) -> None:
         """Side by side, since each mostly waits for its server."""
         plan, declared = self.plan, stores_of(self.scenario, self.plan.variant)
         side = (plan.name, plan.cwd, tuple(plan.env.items()))
-        openings = [store.open(Site(self.workspace, self.scratch / f"{store.name}.log", side)) for store in declared]
+        openings = [
+            store.open(StoreSite(self.workspace, self.scratch / f"{store.name}.log", side)) for store in declared
+        ]
         # Each must have ended before a failure unwinds the stack, or it would be entered too late to be closed.
         opened = await asyncio.gather(*map(stack.enter_async_context, openings), return_exceptions=True)
         for store, running in zip(declared, opened, strict=True):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from loadgen.scenario.loads import Load
     from loadgen.stage.read_log import ReadLog
     from loadgen.stage.stage import Stage
-    from loadgen.stage.upstream import FakeUpstream
+    from loadgen.stores.upstream.store import FakeUpstream
     from loadgen.wire.response import Response
 
 

@@ -1,6 +1,6 @@
 """Search source files for places that deserve a race test. Nothing is imported or run."""
 
 from loadgen.suspects.rules import Suspect
-from loadgen.suspects.search import Search, Unread, search
+from loadgen.suspects.search import SuspectSearch, UnreadFile, search
 
-__all__ = ["Search", "Suspect", "Unread", "search"]
+__all__ = ["Suspect", "SuspectSearch", "UnreadFile", "search"]

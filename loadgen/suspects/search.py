@@ -16,20 +16,20 @@ _NOT_THE_USERS = {"__pycache__", "node_modules", "site-packages", "dist-packages
 _LARGEST_FILE_BYTES = 2_000_000
 
 
-class Unread(msgspec.Struct, frozen=True):
+class UnreadFile(msgspec.Struct, frozen=True):
     file: str
     reason: str
 
 
-class Search(msgspec.Struct):
+class SuspectSearch(msgspec.Struct):
     files: int = 0
     suspects: list[Suspect] = []
-    unread: list[Unread] = []
+    unread: list[UnreadFile] = []
 
 
-def search(paths: Iterable[Path]) -> Search:
+def search(paths: Iterable[Path]) -> SuspectSearch:
     """A file that cannot be parsed is listed as unread, so that silence about it is not taken for a clean bill."""
-    found = Search()
+    found = SuspectSearch()
     for file in _files(paths):
         try:
             if file.stat().st_size > _LARGEST_FILE_BYTES:
@@ -40,7 +40,7 @@ def search(paths: Iterable[Path]) -> Search:
             found.suspects += suspects_in(tree, str(file), source.split("\n"))
             found.files += 1
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            found.unread.append(Unread(str(file), str(error)))
+            found.unread.append(UnreadFile(str(file), str(error)))
     return found
 
 

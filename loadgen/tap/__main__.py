@@ -7,12 +7,12 @@ import itertools
 import socket
 import sys
 
+from loadgen.stores.postgres.reader import PostgresReader
+from loadgen.stores.redis.reader import RedisReader
+from loadgen.stores.upstream.reader import UpstreamReader
+from loadgen.stores.wire import Reader, WireStep
 from loadgen.tap import messages
-from loadgen.tap.postgres import PostgresReader
-from loadgen.tap.redis import RedisReader
 from loadgen.tap.relay import Relay, Resume
-from loadgen.tap.step import Reader, WireStep
-from loadgen.tap.upstream import UpstreamReader
 
 READERS: dict[str, type[Reader]] = {"postgres": PostgresReader, "redis": RedisReader, "upstream": UpstreamReader}
 _BATCH_S = 0.005
@@ -31,7 +31,7 @@ class Server:
         self._notes: set[str] = set()
 
     async def obey(self, order: messages.Order) -> None:
-        if isinstance(order, messages.Release):
+        if isinstance(order, messages.ReleaseStep):
             resume = self._held.get(order.id) if order.keep_answer else self._held.pop(order.id, None)
             return resume(order.keep_answer) if resume else None
         port = 0
@@ -43,7 +43,7 @@ class Server:
             self._mode = order.mode
             while self._held and order.mode != "hold":
                 self._held.pop(next(iter(self._held)))(False)
-        self._send(messages.Done(port), now=True)
+        self._send(messages.OrderDone(port), now=True)
 
     def begin(self, step: WireStep, resume: Resume) -> bool:
         held = self._mode == "hold"
@@ -53,19 +53,19 @@ class Server:
             step.id = next(self._ids)
             if held:
                 self._held[step.id] = resume
-            self._send(messages.Began(step, held), now=held)
+            self._send(messages.StepBegan(step, held), now=held)
         return held
 
     def end(self, step: WireStep) -> None:
         if not step.id and self._mode != "pass" and step.started == step.finished:
             step.id = next(self._ids)
         if step.id:
-            self._send(messages.Ended(step), now=self._mode == "hold")
+            self._send(messages.StepEnded(step), now=self._mode == "hold")
 
     def unread(self, note: str) -> None:
         if note not in self._notes:
             self._notes.add(note)
-            self._send(messages.Unread(note))
+            self._send(messages.Unseen(note))
 
     def _send(self, event: messages.Event, now: bool = False) -> None:
         self._events.append(event)

@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import msgspec
 
 from loadgen.errors import StageError
-from loadgen.stage.store import Address, EncryptedAddress
-from loadgen.stage.workspace import Workspace
+from loadgen.machine.workspace import Workspace
+from loadgen.stores.base import Address, EncryptedAddress
+from loadgen.stores.wire import WireStep
 from loadgen.tap import messages
-from loadgen.tap.step import WireStep
 
 MOST_STEPS = 200_000
 
@@ -74,7 +74,7 @@ class Tap:
 
     def keep_answer(self, step: WireStep) -> None:
         """Let a held step through now. It is then the store's answer that waits until `hold` returns."""
-        self._writer.write(messages.frame(messages.Release(step.id, keep_answer=True)))
+        self._writer.write(messages.frame(messages.ReleaseStep(step.id, keep_answer=True)))
 
     async def catch_up(self) -> None:
         """Returns once all that the tap has seen so far has arrived here."""
@@ -89,7 +89,7 @@ class Tap:
                 self.changed.set()
         self._failure = StageError("The tap's process has ended. What it printed is above.")
         while self._answers:
-            self._take(messages.Done())
+            self._take(messages.OrderDone())
 
     async def _set_mode(self, mode: messages.Mode) -> None:
         self._mode = mode
@@ -107,19 +107,19 @@ class Tap:
         return port
 
     def _take(self, event: messages.Event) -> None:
-        if isinstance(event, messages.Began):
+        if isinstance(event, messages.StepBegan):
             self._add(event.step)
             if event.held and self._hold:
                 self._holding.add(task := asyncio.create_task(self._release_after(self._hold, event.step)))
                 task.add_done_callback(self._holding.discard)
-        elif isinstance(event, messages.Ended):
+        elif isinstance(event, messages.StepEnded):
             if (step := self.running.pop(event.step.id, None)) is not None:
                 for name, value in msgspec.structs.asdict(event.step).items():
                     setattr(step, name, value)
             elif event.step.started == event.step.finished:  # It is known only by its error.
                 self._add(event.step)
                 self.running.pop(event.step.id, None)
-        elif isinstance(event, messages.Unread):
+        elif isinstance(event, messages.Unseen):
             self.notes.append(event.note)
         elif not (answer := self._answers.popleft()).cancelled():
             answer.set_result(event.port)
@@ -136,7 +136,7 @@ class Tap:
             await hold(step)
         except Exception as error:
             self._failure = self._failure or error
-        self._writer.write(messages.frame(messages.Release(step.id)))
+        self._writer.write(messages.frame(messages.ReleaseStep(step.id)))
 
 
 @contextlib.asynccontextmanager

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from loadgen.tap.step import WireStep
+from loadgen.stores.wire import WireStep
 
 LENGTH_BYTES = 4
 Mode = Literal["pass", "record", "hold"]
@@ -22,36 +22,36 @@ class SetMode(msgspec.Struct, tag=True):
     mode: Mode
 
 
-class Release(msgspec.Struct, tag=True):
+class ReleaseStep(msgspec.Struct, tag=True):
     """With `keep_answer` the store gets the step, but the service gets no answer until it is released again."""
 
     id: int
     keep_answer: bool = False
 
 
-class Done(msgspec.Struct, tag=True):
+class OrderDone(msgspec.Struct, tag=True):
     """The answer to Listen, with the port, and to SetMode. It follows the events from before that order."""
 
     port: int = 0
 
 
-class Began(msgspec.Struct, tag=True):
+class StepBegan(msgspec.Struct, tag=True):
     step: WireStep
     held: bool = False
 
 
-class Ended(msgspec.Struct, tag=True):
+class StepEnded(msgspec.Struct, tag=True):
     step: WireStep
 
 
-class Unread(msgspec.Struct, tag=True):
+class Unseen(msgspec.Struct, tag=True):
     """A sentence on something that passed through unseen."""
 
     note: str
 
 
-Order = Listen | SetMode | Release
-Event = Done | Began | Ended | Unread
+Order = Listen | SetMode | ReleaseStep
+Event = OrderDone | StepBegan | StepEnded | Unseen
 
 decode_order = msgspec.msgpack.Decoder(Order).decode
 decode_events = msgspec.msgpack.Decoder(list[Event]).decode

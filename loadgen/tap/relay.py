@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol, cast
 
+from loadgen.stores.wire import CannotFollow, Reader, WireStep
 from loadgen.tap.messages import Listen
-from loadgen.tap.step import Reader, Unreadable, WireStep
 
 LOST = "the connection ended before the answer"
 # Behind a held step, this many pieces are still read, so that it is known when each step arrived.
@@ -68,7 +68,7 @@ class Relay(_End):
                 step.arrived = time.monotonic()
                 self._queue += (data[start:offset], step)
                 start = offset
-        except Unreadable as reason:
+        except CannotFollow as reason:
             self._stop_reading(reason)
         self._queue.append(data[start:])
         self._forward()
@@ -97,7 +97,7 @@ class Relay(_End):
         try:
             if self._reader:
                 self._reader.from_store(data)
-        except Unreadable as reason:
+        except CannotFollow as reason:
             self._stop_reading(reason)
         if self._unanswered and self._unanswered.finished:
             self._kept_answers.append(data)
@@ -171,7 +171,7 @@ class Relay(_End):
             step.error = step.error or error
             self._end(step)
 
-    def _stop_reading(self, reason: Unreadable) -> None:
+    def _stop_reading(self, reason: CannotFollow) -> None:
         self._reporter.unread(f"The tap could not read a connection to {self._target.store}: {reason}.")
         self._end_all(None)
 

@@ -134,7 +134,7 @@ def explore_scenario(request: pytest.FixtureRequest) -> Callable[..., Result]:
     return ScenarioRunner(request).explore
 
 
-class ScenarioFile(pytest.File):
+class ScenarioCollector(pytest.File):
     """One test for the whole file. Listing its variants would mean executing it in the test process."""
 
     def collect(self) -> Iterator[pytest.Item]:
@@ -168,7 +168,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.name.startswith("_") or file_path.name == "conftest.py" or not _is_scenario(file_path, parent.config):
         return None
-    return ScenarioFile.from_parent(parent, path=file_path)
+    return ScenarioCollector.from_parent(parent, path=file_path)
 
 
 @pytest.hookimpl(tryfirst=True)

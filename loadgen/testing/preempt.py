@@ -31,7 +31,7 @@ _LONGEST_PAUSE_S = 0.0005
 SPLITS_LINES = sys.version_info[:2] != (3, 12)
 
 
-class _Tracer:
+class _Preempter:
     def __init__(self, chance: float) -> None:
         self._chance = chance
         self._random = random.Random()
@@ -66,7 +66,7 @@ def preempted(chance: float) -> Iterator[None]:
         yield
         return
     trace, profile = sys.gettrace(), sys.getprofile()
-    sys.settrace(_Tracer(chance).on_call)
+    sys.settrace(_Preempter(chance).on_call)
     if not SPLITS_LINES:
         sys.setprofile(_after_call)
     try:

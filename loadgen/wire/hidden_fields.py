@@ -9,12 +9,12 @@ _TAG = re.compile(r"""<(?:input|meta)\s(?>(?:[^<>"']|"[^"]{0,8192}"|'[^']{0,8192
 
 def hidden_fields(page: str) -> dict[str, str]:
     """Each hidden input and each meta tag, by its name. The first of a name wins."""
-    reader = _Reader()
+    reader = _FieldParser()
     reader.feed("".join(_TAG.findall(page)))
     return reader.fields
 
 
-class _Reader(HTMLParser):
+class _FieldParser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.fields: dict[str, str] = {}

@@ -23,7 +23,7 @@ _PASSWORD_FIELD = re.compile(rb"""type=["']?password""", re.I).search
 
 
 @dataclass
-class Call:
+class GivenRequest:
     """A request as the task gave it, to be encoded anew for each hop. `own` and `cookies` are the caller's."""
 
     method: str
@@ -43,7 +43,7 @@ class Redirects:
     The caller sends each `next_request()`, passes the answer to `receive`, and calls `conclude` however that ends.
     """
 
-    def __init__(self, encoder: RequestEncoder, call: Call, first_head: bytes, response: Response) -> None:
+    def __init__(self, encoder: RequestEncoder, call: GivenRequest, first_head: bytes, response: Response) -> None:
         self._encoder, self._call, self._response = encoder, call, response
         self._operation = operation = response.operation
         self._sent = operation.sent

@@ -13,12 +13,12 @@ import tempfile
 from pathlib import Path
 
 from loadgen import Steady
-from loadgen.profiler.mailbox import Probe
+from loadgen.probe.mailbox import Probe
 from loadgen.results.result import Result
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
 from loadgen.runner.session import Session
-from loadgen.runner.watcher import Watcher
+from loadgen.runner.watchers.base import Watcher
 from loadgen.scenario.loader import find
 
 WARM_UP, LOAD = Steady(users=50, duration=0.5), Steady(users=50, duration=2)

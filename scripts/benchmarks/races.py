@@ -17,9 +17,9 @@ from typing import Any
 from unittest import mock
 
 import loadgen
-from loadgen.exploring.schedules import Actor, RaceId, find_pair
-from loadgen.runner.explore_pair import PairSearch
-from loadgen.runner.explore_search import Search
+from loadgen.commands.explore.schedules import Actor, RaceId, find_pair
+from loadgen.commands.explore.search.pair import PairSearch
+from loadgen.commands.explore.search.search import Search
 from scripts.benchmarks import rig
 
 SERVICES = Path(__file__).with_name("race_services")

@@ -19,10 +19,10 @@ from pathlib import Path
 
 import psutil
 
+from loadgen.machine.workspace import Workspace
 from loadgen.scenario import loader
 from loadgen.stage.plan import make_plan
 from loadgen.stage.stage import open_stage
-from loadgen.stage.workspace import Workspace
 from scripts.benchmarks import rig
 
 SERVICE = Path(__file__).with_name("recording_service")

@@ -11,11 +11,11 @@ import sys
 import time
 
 from loadgen import Postgres, Scenario, Service
-from loadgen.snapshots.postgres import open_postgres_snapshots
-from loadgen.stage.postgres import Database
-from loadgen.stage.store import Site
-from loadgen.stage.stores import stores_of
-from loadgen.stage.workspace import Workspace
+from loadgen.machine.workspace import Workspace
+from loadgen.stores.base import StoreSite
+from loadgen.stores.kinds import stores_of
+from loadgen.stores.postgres.snapshots import open_postgres_snapshots
+from loadgen.stores.postgres.store import Database
 
 RESTORES, ROWS_IN_A_MEGABYTE = 200, 3800
 TABLE = "create table orders (id bigserial primary key, cents int, note text)"
@@ -50,7 +50,7 @@ async def measure(database: Database, megabytes: int) -> float:
 
 async def on_private_postgres(workspace: Workspace, megabytes: int) -> float:
     (store,) = stores_of(Scenario("restore", service=Service("unused"), postgres=Postgres()))
-    async with store.open(Site(workspace, workspace.scratch() / "postgres.log")) as database:
+    async with store.open(StoreSite(workspace, workspace.scratch() / "postgres.log")) as database:
         assert isinstance(database, Database)
         return await measure(database, megabytes)
 

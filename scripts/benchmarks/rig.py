@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from loadgen.stage.machine import free_port, raise_open_files
+from loadgen.machine.needs import free_port, raise_open_files
 
 LOADGEN = [sys.executable, "-m", "loadgen"]
 NGINX = """

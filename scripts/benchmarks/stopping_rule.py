@@ -11,8 +11,8 @@ import statistics
 import sys
 from typing import NamedTuple
 
-from loadgen.analysis.assessment import Evidence, decide
-from loadgen.analysis.samples import Sample, Samples, Tolerances
+from loadgen.commands.compare.statistics.assessment import PairedRounds, decide
+from loadgen.commands.compare.statistics.samples import Sample, Samples, Tolerances
 from loadgen.results.comparison import Comparison, Observation, Pair
 
 OPERATIONS = 20
@@ -57,7 +57,7 @@ def launch(truth: Truth, machine: float, chance: random.Random) -> tuple[Observa
 
 
 def comparison(truth: Truth, chance: random.Random) -> Comparison:
-    evidence, machine = Evidence("old", "new"), 0.0
+    evidence, machine = PairedRounds("old", "new"), 0.0
     while True:
         machine += chance.gauss(0, DRIFT)
         (old, before), (new, after) = launch(Truth(), machine, chance), launch(truth, machine, chance)

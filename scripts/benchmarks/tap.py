@@ -17,9 +17,9 @@ from collections.abc import Awaitable, Callable
 import asyncpg
 from redis.asyncio import Redis
 
-from loadgen.stage.postgres import open_postgres
-from loadgen.stage.redis import open_redis
-from loadgen.stage.workspace import Workspace
+from loadgen.machine.workspace import Workspace
+from loadgen.stores.postgres.store import open_postgres
+from loadgen.stores.redis.store import open_redis
 from loadgen.tap.client import open_tap
 from scripts.benchmarks.rig import LOADGEN, scratch
 

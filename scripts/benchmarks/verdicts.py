@@ -9,8 +9,8 @@ import tomllib
 
 import msgspec
 
+from loadgen.commands.demo import surprise
 from loadgen.results.result import Result
-from loadgen.runner.demo import surprise
 from loadgen.scenario.samples import profiles_directory, samples
 from scripts.benchmarks import rig
 

@@ -1,6 +1,6 @@
 import pytest
 
-from loadgen.analysis.answers import Answers, lost_work
+from loadgen.commands.compare.statistics.answers import SideAnswers, lost_work
 from loadgen.history.operation import Operation
 
 
@@ -8,7 +8,7 @@ def side(ok, refused, allowed=False, status=404):
     def answer(outcome, status):
         return Operation("checkout", 0, 0, "POST", "/checkout", outcome, status, 0.0, 0.1, allowed=allowed)
 
-    answers = Answers()
+    answers = SideAnswers()
     for _ in range(2):
         answers.add_round([answer("ok", 200)] * ok + [answer("failed", status)] * refused, 1.0)
     return answers
@@ -56,7 +56,7 @@ def test_selling_out_does_not_excuse_a_new_kind_of_refusal():
 
 @pytest.mark.parametrize(("every", "lost"), [(5, True), (500, False)])
 def test_refusals_count_where_each_request_has_a_name_of_its_own(every, lost):
-    before, after = Answers(), Answers()
+    before, after = SideAnswers(), SideAnswers()
     for first in (0, 500):
         for answers in (before, after):
             ids = range(first, first + 500)

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from loadgen.analysis import looks
-from loadgen.analysis.assessment import Evidence, assess, decide, pairs_needed
-from loadgen.analysis.samples import Tolerances, samples_of
 from loadgen.analysis.tally import tally
+from loadgen.commands.compare.statistics import looks
+from loadgen.commands.compare.statistics.assessment import PairedRounds, assess, decide, pairs_needed
+from loadgen.commands.compare.statistics.samples import Tolerances, samples_of
 from loadgen.history.operation import Operation
 from loadgen.results.comparison import Observation, Pair
 from scripts.benchmarks import stopping_rule
@@ -14,7 +14,7 @@ MIX = {"home": (100, 0.004), "item": (100, 0.006), "search": (100, 0.03)}
 
 
 def evidence(changed=lambda name, chance: 1, *, mix=MIX, pairs=6, throughput=(1.0,), waiting=1.0):
-    chance, found = random.Random(1), Evidence("old", "new")
+    chance, found = random.Random(1), PairedRounds("old", "new")
 
     def round(factor):
         return samples_of(

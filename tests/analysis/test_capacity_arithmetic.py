@@ -2,17 +2,17 @@ import msgspec
 import pytest
 
 from loadgen import Limits, Rate, Scenario, Service, Shape
-from loadgen.analysis.bracket import Bracket
-from loadgen.analysis.carried import missed_floors, turned_away, with_offered_floors
-from loadgen.analysis.overload import lowest_incorrect, rate_once_behind
-from loadgen.analysis.queueing import read_queueing
-from loadgen.analysis.user_count import UserCount
+from loadgen.commands.capacity.bottleneck import beside_measured
+from loadgen.commands.capacity.bracket import Bracket
+from loadgen.commands.capacity.carried import missed_floors, turned_away, with_offered_floors
+from loadgen.commands.capacity.overload import lowest_incorrect, rate_once_behind
+from loadgen.commands.capacity.queueing import read_queueing
+from loadgen.commands.capacity.rate import disturbance, starting_load, step_lengths
+from loadgen.commands.capacity.user_count import UserCount
 from loadgen.history.operation import Operation
-from loadgen.results.capacity import OtherLoad, Step
-from loadgen.results.figures import OperationFigures, Requests, Schedule
+from loadgen.results.capacity import CapacityStep, OtherLoad
+from loadgen.results.figures import OperationFigures, Requests, ScheduleFigures
 from loadgen.results.findings import Finding
-from loadgen.runner.bottleneck import beside_measured
-from loadgen.runner.capacity_rate import disturbance, starting_load, step_lengths
 
 
 @pytest.mark.parametrize("truth", [0, 1, 7, 99, 100, 383, 4999, 5000, 10**6])
@@ -117,11 +117,11 @@ def test_busy_users_are_our_limit_unless_the_service_kept_them_busy(service_s, t
         sent = [(user, turn * task_s) for turn in range(int(3 / task_s)) for user in range(20)]
         return read_queueing([Operation("a", u, 0, "GET", "/", "ok", 200, at, at + service_s) for u, at in sent], 0, 3)
 
-    users, late = UserCount(20, 1000), Schedule(due=300, late=200)
+    users, late = UserCount(20, 1000), ScheduleFigures(due=300, late=200)
     users.held(20, step(0.01, 1))
     assert (users.for_rate(4), users.for_rate(100), users.for_rate(1000)) == (20, 250, 1000)
     assert users.ran_out(20, step(service_s, task_s), late) == ours
-    assert not users.ran_out(20, step(service_s, task_s), Schedule(due=300))
+    assert not users.ran_out(20, step(service_s, task_s), ScheduleFigures(due=300))
 
 
 @pytest.mark.parametrize(
@@ -135,8 +135,8 @@ def test_busy_users_are_our_limit_unless_the_service_kept_them_busy(service_s, t
     ],
 )
 def test_other_load_disturbs_where_it_takes_cores_from_us(figures, disturbing):
-    step = Step(level=1, verdict="pass", other_load=OtherLoad(**figures))
-    quiet = Step(level=1, verdict="pass", other_load=OtherLoad(cores=2))
+    step = CapacityStep(level=1, verdict="pass", other_load=OtherLoad(**figures))
+    quiet = CapacityStep(level=1, verdict="pass", other_load=OtherLoad(cores=2))
     assert bool(disturbance([step, *[quiet] * 5], [step])) == bool(disturbance([step, quiet], [quiet])) == disturbing
     assert disturbance([step, *[quiet] * 5], [quiet]) is None
 
@@ -148,15 +148,15 @@ def test_other_load_disturbs_where_it_takes_cores_from_us(figures, disturbing):
 def test_a_service_that_serves_less_once_it_is_behind_is_told_from_a_plain_queue(served, other_cores, once_behind):
     """Each task is two requests."""
     behind = {"verdict": "fail", "cause": "climbing", "other_load": OtherLoad(cores=2, other_cores=other_cores)}
-    steps = [Step(level=level, verdict="pass", throughput=2 * level, duration_s=6) for level in (500, 1000)]
-    steps += [Step(level=1100, throughput=each, duration_s=6, **behind) for each in served]
-    steps += [Step(level=1600, throughput=100, duration_s=3, **behind)] * 3
+    steps = [CapacityStep(level=level, verdict="pass", throughput=2 * level, duration_s=6) for level in (500, 1000)]
+    steps += [CapacityStep(level=1100, throughput=each, duration_s=6, **behind) for each in served]
+    steps += [CapacityStep(level=1600, throughput=100, duration_s=3, **behind)] * 3
     assert rate_once_behind(steps, 1000) == once_behind
 
 
 def test_a_broken_check_beyond_the_edge_is_not_hidden_by_the_queue_at_it():
-    queued = Step(level=100, verdict="fail", cause="climbing")
-    broken = [Step(level=level, verdict="fail", cause="invariant") for level in (400, 200)]
+    queued = CapacityStep(level=100, verdict="fail", cause="climbing")
+    broken = [CapacityStep(level=level, verdict="fail", cause="invariant") for level in (400, 200)]
     assert (lowest_incorrect([queued]), lowest_incorrect([queued, *broken])) == (None, broken[1])
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from loadgen.analysis.comparison import conclude, is_slower, judge_speed
-from loadgen.analysis.difference import contrast, crowded_line
-from loadgen.profiler.code import Code, Frame
+from loadgen.commands.compare.difference import contrast, crowded_line
+from loadgen.commands.compare.statistics.comparison import conclude, is_slower, judge_speed
+from loadgen.probe.code import Code, Frame
 from loadgen.results.comparison import Observation, Pair
 from loadgen.results.findings import Finding, Site
 from loadgen.results.result import CheckResult, VariantResult

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from loadgen.analysis.comparison import allow_for_other_work
-from loadgen.analysis.fairness import Reading, Setting, choose, distortion, favoured
-from loadgen.analysis.samples import Sample
+from loadgen.commands.compare.statistics.comparison import allow_for_other_work
+from loadgen.commands.compare.statistics.fairness import PilotFigures, Setting, choose, distortion, favoured
+from loadgen.commands.compare.statistics.samples import Sample
 from loadgen.drive.messages import Slices
 from loadgen.drive.pacing import slice_lengths, slice_spans
 from loadgen.history.operation import Operation
@@ -15,7 +15,7 @@ def samples(p50_s):
     return {"read": Sample(100, 100, 100, p50_s, p50_s, 100 * p50_s)}
 
 
-WAITS = Reading(samples=samples(0.02), p95_s=0.02, cpu=0.1, demand=0.05, top_demand=0.05, waiting=1)
+WAITS = PilotFigures(samples=samples(0.02), p95_s=0.02, cpu=0.1, demand=0.05, top_demand=0.05, waiting=1)
 COMPUTES = replace(WAITS, cpu=1.05, demand=1, top_demand=1, top_cpu=0.5)
 THREADED = replace(COMPUTES, top_demand=0.3)
 PAUSES = replace(COMPUTES, demand=0.88, top_demand=0.88)

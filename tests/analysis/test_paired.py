@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from loadgen.analysis.paired import draw_order, judge_floor, ratio_interval, t_critical
+from loadgen.commands.compare.statistics.paired import draw_order, judge_floor, ratio_interval, t_critical
 from loadgen.results.comparison import Interval
 
 

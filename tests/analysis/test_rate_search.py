@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from loadgen.analysis.queueing import read_queueing
-from loadgen.analysis.rate_search import Outcome, RateSearch
+from loadgen.commands.capacity.queueing import read_queueing
+from loadgen.commands.capacity.rate_search import RateSearch, TrialOutcome
 from loadgen.history.operation import Operation
 
 
@@ -25,7 +25,7 @@ def simulated(seed, capacity=150, noise=0.0, stalls_per_s=0.0, swing_s=0.0):
     def step(level, seconds):
         queueing = read_queueing(history(level, seconds), 0, seconds)
         faint = queueing.slight or queueing.filling
-        return Outcome(level, seconds, "fail" if queueing.climbing else "pass", faint=faint)
+        return TrialOutcome(level, seconds, "fail" if queueing.climbing else "pass", faint=faint)
 
     return step
 
@@ -43,7 +43,7 @@ def seconds_of(search):
 
 
 def rule(holds, **marks):
-    return lambda level, seconds: Outcome(level, seconds, "pass" if holds(level, seconds) else "fail", **marks)
+    return lambda level, seconds: TrialOutcome(level, seconds, "pass" if holds(level, seconds) else "fail", **marks)
 
 
 @pytest.mark.parametrize("truth", [0, 1, 7, 99, 100, 383, 1400, 10_000])
@@ -52,7 +52,7 @@ def test_a_sharp_edge_is_found_and_confirmed_by_a_long_step(truth, start):
     search = searched(rule(lambda level, _: level <= truth), start)
     assert truth / 1.04 - 1 < search.low <= truth and search.settled
     assert search.spread() == (search.low, search.high) and seconds_of(search) <= 75
-    assert not truth or Outcome(search.low, 6, "pass") in search.outcomes
+    assert not truth or TrialOutcome(search.low, 6, "pass") in search.outcomes
 
 
 @pytest.mark.parametrize("trouble", [{"noise": 0.03}, {"stalls_per_s": 0.05}, {"swing_s": 0.03}])
@@ -66,7 +66,7 @@ def test_five_searches_of_an_unsteady_service_agree(trouble):
 def test_a_queue_too_slow_for_a_short_step_is_found_by_longer_ones():
     search = searched(rule(lambda level, seconds: level <= (440 if seconds < 6 else 400)))
     assert 384 <= search.low <= 400 and search.settled
-    assert Outcome(search.low, 12, "pass") in search.outcomes
+    assert TrialOutcome(search.low, 12, "pass") in search.outcomes
 
 
 def test_an_edge_that_moves_with_every_length_is_not_settled():

@@ -1,8 +1,8 @@
 import pytest
 
-from loadgen.analysis import looks
-from loadgen.analysis.assessment import assess
-from loadgen.analysis.samples import Tolerances
+from loadgen.commands.compare.statistics import looks
+from loadgen.commands.compare.statistics.assessment import assess
+from loadgen.commands.compare.statistics.samples import Tolerances
 from tests.analysis.test_assessment import evidence
 
 

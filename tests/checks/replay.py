@@ -7,7 +7,7 @@ from loadgen import Burst, Operation, Scenario, Service, State
 from loadgen.redaction.redactor import Redactor
 from loadgen.results.verdict import RANK
 from loadgen.runner.judging import Judges
-from loadgen.stage.upstream import Call
+from loadgen.stores.upstream.store import Call
 
 
 def op(name="op", sent=0.0, finished=None, *, status=200, outcome=None, path="/", **fields):

@@ -6,7 +6,7 @@ from loadgen import checks
 from loadgen.checks.cache_matches import disagreements
 from loadgen.checks.single_flight import fetches_by_path
 from loadgen.history.operation import as_key
-from loadgen.stage.upstream import Call
+from loadgen.stores.upstream.store import Call
 from tests.checks.replay import op, replay, source, timeline
 
 STATUSES = {"+": 200, "-": 409, "?": 500}

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
+from loadgen.checks.observation import Observation
 
 from loadgen import LoadgenError, checks
 from loadgen.checks import audit
-from loadgen.checks.observation import Observation
 from tests.checks.replay import op, replay, source
 
 

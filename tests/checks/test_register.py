@@ -2,7 +2,7 @@ import math
 import random
 from collections import Counter
 
-from loadgen.checks.register import Access, find_stale, find_unorderable, initial
+from loadgen.checks.register import TimedAccess, find_stale, find_unorderable, initial
 
 
 def brute_force(reads, writes):
@@ -27,10 +27,10 @@ def random_history(rng):
     spans = [(start := rng.randint(0, 9), start + rng.randint(0, 4)) for _ in range(rng.randint(1, 8))]
     for index, (start, end) in enumerate(sorted(spans)):
         if rng.random() < 0.45:
-            writes.append(Access(index, start, math.inf if rng.random() < 0.25 else end, index))
+            writes.append(TimedAccess(index, start, math.inf if rng.random() < 0.25 else end, index))
         else:
             value = rng.choice(writes[-3:]).value if rng.random() < 0.9 else index + 1
-            reads.append(Access(value, start, end, index))
+            reads.append(TimedAccess(value, start, end, index))
     return reads, writes
 
 
@@ -56,15 +56,15 @@ def test_a_stale_read_is_never_linearizable():
 
 
 def test_new_then_old_during_one_write_is_not_stale_but_cannot_be_ordered():
-    writes = [initial("old"), Access("new", 0, 10, 0)]
-    reads = [Access("new", 1, 2, 1), Access("old", 3, 4, 2)]
+    writes = [initial("old"), TimedAccess("new", 0, 10, 0)]
+    reads = [TimedAccess("new", 1, 2, 1), TimedAccess("old", 3, 4, 2)]
     assert find_stale(reads, writes) == []
     assert set(find_unorderable(reads, writes).reads) == set(reads)
-    assert find_unorderable([Access("old", 1, 2, 1), Access("new", 3, 4, 2)], writes) is None
+    assert find_unorderable([TimedAccess("old", 1, 2, 1), TimedAccess("new", 3, 4, 2)], writes) is None
 
 
 def test_grace_allows_a_recently_replaced_value():
-    writes = [initial("old"), Access("new", 0, 1, 0)]
-    reads = [Access("old", 3, 4, 1)]
+    writes = [initial("old"), TimedAccess("new", 0, 1, 0)]
+    reads = [TimedAccess("old", 3, 4, 1)]
     assert [anomaly.kind for anomaly in find_stale(reads, writes, grace_s=1.5)] == ["stale"]
     assert find_stale(reads, writes, grace_s=2.5) == []

@@ -10,10 +10,10 @@ import pytest
 from loadgen.analysis.error_causes import error_findings, errors_first
 from loadgen.analysis.error_log import ErrorLog, speaks_of_errors
 from loadgen.history.operation import Operation
-from loadgen.profiler import deadlocks
+from loadgen.machine import logs
+from loadgen.machine.stack_traces import stack_traces
 from loadgen.results.findings import Finding
-from loadgen.stage import logs
-from loadgen.stage.stack_traces import stack_traces
+from loadgen.stores.postgres import deadlocks
 
 GO = """2026/01/02 10:00:00 http: panic serving 127.0.0.1:5012: assignment to entry in nil map
 goroutine 7 [running]:

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import loadgen
-from loadgen.exploring.schedules import Actor, Pair, Point, RaceId, Schedule
-from loadgen.stage.guardian import is_running
+from loadgen.commands.explore.schedules import Actor, ActorPair, Point, RaceId, Schedule
+from loadgen.machine.guardian import is_running
 from tests.servers import wait_until
 
 SHOP = Path(__file__).with_name("shop.py")
@@ -174,7 +174,7 @@ def test_a_replay_proves_the_fix_and_a_service_that_cannot_overlap_is_not_passed
 
 
 def test_a_replay_fails_while_only_the_handler_that_was_held_is_fixed(tmp_path):
-    id = RaceId.of(Schedule(Pair(Actor("close"), Actor("buy", 1)), 0, Point("a former step", 0)), ["close"])
+    id = RaceId.of(Schedule(ActorPair(Actor("close"), Actor("buy", 1)), 0, Point("a former step", 0)), ["close"])
     path = write_scenario(tmp_path, variants=["racy", "fixed"], tasks=["close", "buy"])
     result = loadgen.explore(path, replay=str(id), out=tmp_path / "run")
     assert [each.verdict for each in result.variants] == ["fail", "pass"]

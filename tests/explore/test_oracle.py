@@ -4,35 +4,35 @@ from types import SimpleNamespace
 
 import pytest
 
-from loadgen.analysis.attribution import Seen
-from loadgen.exploring.access import Catalogue, Resource, label
-from loadgen.exploring.causes import Cause
-from loadgen.exploring.counters import IssuedIds
-from loadgen.exploring.habits import Habits
-from loadgen.exploring.oracle import Anomaly, Serial, judge
-from loadgen.exploring.outcome import Counter, Failure, Outcome, Step
-from loadgen.exploring.rows import can_meet
-from loadgen.exploring.schedules import Actor, Pair, Point, Schedule, find_pair, pair_hash
-from loadgen.exploring.stamps import find_stamps
-from loadgen.exploring.state import Comparer
-from loadgen.exploring.story import Evidence, tell
+from loadgen.commands.explore.oracle.counters import IssuedIds
+from loadgen.commands.explore.oracle.rules import Anomaly, Serial, judge
+from loadgen.commands.explore.oracle.state import Comparer
+from loadgen.commands.explore.outcome import Failure, IdCounter, Outcome, Step
+from loadgen.commands.explore.play.conductor import Parts
+from loadgen.commands.explore.play.habits import Habits
+from loadgen.commands.explore.play.player import Unexplorable
+from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule, find_pair, pair_hash
+from loadgen.commands.explore.search.causes import RaceCause
+from loadgen.commands.explore.search.pair import PairSearch
+from loadgen.commands.explore.search.stamps import find_stamps
+from loadgen.commands.explore.story import RaceEvidence, tell
+from loadgen.commands.explore.verdict import habit_notes
 from loadgen.history.operation import Operation
-from loadgen.profiler.code import Code
-from loadgen.runner.explore_pair import PairSearch
-from loadgen.runner.explore_play import Parts
-from loadgen.runner.explore_player import Unexplorable
-from loadgen.runner.explore_verdict import habit_notes
-from loadgen.snapshots.base import Change
-from loadgen.snapshots.tables import Column, Table
-from loadgen.tap.step import WireStep
+from loadgen.probe.code import Code
+from loadgen.stores.access import Catalogue, Resource, label
+from loadgen.stores.postgres.rows import can_meet
+from loadgen.stores.postgres.tables import Column, StoredTable
+from loadgen.stores.snapshots import Change
+from loadgen.stores.wire import WireStep
+from loadgen.tap.attribution import Seen
 
 NOW = 1_800_000_000
 A, B = Actor("buy"), Actor("buy", 1)
-SCHEDULE = Schedule(Pair(A, B), 0, Point("postgres update stock", 0))
+SCHEDULE = Schedule(ActorPair(A, B), 0, Point("postgres update stock", 0))
 ID = Column("id", "id", "integer", False, "identity", True, None)
 ORDER = Column("order_id", "order_id", "integer", False, None, False, ("orders", "id"))
-TABLES = [Table(name, name, [ID]) for name in ("orders", "stock", "audit", "django_session")]
-TABLES += [Table("lines", "lines", [ID, ORDER])]
+TABLES = [StoredTable(name, name, [ID]) for name in ("orders", "stock", "audit", "django_session")]
+TABLES += [StoredTable("lines", "lines", [ID, ORDER])]
 CATALOGUE = Catalogue(TABLES, {"in_stock": "select * from stock", "sell": "update stock set n = n - 1"})
 
 
@@ -84,7 +84,7 @@ def test_a_moved_id_is_known_in_a_text():
     assert differ(one, outcome(added("orders", 730100001), key("order 7"), ids_moved=True))
 
 
-RAISED = {Counter("db0", "next"): 610_000_000}
+RAISED = {IdCounter("db0", "next"): 610_000_000}
 ONE, TWO = 610_000_001, 610_000_002
 
 
@@ -240,7 +240,7 @@ def test_a_race_has_one_cause_whatever_else_was_read_but_not_whatever_was_writte
         run = outcome(steps=[dataclasses.replace(step(text), actor=a) for text in texts])
         run.operations = dict(zip((a, b), run.operations.values(), strict=True))
         anomaly = Anomaly(resources=frozenset({Resource("postgres", "stock")}))
-        return Cause.of(Evidence(Schedule(Pair(a, b), 0), anomaly, run, run, run))
+        return RaceCause.of(RaceEvidence(Schedule(ActorPair(a, b), 0), anomaly, run, run, run))
 
     sell, log = "update stock set n = 8", "insert into audit default values"
     assert cause("buy", sell).is_same(cause("buy", "select from orders", log, sell))
@@ -252,7 +252,7 @@ def test_a_story_leads_with_what_was_decided_on_and_keeps_each_value_on_a_line()
     texts = "select n from stock", "insert into orders values (1)", "insert into audit values (1)"
     steps = [step(texts[0]), step(texts[1], held=True), step(texts[2]), step("update stock set n = 7")]
     raced = outcome(added("audit", 1, text="Dear Ann,\nthanks"), added("orders", 1), stock(7), steps=steps)
-    evidence = Evidence(SCHEDULE, Anomaly(resources=raced.changed), raced, outcome(), outcome())
+    evidence = RaceEvidence(SCHEDULE, Anomaly(resources=raced.changed), raced, outcome(), outcome())
     differences = tell(evidence, "id", "default", Comparer(CATALOGUE), Code([])).differences
     assert [each.what for each in differences] == ["stock id=1", "orders", "audit"]
     assert "Dear Ann, thanks" in differences[-1].raced
@@ -263,7 +263,7 @@ def test_a_row_too_many_is_a_duplicate_only_if_serially_there_is_one_like_it(ser
     steps = [step("select from lines"), step("insert into lines values (1)", held=True)]
     raced = outcome(*(added("lines", id) for id in range(serially + 1)), steps=steps)
     serial = outcome(*(added("lines", id) for id in range(serially)))
-    evidence = Evidence(SCHEDULE, Anomaly(resources=raced.changed), raced, serial, serial)
+    evidence = RaceEvidence(SCHEDULE, Anomaly(resources=raced.changed), raced, serial, serial)
     assert tell(evidence, "id", "default", Comparer(CATALOGUE), Code([])).kind == kind
 
 
@@ -347,6 +347,6 @@ def test_a_form_that_changes_only_its_session_may_have_been_turned_down(table, i
 
 
 def test_an_id_leads_back_to_its_pair():
-    pair = Pair(Actor("pay", twin=True), Actor("pay"), after=Actor("order", 1))
+    pair = ActorPair(Actor("pay", twin=True), Actor("pay"), after=Actor("order", 1))
     assert find_pair(pair_hash(pair), ["order", "pay"], 2) == pair
     assert find_pair(pair_hash(pair), ["order", "charge"], 2) is None

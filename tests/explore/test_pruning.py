@@ -6,27 +6,29 @@ import time
 
 import pytest
 
-from loadgen.analysis.attribution import Idle, Seen
-from loadgen.exploring.access import Catalogue, Resource, ends_transaction, label
-from loadgen.exploring.candidates import Other, candidates, repeated_by
-from loadgen.exploring.habits import Habits
-from loadgen.exploring.outcome import Outcome, Step
-from loadgen.exploring.pairs import Pairing
-from loadgen.exploring.rows import can_meet
-from loadgen.exploring.schedules import Actor, Pair, Point, Schedule
-from loadgen.runner.explore_pair import _outline
-from loadgen.runner.explore_pollers import Pollers
-from loadgen.runner.explore_turns import Side, Turns
-from loadgen.snapshots.base import Change
-from loadgen.snapshots.tables import ON_READ, Column, Table
-from loadgen.tap.step import WireStep
+from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.play.habits import Habits
+from loadgen.commands.explore.play.pollers import Pollers
+from loadgen.commands.explore.play.turns import ActorState, Turns
+from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
+from loadgen.commands.explore.search.candidates import Other, candidates, repeated_by
+from loadgen.commands.explore.search.pair import _outline
+from loadgen.commands.explore.search.pairing import Pairing
+from loadgen.stores.access import Catalogue, Resource, ends_transaction, label
+from loadgen.stores.postgres.rows import can_meet
+from loadgen.stores.postgres.tables import ON_READ, Column, StoredTable
+from loadgen.stores.snapshots import Change
+from loadgen.stores.wire import WireStep
+from loadgen.tap.attribution import IdleWork, Seen
 
 A, B = Actor("a"), Actor("b", 1)
-PAIR = Pair(A, B)
+PAIR = ActorPair(A, B)
 
 
 def table(name, *columns, unique=False):
-    return Table(name, name, [Column("id", "id", "integer", False, "identity", True, None, True), *columns], unique)
+    return StoredTable(
+        name, name, [Column("id", "id", "integer", False, "identity", True, None, True), *columns], unique
+    )
 
 
 def column(name, references=None, unique=False, computed=False):
@@ -174,8 +176,10 @@ def test_a_task_is_paired_with_whichever_user_owns_the_row_that_it_names(named, 
 def steps_adopted(sent, idle=(), began=(0,)):
     """Whose each of `sent` is taken to be. Each side's request is under way from its time in `began`."""
     turns = Turns(None, CATALOGUE, Seen)
-    turns.idle = Idle([step(text).seen for text in idle], 1)
-    turns.sides = [Side(actor, Habits(), busy=True, free_from=at) for actor, at in zip((A, B), began, strict=False)]
+    turns.idle = IdleWork([step(text).seen for text in idle], 1)
+    turns.sides = [
+        ActorState(actor, Habits(), busy=True, free_from=at) for actor, at in zip((A, B), began, strict=False)
+    ]
     for each in sent:
         asyncio.run(turns.hold(each.seen.wire))
     return [each.actor for each in turns.steps]
@@ -237,7 +241,7 @@ def test_later_holds_are_left_out_while_the_other_waits_for_the_same_lock():
 def test_a_poller_is_waited_for_until_it_is_seen_to_find_nothing(rows, waits):
     pollers, side = (
         Pollers(frozenset({Resource("postgres", "stock")}), 0.5),
-        Side(A, Habits(), steps=request(SET_STOCK)),
+        ActorState(A, Habits(), steps=request(SET_STOCK)),
     )
     assert pollers.wait_s(side) > 0.5
     for count in rows:

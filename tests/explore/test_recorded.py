@@ -2,11 +2,18 @@
 
 import pytest
 
-from loadgen.exploring import recorded
-from loadgen.exploring.recorded import Request, are_kept_apart, cases_of, conflicting, meetings, starts
-from loadgen.exploring.schedules import Start
+from loadgen.commands.explore.recorded import requests as recorded
+from loadgen.commands.explore.recorded.replay import as_operation
+from loadgen.commands.explore.recorded.requests import (
+    RecordedRequest,
+    are_kept_apart,
+    cases_of,
+    conflicting,
+    meetings,
+    starts,
+)
+from loadgen.commands.explore.schedules import RecordedState
 from loadgen.recording.exchange import Exchange
-from loadgen.runner.explore_replayer import as_operation
 from tests.explore.test_pruning import CATALOGUE, step
 
 
@@ -19,7 +26,7 @@ def recording(*calls):
         steps += [step(f"update {table} set n = 1 where id = {id}", rows=1)] * (status == 200 and action != "look")
         exchange = Exchange(method="POST", target=f"/{table}/{id}/{action}", status=status)
         answer = {200: "ok", 409: "refused", 500: "error"}[status]
-        requests.append(Request(index, f"POST /{table}/{{id}}/{action}", exchange, answer, steps))
+        requests.append(RecordedRequest(index, f"POST /{table}/{{id}}/{action}", exchange, answer, steps))
     return requests
 
 
@@ -77,7 +84,11 @@ def test_ten_times_the_requests_are_not_compared_more_often(monkeypatch):
 @pytest.mark.parametrize(("between", "undone"), [("join", True), ("look", True), ("sell", False)])
 def test_a_request_is_taken_back_only_if_no_later_write_rests_on_it(between, undone):
     requests = recording(("buy", 1), (between, 2), ("buy", 1, 409))
-    assert list(starts(requests[0], requests[2], requests)) == [Start(0), *[Start(2, without=0)] * undone, Start(2)]
+    assert list(starts(requests[0], requests[2], requests)) == [
+        RecordedState(0),
+        *[RecordedState(2, without=0)] * undone,
+        RecordedState(2),
+    ]
 
 
 @pytest.mark.parametrize(("other", "apart"), [(("sell", 2), True), (("sell", 1), False), (("join", 2), False)])

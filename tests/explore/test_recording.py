@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import loadgen
+from loadgen.commands.explore.recorded import capture
 from loadgen.errors import UsageError
-from loadgen.runner import explore_recorder
 
 LIBRARY = Path(__file__).with_name("library.py")
 SCENARIO = f"""
@@ -144,9 +144,9 @@ def test_a_recording_ends_at_its_limit_on_disk_and_what_it_has_is_explored(folde
     async def kept_bytes(stores):
         return next(sizes)
 
-    sizes = iter(range(explore_recorder.MOST_KEPT_BYTES - 1, 2**40))
-    monkeypatch.setattr(explore_recorder, "_MEASURE_EVERY_S", -1)
-    monkeypatch.setattr("loadgen.runner.explore_stores.Stores.kept_bytes", kept_bytes)
+    sizes = iter(range(capture.MOST_KEPT_BYTES - 1, 2**40))
+    monkeypatch.setattr(capture, "_MEASURE_EVERY_S", -1)
+    monkeypatch.setattr("loadgen.commands.explore.play.stores.Stores.kept_bytes", kept_bytes)
     result = loadgen.explore(folder / "scenario.py", variant="fixed", command=client(folder, "endless"), out=tmp_path)
     assert (result.verdict, result.explored.recordings[0].requests) == ("inconclusive", 2)
     assert "limit of 1,024 MiB" in result.reason

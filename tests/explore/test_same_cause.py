@@ -3,24 +3,24 @@ from unittest import mock
 
 import pytest
 
-from loadgen.exploring.schedules import Actor, Pair, Schedule
+from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule
+from loadgen.commands.explore.search import search as searching
+from loadgen.commands.explore.search.search import Findings, Search
 from loadgen.results.races import Race
-from loadgen.runner import explore_search
-from loadgen.runner.explore_search import Findings, Search
 
 
 def suspect_of(other, replays):
     """Of `edit`, held while `other` runs."""
-    evidence = mock.Mock(schedule=Schedule(Pair(Actor("edit"), Actor(other, 1))))
+    evidence = mock.Mock(schedule=Schedule(ActorPair(Actor("edit"), Actor(other, 1))))
     return mock.Mock(confirm=mock.AsyncMock(return_value=(evidence if replays else None, None))), evidence
 
 
 @pytest.mark.parametrize(("replays", "also"), [(True, [("edit", "export")]), (False, [])])
 def test_another_pair_is_named_in_a_race_only_if_it_replays(monkeypatch, replays, also):
     race = Race(id="1", variant="v", tasks=("edit", "edit"), kind="duplicate", message="")
-    monkeypatch.setattr(explore_search, "Cause", mock.Mock(**{"of.return_value.is_same.return_value": True}))
-    monkeypatch.setattr(explore_search, "harms", lambda *_: set())
-    monkeypatch.setattr(explore_search, "tell", lambda *_: race)
+    monkeypatch.setattr(searching, "RaceCause", mock.Mock(**{"of.return_value.is_same.return_value": True}))
+    monkeypatch.setattr(searching, "harms", lambda *_: set())
+    monkeypatch.setattr(searching, "tell", lambda *_: race)
     findings = Findings()
     search = Search(mock.Mock(**{"session.stage.scenario.accepted_races": {}}), findings)
     suspects = [suspect_of("edit", True), suspect_of("edit", True), suspect_of("export", replays)]

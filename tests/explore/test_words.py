@@ -1,4 +1,4 @@
-from loadgen.exploring.words import looks_random, split
+from loadgen.stores.tokens import looks_random, split
 
 
 def test_a_signed_value_is_the_same_number_of_words_whatever_its_time():

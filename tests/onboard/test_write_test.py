@@ -7,17 +7,17 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from loadgen.commands.explore.recorded.client import RecordedClient
 from loadgen.errors import UsageError
-from loadgen.exploring.access import Access, Resource
 from loadgen.onboard.race_set_up import set_ups
 from loadgen.onboard.race_source import of_recording
 from loadgen.onboard.race_writing import RaceWriter
-from loadgen.onboard.recording import Recording
+from loadgen.onboard.recording import LinkedRecording
 from loadgen.results.races import Race
 from loadgen.results.result import Result, VariantResult
-from loadgen.runner.explore_client import Client
 from loadgen.runner.options import Progress
 from loadgen.scenario.loader import find
+from loadgen.stores.access import Access, Resource
 from loadgen.testing import plugin
 from tests.onboard.recorded import sent
 from tests.testing.test_plugin import users_pytest
@@ -69,7 +69,9 @@ def test_a_race_that_needs_the_client_is_written_with_it_unless_it_holds_a_crede
     result.variants = [VariantResult(name="v", verdict="fail")]
 
     def written(name, *command):
-        writer = RaceWriter(tmp_path / name, find(write("scenario.py", SCENARIO)), Client(command=command), None)
+        writer = RaceWriter(
+            tmp_path / name, find(write("scenario.py", SCENARIO)), RecordedClient(command=command), None
+        )
         return " ".join(writer.write(result, Progress()))
 
     assert "It runs the client" in written("test_a.py", "sh", "smoke.sh", "{url}")
@@ -101,14 +103,14 @@ def test_the_set_up_starts_small_and_grows_to_every_earlier_write():
         (sent("POST /orders/7/ship"), access("orders stock", "stock")),
     ]
     exchanges, accesses = zip(*steps, strict=True)
-    guesses = list(set_ups(Recording(exchanges), accesses, (5, 5), range(5)))
+    guesses = list(set_ups(LinkedRecording(exchanges), accesses, (5, 5), range(5)))
     assert guesses == [[2], [2, 4], [0, 2, 4], [0, 1, 2, 4]]
 
 
 @pytest.mark.parametrize("is_logged_in", [True, False])
 def test_the_scenarios_own_log_in_is_shared_and_otherwise_the_token_comes_from_the_environment(is_logged_in):
     race = Race(id="1a2b3c4d-5e6f70", variant="v", tasks=("POST /bonus",) * 2, kind="duplicate", message="")
-    recording = Recording([sent("POST /bonus", headers={"Authorization": "Bearer f3a9c1d07be24455"})])
+    recording = LinkedRecording([sent("POST /bonus", headers={"Authorization": "Bearer f3a9c1d07be24455"})])
     source = of_recording(race, "s.py", recording, (0, 0), [], {}, is_logged_in).source
     compile(source, "test_bonus.py", "exec")
     assert "f3a9c1d07be24455" not in source

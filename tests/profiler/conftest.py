@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from loadgen.profiler.code import Code
+from loadgen.machine.guardian import tree
+from loadgen.machine.needs import free_port
+from loadgen.machine.workspace import Workspace
+from loadgen.probe.code import Code
+from loadgen.probe.mailbox import Probe
 from loadgen.profiler.explain import Totals, explain
-from loadgen.profiler.mailbox import Probe
-from loadgen.profiler.watch import Evidence, Subject, watching
-from loadgen.stage.guardian import tree
-from loadgen.stage.machine import free_port
-from loadgen.stage.postgres import open_postgres
-from loadgen.stage.workspace import Workspace
+from loadgen.profiler.watch import ProfileEvidence, Subject, watching
+from loadgen.stores.postgres.store import open_postgres
 
 SERVICES = Path(__file__).parent / "services"
 FEWEST_SAMPLES = 30
@@ -88,7 +88,7 @@ class Bench:
         # As `profile` does, or the first request's imports would pass for the cause.
         await _user(port, route, time.monotonic() + 0.05)
         # The load lasts until py-spy has its samples, which on a busy machine takes longer.
-        self.evidence, latencies, duration = Evidence(), [], 0.0
+        self.evidence, latencies, duration = ProfileEvidence(), [], 0.0
         while self.evidence.samples.taken < FEWEST_SAMPLES and not self.evidence.samples.problem and duration < 30:
             async with watching(subject, self.evidence):
                 started = time.monotonic()

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from loadgen.profiler.code import Code, Frame
+from loadgen.probe.code import Code, Frame
 from loadgen.profiler.explain import Totals
 from loadgen.profiler.explain.awaits import slow_awaits
 from loadgen.profiler.explain.blocking import blocking_calls

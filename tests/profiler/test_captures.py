@@ -7,12 +7,12 @@ import jsonschema
 import msgspec
 import pytest
 
+from loadgen.probe.code import Frame
 from loadgen.profiler.call_tree import CallTree, Function, call_tree
 from loadgen.profiler.captures import CaptureWriter
-from loadgen.profiler.code import Frame
 from loadgen.profiler.flame import flame_graph
 from loadgen.profiler.spy import Samples, Thread
-from loadgen.profiler.watch import Evidence
+from loadgen.profiler.watch import ProfileEvidence
 from loadgen.redaction.redactor import Redactor
 from loadgen.results.folder import RunFolder
 
@@ -69,7 +69,7 @@ def test_saved_files_are_redacted_and_never_overwritten(tmp_path):
     redactor = Redactor()
     redactor.declare(["hunter2"])
     stack = (Frame("/app/hunter2.py", 3, "inner"), Frame("/app/main.py", 9, "outer"))
-    evidence = Evidence(samples=Samples(cpu=[Thread(1, "main", Counter({stack: 50}))]))
+    evidence = ProfileEvidence(samples=Samples(cpu=[Thread(1, "main", Counter({stack: 50}))]))
     album = CaptureWriter(RunFolder(tmp_path), redactor)
     captures = album.save("v", evidence) + album.save("v", evidence)
     assert len({capture.path for capture in captures}) == 4
@@ -112,7 +112,7 @@ def test_a_frame_is_named_with_its_class(write, line, function, qualified):
 
 def test_the_saved_tree_counts_samples_and_knows_the_users_code(tmp_path, write):
     stack = (Frame(str(write("cart.py", SOURCE)), 7, "total"), Frame("/venv/site-packages/web/app.py", 9, "route"))
-    evidence = Evidence(samples=Samples(cpu=[Thread(1, "main", Counter({stack: 37}))]))
+    evidence = ProfileEvidence(samples=Samples(cpu=[Thread(1, "main", Counter({stack: 37}))]))
     CaptureWriter(RunFolder(tmp_path), Redactor()).save("v", evidence)
     saved = msgspec.json.decode((tmp_path / "captures/v-cpu.tree.json").read_bytes(), type=CallTree)
     assert (saved.root.weight, saved.unit) == (37, "samples")

@@ -6,21 +6,20 @@ import asyncpg
 import pytest
 
 from loadgen import Steady
-from loadgen.analysis.difference import contrast
-from loadgen.analysis.step_counts import with_counts
-from loadgen.profiler import postgres
+from loadgen.commands.compare.difference import contrast
+from loadgen.commands.compare.step_counts import with_counts
+from loadgen.commands.profile.command import profile_variant
 from loadgen.profiler.explain import idle, scans
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.totals import OperationTotals, Totals
 from loadgen.profiler.explain.weights import Weights
-from loadgen.profiler.plans import fetch_plans
 from loadgen.profiler.traffic import Traffic
 from loadgen.results.result import Result
 from loadgen.runner.context import execute
 from loadgen.runner.options import Options
-from loadgen.runner.profile import profile_variant
 from loadgen.scenario.loader import find
-from loadgen.tap.step import WireStep
+from loadgen.stores.postgres.plans import fetch_plans
+from loadgen.stores.wire import WireStep
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +33,8 @@ def blog(tmp_path_factory):
     # With this seed each task is some user's first, so none is missed however few requests there is time for.
     options = Options(out=tmp_path_factory.mktemp("blog") / "run", seed=1)
     with pytest.MonkeyPatch.context() as patch:  # The blog has no cache to fill, and no poller to wait for.
-        for name in ("profile.WARM_UP_S", "tracing.IDLE_S", "traffic.IDLE_S"):
-            patch.setattr(f"loadgen.runner.{name}", 0.05)
+        for name in ("profile.command.WARM_UP_S", "trace.tracing.IDLE_S", "profile.traffic.IDLE_S"):
+            patch.setattr(f"loadgen.commands.{name}", 0.05)
         execute(Result(verdict="inconclusive"), find("blog"), options, body)
     return sides
 
@@ -141,7 +140,7 @@ def test_connections_left_in_a_transaction_are_named_and_merely_idle_ones_are_no
             await connection.execute(opening)
             await connection.execute("select 'secret' as held")
         await asyncio.sleep(0.5)
-        activity = await postgres.look(private_dsn)
+        activity = await look(private_dsn)
         for connection in connections:
             await connection.close()
         return activity

@@ -9,14 +9,14 @@ import pytest
 
 import loadgen
 from loadgen import Burst
+from loadgen.commands.profile.command import differential, profile_variant, profile_variants
+from loadgen.machine.needs import free_port
 from loadgen.profiler.explain import Totals, database, explain
-from loadgen.profiler.watch import Evidence, watching
+from loadgen.profiler.watch import ProfileEvidence, watching
 from loadgen.results.result import Result
 from loadgen.runner.context import execute
 from loadgen.runner.options import Options
-from loadgen.runner.profile import differential, profile_variant, profile_variants
 from loadgen.scenario.loader import find
-from loadgen.stage.machine import free_port
 
 SCENARIO = """
 from loadgen import *
@@ -31,8 +31,8 @@ def call(user):
 @pytest.fixture(autouse=True)
 def short_looks(monkeypatch):
     """No service here has a poller to wait for."""
-    for module in ("tracing", "traffic"):
-        monkeypatch.setattr(f"loadgen.runner.{module}.IDLE_S", 0.05)
+    for module in ("trace.tracing", "profile.traffic"):
+        monkeypatch.setattr(f"loadgen.commands.{module}.IDLE_S", 0.05)
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_pid_is_refused_for_a_service_that_we_start(cli):
 def test_a_service_that_is_not_python_still_gets_postgres_findings(bench, private_dsn):
     statement = "begin; lock table pg_description in exclusive mode; select pg_sleep(0.2); commit"
     script = f"for i in 1 2 3; do (for j in $(seq 100); do psql -qc '{statement}' $0; done) & done; echo ready; wait"
-    evidence = Evidence()
+    evidence = ProfileEvidence()
 
     async def watch(subject):
         async with watching(subject, evidence):

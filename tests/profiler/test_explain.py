@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from loadgen.profiler.code import Code, Frame
+from loadgen.probe.code import Code, Frame
+from loadgen.probe.inside.contention import ThreadLocks
 from loadgen.profiler.explain import Totals, database, threads
-from loadgen.profiler.probe.contention import ThreadLocks
 from loadgen.profiler.spy import RATE, Samples, Thread
 
 SOURCE = '''

@@ -2,10 +2,10 @@
 
 import pytest
 
-from loadgen.analysis.shown_steps import shown_text
-from loadgen.profiler.names import Names
 from loadgen.profiler.traffic import Traffic
-from loadgen.tap.step import WireStep
+from loadgen.stores.names import Names
+from loadgen.stores.wire import WireStep
+from loadgen.tap.shown_steps import shown_text
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from loadgen.stage.machine import free_port
+from loadgen.machine.needs import free_port
 
 
 @pytest.fixture(scope="module")

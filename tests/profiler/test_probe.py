@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from loadgen.probe.mailbox import Probe
 from loadgen.profiler import hang, spy
 from loadgen.profiler.explain import Totals, locks
-from loadgen.profiler.mailbox import Probe
 
 MANNERS = """
 import asyncio, inspect, os, pickle, queue, sys, threading, _thread

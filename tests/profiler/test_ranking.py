@@ -2,15 +2,15 @@
 
 import pytest
 
-from loadgen.profiler.code import Code
+from loadgen.probe.code import Code
 from loadgen.profiler.explain import explain, leaks, ranking
 from loadgen.profiler.explain.sources import quote
 from loadgen.profiler.explain.totals import OperationTotals, Totals
-from loadgen.profiler.growth import Reading, Sockets
-from loadgen.profiler.postgres import Blocker, Idle, Wait
-from loadgen.profiler.watch import Evidence
+from loadgen.profiler.growth import Holdings, Sockets
+from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.findings import Finding, Statement
-from loadgen.tap.step import WireStep
+from loadgen.stores.postgres.activity import Blocker, IdleSessions, Wait
+from loadgen.stores.wire import WireStep
 
 
 def in_turn(store, texts, *, each_s=0.001, pipelined=False, **fields):
@@ -23,7 +23,7 @@ def in_turn(store, texts, *, each_s=0.001, pipelined=False, **fields):
 
 def explained(steps, evidence=None):
     """With no stacks. `slow` is a tenth of the requests, and nine tenths of latency is queueing."""
-    evidence, latency_s = evidence or Evidence(), 0.001 + max(step.finished for step in steps) - 1
+    evidence, latency_s = evidence or ProfileEvidence(), 0.001 + max(step.finished for step in steps) - 1
     for _ in range(10):
         evidence.traffic.add_load(steps, lambda step: None, 0)
     evidence.traffic.add_alone("slow", latency_s, [(step, None) for step in steps])
@@ -55,7 +55,7 @@ def test_a_service_with_no_stacks_gets_its_cause_or_where_its_time_went(steps, k
 
 @pytest.mark.parametrize(("alone", "named"), [({"slow": 0.1, "cheap": 0.001}, ["slow"]), ({}, [])])
 def test_a_cheap_operation_that_always_queued_is_not_where_the_time_goes(alone, named):
-    evidence, operations = Evidence(), {"slow": OperationTotals(10, 0.6), "cheap": OperationTotals(90, 0.5)}
+    evidence, operations = ProfileEvidence(), {"slow": OperationTotals(10, 0.6), "cheap": OperationTotals(90, 0.5)}
     for name, latency_s in alone.items():
         evidence.traffic.add_alone(name, latency_s, [])
     [finding] = explain(evidence, [], Code([]), Totals(requests=100, latency_s=60, duration_s=3, operations=operations))
@@ -66,21 +66,21 @@ def test_a_cheap_operation_that_always_queued_is_not_where_the_time_goes(alone, 
 def test_a_pause_in_a_transaction_counts_only_if_a_request_alone_makes_it_too(pause_s, found):
     steps = in_turn("postgres", ["select a from t", "commit"], in_transaction=True)
     steps[1].started, steps[1].finished = 1.001 + pause_s, 1.002 + pause_s
-    evidence = Evidence()
-    evidence.activity.idle["select a from t"], evidence.activity.sessions = Idle(4.5, 5, 0.2), 5
+    evidence = ProfileEvidence()
+    evidence.activity.idle["select a from t"], evidence.activity.sessions = IdleSessions(4.5, 5, 0.2), 5
     assert (explained(steps, evidence)[0].kind == "idle-transaction") == found
 
 
 def test_a_row_lock_is_traced_to_the_holders_earlier_write():
     texts = ["update log set n = 1", "update t set a = 1", "select slow()", "delete from t"]
-    evidence = Evidence()
+    evidence = ProfileEvidence()
     evidence.activity.blocked[Wait("delete from t", "ShareLock", "a row", "")][Blocker("", "", texts[2], False)] = 1
     first = explained(in_turn("postgres", texts, in_transaction=True), evidence)[0]
     assert "holds it from `update t set a = ?` and meanwhile runs `select slow()`" in first.message
 
 
 def test_queries_that_differ_only_in_their_columns_names_are_told_apart():
-    traffic = Evidence().traffic
+    traffic = ProfileEvidence().traffic
     traffic.add_load(in_turn("postgres", ["select 1 as a", "select 2 as b", "select 3 as b"]), lambda step: None, 0)
     assert (traffic.find("select ? as a").count, traffic.find("select ? as b").count) == (1, 2)
 
@@ -129,7 +129,7 @@ def test_connections_that_pile_up_are_a_leak_and_a_pool_is_not():
 @pytest.mark.parametrize(("field", "unit"), [("descriptors", 1), ("threads", 1), ("memory_bytes", 2**20)])
 def test_what_keeps_growing_is_a_leak_and_what_fills_once_or_is_given_back_is_not(field, unit):
     def found(value_at):
-        readings = [Reading(processes=1, python=True, **{field: unit * value_at(n)}) for n in range(17)]
+        readings = [Holdings(processes=1, python=True, **{field: unit * value_at(n)}) for n in range(17)]
         return len(leaks.others(leaks.Growth(readings, requests=1000, users=10)))
 
     assert found(lambda n: 10 * n) == 1

@@ -2,21 +2,21 @@
 
 import pytest
 
-from loadgen.profiler.code import Code, Frame
+from loadgen.probe.code import Code, Frame
+from loadgen.probe.locate import sender
+from loadgen.probe.mailbox import Waits
 from loadgen.profiler.explain import explain
 from loadgen.profiler.explain.totals import OperationTotals, Totals
-from loadgen.profiler.locate import sender
-from loadgen.profiler.mailbox import Waits
-from loadgen.profiler.postgres import Idle
-from loadgen.profiler.watch import Evidence
-from loadgen.tap.step import WireStep
+from loadgen.profiler.watch import ProfileEvidence
+from loadgen.stores.postgres.activity import IdleSessions
+from loadgen.stores.wire import WireStep
 
 STACK = (Frame("/env/site-packages/client/pool.py", 7, "acquire"), Frame("/shop/app.py", 3, "view"))
 TOTALS = Totals(requests=100, latency_s=100, duration_s=10, operations={"view": OperationTotals(100, 0.3)})
 
 
 def waiting(kind, **figures):
-    evidence = Evidence(probed=True)
+    evidence = ProfileEvidence(probed=True)
     evidence.waits = [Waits(id=1, kind=kind, name=kind, created=STACK, waited_at=STACK, charges=[], **figures)]
     return evidence
 
@@ -53,7 +53,7 @@ CALL = WireStep(store="upstream", text="POST /mail", connection=7, started=1, fi
     ("workers", "idle", "kind"), [({7}, 0, "time"), ((), 95, "time"), ({8}, 0, "n-plus-one"), ((), 10, "n-plus-one")]
 )
 def test_with_no_request_alone_a_poller_is_still_no_repeat(workers, idle, kind):
-    evidence = Evidence()
+    evidence = ProfileEvidence()
     evidence.traffic.add_load([POLL] * 1000, lambda step: None, 0, workers=workers)
     evidence.traffic.discount([POLL] * idle, weight=10)
     totals = Totals(requests=100, latency_s=2, duration_s=10, operations={"view": OperationTotals(100, 0.02)})
@@ -62,7 +62,7 @@ def test_with_no_request_alone_a_poller_is_still_no_repeat(workers, idle, kind):
 
 @pytest.mark.parametrize(("before_the_answer", "kind"), [([CALL], "upstream"), ([], "time")])
 def test_a_call_that_only_follows_the_answer_costs_requests_nothing(before_the_answer, kind):
-    evidence = Evidence()
+    evidence = ProfileEvidence()
     evidence.traffic.add_load([CALL] * 100, lambda step: None, 0)
     evidence.traffic.add_alone("view", 0.3, [(step, None) for step in before_the_answer])
     evidence.traffic.discount([], weight=10, later=[CALL])
@@ -79,8 +79,8 @@ def test_a_clients_locks_on_its_connections_are_charged_to_the_call(instances, e
 
 @pytest.mark.parametrize(("idle", "kind"), [(1, "time"), (5, "idle-transaction")])
 def test_a_long_transaction_counts_only_where_connections_run_short(idle, kind):
-    evidence = Evidence()
-    evidence.activity.idle["select a from t"], evidence.activity.sessions = Idle(9 * idle, idle, 9), 5
+    evidence = ProfileEvidence()
+    evidence.activity.idle["select a from t"], evidence.activity.sessions = IdleSessions(9 * idle, idle, 9), 5
     assert kinds(evidence, Code([])) == [kind]
 
 

@@ -13,7 +13,7 @@ from loadgen.recording import openapi
 from loadgen.recording.openapi import source
 from loadgen.recording.openapi.document import Document
 from loadgen.recording.openapi.links import Links
-from loadgen.recording.openapi.values import Style, Values
+from loadgen.recording.openapi.values import RequestValues, Style
 
 SHOP = """\
 openapi: 3.0.3
@@ -152,7 +152,7 @@ def test_values_are_valid_and_follow_the_seed(update):
 
     def body(seed):
         style = Style(fresh=True, small=True, optional=True)
-        return Values(read(SHOP), style, seed, lambda *_: "", {}, update).of(schema, ("body",))
+        return RequestValues(read(SHOP), style, seed, lambda *_: "", {}, update).of(schema, ("body",))
 
     jsonschema.validate(body("1"), schema, format_checker=jsonschema.FormatChecker())
     assert body("1") == body("1") != body("2")

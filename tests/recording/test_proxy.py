@@ -16,13 +16,13 @@ from starlette.responses import JSONResponse, RedirectResponse, Response, Stream
 from starlette.routing import Route
 
 from loadgen.errors import UsageError
+from loadgen.machine.workspace import Workspace
 from loadgen.recording import client as client_module
 from loadgen.recording import proxy as proxy_module
 from loadgen.recording.client import check_command, run_client
 from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.proxy import open_proxy
 from loadgen.recording.sending import send
-from loadgen.stage.workspace import Workspace
 from loadgen.wire.target import Target
 
 TOKEN, COOKIE, PASSWORD = "tk9Zq81LmWx0", "ck7Hd02PqRs5", "pw4Yt66BnVc3"

@@ -9,11 +9,11 @@ import msgspec
 import pytest
 
 from loadgen.history.operation import Operation
+from loadgen.machine import logs
 from loadgen.redaction import credentials
 from loadgen.redaction.redactor import Redactor
 from loadgen.results.findings import Finding, Site
 from loadgen.results.result import CheckResult
-from loadgen.stage import logs
 
 S = "Zq8madeUp41x"
 LONG = "Zq8madeUp41xZq8madeUp41xZq8madeUp41x"

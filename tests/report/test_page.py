@@ -14,8 +14,8 @@ import msgspec
 from playwright.sync_api import expect
 
 from loadgen.history.operation import Operation
+from loadgen.probe.code import Frame
 from loadgen.profiler.captures import CaptureWriter
-from loadgen.profiler.code import Frame
 from loadgen.redaction.redactor import Redactor
 from loadgen.results.folder import RunFolder
 

@@ -12,7 +12,7 @@ NEVER_STARVED = """
 def climbs_if(condition):
     """Latency is taken to climb slightly in a `step` for which that expression holds, and in no other."""
     return f"""
-    from loadgen.analysis.queueing import Queueing
+    from loadgen.commands.capacity.queueing import Queueing
 
     Queueing.climb = property(lambda step: "it rose" if {condition} else None)
     Queueing.slight = Queueing.climbing

@@ -56,7 +56,7 @@ def test_a_service_that_loses_writes_under_load_gets_the_rate_at_which_it_is_cor
         import sys
 
         # This service needs no time to warm up or drain, and there are many steps.
-        if trials := sys.modules.get("loadgen.runner.trials"):
+        if trials := sys.modules.get("loadgen.commands.capacity.trials"):
             trials.WARM_UP_S = trials.DRAIN_S = 0.05
 
         @scenario.before_round

@@ -14,8 +14,8 @@ import pytest
 from typer.testing import CliRunner
 
 from loadgen import Burst, Rate, Steady
-from loadgen.analysis.paired import draw_order
 from loadgen.cli.commands import make_app
+from loadgen.commands.compare.statistics.paired import draw_order
 from loadgen.drive.messages import Slices
 from loadgen.drive.pacing import slice_lengths
 from loadgen.errors import UsageError

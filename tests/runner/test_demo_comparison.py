@@ -1,9 +1,9 @@
 import pytest
 
+from loadgen.commands.demo import CompareStep, comparison_surprise
 from loadgen.results.comparison import Comparison
 from loadgen.results.findings import Finding
 from loadgen.results.result import Result, VariantResult
-from loadgen.runner.demo import CompareStep, comparison_surprise
 
 
 @pytest.mark.parametrize(

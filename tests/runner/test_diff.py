@@ -6,13 +6,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from loadgen.analysis.samples import Tolerances
 from loadgen.analysis.tally import tally
+from loadgen.commands.compare.diff import diff
+from loadgen.commands.compare.statistics.samples import Tolerances
 from loadgen.errors import UsageError
 from loadgen.history.operation import FaultRecord, Operation
 from loadgen.results.figures import Generator
 from loadgen.results.result import Result, RoundResult, VariantResult
-from loadgen.runner.diff import diff
 
 RELEASED = Path(__file__).parent.parent / "report" / "stored"
 

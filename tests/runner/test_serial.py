@@ -6,7 +6,7 @@ import json
 import pytest
 
 import loadgen
-from loadgen.runner import serial
+from loadgen.commands.run import serial
 
 APP = """
     import json, os, sys, threading

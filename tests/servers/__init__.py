@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from loadgen.stage.machine import free_port
+from loadgen.machine.needs import free_port
 
 HERE = Path(__file__).parent
 WILD = "{python} wild.py {port}"

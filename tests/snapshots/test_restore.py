@@ -4,12 +4,12 @@ import random
 import pytest
 
 from loadgen import Postgres, Redis, Scenario, Service
-from loadgen.snapshots.base import CannotRestore
-from loadgen.snapshots.postgres import open_postgres_snapshots
-from loadgen.snapshots.redis import open_redis_snapshots
-from loadgen.stage.store import Site
-from loadgen.stage.stores import stores_of
-from loadgen.stage.workspace import Workspace
+from loadgen.machine.workspace import Workspace
+from loadgen.stores.base import StoreSite
+from loadgen.stores.kinds import stores_of
+from loadgen.stores.postgres.snapshots import open_postgres_snapshots
+from loadgen.stores.redis.snapshots import open_redis_snapshots
+from loadgen.stores.snapshots import CannotRestore
 
 SCHEMA = """
     create table "Odd owner" (id serial primary key, whole text unique, seen timestamptz default now(), f float8);
@@ -43,7 +43,7 @@ WRITES = [
 def on_store(work, **store):
     async def run():
         (declared,) = stores_of(Scenario("s", service=Service("x"), **store))
-        async with declared.open(Site(workspace, workspace.scratch() / "store.log")) as running:
+        async with declared.open(StoreSite(workspace, workspace.scratch() / "store.log")) as running:
             await work(running)
 
     with Workspace() as workspace:

@@ -15,8 +15,8 @@ import pytest
 
 import loadgen
 from loadgen.history.history import History
-from loadgen.stage.guardian import is_running
-from loadgen.stage.workspace import Workspace
+from loadgen.machine.guardian import is_running
+from loadgen.machine.workspace import Workspace
 from tests.servers import scenario_text, wait_until
 
 TASK = """

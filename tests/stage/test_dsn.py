@@ -4,8 +4,8 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from loadgen.errors import UsageError
-from loadgen.stage import dsn
-from loadgen.stage.store import Address
+from loadgen.stores.base import Address
+from loadgen.stores.postgres import dsn
 
 
 @pytest.fixture(autouse=True)

@@ -11,9 +11,10 @@ import psycopg
 import pytest
 
 from loadgen.errors import StageError, UsageError
-from loadgen.stage.postgres import open_postgres, setup, statements, unpack
-from loadgen.stage.postgres.programs import find_client
-from loadgen.stage.workspace import Workspace
+from loadgen.machine.workspace import Workspace
+from loadgen.stores.postgres.server import psql_script, setup, unpack
+from loadgen.stores.postgres.server.programs import find_client
+from loadgen.stores.postgres.store import open_postgres
 
 SOURCE = r"""
     create role shop_owner; create role "Shop Reader";
@@ -157,7 +158,7 @@ def test_plain_sql_needs_no_psql_and_a_dump_says_that_it_does(server, monkeypatc
     ],
 )
 def test_a_broken_file_is_named_and_changes_nothing(server, monkeypatch, form, damage, words):
-    monkeypatch.setattr(statements, "LONGEST_STATEMENT", 2**16)
+    monkeypatch.setattr(psql_script, "LONGEST_STATEMENT", 2**16)
     monkeypatch.setattr(unpack, "ANY_GROWTH_UP_TO", 2**20)
     with pytest.raises((UsageError, StageError), match=words):
         server.load(damage(server.dump(form)), private=False)
@@ -181,6 +182,6 @@ def test_only_a_semicolon_outside_quotes_and_comments_ends_a_statement():
     for _ in range(200):
         wanted = [f"select {' '.join(chance.choices(inside, k=3))};" for _ in range(3)]
         text = "".join(chance.choice(["", "\n", " -- ;\n", "/*;*/"]) + statement for statement in wanted)
-        pieces = list(statements.Script(io.StringIO(text), "a"))
+        pieces = list(psql_script.PsqlScript(io.StringIO(text), "a"))
         assert [piece.text for piece in pieces if piece.kind == "statement"] == wanted
         assert "".join(piece.text for piece in pieces) == text

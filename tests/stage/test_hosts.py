@@ -3,7 +3,7 @@
 import pytest
 
 from loadgen.errors import UsageError
-from loadgen.stage.hosts import hosts_of, require_allowed
+from loadgen.machine.hosts import hosts_of, require_allowed
 
 SERVICES = """
 [far]

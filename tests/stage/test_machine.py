@@ -2,7 +2,7 @@ import socket
 import subprocess
 import sys
 
-from loadgen.stage import machine
+from loadgen.machine import needs
 
 # Asks for a port, with dice that give the first argument twice before they roll freely.
 LOADED_DICE = """
@@ -20,7 +20,7 @@ def ports_of_another_run(wanted):
 
 
 def test_a_port_that_nobody_has_bound_yet_is_not_handed_out_by_another_run():
-    port = machine.free_port()
+    port = needs.free_port()
     assert port not in ports_of_another_run(port)
     with socket.socket() as server, socket.socket(type=socket.SOCK_DGRAM) as quic:
         server.bind(("127.0.0.1", port))
@@ -34,5 +34,5 @@ def test_a_port_is_not_handed_out_twice_in_one_run():
 
 def test_old_claims_are_given_up():
     for _ in range(100):
-        machine.free_port()
-    assert len(machine._reservations) == machine._RESERVATIONS_KEPT
+        needs.free_port()
+    assert len(needs._reservations) == needs._RESERVATIONS_KEPT

@@ -9,11 +9,11 @@ import pytest
 
 from loadgen import Postgres, Scenario, Service
 from loadgen.errors import StageError, UsageError
-from loadgen.stage.hosts import hosts_of
+from loadgen.machine.hosts import hosts_of
+from loadgen.machine.workspace import Workspace
 from loadgen.stage.plan import fill, make_plan
-from loadgen.stage.postgres import open_postgres
 from loadgen.stage.stage import open_stage
-from loadgen.stage.workspace import Workspace
+from loadgen.stores.postgres.store import open_postgres
 from tests.servers import HERE, RACES, WILD, already_up, scenario_text
 
 MIGRATE = """

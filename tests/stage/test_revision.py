@@ -13,13 +13,13 @@ import venv
 import pytest
 
 from loadgen import Postgres, Scenario, Service
+from loadgen.commands.compare.revision.revision import Revision
+from loadgen.commands.compare.revision.worktree import check_out
 from loadgen.errors import UsageError
+from loadgen.machine.workspace import Workspace
 from loadgen.stage.listeners import Listeners
 from loadgen.stage.plan import make_plan
-from loadgen.stage.revision import Revision
 from loadgen.stage.stage import open_stage
-from loadgen.stage.workspace import Workspace
-from loadgen.stage.worktree import check_out
 
 APP = """
     import socket, sys

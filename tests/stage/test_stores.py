@@ -6,13 +6,13 @@ import asyncpg
 from redis.asyncio import Redis
 
 from loadgen import Scenario, Service, Upstream
+from loadgen.machine.workspace import Workspace
 from loadgen.stage.plan import make_plan
-from loadgen.stage.postgres import open_postgres
-from loadgen.stage.redis import open_redis
 from loadgen.stage.stage import open_stage
-from loadgen.stage.store import Address
-from loadgen.stage.upstream import open_upstream
-from loadgen.stage.workspace import Workspace
+from loadgen.stores.base import Address
+from loadgen.stores.postgres.store import open_postgres
+from loadgen.stores.redis.store import open_redis
+from loadgen.stores.upstream.store import open_upstream
 from tests.servers import HERE, WILD
 
 RELAY = Address("127.0.0.1", 1)

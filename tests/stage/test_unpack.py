@@ -4,7 +4,7 @@ import gzip
 import pytest
 
 from loadgen import LoadgenError
-from loadgen.stage.postgres.unpack import plain_sql
+from loadgen.stores.postgres.server.unpack import plain_sql
 
 
 def unpacked(content, folder):

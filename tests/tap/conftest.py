@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from loadgen import Postgres, Redis, Scenario, Service, Upstream
-from loadgen.stage.store import Site
-from loadgen.stage.stores import stores_of
-from loadgen.stage.workspace import Workspace
+from loadgen.machine.workspace import Workspace
+from loadgen.stores.base import StoreSite
+from loadgen.stores.kinds import stores_of
 from loadgen.tap.client import open_tap
 
 
@@ -25,7 +25,9 @@ def rig():
         rig.tap = await stack.enter_async_context(open_tap(workspace))
         scenario = Scenario("s", service=Service("x"), postgres=Postgres(), redis=Redis(), upstream=Upstream(delay=0))
         for store in stores_of(scenario):
-            running = await stack.enter_async_context(store.open(Site(workspace, workspace.scratch() / "store.log")))
+            running = await stack.enter_async_context(
+                store.open(StoreSite(workspace, workspace.scratch() / "store.log"))
+            )
             rig.ports[store.name] = (address := await rig.tap.relay(store.name, running.address)).port
             rig.direct |= running.placeholders(running.address)
             rig.tapped |= running.placeholders(address)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from loadgen.profiler.code import Code, Frame
-from loadgen.profiler.locate import Senders, sender
-from loadgen.profiler.mailbox import Probe
+from loadgen.probe.code import Code, Frame
+from loadgen.probe.locate import Senders, sender
+from loadgen.probe.mailbox import Probe
 
 SERVICE = Path(__file__).parents[1] / "profiler/services/senders.py"
 CODE = Code([SERVICE.parent])

@@ -11,8 +11,8 @@ import urllib.request
 import msgspec
 import pytest
 
+from loadgen.stores.wire import CannotFollow
 from loadgen.tap.__main__ import READERS
-from loadgen.tap.step import Unreadable
 from tests.tap import talks
 
 
@@ -100,7 +100,7 @@ def test_steps_do_not_depend_on_where_bytes_are_cut_and_damage_is_only_unreadabl
             damaged = [(side, bytearray(data)) for side, data in turns]
             for _, data in chance.choices(damaged, k=2):
                 data[chance.randrange(len(data))] = chance.choice([0, 255, *b"-*\n0", chance.randrange(256)])
-            with contextlib.suppress(Unreadable):
+            with contextlib.suppress(CannotFollow):
                 read(store, [(side, bytes(data)) for side, data in damaged])
     assert steps >= 3
 

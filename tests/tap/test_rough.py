@@ -16,10 +16,10 @@ import pytest
 import redis
 import trustme
 
-from loadgen.stage import dsn as dsns
-from loadgen.stage.machine import free_port
-from loadgen.stage.redis import Cache, find_redis
-from loadgen.stage.store import Address
+from loadgen.machine.needs import free_port
+from loadgen.stores.base import Address
+from loadgen.stores.postgres import dsn as dsns
+from loadgen.stores.redis.store import Cache, find_redis
 from loadgen.tap.relay import LOST
 
 MB = 2**20

@@ -5,8 +5,8 @@ import asyncpg
 import psycopg
 import pytest
 
-from loadgen.tap.postgres import SKIPPED
-from loadgen.tap.sql import read_sql
+from loadgen.stores.postgres.reader import SKIPPED
+from loadgen.stores.postgres.sql import read_sql
 
 
 def test_postgres_steps_have_their_parameters_rows_and_errors(rig):

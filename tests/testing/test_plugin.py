@@ -69,7 +69,6 @@ def test_the_plugin_loads_nothing_else_at_start_up():
     assert {name for name in loaded if name.partition(".")[0] not in sys.stdlib_module_names} == {
         "loadgen",
         "loadgen.testing",
-        "loadgen.renamed",
         "loadgen.testing.plugin",
     }
 

@@ -5,15 +5,15 @@ import random
 
 import pytest
 
-from loadgen.analysis.attribution import Idle, Seen, attribute, choose, transactions
-from loadgen.analysis.shown_steps import shown_error, shown_text
 from loadgen.history.operation import Operation
-from loadgen.profiler.code import Frame
-from loadgen.profiler.locate import Sender
+from loadgen.probe.code import Frame
+from loadgen.probe.locate import Sender
 from loadgen.report.waterfall import fold, totals
 from loadgen.results.steps import StoreStep
 from loadgen.results.trace import TracedRequest
-from loadgen.tap.step import WireStep
+from loadgen.stores.wire import WireStep
+from loadgen.tap.attribution import IdleWork, Seen, attribute, choose, transactions
+from loadgen.tap.shown_steps import shown_error, shown_text
 
 POLL = "SELECT id FROM jobs WHERE due < 5"
 
@@ -27,7 +27,7 @@ def seen(text, at=0.0, connection=1, line=None, **fields):
 def requests(steps, idle=(), status=200):
     outcome = "ok" if status == 200 else "failed"
     operations = [Operation(name, 0, 0, "GET", "/", outcome, status, at, at + 1) for name, at in (("a", 0), ("b", 2))]
-    return attribute("task", operations, 0.0, steps, Idle(idle, 10.0))
+    return attribute("task", operations, 0.0, steps, IdleWork(idle, 10.0))
 
 
 def texts(steps):
@@ -65,7 +65,7 @@ def test_a_poll_that_finds_a_job_is_background_work():
 def test_after_requests_only_what_recurs_and_changes_nothing_is_learnt_as_idle():
     steps = [seen(text, at, rows=1) for at in (0, 0.5) for text in (POLL, "DELETE FROM a")]
     steps += [seen("TABLE b", 0.5), seen("TABLE b", 0.51)]
-    assert texts(Idle([], 1.0).and_polls_in(steps).steps) == [POLL, POLL]
+    assert texts(IdleWork([], 1.0).and_polls_in(steps).steps) == [POLL, POLL]
 
 
 def test_transactions_on_two_connections_stay_apart():

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from loadgen.analysis.attribution import SeenRequest
+from loadgen.commands.trace.command import judge_steps, trace_variant
+from loadgen.commands.trace.tracing import Traced
 from loadgen.errors import UsageError
 from loadgen.runner.options import Options
-from loadgen.runner.trace import judge_steps, trace_variant
-from loadgen.runner.tracing import Traced
 from loadgen.scenario.loader import find
+from loadgen.tap.attribution import SeenRequest
 from tests.warm import run_loadgen
 
 SHOP = Path(__file__).with_name("shop")

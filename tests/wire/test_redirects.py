@@ -1,7 +1,7 @@
 import pytest
 
 from loadgen.history.operation import Operation
-from loadgen.wire.redirects import Call, Redirects
+from loadgen.wire.redirects import GivenRequest, Redirects
 from loadgen.wire.request import RequestEncoder
 from loadgen.wire.response import Response, respond
 from loadgen.wire.target import Target
@@ -18,7 +18,9 @@ def follow(request, *answers, url="http://service", data=None, headers=None, ok=
     encoder, cookies, sent = RequestEncoder(Target.of(url, "127.0.0.1", {}), list), {}, []
     head, _ = encoder.encode(method, path, None, data, {}, headers, cookies)
     response, answers = Response(Operation("call", 0, 0, method, path, "failed", None, 0.0, 0.0)), iter(answers)
-    redirects = Redirects(encoder, Call(method, None, data, None, headers, {}, cookies, ok, allow), head, response)
+    redirects = Redirects(
+        encoder, GivenRequest(method, None, data, None, headers, {}, cookies, ok, allow), head, response
+    )
     respond(response, read(next(answers)), ok, allow)
     encoder.take_cookies(response, path, cookies)
     while request := redirects.next_request():

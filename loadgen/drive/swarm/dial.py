@@ -12,7 +12,7 @@ import gevent.monkey
 import gevent.socket
 from gevent.lock import Semaphore
 
-from loadgen.stage.hosts import is_loopback
+from loadgen.machine.hosts import is_loopback
 from loadgen.wire.target import Target
 
 new_poll: Any = gevent.monkey.get_original("select", "poll")

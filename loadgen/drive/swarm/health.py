@@ -12,7 +12,7 @@ import gevent
 import psutil
 
 from loadgen.results.figures import Generator
-from loadgen.scenario.base_load import Step
+from loadgen.scenario.base_load import Stretch
 
 _TICK_S = 0.01
 _BEHIND_S = 0.02
@@ -23,7 +23,7 @@ _SHORTEST_JUDGED_S = 0.5
 _SHORTEST_JUDGED_STEP_S = 2.0
 
 
-class Reading(NamedTuple):
+class HealthTotals(NamedTuple):
     """Running totals, in seconds."""
 
     clock: float
@@ -31,7 +31,7 @@ class Reading(NamedTuple):
     queued: float
     behind: float
 
-    def starved_since(self, earlier: "Reading", shortest_s: float) -> bool:
+    def starved_since(self, earlier: "HealthTotals", shortest_s: float) -> bool:
         elapsed = self.clock - earlier.clock
         busy, behind = self.cpu - earlier.cpu + self.queued - earlier.queued, self.behind - earlier.behind
         return elapsed >= shortest_s and (busy >= STARVED_BUSY * elapsed or behind >= STARVED_LAGGING * elapsed)
@@ -40,7 +40,7 @@ class Reading(NamedTuple):
 class HealthWatch:
     """Each of the `steps` is judged by itself too: the calm around a spike would hide that the spike starved us."""
 
-    def __init__(self, steps: Sequence[Step] = ()) -> None:
+    def __init__(self, steps: Sequence[Stretch] = ()) -> None:
         self._behind_s = self._longest_lag_s = 0.0
         self._lags: collections.Counter[float] = collections.Counter()
         self._readings = [self._read()]
@@ -84,8 +84,8 @@ class HealthWatch:
         counts = itertools.accumulate(self._lags[lag] for lag in lags)
         return next(lag for lag, count in zip(lags, counts, strict=True) if count > rank)
 
-    def _read(self) -> Reading:
-        return Reading(time.monotonic(), time.process_time(), _waited_for_a_core_s(), self._behind_s)
+    def _read(self) -> HealthTotals:
+        return HealthTotals(time.monotonic(), time.process_time(), _waited_for_a_core_s(), self._behind_s)
 
 
 def _waited_for_a_core_s() -> float:

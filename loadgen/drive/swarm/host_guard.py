@@ -14,7 +14,7 @@ import gevent
 from gevent.resolver.thread import Resolver
 
 from loadgen.errors import UsageError
-from loadgen.stage.hosts import hosts_of, is_loopback, require_allowed
+from loadgen.machine.hosts import hosts_of, is_loopback, require_allowed
 
 _LOOK_UPS = frozenset({"socket.getaddrinfo", "socket.gethostbyname"})
 _SENDS = frozenset({"socket.connect", "socket.sendto", "socket.sendmsg"})

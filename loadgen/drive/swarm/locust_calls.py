@@ -55,7 +55,7 @@ class Hop:
 
 
 @dataclass(slots=True)
-class Call:
+class ClientCall:
     """`event` is what Locust's `request` event says of it, or would say: it was fired only if `reported`."""
 
     client: object

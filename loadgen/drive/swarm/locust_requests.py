@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 from greenlet import getcurrent
 
 from loadgen.drive.swarm.host_guard import HostGuard
-from loadgen.drive.swarm.locust_calls import Call, Hop, is_the_guards
+from loadgen.drive.swarm.locust_calls import ClientCall, Hop, is_the_guards
 from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.history.operation import Operation
+from loadgen.machine.hosts import is_loopback
 from loadgen.redaction import credentials
-from loadgen.stage.hosts import is_loopback
 from loadgen.wire.response import Response
 
 
@@ -25,8 +25,8 @@ class LocustRequests:
     def __init__(self, group: UserGroup) -> None:
         self.guard = HostGuard((), lambda refusal: self.group.note(refusal, asserted=False))
         self.count_users: Callable[[], int] = lambda: 0
-        self._open: dict[object, Call] = {}  # By greenlet.
-        self._unreported: dict[int, Call] = {}  # By the id of the response that a `with` block has yet to judge.
+        self._open: dict[object, ClientCall] = {}  # By greenlet.
+        self._unreported: dict[int, ClientCall] = {}  # By the id of the response that a `with` block has yet to judge.
         self.serve(group)
 
     def serve(self, group: UserGroup) -> None:
@@ -36,7 +36,7 @@ class LocustRequests:
         self._indexes = itertools.count(group.process_index, group.process_count)
 
     @property
-    def current(self) -> Call | None:
+    def current(self) -> ClientCall | None:
         return self._open.get(getcurrent())
 
     def is_ours(self, url: str) -> bool:
@@ -45,10 +45,10 @@ class LocustRequests:
         return parts.hostname in names and (parts.port or {"https": 443}.get(parts.scheme, 80)) == target.port
 
     @contextlib.contextmanager
-    def call(self, client: object, name: object, streamed: bool) -> Iterator[Call]:
+    def call(self, client: object, name: object, streamed: bool) -> Iterator[ClientCall]:
         """Calls nest, as when an `auth=` hook fetches a token."""
         greenlet, outer = getcurrent(), self.current
-        call = self._open[greenlet] = Call(client, name, streamed)
+        call = self._open[greenlet] = ClientCall(client, name, streamed)
         try:
             yield call
         except Exception as error:
@@ -120,7 +120,7 @@ class LocustRequests:
         while self._unreported:
             self._record(self._unreported.popitem()[1])
 
-    def _record(self, call: Call) -> bool:
+    def _record(self, call: ClientCall) -> bool:
         group = self.group
         for hop in call.hops:
             group.learn(credentials.in_request(hop.operation.path, hop.body, call.key))

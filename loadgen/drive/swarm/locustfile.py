@@ -29,7 +29,7 @@ class _Process:
 
     def __init__(self, group: UserGroup) -> None:
         self.requests = LocustRequests(group)
-        self.files: dict[object, _File] = {}
+        self.files: dict[object, _ImportedFile] = {}
         self.requests.guard.install()
         watch_clients(self.requests)
         logging.getLogger().addFilter(self._on_log)
@@ -54,7 +54,7 @@ class _Process:
             self.requests.group.note_exception(exception)
 
 
-class _File:
+class _ImportedFile:
     """A locustfile is imported once, as Locust would, since its listeners stay on Locust's global events."""
 
     def __init__(self, load: Locustfile, group: UserGroup, on_error: Callable[[BaseException], None]) -> None:
@@ -157,13 +157,13 @@ def _say_what_the_shape_ignores(shape: locust.LoadTestShape, load: Locustfile) -
 _process: _Process | None = None
 
 
-def prepare(group: UserGroup, load: Locustfile) -> tuple[_File, LocustRequests]:
+def prepare(group: UserGroup, load: Locustfile) -> tuple[_ImportedFile, LocustRequests]:
     global _process
     process = _process = _process or _Process(group)
     process.requests.serve(group)
     key = (load.path, load.tags, load.exclude_tags, load.args)
     if key not in process.files:
-        process.files[key] = _File(load, group, process.on_error)
+        process.files[key] = _ImportedFile(load, group, process.on_error)
     return process.files[key], process.requests
 
 

@@ -22,10 +22,10 @@ from loadgen.drive.swarm.recorder import Recorder
 from loadgen.drive.swarm.timed import OpenLoop, run_closed_loop
 from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.errors import LoadgenError, UsageError
-from loadgen.results.figures import Schedule
+from loadgen.machine.hosts import require_allowed
+from loadgen.results.figures import ScheduleFigures
 from loadgen.scenario import loader
 from loadgen.scenario.loads import Load, Locustfile, Rate, SerialBurst, Shape, Steady
-from loadgen.stage.hosts import require_allowed
 
 
 class Node:
@@ -163,7 +163,7 @@ class Node:
         self._drained(group, schedule, as_run, missed)
 
     def _drained(
-        self, group: UserGroup, schedule: Schedule | None, as_run: Load | None = None, missed: int = 0
+        self, group: UserGroup, schedule: ScheduleFigures | None, as_run: Load | None = None, missed: int = 0
     ) -> None:
         assert self._health is not None
         health, self._health = self._health.stop(), None

@@ -14,7 +14,7 @@ from loadgen.drive import pacing
 from loadgen.drive.messages import Slices
 from loadgen.drive.swarm.sleeps import sleep_until
 from loadgen.drive.swarm.user_group import Member, UserGroup
-from loadgen.results.figures import Schedule
+from loadgen.results.figures import ScheduleFigures
 from loadgen.scenario.loads import Rate, Shape, Steady
 from loadgen.scenario.model import Task
 
@@ -65,9 +65,9 @@ class OpenLoop:
         self._next_due = start + next(self._arrivals, math.inf)
         self._tasks = _tasks(group)
         self._idle: list[Any] = []
-        self.schedule = Schedule()
+        self.schedule = ScheduleFigures()
 
-    def run(self) -> Schedule:
+    def run(self) -> ScheduleFigures:
         self._group.recorder.count_users = lambda: self._group.count_busy() - len(self._idle)
         self._group.start(self._work)
         run_callback = gevent.get_hub().loop.run_callback

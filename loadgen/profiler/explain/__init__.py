@@ -2,14 +2,14 @@
 
 import msgspec
 
-from loadgen.profiler.code import Code, Frame
+from loadgen.probe.code import Code, Frame
 from loadgen.profiler.explain import database, idle, locks, ranking, repeats, scans, stores, threads
 from loadgen.profiler.explain.awaits import slow_awaits
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, total_share
 from loadgen.profiler.explain.weights import Weights
 from loadgen.profiler.spy import RATE
-from loadgen.profiler.watch import Evidence
+from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.findings import Finding, Usage
 
 __all__ = ["Totals", "explain", "sources_of"]
@@ -19,7 +19,7 @@ _BUSY_CORES = 0.8
 _IDLE_CORES = 0.5
 
 
-def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) -> list[Finding]:
+def explain(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: Totals) -> list[Finding]:
     """First what stops other requests outright, then work that need not be done, then what is left of the symptoms."""
     samples, activity, sources = evidence.samples, evidence.activity, sources_of(evidence, code, totals)
     cores = sum(group.cpu_cores for group in usage if group.name == "service")
@@ -60,7 +60,9 @@ def explain(evidence: Evidence, usage: list[Usage], code: Code, totals: Totals) 
     ]
 
 
-def _with_the_general(findings: list[Finding], evidence: Evidence, usage: list[Usage], totals: Totals) -> list[Finding]:
+def _with_the_general(
+    findings: list[Finding], evidence: ProfileEvidence, usage: list[Usage], totals: Totals
+) -> list[Finding]:
     """Adds what has no line: a process that is out of CPU, where the time went, and a count of deadlocks."""
     activity = evidence.activity
     findings = ranking.rank(findings, _saturation(usage, findings, totals))
@@ -74,30 +76,30 @@ def _with_the_general(findings: list[Finding], evidence: Evidence, usage: list[U
     return findings
 
 
-def sources_of(evidence: Evidence, code: Code, totals: Totals) -> Sources:
+def sources_of(evidence: ProfileEvidence, code: Code, totals: Totals) -> Sources:
     return Sources(filter(code.is_users, _frames(evidence)), evidence.traffic, totals.operations)
 
 
-def _wanted_cores(evidence: Evidence, totals: Totals) -> float:
+def _wanted_cores(evidence: ProfileEvidence, totals: Totals) -> float:
     """On a crowded machine a service gets less than it wants. py-spy also counts the threads that wait for a core."""
     return sum(thread.samples.total() for thread in evidence.samples.cpu) / RATE / totals.duration_s
 
 
 def _wasted_work(
-    evidence: Evidence, repeated: list[repeats.Repeat], sources: Sources, weights: Weights
+    evidence: ProfileEvidence, repeated: list[repeats.Repeat], sources: Sources, weights: Weights
 ) -> list[Finding]:
     found = [repeats.finding(repeat, weights) for repeat in repeated]
     found += [scans.finding(shape, plan, sources, weights) for shape, plan in evidence.plans.items()]
     return list(filter(None, found))
 
 
-def _sends(busy: Finding, evidence: Evidence) -> bool:
+def _sends(busy: Finding, evidence: ProfileEvidence) -> bool:
     """Time on a line that sends a step is the driver's or the ORM's, and mostly for connecting or for building rows."""
     senders = (sender for shape in evidence.traffic.shapes for sender in shape.senders)
     return (busy.share or 0) < 0.5 and any(sender.frame[:2] == (busy.file, busy.line) for sender in senders)
 
 
-def _queued_behind_locks(evidence: Evidence, totals: Totals) -> float:
+def _queued_behind_locks(evidence: ProfileEvidence, totals: Totals) -> float:
     """Sessions that are blocked in Postgres answer for the queue as far as they use up the connections."""
     activity = evidence.activity
     if not (blocked := database.blocked_seconds(activity)):
@@ -107,18 +109,18 @@ def _queued_behind_locks(evidence: Evidence, totals: Totals) -> float:
     return max(0.0, queued - blocked) * blocked / room
 
 
-def _lock_findings(causes: list[locks.Cause], code: Code, totals: Totals) -> list[Finding]:
+def _lock_findings(causes: list[locks.LockWaiting], code: Code, totals: Totals) -> list[Finding]:
     return [found for cause in causes if (found := locks.finding(cause, code, totals))]
 
 
-def _pass_on(pools: list[locks.Cause], share: float, totals: Totals) -> None:
+def _pass_on(pools: list[locks.LockWaiting], share: float, totals: Totals) -> None:
     """Other findings answer for this `share` of request time, the queues for pools included."""
     if queued := totals.share(sum(pool.seconds for pool in pools)):
         for pool in pools:
             pool.seconds *= max(0.0, 1 - share / queued)
 
 
-def _pass_to_postgres(causes: list[locks.Cause], blocked_seconds: float) -> float:
+def _pass_to_postgres(causes: list[locks.LockWaiting], blocked_seconds: float) -> float:
     """A pool is exhausted through no fault of its own while its holders are blocked in Postgres."""
     passed = 0.0
     for cause in causes:
@@ -131,7 +133,7 @@ def _pass_to_postgres(causes: list[locks.Cause], blocked_seconds: float) -> floa
     return passed
 
 
-def _pass_to_busy_code(causes: list[locks.Cause], busy: list[Finding]) -> None:
+def _pass_to_busy_code(causes: list[locks.LockWaiting], busy: list[Finding]) -> None:
     """Nor is it while its holders cannot run, because other code has the event loop or the GIL."""
     stalled = total_share(busy)
     for cause in causes:
@@ -139,7 +141,7 @@ def _pass_to_busy_code(causes: list[locks.Cause], busy: list[Finding]) -> None:
             cause.seconds *= 1 - stalled
 
 
-def _with_py_spy(found: list[Finding], evidence: Evidence, totals: Totals) -> list[Finding]:
+def _with_py_spy(found: list[Finding], evidence: ProfileEvidence, totals: Totals) -> list[Finding]:
     """py-spy confirms the probe's threading locks, and stands in for the probe where there is none."""
     blocked = threads.blocked_threads(evidence.samples, totals)
     if not evidence.probed:
@@ -174,7 +176,7 @@ def _saturation(usage: list[Usage], found: list[Finding], totals: Totals) -> lis
     return findings
 
 
-def _frames(evidence: Evidence) -> set[Frame]:
+def _frames(evidence: ProfileEvidence) -> set[Frame]:
     stacks = [stack for thread in evidence.samples.wall + evidence.samples.cpu for stack in thread.samples]
     stacks += evidence.awaits
     for waits in evidence.waits:

@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from loadgen.profiler.code import Code, Frame, Stack
+from loadgen.probe.code import Code, Frame, Stack
+from loadgen.probe.locate import sender
 from loadgen.profiler.explain.totals import Totals, heaviest
-from loadgen.profiler.locate import sender
 from loadgen.results.findings import Finding
 
 _LEAST_SHARE = 0.3

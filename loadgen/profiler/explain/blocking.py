@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
 
-from loadgen.profiler.code import Code, Frame, Stack, above_loop
+from loadgen.probe.code import Code, Frame, Stack, above_loop
 from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, is_loops_own, spots
 from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.spy import Samples, Thread

@@ -6,8 +6,8 @@ from loadgen.profiler.explain import idle
 from loadgen.profiler.explain.sources import Origin, Sources, quote
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest
 from loadgen.profiler.explain.weights import SLOW_S, Weights
-from loadgen.profiler.postgres import MODES, Activity, Blocker, Wait
 from loadgen.results.findings import Finding, Statement
+from loadgen.stores.postgres.activity import MODES, Activity, Blocker, Wait
 
 __all__ = [
     "Sources",

@@ -3,13 +3,13 @@
 import re
 from typing import NamedTuple
 
-from loadgen.profiler.explain.locks import Cause
+from loadgen.profiler.explain.locks import LockWaiting
 from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE
 from loadgen.profiler.explain.weights import Weights
-from loadgen.profiler.postgres import Activity, Idle
 from loadgen.profiler.traffic import LoneStep, Traffic
 from loadgen.results.findings import Finding, Statement
+from loadgen.stores.postgres.activity import Activity, IdleSessions
 from loadgen.wording import counted
 
 # A busy service leaves short gaps between any two statements. These are too long for that.
@@ -93,13 +93,13 @@ def pause_after(sql: str, traffic: Traffic) -> Pause | None:
     return max((each for each in pauses if each.seconds >= _LEAST_PAUSE_ALONE_S), key=lambda p: p.seconds, default=None)
 
 
-def _waits_for_itself(pool: Cause) -> bool:
+def _waits_for_itself(pool: LockWaiting) -> bool:
     """A holder that is in the driver's or the ORM's code while its connection is idle is there for another one."""
     own = sum(each.seconds for each in pool.charges if any(_POOLS.search(frame.file) for frame in each.doing))
     return own > sum(charge.seconds for charge in pool.charges) / 2
 
 
-def _finding(sql: str, idle: Idle, sources: Sources, ending: str, share: float | None) -> Finding:
+def _finding(sql: str, idle: IdleSessions, sources: Sources, ending: str, share: float | None) -> Finding:
     origin = sources.of_statement(sql)
     where = f"In `{origin.operation}`, " if origin.operation else ""
     message = (

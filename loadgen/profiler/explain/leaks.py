@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from loadgen.profiler.explain.sources import Origin, Sources
-from loadgen.profiler.growth import Reading, Sockets
+from loadgen.profiler.growth import Holdings, Sockets
 from loadgen.results.findings import Finding
 from loadgen.wording import counted
 
@@ -33,7 +33,7 @@ class Growth:
     `slowest_s` is a latency that few requests exceeded.
     """
 
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[Holdings] = field(default_factory=list)
     sockets: list[Sockets] = field(default_factory=list)
     at_rest: set[float] = field(default_factory=set)
     requests: int = 0

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
 
-from loadgen.profiler.code import Code, Frame, Stack, caller, lock_line
+from loadgen.probe.code import Code, Frame, Stack, caller, lock_line
+from loadgen.probe.mailbox import Charge, Waits
 from loadgen.profiler.explain.ranking import LEADING_SHARE
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest, rate
-from loadgen.profiler.mailbox import Charge, Waits
 from loadgen.results.findings import Finding
 
 _STREAMS = [("starlette/responses.py", "stream_response"), ("starlette/responses.py", "listen_for_disconnect")]
@@ -15,7 +15,7 @@ _LEAST_POOL_USE = 0.5
 
 
 @dataclass
-class Cause:
+class LockWaiting:
     """Locks or pools created at one line, over all processes. `seconds` is the waiting that is theirs to answer for."""
 
     parts: list[Waits]
@@ -34,7 +34,7 @@ class Cause:
         return [charge for part in self.parts for charge in part.charges]
 
 
-def causes(waits: list[Waits]) -> list[Cause]:
+def causes(waits: list[Waits]) -> list[LockWaiting]:
     """A holder that is itself waiting passes the blame on: a thread pool is full because its threads wait at a lock."""
     by_id = {(part.pid, part.id): part for part in waits if not _is_one_requests_own(part)}
     owed: dict[tuple[int, int], float] = defaultdict(float)
@@ -51,9 +51,9 @@ def causes(waits: list[Waits]) -> list[Cause]:
 
     for key, part in by_id.items():
         pass_on(key, part.wait_seconds, frozenset([key]))
-    grouped: dict[object, Cause] = {}
+    grouped: dict[object, LockWaiting] = {}
     for key, part in by_id.items():
-        cause = grouped.setdefault((part.name, caller(part.created) or lock_line(part.waited_at)), Cause([], 0.0))
+        cause = grouped.setdefault((part.name, caller(part.created) or lock_line(part.waited_at)), LockWaiting([], 0.0))
         cause.parts.append(part)
         cause.seconds += owed[key]
     return list(grouped.values())
@@ -65,7 +65,7 @@ def _is_one_requests_own(part: Waits) -> bool:
     return part.kind == "threads" and bool(made and made.within("asgiref/sync.py", "__call__"))
 
 
-def guards_connections(cause: Cause, code: Code, sending: Container[tuple[str, int]]) -> bool:
+def guards_connections(cause: LockWaiting, code: Code, sending: Container[tuple[str, int]]) -> bool:
     """Whether these are a client's locks, one for each of its connections, on the way from a `sending` line to a store.
 
     Calls queue there as they do for a pool. One lock for all of them is a fault of its own.
@@ -76,7 +76,7 @@ def guards_connections(cause: Cause, code: Code, sending: Container[tuple[str, i
     return bool(several and own and user and not cause.is_pool and not code.is_users(own) and user[:2] in sending)
 
 
-def finding(cause: Cause, code: Code, totals: Totals) -> Finding | None:
+def finding(cause: LockWaiting, code: Code, totals: Totals) -> Finding | None:
     share, ceiling = totals.share(cause.seconds), _ceiling(cause, totals)
     # Any pool has a short queue when requests happen to come together. One that mostly has room limits nothing.
     has_room = cause.is_pool and ceiling and totals.per_second < _LEAST_POOL_USE * ceiling
@@ -117,7 +117,7 @@ def finding(cause: Cause, code: Code, totals: Totals) -> Finding | None:
     )
 
 
-def _holder(cause: Cause, code: Code) -> tuple[Frame | None, Frame | None, Frame | None]:
+def _holder(cause: LockWaiting, code: Code) -> tuple[Frame | None, Frame | None, Frame | None]:
     """Where the holder that kept others waiting longest took it, from which line of the user's, and what it did."""
     locate = code.to_change if cause.is_pool else lock_line
     by_site: dict[Frame | None, list[Charge]] = defaultdict(list)
@@ -147,14 +147,14 @@ def _activity(doing: Stack, taken: Frame | None, code: Code) -> Frame | None:
     return code.to_change(doing)
 
 
-def _mostly_streaming(cause: Cause) -> bool:
+def _mostly_streaming(cause: LockWaiting) -> bool:
     streaming = [
         charge for charge in cause.charges if any(frame.within(*at) for frame in charge.doing for at in _STREAMS)
     ]
     return sum(charge.seconds for charge in streaming) > sum(charge.seconds for charge in cause.charges) / 2
 
 
-def _headline(cause: Cause, share: float, taken: Frame | None, totals: Totals) -> str:
+def _headline(cause: LockWaiting, share: float, taken: Frame | None, totals: Totals) -> str:
     first = cause.parts[0]
     capacity = max(part.capacity for part in cause.parts)
     instances = max(part.instances for part in cause.parts)
@@ -168,7 +168,7 @@ def _headline(cause: Cause, share: float, taken: Frame | None, totals: Totals) -
     return f"Requests spend {share:.0%} of their time waiting for {subject}{where}{queued}."
 
 
-def _ceiling(cause: Cause, totals: Totals) -> float | None:
+def _ceiling(cause: LockWaiting, totals: Totals) -> float | None:
     """With a lock for each key, the ceiling depends on how the keys are spread.
 
     Holds go on after the last answer, behind time-outs and in background work. No ceiling is below what was carried.
@@ -178,7 +178,7 @@ def _ceiling(cause: Cause, totals: Totals) -> float | None:
     return max(totals.per_second, totals.requests * sum(part.capacity for part in cause.parts) / cause.hold_seconds)
 
 
-def _what_it_caps(cause: Cause, ceiling: float, totals: Totals) -> str:
+def _what_it_caps(cause: LockWaiting, ceiling: float, totals: Totals) -> str:
     measured = rate(totals.per_second)
     if ceiling == totals.per_second:
         return (

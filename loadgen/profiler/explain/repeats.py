@@ -7,7 +7,7 @@ from typing import NamedTuple
 from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
 from loadgen.profiler.explain.weights import Weights
-from loadgen.profiler.traffic import NOUNS, LoneRequest, LoneStep, Shape
+from loadgen.profiler.traffic import NOUNS, LoneRequest, LoneStep, StepShape
 from loadgen.results.findings import Finding, Statement
 
 FEWEST_REPEATS = 5
@@ -22,7 +22,7 @@ _REMEDIES = {
 class Repeat(NamedTuple):
     """`part` is how much of its request's time the repeats take, with the service's work between them."""
 
-    shape: Shape
+    shape: StepShape
     times: int
     part: float
     origin: Origin
@@ -48,8 +48,8 @@ def includes(repeated: list[Repeat], finding: Finding) -> bool:
 
 
 def _within(request: LoneRequest) -> Iterator[Repeat]:
-    trips: dict[Shape, list[LoneStep]] = defaultdict(list)
-    seconds: dict[Shape, float] = defaultdict(float)
+    trips: dict[StepShape, list[LoneStep]] = defaultdict(list)
+    seconds: dict[StepShape, float] = defaultdict(float)
     busy_until: dict[int, float] = {}
     latest, leader = None, None
     for step in request.steps:

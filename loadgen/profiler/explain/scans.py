@@ -3,9 +3,9 @@
 from loadgen.profiler.explain.sources import Sources, quote
 from loadgen.profiler.explain.totals import LEAST_SHARE
 from loadgen.profiler.explain.weights import Weights
-from loadgen.profiler.plans import QueryPlan, Read
-from loadgen.profiler.traffic import Shape
+from loadgen.profiler.traffic import StepShape
 from loadgen.results.findings import Finding, Statement
+from loadgen.stores.postgres.plans import QueryPlan, Read
 from loadgen.wording import counted
 
 # Below this, reading the whole table costs about as much as a round trip, and Postgres may prefer it to an index.
@@ -13,7 +13,7 @@ FEWEST_ROWS = 5_000
 _LEAST_RATIO = 50
 
 
-def finding(shape: Shape, plan: QueryPlan, sources: Sources, weights: Weights) -> Finding | None:
+def finding(shape: StepShape, plan: QueryPlan, sources: Sources, weights: Weights) -> Finding | None:
     read = max(plan.reads, key=lambda read: read.rows, default=None)
     returned = plan.returned if shape.example.rows is None else shape.example.rows
     if not read or read.rows < max(FEWEST_ROWS, _LEAST_RATIO * returned):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from loadgen.profiler.code import Frame, syntax_nodes
+from loadgen.probe.code import Frame, syntax_nodes
+from loadgen.probe.locate import Sender
 from loadgen.profiler.explain.totals import OperationTotals
-from loadgen.profiler.locate import Sender
-from loadgen.profiler.traffic import Shape, Traffic
+from loadgen.profiler.traffic import StepShape, Traffic
 from loadgen.results.findings import Finding, Site
 
 _PLACEHOLDER = re.compile(r"\$\d+|\?")
@@ -78,7 +78,7 @@ class Sources:
     def only_operation(self) -> str | None:
         return next(iter(self.operations)) if len(self.operations) == 1 else None
 
-    def of_shape(self, shape: Shape, operation: str | None = None) -> Origin:
+    def of_shape(self, shape: StepShape, operation: str | None = None) -> Origin:
         """Unless the `operation` is given, of several that send it, the one that does so most often under this load."""
         sent: Counter[str] = Counter()
         senders = {}

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from loadgen.profiler.code import Frame, Stack
+from loadgen.probe.code import Frame, Stack
 from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.spy import RATE, Thread
 

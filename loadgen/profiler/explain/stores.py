@@ -5,8 +5,8 @@ from collections import defaultdict
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.explain.weights import SLOW_S, Weights
-from loadgen.profiler.traffic import NOUNS, Shape
-from loadgen.profiler.watch import Evidence
+from loadgen.profiler.traffic import NOUNS, StepShape
+from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.findings import Finding, FindingKind, Statement, Usage
 
 _LEAST_SHARE = 0.2
@@ -17,7 +17,7 @@ _REMEDIES: dict[FindingKind, str] = {
 }
 
 
-def slow_call(shape: Shape, sources: Sources, weights: Weights, unseen_queue: bool) -> Finding | None:
+def slow_call(shape: StepShape, sources: Sources, weights: Weights, unseen_queue: bool) -> Finding | None:
     """With an `unseen_queue`, requests wait for something that the probe does not measure, and not for a core."""
     kind: FindingKind = "redis" if shape.store == "redis" else "upstream"
     if shape.sql or not shape.count or shape.quickest_s < SLOW_S or shape.text.startswith(("BL", "BR", "BZ", "XREAD")):
@@ -35,7 +35,7 @@ def slow_call(shape: Shape, sources: Sources, weights: Weights, unseen_queue: bo
     return origin.place(Finding(kind=kind, message=message, share=share, statements=[Statement("slow", shape.text)]))
 
 
-def where_time_went(evidence: Evidence, usage: list[Usage], totals: Totals) -> str:
+def where_time_went(evidence: ProfileEvidence, usage: list[Usage], totals: Totals) -> str:
     seconds: dict[str, float] = defaultdict(float)
     for shape in evidence.traffic.shapes:
         seconds[_TITLES[shape.store]] += shape.seconds

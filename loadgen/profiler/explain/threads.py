@@ -2,7 +2,7 @@
 
 import re
 
-from loadgen.profiler.code import Code, Frame, Stack, above_loop, caller
+from loadgen.probe.code import Code, Frame, Stack, above_loop, caller
 from loadgen.profiler.explain.blocking import blocking_calls, stops
 from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, is_loops_own, spots
 from loadgen.profiler.explain.totals import Totals, heaviest

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from loadgen.profiler.code import Frame
-from loadgen.profiler.explain.locks import Cause
+from loadgen.probe.code import Frame
+from loadgen.profiler.explain.locks import LockWaiting
 from loadgen.profiler.explain.totals import Totals
-from loadgen.profiler.traffic import Shape, Traffic
+from loadgen.profiler.traffic import StepShape, Traffic
 
 # A step that can be quicker than this only looks slow because the machine is busy.
 SLOW_S = 0.005
@@ -19,7 +19,7 @@ class Weights:
     time that no lock or blocked loop explains.
     """
 
-    def __init__(self, traffic: Traffic, totals: Totals, pools: Sequence[Cause], rest: float) -> None:
+    def __init__(self, traffic: Traffic, totals: Totals, pools: Sequence[LockWaiting], rest: float) -> None:
         self.totals, self.pools, self._rest = totals, pools, rest
         self._alone = alone = traffic.typical()
         self._work_s = {
@@ -33,13 +33,13 @@ class Weights:
     def queueing(self) -> float:
         return self._rest * (1 - self.totals.share(self._all_work_s))
 
-    def direct(self, shape: Shape) -> float:
+    def direct(self, shape: StepShape) -> float:
         return self.totals.share(shape.seconds)
 
     def of_operation(self, name: str) -> float:
         return self._rest * self._work_s.get(name, 0.0) / self._all_work_s if self._all_work_s else 0.0
 
-    def of_work(self, shape: Shape) -> float:
+    def of_work(self, shape: StepShape) -> float:
         """For a step that uses what others queue for, such as a core or a connection."""
         known = self._all_work_s and shape.quickest_s < math.inf
         part = min(1.0, shape.count * shape.quickest_s / self._all_work_s) if known else 0.0

@@ -21,7 +21,7 @@ from loadgen.wire.target import Target
 
 
 @dataclass(frozen=True)
-class Client:
+class OpenApiClient:
     """`command` sends to $LOADGEN_URL. `operations` are pairs of a method and a path's template, with the base path."""
 
     command: list[str]
@@ -47,7 +47,7 @@ def require(path: str) -> None:
 
 async def client(
     path: str, *, target: Target, headers: Mapping[str, str], seed: int, folder: Path, seconds: float = 60
-) -> Client:
+) -> OpenApiClient:
     """`headers` go with each request. They are kept in `folder`, which must be new, private scratch space."""
     if source.is_on_service(path):
         document = Document.parse(await asyncio.to_thread(source.fetch, path, target, headers), path)
@@ -59,4 +59,4 @@ async def client(
         (folder / JOB).write_bytes(msgspec.json.encode(Job(document.root, dict(headers), seed, seconds)))
     # -P, or a module in the user's folder could stand in for one of ours.
     command = [sys.executable, "-P", "-m", __name__, str(folder)]
-    return Client(command, [(each.method, each.template) for each in document.operations], folder)
+    return OpenApiClient(command, [(each.method, each.template) for each in document.operations], folder)

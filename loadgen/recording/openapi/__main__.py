@@ -21,14 +21,14 @@ def main(folder: Path, url: str) -> None:
     _connect_only_to(url)
     from loadgen.recording.openapi.library import Library
     from loadgen.recording.openapi.links import Links
-    from loadgen.recording.openapi.sender import Sender, Spent
+    from loadgen.recording.openapi.sender import EndpointSender, Spent
     from loadgen.recording.openapi.walk import Walk
 
     document = Document(job.document)
     library, problem = Library(document), ""
     with requests.Session() as session:
         session.trust_env = False
-        sender = Sender(document, library, job, url.rstrip("/"), session)
+        sender = EndpointSender(document, library, job, url.rstrip("/"), session)
         try:
             Walk(Links(document, library.inferred_links()).needs, sender).run()
         except Spent as spent:

@@ -47,7 +47,7 @@ class _Definition(msgspec.Struct, rename="camel"):
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
+class Endpoint:
     """`path` is as in the file, and `template` has the base path before it."""
 
     method: str
@@ -93,7 +93,7 @@ class Document:
             node = found | beside if isinstance(found, dict) else found
         return node
 
-    def _operations(self) -> Iterator[Operation]:
+    def _operations(self) -> Iterator[Endpoint]:
         where = "`paths` or `servers`"
         try:
             servers = msgspec.convert(self.root.get("servers") or [], list[_Server])
@@ -113,12 +113,12 @@ class Document:
 
     def _operation(
         self, method: str, path: str, own: _Definition, shared: _Definition, servers: list[_Server]
-    ) -> Operation:
+    ) -> Endpoint:
         given = [*(shared.parameters or ()), *(own.parameters or ())]
         parameters = [msgspec.convert(self.resolve(each), Parameter, strict=False) for each in given]
         body = msgspec.convert(self.resolve(own.request_body) or {}, Json)
         bodies = msgspec.convert(body.get("content") or {}, dict[str, Media | None])
-        return Operation(
+        return Endpoint(
             method=method.upper(),
             path=path,
             template=_base_path(servers) + path,

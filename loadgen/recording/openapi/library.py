@@ -15,7 +15,7 @@ from hypothesis import strategies
 from schemathesis.core import NOT_SET
 from schemathesis.specs.openapi.stateful import dependencies
 
-from loadgen.recording.openapi.document import Document, Json, Operation
+from loadgen.recording.openapi.document import Document, Endpoint, Json
 
 T = TypeVar("T")
 
@@ -37,12 +37,12 @@ class Library:
             for answer in dependencies.analyze(self._schema).iter_links():
                 yield from ((answer.producer_operation_ref, link.to_openapi()) for link in answer.links.values())
 
-    def simplest_body(self, operation: Operation) -> Any:
+    def simplest_body(self, operation: Endpoint) -> Any:
         """One that is valid under any schema, where a plain one overlooks such rules as `not` and `if`. Or None."""
         cases = _examples(self._schema[operation.path][operation.method].as_strategy(), 1, "")
         return cases[0].body if cases and isinstance(cases[0].body, dict | list) else None
 
-    def encode(self, operation: Operation, values: Json, media_type: str | None) -> Json:
+    def encode(self, operation: Endpoint, values: Json, media_type: str | None) -> Json:
         """The arguments for `requests`, without the URL."""
         case = self._schema[operation.path][operation.method].Case(
             path_parameters=dict.fromkeys(values["path"], "0"),

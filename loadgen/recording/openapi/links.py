@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from loadgen.recording.openapi.document import Document, Json, Operation
+from loadgen.recording.openapi.document import Document, Endpoint, Json
 from loadgen.recording.openapi.values import Where, flatten, kind_of
 from loadgen.recording.openapi.words import KEYS, ends_session, is_log_in, is_plural_of, shape, words
 
@@ -18,14 +18,14 @@ _MOST_SOURCES = 4
 
 
 @dataclass(frozen=True)
-class Source:
+class LinkSource:
     """`expression` is a link's, such as `$response.body#/id`, or else the name of a key to look for."""
 
-    operation: Operation
+    operation: Endpoint
     expression: str
 
 
-Needs = dict[Where, list[Source]]
+Needs = dict[Where, list[LinkSource]]
 """By where the value goes, such as ("path", "id") or ("body", "lines", 0, "product_id"). The best source is first."""
 
 
@@ -43,11 +43,11 @@ class Links:
             for each in self._operations
         }
         self._by_id = {each.id: each for each in self._operations if each.id}
-        self._collections: dict[str, list[Operation]] = {}
+        self._collections: dict[str, list[Endpoint]] = {}
         for each in sorted(self._operations, key=_preference):
             if each.method in ("POST", "GET") and not shape(each.path).endswith("}"):
                 self._collections.setdefault(shape(each.path), []).append(each)
-        self.needs: dict[Operation, Needs] = {each: {} for each in self._operations}
+        self.needs: dict[Endpoint, Needs] = {each: {} for each in self._operations}
         for operation in self._operations:
             for link in self._declared(operation):
                 self._add_link(operation, link, declared=True)
@@ -58,18 +58,18 @@ class Links:
         for operation, link in sorted(known, key=lambda pair: _preference(pair[0])):
             self._add_link(operation, link, declared=False)
 
-    def _add(self, operation: Operation, where: Where, source: Source) -> None:
+    def _add(self, operation: Endpoint, where: Where, source: LinkSource) -> None:
         if source.operation is not operation:
             sources = self.needs[operation].setdefault(where, [])
             if source not in sources and len(sources) < _MOST_SOURCES:
                 sources.append(source)
 
-    def _declared(self, operation: Operation) -> Iterator[Json]:
+    def _declared(self, operation: Endpoint) -> Iterator[Json]:
         for response in map(self._document.resolve, operation.responses.values()):
             if isinstance(response, dict) and isinstance(links := response.get("links"), dict):
                 yield from (link for link in map(self._document.resolve, links.values()) if isinstance(link, dict))
 
-    def _add_link(self, maker: Operation, link: Json, declared: bool) -> None:
+    def _add_link(self, maker: Endpoint, link: Json, declared: bool) -> None:
         reference, id = unquote(str(link.get("operationRef"))), str(link.get("operationId"))
         if (taker := self._by_reference.get(reference) or self._by_id.get(id)) is None:
             return
@@ -77,12 +77,12 @@ class Links:
         for parameter in taker.parameters:
             expression = given.get(f"{parameter.place}.{parameter.name}", given.get(parameter.name))
             if isinstance(expression, str) and (declared or parameter.required):
-                self._add(taker, (parameter.place, parameter.name), Source(maker, expression))
+                self._add(taker, (parameter.place, parameter.name), LinkSource(maker, expression))
         for where, expression in _expressions(link.get("requestBody"), ("body",)):
             if declared or _is_reference(taker, where, maker):
-                self._add(taker, where, Source(maker, expression))
+                self._add(taker, where, LinkSource(maker, expression))
 
-    def _by_name(self, operation: Operation) -> Iterator[tuple[Where, Source]]:
+    def _by_name(self, operation: Endpoint) -> Iterator[tuple[Where, LinkSource]]:
         for found in re.finditer(r"\{([^}]*)\}", operation.path):
             name, collection = found[1], shape(operation.path[: found.start()])
             makers = self._collections.get(collection, [])
@@ -93,13 +93,13 @@ class Links:
                 makers = sorted([*makers, *named, *puts], key=_preference)
                 if operation in puts and not any(maker.method == "POST" for maker in makers):
                     makers = [maker for maker in makers if maker.method == "GET"]
-            yield from ((("path", name), Source(maker, name)) for maker in makers)
+            yield from ((("path", name), LinkSource(maker, name)) for maker in makers)
         for where, schema in self._fields(operation):
             name = next(part for part in reversed(where) if isinstance(part, str))
             key = "url" if schema.get("format") == "uri" else name
-            yield from ((where, Source(maker, key)) for maker in self._makers(operation, name, schema))
+            yield from ((where, LinkSource(maker, key)) for maker in self._makers(operation, name, schema))
 
-    def _makers(self, operation: Operation, name: str, schema: Json) -> list[Operation]:
+    def _makers(self, operation: Endpoint, name: str, schema: Json) -> list[Endpoint]:
         named = words(name)
         if is_log_in(operation):
             sign_ups = (each for each in self._operations if each.method == "POST" and not is_log_in(each))
@@ -112,7 +112,7 @@ class Links:
             return makers if operation not in makers else []  # Or a tree's first node would need a parent.
         return []
 
-    def _named(self, noun: list[str], near: Operation) -> list[Operation]:
+    def _named(self, noun: list[str], near: Endpoint) -> list[Endpoint]:
         """Those of the collections that `from_bank_account` may mean: bank-accounts if there is one, else accounts."""
         for start in range(len(noun)):
             wanted = "".join(noun[start:])
@@ -123,7 +123,7 @@ class Links:
                 return sorted(found, key=lambda each: (_preference(each)[:2], -len(shared & {*each.path.split("/")})))
         return []
 
-    def _fields(self, operation: Operation) -> Iterator[tuple[Where, Json]]:
+    def _fields(self, operation: Endpoint) -> Iterator[tuple[Where, Json]]:
         for each in operation.parameters:
             if each.place == "query" and each.required:
                 yield ("query", each.name), flatten(self._document, each.schema)
@@ -143,7 +143,7 @@ class Links:
             yield where, schema
 
 
-def _preference(operation: Operation) -> tuple[int, int, int]:
+def _preference(operation: Endpoint) -> tuple[int, int, int]:
     """Make a new thing before looking one up, and by the way that needs the least else."""
     order = ("POST", "GET", "PUT", "PATCH", "DELETE")
     return order.index(operation.method), operation.path.count("{"), shape(operation.path).count("/")
@@ -154,7 +154,7 @@ def _noun(name: str) -> list[str]:
     return named[:-1] if named and named[-1].removesuffix("s") in KEYS else named
 
 
-def _is_reference(taker: Operation, where: Where, maker: Operation) -> bool:
+def _is_reference(taker: Endpoint, where: Where, maker: Endpoint) -> bool:
     """Schemathesis also links a thing's own fields, which would make a creation a duplicate, and an update void."""
     ours, theirs = shape(taker.path), shape(maker.path)
     if not (ours.startswith(theirs) or theirs.startswith(ours)):

@@ -12,10 +12,10 @@ import requests
 import urllib3
 
 from loadgen.recording.openapi.answers import Answered
-from loadgen.recording.openapi.document import Document, Json, Media, Operation, Parameter
+from loadgen.recording.openapi.document import Document, Endpoint, Json, Media, Parameter
 from loadgen.recording.openapi.job import Job
 from loadgen.recording.openapi.library import Library, Patterns
-from loadgen.recording.openapi.values import Style, Upload, Values, Where, flatten
+from loadgen.recording.openapi.values import MadeUpFile, RequestValues, Style, Where, flatten
 from loadgen.recording.openapi.words import is_log_in, words
 
 MOST_REQUESTS = 2000
@@ -37,19 +37,19 @@ class Spent(Exception):
     """No further request may be sent. The message has the cause and the remedy."""
 
 
-class Sender:
+class EndpointSender:
     """`unsendable` has the operations whose request could not be made, with the reason."""
 
     def __init__(self, document: Document, library: Library, job: Job, url: str, session: requests.Session) -> None:
         self._document, self._library, self._job, self._url, self._session = document, library, job, url, session
         self._deadline = time.monotonic() + job.seconds
         self._count, self._patterns = 0, Patterns()
-        self._serials: dict[Operation, Iterator[int]] = {}
-        self._accepted: dict[Operation, Style] = {}
-        self.statuses: dict[Operation, int] = {}
-        self.unsendable: dict[Operation, str] = {}
+        self._serials: dict[Endpoint, Iterator[int]] = {}
+        self._accepted: dict[Endpoint, Style] = {}
+        self.statuses: dict[Endpoint, int] = {}
+        self.unsendable: dict[Endpoint, str] = {}
 
-    def send(self, operation: Operation, linked: Mapping[Where, Any], insist: bool = True) -> Answered:
+    def send(self, operation: Endpoint, linked: Mapping[Where, Any], insist: bool = True) -> Answered:
         """With `insist`, values that are refused are followed by others. The last answer is returned."""
         answered, tried = Answered({}, 0, {}), []
         try:
@@ -70,14 +70,14 @@ class Sender:
         return answered
 
     def _candidates(
-        self, operation: Operation, linked: Mapping[Where, Any], insist: bool
+        self, operation: Endpoint, linked: Mapping[Where, Any], insist: bool
     ) -> Iterator[tuple[Style | None, Json]]:
         # Counted for each operation, so that a change to one leaves the others' values as they were.
         serial = next(self._serials.setdefault(operation, itertools.count()))
         seed, is_first = f"{self._job.seed} {operation.name} {serial}", operation not in self.statuses
         styles = [_AS_GIVEN if is_first else self._accepted.get(operation, _STYLES[0]), *(_STYLES if insist else ())]
         for style in styles:
-            values = Values(
+            values = RequestValues(
                 self._document, style, seed, self._patterns.matching, linked, operation.method in ("PUT", "PATCH")
             )
             yield style, (filled := self._fill(operation, values, linked))
@@ -86,7 +86,7 @@ class Sender:
         if has_rules and insist and (body := self._library.simplest_body(operation)):
             yield None, filled | {"body": body}
 
-    def _fill(self, operation: Operation, values: Values, linked: Mapping[Where, Any]) -> Json:
+    def _fill(self, operation: Endpoint, values: RequestValues, linked: Mapping[Where, Any]) -> Json:
         filled: Json = {"path": {}, "query": {}, "header": {}, "cookie": {}}
         given = {name.lower() for name in self._job.headers} | {"authorization", "content-type", "accept", "host"}
         for each in operation.parameters:
@@ -107,10 +107,10 @@ class Sender:
         named = map(self._document.resolve, owner.examples.values()) if isinstance(owner.examples, dict) else ()
         return next((each["value"] for each in named if isinstance(each, dict) and "value" in each), owner.example)
 
-    def _encode(self, operation: Operation, values: Json) -> Json:
+    def _encode(self, operation: Endpoint, values: Json) -> Json:
         body = values.get("body")
         media_type = _media_type(operation, body)
-        if isinstance(body, Upload):
+        if isinstance(body, MadeUpFile):
             data, media_type = body.content, body.media_type if "*" in str(media_type) else str(media_type)
         elif isinstance(body, dict) and "multipart" in str(media_type):
             data, media_type = _multipart(body)
@@ -119,7 +119,7 @@ class Sender:
         arguments = self._library.encode(operation, {key: values[key] for key in values.keys() - {"body"}}, None)
         return arguments | {"data": data, "headers": arguments["headers"] | {"Content-Type": media_type}}
 
-    def _request(self, operation: Operation, values: Json) -> Answered:
+    def _request(self, operation: Endpoint, values: Json) -> Answered:
         if self._count >= MOST_REQUESTS:
             raise Spent(f"The OpenAPI client stopped at {MOST_REQUESTS:,} requests. Explore the file's paths in parts.")
         if self._count and time.monotonic() > self._deadline:  # With none sent, it would seem misdirected.
@@ -146,9 +146,9 @@ class Sender:
             return Answered(values, 0, {})
 
 
-def _media_type(operation: Operation, body: Any) -> str | None:
+def _media_type(operation: Endpoint, body: Any) -> str | None:
     """JSON, unless there is a file to send."""
-    has_file = isinstance(body, dict) and any(isinstance(value, Upload) for _, value in _fields(body))
+    has_file = isinstance(body, dict) and any(isinstance(value, MadeUpFile) for _, value in _fields(body))
     kinds = [kind for kind in operation.bodies if operation.method != "GET"]
     return next((kind for kind in kinds if ("multipart" if has_file else "json") in kind), next(iter(kinds), None))
 
@@ -159,7 +159,7 @@ def _fields(body: Json) -> list[tuple[str, Any]]:
 
 def _multipart(body: Json) -> tuple[bytes, str]:
     """With a fixed boundary, where a library's own is random."""
-    parts = [(name, each if isinstance(each, Upload | str) else json.dumps(each)) for name, each in _fields(body)]
+    parts = [(name, each if isinstance(each, MadeUpFile | str) else json.dumps(each)) for name, each in _fields(body)]
     return urllib3.encode_multipart_formdata(parts, boundary="loadgen-boundary")
 
 

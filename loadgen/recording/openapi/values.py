@@ -31,7 +31,7 @@ _ONE_PIXEL = base64.b64decode(
 )
 
 
-class Upload(NamedTuple):
+class MadeUpFile(NamedTuple):
     name: str
     content: bytes
     media_type: str
@@ -49,7 +49,7 @@ class Style:
     optional: bool
 
 
-class Values:
+class RequestValues:
     """One request's values. `linked` are those that came from earlier answers, by where they go.
 
     An `update` gets other numbers and choices than a creation, or an ORM would find nothing to write.
@@ -205,10 +205,10 @@ def is_file(schema: Json, named: list[str]) -> bool:
     return schema.get("format") == "binary" or ("contentMediaType" in schema and "contentEncoding" not in schema)
 
 
-def _upload(schema: Json, named: list[str]) -> Upload:
+def _upload(schema: Json, named: list[str]) -> MadeUpFile:
     if _IMAGES & {*named, *words(str(schema.get("contentMediaType")))}:
-        return Upload("plain.png", _ONE_PIXEL, "image/png")
-    return Upload("plain.txt", b"plain text\n", "text/plain")
+        return MadeUpFile("plain.png", _ONE_PIXEL, "image/png")
+    return MadeUpFile("plain.txt", b"plain text\n", "text/plain")
 
 
 def _example(schema: Json) -> Any:

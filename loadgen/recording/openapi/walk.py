@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from loadgen.recording.openapi.answers import Answered
-from loadgen.recording.openapi.document import Operation
-from loadgen.recording.openapi.links import ECHOED, Needs, Source
-from loadgen.recording.openapi.sender import Sender
+from loadgen.recording.openapi.document import Endpoint
+from loadgen.recording.openapi.links import ECHOED, LinkSource, Needs
+from loadgen.recording.openapi.sender import EndpointSender
 from loadgen.recording.openapi.values import Where
 from loadgen.recording.openapi.words import is_about_users, is_log_in, words
 
-Made = dict[Operation, list[Answered]]
+Made = dict[Endpoint, list[Answered]]
 """The things that a few requests in a row share, by the operation that made them."""
 
 _MOST_PREPARATIONS = 8
@@ -24,12 +24,12 @@ _HOPELESS = (0, 401, 405, 406, 415, 429)
 class Walk:
     """Each operation gets things of its own, newly made, so that none finds its thing used up or deleted by another."""
 
-    def __init__(self, needs: dict[Operation, Needs], sender: Sender) -> None:
+    def __init__(self, needs: dict[Endpoint, Needs], sender: EndpointSender) -> None:
         self._needs, self._sender = needs, sender
-        self._recipes: dict[Operation, list[Operation]] = {}
+        self._recipes: dict[Endpoint, list[Endpoint]] = {}
         """For each operation that has succeeded, those that had to go before it, as a deposit before a withdrawal."""
-        self._tried: set[tuple[Operation, ...]] = set()
-        self._under_way: list[Operation] = []
+        self._tried: set[tuple[Endpoint, ...]] = set()
+        self._under_way: list[Endpoint] = []
         self._pairs = 0
 
     def run(self) -> None:
@@ -44,13 +44,13 @@ class Walk:
         self._meet(writes, deletes)
         self._achieve_all(sorted(last, key=lambda each: each.method == "DELETE"))
 
-    def _achieve_all(self, operations: list[Operation]) -> None:
+    def _achieve_all(self, operations: list[Endpoint]) -> None:
         """Again while there is progress: a refund may wait for a payment, which waits for a checkout."""
         waiting = operations
         while (left := [each for each in waiting if not self._achieve(each)]) != waiting:
             waiting = left
 
-    def _achieve(self, operation: Operation) -> bool:
+    def _achieve(self, operation: Endpoint) -> bool:
         for recipe in self._recipes_to_try(operation):
             if (operation, *recipe) in self._tried:
                 continue
@@ -67,11 +67,11 @@ class Walk:
                 break
         return False
 
-    def _repeat(self, operation: Operation, made: Made) -> None:
+    def _repeat(self, operation: Endpoint, made: Made) -> None:
         """A second request often takes another branch, such as adding to a row where the first inserted it."""
         self._perform(operation, made, [], insist=False)
 
-    def _recipes_to_try(self, operation: Operation) -> list[list[Operation]]:
+    def _recipes_to_try(self, operation: Endpoint) -> list[list[Endpoint]]:
         known = [each for each in self._recipes if each.method not in ("GET", "DELETE") and each is not operation]
         related = [each for each in known if self._share_a_thing(each, operation)]
         # What takes no id may act on the user's own cart or wallet.
@@ -79,7 +79,7 @@ class Walk:
         related = [each for each in related if each not in self._makers(operation)][:_MOST_PREPARATIONS]
         return [self._recipes.get(operation, []), *([each] for each in related), related]
 
-    def _meet(self, firsts: Sequence[Operation], seconds: Sequence[Operation]) -> None:
+    def _meet(self, firsts: Sequence[Endpoint], seconds: Sequence[Endpoint]) -> None:
         """Send two operations in a row on one thing that is ready for both, so that the search can race them."""
         for first, second in (
             itertools.combinations(firsts, 2) if firsts is seconds else itertools.product(firsts, seconds)
@@ -92,19 +92,19 @@ class Walk:
                 if self._perform(first, made, recipe, then=second):
                     self._perform(second, made, [], insist=False)
 
-    def _makers(self, operation: Operation) -> set[Operation]:
+    def _makers(self, operation: Endpoint) -> set[Endpoint]:
         return {sources[0].operation for sources in self._needs[operation].values()}
 
-    def _share_a_thing(self, one: Operation, other: Operation) -> bool:
+    def _share_a_thing(self, one: Endpoint, other: Endpoint) -> bool:
         return not self._makers(one).isdisjoint(self._makers(other))
 
     def _perform(
         self,
-        operation: Operation,
+        operation: Endpoint,
         made: Made,
-        recipe: Sequence[Operation],
+        recipe: Sequence[Endpoint],
         insist: bool = True,
-        then: Operation | None = None,
+        then: Endpoint | None = None,
     ) -> Answered | None:
         """None if what it needs could not be had. The things that `then` needs are made beforehand too."""
         if operation in self._under_way or len(self._under_way) >= _LONGEST_CHAIN:
@@ -126,9 +126,9 @@ class Walk:
             made.setdefault(operation, []).append(answered)
         return answered
 
-    def _link(self, operation: Operation, made: Made) -> dict[Where, Any] | None:
+    def _link(self, operation: Endpoint, made: Made) -> dict[Where, Any] | None:
         linked: dict[Where, Any] = {}
-        names: dict[Operation, list[str]] = {}
+        names: dict[Endpoint, list[str]] = {}
         for where, sources in sorted(self._needs[operation].items(), key=lambda need: need[0][0] != "path"):
             name = next(part for part in reversed(where) if isinstance(part, str))
             # from_account and to_account are two accounts, but an id and a version are of one thing.
@@ -144,7 +144,7 @@ class Walk:
                 return None  # A made-up id is worth one try: the scenario's set-up may have made a thing 1.
         return linked
 
-    def _value(self, source: Source, index: int, made: Made) -> Any:
+    def _value(self, source: LinkSource, index: int, made: Made) -> Any:
         maker = source.operation
         if maker.method == "DELETE":
             return None
@@ -159,7 +159,7 @@ class Walk:
             return f"{maker.template.rstrip('/')}/{value}{'/' * maker.template.endswith('/')}"
         return value
 
-    def _make(self, maker: Operation, made: Made) -> bool:
+    def _make(self, maker: Endpoint, made: Made) -> bool:
         if maker not in self._recipes and (maker,) in self._tried:
             return False
         answered = self._perform(maker, made, self._recipes.get(maker, []))

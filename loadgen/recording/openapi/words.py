@@ -2,7 +2,7 @@
 
 import re
 
-from loadgen.recording.openapi.document import Operation
+from loadgen.recording.openapi.document import Endpoint
 
 KEYS = ("id", "pk", "uuid", "slug", "code", "key", "sku", "token")
 """The names of fields that identify a thing, likeliest first."""
@@ -25,12 +25,12 @@ def shape(path: str) -> str:
     return re.sub(r"\{[^}]*\}", "{}", path).rstrip("/")
 
 
-def is_log_in(operation: Operation) -> bool:
+def is_log_in(operation: Endpoint) -> bool:
     last = "".join(words(shape(operation.path).rpartition("/")[2]))
     return operation.method == "POST" and last.endswith(("login", "signin", "token", "session", "sessions", "auth"))
 
 
-def ends_session(operation: Operation) -> bool:
+def ends_session(operation: Endpoint) -> bool:
     named = words(shape(operation.path))
     if re.search(r"\b(log|sign) ?(out|off)", " ".join(named)):
         return True
@@ -43,7 +43,7 @@ def ends_session(operation: Operation) -> bool:
     return removes and "{" not in operation.path and bool({*removed} & (_OWN_ACCOUNT | _SESSION))
 
 
-def is_about_users(operation: Operation) -> bool:
+def is_about_users(operation: Endpoint) -> bool:
     """Whether it may change the user who is logged in, such as the name that their token holds."""
     named = words(shape(operation.path))
     own = "{" not in operation.path and bool({*named[-1:]} & _OWN_ACCOUNT)

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from loadgen.report import tables
 from loadgen.report.tables import Cell, Mark, Table
-from loadgen.results.capacity import Capacity, Step
+from loadgen.results.capacity import Capacity, CapacityStep
 from loadgen.results.comparison import Comparison, Observation
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import RANK
 
 
 @dataclass(frozen=True)
-class Link:
+class LinkedCell:
     """A cell that leads to the element with the id `to`."""
 
     to: str
@@ -20,16 +20,16 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageSection:
     """A fresh start of the service, and the steps of a search or the side of a pair that ran on it."""
 
     id: str
     folder: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[CapacityStep] = field(default_factory=list)
     sides: list[tuple[int, str, Observation]] = field(default_factory=list)
 
 
-Links = dict[tuple[int, int], Link]
+Links = dict[tuple[int, int], LinkedCell]
 """By row and column."""
 
 
@@ -88,27 +88,29 @@ class Navigation:
                 checks.setdefault("all checks", problems[0])
             for row, cells in enumerate(table.rows):
                 if isinstance(cells[column], Mark) and (check := checks.get(str(cells[0]))):
-                    links[row, column] = Link(self.anchor(check), cells[column])
+                    links[row, column] = LinkedCell(self.anchor(check), cells[column])
         return links
 
     def operations(self, variant: VariantResult) -> Links:
         """To the worst of the limits that an operation broke."""
         broken = {check.operation: check for check in reversed(variant.problems())}
         return {
-            (row, 1): Link(self.anchor(broken[operation.name]), Mark(operation.verdict))
+            (row, 1): LinkedCell(self.anchor(broken[operation.name]), Mark(operation.verdict))
             for row, operation in enumerate(variant.operations)
             if operation.verdict and operation.name in broken
         }
 
     def steps(self, capacity: Capacity) -> Links:
         steps = enumerate(sorted(capacity.steps, key=lambda step: step.level))
-        return {(row, 1): Link(self.stages[step.folder].id, Mark(step.verdict)) for row, step in steps if step.folder}
+        return {
+            (row, 1): LinkedCell(self.stages[step.folder].id, Mark(step.verdict)) for row, step in steps if step.folder
+        }
 
     def pairs(self, comparison: Comparison) -> tuple[Table, Links]:
         """With a column for each side's stage."""
         table = tables.pairs(comparison)
         links = {
-            (row, column): Link(self.stages[side.folder].id, name)
+            (row, column): LinkedCell(self.stages[side.folder].id, name)
             for row, pair in enumerate(comparison.pairs)
             for column, (name, side) in enumerate(
                 [(comparison.baseline, pair.baseline), (comparison.candidate, pair.candidate)], len(table.headers)
@@ -119,12 +121,12 @@ class Navigation:
         return replace(table, headers=[*table.headers, "baseline's stage", "candidate's stage"], rows=rows), links
 
 
-def _stages(result: Result) -> dict[str, Stage]:
+def _stages(result: Result) -> dict[str, StageSection]:
     """By folder. A service given by URL is never restarted, so one stage can hold many steps."""
-    stages: dict[str, Stage] = {}
+    stages: dict[str, StageSection] = {}
 
-    def stage(folder: str) -> Stage:
-        return stages.setdefault(folder, Stage(f"stage-{len(stages)}", folder))
+    def stage(folder: str) -> StageSection:
+        return stages.setdefault(folder, StageSection(f"stage-{len(stages)}", folder))
 
     for step in sorted(result.capacity.steps if result.capacity else (), key=lambda step: step.level):
         stage(step.folder).steps.append(step)

@@ -1,0 +1,171 @@
+"""One step of a capacity search: put one level of load on the service, and say whether it held."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from loadgen.analysis.limits import starvation
+from loadgen.commands.capacity.carried import Assessment, turned_away, with_offered_floors
+from loadgen.commands.capacity.other_load import OtherLoadWatcher
+from loadgen.commands.capacity.queueing import Queueing, read_queueing
+from loadgen.commands.capacity.user_count import UserCount, is_behind
+from loadgen.results.capacity import CapacityStep
+from loadgen.results.result import VariantResult
+from loadgen.runner.context import Run
+from loadgen.runner.scorecard import ERRORS, Scorecard, is_limit
+from loadgen.runner.session import Session
+from loadgen.runner.watchers.hang import HangWatcher
+from loadgen.scenario.loads import Burst, Rate
+from loadgen.stage.plan import Plan
+
+WARM_UP_S = 0.5
+# A service given by URL cannot be restarted, so it gets time to finish what its callers gave up on.
+DRAIN_S = 0.5
+DRAIN_AFTER_TIME_OUTS_S = 5.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    step: CapacityStep
+    card: Scorecard
+    final: bool = False
+    faint: bool = False
+    more_users: int | None = None
+    """Set if the step had too few users, and more can be had."""
+
+
+class Trials:
+    """A service that we start gets a fresh stage for each step, so no step inherits a queue or a broken invariant."""
+
+    def __init__(self, run: Run, plan: Plan, steps: list[CapacityStep]) -> None:
+        self._run, self._plan, self._steps = run, plan, steps
+        self._kept: Session | None = None
+        self._kept_users = 0
+        self._keeping = contextlib.AsyncExitStack()
+        self._other_load = OtherLoadWatcher()
+
+    async def rate(self, load: Rate, users: UserCount, *, confirming: bool = False) -> Trial:
+        card, queueing = self._run.scorecard(self._plan, load), None
+        limits, card.limits = card.limits, card.limits.without_floors()
+        async with self._session(card, f"{load.per_second:g}-per-second", keep=bool(self._plan.url)) as session:
+            # Half the rate, so that the warm-up leaves no queue behind.
+            warm_up = Rate(per_second=load.per_second / 2, duration=WARM_UP_S, users=load.users)
+            if load.per_second >= 40:
+                await session.round(warm_up, measured=False)
+            position = session.writer.position
+            if round := await session.round(load):
+                queueing = read_queueing(session.writer.since(position), round.started_s, load.duration, card.caps)
+                card.limits = with_offered_floors(limits, card.result().operations, round.duration_s)
+        result = card.result()
+        found = _by_checks(result)
+        if queueing is None or result.schedule is None or found.cause == "invariant":
+            return Trial(self._note(load.per_second, card, found, confirming), card, found.final)
+        found, more = _by_pace(found, result, queueing, limits.error_rate, users), None
+        if found.verdict == "pass":
+            users.held(load.per_second, queueing)
+        elif not (found.final or result.generator.starved) and users.ran_out(load.users, queueing, result.schedule):
+            more = users.more(load.per_second, load.users, queueing, result.schedule)
+            more = more if more > load.users else None
+            reason = f"all {load.users:,} users were busy, so the limit is the load's and not the service's"
+            remedy = "" if more else "; raise users= in the scenario's Rate, or shorten the tasks' sleeps"
+            found = Assessment("inconclusive", "generator", reason + remedy, final=not more)
+        faint = found.cause == "climbing" and (queueing.slight or queueing.filling)
+        return Trial(self._note(load.per_second, card, found, confirming), card, found.final, faint, more)
+
+    async def close(self) -> None:
+        """End the session that was kept for a URL."""
+        await self._keeping.aclose()
+        self._kept = None
+
+    async def burst(self, load: Burst) -> Trial:
+        """Latency is no concern here: any large burst is slow."""
+        card = self._run.scorecard(self._plan, load)
+        card.limits = card.limits.on_errors_only()
+        async with self._session(card, f"{load.users}-users", keep=False) as session:
+            await session.play(load)
+        return Trial(self._note(load.users, card, _by_checks(card.result()), False), card)
+
+    @contextlib.asynccontextmanager
+    async def _session(self, card: Scorecard, part: str, keep: bool) -> AsyncIterator[Session]:
+        """A URL keeps one session, so that its checks remember the unknown outcomes that may still land."""
+        self._other_load.latest = None
+        if not keep:
+            watchers = [HangWatcher(self._run), self._other_load]
+            async with self._run.session(card, part=part, watchers=watchers) as session:
+                yield session
+        else:
+            if self._kept and card.load.users > self._kept_users:
+                await asyncio.sleep(DRAIN_S)
+                await self.close()
+            if self._kept is None:
+                opening = self._run.session(
+                    card, part=f"{card.load.users}-users" * bool(self._kept_users), watchers=[self._other_load]
+                )
+                self._kept, self._kept_users = await self._keeping.enter_async_context(opening), card.load.users
+                # After the load processes, which come with the first session and must outlast this one.
+                self._run.stack.push_async_exit(self._keeping)
+            session = self._kept
+            card.folder = self._run.folder.relative(session.folder)
+            session.card, session.label, session.stopped = card, f"{self._plan.name} {part}", False
+            yield session
+            card.running = False
+        if self._plan.url:
+            await asyncio.sleep(DRAIN_AFTER_TIME_OUTS_S if any(round.timeouts for round in card.rounds) else DRAIN_S)
+
+    def _note(self, level: float, card: Scorecard, found: Assessment, confirming: bool) -> CapacityStep:
+        result = card.result()
+        step = CapacityStep(
+            level=level,
+            verdict=found.verdict,
+            cause=found.cause,
+            reason=found.reason,
+            confirming=confirming,
+            throughput=result.throughput,
+            latency=result.latency,
+            errors=result.errors,
+            schedule=result.schedule,
+            generator_cpu=result.generator.cpu,
+            folder=card.folder,
+            duration_s=card.load.seconds,
+            users=card.load.users,
+            other_load=self._other_load.latest,
+        )
+        self._steps.append(step)
+        self._run.options.progress.note(f"{level:,g}: {self._run.workspace.redactor.text(step.reason) or 'held'}")
+        return step
+
+
+def _by_checks(result: VariantResult) -> Assessment:
+    if result.verdict == "pass":
+        return Assessment("pass")
+    # A broken invariant says more than an exceeded limit, and no starved generator explains it.
+    check = min(result.problems(), key=lambda check: (check.verdict != "fail", is_limit(check)))
+    reason = f"{check.name}: {check.message.splitlines()[0].removesuffix('.')}"
+    if check.verdict != "fail":
+        return Assessment(result.verdict, "doubt", reason)
+    if not is_limit(check):
+        return Assessment("fail", "invariant", reason, final=True)
+    return Assessment("fail", "limit", reason, final=check.name.partition("(")[0] == ERRORS)
+
+
+def _by_pace(
+    checked: Assessment, result: VariantResult, queueing: Queueing, error_rate: float, users: UserCount
+) -> Assessment:
+    schedule = result.schedule
+    if result.generator.starved:
+        return Assessment("inconclusive", "generator", starvation(result.generator))
+    if checked.final:
+        return checked
+    if refused := turned_away(queueing, error_rate):
+        return refused
+    behind = schedule is not None and is_behind(schedule) and not result.errors
+    if behind and users.kept_its_pace(queueing) and (queueing.climbing or checked.verdict != "pass"):
+        return Assessment("inconclusive", "generator", "tasks started late while the service kept its pace")
+    if checked.verdict == "fail":
+        return checked
+    if queueing.climbing:
+        return Assessment("fail", "climbing", f"latency was still climbing, as {queueing.climb}")
+    if schedule and schedule.dropped:
+        return Assessment("fail", "climbing", f"{schedule.dropped:,} of {schedule.due:,} tasks never found a free user")
+    return checked

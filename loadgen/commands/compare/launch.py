@@ -1,0 +1,126 @@
+"""Both sides of a comparison up at once, and their rounds on one clock."""
+
+import asyncio
+import contextlib
+import math
+import os
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import psutil
+
+from loadgen.commands.compare.sides import Side
+from loadgen.commands.compare.statistics.fairness import Choice
+from loadgen.drive.messages import Slices
+from loadgen.drive.rounds import Cue
+from loadgen.history.operation import Operation
+from loadgen.results.result import RoundResult
+from loadgen.runner.context import Run
+from loadgen.runner.session import Session
+from loadgen.runner.watchers.base import Watcher
+from loadgen.scenario.loads import Load
+
+T = TypeVar("T")
+
+_LEAD_S = 0.02
+# On one schedule, each request would reach both sides at the same instant, and they would always compete.
+_STAGGER_S = 0.0137
+
+
+@dataclass(frozen=True)
+class Played:
+    """A round that has a speed to speak of."""
+
+    round: RoundResult
+    history: Sequence[Operation]
+
+
+async def play(session: Session, load: Load, *, measured: bool, cue: Cue | None = None) -> Played | None:
+    """None where nothing was ok, or the service hung or died."""
+    position = session.writer.position
+    round = await session.round(load, measured=measured, cue=cue)
+    return (
+        Played(round, session.writer.since(position)) if round and round.requests.ok and not session.stopped else None
+    )
+
+
+@contextlib.asynccontextmanager
+async def launch(
+    run: Run, sides: Sequence[Side], part: str, seed: int, watchers: Sequence[Watcher] = (), in_turn: bool = False
+) -> AsyncIterator[list[Session]]:
+    """A fresh stage for each of the two sides, with one of `watchers` each. `in_turn` starts one after the other."""
+    for beside in (False, True):
+        await run.start_driver(beside)
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def enter(index: int) -> Session:
+            own = watchers[index : index + 1]
+            return await stack.enter_async_context(sides[index].session(run, part, seed, own, beside=not index))
+
+        # Two builds in one folder would write over each other.
+        in_turn = in_turn or bool(run.scenario.service.setup)
+        yield [await enter(0), await enter(1)] if in_turn else await _both(enter(0), enter(1))
+
+
+def slices_for(choice: Choice, load: Load) -> Slices | None:
+    if choice.method != "slices":
+        return None
+    return Slices(
+        choice.slice_s, 2 * (choice.slice_s + choice.gap_s), math.ceil(load.seconds / (choice.slice_s + choice.gap_s))
+    )
+
+
+async def play_both(
+    sessions: Sequence[Session], load: Load, choice: Choice, *, measured: bool, baseline_first: bool
+) -> list[Played | None]:
+    slices, now = slices_for(choice, load), sessions[0].stage.workspace.now
+    if slices:
+        load = load.lasting(slices.period_s * (slices.count - 0.5))
+    if choice.method == "one-core":
+        pin_to_one_core(sessions)
+    absent, all_here = {0, 1}, asyncio.Event()
+    start_s = 0.0
+
+    def arrive(index: int) -> None:
+        nonlocal start_s
+        absent.discard(index)
+        if not absent and not all_here.is_set():
+            start_s = now() + _LEAD_S
+            all_here.set()
+
+    async def one(index: int) -> Played | None:
+        async def start() -> float:
+            arrive(index)
+            await all_here.wait()
+            second = bool(index) == baseline_first
+            return start_s + second * (slices.period_s / 2 if slices else _STAGGER_S)
+
+        try:
+            return await play(sessions[index], load, measured=measured, cue=Cue(start, slices))
+        finally:
+            arrive(index)  # A side whose set-up failed must not keep the other waiting.
+
+    return await _both(one(0), one(1))
+
+
+def pin_to_one_core(sessions: Sequence[Session]) -> None:
+    cores = sorted(os.sched_getaffinity(0))
+    core = cores[sessions[0].options.seed % len(cores)]
+    for pid in (pid for session in sessions for pid in session.stage.pids()):
+        with contextlib.suppress(psutil.Error):
+            for thread in psutil.Process(pid).threads():
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(thread.id, {core})
+
+
+async def _both(first: Awaitable[T], second: Awaitable[T]) -> list[T]:
+    """Unlike a TaskGroup, it raises the first error as it is. Both have ended by then."""
+    tasks = [asyncio.ensure_future(first), asyncio.ensure_future(second)]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        return [task.result() for task in tasks if task.done()]
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,1 @@
+"""Runs the baseline of a comparison from an earlier git revision."""

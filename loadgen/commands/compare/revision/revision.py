@@ -1,0 +1,106 @@
+"""Makes a service run from an earlier revision."""
+
+import copy
+import dataclasses
+import os
+import re
+import shlex
+
+from loadgen.commands.compare.revision.imports import ImportLog
+from loadgen.commands.compare.revision.loaded import LoadedCode
+from loadgen.commands.compare.revision.untracked import lend_ignored, lend_untracked
+from loadgen.commands.compare.revision.worktree import Worktree, is_code
+from loadgen.machine.workspace import Workspace
+from loadgen.scenario.model import Scenario
+from loadgen.stage.plan import Plan
+from loadgen.stage.stage import Stage
+
+_NOT_A_SEPARATOR = r"""[^\s=:,;"']"""
+# The shell's own record of where it is, which no service is started from.
+_SHELL_STATE = ("PWD", "OLDPWD", "_")
+
+
+class Revision:
+    """`plan` and `scenario` start the service, its workers, setup and migrations from the worktree. Checks stay."""
+
+    def __init__(self, worktree: Worktree, scenario: Scenario, plan: Plan, workspace: Workspace) -> None:
+        self.worktree, self._cwd, self._builds = worktree, plan.cwd, bool(scenario.service.setup)
+        self.notes: list[str] = []
+        checkout = re.escape(str(worktree.checkout))
+        self._words = re.compile(rf"{checkout}{_NOT_A_SEPARATOR}*|{_NOT_A_SEPARATOR}+")
+        if not worktree.twin(plan.cwd).is_dir():
+            cause = f"it has no folder {worktree.short(plan.cwd)}"
+            raise worktree.cannot_run(cause, "Name a revision that has the service.")
+        self._imports = ImportLog(worktree, workspace.scratch())
+        self._env = self._environment(plan)
+        command, cwd = self._command(plan.command or ""), worktree.twin(plan.cwd)
+        self.plan = dataclasses.replace(plan, name=worktree.revision, cwd=cwd, command=command, env=self._env)
+        self.scenario = self._scenario(scenario)
+        # Before the lending: that a copy of a current file is read proves nothing.
+        self._loaded = LoadedCode(worktree, self._imports, plan.cwd)
+        lend_untracked(worktree, plan.cwd, self._builds)
+        self.notes += lend_ignored(worktree)
+        if worktree.identical:
+            self.notes.append(
+                f"The working tree's tracked files are identical to {worktree.revision}, so no change to them is "
+                "measured. To measure a committed change, name the revision before it."
+            )
+
+    def look_at(self, stage: Stage) -> None:
+        """Note the files that the running processes were started from."""
+        self._loaded.look_at(member for started in stage.processes for member in started.tree())
+
+    def redirect_imports(self) -> bool:
+        """Whether a second start would import anything else: never, since imports are redirected from the first."""
+        return False
+
+    def require_old_code(self) -> None:
+        """Call it once the service has been under load, since some imports wait for the first request."""
+        self._loaded.require_old_code()
+
+    def _environment(self, plan: Plan) -> dict[str, str]:
+        inherited = {
+            name: moved
+            for name, value in os.environ.items()
+            if name not in _SHELL_STATE and (moved := self._text(value, strict=False)) != value
+        }
+        own = {name: self._text(value, strict=False) for name, value in plan.env.items()}
+        return self._imports.environment(inherited | own)
+
+    def _scenario(self, current: Scenario) -> Scenario:
+        scenario = copy.copy(current)
+        scenario.workers = tuple(map(self._command, current.workers))
+        if setup := current.service.setup:
+            scenario.service = dataclasses.replace(current.service, setup=self._command(setup))
+        if current.postgres and (migrate := current.postgres.migrate):
+            scenario.postgres = dataclasses.replace(current.postgres, migrate=self._command(migrate))
+        if scenario.postgres and scenario.postgres.setup:
+            schema = (current.directory / scenario.postgres.setup).resolve()
+            if self.worktree.is_own(schema) and self.worktree.twin(schema).exists():
+                scenario.postgres = dataclasses.replace(scenario.postgres, setup=self.worktree.twin(schema))
+            else:
+                self.notes.append(f"{self.worktree.revision} has no {schema.name}, so both sides use the current one.")
+        return scenario
+
+    def _command(self, command: str) -> str:
+        words = [self._text(word, strict=True) for word in shlex.split(command)]
+        return shlex.join(self._imports.command(words, self._env))
+
+    def _text(self, text: str, strict: bool) -> str:
+        return self._words.sub(lambda match: self._path(match[0], strict), text)
+
+    def _path(self, word: str, strict: bool) -> str:
+        """Code comes from the revision. Libraries, untracked data and whatever lies outside stay where they are."""
+        path = self._cwd / word
+        if not ("/" in word or "." in word) or not os.path.exists(path):
+            return word
+        # A virtualenv's python is a link, and must be started by that name.
+        path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        if self.worktree.is_own(path):
+            twin = self.worktree.twin(path)
+            if twin.exists() or is_code(path):
+                if strict and not twin.exists() and not self._builds:
+                    remedy = "If it is built, build it with Service(setup=...); if not, name a revision that has it."
+                    raise self.worktree.cannot_run(f"it has no {self.worktree.short(path)}", remedy)
+                return str(twin) if os.path.isabs(word) else word
+        return word if os.path.isabs(word) else str(path)

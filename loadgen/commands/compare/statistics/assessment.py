@@ -1,0 +1,176 @@
+"""Puts throughput, each operation and refusals together into one verdict on speed, and says when to stop."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from loadgen.commands.compare.statistics import looks
+from loadgen.commands.compare.statistics.comparison import allow_for_the_generator, judge_blend
+from loadgen.commands.compare.statistics.looks import Look
+from loadgen.commands.compare.statistics.paired import pairs_to_clear
+from loadgen.commands.compare.statistics.samples import Samples, Tolerances
+from loadgen.commands.compare.statistics.slowdowns import (
+    FEWEST_FOR_A_MEDIAN,
+    FLOOR_S,
+    figures_of,
+    judge_operations,
+    paired,
+)
+from loadgen.results.comparison import Comparison, OperationComparison, OperationOutcome, Pair
+from loadgen.wording import counted
+
+_MOST_NAMED = 5
+_PAIRS_TO_GIVE_UP = 4
+
+
+@dataclass
+class PairedRounds:
+    """`before` and `after` go with `pairs`. `lost` has a clause for each operation that is refused more often.
+
+    `waiting` is the share of their time that the candidate's users spent waiting for an answer, in each pair.
+    """
+
+    baseline: str
+    candidate: str
+    pairs: list[Pair] = field(default_factory=list)
+    before: list[Samples] = field(default_factory=list)
+    after: list[Samples] = field(default_factory=list)
+    waiting: list[float] = field(default_factory=list)
+    lost: Mapping[str, str] = field(default_factory=dict)
+
+
+def decide(evidence: PairedRounds, tolerances: Tolerances, *, out_of_time: bool) -> Comparison | None:
+    """The stopping rule. None means that another pair is wanted."""
+    pairs = len(evidence.pairs)
+    if pairs < looks.FEWEST_PAIRS:
+        return None
+    if out_of_time:
+        return assess(evidence, tolerances, looks.AT_THE_BUDGET, pairs)
+    comparison = assess(evidence, tolerances, looks.early(pairs), pairs)
+    # A rare operation may yet get the requests to be judged.
+    passed = comparison.verdict == "pass" and not _having(comparison, "too few samples")
+    hopeless = evidence.lost or all(pair.candidate.starved for pair in evidence.pairs)
+    return comparison if passed or comparison.verdict == "fail" or (hopeless and pairs >= _PAIRS_TO_GIVE_UP) else None
+
+
+def assess(evidence: PairedRounds, tolerances: Tolerances, look: Look, planned: int) -> Comparison:
+    def blend(on_latency: bool) -> Comparison:
+        sides, tolerance = (evidence.baseline, evidence.candidate), tolerances.throughput
+        return judge_blend(
+            *sides, evidence.pairs, planned=planned, tolerance=tolerance, on_latency=on_latency, look=look
+        )
+
+    comparison = blend(on_latency=False)
+    if tolerances.on_median and not (tolerances.spares_tiny and _median_is_within(comparison, 0)):
+        comparison = blend(on_latency=True)
+    comparison.latency_tolerance = tolerances.latency
+    if comparison.throughput and len(evidence.pairs) == planned:
+        before, after = evidence.before, evidence.after
+        comparison.operations = judge_operations(
+            before, after, paired(before, after), tolerance=tolerances.latency, look=look, lost=evidence.lost
+        )
+        _allow_for_think_time(comparison, evidence.waiting)
+        add_operations(comparison)
+    allow_for_the_generator(comparison)
+    return comparison
+
+
+def add_operations(comparison: Comparison) -> None:
+    """Extend a verdict on all requests together, and its explanation, to `comparison.operations`."""
+    candidate, most = comparison.candidate, f"at most {1 + (comparison.latency_tolerance or 0):g}"
+    slower, refused = _having(comparison, "slower"), _having(comparison, "refused more")
+    doubts = _having(comparison, "looks slower") or _having(comparison, "unsure")
+    blend = [comparison.explanation]
+    if slower or comparison.verdict == "fail":
+        sentences = blend * (comparison.verdict == "fail")
+        if slower:
+            sentences.append(f"In {candidate}, {_listed(slower)}. An operation may have {most}.")
+        comparison.verdict = "fail"
+        sentences += [f"It also {each.message}." for each in refused[:1]]
+    elif refused:
+        comparison.verdict = "inconclusive"
+        sentences = [f"{candidate} {refused[0].message}. The sides did different work, so speed is not judged."]
+    elif doubts:
+        sentences = blend * (comparison.verdict != "pass")
+        sentences.append(f"In {candidate}, {_listed(doubts)}. It is not sure whether that is {most}, as it must be.")
+        comparison.verdict = "inconclusive"
+    elif _mostly_unjudged(comparison):
+        comparison.verdict = "inconclusive"
+        sentences = [
+            "Most requests are of operations with too few samples, and together they may be slower. Send more, or if "
+            'names differ only by an id, give those requests one, as in name="/items/[id]".'
+        ]
+    else:
+        passed = len(_having(comparison, "within tolerance"))
+        have = "has" if passed == 1 else "have"
+        sentences = blend + [f"{counted(passed, 'operation')} {have} {most} times the median and p95."] * bool(passed)
+    if few := _having(comparison, "too few samples"):
+        sentences.append(f"Too few samples: {_listed(few)}.")
+    comparison.explanation = " ".join(sentences)
+
+
+def pairs_needed(comparison: Comparison) -> int | None:
+    """About how many pairs in all would settle it. None where more of them would not help."""
+    if comparison.verdict != "inconclusive" or comparison.generator_limited or _having(comparison, "refused more"):
+        return None
+    if len(comparison.pairs) < comparison.planned_pairs:
+        return None
+    needs = list(_needs(comparison))
+    # One figure is enough to fail, and a pass needs them all.
+    return min((pairs for pairs, beyond in needs if beyond), default=max((pairs for pairs, _ in needs), default=None))
+
+
+def _needs(comparison: Comparison) -> Iterator[tuple[int, bool]]:
+    """The pairs for each figure that is in doubt, and whether it looks to be beyond its bound."""
+    pairs, floor = len(comparison.pairs), 1 - comparison.tolerance
+    if (throughput := comparison.throughput) and throughput.low < floor:
+        yield pairs_to_clear(throughput, floor, pairs), throughput.ratio < floor
+    if comparison.judged_on == "p50" and (p50 := comparison.p50) and p50.high > 1 / floor:
+        yield pairs_to_clear(p50, 1 / floor, pairs), p50.ratio > 1 / floor
+    for operation in _having(comparison, "looks slower") + _having(comparison, "unsure"):
+        for figure in figures_of(operation, comparison.latency_tolerance or 0):
+            if (outcome := figure.outcome(last=True)) in ("looks slower", "unsure"):
+                requests = min(operation.baseline.requests, operation.candidate.requests)
+                for_samples = pairs * FEWEST_FOR_A_MEDIAN // requests + pairs
+                needed = pairs_to_clear(figure.interval, figure.bound, pairs) if figure.interval else for_samples
+                yield needed, outcome == "looks slower"
+
+
+def _allow_for_think_time(comparison: Comparison, waiting: Sequence[float]) -> None:
+    """Users who wait for answers a twentieth of their time would send only a twentieth more to a perfect service.
+
+    What spread their throughput then has is that of their own random sleeps, and must not hold up a pass.
+    A loss that looks real is not waived, since a user who polls between sleeps is waiting too.
+    """
+    unsure = comparison.verdict == "inconclusive" and comparison.judged_on == "throughput"
+    level = (comparison.ratio or 0) >= 1 - comparison.tolerance / 2
+    if unsure and level and waiting and (share := statistics.fmean(waiting)) < comparison.tolerance:
+        comparison.verdict = "pass"
+        comparison.explanation = (
+            f"The users of {comparison.candidate} waited for answers {share:.1%} of their time, so it cannot have "
+            f"cost them {comparison.tolerance:.0%} of their throughput."
+        )
+
+
+def _mostly_unjudged(comparison: Comparison) -> bool:
+    """Where each request has a name of its own, their common median stands in for the operations'."""
+    few = [each for each in _having(comparison, "too few samples") if each.candidate.requests < FEWEST_FOR_A_MEDIAN]
+    if 2 * sum(each.candidate.requests for each in few) <= sum(e.candidate.requests for e in comparison.operations):
+        return False
+    return not _median_is_within(comparison, comparison.latency_tolerance or 0)
+
+
+def _median_is_within(comparison: Comparison, tolerance: float) -> bool:
+    """Whether the median of all requests surely rose by no more than that share, or than FLOOR_S."""
+    typical = [pair.baseline.p50_s for pair in comparison.pairs if pair.baseline.p50_s]
+    floor = FLOOR_S / statistics.median(typical) if typical else 0.0  # Stored runs have no pairs.
+    return comparison.p50 is not None and comparison.p50.high <= 1 + max(tolerance, floor)
+
+
+def _having(comparison: Comparison, outcome: OperationOutcome) -> list[OperationComparison]:
+    return [each for each in comparison.operations if each.outcome == outcome]
+
+
+def _listed(operations: Sequence[OperationComparison]) -> str:
+    more = [f"likewise {len(operations) - _MOST_NAMED:,} more"] * (len(operations) > _MOST_NAMED)
+    return "; ".join([f"{each.name[:200]} {each.message}" for each in operations[:_MOST_NAMED]] + more)

@@ -1,0 +1,1 @@
+"""`explore`: searches the orders of two tasks' steps for a race."""

@@ -1,0 +1,205 @@
+"""`explore`: searches the orders of two tasks' steps for one that ends as no serial order does."""
+
+import math
+import shlex
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from loadgen.commands.entry import BUDGET_S
+from loadgen.commands.explore.play.player import Player, open_player
+from loadgen.commands.explore.recorded.client import RecordedClient
+from loadgen.commands.explore.recorded.variant import FromClient, Keep
+from loadgen.commands.explore.schedules import Actor, ActorPair, RaceId, find_pair
+from loadgen.commands.explore.search.pairing import reads_index
+from loadgen.commands.explore.search.search import Search
+from loadgen.commands.explore.verdict import COVERAGE, ExploreCard, reason
+from loadgen.drive.driver import LoadProcessLost
+from loadgen.errors import UsageError
+from loadgen.results.judgement import inconclusive
+from loadgen.results.races import Explored, Skip
+from loadgen.results.result import Result
+from loadgen.results.verdict import worst
+from loadgen.runner.commander import SetUpFailed
+from loadgen.runner.context import Run, execute
+from loadgen.runner.options import Options
+from loadgen.runner.watchers.locating import Locator
+from loadgen.runner.watchers.tapping import TapWatcher
+from loadgen.scenario.loader import ScenarioFile
+from loadgen.scenario.loads import Burst, Load
+from loadgen.scenario.model import Scenario
+from loadgen.stage.plan import Plan
+from loadgen.stores.kinds import stores_of
+from loadgen.stores.snapshots import CannotRestore
+
+# Not random, as other commands' seeds are: the same races, with the same ids, are to be found each time.
+SEED = 0
+
+_Method = Callable[[Player, ExploreCard, Locator], Awaitable[None]]
+
+
+def explore_variants(
+    source: ScenarioFile,
+    variants: Sequence[str],
+    tasks: Sequence[str],
+    options: Options,
+    budget_s: float = BUDGET_S,
+    replay: str | None = None,
+    client: RecordedClient | None = None,
+    keep: Keep | None = None,
+) -> Result:
+    """With no `variants` or `tasks`, all of them. The variants share the budget.
+
+    With a `client`, its operations take the place of the tasks, and `keep` is given each variant's recording.
+    """
+    if not (isinstance(budget_s, int | float) and 0 < budget_s < math.inf):
+        raise UsageError(f"--budget is {budget_s!r}. Give the seconds that the search may take, such as 60.")
+    id = _parse_id(replay) if replay is not None else None
+    if client:
+        client.check()
+
+    async def body(run: Run) -> None:
+        scenario, result = run.scenario, run.result
+        load = _load(scenario)
+        names, method = ([], FromClient(client, tasks, id, keep)) if client else _from_tasks(scenario, load, tasks, id)
+        _require_private_stores(scenario)
+        plans = [_own_service(run.plan(name)) for name in dict.fromkeys(variants or scenario.variants)]
+        flags = [("--variant", name) for name in variants] + [("--task", name) for name in tasks]
+        flags += [("--budget", f"{budget_s:g}")] * (budget_s != BUDGET_S) + [("--replay", str(replay))] * bool(id)
+        ending = f" {shlex.join(client.words)}" if client else ""
+        result.repeat = run.command("explore", *(word for flag in flags for word in flag)) + ending
+        result.explored = explored = Explored(tasks=names)
+        cards: list[ExploreCard] = []
+        for index, plan in enumerate(plans):
+            usual = run.scorecard(plan, load)
+            cards.append(card := ExploreCard(plan, load, usual.limits, usual.repeat))
+            run.cards.append(card)
+            share_s = (budget_s - explored.search_s) / (len(plans) - index)
+            await _explore_variant(run, card, method, share_s, ending)
+        if not (id or tasks or explored.skipped):
+            unmet = scenario.accepted_races.keys() - {each for card in cards for each in card.found.accepted}
+            result.notes += [
+                f"The accepted race {each} was not found. If it is fixed, remove it." for each in sorted(unmet)
+            ]
+        judged = [card.result() for card in cards]
+        result.verdict, result.reason = worst(each.verdict for each in judged), reason(judged, result, replay)
+
+    return execute(Result(verdict="inconclusive", command="explore"), source, options, body)
+
+
+def _from_tasks(scenario: Scenario, load: Load, tasks: Sequence[str], id: RaceId | None) -> tuple[list[str], _Method]:
+    names = _task_names(scenario, tasks)
+    pair = _find_race(id, scenario, load) if id else None
+
+    async def method(player: Player, card: ExploreCard, locator: Locator) -> None:
+        search = Search(player, card.found)
+        await (search.replay(pair, id) if pair and id else search.everything(_actors(scenario, names, load)))
+
+    return list(dict.fromkeys(pair.tasks)) if pair else names, method
+
+
+async def _explore_variant(run: Run, card: ExploreCard, method: _Method, budget_s: float, ending: str) -> None:
+    """`ending` goes at the end of each command that repeats a part of this run."""
+    if run.lost:
+        return card.judge("generator", inconclusive(f"not run, because {run.lost}"), None)
+    tapping, locator = TapWatcher(), Locator()
+    async with run.session(card, watchers=[tapping, locator]) as session:
+        began, card.service = time.monotonic(), session.stage.model()
+        try:
+            async with open_player(session, tapping.tap, locator, budget_s) as card.player:
+                await method(card.player, card, locator)
+        except SetUpFailed as failure:
+            card.judge(failure.hook, inconclusive(str(failure)), None)
+        except LoadProcessLost as lost:
+            card.judge("generator", inconclusive(f"{lost}, so the search is not whole"), None)
+        except CannotRestore as why:
+            card.judge(COVERAGE, inconclusive(f"the stores' state could not be put back: {why}"), None)
+        except BaseException:
+            card.broke_off = True
+            raise
+        finally:
+            card.conclude(session.stage, tapping.tap.notes)
+            _add_to_result(run, card, time.monotonic() - began, ending)
+            assert run.result.explored is not None
+            run.result.explored.stores = list(dict.fromkeys([*run.result.explored.stores, *session.stage.stores]))
+
+
+def _add_to_result(run: Run, card: ExploreCard, seconds: float, ending: str) -> None:
+    result, explored, variant, findings = run.result, run.result.explored, card.plan.name, card.found
+    assert explored is not None
+    words = ["--variant", variant] if len(run.scenario.variants) > 1 else []
+    for race in findings.races:
+        race.replay = run.command("explore", *words, "--replay", race.id).removesuffix(f" --seed {SEED}") + ending
+    result.races += findings.races
+    explored.skips += [Skip(variant=variant, tasks=list(names), reason=why) for names, why in findings.skips.items()]
+    explored.skipped = len(explored.skips)
+    explored.pairs += findings.pairs
+    explored.pruned += findings.pruned
+    explored.schedules += findings.schedules
+    explored.search_s += seconds
+    explored.recordings += [card.recorded] if card.recorded else []
+    explored.operations += card.operations
+    explored.tasks = list(dict.fromkeys([*explored.tasks, *(each.name for each in card.operations)]))
+
+
+def _task_names(scenario: Scenario, wanted: Sequence[str]) -> list[str]:
+    names = [task.name for task in scenario.tasks]
+    if not names and scenario.load.runs_tasks:
+        raise UsageError(
+            "The scenario has no task. End the command with a client to record, as in `-- pytest tests/api`, give "
+            "--openapi, or add a function of `user` under @scenario.task."
+        )
+    if not names:
+        raise UsageError(
+            "explore runs two tasks at a time, and a locustfile's users choose their own. Add the requests to explore "
+            "as functions under @scenario.task; the locustfile can stay the load."
+        )
+    scenario.require_tasks(wanted)
+    return [name for name in dict.fromkeys(names) if name in wanted or not wanted]
+
+
+def _load(scenario: Scenario) -> Load:
+    """Of the scenario's own kind, since hooks and tasks can look at it. Two users, or three if they may differ.
+
+    Tasks often put users in twos, so that users 0 and 1 share a key, and users 0 and 2 oppose each other.
+    """
+    load = next((load for load in (scenario.load, scenario.measure) if load.runs_tasks), Burst())
+    three = load.users > 2 and any(reads_index(task.function) for task in scenario.tasks)
+    return load.overridden(users=3 if three else 2)
+
+
+def _actors(scenario: Scenario, names: Sequence[str], load: Load) -> list[Actor]:
+    indexed = {task.name for task in scenario.tasks if reads_index(task.function)}
+    return [Actor(name, user) for name in names for user in range(load.users if name in indexed else 2)]
+
+
+def _require_private_stores(scenario: Scenario) -> None:
+    for store in stores_of(scenario):
+        if not store.private:
+            raise UsageError(
+                f"explore puts the stores back after each schedule, which it never does to a {store.title} that you "
+                f"named. Use a private one: {store.title}() without its address, with your schema or data as set-up."
+            )
+
+
+def _own_service(plan: Plan) -> Plan:
+    if plan.url:
+        raise UsageError(
+            "explore must stand between the service and its stores, so it cannot use a service given by URL. Give "
+            "Service a command, with {postgres}, {redis} or {upstream} in its env."
+        )
+    return plan
+
+
+def _parse_id(text: str) -> RaceId:
+    if (id := RaceId.parse(text)) is None:
+        raise UsageError(f"{text!r} is not a race's id. Copy one from explore's report; it looks like 1a2b3c4d-5e6f70.")
+    return id
+
+
+def _find_race(id: RaceId, scenario: Scenario, load: Load) -> ActorPair:
+    if (pair := find_pair(id.pair, [task.name for task in scenario.tasks], load.users)) is None:
+        raise UsageError(
+            f"The race {id} is of no two tasks of this scenario. If a task was renamed, run explore without --replay. "
+            "If a client found it, end the command with that client."
+        )
+    return pair

@@ -1,0 +1,1 @@
+"""Decides whether an outcome is a race. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Plays one schedule on a live service, and records its outcome."""

@@ -1,0 +1,294 @@
+"""Runs one schedule: takes the actors through their requests, holds the step, and waits no longer than it must."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from loadgen.commands.explore.outcome import Failure, Outcome, Step
+from loadgen.commands.explore.play.habits import Habits
+from loadgen.commands.explore.play.pollers import Pollers
+from loadgen.commands.explore.play.processes import Processes
+from loadgen.commands.explore.play.stores import Stores
+from loadgen.commands.explore.play.turns import ActorState, Turns
+from loadgen.commands.explore.schedules import Actor, Point, Schedule
+from loadgen.runner.commander import Performed
+from loadgen.tap.client import Tap
+
+_LOOK_EVERY_S = 0.003
+_SHORTEST_SILENCE_S = 0.03
+# A thread that always computes would keep the service from ever being still.
+_RESTLESS_S = 2.0
+_RESTLESS_AT_END_S = 0.05
+_LONGEST_SETTLING_S = 5.0
+_SPARE_REPEATS = 2
+
+
+class Users(Protocol):
+    """Who sends the requests: a Commander's users, or those of a recording."""
+
+    data: Any
+
+    async def perform(
+        self, user: int, task: str, between: Callable[[], Awaitable[None]] | None = None
+    ) -> Performed: ...
+
+    async def restore(self, users: Sequence[int]) -> None: ...
+
+    async def copy_first_user(self) -> int: ...
+
+    async def hang_up(self, user: int) -> None: ...
+
+
+@dataclass(kw_only=True)
+class Parts:
+    """What each run on a stage uses. `linger_s` is waited for late work, and `settle_s` for that which only reads.
+
+    To each of `shared_stores`, requests that overlap have been seen to send their steps down one connection.
+    """
+
+    tap: Tap
+    turns: Turns
+    stores: Stores
+    processes: Processes
+    commander: Users
+    habits: Mapping[str, Habits]
+    serves_others: dict[tuple[str, int], bool]
+    pollers: Pollers = field(default_factory=Pollers)
+    linger_s: float = 0.0
+    settle_s: float = 0.0
+    shared_stores: set[str] = field(default_factory=set)
+
+    def may_be_stray(self, step: Step) -> bool:
+        """Work that a thread does after one answer can run on into the next request, and be taken for part of it."""
+        return step.only_reads and any(each.reads_late for each in self.habits.values())
+
+
+class Play:
+    """With `lingering`, each request is followed by a wait for late work, whether or not any is expected."""
+
+    def __init__(self, parts: Parts, outcome: Outcome, hang_s: float = math.inf, lingering: bool = False) -> None:
+        self._parts, self._turns, self._outcome = parts, parts.turns, outcome
+        self._hang_s, self._lingering = hang_s, lingering
+        self._tasks: dict[ActorState, asyncio.Task[Performed]] = {}
+        self._go: dict[ActorState, asyncio.Event] = {}
+        self._users: dict[ActorState, int] = {}
+        self._released = math.inf
+
+    async def alone(self, actor: Actor) -> None:
+        await self._run_on(self._side(actor, actor.user))
+
+    async def together(self, schedule: Schedule, sooner: Point | None = None) -> None:
+        """With `sooner`, A is kept from sending its held step by getting no answer to that one."""
+        pair, commander = schedule.pair, self._parts.commander
+        twin = await commander.copy_first_user() if pair.has_twin else 0
+        a, b = (self._side(actor, twin if actor.twin else actor.user) for actor in (pair.a, pair.b))
+        if schedule.hold and self._parts.processes.are_several:
+            for side in (a, b):
+                await commander.hang_up(self._users[side])
+        await self._run_on(a, schedule.request)
+        if schedule.hold and not a.done:
+            self._turns.aim(a, schedule.hold, sooner)
+            await self._run_until_held(a)
+            if self._turns.held and not await self._run_past_held(a, b):
+                return
+        else:
+            await self._run_on(b, schedule.others)
+            await self._run_on(a, 1)
+        await self._run_on(b)
+        await self._run_on(a)
+
+    async def end(self) -> None:
+        """Stop what still runs, and write down what each actor did."""
+        self._turns.release()
+        self._turns.give_turn(None)
+        for task in self._tasks.values():
+            task.cancel()
+        for side, result in zip(
+            self._tasks, await asyncio.gather(*self._tasks.values(), return_exceptions=True), strict=True
+        ):
+            if isinstance(result, Performed):
+                self._write_down(side, result)
+            elif not isinstance(result, asyncio.CancelledError):
+                raise result
+        self._outcome.steps = self._turns.steps
+        self._turns.clear()
+
+    def user_numbers(self) -> dict[Actor, int]:
+        return {side.actor: user for side, user in self._users.items()}
+
+    def _write_down(self, side: ActorState, performed: Performed) -> None:
+        outcome, task = self._outcome, side.actor.task
+        outcome.operations[side.actor], outcome.gap_s[side.actor] = performed.operations, side.gap_s
+        for each in (operation for operation in performed.operations if operation.error):
+            if each.error != "timeout":
+                outcome.failures.append(Failure("error", each.name, f"{each.name} gets {each.status or each.error}"))
+            elif side.stirred > self._released - 1e-3 and side.stirred - self._released < each.latency / 2:
+                outcome.held_too_long = True
+            else:
+                outcome.failures.append(Failure("hang", "", f"{each.name} gets no answer"))
+        for problem in performed.problems:
+            if problem.proven:
+                outcome.failures.append(Failure("assert", task, problem.message))
+            else:
+                outcome.troubles.append(problem.message)
+
+    def _side(self, actor: Actor, user: int) -> ActorState:
+        self._turns.sides.append(side := ActorState(actor, self._parts.habits[actor.task]))
+        self._users[side], self._go[side] = user, asyncio.Event()
+        return side
+
+    def _send_next(self, side: ActorState) -> None:
+        def answered(done: bool) -> None:
+            side.stir()
+            side.busy, side.done = False, done
+            self._parts.tap.changed.set()
+
+        async def between() -> None:
+            self._go[side].clear()
+            answered(False)
+            await self._go[side].wait()
+
+        side.begin_request()
+        self._turns.give_turn(side)
+        self._go[side].set()
+        if side not in self._tasks:
+            performing = self._parts.commander.perform(self._users[side], side.actor.task, between)
+            self._tasks[side] = asyncio.create_task(performing)
+            self._tasks[side].add_done_callback(lambda _: answered(True))
+
+    async def _run_on(self, side: ActorState, requests: int | None = None) -> None:
+        """That many more requests, or all, with nothing in their way."""
+        last = math.inf if requests is None else side.request + requests
+        while not side.done and side.request < last:
+            self._send_next(side)
+            await self._until(lambda: not side.busy)
+            await self._settle(side)
+
+    async def _run_until_held(self, side: ActorState) -> None:
+        self._send_next(side)
+        await self._until(lambda: bool(self._turns.held) or not side.busy)
+        if self._turns.held and self._turns.held.seen.by_worker:
+            await self._until(lambda: not side.busy, lambda: self._is_stuck(side))
+        await self._settle(side)
+        if not self._turns.held:
+            self._turns.release()
+
+    async def _run_past_held(self, a: ActorState, b: ActorState) -> bool:
+        """Run B as far as it gets, and then let both end the request that they are in. False if they never do."""
+        turns, parts = self._turns, self._parts
+        assert turns.held is not None
+        async with parts.stores.expiry_paused():
+            async with parts.processes.without_owner_of(turns.held.seen.wire.connection):
+                self._send_next(b)
+                await self._until(lambda: bool(b.steps) or not b.busy, lambda: self._is_stuck(b))
+            while await self._run_until_stuck(b) and not b.done and b.request < b.habits.requests + _SPARE_REPEATS:
+                self._send_next(b)
+            if b.busy and not b.steps:
+                await self._ask_why_silent(a)
+        turns.held.later |= not a.busy and parts.may_be_stray(turns.held)
+        self._outcome.held_too_long = not a.busy and not turns.held.later
+        self._released = time.monotonic()
+        turns.release()
+        while True:
+            for side in (a, b):
+                turns.give_turn(side)
+                await asyncio.sleep(0)  # For its kept steps to go.
+                await self._run_until_stuck(side)
+            if not (a.busy or b.busy or a.unanswered() or b.unanswered()):
+                return True
+            if time.monotonic() - max(self._released, min(a.stirred, b.stirred)) > self._hang_s:
+                self._outcome.failures.append(Failure("hang", "", "neither gets an answer"))
+                return False
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def _ask_why_silent(self, a: ActorState) -> None:
+        """B has not reached a store. Either it waits for a lock in the service, or the service never began it."""
+        known, request = self._parts.serves_others, (a.actor.task, a.request)
+        if request not in known:
+            known[request] = await self._parts.processes.answers_another_request()
+        self._outcome.silent, self._outcome.one_at_a_time = True, not known[request]
+
+    async def _run_until_stuck(self, side: ActorState) -> bool:
+        """Whether its request was answered."""
+        repeats = side.labels.copy()
+        await self._until(lambda: not side.busy, lambda: self._is_stuck(side, repeats))
+        side.was_stuck |= side.busy
+        if side.busy and side.steps and (last := side.steps[-1]).seen.wire.store == "redis":
+            last.waited |= bool(last.access.writes) and last.seen.wire.rows == 0
+        if not side.busy:
+            await self._settle(side)
+        return not side.busy
+
+    async def _is_stuck(self, side: ActorState, repeats: Mapping[str, int] | None = None) -> bool:
+        if any(step not in self._turns.kept for step in side.unanswered()):
+            return await self._is_blocked(side)
+        if side.steps and repeats is not None:
+            name = side.steps[-1].point.label
+            if side.labels[name] - repeats.get(name, 0) > side.habits.most[name] + _SPARE_REPEATS:
+                return True
+        usual_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S
+        if side.silent_s() < usual_s:
+            return False
+        if side.silent_s() < usual_s + _RESTLESS_S and not await self._parts.processes.is_all_still():
+            return False
+        await self._parts.tap.catch_up()
+        return side.silent_s() >= usual_s
+
+    async def _is_blocked(self, side: ActorState) -> bool:
+        running = [step for step in side.unanswered() if step not in self._turns.kept]
+        for step in running:
+            wire = step.seen.wire
+            if side.silent_s() < _LOOK_EVERY_S or not await self._parts.stores.is_blocked(wire.backend):
+                return False
+            step.waited = True
+        return bool(running)
+
+    async def _settle(self, side: ActorState) -> None:
+        """Wait for what the request set off: a job for a worker, or work after the answer."""
+        parts, began, expected = self._parts, time.monotonic(), side.habits.later[side.request]
+        held = self._turns.held
+        while time.monotonic() - began < _LONGEST_SETTLING_S + parts.linger_s:
+            await parts.tap.catch_up()
+            if any(step not in self._turns.kept for step in side.unanswered()):
+                if await self._is_blocked(side):
+                    return
+            elif self._turns.held is not held:
+                return
+            elif (silent_s := side.silent_s()) >= (wait_s := self._wait_s(side, expected)):
+                if silent_s > wait_s + (_RESTLESS_S if expected else _RESTLESS_AT_END_S):
+                    break
+                if not parts.processes.are_at_work():
+                    await parts.tap.catch_up()
+                    if side.silent_s() >= silent_s:
+                        break
+            else:
+                await self._pause(wait_s - silent_s)
+                continue
+            await self._pause()
+        if not parts.processes.have_workers:
+            parts.pollers.learn(side, self._turns.polls, parts.stores.catalogue)
+
+    def _wait_s(self, side: ActorState, expected: int) -> float:
+        parts = self._parts
+        later = sum(step.later and bool(step.access.touched) for step in side.steps)
+        is_holding = any(step.held for step in side.unanswered())
+        if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
+            return 0.0
+        wait_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S if expected else 0.0
+        reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) * side.habits.reads_late
+        return max(wait_s, reading_s, parts.linger_s * self._lingering, parts.pollers.wait_s(side))
+
+    async def _until(self, ready: Callable[[], bool], stuck: Callable[[], Awaitable[bool]] | None = None) -> None:
+        while not ready() and not (stuck and await stuck()):
+            if not ready():
+                await self._pause(_LOOK_EVERY_S if stuck else 0.1)
+
+    async def _pause(self, seconds: float = _LOOK_EVERY_S) -> None:
+        self._parts.tap.changed.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._parts.tap.changed.wait()

@@ -1,0 +1,53 @@
+"""How a task behaves when nothing is in its way, by which to tell quickly that something is."""
+
+import collections
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from loadgen.commands.explore.outcome import Outcome, answer_of
+from loadgen.commands.explore.schedules import Actor
+from loadgen.tap.attribution import shape
+
+
+@dataclass
+class Habits:
+    """`successions` are the shapes of each two steps in a row, and `most` is how often a request sends each label.
+
+    `gap_s` is its longest silence. `later` counts the steps that follow each request's answer, if one of them
+    writes or is a worker's. It `reads_late` if the service itself reads after an answer.
+    """
+
+    successions: set[tuple[str, str]] = field(default_factory=set)
+    most: collections.Counter[str] = field(default_factory=collections.Counter)
+    gap_s: float | None = None
+    requests: int = 0
+    later: collections.Counter[int] = field(default_factory=collections.Counter)
+    reads_late: bool = False
+    needs_restart: bool = False
+    posts: bool = False
+    writes: bool = False
+    """Whether it was seen to write anything but a session."""
+
+    def learn(self, outcome: Outcome, actor: Actor) -> None:
+        """From a run in which no requests overlapped."""
+        self.requests = max(self.requests, count := len(outcome.operations[actor]))
+        self.posts |= any(each.method == "POST" and answer_of(each) == "ok" for each in outcome.operations[actor])
+        self.writes |= any("session" not in each.name.lower() for each in outcome.access(actor).writes)
+        for index in range(count):
+            steps = [step for step in outcome.steps_of(actor, index) if step.access.touched]
+            self.successions.update(itertools.pairwise(["", *(shape(step.seen.wire) for step in steps)]))
+            self.most |= collections.Counter(step.point.label for step in steps)
+            if any(step.later and (step.seen.by_worker or not step.only_reads) for step in steps):
+                self.later |= collections.Counter({index: sum(step.later for step in steps)})
+            self.reads_late |= any(step.later and step.only_reads and not step.seen.by_worker for step in steps)
+
+    def forget_steps(self) -> None:
+        """Some of them have turned out to be background work."""
+        self.most.clear()
+        self.later.clear()
+        self.reads_late = False
+
+    def time(self, outcomes: Iterable[Outcome], actor: Actor) -> None:
+        """The shorter of two runs' silences, since the first is cold and either may have met a busy machine."""
+        self.gap_s = max(self.gap_s or 0, min(outcome.gap_s[actor] for outcome in outcomes))

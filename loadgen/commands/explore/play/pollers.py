@@ -1,0 +1,50 @@
+"""Whether a request may have left work for something that polls a store, which must then be waited for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from loadgen.commands.explore.outcome import Step
+from loadgen.commands.explore.play.turns import ActorState
+from loadgen.commands.explore.schedules import Actor
+from loadgen.stores.access import Catalogue, Resources, common
+from loadgen.stores.wire import WireStep
+from loadgen.tap.attribution import is_control, shape
+
+
+@dataclass
+class Pollers:
+    """They read `polled` every `period_s`. Most only tidy up, such as by deleting old sessions.
+
+    So an actor's statement is not waited for again once a whole round of polls after it has found nothing, unless a
+    poll of that table or key ever does find something.
+    """
+
+    polled: Resources = frozenset()
+    period_s: float = 0.0
+    _fruitful: Resources = frozenset()
+    _unheeded: set[tuple[Actor, str]] = field(default_factory=set)
+
+    def wait_s(self, side: ActorState) -> float:
+        heeded = (
+            common(step.access.writes, self._fruitful) or _key(step) not in self._unheeded
+            for step in self._writes(side)
+        )
+        return 1.1 * self.period_s * any(heeded)
+
+    def learn(self, side: ActorState, polls: Sequence[WireStep], catalogue: Catalogue) -> None:
+        """Once the request and whatever it set off have ended."""
+        for step in self._writes(side):
+            own = [poll for poll in polls if poll.finished and common(catalogue.access(poll).reads, step.access.writes)]
+            if any(poll.rows != 0 for poll in own):
+                self._fruitful |= step.access.writes
+            elif side.silent_s() >= self.period_s and any(poll.started > side.stirred for poll in own):
+                self._unheeded.add(_key(step))
+
+    def _writes(self, side: ActorState) -> list[Step]:
+        return [
+            step for step in side.steps if common(step.access.writes, self.polled) and not is_control(step.seen.wire)
+        ]
+
+
+def _key(step: Step) -> tuple[Actor, str]:
+    return step.actor._replace(twin=False), shape(step.seen.wire)

@@ -1,0 +1,234 @@
+"""Says whose each step is, and lets only one actor's steps through at a time."""
+
+import asyncio
+import collections
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.play.habits import Habits
+from loadgen.commands.explore.schedules import Actor, Point
+from loadgen.stores import tokens
+from loadgen.stores.access import Access, Catalogue, ends_transaction, label
+from loadgen.stores.postgres.sql import read_sql
+from loadgen.stores.wire import WireStep
+from loadgen.tap.attribution import IdleWork, Seen, is_control, shape, waits_for_work
+from loadgen.tap.client import Tap
+
+_Connection = tuple[str, int]
+
+
+@dataclass(eq=False)
+class ActorState:
+    """One actor in one run. It is `busy` from when its request of that number may go until the task has the answer."""
+
+    actor: Actor
+    habits: Habits
+    request: int = -1
+    busy: bool = False
+    done: bool = False
+    was_stuck: bool = False
+    steps: list[Step] = field(default_factory=list)
+    """Those of its current request."""
+    open: list[Step] = field(default_factory=list)
+    labels: collections.Counter[str] = field(default_factory=collections.Counter)
+    free_from: float = 0.0
+    """When its request began, or it got an answer that was kept back."""
+    stirred: float = 0.0
+    gap_s: float = 0.0
+
+    def begin_request(self) -> None:
+        self.request, self.busy, self.was_stuck = self.request + 1, True, False
+        self.steps, self.labels = [], collections.Counter()
+        self.free_from = self.stirred = time.monotonic()
+
+    def stir(self) -> None:
+        if not self.unanswered():
+            self.gap_s = max(self.gap_s, time.monotonic() - self.stirred)
+        self.stirred = time.monotonic()
+
+    def unanswered(self) -> list[Step]:
+        self.stirred = max([self.stirred, *(step.seen.wire.finished or 0 for step in self.open)])
+        self.open = [step for step in self.open if step.seen.wire.finished is None]
+        return self.open
+
+    def could_send(self, at: float) -> bool:
+        """Not while it was still waiting for a store's answer."""
+        ends = (step.seen.wire.finished for step in self.steps if not step.later)
+        return self.busy and self.free_from <= at and all(end is not None and end <= at for end in ends)
+
+    def silent_s(self) -> float:
+        self.unanswered()
+        return time.monotonic() - self.stirred
+
+
+_Place = tuple[ActorState, int, Point]
+
+
+class Turns:
+    """`steps` are those that had an owner, in the order that they were let through. `unowned` are those sent
+    with no actor at work, and `polls` those that the service also sends when idle.
+    """
+
+    def __init__(self, tap: Tap, catalogue: Catalogue, see: Callable[[WireStep], Seen]) -> None:
+        self._tap, self._catalogue, self._see = tap, catalogue, see
+        self.idle = IdleWork([], 1)
+        self._moved = asyncio.Event()
+        self._shut = False
+        self._begun: set[_Connection] = set()
+        self.clear()
+
+    def clear(self) -> None:
+        self.sides: list[ActorState] = []
+        self.steps: list[Step] = []
+        self.unowned: list[Seen] = []
+        self.polls: list[WireStep] = []
+        self.kept: set[Step] = set()
+        self.held: Step | None = None
+        self._target: _Place | None = None
+        self._sooner: _Place | None = None
+        self._released = True
+        self._owners: dict[_Connection, ActorState] = {}
+        self._transactions: dict[_Connection, tuple[ActorState, Access]] = {}
+        self.give_turn(None)
+
+    def without_idling(self, outcome: Outcome) -> Outcome:
+        """Of a run from before it was known what the service does when idle."""
+        own = [step for step in outcome.steps if not self._is_idling(step.seen) and not is_control(step.seen.wire)]
+        senders = {(step.request, step.later) for step in own}
+        ends = [step for step in outcome.steps if step.ends and (step.request, step.later) in senders]
+        return replace(outcome, steps=[step for step in outcome.steps if step in own or step in ends])
+
+    def give_turn(self, side: ActorState | None) -> None:
+        self.turn = side
+        self._wake()
+
+    def aim(self, side: ActorState, point: Point, sooner: Point | None) -> None:
+        """Hold that step of its next request until `release`, or else the answer to the step `sooner`."""
+        self._target, self._released = (side, side.request + 1, point), False
+        self._sooner = (side, side.request + 1, sooner) if sooner else None
+
+    def release(self) -> None:
+        self._released = True
+        self._wake()
+
+    @contextlib.contextmanager
+    def shut(self) -> Iterator[None]:
+        """Keep background work off the stores. A transaction that has begun may end, or its locks would stay."""
+        self._shut = True
+        try:
+            yield
+        finally:
+            self._shut = False
+            self._wake()
+
+    async def hold(self, wire: WireStep) -> None:
+        seen, connection = self._see(wire), (wire.store, wire.connection)
+        if not wire.in_transaction:
+            await self._until(lambda: not self._shut)
+        if (step := self._adopt(seen, connection)) is None:
+            self.unowned += [seen] * (not self.sides)
+            self.polls += [wire] * (seen in self.idle)
+            return
+        side, steps = self._owners[connection], self.steps
+        self.kept.add(step)
+        if self._sooner == (side, step.request, step.point) and not self._released:
+            return await self._hold_answer(side, step)
+        is_target = self._target == (side, step.request, step.point)
+        step.held = is_target and bool(self.held or not self._released)
+        if is_target and not self._released:
+            self.held = step
+            self._tap.changed.set()
+            await self._until(lambda: self._released)
+        elif not seen.by_worker:
+            await self._until(lambda: self.turn in (side, None) or not side.busy)
+        self.kept.discard(step)
+        side.stirred = time.monotonic()
+        steps.append(step)
+
+    async def _hold_answer(self, side: ActorState, step: Step) -> None:
+        self._tap.keep_answer(step.seen.wire)
+        self.kept.discard(step)
+        self.steps.append(step)
+        self.held, side.free_from = step, math.inf
+        await self._until(lambda: self._released)
+        side.free_from = side.stirred = time.monotonic()
+
+    def _adopt(self, seen: Seen, connection: _Connection) -> Step | None:
+        wire, ends = seen.wire, ends_transaction(seen.wire)
+        begins = wire.text == "MULTI" or (wire.store == "postgres" and "begin" in read_sql(wire.text).verbs)
+        # A driver may send a statement behind its BEGIN, before the store has said that a transaction is open.
+        inside = wire.in_transaction or connection in self._begun
+        self._begun.add(connection) if begins and not ends else self._begun.discard(connection)
+        if begins or not inside:
+            self._transactions.pop(connection, None)
+        side, so_far = self._transactions.get(connection, (None, Access()))
+        if is_control(wire) and not (ends and side):
+            return None
+        if side is None and (waits_for_work(wire) or self._is_idling(seen) or not (side := self._sender(seen))):
+            return None
+        access = self._catalogue.access(wire)
+        if ends:
+            access |= Access(writes=so_far.writes, locks=so_far.locks)
+            self._transactions.pop(connection, None)
+        elif inside or begins:
+            self._transactions[connection] = side, so_far | access
+        side.stir()
+        name = "worker " * seen.by_worker + label(wire)
+        # What touches no data is counted apart, since a driver does some of it only on a new connection.
+        name += "" if access.touched else " nothing"
+        step = Step(seen, side.actor, side.request, Point(name, side.labels[name]), access)
+        step.later, step.ends, step.in_transaction = seen.by_worker or not side.busy, ends, inside or begins
+        side.labels[name] += 1
+        side.steps.append(step)
+        side.open.append(step)
+        self._owners[connection] = side
+        return step
+
+    def _is_idling(self, seen: Seen) -> bool:
+        """With no stack, only its values can tell a request's statement from the same one of a background thread's."""
+        if seen not in self.idle or seen.sender or seen.by_worker:
+            return seen in self.idle
+        usual = {_values(step.wire) for step in self.idle.steps if shape(step.wire) == shape(seen.wire)}
+        return len(usual) > 1 or _values(seen.wire) in usual
+
+    def _sender(self, seen: Seen) -> ActorState | None:
+        """Nearly always just one side can be sending, since the other is held, blocked, or between two requests.
+
+        Both can be after one has let go of a lock. What each usually sends next then tells them apart.
+        """
+        free = [side for side in self.sides if side.could_send(seen.wire.arrived)]
+        if not free and seen in self.idle:
+            return None
+        if seen.by_worker or len(free) < 2:
+            return free[0] if free and not seen.by_worker else self.turn
+        wire = seen.wire
+
+        def likelihood(side: ActorState) -> tuple[bool, ...]:
+            sent = [step.seen.wire for step in side.steps if step.access.touched]
+            again = any((each.text, each.parameters) == (wire.text, wire.parameters) for each in sent)
+            return (
+                side.was_stuck and again,
+                (shape(sent[-1]) if sent else "", shape(wire)) in side.habits.successions,
+                self._owners.get((wire.store, wire.connection)) is side,
+                side is self.turn,
+            )
+
+        return max(free, key=likelihood)
+
+    async def _until(self, ready: Callable[[], bool]) -> None:
+        while not ready():
+            await self._moved.wait()
+
+    def _wake(self) -> None:
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+
+def _values(wire: WireStep) -> tuple[str, ...]:
+    """Less times and tokens."""
+    found = (word for text in (wire.text, *wire.parameters) for word in tokens.split(text or ""))
+    return tuple(word for word in found if not tokens.looks_random(word) and tokens.as_time(word, time.time()) is None)

@@ -1,0 +1,138 @@
+"""Runs a client once, and keeps each request with its steps and with the state of the stores that it met."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+
+from loadgen.commands.explore.outcome import Step, answer_of
+from loadgen.commands.explore.play.player import Player
+from loadgen.commands.explore.play.stores import Mark
+from loadgen.commands.explore.recorded.replay import as_operation
+from loadgen.commands.explore.recorded.requests import RecordedRequest
+from loadgen.commands.explore.schedules import Point
+from loadgen.recording.client import LOG, run_client
+from loadgen.recording.exchange import Exchange
+from loadgen.recording.naming import name_operations
+from loadgen.recording.proxy import open_proxy
+from loadgen.results.races import Recorded
+from loadgen.runner.watchers.locating import Locator
+from loadgen.stores.access import label
+from loadgen.stores.wire import WireStep
+from loadgen.tap.attribution import Seen, is_control, shape
+from loadgen.wording import counted
+
+MOST_REQUESTS = 100_000
+MOST_KEPT_BYTES = 2**30
+# Of a request's statements that differ only in their values, the first few say enough of which rows it names.
+_MOST_ALIKE = 8
+_MEASURE_EVERY_S = 0.5
+# Keys expire with no step, so an older mark may not be the state that a request meets.
+_MARK_LASTS_S = 0.05
+
+
+class _Full(Exception):
+    """The message names the limit that the recording has reached."""
+
+
+class ClientRecorder:
+    """`marks` has the state before each of `exchanges`, and then the state after the last.
+
+    `unowned` has the labels of the steps that a worker sent, or that came between two requests.
+    """
+
+    def __init__(self, player: Player, locator: Locator) -> None:
+        self._locator = locator
+        self._player, self._parts, self._stores = player, player.parts, player.parts.stores
+        self.exchanges: list[Exchange] = []
+        self.marks: list[Mark] = []
+        self._steps: list[dict[str, list[WireStep]]] = []
+        self._wire: list[WireStep] = []
+        self.unowned: set[str] = set()
+        self._marked_until, self._measured = 0.0, time.monotonic()
+
+    async def record(self, command: Sequence[str], shown_as: str, timeout_s: float) -> Recorded:
+        session = self._player.session
+        stage, began, problem = session.stage, time.monotonic(), ""
+        self._show_progress()
+        async with self._parts.tap.recording() as self._wire:
+            try:
+                async with open_proxy(stage.client.target, self._around, stage.workspace.redactor.learn) as proxy:
+                    ending = await run_client(command, proxy, stage.workspace, session.folder, timeout_s)
+                    problem = ending.message * (ending.kind != "ok")
+            except _Full as limit:
+                problem = (
+                    f"The client was stopped, since the recording had reached its limit of {limit}. What it would "
+                    "have sent later is not covered. Explore its tests in several parts."
+                )
+            await self._mark()
+        self.marks.append(self._stores.start)
+        session.card.notes += proxy.notes
+        return Recorded(
+            variant=session.card.plan.name,
+            command=shown_as,
+            requests=len(self.exchanges),
+            overlapped=sum(each.overlapped for each in self.exchanges),
+            duration_s=time.monotonic() - began,
+            problem=problem,
+            log=session.run_folder.relative(session.folder / LOG),
+        )
+
+    def requests(self, templates: Iterable[str]) -> list[RecordedRequest]:
+        requests = []
+        for index, name in enumerate(name_operations(self.exchanges, templates)):
+            exchange = self.exchanges[index]
+            request = RecordedRequest(index, name, exchange, answer_of(as_operation(exchange, name, index)))
+            request.steps = [
+                Step(Seen(wire), request.actor(), 0, Point(label(wire), 0), self._stores.catalogue.access(wire))
+                for alike in self._steps[index].values()
+                for wire in alike
+                if not self._is_idling(wire)
+            ]
+            requests.append(request)
+        return requests
+
+    def _is_idling(self, wire: WireStep) -> bool:
+        idle = self._parts.turns.idle
+        return bool(idle.steps) and Seen(wire, self._locator.locate(wire, self._player.code)) in idle
+
+    @contextlib.asynccontextmanager
+    async def _around(self, exchange: Exchange) -> AsyncIterator[None]:
+        """Most marks are taken after the answer, while the client prepares its next request."""
+        if self._wire or time.monotonic() > self._marked_until:
+            await self._mark()
+        await self._keep_within_limits()
+        self.marks.append(self._stores.start)
+        self.exchanges.append(exchange)
+        self._steps.append({})
+        self._show_progress()
+        yield
+        await self._mark(self._steps[-1])
+
+    async def _mark(self, own: dict[str, list[WireStep]] | None = None) -> None:
+        """The steps since the last call go into `own`, by their shapes."""
+        await self._parts.tap.catch_up()
+        for wire in self._wire:
+            access = self._stores.catalogue.access(wire)
+            # A statement that names no table can still move a sequence.
+            if access.writes or not (access.reads or is_control(wire)):
+                self._marked_until = 0.0
+            if own is None or self._parts.processes.is_workers(wire.connection):
+                self.unowned.add(label(wire))
+            elif access.touched and len(alike := own.setdefault(shape(wire), [])) < _MOST_ALIKE:
+                alike.append(wire)
+        self._wire.clear()
+        if time.monotonic() > self._marked_until:
+            await self._stores.mark()
+            self._marked_until = time.monotonic() + _MARK_LASTS_S
+
+    def _show_progress(self) -> None:
+        session, so_far = self._player.session, counted(len(self.exchanges), "request")
+        session.options.progress.status(f"{session.label}: recording the client, {so_far} so far")
+
+    async def _keep_within_limits(self) -> None:
+        if len(self.exchanges) >= MOST_REQUESTS:
+            raise _Full(f"{MOST_REQUESTS:,} requests")
+        if time.monotonic() - self._measured > _MEASURE_EVERY_S:
+            self._measured = time.monotonic()
+            if await self._stores.kept_bytes() > MOST_KEPT_BYTES:
+                raise _Full(f"{MOST_KEPT_BYTES >> 20:,} MiB of changes to the stores")

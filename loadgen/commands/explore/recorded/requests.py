@@ -1,0 +1,188 @@
+"""A recording's requests with their steps, and which few of them are worth putting together."""
+
+import bisect
+import collections
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from loadgen.commands.explore.outcome import Answer, Step
+from loadgen.commands.explore.schedules import Actor, ActorPair, RecordedState
+from loadgen.recording.exchange import Exchange, header
+from loadgen.stores.access import Access, Catalogue, common, total
+from loadgen.stores.postgres.rows import can_meet
+
+# How many requests of the other case are looked at, before and after each request.
+_NEIGHBOURS = 3
+_MOST_COMPARED = 60
+_FARTHEST_UNDONE = 50
+
+
+@dataclass(eq=False)
+class RecordedRequest:
+    """`steps` are those that touched data, each statement with its values once."""
+
+    index: int
+    name: str
+    exchange: Exchange
+    answer: Answer
+    steps: list[Step] = field(default_factory=list)
+
+    @functools.cached_property
+    def access(self) -> Access:
+        return total(step.access for step in self.steps)
+
+    @functools.cached_property
+    def ids(self) -> frozenset[tuple[str, str]]:
+        """The values in its path, each with the part before it."""
+        parts = self.exchange.path.split("/")
+        return frozenset((before, part) for before, part in itertools.pairwise(parts) if part not in self._fixed)
+
+    @property
+    def _fixed(self) -> list[str]:
+        return self.name.split(" ")[1].split("/")
+
+    @property
+    def is_read(self) -> bool:
+        return self.exchange.method in ("GET", "HEAD", "OPTIONS")
+
+    @property
+    def sender(self) -> tuple[str, str]:
+        return header(self.exchange.headers, "authorization"), header(self.exchange.headers, "cookie")
+
+    def actor(self, start: RecordedState | None = None) -> Actor:
+        """By default in the state that it met."""
+        return Actor(self.name, self.index, request=self.index, start=start or RecordedState(self.index))
+
+    def repeats(self, other: "RecordedRequest") -> bool:
+        ours, theirs = self.exchange, other.exchange
+        return (ours.target, ours.body, self.sender) == (theirs.target, theirs.body, other.sender)
+
+
+@dataclass(eq=False)
+class Case:
+    """The requests of one operation that took the same way through its code: the same status and kinds of step.
+
+    `late` is what one of them was seen to set off after its answer, which a recording cannot tell the owner of.
+    """
+
+    name: str
+    requests: list[RecordedRequest]
+    late: Access = field(default_factory=Access)
+
+    @property
+    def answer(self) -> Answer:
+        return self.requests[0].answer
+
+    @property
+    def access(self) -> Access:
+        return self.requests[0].access | self.late
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.access.writes or self.access.locks)
+
+
+@dataclass
+class Recording:
+    """It holds the client's credentials. `raced` has the pair in which each race was found, by the race's id."""
+
+    variant: str
+    requests: list[RecordedRequest]
+    raced: dict[str, ActorPair] = field(default_factory=dict)
+
+    def before(self, start: RecordedState) -> list[RecordedRequest]:
+        """The requests that led to that state."""
+        return [each for each in self.requests[: start.before] if each.index != start.without]
+
+
+def cases_of(requests: Iterable[RecordedRequest]) -> list[Case]:
+    """Those that the service failed, or that cannot be sent again, are in none."""
+    groups: dict[object, list[RecordedRequest]] = collections.defaultdict(list)
+    for each in requests:
+        if each.answer != "error" and not each.exchange.skip_reason:
+            kinds = frozenset((step.point.label, step.access, has_effect(step)) for step in each.steps)
+            groups[each.name, each.exchange.status, each.answer, kinds].append(each)
+    return [Case(own[0].name, own) for own in groups.values()]
+
+
+def has_effect(step: Step) -> bool:
+    return bool(step.access.writes) and not (step.ends or step.seen.wire.error) and step.seen.wire.rows != 0
+
+
+def effects(steps: Iterable[Step]) -> frozenset[str]:
+    return frozenset(step.point.label for step in steps if has_effect(step))
+
+
+def conflicting(cases: Sequence[Case]) -> dict[tuple[str, str], list[tuple[Case, Case]]]:
+    """By the two operations' names, sorted. First come the cases that were accepted and write.
+
+    Then one with a refusal takes its turn early: it shows a rule, which is what a race gets past.
+    """
+    found: dict[tuple[str, str], list[tuple[Case, Case]]] = collections.defaultdict(list)
+    accesses = {case: case.access for case in cases}
+    ordered = sorted(cases, key=lambda case: (case.answer != "ok", not case.writes))
+    for one, other in itertools.combinations_with_replacement(ordered, 2):
+        if accesses[one].conflicts(accesses[other]):
+            found[min(one.name, other.name), max(one.name, other.name)].append((one, other))
+    for own in found.values():
+        if refusal := next((two for two in own if two[0].answer != two[1].answer), None):
+            own.remove(refusal)
+            own.insert(1, refusal)
+    return found
+
+
+def meetings(one: Case, other: Case, catalogue: Catalogue) -> Iterator[tuple[RecordedRequest, RecordedRequest]]:
+    """A request of each that may touch the same data, the earlier first.
+
+    Those that name the same ids lead, and then those that were sent closest together.
+    """
+    near = {*_neighbours(one.requests, other.requests)}
+    named = collections.defaultdict(list)
+    for request in other.requests:
+        for id in request.ids:
+            named[id].append(request)
+    for request in one.requests:
+        for id in request.ids:
+            near.update(_neighbours([request], named[id]))
+    if one is other:
+        near = {(first, second) for first, second in near if not first.repeats(second)}
+    ranked = sorted(near, key=lambda two: (not two[0].ids & two[1].ids, two[1].index - two[0].index, two[0].index))
+    meet_late = one.late.conflicts(other.access) or other.late.conflicts(one.access)
+    for first, second in ranked[:_MOST_COMPARED]:
+        if meet_late or any(can_meet(*two, catalogue) for two in itertools.product(first.steps, second.steps)):
+            yield first, second
+
+
+def are_kept_apart(one: Case, other: Case) -> bool:
+    """Whether the two change things of one kind, such as orders, and were never sent for the same one."""
+    if not (one.answer == other.answer == "ok" and one.writes and other.writes):
+        return False
+    ours, theirs = ({id for request in case.requests for id in request.ids} for case in (one, other))
+    return not ours & theirs and bool({kind for kind, _ in ours} & {kind for kind, _ in theirs})
+
+
+def starts(
+    first: RecordedRequest, second: RecordedRequest, requests: Sequence[RecordedRequest]
+) -> Iterator[RecordedState]:
+    """The states in which both may be valid, the likeliest first.
+
+    The first can be taken back out of the second's state only if nothing that was written since rests on it.
+    """
+    yield RecordedState(first.index)
+    if first.access.writes and 1 < second.index - first.index <= _FARTHEST_UNDONE:
+        between = (each.access for each in requests[first.index + 1 : second.index])
+        if not any(each.writes and common(first.access.writes, each.touched) for each in between):
+            yield RecordedState(second.index, without=first.index)
+    yield RecordedState(second.index)
+
+
+def _neighbours(
+    these: Iterable[RecordedRequest], those: Sequence[RecordedRequest]
+) -> Iterator[tuple[RecordedRequest, RecordedRequest]]:
+    for request in these:
+        at = bisect.bisect(those, request.index, key=lambda each: each.index)
+        for other in those[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]:
+            if other is not request:
+                yield (request, other) if request.index < other.index else (other, request)

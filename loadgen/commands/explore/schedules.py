@@ -1,0 +1,119 @@
+"""Who runs when, and the ids that name it."""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{3})([0-9a-f]{3})")
+
+
+class RecordedState(NamedTuple):
+    """A state of a recording: the one that request `before` met, but as if request `without` had yet to be sent."""
+
+    before: int
+    without: int | None = None
+
+
+class Actor(NamedTuple):
+    """A task as one user runs it. A `twin` has that user's index, cookies and random choices, as a second tab has.
+
+    Of a recording, `task` names an operation, and the actor sends the request with the index `request` from `start`.
+    """
+
+    task: str
+    user: int = 0
+    twin: bool = False
+    request: int | None = None
+    start: RecordedState | None = None
+
+
+class ActorPair(NamedTuple):
+    """`after` runs first, to reach a state in which the two do more than they do at the start."""
+
+    a: Actor
+    b: Actor
+    after: Actor | None = None
+
+    @property
+    def swapped(self) -> "ActorPair":
+        return ActorPair(self.b, self.a, self.after)
+
+    @property
+    def has_twin(self) -> bool:
+        return self.a.twin or self.b.twin
+
+    @property
+    def tasks(self) -> tuple[str, str]:
+        return self.a.task, self.b.task
+
+    def __str__(self) -> str:
+        return f"{self.a.task} and {self.b.task}" + (f" after {self.after.task}" if self.after else "")
+
+
+class Point(NamedTuple):
+    """A step of a request: the `nth` with that label. Labels have no values and no lines, so they outlast a fix."""
+
+    label: str
+    nth: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A sends `request` requests first, or with None all. Then, if it has more to send:
+
+    With a `hold`, its next request is kept back at that step while B runs. Without, B sends `others` requests, or with
+    None all, before A's next one. B then finishes, and A last. Only a schedule with a hold has requests that overlap.
+    """
+
+    pair: ActorPair
+    request: int | None = None
+    hold: Point | None = None
+    others: int | None = None
+
+
+class RaceId(NamedTuple):
+    """Hashes of the pair, of A's request and of the held step. The variant is left out, since it may be the fix."""
+
+    pair: str
+    request: str
+    step: str
+
+    @classmethod
+    def of(cls, schedule: Schedule, request_names: Sequence[str]) -> "RaceId":
+        *earlier, name = request_names[: (schedule.request or 0) + 1]
+        step = tuple(schedule.hold or ())
+        return cls(pair_hash(schedule.pair), _hash((name, earlier.count(name)), 3), _hash(step, 3))
+
+    @classmethod
+    def parse(cls, text: str) -> "RaceId | None":
+        match = _ID.fullmatch(text.strip().lower())
+        return cls(*match.groups()) if match else None
+
+    def __str__(self) -> str:
+        return f"{self.pair}-{self.request}{self.step}"
+
+
+def pair_hash(pair: ActorPair) -> str:
+    """Recorded requests count only by their operations, since the next recording may have others."""
+    return _hash([actor[:3] if actor.request is None else actor.task for actor in pair if actor], 8)
+
+
+def find_pair(wanted: str, tasks: Sequence[str], users: int) -> ActorPair | None:
+    return next((pair for pair in _all_pairs(tasks, users) if pair_hash(pair) == wanted), None)
+
+
+def _all_pairs(tasks: Sequence[str], users: int) -> Iterator[ActorPair]:
+    for first, second in itertools.product(tasks, repeat=2):
+        others = [Actor(second, user) for user in range(1, users)] + [Actor(second, twin=True)]
+        preludes = tasks if first == second else (first, second)
+        afters = [None, *(Actor(task, user) for task in preludes for user in range(users))]
+        for other, after in itertools.product(others, afters):
+            yield (pair := ActorPair(Actor(first), other, after))
+            yield pair.swapped
+
+
+def _hash(value: object, digits: int) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:digits]

@@ -1,0 +1,163 @@
+"""Which schedules of a pair are worth trying, which first, and which would only repeat one that has been run."""
+
+import collections
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.schedules import ActorPair, Point, Schedule
+from loadgen.stores.access import ADVISORY, Access, Catalogue, Resources, common, total
+from loadgen.stores.postgres.rows import can_meet
+from loadgen.stores.wire import WireStep
+from loadgen.tap.attribution import is_control, shape
+
+# Of a statement in a loop, the first few and the last are held.
+_MOST_REPEATS = 3
+
+
+class Other:
+    """All that B has been seen to do. `unnamed` is what the pair changes though no step names it.
+
+    `elsewhere` is what B did in other runs, whose generated keys say nothing of the rows in this one.
+    """
+
+    def __init__(
+        self,
+        steps: Iterable[Step],
+        catalogue: Catalogue,
+        unnamed: Resources = frozenset(),
+        elsewhere: Iterable[Step] = (),
+    ) -> None:
+        distinct = {(step.seen.wire.text, *step.seen.wire.parameters): step for step in steps if step.access.touched}
+        self._steps, self._catalogue, self._unnamed = list(distinct.values()), catalogue, unnamed
+        self._roughly = total([Access(writes=unnamed), *(step.access for step in elsewhere)])
+        self.access = total([self._roughly, *(step.access for step in self._steps)])
+
+    def meets(self, steps: Sequence[Step]) -> list[bool]:
+        """For each of A's steps. A COMMIT does if anything that its transaction wrote or locked did."""
+        found: list[bool] = []
+        pending: set[int] = set()
+        for step in steps:
+            wire, changes = step.seen.wire, not step.only_reads
+            meets = bool(step.access.conflicts(self._roughly) or (changes and self._unnamed))
+            meets = meets or any(can_meet(step, each, self._catalogue) for each in self._steps)
+            found.append(meets or (step.ends and wire.connection in pending))
+            if step.ends:
+                pending.discard(wire.connection)
+            elif meets and changes and step.in_transaction:
+                pending.add(wire.connection)
+        return found
+
+
+def candidates(
+    pair: ActorPair, first: Outcome, other: Other, shared_stores: Collection[str] = ()
+) -> Iterator[tuple[bool, Schedule]]:
+    """Each with whether it is a likely one. In `first` A ran before anyone else.
+
+    On a connection that they share, the two take a step each in turn. Any hold there sets how far A is ahead.
+    """
+    for index in range(len(first.operations[pair.a])):
+        steps = first.steps_with_effect(pair.a, index)
+        conflicts = other.meets(steps)
+        if not any(conflicts):
+            continue
+        if index:
+            yield False, Schedule(pair, index)
+        # Held after the last of them, A would be as good as finished.
+        del steps[len(conflicts) - conflicts[::-1].index(True) :]
+        last = {shape(step.seen.wire): step for step in steps}
+        repeats = collections.Counter[str]()
+        for position, step in enumerate(steps):
+            # B runs the same before and after a step that it has no conflict with.
+            matters = conflicts[position] or (position and conflicts[position - 1])
+            if not (matters or step.seen.wire.store in shared_stores) or _is_queued(step):
+                continue
+            repeats[kind := shape(step.seen.wire)] += 1
+            if repeats[kind] <= _MOST_REPEATS or last[kind] is step:
+                likely = conflicts[position] and _acts_on_a_read(steps[:position], step, other.access)
+                yield likely, Schedule(pair, index, step.point)
+
+
+def blocked_behind_hold(raced: Outcome) -> bool:
+    """Whether B had to wait only because it sent a step down the connection on which A's was held."""
+    if (held := raced.held) is None:
+        return False
+    ours, others = held.seen.wire, (step.seen.wire for step in raced.steps if step.actor != held.actor)
+    return any(
+        (each.store, each.connection) == (ours.store, ours.connection) and ours.arrived < each.arrived < ours.started
+        for each in others
+    )
+
+
+def step_before_on_another_connection(raced: Outcome) -> Point | None:
+    """If A gets no answer to this one, it stops just short of its held step, and is not in B's way."""
+    held = raced.held
+    assert held is not None
+    steps = raced.steps_of(held.actor, held.request)
+    before = next((step for step in reversed(steps[: steps.index(held)]) if step.access.touched), None)
+    return before.point if before and before.seen.wire.connection != held.seen.wire.connection else None
+
+
+def repeated_by(schedule: Schedule, raced: Outcome, catalogue: Catalogue) -> set[Schedule]:
+    """The schedules that would give the stores what `raced` gave them, but for the order of steps that cannot meet."""
+    pair, index, held = schedule.pair, schedule.request or 0, raced.held
+    steps = raced.steps_with_effect(pair.a, index)
+    at = next((position for position, step in enumerate(steps) if step.point == schedule.hold), None)
+    if held is None or at is None or raced.failures or any(step.later for step in steps):
+        return set()
+    meanwhile = [step for step in raced.steps[: raced.steps.index(held)] if step.actor == pair.b]
+    same: set[Point] = set()
+    if meanwhile and meanwhile == raced.steps_of(pair.b) and not any(step.waited for step in meanwhile):
+        same = {*_before_with_no_conflict(steps, at, Other(meanwhile, catalogue, raced.unexplained))}
+        changing = Other((step for step in meanwhile if not step.only_reads), catalogue)
+        # What A has not committed B cannot read. After an error, it may matter which of A's steps gets it.
+        if not (raced.unexplained or any(changing.meets(steps[at:])) or any(e.seen.wire.error for e in raced.steps)):
+            same |= {*_later_in_the_transaction(steps, at, changing)}
+    elif at and _continues(steps[at - 1], steps[at]) and (blocked := _waiting_for_a_lock(meanwhile)):
+        same = {*_later_in_the_transaction(steps, at, Other(meanwhile[:-1], catalogue, raced.unexplained))}
+        # A lock can be given up early, by an unlock or by going back to a savepoint.
+        same &= {step.point for step in steps if step.seen.wire.started < (blocked.finished or 0)}
+    return {Schedule(pair, index, point) for point in same}
+
+
+def _before_with_no_conflict(steps: Sequence[Step], at: int, other: Other) -> Iterator[Point]:
+    """B ran to its end. It would do the same if A were held sooner, at a step that means nothing to B.
+
+    Not across the first step of a transaction, which may take a snapshot whatever it reads.
+    """
+    conflicts = other.meets(steps)
+    for position in reversed(range(at)):
+        before, step = steps[position - 1] if position else None, steps[position]
+        if conflicts[position] or (step.in_transaction and not (before and _continues(before, step))):
+            return
+        yield step.point
+
+
+def _later_in_the_transaction(steps: Sequence[Step], at: int, other: Other) -> Iterator[Point]:
+    """Up to the first step that meets `other`. B would get just as far if A were held at one of these."""
+    conflicts = other.meets(steps)
+    for position, (passed, step) in enumerate(itertools.pairwise(steps[at:]), at):
+        if conflicts[position] or ADVISORY in passed.access.locks or not _continues(passed, step):
+            return
+        yield step.point
+
+
+def _waiting_for_a_lock(steps: Sequence[Step]) -> WireStep | None:
+    return steps[-1].seen.wire if steps and steps[-1].waited and steps[-1].seen.wire.store == "postgres" else None
+
+
+def _continues(before: Step, step: Step) -> bool:
+    """Whether the two are of one transaction."""
+    same = before.seen.wire.store == "postgres" and before.seen.wire.connection == step.seen.wire.connection
+    return same and before.in_transaction and step.in_transaction and not before.ends
+
+
+def _is_queued(step: Step) -> bool:
+    """A command after MULTI does nothing until its EXEC."""
+    return step.seen.wire.store == "redis" and step.seen.wire.in_transaction and not step.ends
+
+
+def _acts_on_a_read(before: Sequence[Step], step: Step, other: Access) -> bool:
+    read = total(each.access for each in before).reads
+    changes = not (step.only_reads or is_control(step.seen.wire))
+    return changes and bool(common(read, other.writes))

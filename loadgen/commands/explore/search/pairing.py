@@ -1,0 +1,108 @@
+"""Which actors to put together."""
+
+import dis
+import itertools
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from loadgen.commands.explore.outcome import Outcome, answer_of
+from loadgen.commands.explore.schedules import Actor, ActorPair, Point
+from loadgen.stores import tokens
+from loadgen.stores.access import Catalogue, common, total
+from loadgen.stores.postgres.rows import can_meet
+
+
+def reads_index(function: Callable[..., object], seen: frozenset[object] = frozenset()) -> bool:
+    """Whether a task, or a function that it names, looks at `user.index`. Its users may then play different parts."""
+    if not isinstance(function, types.FunctionType) or function in seen:
+        return False
+    codes = [function.__code__]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    if any(each.opname == "LOAD_ATTR" and each.argval == "index" for c in codes for each in dis.get_instructions(c)):
+        return True
+    named = (function.__globals__.get(name) for code in codes for name in code.co_names)
+    helpers = (each for each in named if callable(each) and each.__module__ == function.__module__)
+    return any(reads_index(each, seen | {function}) for each in helpers)
+
+
+class Pairing:
+    """`alone` has a run of each task by users 0 and 1, and by user 2 if the task looks at its user's index."""
+
+    def __init__(self, alone: Mapping[Actor, Outcome], catalogue: Catalogue) -> None:
+        self._alone, self._catalogue = alone, catalogue
+        self._behaviours = {actor: _behaviour(outcome, actor) for actor, outcome in alone.items()}
+
+    def conflicting(self, tasks: Sequence[str]) -> list[ActorPair]:
+        """Each task with itself comes first, since most races are of that kind."""
+        both = [*((task, task) for task in tasks), *itertools.combinations(tasks, 2)]
+        return [pair for first, second in both for pair in self.of(first, second) if self._conflicts(pair)]
+
+    def of(self, first: str, second: str) -> Iterator[ActorPair]:
+        """Users who send the same as one another are tried only once."""
+        yield ActorPair(Actor(first), Actor(second, 1))
+        if self._differ(second, 0, 1):
+            yield ActorPair(Actor(first), Actor(second, twin=True))
+        if first != second and self._differ(first, 0, 1) and self._users_matter(first, second):
+            yield ActorPair(Actor(second), Actor(first, 1))
+        for one, other in dict.fromkeys([(first, second), (second, first)]):
+            if Actor(other, 2) in self._alone and self._differ(other, 1, 2) and self._differ(other, 0, 2):
+                yield ActorPair(Actor(one), Actor(other, 2))
+
+    def is_symmetric(self, pair: ActorPair) -> bool:
+        """Whether holding B would only repeat holding A."""
+        same = pair.a.task == pair.b.task
+        return same and (pair.has_twin or not self._differ(pair.a.task, pair.a.user, pair.b.user))
+
+    def after(self, pair: ActorPair, a_then_b: Outcome) -> Iterator[ActorPair]:
+        """If B writes something after A that it does not write at the start, its races may need that state too."""
+        a, b = pair.a._replace(twin=False), pair.b._replace(twin=False)
+        if pair.after or any(answer_of(each) != "ok" for each in a_then_b.operations[pair.b]):
+            return
+        if _writes(a_then_b, pair.b) - _writes(self._alone[b], b):
+            for first, second in dict.fromkeys([(b.task, b.task), (b.task, a.task)]):
+                yield from (each._replace(after=a) for each in self.of(first, second))
+
+    def _differ(self, task: str, one: int, other: int) -> bool:
+        return self._behaviours[Actor(task, one)] != self._behaviours[Actor(task, other)]
+
+    def _users_matter(self, first: str, second: str) -> bool:
+        """Whether the two may meet otherwise with their users exchanged, as when `second` names a thing of user 1's."""
+
+        def meetings(first_user: int) -> set[tuple[Point, Point]]:
+            ours, theirs = self._alone[Actor(first, first_user)], self._alone[Actor(second, 1 - first_user)]
+            steps = itertools.product(ours.steps, theirs.steps)
+            return {(one.point, other.point) for one, other in steps if can_meet(one, other, self._catalogue)}
+
+        return Actor(first, 2) in self._alone or not meetings(1) <= meetings(0)
+
+    def _conflicts(self, pair: ActorPair) -> bool:
+        ours, theirs = (self._alone[actor._replace(twin=False)] for actor in (pair.a, pair.b))
+        return can_conflict(ours, theirs, self._catalogue)
+
+
+def can_conflict(ours: Outcome, theirs: Outcome, catalogue: Catalogue) -> bool:
+    """Of two actors' runs alone."""
+    for one, other in ((ours, theirs), (theirs, ours)):
+        if common(one.unexplained, total(step.access for step in other.steps).touched):
+            return True
+    unnamed, steps = ours.unexplained | theirs.unexplained, itertools.product(ours.steps, theirs.steps)
+    return bool(unnamed & ours.changed & theirs.changed) or any(can_meet(*two, catalogue) for two in steps)
+
+
+def _writes(outcome: Outcome, actor: Actor) -> set[str]:
+    steps = (step for step in outcome.steps_of(actor) if step.access.writes and not step.ends)
+    return {step.point.label for step in steps if step.seen.wire.rows != 0}
+
+
+def _behaviour(outcome: Outcome, actor: Actor) -> list[str]:
+    """What it sent, and what that made the service send, without times and unique texts."""
+    texts = [f"{each.method} {each.path}" for each in outcome.operations[actor]]
+    wires = (step.seen.wire for step in outcome.steps_of(actor) if step.access.touched)
+    texts += [text or "" for wire in wires for text in (wire.text, *wire.parameters)]
+    return [
+        word
+        for text in texts
+        for word in tokens.split(tokens.UNIQUE.sub("", text))
+        if tokens.as_time(word, outcome.started) is None
+    ]

@@ -1,0 +1,317 @@
+"""Tells a race: its kind, the steps that matter, what differs, and the usual remedies."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from loadgen.commands.explore.oracle.rules import Anomaly, filled
+from loadgen.commands.explore.oracle.state import KEY, Comparer, Fact
+from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.schedules import Actor, Schedule
+from loadgen.probe.code import Code
+from loadgen.results.races import Difference, Race, RaceKind, RaceStep
+from loadgen.stores.access import Resource, Resources, common
+from loadgen.tap.attribution import shape
+from loadgen.tap.shown_steps import store_step
+from loadgen.wording import counted
+
+_MOST_ALIKE = 3
+_MOST_DIFFERENCES = 6
+_LONGEST_VALUE = 300
+_REMEDIES: dict[RaceKind, list[str]] = {
+    "lost update": [
+        "Change the value in one statement, as in UPDATE ... SET n = n + 1.",
+        "Or read the row with SELECT ... FOR UPDATE, in the transaction that writes it.",
+        "Or keep a version column, write WHERE version = the one that was read, and retry if no row matched.",
+    ],
+    "duplicate": [
+        "Add a unique constraint, and insert with ON CONFLICT or handle its error.",
+        "Or hold a lock on the key from the look-up to the commit, such as pg_advisory_xact_lock.",
+    ],
+    "check then act": [
+        "Put the condition in the write, as in UPDATE ... WHERE NOT used, and go on only if a row matched.",
+        "Or lock what is checked with SELECT ... FOR UPDATE, in the transaction that acts on it.",
+    ],
+    "write skew": [
+        "Lock every row that the rule depends on, or one row that stands for them all, before reading.",
+        "Or run the transaction as SERIALIZABLE, and retry it when Postgres rolls it back.",
+    ],
+    "stale fill": [
+        "Hold the row's lock (FOR SHARE) until the fill has landed, and invalidate under the writer's lock.",
+        "Or put a version in the entry or its key. A short expiry only limits how long it is wrong.",
+    ],
+    "deadlock": [
+        "Take the locks in one order everywhere, such as by id.",
+        "Or, where Postgres detects it, retry the transaction that it rolls back.",
+    ],
+    "error": [
+        "Expect the other request: handle the conflict or the missing row, and retry or refuse with a 409.",
+        "Or do the steps in one transaction that locks what it reads.",
+    ],
+}
+_IN_REDIS = [
+    "Do it in one command (INCR, SET NX, HINCRBY) or one Lua script.",
+    "Or WATCH the key and retry, or hold a lock from the read to the write.",
+]
+_UPSTREAM = ["Claim the work in one atomic write before calling out, and send an idempotency key with the call."]
+_ACROSS_REQUESTS = ["Have the write carry what was read (If-Match, or a version), and refuse it if that has changed."]
+
+
+@dataclass(frozen=True)
+class RaceEvidence:
+    schedule: Schedule
+    anomaly: Anomaly
+    raced: Outcome
+    a_then_b: Outcome
+    b_then_a: Outcome
+
+
+def tell(evidence: RaceEvidence, id: str, variant: str, comparer: Comparer, code: Code) -> Race:
+    pair, raced = evidence.schedule.pair, evidence.raced
+    facts = [comparer.facts(each) for each in (raced, evidence.a_then_b, evidence.b_then_a)]
+    kind, steps = _kind(evidence, facts), _steps_that_matter(evidence)
+    differences = [*_state_differences(_most_telling_first(evidence), facts), *_other_differences(evidence)]
+    return Race(
+        id=id,
+        variant=variant,
+        tasks=pair.tasks,
+        users=(pair.a.user, pair.b.user),
+        kind=kind,
+        message=_message(evidence, kind, steps, differences),
+        steps=list(_shown(steps, evidence, code)),
+        differences=differences,
+        remedies=_remedies(kind, evidence),
+        traceback=raced.traceback if evidence.anomaly.group != "state" else None,
+    )
+
+
+def contested(evidence: RaceEvidence) -> Resources:
+    """What A's request and B both use, and at least one of them writes or locks."""
+    pair = evidence.schedule.pair
+    theirs = evidence.raced.access(pair.b) | evidence.b_then_a.access(pair.b)
+    return evidence.raced.access(pair.a, evidence.schedule.request).conflicts(theirs)
+
+
+def _kind(evidence: RaceEvidence, facts: Sequence[list[Fact]]) -> RaceKind:
+    anomaly, raced = evidence.anomaly, evidence.raced
+    if anomaly.group != "state":
+        return anomaly.group
+    if not (anomaly.resources or anomaly.too_many_ok):
+        return "error"
+
+    def more(verb: str, less: str = "") -> set[Resource]:
+        counts = [collections.Counter[Resource]() for _ in facts]
+        for count, own in zip(counts, facts, strict=True):
+            count.update(fact.resource for fact in own if fact.verb == verb)
+            count.subtract(fact.resource for fact in own if fact.verb == less)
+        return {each for each in anomaly.resources if counts[0][each] > max(counts[1][each], counts[2][each])}
+
+    if anomaly.resources and anomaly.resources <= filled(raced):
+        return "stale fill"
+    before = [step for step in _before_the_switch(evidence) if not step.access.writes]
+    looked_up = {each for step in before for each in step.access.reads}
+    found_none = {each for step in before if not step.seen.wire.rows for each in step.access.reads}
+    added = more("added", "removed")
+    if added and not added & {fact.resource for own in facts[1:] for fact in own if fact.verb == "added"}:
+        return "check then act"  # No serial order has even one such row, as when its parent has been deleted.
+    if added & (found_none if anomaly.too_many_ok else looked_up):
+        return "duplicate"
+    if (more("changed") | more("removed", "added")) & looked_up and anomaly.too_many_ok:
+        return "write skew"
+    if anomaly.too_many_ok:
+        return "check then act"
+    return "duplicate" if added or any(each.store == "upstream" for each in anomaly.resources) else "lost update"
+
+
+def _before_the_switch(evidence: RaceEvidence) -> list[Step]:
+    """The steps of A's request before B began. Between two requests, those of all A's earlier ones."""
+    schedule, steps = evidence.schedule, evidence.raced.steps
+    switch = next((index for index, step in enumerate(steps) if step.actor != schedule.pair.a or step.held), None)
+    return [step for step in steps[:switch] if not schedule.hold or step.request == schedule.request]
+
+
+def _steps_that_matter(evidence: RaceEvidence) -> list[Step]:
+    """Of the requests that met: what touches the contested data, and whatever waited, failed or committed it."""
+    raced, schedule, anomaly = evidence.raced, evidence.schedule, evidence.anomaly
+    a, shared = schedule.pair.a, contested(evidence)
+    decided_on = common(shared, frozenset(each for step in _before_the_switch(evidence) for each in step.access.reads))
+    focus = anomaly.resources | (decided_on or shared)
+    if anomaly.resources & filled(raced):  # A stale fill is told by the row that the entry came from, too.
+        focus |= shared
+    if common(anomaly.resources, decided_on) and not (anomaly.too_many_ok or anomaly.resources & filled(raced)):
+        focus = anomaly.resources
+        # What is written may come from another table, as a total does from the rows that it sums.
+        last_read = [step for step in _before_the_switch(evidence) if not step.access.writes][-1:]
+        focus |= common(shared, frozenset(each for step in last_read for each in step.access.reads))
+
+    def matters(step: Step) -> bool:
+        if anomaly.deadlock and not raced.hung and not (step.held or step.waited or step.seen.wire.error):
+            blocked = [each for each in raced.steps if each.waited or each.seen.wire.error]
+            wanted = frozenset(resource for each in blocked for resource in each.access.touched)
+            is_earlier = any(raced.steps.index(step) < raced.steps.index(each) for each in blocked)
+            return is_earlier and bool(common(step.access.writes | step.access.locks, wanted))
+        return bool(step.held or step.waited or step.seen.wire.error or common(step.access.touched, focus))
+
+    last = schedule.request or 0
+    requests = {(a, index) for index in range(last if schedule.hold else 0, last + 1)}
+    others = [step for step in raced.steps if step.actor != a and step.access.touched and matters(step)]
+    own = raced.access(a, schedule.request)
+    meeting = [step for step in others if step.waited or step.access.writes] or others
+    meeting = [step for step in meeting if step.waited or step.access.conflicts(own)] or meeting
+    requests |= {(step.actor, step.request) for step in meeting}
+    alike = collections.Counter[tuple[Actor, str]]()
+    kept = []
+    for step in raced.steps:
+        if (step.actor, step.request) in requests and step.access.touched and matters(step):
+            alike[key := (step.actor, shape(step.seen.wire))] += 1
+            if alike[key] <= _MOST_ALIKE or step.held or step.seen.wire.error:
+                kept.append(step)
+    return kept
+
+
+def _shown(steps: Sequence[Step], evidence: RaceEvidence, code: Code) -> Iterator[RaceStep]:
+    omitted = collections.Counter[tuple[Actor, int]]()
+    for step in evidence.raced.steps:
+        if step not in steps:
+            omitted[step.actor, step.request] += bool(step.access.touched)
+            continue
+        operations = evidence.raced.operations[step.actor]
+        yield RaceStep(
+            **msgspec.structs.asdict(store_step(step.seen, code, steps[0].seen.wire.started)),
+            actor="A" if step.actor == evidence.schedule.pair.a else "B",
+            request=operations[step.request].name if step.request < len(operations) else step.actor.task,
+            held=step.held,
+            waited=step.waited,
+            by_worker=step.seen.by_worker,
+            omitted=omitted.pop((step.actor, step.request), 0),
+        )
+
+
+def _most_telling_first(evidence: RaceEvidence) -> list[Resource]:
+    """What A decided on, and then the rest as it was written: an order comes before its email and its statistics."""
+    read = frozenset(each for step in _before_the_switch(evidence) for each in step.access.reads)
+    written = [each for step in evidence.raced.steps for each in sorted(step.access.writes)]
+    resources = sorted(evidence.anomaly.resources)
+    return sorted(resources, key=lambda each: (each not in read, (written + resources).index(each)))
+
+
+def _state_differences(resources: Sequence[Resource], facts: Sequence[list[Fact]]) -> list[Difference]:
+    differences = []
+    for resource in resources:
+        groups: dict[str, list[list[Fact]]] = collections.defaultdict(lambda: [[], [], []])
+        for index, own in enumerate(facts):
+            for fact in (fact for fact in own if fact.resource == resource):
+                key = str(fact.cells.get(KEY, ""))
+                what = f"{resource.name} {key}".strip() if resource.store == "postgres" else key
+                groups[what][index].append(fact)
+        texts = {what: [_describe(each) for each in sides] for what, sides in groups.items()}
+        unlike_both = {what: sides for what, sides in texts.items() if sides[0] not in sides[1:]}
+        unlike_one = {what: sides for what, sides in texts.items() if len(set(sides)) > 1}
+        for what, sides in (unlike_both or unlike_one or texts).items():
+            raced, first, second = (_cut(side) for side in sides)
+            raced += " (with other times, or linked to other rows)" * (len(set(sides)) == 1)
+            differences.append(
+                Difference(store=resource.store, what=what, raced=raced, a_then_b=first, b_then_a=second)
+            )
+    return differences[:_MOST_DIFFERENCES]
+
+
+def _describe(facts: Sequence[Fact]) -> str:
+    """Each value follows its column's name, by which the redactor knows a credential."""
+
+    def cells(fact: Fact) -> str:
+        hidden = (KEY, "type", "expires") if fact.resource.store == "redis" else (KEY,)
+        return ", ".join(f"{name.strip()}={cell}" for name, cell in fact.cells.items() if name not in hidden)
+
+    if len(facts) == 1 and KEY in facts[0].cells:
+        return "removed" if facts[0].verb == "removed" else cells(facts[0]) or facts[0].text
+    parts = []
+    for verb in ("added", "changed", "removed"):
+        if rows := sorted(f"({cells(fact)})" for fact in facts if fact.verb == verb):
+            parts.append(f"{counted(len(rows), 'row')} {verb}: {' '.join(rows)}")
+    return "; ".join(parts) or "no change"
+
+
+def _cut(text: str) -> str:
+    """At a space, since the redactor would not know half a secret."""
+    text = " ".join(text.splitlines())
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE].rpartition(" ")[0] + " ..."
+
+
+def _other_differences(evidence: RaceEvidence) -> Iterator[Difference]:
+    pair = evidence.schedule.pair
+
+    def statuses(outcome: Outcome) -> str:
+        lists = (
+            [str(each.status or each.error or "no answer") for each in outcome.operations[actor]]
+            for actor in pair[:2]
+            if actor
+        )
+        return "; ".join(
+            f"{name}: {_cut(', '.join(own)) or 'no answer'}" for name, own in zip("AB", lists, strict=True)
+        )
+
+    raced, first, second = map(statuses, (evidence.raced, evidence.a_then_b, evidence.b_then_a))
+    if raced not in (first, second):
+        yield Difference(store="answers", what="answers", raced=raced, a_then_b=first, b_then_a=second)
+    for failure in evidence.anomaly.failures:
+        if failure.kind in ("check", "assert"):
+            what = failure.name if failure.kind == "check" else f"an assert in {failure.name}"
+            yield Difference(store="check", what=what, raced=failure.message, a_then_b="holds", b_then_a="holds")
+
+
+def _message(evidence: RaceEvidence, kind: RaceKind, steps: Sequence[Step], differences: Sequence[Difference]) -> str:
+    pair, anomaly, held = evidence.schedule.pair, evidence.anomaly, evidence.raced.held
+    other = f"{'another ' * (pair.a.task == pair.b.task)}{pair.b.task}{' by the same user' * pair.has_twin}"
+    before = [step for step in _before_the_switch(evidence) if step in steps]
+    if held is None:
+        where = f"between two requests of {pair.a.task}"
+    elif before:
+        reads = [step for step in before if common(step.access.reads, held.access.touched)] or before
+        if reads[-1].access.writes and not common(reads[-1].access.writes, held.access.touched):
+            reads = before  # It only refers to the row by a foreign key.
+        reads = before if anomaly.resources & filled(evidence.raced) else reads
+        places = _place(reads[-1]), _place(held)
+        again = f"two steps of {places[0]}" if held.seen.sender else f"{places[0]} and the next"
+        span = again if places[0] == places[1] else " and ".join(places)
+        where = f"between {span} in {pair.a.task}"
+    else:
+        where = f"just before {_place(held)} in {pair.a.task}"
+    effects = [failure.message for failure in anomaly.failures if failure.kind in ("error", "hang")][:1]
+    if anomaly.deadlock:
+        effects = [f"each waits for a lock that the other holds, and {effect}" for effect in effects]
+    if anomaly.too_many_ok:
+        effects.append("both succeed, where one after the other one is refused")
+    elif states := [each for each in differences if each.store not in ("answers", "check")]:
+        state = next((each for each in states if " added: " in each.raced and kind == "duplicate"), states[0])
+        raced, *serial = (text.partition(": (")[0] for text in (state.raced, state.a_then_b, state.b_then_a))
+        if raced in serial:
+            effects.append(f"{state.what} ends in a state that no serial order gives")
+        else:
+            effects.append(f"{state.what} ends with {raced}, and serially with {' or '.join(dict.fromkeys(serial))}")
+    effects += [f"{each.what} fails" for each in differences if each.store == "check"]
+    after = f"After {pair.after.task}, when" if pair.after else "When"
+    return f"{after} {other} runs {where}, {'; and '.join(effects)}."
+
+
+def _place(step: Step) -> str:
+    """A step by its line, or else as in "the UPDATE of stock"."""
+    if sender := step.seen.sender:
+        return f"{Path(sender.frame.file).name}:{sender.frame.line}"
+    verb = step.point.label.removeprefix("worker ").split()[1].upper()
+    names = sorted(each.name for each in step.access.writes or step.access.reads)
+    return f"the {verb}" + f" of {', '.join(names)}" * (any(names) and not step.ends)
+
+
+def _remedies(kind: RaceKind, evidence: RaceEvidence) -> list[str]:
+    stores = {each.store for each in evidence.anomaly.resources or contested(evidence)}
+    if evidence.schedule.hold is None and kind != "error":
+        return _ACROSS_REQUESTS
+    if kind in ("stale fill", "deadlock", "error"):
+        return _REMEDIES[kind]
+    if stores == {"redis"}:
+        return _IN_REDIS
+    return _UPSTREAM * ("upstream" in stores) + _REMEDIES[kind] * (stores != {"upstream"})

@@ -1,0 +1,1 @@
+"""`profile`: names what costs a service its time under load."""

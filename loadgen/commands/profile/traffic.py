@@ -1,0 +1,112 @@
+"""Gathers what a profile learns through the tap: the steps under load, each task alone, and the statements' plans."""
+
+import asyncio
+import contextlib
+import signal
+import time
+from collections.abc import AsyncIterator
+
+from loadgen.commands.trace.tracing import IDLE_S, QUIET_S, trace_tasks
+from loadgen.drive.driver import LoadProcessLost
+from loadgen.errors import StageError
+from loadgen.probe.code import Code
+from loadgen.profiler.explain import Totals
+from loadgen.profiler.explain.totals import LEAST_SHARE
+from loadgen.profiler.explain.weights import SLOW_S
+from loadgen.profiler.traffic import Locate, Traffic
+from loadgen.profiler.watch import ProfileEvidence
+from loadgen.runner.session import Session
+from loadgen.runner.watchers.base import Watcher
+from loadgen.runner.watchers.locating import Locator, worker_ports
+from loadgen.runner.watchers.tapping import TapWatcher
+from loadgen.scenario.model import Scenario
+from loadgen.stage.plan import Plan
+from loadgen.stores.kinds import stores_of
+from loadgen.stores.postgres.plans import fetch_plans
+from loadgen.tap.client import MOST_STEPS
+
+_LEAST_IDLE_SHARE = 0.01
+_RESTARTED = "After the time-outs, the service was restarted, so that each task could run alone and show its steps."
+
+
+class TrafficWatcher(TapWatcher):
+    """Give the session its `watchers`, which are none if there is no store to stand in front of."""
+
+    def __init__(self, scenario: Scenario, plan: Plan, evidence: ProfileEvidence, warm_up: ProfileEvidence) -> None:
+        self._evidence, self._warm_up, self._locator = evidence, warm_up, Locator()
+        self._code = Code([scenario.directory, plan.cwd])
+        tapped = plan.command and stores_of(scenario, plan.variant)
+        self.watchers: list[Watcher] = [self, self._locator] if tapped else []
+        self.notes: list[str] = []
+
+    @contextlib.asynccontextmanager
+    async def during(self, session: Session, measured: bool) -> AsyncIterator[None]:
+        async with self.tap.recording() as steps:
+            yield
+        ended, weight = time.monotonic(), 1.0
+        if len(steps) == MOST_STEPS:
+            weight = (ended - steps[0].started) / (steps[-1].started - steps[0].started)
+        traffic = (self._evidence if measured else self._warm_up).traffic
+        traffic.add_load(steps, self._locate, ended, weight, worker_ports(session.stage))
+
+    async def finish(self, session: Session, evidence: ProfileEvidence, totals: Totals) -> None:
+        """After the last round, so that it changes nothing that a check reads."""
+        if not self.watchers:
+            return
+        if not session.stage.exits() and _worth_tracing(evidence, totals):
+            with contextlib.suppress(LoadProcessLost):
+                await self._watch_unloaded(session, evidence.traffic, totals)
+        if database := session.stage.database:
+            evidence.plans = await fetch_plans(database.direct_dsn, evidence.traffic.shapes)
+        self.notes += self.tap.notes
+
+    async def _watch_unloaded(self, session: Session, traffic: Traffic, totals: Totals) -> None:
+        """What the service sends when idle, and then for each task alone."""
+        weight, backlog = totals.duration_s / IDLE_S, session.stopped
+        if backlog and not (any(round.timeouts for round in session.rounds) and await self._restart(session)):
+            return
+        if not session.card.load.runs_tasks:
+            await asyncio.sleep(QUIET_S)
+            async with self.tap.recording() as idle:
+                await asyncio.sleep(IDLE_S)
+            workers = worker_ports(session.stage)
+            return traffic.discount((step for step in idle if step.connection not in workers), weight)
+        traced, later = await trace_tasks(session, self.tap, self._locator, warm_up=backlog), []
+        for seen in traced.requests:
+            operation = seen.operation
+            # A restarted service may have forgotten who is logged in.
+            if operation.name in totals.operations and not (operation.error or (backlog and operation.is_refusal)):
+                steps = [(step.wire, step.sender) for step in seen.steps]
+                traffic.add_alone(operation.name, operation.finished - operation.sent, steps)
+                later += [step.wire for step in seen.later if not step.by_worker]
+        traffic.discount((step.wire for step in traced.idle if not step.by_worker), weight, later)
+
+    async def _restart(self, session: Session) -> bool:
+        """A service goes on with the requests that timed out, perhaps for ever, and until then no task is alone."""
+        stage = session.stage
+        assert stage.service is not None
+        session.options.progress.status(f"{session.label}: restarting the service")
+        await stage.service.stop(signal.SIGKILL)
+        try:
+            stage.service.start()
+            await stage.wait_until_ready(stage.client.target.port)
+        except StageError:
+            self.notes.append("The service did not start again after the time-outs, so no task could run alone.")
+            return False
+        self.notes.append(_RESTARTED)
+        return True
+
+    @property
+    def _locate(self) -> Locate:
+        return lambda step: self._locator.locate(step, self._code)
+
+
+def _worth_tracing(evidence: ProfileEvidence, totals: Totals) -> bool:
+    """It takes over a second. With one operation, it tells only of repeats, pauses and background work."""
+    shapes = evidence.traffic.shapes
+    if not shapes or len(totals.operations) > 1:
+        return bool(shapes)
+    repeats = any(shape.is_work and shape.count > 2 * totals.requests for shape in shapes)
+    slow = any(shape.quickest_s >= SLOW_S and totals.share(shape.seconds) >= LEAST_SHARE for shape in shapes)
+    idle_s = sum(idle.seconds for idle in evidence.activity.idle.values())
+    return repeats or slow or totals.share(idle_s) > _LEAST_IDLE_SHARE

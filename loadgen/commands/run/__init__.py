@@ -1,0 +1,1 @@
+"""`run`: puts load on each variant, and judges its checks."""

@@ -1,0 +1,1 @@
+"""`trace`: shows what each request does to the stores."""

@@ -1,0 +1,98 @@
+"""The books: who waits for and who holds each lock, semaphore and pool.
+
+They are kept without a lock, which could deadlock after a fork and would itself be contended. Every shared change is
+one dict or set operation, and a lost addition to a sum costs only precision.
+"""
+
+from __future__ import annotations
+
+from time import perf_counter
+
+from . import stacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .stacks import Stack
+
+_MOST_HOLDERS = 2048
+
+
+class WaitSums:
+    """The sums for everything of one kind that was created at one line."""
+
+    def __init__(self, kind: str, name: str, created: Stack) -> None:
+        self.kind, self.name, self.created = kind, name, created
+        # Holds are not timed until something has had to wait, which keeps the uncontended path short.
+        self.contended = False
+        self.clear()
+
+    def clear(self) -> None:
+        self.since = perf_counter()
+        self.wait_seconds = self.hold_seconds = 0.0
+        self.taken = self.returned = 0
+        self.capacities: dict[object, int] = {}
+        self.waited_at: Stack = ()
+        # Seconds of waiting, by where the holder took it, what it was doing, and what it was waiting for in turn.
+        self.charges: dict[tuple[Stack, Stack, int], float] = {}
+
+    def charge(self, seconds: float, taken_at: Stack, doing: Stack, behind: WaitSums | None) -> None:
+        key = (taken_at, doing, id(behind) if behind and behind is not self else 0)
+        self.charges[key] = self.charges.get(key, 0.0) + seconds
+
+
+class Lockable:
+    """One lock, semaphore or pool."""
+
+    __slots__ = ("capacity", "freed", "holders", "tally", "waiters")
+
+    def __init__(self, tally: WaitSums, capacity: int = 1) -> None:
+        self.tally, self.capacity, self.freed = tally, capacity, 0.0
+        self.holders: dict[object, tuple[Any, Stack, float]] = {}
+        self.waiters: dict[object, tuple[Any, float]] = {}
+
+    def begin_wait(self, owner: Any) -> object:
+        ticket = object()
+        self.tally.contended = True
+        self.tally.waited_at = self.tally.waited_at or stacks.here()
+        self.waiters[ticket] = (owner, perf_counter())
+        queued.add(self)
+        return ticket
+
+    def end_wait(self, ticket: object) -> None:
+        waiter = self.waiters.pop(ticket, None)
+        if waiter:
+            self.tally.wait_seconds += perf_counter() - max(waiter[1], self.tally.since)
+            self.tally.capacities[id(self)] = self.capacity
+            if not self.waiters:
+                queued.discard(self)
+
+    def take(self, key: object, owner: Any, stack: Stack, waited: bool) -> None:
+        if len(self.holders) >= _MOST_HOLDERS:
+            self.holders.clear()  # A queue of jobs: nothing comes back.
+        # Between a release and the next waiter's waking nobody else can have it, so the handover counts as held.
+        since = self.freed if waited and self.capacity == 1 and self.freed else perf_counter()
+        self.holders[key] = (owner, stack, since)
+        self.tally.taken += 1
+
+    def give_back(self, key: object) -> None:
+        self.freed = perf_counter()
+        holder = self.holders.pop(key, None)
+        if holder:
+            self.tally.hold_seconds += self.freed - max(holder[2], self.tally.since)
+            self.tally.returned += 1
+
+
+tallies: dict[object, WaitSums] = {}
+queued: set[Lockable] = set()
+# By id, since a lock may have no room for an attribute or a weak reference. A new object replaces a dead one's entry.
+resources: dict[int, Lockable] = {}
+thread_locks: dict[int, WaitSums] = {}
+
+
+def tally_for(key: object, kind: str, name: str) -> WaitSums:
+    tally = tallies.get(key)
+    if tally is None:
+        tally = tallies[key] = WaitSums(kind, name, stacks.here())
+    return tally

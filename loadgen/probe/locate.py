@@ -1,0 +1,103 @@
+"""Which code sent a step that the tap saw. The probe notes each send, and port and time match it to the step."""
+
+import ast
+import bisect
+import functools
+import re
+import time
+import zlib
+from collections import defaultdict
+from typing import NamedTuple
+
+from loadgen.probe.code import Code, Frame, Stack, above_loop, class_line
+from loadgen.probe.mailbox import Probe
+from loadgen.stores.wire import WireStep
+
+# Outside one of these, the user's code is middleware that passed the request on, or what started the server.
+_DISPATCH = re.compile(r"-packages/(django/core/handlers/|flask/app\.py|(starlette|fastapi)/routing\.py)")
+_CLASS_LINE = -1  # As in the probe's origins.py.
+
+
+class Sender(NamedTuple):
+    """`user` is the innermost frame of the user's own. Of those that it led to, `library` is the innermost above the
+    driver, the ORM and the cache client; failing that, the one that the user's line called. `classes` are the
+    user's views and serializers whose inherited code was running, innermost first, each at its `class` line.
+    """
+
+    user: Frame | None
+    library: Frame | None
+    stack: Stack
+    classes: tuple[Frame, ...] = ()
+
+    @property
+    def frame(self) -> Frame:
+        """The line to show."""
+        return self.user or self.library or self.stack[0]
+
+
+def sender(stack: Stack, code: Code) -> Sender:
+    classes = dict.fromkeys(class_line(each) for each in stack if each.line == _CLASS_LINE and code.is_users(each))
+    stack = tuple(frame for frame in stack if frame.line != _CLASS_LINE)
+    serving = above_loop(stack)
+    serving = serving[: next((n + 1 for n, frame in enumerate(serving) if _DISPATCH.search(frame.file)), None)]
+    user = code.users(serving)
+    inside = serving[: serving.index(user)] if user else serving
+    library = next((frame for frame in inside if not (frame.is_standard or frame.is_carrier)), None)
+    return Sender(user, library or (inside[-1] if inside else None), stack, tuple(filter(None, classes)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _stack(text: bytes) -> Stack:
+    """Each process of a service reports the same ones."""
+    return tuple(Frame(*frame) for frame in ast.literal_eval(text.decode()))
+
+
+class _Send(NamedTuple):
+    time: float
+    stack: Stack
+
+
+class Senders:
+    """Make it before the service starts. The probe then adds some tens of microseconds to each step."""
+
+    def __init__(self, probe: Probe) -> None:
+        probe.note_senders()
+        self._probe = probe
+        self._read_bytes: dict[str, int] = {}
+        self._stacks: dict[tuple[str, bytes], Stack] = {}
+        self._sends: dict[tuple[int, int], list[_Send]] = defaultdict(list)
+        self._read_at = 0.0
+        self._sender = functools.cache(sender)
+
+    def locate(self, step: WireStep, code: Code) -> Sender | None:
+        """The step may be held, or long over. None if no Python code is known to have sent it."""
+        if not 0 < step.started < self._read_at:
+            self._read()
+        # A note with the statement's checksum is surer than one with only a time.
+        for checksum in (zlib.crc32(step.text.encode(errors="replace")), 0):
+            sends = self._sends.get((step.connection, checksum), [])
+            if before := bisect.bisect(sends, step.started or self._read_at, key=lambda send: send.time):
+                stack = sends[before - 1].stack
+                return self._sender(stack, code) if stack else None
+        return None
+
+    def _read(self) -> None:
+        self._read_at = time.monotonic()
+        for path, size in self._probe.sender_files().items():
+            if size == self._read_bytes.get(path):
+                continue
+            with open(path, "rb", buffering=0) as file:
+                file.seek(self._read_bytes.get(path, 0))
+                whole_lines = (data := file.read())[: data.rfind(b"\n") + 1]
+            self._read_bytes[path] = self._read_bytes.get(path, 0) + len(whole_lines)
+            for line in whole_lines.splitlines():
+                self._take(path, line)
+
+    def _take(self, path: str, line: bytes) -> None:
+        if line.startswith(b"stack "):
+            _, number, frames = line.split(b" ", 2)
+            self._stacks[path, number] = _stack(frames)
+        else:
+            _, moment, port, number, checksum = line.split()
+            send = _Send(float(moment), self._stacks.get((path, number), ()))
+            bisect.insort(self._sends[int(port), int(checksum)], send, key=lambda send: send.time)

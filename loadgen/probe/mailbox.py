@@ -1,0 +1,178 @@
+"""The coordinator's end of the probe: puts it into a service's environment, and asks it questions."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import signal
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
+
+import msgspec
+import psutil
+
+from loadgen.probe.code import PROBE_PACKAGE, Frame, Stack
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 5.0
+
+
+class Charge(NamedTuple):
+    """Waiting that was charged to a holder. `behind` is the id of what that holder was itself waiting for, or 0."""
+
+    taken_at: Stack
+    doing: Stack
+    behind: int
+    seconds: float
+
+
+class Waits(msgspec.Struct, kw_only=True):
+    """One process's sums for the locks or pools created at one line. `instances` of them were waited for."""
+
+    id: int
+    kind: Literal["lock", "pool", "queue", "threads"]
+    name: str
+    created: Stack
+    waited_at: Stack
+    wait_seconds: float
+    hold_seconds: float
+    instances: int
+    capacity: int
+    charges: list[Charge]
+    pid: int = 0
+
+    def add(self, later: "Waits") -> None:
+        self.wait_seconds += later.wait_seconds
+        self.hold_seconds += later.hold_seconds
+        self.instances = max(self.instances, later.instances)
+        self.charges += later.charges
+
+
+class LockUse(msgspec.Struct, frozen=True):
+    """A lock, under the expression by which the code at `at` names it."""
+
+    id: int
+    text: str
+    exclusive: bool
+    at: Frame
+
+
+class Strand(msgspec.Struct, kw_only=True):
+    kind: Literal["thread", "task", "greenlet"]
+    name: str
+    stack: Stack
+    wants: LockUse | None = None
+    holds: list[LockUse] = []
+    pid: int = 0
+
+
+class Probe:
+    """A passive probe wraps nothing and runs nothing until it is asked for a snapshot. An active one also records.
+
+    Those made on the same `scratch` are one probe in the service, which does all that any of them asks for.
+    """
+
+    def __init__(self, scratch: Path, *, active: bool) -> None:
+        self._folder = scratch / "probe"
+        self.waits: list[Waits] = []
+        self.awaits: dict[Stack, float] = {}
+        """The seconds that tasks spent suspended at each stack, other than in line for a lock or a pool."""
+        self.answered: set[int] = set()
+        source = Path(__file__).parent
+        if not (package := self._folder / PROBE_PACKAGE).exists():
+            shutil.copytree(source / "inside", package, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copy(source / "sitecustomize.py.txt", self._folder / "sitecustomize.py")
+        if active:
+            (self._folder / "active").touch()
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(self._folder), env.get("PYTHONPATH")]))}
+
+    def note_senders(self) -> None:
+        """Call before the service starts."""
+        (self._folder / "senders").touch()
+
+    def interleave_threads(self) -> None:
+        """Call before the service starts."""
+        (self._folder / "interleave").touch()
+
+    def sender_files(self) -> dict[str, int]:
+        """Each with its size. `explore` asks at every step, and pathlib would take most of the time."""
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
+            return {entry.path: entry.stat().st_size for entry in entries if entry.name.endswith(".sent")}
+        return {}
+
+    @contextlib.asynccontextmanager
+    async def recording(self, pids: Iterable[int]) -> AsyncIterator[None]:
+        """Adds to `waits`, `awaits` and `answered` on leaving."""
+        self._discard("started", "stopped", "waits", "awaits")
+        with self._asking("recording"):
+            await self._await_answers(self._wake(pids), "started")
+            yield
+        await self._await_answers(self._senders("started"), "stopped")
+        reports = self._read("waits", list[Waits])
+        self.answered |= set(reports)
+        merged = {(waits.pid, waits.id): waits for waits in self.waits}
+        for pid, report in reports.items():
+            for waits in report:
+                waits.pid = pid
+                if (earlier := merged.setdefault((pid, waits.id), waits)) is not waits:
+                    earlier.add(waits)
+        self.waits = list(merged.values())
+        for awaits in self._read("awaits", list[tuple[Stack, float]]).values():
+            for stack, seconds in awaits:
+                self.awaits[stack] = self.awaits.get(stack, 0.0) + seconds
+
+    async def snapshot(self, pids: Iterable[int]) -> list[Strand]:
+        """A process whose main thread is stuck inside C code does not answer."""
+        self._discard("snapshot")
+        with self._asking("snapshot"):
+            await self._await_answers(self._wake(pids), "snapshot")
+        reports = self._read("snapshot", list[Strand])
+        return [msgspec.structs.replace(actor, pid=pid) for pid, actors in reports.items() for actor in actors]
+
+    @contextlib.contextmanager
+    def _asking(self, question: str) -> Iterator[None]:
+        draft = self._folder / "question"
+        draft.write_text(str(os.getpid()))
+        draft.replace(self._folder / question)
+        try:
+            yield
+        finally:
+            (self._folder / question).unlink(missing_ok=True)
+
+    def _wake(self, pids: Iterable[int]) -> set[int]:
+        probed = self._senders("here") & set(pids)
+        for pid in probed:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGURG)
+        return probed
+
+    async def _await_answers(self, pids: set[int], answer: str) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while any(map(_can_answer, pids - self._senders(answer))) and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+
+    def _senders(self, answer: str) -> set[int]:
+        return {int(path.stem) for path in self._folder.glob(f"*.{answer}")}
+
+    def _read(self, answer: str, shape: type[T]) -> dict[int, T]:
+        # The standard decoder, since a file name that is not UTF-8 arrives as a lone surrogate.
+        paths = self._folder.glob(f"*.{answer}")
+        return {int(path.stem): msgspec.convert(json.loads(path.read_bytes()), shape) for path in paths}
+
+    def _discard(self, *answers: str) -> None:
+        for answer in answers:
+            for path in self._folder.glob(f"*.{answer}"):
+                path.unlink()
+
+
+def _can_answer(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,89 @@
+"""Reads the logs after each round that had a 5xx, and puts the causes on the scorecard."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from loadgen.analysis.error_causes import error_findings, errors_first
+from loadgen.analysis.error_log import ErrorLog, speaks_of_errors
+from loadgen.history.operation import FaultRecord
+from loadgen.machine import logs
+from loadgen.results.result import RoundResult
+from loadgen.runner.session import Session
+from loadgen.runner.watchers.base import Watcher
+
+# For each log, over all of a session's rounds.
+_READING_S = 5.0
+_QUIET_S, _MOST_WAITS = 0.05, 10
+
+
+class ErrorWatcher(Watcher):
+    """For one session. `prefix` goes before each finding's message."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+        self._log: ErrorLog | None = None
+        self._position = 0
+        self._starts: dict[Path, int] = {}
+        self._spent_s: dict[Path, float] = {}
+
+    def during(self, session: Session, measured: bool) -> contextlib.AbstractAsyncContextManager[object]:
+        self.begin(session)
+        return contextlib.nullcontext()
+
+    async def after(self, session: Session, round: RoundResult) -> None:
+        card = session.card
+        if round.errors > round.timeouts:
+            await self.read(session, round.faults)
+        errors, requests = sum(each.errors for each in card.rounds), sum(each.requests.total for each in card.rounds)
+        self.report(session, tolerated=errors <= card.limits.error_rate * requests)
+
+    def begin(self, session: Session) -> None:
+        """This, `read` and `report` also serve requests that are sent outside any round."""
+        self._position = session.writer.position
+        self._starts = {log: logs.size(log) for log in _logs(session) if log}
+
+    def report(self, session: Session, *, tolerated: bool = False) -> None:
+        if self._log is None or not self._log.answers:
+            return
+        card, found = session.card, error_findings(self._log, tolerated=tolerated)
+        found = [msgspec.structs.replace(finding, message=self._prefix + finding.message) for finding in found]
+        card.findings[:] = errors_first([*found, *(finding for finding in card.findings if finding.kind != "error")])
+        if causes := self._log.causes.commonest():
+            card.traceback = causes[0][0].trace.text()
+
+    async def read(self, session: Session, faults: Sequence[FaultRecord] = ()) -> None:
+        log = self._log = self._log or ErrorLog([session.stage.plan.cwd, session.stage.scenario.directory])
+        known = log.answers.total()
+        failed = (each for each in session.writer.since(self._position) if each.error == "5xx")
+        log.add_answers(each for each in failed if not any(fault.excuses(each) for fault in faults))
+        if log.answers.total() == known:
+            return
+        service, postgres = _logs(session)
+        if service:
+            await _until_quiet(service)
+        for path, add in ((service, log.add_service_log), (postgres, log.add_postgres_log)):
+            if path:
+                started, spent_s = time.monotonic(), self._spent_s.get(path, 0)
+                excerpt = logs.Excerpt(path, self._starts.get(path, 0), _READING_S - spent_s)
+                add(excerpt.lines(speaks_of_errors))
+                self._spent_s[path] = spent_s + time.monotonic() - started
+                log.whole &= excerpt.whole or path == postgres
+
+
+def _logs(session: Session) -> tuple[Path | None, Path | None]:
+    service, database = session.stage.service, session.stage.database
+    return service.log if service else None, database.process.log if database and database.process else None
+
+
+async def _until_quiet(log: Path) -> None:
+    """Starlette, for one, sends its 500 first and logs afterwards."""
+    for _ in range(_MOST_WAITS):
+        size = logs.size(log)
+        await asyncio.sleep(_QUIET_S)
+        if logs.size(log) == size:
+            return

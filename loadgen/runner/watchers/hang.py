@@ -1,0 +1,90 @@
+"""Looks at a service whose requests hang, after the round and before anything else touches it."""
+
+import os
+from pathlib import Path
+
+from loadgen.errors import writing
+from loadgen.machine import guardian, logs
+from loadgen.probe.code import Code
+from loadgen.probe.mailbox import Probe
+from loadgen.profiler import hang
+from loadgen.profiler.captures import CaptureWriter
+from loadgen.profiler.watch import Subject
+from loadgen.results.findings import Finding
+from loadgen.results.result import RoundResult
+from loadgen.runner.context import Run
+from loadgen.runner.session import Session
+from loadgen.runner.watchers.base import Watcher
+from loadgen.stores.postgres import deadlocks
+
+
+class HangWatcher(Watcher):
+    """For one session. Its probe is passive, so measured rounds are as they would be without it.
+
+    Findings go to the scorecard, and the stacks to the run's captures. `pid` is a service that we did not start.
+    `interleave` makes Python's threads take turns far more often, which exposes races and costs speed.
+    """
+
+    active = False
+
+    def __init__(self, run: Run, pid: int | None = None, *, interleave: bool = False) -> None:
+        self._run, self._pid, self._interleave = run, pid, interleave
+        self._probe: Probe | None = None
+        self._captured = False
+        self._postgres_deadlock: Finding | None = None
+
+    def environment(self, env: dict[str, str], scratch: Path) -> dict[str, str]:
+        with writing(scratch):
+            self._probe = Probe(scratch, active=self.active)
+            if self._interleave:
+                self._probe.interleave_threads()
+        return self._probe.environment(env)
+
+    async def after(self, session: Session, round: RoundResult) -> None:
+        findings = session.card.findings
+        # A service that retries after a deadlock is correct, so there it is only a matter of speed.
+        if (round.errors or self.active) and (found := _logged_deadlock(session)):
+            findings[:] = [found, *(finding for finding in findings if finding is not self._postgres_deadlock)]
+            self._postgres_deadlock = found
+        if round.timeouts and not self._captured:
+            self._captured = True
+            session.options.progress.status(f"{session.label}: requests hung, capturing stacks")
+            scene = await hang.capture(self.subject(session))
+            findings += [finding for finding in hang.explain(scene, self.code(session)) if finding not in findings]
+            if scene.actors:
+                capture = self.capture_writer().save_stacks(session.card.plan.name, hang.stacks_text(scene.actors))
+                self._run.result.captures.append(capture)
+
+    def subject(self, session: Session) -> Subject:
+        stage, database = session.stage, session.stage.database
+
+        def service() -> list[int]:
+            attached = [member.pid for member in guardian.tree(self._pid)] if self._pid else []
+            return stage.pids() + attached
+
+        return Subject(
+            service=service,
+            scratch=stage.scratch,
+            probe=self._probe,
+            dsn=database.direct_dsn if database else None,
+            database=lambda: (
+                [member.pid for member in database.process.tree()] if database and database.process else []
+            ),
+            generator=session.driver.pids,
+            # By this mark the guardian knows to end py-spy if we are killed.
+            spy_env={**os.environ, guardian.MARK: stage.workspace.token},
+        )
+
+    def code(self, session: Session) -> Code:
+        return Code([session.stage.scenario.directory, session.stage.plan.cwd])
+
+    def capture_writer(self) -> CaptureWriter:
+        return CaptureWriter(self._run.folder, self._run.workspace.redactor)
+
+
+def _logged_deadlock(session: Session) -> Finding | None:
+    database = session.stage.database
+    if not (database and database.process and database.process.log):
+        return None
+    with database.process.log.open(encoding="utf-8", errors="replace") as log:
+        return deadlocks.from_log(log.read(logs.KEPT_BYTES_AT_EACH_END))

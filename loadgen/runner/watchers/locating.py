@@ -1,0 +1,50 @@
+"""Tells which line of a Python service sent each step that the tap saw."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import psutil
+
+from loadgen.errors import writing
+from loadgen.probe.code import Code
+from loadgen.probe.locate import Sender, Senders
+from loadgen.probe.mailbox import Probe
+from loadgen.runner.context import Run
+from loadgen.runner.watchers.base import Watcher
+from loadgen.stage.plan import Plan
+from loadgen.stage.stage import Stage
+from loadgen.stores.names import Names
+from loadgen.stores.wire import WireStep
+
+
+class Locator(Watcher):
+    """For one session, beside a TapWatcher. It slows the service a little, so it has no place in measured rounds."""
+
+    _senders: Senders | None = None
+
+    def environment(self, env: dict[str, str], scratch: Path) -> dict[str, str]:
+        with writing(scratch):
+            probe = Probe(scratch, active=False)
+            self._senders = Senders(probe)
+        return probe.environment(env)
+
+    def locate(self, step: WireStep, code: Code) -> Sender | None:
+        """Ask while the session is open. None if no Python code is known to have sent the step."""
+        return self._senders.locate(step, code) if self._senders else None
+
+
+def names_of(run: Run, plan: Plan) -> Names:
+    """A scenario's file counts as source only where the service is in it too."""
+    file = Path(run.source.path)
+    is_service = re.search(rf"\b{re.escape(file.stem)}(\.py|:)", plan.command or "")
+    return Names([plan.cwd, run.scenario.directory], [] if is_service else [file, *file.parent.glob("locustfile*.py")])
+
+
+def worker_ports(stage: Stage) -> set[int]:
+    """Those from which the scenario's workers are connected. Looking takes milliseconds."""
+    ports: set[int] = set()
+    for process in (member for worker in stage.workers for member in worker.tree()):
+        with contextlib.suppress(psutil.Error):
+            ports.update(each.laddr.port for each in process.net_connections("tcp") if each.laddr)
+    return ports

@@ -1,1 +1,0 @@
-"""Remembers the contents of private stores, says what has changed since, and puts them back while the service runs."""

@@ -1,0 +1,132 @@
+"""What every store has in common. A store is whatever stands behind the service: a database, a cache, the upstream."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Self
+
+from loadgen.machine.hosts import hosts_of
+from loadgen.machine.workspace import Process, Workspace
+from loadgen.redaction import credentials
+from loadgen.scenario.model import Scenario
+
+RunCommand = Callable[[str, str], Awaitable[None]]
+"""Runs a named command to its end, with the service's env and folder. A failure is a StageError."""
+
+
+class Address(NamedTuple):
+    """`host` is a path for a Unix socket."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class EncryptedAddress(Address):
+    """Of a store whose URL insists on TLS. No relay can read it, or stand in for its host name."""
+
+
+@dataclass(frozen=True)
+class StoreSite:
+    """Where a store is opened. Stages of a run with an equal `side` run the same code with the same settings."""
+
+    workspace: Workspace
+    log: Path
+    side: Hashable = None
+
+
+class RunningStore(ABC):
+    """A store on one stage. `address` is the store's own, and `process` is its server if loadgen started one."""
+
+    title: ClassVar[str]
+    address: Address
+    private: bool = False
+    process: Process | None = None
+
+    @abstractmethod
+    def placeholders(self, address: Address) -> dict[str, str]:
+        """The values that lead a service to this store by way of `address`."""
+
+    def inherited(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        """The caller's environment, less what would keep a service from reaching this store."""
+        return env
+
+    async def prepare(self, run: RunCommand) -> None:  # noqa: B027
+        """Called once every store is up, before the service's setup command."""
+
+    async def watch(self) -> None:  # noqa: B027
+        """Called just before the service starts. `touched` counts from here."""
+
+    async def touched(self) -> bool | None:
+        """Whether anything but loadgen has used it. None if that cannot be known, as with a store that others share."""
+        return None
+
+    async def write_mark(self) -> Hashable | None:
+        """A value that differs between two calls if anything wrote between them. None if that cannot be known."""
+        return None
+
+
+class Store(ABC):
+    """A store as a scenario declares it. `url` is that of the user's own, and None for a private one.
+
+    `name` is its keyword in a Scenario and its placeholder, and each of `parts` gives another, as in {postgres.user}.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    parts: ClassVar[tuple[str, ...]] = ()
+    install: ClassVar[str] = ""
+    """How to get its server program. Empty if it needs none."""
+    on_demand: ClassVar[bool] = False
+    """Whether a variant goes without a private one that only other variants are told about."""
+
+    url: str | None = None
+
+    @classmethod
+    @abstractmethod
+    def of(cls, scenario: Scenario) -> Self | None:
+        """None if the scenario has no such store."""
+
+    @classmethod
+    def placeholders(cls) -> list[str]:
+        return [cls.name, *(f"{cls.name}.{part}" for part in cls.parts)]
+
+    @classmethod
+    def named_in(cls, *texts: object) -> bool:
+        return any(f"{{{placeholder}}}" in str(text) for placeholder in cls.placeholders() for text in texts)
+
+    @classmethod
+    def program(cls) -> Path | None:
+        """The server that a private one would run, if this machine has it."""
+        return None
+
+    @property
+    def private(self) -> bool:
+        return self.url is None
+
+    def hosts(self, env: Mapping[str, str]) -> list[str]:
+        """Every host that we, or a service with this environment, could reach by its URL."""
+        return hosts_of(self.url, env) if self.url else []
+
+    def secrets(self) -> list[str]:
+        return list(credentials.in_url(self.url or ""))
+
+    def commands(self) -> list[str]:
+        """The user's commands that it runs. They may have placeholders."""
+        return []
+
+    def lack(self) -> str | None:
+        """What this machine lacks for it, and the remedy, to follow "it needs"."""
+        return (
+            f"the {self.title} server. {self.install}" if self.private and self.install and not self.program() else None
+        )
+
+    def check(self) -> None:  # noqa: B027
+        """Raise a UsageError for what can be known to be wrong before anything is started."""
+
+    @abstractmethod
+    def open(self, site: StoreSite) -> contextlib.AbstractAsyncContextManager[RunningStore]: ...

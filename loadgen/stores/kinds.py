@@ -1,0 +1,32 @@
+"""The kinds of store, and which of them a scenario and its variants use."""
+
+from loadgen.scenario.model import Scenario
+from loadgen.scenario.parts import Variant
+from loadgen.stores.base import Store
+from loadgen.stores.postgres.store import PostgresStore
+from loadgen.stores.redis.store import RedisStore
+from loadgen.stores.upstream.store import UpstreamStore
+
+KINDS: tuple[type[Store], ...] = (PostgresStore, RedisStore, UpstreamStore)
+
+
+def stores_of(scenario: Scenario, variant: Variant | None = None) -> list[Store]:
+    """All that the scenario declares, or those that a stage of `variant` gets."""
+    declared = [store for kind in KINDS if (store := kind.of(scenario))]
+    return [store for store in declared if variant is None or _is_for(store, scenario, variant)]
+
+
+def shared_commands(scenario: Scenario) -> list[str]:
+    """What every variant runs besides its service."""
+    of_stores = [command for store in stores_of(scenario) for command in store.commands()]
+    return [*scenario.workers, *filter(None, [scenario.service.setup]), *of_stores]
+
+
+def _is_for(store: Store, scenario: Scenario, variant: Variant) -> bool:
+    def names_it(each: Variant) -> bool:
+        return store.named_in(each.command, *each.env.values())
+
+    if not (store.on_demand and store.private) or names_it(variant):
+        return True
+    shared = store.named_in(scenario.service.command, *scenario.service.env.values(), *shared_commands(scenario))
+    return shared or not any(map(names_it, scenario.variants.values()))

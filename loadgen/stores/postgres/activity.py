@@ -1,0 +1,202 @@
+"""Samples what Postgres sessions run and wait for. It only reads the statistics views, in a read-only session."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from loadgen.stores.postgres.dsn import for_asyncpg
+from loadgen.stores.postgres.sql import without_values
+
+_INTERVAL_SECONDS = 0.04
+_PATIENCE_SECONDS = 5.0
+# pg_blocking_pids locks the whole lock table for a moment, so it is called only for sessions that wait.
+_SESSIONS = """
+    with locks as (select * from pg_locks)
+    select a.pid, a.xact_start, a.state, a.query, a.wait_event_type, a.wait_event, w.locktype, w.mode,
+           w.relation::regclass::text as relation,
+           extract(epoch from clock_timestamp() - a.state_change)::float8 as unchanged_s,
+           (select numbackends - 1 from pg_stat_database where datname = current_database()) as sessions,
+           case when w.pid is not null then pg_blocking_pids(a.pid) else '{}' end as blockers,
+           array(select array[h.relation::regclass::text, h.mode] from locks h
+                 where h.pid = a.pid and h.granted and h.locktype = 'relation'
+                   and h.relation in (select relation from locks where not granted)) as holds
+    from pg_stat_activity a left join locks w on w.pid = a.pid and not w.granted
+    where a.datname = current_database() and a.pid <> pg_backend_pid() and a.state is distinct from 'idle'
+      and coalesce(a.backend_type, 'client backend') = 'client backend'
+"""
+_DEADLOCKS = "select deadlocks from pg_stat_database where datname = current_database()"
+# Weakest first.
+MODES = [
+    "AccessShareLock",
+    "RowShareLock",
+    "RowExclusiveLock",
+    "ShareUpdateExclusiveLock",
+    "ShareLock",
+    "ShareRowExclusiveLock",
+    "ExclusiveLock",
+    "AccessExclusiveLock",
+]
+
+
+class Wait(NamedTuple):
+    """`target` is in words, such as "table counters"."""
+
+    statement: str
+    mode: str
+    target: str
+    table: str
+
+
+class Blocker(NamedTuple):
+    """`took` is the statement that took the lock, if it was ever seen. `running` is the session's latest."""
+
+    took: str
+    mode: str
+    running: str
+    idle: bool
+
+
+class IdleSessions(msgspec.Struct):
+    """Sessions that sat idle in a transaction after one statement. `most` did so at once."""
+
+    seconds: float = 0.0
+    most: int = 0
+    longest_s: float = 0.0
+
+
+class Activity(msgspec.Struct):
+    """Seconds of sessions' time, by statement. `sessions` is the most that were connected at once."""
+
+    blocked: dict[Wait, dict[Blocker, float]] = msgspec.field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(float))
+    )
+    running: dict[str, dict[str, float]] = msgspec.field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(float))
+    )
+    idle: dict[str, IdleSessions] = msgspec.field(default_factory=lambda: defaultdict(IdleSessions))
+    sessions: int = 0
+    deadlocks: int = 0
+    problem: str = ""
+
+
+_shown = functools.lru_cache(maxsize=256)(without_values)
+
+
+class _Sampler:
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+        # A session shows only its latest statement. The one that took a lock is known from when it had to wait for it.
+        self._by_transaction: dict[tuple[int, object, str], str] = {}
+        self._by_table: dict[tuple[str, str], str] = {}
+
+    def add(self, rows: list[Any], seconds: float) -> None:
+        sessions = {row["pid"]: row for row in rows}
+        if any(row["query"] == "<insufficient privilege>" for row in rows):
+            self._activity.problem = "Postgres hid other users' statements. Grant the DSN's user pg_read_all_stats."
+        for row in rows:
+            if row["mode"]:
+                self._add_wait(row, [sessions[pid] for pid in row["blockers"] if pid in sessions], seconds)
+            elif row["state"] == "active":
+                self._activity.running[self._statement(row)][row["wait_event"] or "CPU"] += seconds
+            self._activity.sessions = max(self._activity.sessions, row["sessions"])
+        self._add_idle([row for row in rows if (row["state"] or "").startswith("idle in transaction")], seconds)
+
+    def _add_idle(self, rows: list[Any], seconds: float) -> None:
+        ages: dict[str, list[float]] = defaultdict(list)
+        for row in rows:
+            ages[self._statement(row)].append(row["unchanged_s"])
+        for statement, each in ages.items():
+            idle = self._activity.idle[statement]
+            idle.seconds += seconds * len(each)
+            idle.most, idle.longest_s = max(idle.most, len(each)), max(idle.longest_s, *each)
+
+    def _add_wait(self, row: Any, blockers: list[Any], seconds: float) -> None:
+        table = row["relation"] if row["locktype"] == "relation" else ""
+        wait = Wait(self._statement(row), row["mode"], _target(row), table)
+        self._by_transaction[row["pid"], row["xact_start"], table] = wait.statement
+        if table:
+            self._by_table[table, wait.mode] = wait.statement
+        # pg_blocking_pids also lists those who are merely ahead in the queue.
+        holder = min(blockers, key=lambda blocker: bool(blocker["mode"]), default=None)
+        self._activity.blocked[wait][self._blocker(holder, table) if holder else Blocker("", "", "", False)] += seconds
+
+    def _blocker(self, row: Any, table: str) -> Blocker:
+        modes = [mode for relation, mode in row["holds"] if relation == table and mode in MODES]
+        mode = max(modes, key=MODES.index, default="")
+        took = self._by_table.get((table, mode)) or self._by_transaction.get((row["pid"], row["xact_start"], table), "")
+        return Blocker(took, mode, self._statement(row), row["state"] != "active")
+
+    def _statement(self, row: Any) -> str:
+        return _shown(row["query"] or "")
+
+
+def _target(row: Any) -> str:
+    if row["locktype"] == "relation":
+        return f"table {row['relation']}"
+    if row["locktype"] in ("tuple", "transactionid"):
+        return "a row"
+    return "an advisory lock" if row["locktype"] == "advisory" else f"a lock of type {row['locktype']}"
+
+
+@contextlib.asynccontextmanager
+async def sampling(dsn: str, activity: Activity) -> AsyncIterator[None]:
+    """Adds to `activity`."""
+    connected, finished = asyncio.Event(), asyncio.Event()
+    task = asyncio.create_task(_sample(dsn, activity, connected, finished))
+    try:
+        await connected.wait()
+        yield
+    finally:
+        finished.set()
+        await task
+
+
+async def look(dsn: str) -> Activity:
+    """One look, in which each session counts as one second."""
+    activity = Activity()
+    async with read_only_session(dsn, activity) as connection:
+        if connection:
+            _Sampler(activity).add(await connection.fetch(_SESSIONS), 1.0)
+    return activity
+
+
+async def _sample(dsn: str, activity: Activity, connected: asyncio.Event, finished: asyncio.Event) -> None:
+    async with read_only_session(dsn, activity) as connection:
+        connected.set()
+        if connection:
+            sampler, before, looked = _Sampler(activity), await connection.fetchval(_DEADLOCKS), time.monotonic()
+            while not finished.is_set():
+                await asyncio.sleep(_INTERVAL_SECONDS)
+                rows, now = await connection.fetch(_SESSIONS), time.monotonic()
+                sampler.add(rows, now - looked)
+                looked = now
+            activity.deadlocks += await connection.fetchval(_DEADLOCKS) - before
+
+
+@contextlib.asynccontextmanager
+async def read_only_session(dsn: str, activity: Activity) -> AsyncIterator[Any]:
+    """Gives None if it cannot connect. A failure is noted, and never ends the run."""
+    import asyncpg
+
+    failures = (asyncpg.PostgresError, asyncpg.InterfaceError, OSError, ValueError)
+    connection = None
+    try:
+        settings = {"default_transaction_read_only": "on", "application_name": "loadgen profile", "jit": "off"}
+        patience = {"timeout": _PATIENCE_SECONDS, "command_timeout": _PATIENCE_SECONDS}
+        connection = await asyncpg.connect(**for_asyncpg(dsn, **settings) | patience)
+    except failures as error:
+        activity.problem = f"Postgres waits were not measured: {str(error) or type(error).__name__}."
+    try:
+        yield connection
+    except failures as error:
+        activity.problem = f"Postgres waits were measured only in part: {str(error) or type(error).__name__}."
+    finally:
+        if connection:
+            with contextlib.suppress(*failures):
+                await connection.close(timeout=_PATIENCE_SECONDS)

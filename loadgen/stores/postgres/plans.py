@@ -1,0 +1,147 @@
+"""Asks Postgres how it runs the statements that took the most time. It works in a read-only transaction."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from loadgen.profiler.traffic import StepShape
+from loadgen.stores.postgres.activity import Activity, read_only_session
+from loadgen.stores.postgres.sql import without_values
+from loadgen.stores.wire import PARAMETER_BYTES
+
+_MOST_EXPLAINED = 8
+# No statement that reads thousands of rows is done sooner.
+_LEAST_S = 0.0003
+_SET_UP = "set statement_timeout = '2s'; set lock_timeout = '200ms'; set standard_conforming_strings = on"
+_VOLATILE = "select exists (select from pg_proc where proname = any($1::name[]) and provolatile = 'v')"
+_ROWS = """
+    select greatest(reltuples, pg_stat_get_live_tuples(oid)), pg_relation_size(oid)
+    from pg_class where oid = to_regclass(format('%I.%I', $1::text, $2::text))
+"""
+_BYTES_IN_A_ROW = 200
+_CONDITIONS = ("Index Cond", "Recheck Cond", "Hash Cond", "Join Filter", "Filter", "Sort Key")
+
+
+class Read(NamedTuple):
+    """One node of a plan that reads a table. `how` is Postgres's name for it, such as "Seq Scan"."""
+
+    how: str
+    table: str
+    filter: str
+    rows: float
+    kept: float
+
+
+class QueryPlan(NamedTuple):
+    """No text in it has values. Unless it was `measured`, the rows are the planner's estimates."""
+
+    text: str
+    reads: list[Read]
+    returned: float
+    measured: bool
+    sort_key: str = ""
+    aggregates: bool = False
+
+
+async def fetch_plans(dsn: str, shapes: Sequence[StepShape]) -> dict[StepShape, QueryPlan]:
+    import asyncpg
+
+    wanted = [shape for shape in shapes if _can_scan(shape)]
+    plans: dict[StepShape, QueryPlan] = {}
+    if not wanted:
+        return plans
+    async with read_only_session(dsn, Activity()) as connection:
+        for shape in sorted(wanted, key=lambda shape: -shape.seconds)[:_MOST_EXPLAINED] if connection else []:
+            # Such as a temporary table, which only the service's own session has.
+            with contextlib.suppress(asyncpg.PostgresError):
+                plans[shape] = await _plan(connection, shape)
+    return plans
+
+
+def _can_scan(shape: StepShape) -> bool:
+    sql = shape.sql
+    single = sql and len(sql.verbs) == 1 and sql.reads and shape.is_work and not shape.example.cut
+    return bool(single and shape.count and shape.seconds / shape.count >= _LEAST_S)
+
+
+async def _plan(connection: Any, shape: StepShape) -> QueryPlan:
+    import asyncpg
+
+    sql, values = shape.sql, shape.example.parameters
+    assert sql is not None
+    await connection.execute(f"{_SET_UP}; reset plan_cache_mode")
+    name = f"explained_{id(shape)}"
+    await connection.fetch(f"prepare {name} as {shape.example.text}")
+    # The tap keeps only the start of a long value, and gives a binary one of a rarer type in hexadecimal.
+    if not any(value and (len(value) >= PARAMETER_BYTES or value.startswith("\\x")) for value in values):
+        only_reads = sql.verbs == ("select",) and not (sql.writes or sql.locks)
+        if only_reads and not await connection.fetchval(_VOLATILE, list(sql.functions)):
+            with contextlib.suppress(asyncpg.PostgresError):
+                return await _explain(connection, name, values, run=True)
+    await connection.execute("set plan_cache_mode = force_generic_plan")
+    return await _explain(connection, name, [None] * len(values), run=False)
+
+
+async def _explain(connection: Any, name: str, values: Sequence[str | None], *, run: bool) -> QueryPlan:
+    literals = ", ".join("null" if value is None else "'" + value.replace("'", "''") + "'" for value in values)
+    options = "analyze, timing off, " * run + "verbose, format json"
+    async with connection.transaction(readonly=True):
+        answer = await connection.fetchval(f"explain ({options}) execute {name}{f'({literals})' if values else ''}")
+    top = msgspec.json.decode(answer)[0]["Plan"]
+    nodes = list(_nodes(top))
+    reads = []
+    for _, node in nodes:
+        if "Relation Name" in node and node["Node Type"].endswith("Scan"):
+            kept = rows = _rows(node)
+            if run:
+                rows += node.get("Rows Removed by Filter", 0) * node["Actual Loops"]
+            else:
+                rows = await _estimate(connection, node, [each for _, each in nodes])
+            reads.append(Read(node["Node Type"], node["Relation Name"], _condition(node, "Filter"), rows, kept))
+    return QueryPlan(
+        text="\n".join(line for depth, node in nodes for line in _lines(depth, node)),
+        reads=reads,
+        returned=_rows(top),
+        measured=run,
+        sort_key=next((_condition(node, "Sort Key") for _, node in nodes if "Sort Key" in node), ""),
+        aggregates=any(node["Node Type"] in ("Aggregate", "WindowAgg", "Unique", "Group") for _, node in nodes),
+    )
+
+
+async def _estimate(connection: Any, node: dict[str, Any], nodes: list[dict[str, Any]]) -> float:
+    """The rows that a scan reads. The planner gives only those that it keeps, as if no LIMIT stopped it."""
+    rows = kept = _rows(node)
+    if node["Node Type"] == "Seq Scan":
+        counted, size = await connection.fetchrow(_ROWS, node["Schema"], node["Relation Name"])
+        rows = counted if counted > 0 else size / _BYTES_IN_A_ROW
+    if not {"Sort", "Aggregate", "Hash"} & {each["Node Type"] for each in nodes}:
+        rows *= min([1.0, *(_rows(each) / max(1.0, kept) for each in nodes if each["Node Type"] == "Limit")])
+    return rows
+
+
+def _nodes(node: dict[str, Any], depth: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
+    yield depth, node
+    for child in node.get("Plans", []):
+        yield from _nodes(child, depth + 1)
+
+
+def _rows(node: dict[str, Any]) -> float:
+    return float(node["Actual Rows"] * node["Actual Loops"] if "Actual Rows" in node else node["Plan Rows"])
+
+
+def _condition(node: dict[str, Any], name: str) -> str:
+    value = node.get(name, "")
+    text = without_values(", ".join(value) if isinstance(value, list) else value)
+    return re.sub(rf"\b{re.escape(node['Alias'])}\.", "", text) if "Alias" in node else text
+
+
+def _lines(depth: int, node: dict[str, Any]) -> Iterator[str]:
+    using = f" using {node['Index Name']}" if "Index Name" in node else ""
+    table = f" on {node['Relation Name']}" if "Relation Name" in node else ""
+    yield f"{'  ' * depth}{node['Node Type']}{using}{table} (rows={_rows(node):.0f})"
+    for name in _CONDITIONS:
+        if name in node:
+            yield f"{'  ' * depth}  {name}: {_condition(node, name)}"

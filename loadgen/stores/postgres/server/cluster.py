@@ -1,0 +1,160 @@
+"""A private Postgres server, and the copies of its files from which later stages of a run start."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import tempfile
+import time
+import weakref
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loadgen.errors import StageError, writing
+from loadgen.machine import logs
+from loadgen.machine.needs import free_port
+from loadgen.machine.workspace import Process, Workspace
+from loadgen.stores.postgres import dsn as dsns
+from loadgen.stores.postgres.server.initdb import USER, make_empty
+from loadgen.stores.postgres.server.programs import INSTALL, account, environment, find_postgres, hand_over, open_to_all
+from loadgen.stores.postgres.server.use import APPLICATION_NAME
+
+_SETTINGS = {
+    "listen_addresses": "127.0.0.1",
+    "unix_socket_directories": "",
+    "max_connections": "300",
+    "shared_buffers": "64MB",
+    # The cluster is thrown away, so durability buys nothing, and a disk's moods would blur comparisons.
+    "fsync": "off",
+    # Keeps shared memory inside the cluster's folder, so that removing it leaves nothing in /dev/shm.
+    "dynamic_shared_memory_type": "mmap",
+    "log_lock_waits": "on",
+    # Or the spent log of a large restore would be copied for every stage.
+    "wal_recycle": "off",
+}
+# At a higher level, a vacuum that shortens a table takes a transaction id, and looks like a write.
+_NO_REPLICAS = {"wal_level": "minimal", "max_wal_senders": "0"}
+_REPLICA_SETTINGS = {*_NO_REPLICAS, "archive_mode", "summarize_wal"}
+# Each stands in for one of the caller's PG* variables.
+_DIRECT = "hostaddr=127.0.0.1&service=&sslmode=disable&sslnegotiation=postgres&target_session_attrs=any"
+
+
+@dataclass
+class _RunFiles:
+    """What the stages of one run have in common."""
+
+    binaries: Path
+    home: Path
+    password: str
+    saved: dict[Hashable, Path] = field(default_factory=dict)
+
+
+_runs: "weakref.WeakKeyDictionary[Workspace, _RunFiles]" = weakref.WeakKeyDictionary()
+
+
+class Cluster:
+    """`dsn` is for the service, and `direct_dsn` for us. `origin` names the saved copy that it started from."""
+
+    server: Process
+
+    def __init__(self, shared: _RunFiles) -> None:
+        self._shared, self.port = shared, free_port()
+        self.data = shared.home / f"cluster-{secrets.token_hex(4)}"
+        self.dsn = f"postgresql://{USER}:{shared.password}@127.0.0.1:{self.port}/postgres"
+        self.direct_dsn = f"{self.dsn}?{_DIRECT}"
+        self.origin: Hashable = None
+
+    async def save(self, name: Hashable) -> None:
+        """The whole folder and not one database, since roles, and a database's own settings, lie outside it.
+
+        The server stops for it: a copy of a running one would lose unlogged tables, and its sequences would jump.
+        """
+        self._signal(signal.SIGINT)
+        if await self.server.wait(600) != 0:
+            raise StageError(f"The private Postgres did not stop to be copied. {logs.ending(self.server.log)}")
+        await self.server.stop()
+        copy = self._shared.home / f"saved-{secrets.token_hex(4)}"
+        _copy(self.data, copy)
+        self._shared.saved[name] = copy
+        self.server.start()
+        await self.until_up()
+
+    def log_connections(self, on: bool) -> None:
+        """In the file, where it can change while the server runs, and where the user's own setting wins over it."""
+        with writing(self.data), (self.data / "postgresql.conf").open("a") as file:
+            file.write(f"log_connections = {'on' if on else 'off'}\n")
+        self._signal(signal.SIGHUP)
+
+    async def until_up(self, first_password: str | None = None) -> None:
+        import asyncpg
+
+        options = dsns.for_asyncpg(self.direct_dsn, application_name=APPLICATION_NAME, statement_timeout="0")
+        deadline = time.monotonic() + 60
+        while self.server.exit_status() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+                connection = await asyncpg.connect(**options, password=first_password)
+                if first_password:
+                    await connection.execute(f"alter role {USER} password '{self._shared.password}'")
+                await connection.close()
+                return
+            await asyncio.sleep(0.01)
+        raise StageError(f"The private Postgres did not start. Check any settings=. {logs.ending(self.server.log)}")
+
+    def _signal(self, number: int) -> None:
+        if hasattr(self, "server") and self.server.pid and not self.server.exit_status():
+            os.kill(self.server.pid, number)
+
+
+@contextlib.asynccontextmanager
+async def open_cluster(
+    workspace: Workspace, log: Path, settings: Mapping[str, str], origins: Sequence[Hashable]
+) -> AsyncIterator[Cluster]:
+    """It starts from the first of `origins` that an earlier stage saved, or else empty."""
+    shared = _runs[workspace] = _runs.get(workspace) or _share(workspace)
+    cluster, first_password = Cluster(shared), None
+    chosen = _SETTINGS | (_NO_REPLICAS if _REPLICA_SETTINGS.isdisjoint(settings) else {}) | dict(settings)
+    command = [str(shared.binaries / "postgres"), "-D", str(cluster.data), "-p", str(cluster.port)]
+    command += [f"--{name}={value}" for name, value in chosen.items()]
+    try:
+        cluster.origin = next((name for name in origins if name in shared.saved), None)
+        if cluster.origin:
+            _copy(shared.saved[cluster.origin], cluster.data)
+        else:
+            first_password = await make_empty(shared.binaries, cluster.data, workspace, log)
+            cluster.log_connections(True)
+        async with workspace.process(
+            "Postgres", command, log=log, cwd=cluster.data, env=environment(), stop_signal=signal.SIGQUIT, **account()
+        ) as cluster.server:
+            await cluster.until_up(first_password)
+            yield cluster
+    finally:
+        shutil.rmtree(cluster.data, ignore_errors=True)
+
+
+def _share(workspace: Workspace) -> _RunFiles:
+    binaries = find_postgres()
+    if binaries is None:
+        as_root = " As root it runs as `nobody`, who must be able to read that folder." if account() else ""
+        raise StageError(f"This scenario needs the Postgres server, and it was not found. {INSTALL}{as_root}")
+    reachable = not account() or open_to_all(Path(tempfile.gettempdir()))
+    home, password = workspace.scratch(None if reachable else "/tmp"), secrets.token_hex(16)
+    workspace.redactor.declare([password])
+    hand_over(home)
+    return _RunFiles(binaries, home, password)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    """Not copytree, which would also carry over times and attributes that Postgres never reads."""
+    owner = account()
+    with writing(destination):
+        for folder, _, files in os.walk(source, followlinks=True):
+            twin = destination / Path(folder).relative_to(source)
+            twin.mkdir(mode=0o700)
+            hand_over(twin)
+            for name in files:
+                shutil.copyfile(f"{folder}/{name}", f"{twin}/{name}")
+                if owner:
+                    os.chown(f"{twin}/{name}", owner["user"], owner["group"])

@@ -1,0 +1,198 @@
+"""Postgres: a private throwaway cluster, or the user's own by its DSN."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Hashable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from loadgen.machine.workspace import Workspace
+from loadgen.scenario.model import Scenario
+from loadgen.scenario.parts import Postgres
+from loadgen.stores.base import Address, RunCommand, RunningStore, Store, StoreSite
+from loadgen.stores.postgres import connections
+from loadgen.stores.postgres import dsn as dsns
+from loadgen.stores.postgres.server.cluster import Cluster, open_cluster
+from loadgen.stores.postgres.server.programs import INSTALL as INSTALL
+from loadgen.stores.postgres.server.programs import find_postgres as find_postgres
+from loadgen.stores.postgres.server.setup import run_setup
+from loadgen.stores.postgres.server.unpack import head
+from loadgen.stores.postgres.server.use import Commits, Connections
+
+if TYPE_CHECKING:
+    import asyncpg
+
+# SQL that is done sooner runs again for each stage: a copy would save nothing, and its now() would grow old.
+_WORTH_A_COPY_S = 1.0
+# Meant for another server. They hold beside a DSN, and would ask the private one for TLS or lead away from it.
+_MISLEADING = (
+    *("PGSSL", "PGREQUIRE", "PGCHANNELBINDING", "PGGSS", "PGTARGETSESSIONATTRS"),
+    *("PGHOSTADDR", "PGSERVICE", "PGMINPROTOCOLVERSION"),
+)
+
+
+class PostgresStore(Store):
+    name = "postgres"
+    title = "Postgres"
+    parts = ("user", "password", "host", "port", "database")
+    install = INSTALL
+
+    def __init__(self, given: Postgres, directory: Path) -> None:
+        self.url, self._given = given.dsn, given
+        self._setup = directory / given.setup if given.setup else None
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> Self | None:
+        return cls(scenario.postgres, scenario.directory) if scenario.postgres else None
+
+    @classmethod
+    def program(cls) -> Path | None:
+        return binaries / "postgres" if (binaries := find_postgres()) else None
+
+    def hosts(self, env: Mapping[str, str]) -> list[str]:
+        ours = [place.host for place in dsns.addresses(dsns.resolve(self.url))] if self.url else []
+        return [*super().hosts(env), *(host for host in ours if not host.startswith("/"))]
+
+    def secrets(self) -> list[str]:
+        """A password from a service file or PGPASSWORD can reach a command by {postgres.password}."""
+        keywords = dsns.resolve(self.url) if self.url else {}
+        password = keywords.get("password")
+        return [*super().secrets(), *([password] if password and password != keywords["user"] else [])]
+
+    def commands(self) -> list[str]:
+        return [self._given.migrate] if self._given.migrate else []
+
+    def check(self) -> None:
+        if self._setup:
+            head(self._setup)
+
+    def open(self, site: StoreSite) -> contextlib.AbstractAsyncContextManager[Database]:
+        given = self._given
+        settings = {
+            name.lower(): ("on" if value else "off") if isinstance(value, bool) else str(value)
+            for name, value in (given.settings or {}).items()
+        }
+        migration = Migration(given.migrate, site.side) if given.migrate else None
+        return open_postgres(self.url, self._setup, site.workspace, site.log, settings=settings, migration=migration)
+
+
+@dataclass(frozen=True)
+class Migration:
+    command: str
+    side: Hashable
+
+
+class Database(RunningStore):
+    """`dsn` is as the service gets it, and `direct_dsn` is for connections of our own.
+
+    `writer` is for before_round, and `reader` for checks: read-only where the database is the user's own.
+    """
+
+    title = "Postgres"
+
+    def __init__(self, dsn: str, direct_dsn: str, writer: asyncpg.Pool, reader: asyncpg.Pool) -> None:
+        self.dsn, self.direct_dsn, self.writer, self.reader = dsn, direct_dsn, writer, reader
+        self._keywords = dsns.resolve(direct_dsn)
+        self.address = dsns.addresses(self._keywords)[0]
+
+    def placeholders(self, address: Address) -> dict[str, str]:
+        return {
+            "postgres": self.dsn if address == self.address else self._dsn_at(address),
+            "postgres.user": self._keywords["user"],
+            "postgres.password": self._keywords.get("password", ""),
+            "postgres.host": address.host,
+            "postgres.port": str(address.port),
+            "postgres.database": self._keywords["dbname"],
+        }
+
+    def _dsn_at(self, address: Address) -> str:
+        return dsns.through(self.dsn, address)
+
+
+class _PrivateDatabase(Database):
+    private = True
+
+    def __init__(self, cluster: Cluster, pool: asyncpg.Pool, pending: tuple[str, Hashable] | None) -> None:
+        """`pending` is a migration's command, and the name under which to save its result."""
+        super().__init__(cluster.dsn, cluster.direct_dsn, pool, pool)
+        self.process, self._cluster, self._pending = cluster.server, cluster, pending
+        self._connections: Connections | None = None
+        self._commits = Commits()
+        self._quieting: asyncio.Task[None] | None = None
+
+    def inherited(self, env: Mapping[str, str]) -> Mapping[str, str]:
+        return {name: value for name, value in env.items() if not name.startswith(_MISLEADING)}
+
+    async def prepare(self, run: RunCommand) -> None:
+        if self._pending:
+            command, name = self._pending
+            await run("migrate", command)
+            await self._cluster.save(name)
+
+    async def watch(self) -> None:
+        await self.writer.execute("select")  # The pool keeps this connection, in case the service takes all others.
+        assert self._cluster.server.log is not None
+        self._connections = Connections(self._cluster.server.log)
+        self._quieting = asyncio.create_task(self._quieten())
+
+    async def touched(self) -> bool | None:
+        return self._connections.any_foreign() if self._connections else None
+
+    async def write_mark(self) -> int | None:
+        return await self._commits.look(self.writer)
+
+    def close(self) -> None:
+        if self._quieting:
+            self._quieting.cancel()
+
+    async def _quieten(self) -> None:
+        """One connection is all that we need to see. A service that connects for each request would fill the log."""
+        while await self.touched() is False:
+            await asyncio.sleep(0.1)
+        self._cluster.log_connections(False)
+
+    def _dsn_at(self, address: Address) -> str:
+        return self.dsn.replace(f"@{self.address}/", f"@{address}/")
+
+
+@contextlib.asynccontextmanager
+async def open_postgres(
+    dsn: str | None,
+    setup: Path | None,
+    workspace: Workspace,
+    log: Path,
+    *,
+    settings: Mapping[str, str] | None = None,
+    migration: Migration | None = None,
+) -> AsyncIterator[Database]:
+    """A private database's migration waits for `prepare`, since its command may name any store."""
+    if dsn:
+        if setup:
+            await run_setup(setup, dsn, workspace, private=False)
+        async with connections.pool(dsn) as writer, connections.pool(dsn, read_only=True) as reader:
+            yield Database(dsn, dsn, writer, reader)
+        return
+    restored, migrated = (setup, None), (setup, migration)
+    async with open_cluster(workspace, log, settings or {}, [migrated, restored]) as cluster:
+        if setup and not cluster.origin:
+            await _restore(cluster, setup, workspace, restored)
+        pending = (migration.command, migrated) if migration and cluster.origin != migrated else None
+        async with connections.pool(cluster.direct_dsn, lazy=True) as pool:
+            with contextlib.closing(_PrivateDatabase(cluster, pool, pending)) as database:
+                yield database
+
+
+async def _restore(cluster: Cluster, setup: Path, workspace: Workspace, name: Hashable) -> None:
+    started = time.monotonic()
+    is_dump = await run_setup(setup, cluster.direct_dsn, workspace, private=True)
+    if is_dump:
+        # A dump has no statistics. Without them the plans would be those of empty tables, until autovacuum came by.
+        async with connections.connect(cluster.direct_dsn) as connection:
+            await connection.execute("set statement_timeout = 0")
+            await connection.execute("vacuum analyze")
+    if is_dump or time.monotonic() - started > _WORTH_A_COPY_S:
+        await cluster.save(name)

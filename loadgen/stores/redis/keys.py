@@ -1,0 +1,75 @@
+"""Which keys a Redis command reads and writes."""
+
+import hashlib
+import re
+
+from loadgen.stores.wire import PARAMETER_BYTES, WireStep
+from loadgen.tap.attribution import redis_key
+
+ANY = ""
+_READS = re.compile(
+    r"M?GET|GET(RANGE|BIT)|EXISTS|TYPE|P?TTL|STRLEN|WATCH|KEYS|[HSZ]?SCAN|BIT(COUNT|POS)|PFCOUNT|\w+_RO|"
+    r"H(M?GET|GETALL|EXISTS|KEYS|VALS|LEN)|L(LEN|RANGE|INDEX|POS)|S(CARD|M?ISMEMBER|MEMBERS|RANDMEMBER|INTER|UNION|DIFF)|"
+    r"Z(CARD|COUNT|M?SCORE|(REV)?(RANK|RANGE(BY\w+)?))|X(LEN|(REV)?RANGE|READ)"
+)
+_ALL_ARE_KEYS = re.compile(
+    r"DEL|UNLINK|MGET|EXISTS|WATCH|TOUCH|RENAME(NX)?|RPOPLPUSH|S(INTER|UNION|DIFF)(STORE)?|PF(COUNT|MERGE)"
+)
+_TWO_KEYS = frozenset({"LMOVE", "SMOVE", "COPY", "LCS", "ZRANGESTORE", "GEOSEARCHSTORE"})
+# Their keys are not named, or follow a count, a subcommand or an option.
+_ANY_KEY = re.compile(
+    r"KEYS|SCAN|RANDOMKEY|FLUSH\w+|SWAPDB|DBSIZE|SORT\w*|BITOP|[LZ]MPOP|Z(INTER|UNION|DIFF)\w*|SINTERCARD|GEORADIUS\w*|"
+    r"X(GROUP|INFO)|OBJECT|FT\..+|\w+\.M(GET|SET|ADD|RANGE)"
+)
+_NO_DATA = frozenset({"PUBLISH", "SUBSCRIBE", "PSUBSCRIBE", "UNSUBSCRIBE", "SCRIPT", "UNWATCH", "TIME"})
+_CALL = re.compile(r"""\bp?call\b(?:\(\s*['"](\w+)['"]\s*,\s*KEYS\[\d+\]\s*[,)])?""")
+
+
+class Keys:
+    """A script may build the names of keys, so it can read any, unless its text was seen and shows that it does not."""
+
+    def __init__(self) -> None:
+        self._plain_scripts: set[str] = set()
+
+    def of(self, step: WireStep) -> tuple[list[str], list[str]]:
+        """Those that it reads, and those that it writes."""
+        words = [word or "" for word in step.parameters]
+        keys = _named(step, words)
+        written = [] if _READS.fullmatch(step.text) else keys
+        if step.text == "SCRIPT" and words[1:]:
+            self._learn(words[1])
+        elif step.text.startswith(("EVAL", "FCALL")) and words:
+            digest = self._learn(words[0]) if step.text in ("EVAL", "EVAL_RO") else words[0].lower()
+            if digest not in self._plain_scripts:
+                return [*keys, ANY], written
+        return keys, written
+
+    def _learn(self, script: str) -> str:
+        digest = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
+        commands = (name.upper() for name in _CALL.findall(script))
+        if len(script.encode()) < PARAMETER_BYTES and all(map(_takes_one_key, commands)):
+            self._plain_scripts.add(digest)
+        return digest
+
+
+def _takes_one_key(command: str) -> bool:
+    several = _ALL_ARE_KEYS.fullmatch(command) or _ANY_KEY.fullmatch(command) or command in _TWO_KEYS
+    return command in ("DEL", "EXISTS") or bool(command and not several)
+
+
+def _named(step: WireStep, words: list[str]) -> list[str]:
+    if step.text in _NO_DATA:
+        return []
+    if _ANY_KEY.fullmatch(step.text):
+        return [ANY]
+    cut_off = [ANY] * step.cut
+    if step.text.startswith(("EVAL", "FCALL")):
+        count = int(words[1]) if words[1:] and words[1].isdecimal() else 0
+        return words[2 : 2 + count] + [ANY] * (not 0 < count <= len(words) - 2)
+    if step.text.startswith("MSET"):
+        return words[::2] + cut_off
+    if _ALL_ARE_KEYS.fullmatch(step.text):
+        return words + cut_off
+    if step.text in _TWO_KEYS:
+        return words[:2]
+    return [key] if (key := redis_key(step)) else []

@@ -1,0 +1,1 @@
+"""The fake upstream as a store."""

@@ -1,0 +1,86 @@
+"""Follows an HTTP/1.1 connection to the upstream."""
+
+import collections
+from collections.abc import Callable
+
+import httptools
+
+from loadgen.stores.wire import KEPT_BYTES, MOST_PENDING, CannotFollow, Reader, Sent, WireStep, as_text
+
+_LONGEST_HEAD = 4 * KEPT_BYTES
+
+
+class _Side:
+    """httptools collects a header without limit, so the bytes that pass with no progress are counted."""
+
+    parser: httptools.HttpRequestParser | httptools.HttpResponseParser
+    _stalled = 0
+
+    def feed(self, data: bytes) -> None:
+        if self._stalled > _LONGEST_HEAD:
+            raise CannotFollow(f"a head is over {_LONGEST_HEAD // 1024} KiB")
+        self._stalled += len(data)
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade:
+            pass  # An offer of HTTP/2, which the upstream ignores.
+        except httptools.HttpParserError:
+            raise CannotFollow("it is encrypted, or is not HTTP/1.1") from None
+
+    def on_body(self, body: bytes) -> None:
+        self._stalled = 0
+
+
+class _Requests(_Side):
+    def __init__(self) -> None:
+        self.parser = self._parser = httptools.HttpRequestParser(self)
+        self.steps: list[WireStep] = []
+        self._url = b""
+
+    def on_url(self, url: bytes) -> None:
+        self._url = (self._url + url)[:KEPT_BYTES]
+
+    def on_headers_complete(self) -> None:
+        self.steps.append(WireStep(text=as_text(self._parser.get_method() + b" " + self._url)))
+        self._url, self._stalled = b"", 0
+
+
+class _Responses(_Side):
+    def __init__(self, awaited: collections.deque[WireStep], end: Callable[[WireStep], None]) -> None:
+        self.parser = self._parser = httptools.HttpResponseParser(self)
+        self._awaited, self._end = awaited, end
+        self.spent = False
+        """After the answer to a HEAD, the parser waits for a body that never comes."""
+
+    def on_headers_complete(self) -> None:
+        self._stalled = 0
+        if self._awaited and self._awaited[0].text.startswith("HEAD "):
+            self.on_message_complete()
+            self.spent = True
+
+    def on_message_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if self._awaited and status >= 200 and not self.spent:
+            step = self._awaited.popleft()
+            step.tag, step.error = str(status), f"status {status}" if status >= 400 else None
+            self._end(step)
+
+
+class UpstreamReader(Reader):
+    def __init__(self, end: Callable[[WireStep], None]) -> None:
+        super().__init__(end)
+        self._awaited: collections.deque[WireStep] = collections.deque()
+        self._requests, self._responses = _Requests(), _Responses(self._awaited, end)
+
+    def from_service(self, data: bytes) -> Sent:
+        self._requests.feed(data)
+        steps, self._requests.steps = self._requests.steps, []
+        self._awaited += steps
+        if len(self._awaited) > MOST_PENDING:
+            raise CannotFollow(f"over {MOST_PENDING:,} calls were waiting for an answer")
+        return [(0, step) for step in steps]
+
+    def from_store(self, data: bytes) -> None:
+        self._responses.feed(data)
+        if self._responses.spent:
+            self._responses = _Responses(self._awaited, self.end)

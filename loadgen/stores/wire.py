@@ -1,0 +1,63 @@
+"""What the tap sees, and what a reader of one store's protocol must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import msgspec
+
+# Of a longer message only the start is kept, so memory does not grow with what passes through.
+KEPT_BYTES = 64 * 1024
+MOST_PARAMETERS = 64
+PARAMETER_BYTES = 256
+# A client that sends this many steps without reading one answer is no longer followed.
+MOST_PENDING = 100_000
+
+
+class WireStep(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One SQL statement, cache command or upstream call, with the user's data still in it.
+
+    `text` is the SQL, the command's name, or the method and path. `connection` is the port that the service connected
+    from, and `backend` Postgres's process for it. Times are the tap's `time.monotonic()`; `started` is when the step
+    was let through, which is later than it `arrived` if it or one before it was held. `in_transaction` is as of the
+    store's last answer, and `tag` sums up this step's own.
+    """
+
+    id: int = 0
+    store: str = ""
+    connection: int = 0
+    text: str
+    parameters: list[str | None] = []
+    cut: bool = False
+    in_transaction: bool = False
+    backend: int | None = None
+    arrived: float = 0.0
+    started: float = 0.0
+    finished: float | None = None
+    rows: int | None = None
+    tag: str = ""
+    error: str | None = None
+
+
+class CannotFollow(Exception):
+    """The rest of this connection cannot be followed. The message completes "The tap could not read it: ..."."""
+
+
+Sent = list[tuple[int, WireStep]]
+"""The steps that some bytes complete, each with the offset in those bytes from which it must be held back."""
+
+
+class Reader(ABC):
+    """Follows one connection. Its bytes may be split and joined anywhere. `end` is called with each answered step."""
+
+    def __init__(self, end: Callable[[WireStep], None]) -> None:
+        self.end = end
+
+    @abstractmethod
+    def from_service(self, data: bytes) -> Sent: ...
+
+    @abstractmethod
+    def from_store(self, data: bytes) -> None: ...
+
+
+def as_text(raw: bytes | bytearray) -> str:
+    return raw.decode(errors="backslashreplace")
