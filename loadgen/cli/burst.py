@@ -13,10 +13,11 @@ from typer.core import TyperCommand
 from loadgen.cli import common
 from loadgen.commands.run.command import run_variants
 from loadgen.errors import UsageError
-from loadgen.onboard import curl, curl_options, curl_url
-from loadgen.onboard.curl_body import DATA_OPTIONS
-from loadgen.onboard.curl_body import MAX_BODY_BYTES as MAX_BODY_BYTES
-from loadgen.onboard.curl_options import Option
+from loadgen.onboard.curl.body import DATA_OPTIONS
+from loadgen.onboard.curl.body import MAX_BODY_BYTES as MAX_BODY_BYTES
+from loadgen.onboard.curl.options import Option, read_options
+from loadgen.onboard.curl.request import CurlRequest, build_request
+from loadgen.onboard.curl.url import has_braces, names_several
 from loadgen.report.terminal import make_console, say
 from loadgen.runner.options import Options
 from loadgen.scenario.burst_call import PLACEHOLDER, BurstCall, FormField
@@ -39,7 +40,7 @@ class BurstCommand(TyperCommand):
             for word, following in zip(args, [*args[1:], ""], strict=False)
         ]
         words, urls = [], []
-        for option in curl_options.read(marked, ours | {"--json-body": True}):
+        for option in read_options(marked, ours | {"--json-body": True}):
             if option.name == "url":
                 urls.append(option.value or "")
             elif option.flag in ours:
@@ -80,7 +81,7 @@ def burst(
         raise UsageError("--postgres DSN and --counter SQL go together. Give both.")
     named = [("-X", method), *(("-H", each) for each in header or ()), ("-d", data)]
     given = [Option(flag, value) for flag, value in named if value is not None]
-    given += curl_options.read(curl_word or ())
+    given += read_options(curl_word or ())
     call, notes = read_call(url, given, timeout, ca)
     call = msgspec.structs.replace(call, at_most_ok=at_most_ok, postgres=postgres, counter=counter)
     for note in notes:
@@ -100,10 +101,10 @@ def burst(
 
 def read_call(url: str, given: Sequence[Option], timeout: float, ca: Path | None) -> tuple[BurstCall, list[str]]:
     """The request, with no checks; and where it is not what curl would send."""
-    request = curl.build([Option("", url), *given])
+    request = build_request([Option("", url), *given])
     if not any(option.name == "globoff" for option in given):
         plain = PLACEHOLDER.sub("", url)
-        if curl_url.names_several(plain) or curl_url.has_braces(plain):
+        if names_several(plain) or has_braces(plain):
             request.notes.append("The URL is sent as it is written, as with --globoff. curl would expand its pattern.")
     _guess_json(request, given)
     if any(option.name in ("data-urlencode", "url-query") for option in given):
@@ -128,7 +129,7 @@ def read_call(url: str, given: Sequence[Option], timeout: float, ca: Path | None
     return call, request.notes
 
 
-def _guess_json(request: curl.CurlRequest, given: Sequence[Option]) -> None:
+def _guess_json(request: CurlRequest, given: Sequence[Option]) -> None:
     """A lone -d that holds JSON is sent as JSON, where curl would call it a form. The other options are as in curl."""
     bodies = [option.name for option in given if option.name in DATA_OPTIONS]
     if bodies != ["data"] or not isinstance(request.body, str) or not re.match(r'\s*(\[|\{\s*["}])', request.body):

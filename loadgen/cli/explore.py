@@ -62,7 +62,7 @@ def explore(
     client = RecordedClient.of(context.meta.get("client"), openapi)
     source, writer = find(target), None
     if write_test is not None:
-        from loadgen.onboard.race_writing import RaceWriter  # Slow to import.
+        from loadgen.onboard.race_test.writer import RaceWriter
 
         writer = RaceWriter(write_test, source, client, replay)
     with common.running(Options(out=out, seed=SEED), seed) as options:

@@ -17,9 +17,10 @@ from typer.core import TyperCommand
 from loadgen.errors import UsageError
 from loadgen.machine.hosts import is_loopback
 from loadgen.onboard import shell
-from loadgen.onboard.curl import LONGEST_COMMAND, CurlRequest, checked_url, parse
-from loadgen.onboard.draft import Draft, draft
-from loadgen.onboard.draft_service import Preparation
+from loadgen.onboard.curl.request import LONGEST_COMMAND, CurlRequest, parse_curl
+from loadgen.onboard.curl.url import checked_url
+from loadgen.onboard.draft.from_curl import Draft, draft
+from loadgen.onboard.draft.service import Preparation
 from loadgen.report.terminal import make_console, say
 
 
@@ -78,12 +79,12 @@ def init(
     cwd = Path(os.path.relpath(Path.cwd(), file.parent.resolve()))
     name, preparation = name or "scenario", _preparation(setup or [], migrate)
     if har is not None or client is not None:
-        from loadgen.onboard import draft_sources  # Slow to import.
+        from loadgen.onboard.draft.from_recording import from_client, from_har
 
         if har is not None:
-            result = draft_sources.from_har(name, har, har_host, service, cwd, preparation)
+            result = from_har(name, har, har_host, service, cwd, preparation)
         else:
-            result = draft_sources.from_client(name, client or [], file.parent, service, cwd, preparation)
+            result = from_client(name, client or [], file.parent, service, cwd, preparation)
     else:
         result = draft(name, _request(_pasted(curl), service), service, cwd, preparation)
     try:
@@ -117,7 +118,7 @@ def _is_dump(text: str) -> bool:
 
 def _request(pasted: str, service: str | None) -> CurlRequest:
     if pasted.strip():
-        return parse(pasted)
+        return parse_curl(pasted)
     if service is None:
         raise UsageError("Give a curl command, on standard input or with --curl, or a --service to send GET to.")
     return CurlRequest("GET", checked_url(service if re.match("https?://", service) else "localhost"))

@@ -3,10 +3,10 @@
 import functools
 import re
 
-from loadgen.recording import links_nouns as nouns
 from loadgen.recording.exchange import header
-from loadgen.recording.links import cookies_set_by
-from loadgen.recording.links_fields import Fields, Key, Sent, leaves, name_in, parse_json
+from loadgen.recording.links import nouns
+from loadgen.recording.links.fields import Fields, Key, Sent, leaves, name_in, parse_json
+from loadgen.recording.links.finder import cookies_set_by
 
 LOG_IN = "(log|sign)[-_]?in"
 _LOG_IN_PATH = re.compile(rf"{LOG_IN}|authenticate", re.IGNORECASE).search

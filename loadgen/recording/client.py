@@ -12,7 +12,7 @@ from typing import Literal
 from loadgen.errors import StageError, UsageError
 from loadgen.machine import logs
 from loadgen.machine.workspace import Process, Workspace
-from loadgen.recording.proxy import Proxy
+from loadgen.recording.proxy.server import Proxy
 from loadgen.wording import counted
 
 LOG = "client.log"

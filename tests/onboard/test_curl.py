@@ -5,7 +5,7 @@ import pytest
 
 from loadgen.errors import UsageError
 from loadgen.onboard import shell
-from loadgen.onboard.curl import LONGEST_COMMAND, parse
+from loadgen.onboard.curl.request import LONGEST_COMMAND, parse_curl
 
 CHROME = r"""curl 'http://localhost:8000/notes?x=1' \
   -H 'content-type: text/plain' \
@@ -29,7 +29,7 @@ SAFARI = r"""curl 'http://localhost:8000/notes?x=1' \
     ],
 )
 def test_each_browsers_form_gives_the_same_request(command):
-    request = parse(command)
+    request = parse_curl(command)
     assert (request.method, request.url, request.body) == ("POST", "http://localhost:8000/notes?x=1", "it's!\n")
     request.headers.pop("Accept-Encoding", None)
     assert request.headers == {"content-type": "text/plain", "Cookie": "a=1; b=2"}
@@ -58,16 +58,18 @@ def test_words_are_split_as_bash_splits_them():
 
 
 def test_curls_own_options():
-    request = parse("curl -sSXPUT -u ada:pw --json '{}' --url localhost:1/a#top")
+    request = parse_curl("curl -sSXPUT -u ada:pw --json '{}' --url localhost:1/a#top")
     assert (request.method, request.login, request.url) == ("PUT", "ada:pw", "http://localhost:1/a")
     assert request.header("content-type") == "application/json"
-    request = parse("curl -G -d a=1 --data-urlencode 'b=x y&z' 'localhost/a?c=2'")
+    request = parse_curl("curl -G -d a=1 --data-urlencode 'b=x y&z' 'localhost/a?c=2'")
     assert (request.method, request.url, request.body) == ("GET", "http://localhost/a?c=2&a=1&b=x+y%26z", None)
 
 
 def test_a_body_comes_from_a_file_except_with_data_raw(tmp_path):
     (tmp_path / "body").write_text("a\nb")
-    bodies = [parse(f"curl localhost {flag} @{tmp_path}/body").body for flag in ("-d", "--data-binary", "--data-raw")]
+    bodies = [
+        parse_curl(f"curl localhost {flag} @{tmp_path}/body").body for flag in ("-d", "--data-binary", "--data-raw")
+    ]
     assert bodies == ["ab", "a\nb", f"@{tmp_path}/body"]
 
 
@@ -112,7 +114,7 @@ def test_a_body_comes_from_a_file_except_with_data_raw(tmp_path):
 )
 def test_what_cannot_be_read_is_refused_with_a_remedy(command, message):
     with pytest.raises(UsageError, match=message):
-        parse(command)
+        parse_curl(command)
 
 
 @pytest.mark.parametrize(
@@ -127,9 +129,9 @@ def test_what_cannot_be_read_is_refused_with_a_remedy(command, message):
     ],
 )
 def test_what_is_not_done_as_the_command_says_is_named(options, named):
-    (note,) = parse(f"curl {options}").notes
+    (note,) = parse_curl(f"curl {options}").notes
     assert named in note
 
 
 def test_what_changes_nothing_is_not_named():
-    assert parse(r"curl -sSv -o /dev/null 'localhost/\{id\}' -d abc -H 'Content-Length: 3'").notes == []
+    assert parse_curl(r"curl -sSv -o /dev/null 'localhost/\{id\}' -d abc -H 'Content-Length: 3'").notes == []

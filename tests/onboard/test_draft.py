@@ -7,15 +7,15 @@ from types import SimpleNamespace
 import pytest
 
 from loadgen.errors import UsageError
-from loadgen.onboard.curl import parse
-from loadgen.onboard.draft import draft
-from loadgen.onboard.draft_service import Preparation
+from loadgen.onboard.curl.request import parse_curl
+from loadgen.onboard.draft.from_curl import draft
+from loadgen.onboard.draft.service import Preparation
 
 SECRET = "planted-0123456789"
 
 
 def written(options, service=None, name="shop"):
-    return draft(name, parse(f"curl {options}"), service)
+    return draft(name, parse_curl(f"curl {options}"), service)
 
 
 def scenario_of(source):
@@ -192,7 +192,7 @@ def test_an_origin_moves_with_the_service_and_another_sites_referer_stays(servic
 
 
 def prepared(service="DB={postgres} serve {port}", **steps):
-    return draft("shop", parse("curl localhost"), service, Path(".."), Preparation(**steps))
+    return draft("shop", parse_curl("curl localhost"), service, Path(".."), Preparation(**steps))
 
 
 def test_the_database_is_filled_as_asked(monkeypatch):

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from loadgen.errors import UsageError
-from loadgen.onboard.draft_service import Preparation
-from loadgen.onboard.draft_sources import from_har
-from loadgen.onboard.draft_visit import VisitDraft
+from loadgen.onboard.draft.from_recording import from_har
+from loadgen.onboard.draft.service import Preparation
+from loadgen.onboard.draft.visit_source import VisitDraft
 from tests.onboard.recorded import entry, har, sent
 
 HERE = Path(__file__).parent

@@ -4,9 +4,9 @@ import gzip
 import pytest
 
 from loadgen.errors import UsageError
-from loadgen.recording import har_format
-from loadgen.recording.har import read_har
-from loadgen.recording.links_fields import Fields, Upload
+from loadgen.recording.har import format as har_format
+from loadgen.recording.har.reader import read_har
+from loadgen.recording.links.fields import Fields, Upload
 from tests.onboard.recorded import entry, har
 
 PAGE = {"mimeType": "text/html", "text": "<p>Café"}

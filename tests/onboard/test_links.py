@@ -1,7 +1,7 @@
 import pytest
 
-from loadgen.recording.links import find_links
-from loadgen.recording.links_fields import Fields
+from loadgen.recording.links.fields import Fields
+from loadgen.recording.links.finder import find_links
 from loadgen.wire.hidden_fields import hidden_fields
 from tests.onboard.recorded import sent
 

@@ -15,8 +15,8 @@ import typer
 
 from loadgen.cli import app, burst
 from loadgen.onboard import shell
-from loadgen.onboard.curl import parse
-from loadgen.onboard.draft import draft
+from loadgen.onboard.curl.request import parse_curl
+from loadgen.onboard.draft.from_curl import draft
 
 FILES = {
     "lines.txt": b"a=1\r\n&b=2\n",
@@ -205,7 +205,7 @@ def send_all(origin, folder):
     env = os.environ | ENVIRONMENT | {"LC_ALL": "C.UTF-8"}
     script = "".join(f"curl -q --noproxy '*' -sS -m 20 {each}\n" for each in commands("curl"))
     subprocess.run(["bash", "-ec", script], env=env, check=True, stdout=subprocess.DEVNULL)
-    drafts = [draft("app", parse(f"curl {each}"), None).source for each in commands("init")]
+    drafts = [draft("app", parse_curl(f"curl {each}"), None).source for each in commands("init")]
     words = [shell.split(each) for each in commands("burst")]
     calls = [read_by_burst([word.replace(shell.variable("NOTE"), env["NOTE"]) for word in each]) for each in words]
     (folder / "cases.json").write_text(json.dumps([origin, drafts, calls]))

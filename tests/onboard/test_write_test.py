@@ -9,10 +9,10 @@ import pytest
 
 from loadgen.commands.explore.recorded.client import RecordedClient
 from loadgen.errors import UsageError
-from loadgen.onboard.race_set_up import set_ups
-from loadgen.onboard.race_source import of_recording
-from loadgen.onboard.race_writing import RaceWriter
-from loadgen.onboard.recording import LinkedRecording
+from loadgen.onboard.linked_requests import LinkedRecording
+from loadgen.onboard.race_test.set_up import set_ups
+from loadgen.onboard.race_test.source import recorded_test
+from loadgen.onboard.race_test.writer import RaceWriter
 from loadgen.results.races import Race
 from loadgen.results.result import Result, VariantResult
 from loadgen.runner.options import Progress
@@ -111,7 +111,7 @@ def test_the_set_up_starts_small_and_grows_to_every_earlier_write():
 def test_the_scenarios_own_log_in_is_shared_and_otherwise_the_token_comes_from_the_environment(is_logged_in):
     race = Race(id="1a2b3c4d-5e6f70", variant="v", tasks=("POST /bonus",) * 2, kind="duplicate", message="")
     recording = LinkedRecording([sent("POST /bonus", headers={"Authorization": "Bearer f3a9c1d07be24455"})])
-    source = of_recording(race, "s.py", recording, (0, 0), [], {}, is_logged_in).source
+    source = recorded_test(race, "s.py", recording, (0, 0), [], {}, is_logged_in).source
     compile(source, "test_bonus.py", "exec")
     assert "f3a9c1d07be24455" not in source
     assert ("@once" in source, 'secrets=["RACE_TOKEN"]' in source) == (is_logged_in, not is_logged_in)

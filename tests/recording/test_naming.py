@@ -3,7 +3,7 @@ import json
 import pytest
 
 from loadgen.recording.exchange import Exchange
-from loadgen.recording.naming import Namer, name_operations
+from loadgen.recording.naming.paths import Namer, name_operations
 
 
 def request(line, sent=None, answer=None, **fields):

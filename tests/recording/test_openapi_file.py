@@ -12,7 +12,7 @@ from loadgen.errors import UsageError
 from loadgen.recording import openapi
 from loadgen.recording.openapi import source
 from loadgen.recording.openapi.document import Document
-from loadgen.recording.openapi.links import Links
+from loadgen.recording.openapi.id_sources import Links
 from loadgen.recording.openapi.values import RequestValues, Style
 
 SHOP = """\

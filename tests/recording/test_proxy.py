@@ -18,10 +18,10 @@ from starlette.routing import Route
 from loadgen.errors import UsageError
 from loadgen.machine.workspace import Workspace
 from loadgen.recording import client as client_module
-from loadgen.recording import proxy as proxy_module
 from loadgen.recording.client import check_command, run_client
 from loadgen.recording.exchange import Exchange, header
-from loadgen.recording.proxy import open_proxy
+from loadgen.recording.proxy import server as proxy_module
+from loadgen.recording.proxy.server import open_proxy
 from loadgen.recording.sending import send
 from loadgen.wire.target import Target
 

@@ -11,7 +11,7 @@ import requests
 
 from loadgen.recording.openapi.document import Document
 from loadgen.recording.openapi.job import GAPS, JOB, Gaps, Job
-from loadgen.recording.openapi.words import ends_session
+from loadgen.recording.openapi.names import ends_session
 
 
 def main(folder: Path, url: str) -> None:
@@ -19,8 +19,8 @@ def main(folder: Path, url: str) -> None:
     (folder / JOB).unlink()
     os.chdir(folder)  # Before the imports, since Hypothesis writes a folder where it finds itself.
     _connect_only_to(url)
+    from loadgen.recording.openapi.id_sources import Links
     from loadgen.recording.openapi.library import Library
-    from loadgen.recording.openapi.links import Links
     from loadgen.recording.openapi.sender import EndpointSender, Spent
     from loadgen.recording.openapi.walk import Walk
 

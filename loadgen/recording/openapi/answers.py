@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from loadgen.recording.openapi.document import Json, follow
-from loadgen.recording.openapi.words import KEYS, words
+from loadgen.recording.openapi.names import KEYS, words
 
 _DEEPEST = 3
 

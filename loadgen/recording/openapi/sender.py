@@ -15,8 +15,8 @@ from loadgen.recording.openapi.answers import Answered
 from loadgen.recording.openapi.document import Document, Endpoint, Json, Media, Parameter
 from loadgen.recording.openapi.job import Job
 from loadgen.recording.openapi.library import Library, Patterns
+from loadgen.recording.openapi.names import is_log_in, words
 from loadgen.recording.openapi.values import MadeUpFile, RequestValues, Style, Where, flatten
-from loadgen.recording.openapi.words import is_log_in, words
 
 MOST_REQUESTS = 2000
 _TIMEOUT_S = 10

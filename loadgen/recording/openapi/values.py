@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loadgen.recording.openapi.document import Document, Json
-from loadgen.recording.openapi.words import KEYS, words
+from loadgen.recording.openapi.names import KEYS, words
 
 Where = tuple[str | int, ...]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from loadgen.recording.openapi.answers import Answered
 from loadgen.recording.openapi.document import Endpoint
-from loadgen.recording.openapi.links import ECHOED, LinkSource, Needs
+from loadgen.recording.openapi.id_sources import ECHOED, LinkSource, Needs
+from loadgen.recording.openapi.names import is_about_users, is_log_in, words
 from loadgen.recording.openapi.sender import EndpointSender
 from loadgen.recording.openapi.values import Where
-from loadgen.recording.openapi.words import is_about_users, is_log_in, words
 
 Made = dict[Endpoint, list[Answered]]
 """The things that a few requests in a row share, by the operation that made them."""

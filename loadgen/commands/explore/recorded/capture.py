@@ -12,8 +12,8 @@ from loadgen.commands.explore.recorded.requests import RecordedRequest
 from loadgen.commands.explore.schedules import Point
 from loadgen.recording.client import LOG, run_client
 from loadgen.recording.exchange import Exchange
-from loadgen.recording.naming import name_operations
-from loadgen.recording.proxy import open_proxy
+from loadgen.recording.naming.paths import name_operations
+from loadgen.recording.proxy.server import open_proxy
 from loadgen.results.races import Recorded
 from loadgen.runner.watchers.locating import Locator
 from loadgen.stores.access import label

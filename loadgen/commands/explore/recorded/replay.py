@@ -10,7 +10,7 @@ from loadgen.commands.explore.recorded.requests import RecordedRequest
 from loadgen.commands.explore.schedules import Actor, RecordedState
 from loadgen.history.operation import ErrorKind, Operation
 from loadgen.recording.exchange import Exchange, header
-from loadgen.recording.proxy import credentials_given
+from loadgen.recording.proxy.server import credentials_given
 from loadgen.recording.sending import send
 from loadgen.runner.commander import Performed
 from loadgen.stores.access import common

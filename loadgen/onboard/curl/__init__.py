@@ -1,0 +1,1 @@
+"""Reads a curl command as curl would, for `init` and `burst`."""

@@ -1,0 +1,128 @@
+"""The part of a first scenario that says how to start the service and fill its database."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import msgspec
+
+from loadgen.errors import UsageError
+from loadgen.onboard.literals import literal
+from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
+from loadgen.onboard.shell import MARK, QUOTED
+
+_OPERATORS = {"&&", "||", "|", ";", ">", "<", "&"}
+_QUOTED_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^ \t])+""", re.DOTALL)
+_SETTING = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+
+
+class Preparation(msgspec.Struct, frozen=True, kw_only=True):
+    """What happens before the service starts. `dump` is a file for Postgres to load, and the others are commands."""
+
+    dump: str | None = None
+    migrate: str | None = None
+    setup: str | None = None
+
+
+def relative(path: str, cwd: Path) -> str:
+    """A path that was typed in `cwd`, as seen from the scenario's folder."""
+    return os.path.normpath(cwd / path)
+
+
+def command_arguments(command: str, secrets: SecretVariables) -> list[str]:
+    """The command for `Service`, and the `env=` that settings before the program make."""
+    words = _words(command, "The service's command")
+    if "{port}" not in command:
+        raise UsageError(
+            "Put {port} in the service's command where it takes its port, as in "
+            "'uvicorn app:app --port {port}' or 'PORT={port} node server.js'."
+        )
+    env: dict[str, str] = {}
+    while words and (setting := _SETTING.fullmatch(words[0])):
+        env[setting[1]] = secrets.fields(setting[2], "the service's environment", setting[1])
+        del words[0]
+    if not words or _OPERATORS & set(words):
+        raise UsageError("The service's command runs without a shell. Give one program and its arguments.")
+    words = _without_secrets(words, secrets, "the service's")
+    _refuse_variables(command, [*env.values(), *words])
+    return [literal(secrets.text(_joined(words), "the service's command")), *[f"env={literal(env)}"] * bool(env)]
+
+
+def step_source(command: str, flag: str, secrets: SecretVariables) -> str:
+    """A command that ends by itself. Unlike the service, it loses nothing by running under a shell where it must."""
+    words = _words(command, flag)
+    if not words:
+        raise UsageError(f"{flag} is empty. Give a command.")
+    unquoted = re.sub(r"'[^']*'", "", command)
+    # Quotes stay in the words, so that joining them again changes nothing for the shell.
+    command = " ".join(_without_secrets(_QUOTED_WORD.findall(command), secrets, f"{flag}'s"))
+    code = literal(secrets.text(command, flag))
+    if _SETTING.fullmatch(words[0]) or re.search(r"[$`]|(?<!\S)~/", unquoted) or _has_operator(unquoted):
+        return f'shlex.join(["sh", "-c", {code}])'
+    return code
+
+
+def store_arguments(
+    command: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables
+) -> dict[str, list[str]]:
+    """The private stores that the command names, each with its arguments."""
+    named: dict[str, list[str]] = {
+        store: []
+        for store in ("Postgres", "Redis", "Upstream")
+        if re.search(rf"\{{{store.lower()}[.}}]", command or "")
+    }
+    if (preparation.dump or preparation.migrate) and "Postgres" not in named:
+        # Otherwise the migrations would run on whichever database the service uses by default.
+        raise UsageError(
+            f"{'--migrate' if preparation.migrate else '--setup FILE'} fills a private Postgres, so the service must "
+            "be told of it. Put {postgres} in its command: --service 'DATABASE_URL={postgres} PROGRAM --port {port}'."
+        )
+    if preparation.dump:
+        named["Postgres"].append(f"setup={literal(relative(preparation.dump, cwd))}")
+    if preparation.migrate:
+        named["Postgres"].append(f"migrate={step_source(preparation.migrate, '--migrate', secrets)}")
+    return named
+
+
+def _has_operator(command: str) -> bool:
+    return re.search(r"[&|;<>\n]", re.sub(r'"[^"]*"', "", command)) is not None
+
+
+def _words(command: str, what: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise UsageError(f"{what} cannot be split into words ({error}). Close its quotes.") from None
+
+
+def _joined(words: list[str]) -> str:
+    plain = re.compile(r"[\w{}@%+=:,./\0-]+").fullmatch
+    return " ".join(word if plain(word) else shlex.quote(word) for word in words)
+
+
+def _without_secrets(words: list[str], secrets: SecretVariables, whose: str) -> list[str]:
+    """Takes the values of `--password x`, `--password=x` and `PASSWORD=x`."""
+
+    def taken(flag: str, value: str) -> str:
+        return secrets.take(flag, value, f"{whose} {flag}").replace(MARK, MARK + QUOTED, 1)
+
+    words = words.copy()
+    for index, word in enumerate(words):
+        flag, equals, value = word.partition("=")
+        if not re.fullmatch(r"[\w-]+", flag) or not is_sensitive(flag.removeprefix("--")):
+            continue
+        if equals:
+            words[index] = f"{flag}={taken(flag, value)}"
+        elif flag.startswith("--") and index + 1 < len(words) and not words[index + 1].startswith("--"):
+            words[index + 1] = taken(flag, words[index + 1])
+    return words
+
+
+def _refuse_variables(command: str, words: list[str]) -> None:
+    """A shell leaves single quotes alone too, and `sh -c` expands its own. Secrets have left `words` by now."""
+    for variable in re.findall(r"\$\{?[A-Za-z_]\w*\}?|(?<![^\s=])~(?=/)", re.sub("'[^']*'", "''", command)):
+        if any(variable in word for word in words) and not re.search(r"sh -\w*c ", command):
+            raise UsageError(
+                f"The service's command runs without a shell, so {variable} would not be expanded. Write its value."
+            )

@@ -1,0 +1,1 @@
+"""Writes a race out as a pytest test, for `explore --write-test`."""

@@ -1,0 +1,1 @@
+"""Turns recorded requests into Python source, for `init` and `explore --write-test`."""

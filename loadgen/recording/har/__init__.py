@@ -1,0 +1,1 @@
+"""Reads the HAR files that a browser's Network tab saves."""

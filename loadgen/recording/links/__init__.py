@@ -1,0 +1,1 @@
+"""Follows ids and tokens from recorded answers into later requests."""

@@ -1,0 +1,1 @@
+"""Gives each recorded request an operation name."""

@@ -1,0 +1,171 @@
+"""Works out which earlier answer each id in a request can come from."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from loadgen.recording.openapi.document import Document, Endpoint, Json
+from loadgen.recording.openapi.names import KEYS, ends_session, is_log_in, is_plural_of, shape, words
+from loadgen.recording.openapi.values import Where, flatten, kind_of
+
+ECHOED = {"version", "revision", "etag", "checksum"}
+"""Fields that an update sends back as it read them."""
+
+_DEEPEST = 4
+_MOST_SOURCES = 4
+
+
+@dataclass(frozen=True)
+class LinkSource:
+    """`expression` is a link's, such as `$response.body#/id`, or else the name of a key to look for."""
+
+    operation: Endpoint
+    expression: str
+
+
+Needs = dict[Where, list[LinkSource]]
+"""By where the value goes, such as ("path", "id") or ("body", "lines", 0, "product_id"). The best source is first."""
+
+
+class Links:
+    """The file's own links come first, then the collection that a name points to, then what Schemathesis infers.
+
+    `inferred` are pairs of the `operationRef` of an answer and a link from it.
+    """
+
+    def __init__(self, document: Document, inferred: Iterable[tuple[str, Json]]) -> None:
+        self._document = document
+        self._operations = [each for each in document.operations if not ends_session(each)]
+        self._by_reference = {
+            f"#/paths/{each.path.replace('~', '~0').replace('/', '~1')}/{each.method.lower()}": each
+            for each in self._operations
+        }
+        self._by_id = {each.id: each for each in self._operations if each.id}
+        self._collections: dict[str, list[Endpoint]] = {}
+        for each in sorted(self._operations, key=_preference):
+            if each.method in ("POST", "GET") and not shape(each.path).endswith("}"):
+                self._collections.setdefault(shape(each.path), []).append(each)
+        self.needs: dict[Endpoint, Needs] = {each: {} for each in self._operations}
+        for operation in self._operations:
+            for link in self._declared(operation):
+                self._add_link(operation, link, declared=True)
+        for operation in self._operations:
+            for where, source in self._by_name(operation):
+                self._add(operation, where, source)
+        known = [(self._by_reference[ref], link) for ref, link in inferred if ref in self._by_reference]
+        for operation, link in sorted(known, key=lambda pair: _preference(pair[0])):
+            self._add_link(operation, link, declared=False)
+
+    def _add(self, operation: Endpoint, where: Where, source: LinkSource) -> None:
+        if source.operation is not operation:
+            sources = self.needs[operation].setdefault(where, [])
+            if source not in sources and len(sources) < _MOST_SOURCES:
+                sources.append(source)
+
+    def _declared(self, operation: Endpoint) -> Iterator[Json]:
+        for response in map(self._document.resolve, operation.responses.values()):
+            if isinstance(response, dict) and isinstance(links := response.get("links"), dict):
+                yield from (link for link in map(self._document.resolve, links.values()) if isinstance(link, dict))
+
+    def _add_link(self, maker: Endpoint, link: Json, declared: bool) -> None:
+        reference, id = unquote(str(link.get("operationRef"))), str(link.get("operationId"))
+        if (taker := self._by_reference.get(reference) or self._by_id.get(id)) is None:
+            return
+        given = link["parameters"] if isinstance(link.get("parameters"), dict) else {}
+        for parameter in taker.parameters:
+            expression = given.get(f"{parameter.place}.{parameter.name}", given.get(parameter.name))
+            if isinstance(expression, str) and (declared or parameter.required):
+                self._add(taker, (parameter.place, parameter.name), LinkSource(maker, expression))
+        for where, expression in _expressions(link.get("requestBody"), ("body",)):
+            if declared or _is_reference(taker, where, maker):
+                self._add(taker, where, LinkSource(maker, expression))
+
+    def _by_name(self, operation: Endpoint) -> Iterator[tuple[Where, LinkSource]]:
+        for found in re.finditer(r"\{([^}]*)\}", operation.path):
+            name, collection = found[1], shape(operation.path[: found.start()])
+            makers = self._collections.get(collection, [])
+            if not any(maker.method == "POST" for maker in makers):
+                item = shape(operation.path[: found.end()])
+                puts = [each for each in self._operations if each.method == "PUT" and shape(each.path) == item]
+                named = self._named(_noun(name) or words(collection.rpartition("/")[2]), operation)
+                makers = sorted([*makers, *named, *puts], key=_preference)
+                if operation in puts and not any(maker.method == "POST" for maker in makers):
+                    makers = [maker for maker in makers if maker.method == "GET"]
+            yield from ((("path", name), LinkSource(maker, name)) for maker in makers)
+        for where, schema in self._fields(operation):
+            name = next(part for part in reversed(where) if isinstance(part, str))
+            key = "url" if schema.get("format") == "uri" else name
+            yield from ((where, LinkSource(maker, key)) for maker in self._makers(operation, name, schema))
+
+    def _makers(self, operation: Endpoint, name: str, schema: Json) -> list[Endpoint]:
+        named = words(name)
+        if is_log_in(operation):
+            sign_ups = (each for each in self._operations if each.method == "POST" and not is_log_in(each))
+            return [each for each in sign_ups if ("body", "password") in dict(self._fields(each))]
+        if len(named) == 1 and named[0] in KEYS:  # As in POST /coupons/redeem with a code.
+            return self._collections.get(shape(operation.path).rpartition("/")[0], [])
+        is_key = kind_of(schema) == "integer" or schema.get("format") in ("uuid", "uri")
+        if is_key or named[-1:] != _noun(name)[-1:]:
+            makers = self._named(_noun(name), operation)
+            return makers if operation not in makers else []  # Or a tree's first node would need a parent.
+        return []
+
+    def _named(self, noun: list[str], near: Endpoint) -> list[Endpoint]:
+        """Those of the collections that `from_bank_account` may mean: bank-accounts if there is one, else accounts."""
+        for start in range(len(noun)):
+            wanted = "".join(noun[start:])
+            paths = [path for path in self._collections if is_plural_of("".join(words(path.split("/")[-1])), wanted)]
+            if paths:
+                found = [maker for path in paths for maker in self._collections[path]]
+                shared = set(near.path.split("/"))
+                return sorted(found, key=lambda each: (_preference(each)[:2], -len(shared & {*each.path.split("/")})))
+        return []
+
+    def _fields(self, operation: Endpoint) -> Iterator[tuple[Where, Json]]:
+        for each in operation.parameters:
+            if each.place == "query" and each.required:
+                yield ("query", each.name), flatten(self._document, each.schema)
+        for media in list(operation.bodies.values())[:1]:
+            yield from self._leaves(media.schema, ("body",))
+
+    def _leaves(self, given: Any, where: Where) -> Iterator[tuple[Where, Json]]:
+        schema = flatten(self._document, given)
+        if schema.get("readOnly") or len(where) > _DEEPEST:
+            return
+        if kind_of(schema) == "object":
+            for name, inner in schema["properties"].items():
+                yield from self._leaves(inner, (*where, name))
+        elif kind_of(schema) == "array":
+            yield from self._leaves(schema.get("items"), (*where, 0))
+        else:
+            yield where, schema
+
+
+def _preference(operation: Endpoint) -> tuple[int, int, int]:
+    """Make a new thing before looking one up, and by the way that needs the least else."""
+    order = ("POST", "GET", "PUT", "PATCH", "DELETE")
+    return order.index(operation.method), operation.path.count("{"), shape(operation.path).count("/")
+
+
+def _noun(name: str) -> list[str]:
+    named = words(name)
+    return named[:-1] if named and named[-1].removesuffix("s") in KEYS else named
+
+
+def _is_reference(taker: Endpoint, where: Where, maker: Endpoint) -> bool:
+    """Schemathesis also links a thing's own fields, which would make a creation a duplicate, and an update void."""
+    ours, theirs = shape(taker.path), shape(maker.path)
+    if not (ours.startswith(theirs) or theirs.startswith(ours)):
+        return True
+    is_collection = taker.method == "POST" and theirs.startswith(ours)
+    return not is_collection and bool({*words(str(where[-1]))[-1:]} & {"id", *ECHOED})
+
+
+def _expressions(node: Any, where: Where) -> Iterator[tuple[Where, str]]:
+    if isinstance(node, str) and node.startswith("$"):
+        yield where, node
+    elif isinstance(node, dict | list):
+        for key, inner in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _expressions(inner, (*where, key))

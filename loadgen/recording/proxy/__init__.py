@@ -1,0 +1,1 @@
+"""The proxy that records what a client sends to the service."""
