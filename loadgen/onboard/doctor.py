@@ -34,7 +34,7 @@ class Diagnosis(msgspec.Struct, frozen=True):
 
 def examine(users: int) -> list[Diagnosis]:
     return [
-        *(_server(kind.title, kind.program(), kind.install) for kind in KINDS if kind.install),
+        *(_server(kind.title, kind.program(), kind.install) for kind in KINDS.values() if kind.install),
         _py_spy(),
         _open_files(users),
         _backlog(users),

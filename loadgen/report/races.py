@@ -10,11 +10,12 @@ from loadgen.report.text import one_line
 from loadgen.report.waterfall import StepRow
 from loadgen.results.races import Actor, Race, RaceStep, Skip
 from loadgen.results.result import CheckResult, Result
+from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
 REMEDIES, REPLAY = "The usual remedies", "Replay this race"
 MOST_STEPS, MOST_DIFFERENCES, MOST_SKIPS = 40, 8, 20
-_STORES = {"postgres": "Postgres", "redis": "Redis", "upstream": "the upstream"}
+
 _IS_RECORDED = re.compile(r"[A-Z]+ /").match
 
 
@@ -45,7 +46,7 @@ class Turn:
     def outcome(self) -> str:
         if not (step := self.step):
             return ""
-        rows = counted(step.rows, "row") if step.rows is not None and step.store == "postgres" else ""
+        rows = counted(step.rows, "row") if step.rows is not None and KINDS[step.store].speaks_sql else ""
         facts = ["sent by a worker" * step.by_worker, f"waited for {_other(self.actor)}'s lock" * step.waited, rows]
         return ", ".join(filter(None, facts))
 
@@ -120,7 +121,7 @@ def coverage(result: Result) -> list[str]:
         return []
     if explored.recordings and not (explored.pairs or explored.schedules):
         return recorded.summary(result)
-    stores = ", ".join(_STORES.get(store, store) for store in explored.stores)
+    stores = ", ".join(KINDS[store].in_a_sentence for store in explored.stores)
     why = "did not conflict as the client sent them" if explored.recordings else "could not conflict"
     pruned = f" {counted(explored.pruned, 'other pair')} {why}." * bool(explored.pruned)
     tasks = "requests" if explored.recordings else "tasks"

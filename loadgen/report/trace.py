@@ -13,8 +13,8 @@ from loadgen.report.text import one_line
 from loadgen.report.waterfall import RowGroup, StepRow
 from loadgen.results.result import Result
 from loadgen.results.trace import TracedRequest
+from loadgen.stores.kinds import KINDS
 
-_STYLES = {"postgres": "blue", "redis": "magenta", "upstream": "yellow"}
 _MOST_ROWS = 60
 _MOST_REQUESTS = 100
 _ASCII = str.maketrans("┌│└█·\N{MULTIPLICATION SIGN}", "/|\\#.x")
@@ -62,7 +62,7 @@ def _show_parts(console: Console, parts: list[RowGroup]) -> None:
         for row in part.rows[:_MOST_ROWS]:
             marks = _bar(part, row, bar_width), f"{row.times} {row.bracket or ' '}"
             bar, times = (mark.translate(_ASCII) if console.options.ascii_only else mark for mark in marks)
-            figures = Text(bar, _STYLES.get(row.first.store, "")), row.duration, row.rows, Text(times, "bold")
+            figures = Text(bar, KINDS[row.first.store].colour), row.duration, row.rows, Text(times, "bold")
             grid.add_row(*figures, _step(row, text_width), Text(one_line(row.place, 100), "cyan"))
         if part.heading:
             say(console, f"{part.heading}:", "yellow", indent=2)

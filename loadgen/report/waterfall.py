@@ -9,9 +9,9 @@ from pathlib import PurePath
 from loadgen.report.text import milliseconds
 from loadgen.results.steps import StoreStep
 from loadgen.results.trace import TracedRequest
+from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
-NOUNS = {"postgres": "statement", "redis": "cache command", "upstream": "upstream call"}
 COLD = "This is the warm-up's own run, as the one after it was refused or never came. Times include first-use costs."
 _LONGEST_CYCLE = 24
 _THINNEST = 0.006
@@ -20,6 +20,11 @@ _BOUND = re.compile(r"(BEGIN|START|COMMIT|END|ROLLBACK(?! TO)|MULTI|EXEC|DISCARD
 _PLAIN_NAME = re.compile(r'"([a-z_][a-z0-9_]*)"')
 
 Span = tuple[float, float]
+
+
+def nouns() -> dict[str, str]:
+    """Gives what each kind of store calls a step."""
+    return {name: kind.step_noun for name, kind in KINDS.items()}
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class StepRow:
     def brief(self) -> str:
         """Without an ORM's list of columns and its quotes, which would push the table and the filter out of sight."""
         text = self.first.text
-        if self.first.store == "postgres":
+        if KINDS[self.first.store].speaks_sql:
             short = _COLUMNS.sub("...", _PLAIN_NAME.sub(r"\1", text), count=1).rstrip("; ")
             return short or "(an empty statement, as in a pool's ping)"
         return text + " and the like" * any(step.text != text for step in self.steps)
@@ -106,7 +111,7 @@ def answer(request: TracedRequest) -> str:
 def totals(request: TracedRequest) -> str:
     """Steps that overlap count once, so the times of one store never exceed the request's."""
     pieces = []
-    for store, noun in NOUNS.items():
+    for store, noun in nouns().items():
         if steps := [step for step in request.steps if step.store == store]:
             transactions = len({step.transaction for step in steps} - {None})
             within = f", {counted(transactions, 'transaction')}" * bool(transactions)

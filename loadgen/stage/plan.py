@@ -18,10 +18,6 @@ from loadgen.scenario.validate import Validator
 from loadgen.stores.kinds import KINDS, shared_commands, stores_of
 from loadgen.wire.request import check_header
 
-_NAMES = ["port", "python", "tmp", *(name for kind in KINDS for name in kind.placeholders())]
-# ${tmp} is a shell's variable.
-_PLACEHOLDER = re.compile(rf"(?!(?<=\$)\{{tmp)\{{({'|'.join(map(re.escape, _NAMES))})\}}")
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -70,7 +66,9 @@ def make_plan(scenario: Scenario, name: str, variant: Variant, allowed_hosts: Co
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda match: sys.executable if match[1] == "python" else values[match[1]], text)
+    # ${tmp} is a shell's variable.
+    placeholder = rf"(?!(?<=\$)\{{tmp)\{{({'|'.join(map(re.escape, _placeholders()))})\}}"
+    return re.sub(placeholder, lambda match: sys.executable if match[1] == "python" else values[match[1]], text)
 
 
 def split(command: str, values: Mapping[str, str]) -> list[str]:
@@ -78,15 +76,21 @@ def split(command: str, values: Mapping[str, str]) -> list[str]:
     return [fill(word, values) for word in shlex.split(command)]
 
 
+def _placeholders() -> list[str]:
+    return ["port", "python", "tmp", *(name for kind in KINDS.values() for name in kind.placeholders())]
+
+
 def _check(rules: Validator, scenario: Scenario, plan: Plan) -> None:
     rules.require(plan.cwd.is_dir(), f"cwd {plan.cwd} is not a folder; it is relative to the scenario file.")
     others = shared_commands(scenario)
     texts = [plan.command or "", *plan.env.values(), *others]
-    for kind in KINDS:
+    for kind in KINDS.values():
         missing = kind.named_in(*texts) and not kind.of(scenario)
         rules.require(not missing, f"{{{kind.name}}} is used; add {kind.name}={kind.title}().")
         for name in re.findall(rf"(?<!\$)\{{({kind.name}\.\w+)\}}", " ".join(texts)) if kind.parts else ():
-            rules.require(name in _NAMES, f"{{{name}}} is no placeholder. {suggest(name, kind.placeholders())}")
+            rules.require(
+                name in _placeholders(), f"{{{name}}} is no placeholder. {suggest(name, kind.placeholders())}"
+            )
     rules.require(
         not (plan.url and plan.variant.env and not plan.variant.url and not others),
         "env cannot change a service that is already up; use Variant(url=...), or give the Service a command.",

@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from loadgen.machine.hosts import hosts_of
 from loadgen.machine.workspace import Process, Workspace
 from loadgen.redaction import credentials
 from loadgen.scenario.model import Scenario
+from loadgen.stores.meaning import Meaning
+from loadgen.stores.snapshots import CannotRestore, Snapshots
+from loadgen.stores.wire import Reader
 
 RunCommand = Callable[[str, str], Awaitable[None]]
 """Runs a named command to its end, with the service's env and folder. A failure is a StageError."""
@@ -69,6 +72,10 @@ class RunningStore(ABC):
         """A value that differs between two calls if anything wrote between them. None if that cannot be known."""
         return None
 
+    def snapshots(self) -> contextlib.AbstractAsyncContextManager[Snapshots[Any]]:
+        """Begins to follow what changes in it, so that `explore` can put it back. Only a private store allows that."""
+        raise CannotRestore(f"this {self.title} is not a private one")
+
 
 class Store(ABC):
     """A store as a scenario declares it. `url` is that of the user's own, and None for a private one.
@@ -83,6 +90,24 @@ class Store(ABC):
     """How to get its server program. Empty if it needs none."""
     on_demand: ClassVar[bool] = False
     """Whether a variant goes without a private one that only other variants are told about."""
+
+    in_a_sentence: ClassVar[str]
+    """What a report calls it, such as "Postgres" or "the upstream"."""
+    step_noun: ClassVar[str] = "step"
+    colour: ClassVar[str] = "cyan"
+    """The colour of its steps in the terminal."""
+    speaks_sql: ClassVar[bool] = False
+    reader: ClassVar[type[Reader]]
+    """Finds the steps in a connection's bytes. The tap's process imports it by its module and name."""
+    meaning: ClassVar[type[Meaning]]
+    is_cache: ClassVar[bool] = False
+    """Whether services keep copies in it of what they read elsewhere."""
+    is_outside: ClassVar[bool] = False
+    """Whether it stands for the outside world, where what a step has done cannot be taken back."""
+    has_row_locks: ClassVar[bool] = False
+    """Whether a transaction hides its writes and keeps its locks until it ends, while others wait for them."""
+    race_remedies: ClassVar[tuple[str, ...]] = ()
+    """What to do about a race in this store. With none, a race gets the remedies for an SQL database."""
 
     url: str | None = None
 
@@ -103,6 +128,11 @@ class Store(ABC):
     def program(cls) -> Path | None:
         """The server that a private one would run, if this machine has it."""
         return None
+
+    @classmethod
+    def socket(cls, address: Address) -> Address:
+        """Where the tap must connect, to reach the store that a client finds at that address."""
+        return address
 
     @property
     def private(self) -> bool:

@@ -3,16 +3,22 @@
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Variant
 from loadgen.stores.base import Store
+from loadgen.stores.meaning import Meaning
 from loadgen.stores.postgres.store import PostgresStore
 from loadgen.stores.redis.store import RedisStore
 from loadgen.stores.upstream.store import UpstreamStore
+from loadgen.stores.wire import WireStep
 
-KINDS: tuple[type[Store], ...] = (PostgresStore, RedisStore, UpstreamStore)
+KINDS: dict[str, type[Store]] = {kind.name: kind for kind in (PostgresStore, RedisStore, UpstreamStore)}
+
+
+def meaning(step: WireStep) -> Meaning:
+    return KINDS[step.store].meaning(step)
 
 
 def stores_of(scenario: Scenario, variant: Variant | None = None) -> list[Store]:
     """All that the scenario declares, or those that a stage of `variant` gets."""
-    declared = [store for kind in KINDS if (store := kind.of(scenario))]
+    declared = [store for kind in KINDS.values() if (store := kind.of(scenario))]
     return [store for store in declared if variant is None or _is_for(store, scenario, variant)]
 
 

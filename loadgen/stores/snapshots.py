@@ -1,11 +1,17 @@
 """What can be done with the contents of any private store."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from loadgen.stores.access import Catalogue, Resource
+from loadgen.stores.tokens import pattern
+from loadgen.stores.wire import WireStep
 
 M = TypeVar("M")
 Row = dict[str, Any]
+Form = Literal["row", "key", "call"]
 
 
 class CannotRestore(Exception):
@@ -14,9 +20,11 @@ class CannotRestore(Exception):
 
 @dataclass(frozen=True)
 class Change:
-    """One row, or one key of a cache. `before` is None where it is new, and `after` where it is gone.
+    """A table's row, a cache's key, or the calls to a path. `before` is None where it is new, and `after` where
+    it is gone.
 
     `key` holds the values of the primary key. It is empty in a table that has none, where an update is two changes.
+    The row of a cache's key has its "type", its "value" and whether it "expires".
     """
 
     store: str
@@ -24,6 +32,20 @@ class Change:
     key: tuple[Any, ...]
     before: Row | None
     after: Row | None
+    form: Form = "row"
+
+    @property
+    def resource(self) -> Resource:
+        return Resource(self.store, self.table if self.form == "row" else pattern(str(self.key[0])))
+
+
+class IdCounter(NamedTuple):
+    """A number that may hand out ids: a key's value, or a field of it. `table` is as in a change to that key."""
+
+    store: str
+    table: str
+    key: str
+    field: str | None = None
 
 
 class Snapshots(ABC, Generic[M]):
@@ -31,20 +53,36 @@ class Snapshots(ABC, Generic[M]):
     be restored, in any order.
     """
 
+    catalogue: Catalogue
+
     @abstractmethod
     async def mark(self) -> M: ...
 
     @abstractmethod
     async def changes(self, since: M) -> list[Change]:
-        """What differs now. Whatever was changed and changed back is left out."""
+        """Gives what differs now. Whatever was changed and changed back is left out."""
 
     @abstractmethod
     async def restore(self, mark: M) -> None: ...
 
     @abstractmethod
     def without(self, mark: M, first: M, last: M) -> M:
-        """`mark`, less what changed between two earlier ones. It cannot be restored if the same data changed again."""
+        """Gives `mark`, less what changed between two earlier ones. It cannot be restored if that changed again."""
 
-    @abstractmethod
     async def kept_bytes(self) -> int:
-        """What it takes to keep the marks."""
+        """The space that it takes to keep the marks."""
+        return 0
+
+    async def move_ids(self) -> None:
+        """Until the next restore, the ids that the store generates are numbers that can be told from any other."""
+
+    async def raise_counter(self, counter: IdCounter, by: int) -> None:
+        """Does the same for one counter. Only a store whose changes are keys is asked."""
+
+    async def is_blocked(self, step: WireStep) -> bool:
+        """Whether an unanswered step is waiting for another connection's lock."""
+        return False
+
+    def expiry_paused(self, since: M) -> contextlib.AbstractAsyncContextManager[None]:
+        """Nothing written since the mark expires in this block. A lease must not run out because its owner is held."""
+        return contextlib.nullcontext()

@@ -11,6 +11,7 @@ MOST_PARAMETERS = 64
 PARAMETER_BYTES = 256
 # A client that sends this many steps without reading one answer is no longer followed.
 MOST_PENDING = 100_000
+LOST = "the connection ended before the answer"
 
 
 class WireStep(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):

@@ -4,17 +4,14 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import pkgutil
 import socket
 import sys
 
-from loadgen.stores.postgres.reader import PostgresReader
-from loadgen.stores.redis.reader import RedisReader
-from loadgen.stores.upstream.reader import UpstreamReader
-from loadgen.stores.wire import Reader, WireStep
+from loadgen.stores.wire import WireStep
 from loadgen.tap import messages
 from loadgen.tap.relay import Relay, Resume
 
-READERS: dict[str, type[Reader]] = {"postgres": PostgresReader, "redis": RedisReader, "upstream": UpstreamReader}
 _BATCH_S = 0.005
 _MOST_UNSENT_BYTES = 32 * 2**20
 
@@ -36,7 +33,7 @@ class Server:
             return resume(order.keep_answer) if resume else None
         port = 0
         if isinstance(order, messages.Listen):
-            relay = functools.partial(Relay, order, READERS[order.store], self)
+            relay = functools.partial(Relay, order, pkgutil.resolve_name(order.reader), self)
             server = await asyncio.get_running_loop().create_server(relay, "127.0.0.1", 0, backlog=4096)
             port = server.sockets[0].getsockname()[1]
         else:

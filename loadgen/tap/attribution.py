@@ -2,29 +2,17 @@
 
 import collections
 import functools
-import itertools
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from loadgen.history.operation import Operation
 from loadgen.probe.locate import Sender
-from loadgen.stores.postgres.sql import read_sql
+from loadgen.stores.kinds import meaning
+from loadgen.stores.meaning import Meaning
 from loadgen.stores.wire import WireStep
 
-_CONTROL = frozenset({"begin", "commit", "rollback", "savepoint", "setting"})
-_REDIS_CONTROL = frozenset({"AUTH", "HELLO", "CLIENT", "SELECT", "PING", "INFO", "MULTI", "EXEC", "DISCARD", "QUIT"})
-_SCRIPTS = frozenset({"EVAL", "EVALSHA", "EVAL_RO", "EVALSHA_RO", "FCALL", "FCALL_RO"})
-_STREAM_READS = frozenset({"XREAD", "XREADGROUP"})
-# Their first argument is a subcommand, a password, a message or a count.
-_KEYLESS = _REDIS_CONTROL | {"ECHO", "SCRIPT", "FUNCTION", "CONFIG", "ACL", "MIGRATE", "SCAN", "WAIT", "COMMAND"}
-_BLOCKING = frozenset(
-    {"BLPOP", "BRPOP", "BLMOVE", "BLMPOP", "BRPOPLPUSH", "BZPOPMIN", "BZPOPMAX", "BZMPOP", "XREAD", "XREADGROUP"}
-)
-_READING = frozenset({"GET", "MGET", "HGET", "HMGET", "HGETALL", "EXISTS", "LLEN", "LRANGE", "ZRANGE", "ZRANGEBYSCORE"})
 # The statements of one loop come closer together than two rounds of a poller.
 _POLLS_APART_S = 0.2
-_ID = re.compile(r"[\w-]*\d[\w-]*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +22,10 @@ class Seen:
     wire: WireStep
     sender: Sender | None = None
     by_worker: bool = False
+
+    @functools.cached_property
+    def meaning(self) -> Meaning:
+        return meaning(self.wire)
 
 
 @dataclass(kw_only=True)
@@ -53,58 +45,20 @@ class SeenRequest:
     cold: bool = False
 
 
-def redis_key(step: WireStep) -> str | None:
-    """A command's first key. Its other arguments are the user's data."""
-    words = step.parameters
-    if step.text in _SCRIPTS:
-        return words[2] if len(words) > 2 and words[1] != "0" else None
-    if step.text in _STREAM_READS:
-        return next((key for word, key in itertools.pairwise(words) if (word or "").upper() == "STREAMS"), None)
-    return words[0] if words and step.text not in _KEYLESS else None
-
-
-def shape(step: WireStep) -> str:
-    """Equal for steps that differ only in their values. In a key or a path, a word with a digit is a value."""
-    if step.store == "postgres":
-        return read_sql(step.text).shape
-    text = f"{step.text} {redis_key(step) or ''}" if step.store == "redis" else step.text.partition("?")[0]
-    return _ID.sub("?", text).strip()
-
-
-def is_control(step: WireStep) -> bool:
-    """Whether it only runs a transaction or a connection."""
-    if step.store == "postgres":
-        return _CONTROL.issuperset(read_sql(step.text).verbs)
-    return step.store == "redis" and step.text in _REDIS_CONTROL
-
-
-def may_write(step: WireStep) -> bool:
-    """Whether it can have changed a store, and so given a worker something to do."""
-    if step.store == "postgres":
-        sql = read_sql(step.text)
-        return (bool(sql.writes) and step.rows != 0) or "other" in sql.verbs or "pg_notify" in sql.functions
-    return step.store == "redis" and step.rows != 0 and step.text not in _READING | _REDIS_CONTROL - {"EXEC"}
-
-
-def waits_for_work(step: WireStep) -> bool:
-    return step.store == "redis" and step.text in _BLOCKING
-
-
 def transactions(steps: Iterable[Seen]) -> list[list[Seen]]:
     """Each transaction's steps, and each other step alone, in the order that they began."""
     groups: list[list[Seen]] = []
     open_on: dict[tuple[str, int], list[Seen]] = {}
     for step in steps:
         wire, connection = step.wire, (step.wire.store, step.wire.connection)
-        verbs = read_sql(wire.text).verbs if wire.store == "postgres" else ()
-        if "begin" in verbs or wire.text == "MULTI" or connection not in open_on:
+        if step.meaning.begins or connection not in open_on:
             groups.append(group := [])
         else:
             group = open_on.pop(connection)
         group.append(step)
         # A pipelined BEGIN has no answer yet when the next step is sent, so the text decides as well.
-        inside = len(group) > 1 or wire.in_transaction or "begin" in verbs or wire.text == "MULTI"
-        if inside and not ({"commit", "rollback"} & set(verbs[-1:]) or wire.text in ("EXEC", "DISCARD")):
+        inside = len(group) > 1 or wire.in_transaction or step.meaning.begins
+        if inside and not step.meaning.ends:
             open_on[connection] = group
         else:
             open_on.pop(connection, None)
@@ -125,7 +79,7 @@ class IdleWork:
         """These steps followed requests, so only what keeps coming and changes nothing is taken for a habit."""
         times = collections.defaultdict(list)
         for step in steps:
-            if step not in self and not may_write(step.wire):
+            if step not in self and not step.meaning.may_write:
                 times[_habit(step)].append(step.wire.started)
         polls = {habit for habit, seen in times.items() if seen[-1] - seen[0] >= _POLLS_APART_S}
         return IdleWork([*self.steps, *(step for step in steps if _habit(step) in polls)], self._seconds)
@@ -133,7 +87,7 @@ class IdleWork:
     @functools.cached_property
     def period_s(self) -> float:
         """At least the time between two rounds of its slowest poller, and 0 with none. A ping finds no work."""
-        polls = [step for step in self.steps if _touches_data(step.wire) and not waits_for_work(step.wire)]
+        polls = [step for step in self.steps if step.meaning.touches_data and not step.meaning.waits_for_work]
         return self._seconds / max(1, min(self._counts[_habit(step)] for step in polls) - 1) if polls else 0.0
 
     def split(self, steps: Sequence[Seen], seconds: float) -> tuple[list[Seen], list[Seen]]:
@@ -151,7 +105,7 @@ class IdleWork:
         own: set[Seen] = set()
         elsewhere: set[Seen] = set()
         for group in transactions(steps):
-            telling = [step for step in group if not is_control(step.wire)] or group
+            telling = [step for step in group if not step.meaning.is_control] or group
             if not all(map(is_idle, telling)):
                 polled = any(step.by_worker or (step.sender and is_idle(step)) for step in telling)
                 (elsewhere if polled else own).update(group)
@@ -170,7 +124,7 @@ def attribute(
         request.steps = [step for step in own if step.wire.started <= answered]
         later = elsewhere + [step for step in own if step.wire.started > answered]
         request.later = sorted(
-            (step for step in later if not waits_for_work(step.wire)), key=lambda step: step.wire.started
+            (step for step in later if not step.meaning.waits_for_work), key=lambda step: step.wire.started
         )
     return requests
 
@@ -185,23 +139,16 @@ def choose(warm_up: list[SeenRequest], warm: list[SeenRequest]) -> list[SeenRequ
     for request in warm:
         if first := next((each for each in unmatched if each.operation.name == request.operation.name), None):
             unmatched.remove(first)
-            shapes = {shape(step.wire) for step in request.steps + request.later}
+            shapes = {step.meaning.shape for step in request.steps + request.later}
             request.warm_up_only = [
-                step for step in first.steps if shape(step.wire) not in shapes and _touches_data(step.wire)
+                step for step in first.steps if step.meaning.shape not in shapes and step.meaning.touches_data
             ]
     return warm
 
 
 def _habit(step: Seen) -> Hashable:
-    return step.wire.store, shape(step.wire), step.sender.stack if step.sender else step.by_worker
+    return step.wire.store, step.meaning.shape, step.sender.stack if step.sender else step.by_worker
 
 
 def _refusals(requests: Iterable[SeenRequest]) -> int:
     return sum(request.operation.is_refusal for request in requests)
-
-
-def _touches_data(step: WireStep) -> bool:
-    """A driver's first look at the server and its types does not."""
-    if step.store == "postgres" and (sql := read_sql(step.text)).parsed:
-        return any(not table.startswith("pg_") for table in sql.reads)
-    return not is_control(step)

@@ -12,6 +12,7 @@ import msgspec
 from loadgen.errors import StageError
 from loadgen.machine.workspace import Workspace
 from loadgen.stores.base import Address, EncryptedAddress
+from loadgen.stores.kinds import KINDS
 from loadgen.stores.wire import WireStep
 from loadgen.tap import messages
 
@@ -49,10 +50,9 @@ class Tap:
                 "To see them, give a URL without TLS, or let loadgen start a private one."
             )
             return address
-        host, port = address
-        if store == "postgres" and host.startswith("/"):
-            host = f"{host}/.s.PGSQL.{port}"  # libpq names a socket by its folder.
-        return Address("127.0.0.1", await self._ask(messages.Listen(store, host, port)))
+        kind = KINDS[store]
+        order = messages.Listen(store, f"{kind.reader.__module__}:{kind.reader.__qualname__}", *kind.socket(address))
+        return Address("127.0.0.1", await self._ask(order))
 
     @contextlib.asynccontextmanager
     async def recording(self, hold: Hold | None = None) -> AsyncIterator[list[WireStep]]:

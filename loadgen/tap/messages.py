@@ -11,9 +11,10 @@ Mode = Literal["pass", "record", "hold"]
 
 
 class Listen(msgspec.Struct, tag=True):
-    """Relay a new port to a store. `host` is a path for a Unix socket."""
+    """Relay a new port to a store. `reader` is a "module:Class", and `host` is a path for a Unix socket."""
 
     store: str
+    reader: str
     host: str
     port: int
 

@@ -8,10 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Protocol, cast
 
-from loadgen.stores.wire import CannotFollow, Reader, WireStep
+from loadgen.stores.wire import LOST, CannotFollow, Reader, WireStep
 from loadgen.tap.messages import Listen
 
-LOST = "the connection ended before the answer"
 # Behind a held step, this many pieces are still read, so that it is known when each step arrived.
 _MOST_QUEUED = 32
 

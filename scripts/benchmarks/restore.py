@@ -14,7 +14,6 @@ from loadgen import Postgres, Scenario, Service
 from loadgen.machine.workspace import Workspace
 from loadgen.stores.base import StoreSite
 from loadgen.stores.kinds import stores_of
-from loadgen.stores.postgres.snapshots import open_postgres_snapshots
 from loadgen.stores.postgres.store import Database
 
 RESTORES, ROWS_IN_A_MEGABYTE = 200, 3800
@@ -34,7 +33,7 @@ async def measure(database: Database, megabytes: int) -> float:
     await db.execute(FILL, megabytes * ROWS_IN_A_MEGABYTE)
     await db.execute("vacuum analyze orders")
     size, before = await db.fetchval("select pg_total_relation_size('orders')"), await db.fetchrow(CONTENTS)
-    async with open_postgres_snapshots(database) as snapshots:
+    async with database.snapshots() as snapshots:
         mark = await snapshots.mark()
         for _ in range(RESTORES):
             await db.execute(WRITES)

@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-from loadgen.checks.observation import Observation
 
 from loadgen import LoadgenError, checks
 from loadgen.checks import audit
@@ -67,12 +66,11 @@ def test_a_check_may_be_a_dataclass():
     assert replay(Own("op", "own"), [op()]).verdict == "pass"
 
 
-def test_a_source_serves_a_check_of_ones_own_under_both_its_names():
+def test_a_source_serves_a_check_of_ones_own():
     async def judge(self, state):
-        level = await Observation(owner=self, read=lambda state: {"a": {"n": 3}}, field="a.n").number(state)
+        level = await checks.Source(owner=self, read=lambda state: {"a": {"n": 3}}, field="a.n").number(state)
         return checks.passed(f"it is {level}", examined=1)
 
-    assert Observation is checks.Source
     assert replay(own(judge=judge), [op()]).message == "it is 3"
 
 

@@ -7,7 +7,7 @@ import pytest
 from loadgen.commands.explore.oracle.counters import IssuedIds
 from loadgen.commands.explore.oracle.rules import Anomaly, Serial, judge
 from loadgen.commands.explore.oracle.state import Comparer
-from loadgen.commands.explore.outcome import Failure, IdCounter, Outcome, Step
+from loadgen.commands.explore.outcome import Failure, Outcome, Step
 from loadgen.commands.explore.play.conductor import Parts
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.player import Unexplorable
@@ -19,12 +19,13 @@ from loadgen.commands.explore.story import RaceEvidence, tell
 from loadgen.commands.explore.verdict import habit_notes
 from loadgen.history.operation import Operation
 from loadgen.probe.code import Code
-from loadgen.stores.access import Catalogue, Resource, label
-from loadgen.stores.postgres.rows import can_meet
+from loadgen.stores.access import Resource
+from loadgen.stores.kinds import meaning
 from loadgen.stores.postgres.tables import Column, StoredTable
-from loadgen.stores.snapshots import Change
+from loadgen.stores.snapshots import Change, IdCounter
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import Seen
+from tests.explore.stores import catalogues
 
 NOW = 1_800_000_000
 A, B = Actor("buy"), Actor("buy", 1)
@@ -33,7 +34,7 @@ ID = Column("id", "id", "integer", False, "identity", True, None)
 ORDER = Column("order_id", "order_id", "integer", False, None, False, ("orders", "id"))
 TABLES = [StoredTable(name, name, [ID]) for name in ("orders", "stock", "audit", "django_session")]
 TABLES += [StoredTable("lines", "lines", [ID, ORDER])]
-CATALOGUE = Catalogue(TABLES, {"in_stock": "select * from stock", "sell": "update stock set n = n - 1"})
+CATALOGUE = catalogues(TABLES, {"in_stock": "select * from stock", "sell": "update stock set n = n - 1"})
 
 
 def added(table, id, **row):
@@ -45,12 +46,12 @@ def stock(n):
 
 
 def key(value):
-    return Change("redis", "db0", ("history",), None, {"type": "string", "value": value, "expires": True})
+    return Change("redis", "db0", ("history",), None, {"type": "string", "value": value, "expires": True}, "key")
 
 
 def step(text, *parameters, held=False):
     wire = WireStep(store="postgres", text=text, parameters=list(parameters), rows=1)
-    return Step(Seen(wire), A, 0, Point(label(wire), 0), CATALOGUE.access(wire), held=held)
+    return Step(Seen(wire), A, 0, Point(meaning(wire).label, 0), CATALOGUE.access(wire), held=held)
 
 
 def outcome(*changes, at=0, statuses=(200, 200), **more):
@@ -84,12 +85,12 @@ def test_a_moved_id_is_known_in_a_text():
     assert differ(one, outcome(added("orders", 730100001), key("order 7"), ids_moved=True))
 
 
-RAISED = {IdCounter("db0", "next"): 610_000_000}
+RAISED = {IdCounter("redis", "db0", "next"): 610_000_000}
 ONE, TWO = 610_000_001, 610_000_002
 
 
 def string(name, value):
-    return Change("redis", "db0", (name,), None, {"type": "string", "value": str(value), "expires": False})
+    return Change("redis", "db0", (name,), None, {"type": "string", "value": str(value), "expires": False}, "key")
 
 
 def test_ids_from_a_redis_counter_are_compared_up_to_renaming_and_may_have_gaps():
@@ -231,7 +232,7 @@ def test_a_failure_that_a_serial_order_has_too_is_no_race():
     ],
 )
 def test_which_statements_can_meet(one, other, meet):
-    assert can_meet(one, other, CATALOGUE) == can_meet(other, one, CATALOGUE) == meet
+    assert CATALOGUE.can_meet(one, other) == CATALOGUE.can_meet(other, one) == meet
 
 
 def test_a_race_has_one_cause_whatever_else_was_read_but_not_whatever_was_written():
@@ -318,11 +319,11 @@ def stamps(tasks=4, others=0, owner="ann", in_transaction=False):
 
 def test_a_time_that_most_tasks_set_makes_no_pair_of_them():
     assert not (stamps(tasks=3) or stamps(others=4) or stamps(owner="bob") or stamps(in_transaction=True))
-    catalogue = Catalogue(TABLES)
+    catalogue = catalogues(TABLES)
     catalogue.stamps = stamps()
 
     def meets(text, task):
-        return can_meet(step(SEEN), dataclasses.replace(step(text), actor=Actor(task)), catalogue)
+        return catalogue.can_meet(step(SEEN), dataclasses.replace(step(text), actor=Actor(task)))
 
     assert not (meets(SEEN, "sell") or meets("select from orders", "sell"))
     assert meets(SEEN, "buy")

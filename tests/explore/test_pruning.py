@@ -14,12 +14,13 @@ from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
 from loadgen.commands.explore.search.candidates import Other, candidates, repeated_by
 from loadgen.commands.explore.search.pair import _outline
 from loadgen.commands.explore.search.pairing import Pairing
-from loadgen.stores.access import Catalogue, Resource, ends_transaction, label
-from loadgen.stores.postgres.rows import can_meet
+from loadgen.stores.access import Resource
+from loadgen.stores.kinds import meaning
 from loadgen.stores.postgres.tables import ON_READ, Column, StoredTable
 from loadgen.stores.snapshots import Change
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen
+from tests.explore.stores import catalogues
 
 A, B = Actor("a"), Actor("b", 1)
 PAIR = ActorPair(A, B)
@@ -35,7 +36,7 @@ def column(name, references=None, unique=False, computed=False):
     return Column(name, name, "text", computed, None, False, references, unique)
 
 
-CATALOGUE = Catalogue(
+CATALOGUE = catalogues(
     [
         table("stock", column("n"), column("band", computed=True)),
         table("users", column("email", unique=True), column("name"), unique=True),
@@ -62,7 +63,7 @@ def step(what, actor=A, **more):
         wire = WireStep(store="postgres", text=what, **more)
     else:
         wire = WireStep(store="redis", text=what[0], parameters=list(what[1:]), **more)
-    return Step(Seen(wire), actor, 0, Point(label(wire), 0), CATALOGUE.access(wire), ends=ends_transaction(wire))
+    return Step(Seen(wire), actor, 0, Point(meaning(wire).label, 0), CATALOGUE.access(wire), ends=meaning(wire).ends)
 
 
 UNLOCK = "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end"
@@ -105,11 +106,11 @@ NEXT_AUDIT = "insert into audit (id, n) values (5, 1)"
 )
 def test_statements_meet_through_what_they_do_not_name(one, meets, misses):
     for other, expected in ((meets, True), (misses, False)):
-        assert can_meet(step(one), step(other), CATALOGUE) == can_meet(step(other), step(one), CATALOGUE) == expected
+        assert CATALOGUE.can_meet(step(one), step(other)) == CATALOGUE.can_meet(step(other), step(one)) == expected
 
 
 def test_a_script_is_known_by_its_hash_once_its_text_was_seen():
-    catalogue = Catalogue()
+    catalogue = catalogues()
     call = WireStep(store="redis", text="EVALSHA", parameters=[hashlib.sha1(UNLOCK.encode()).hexdigest(), "1", "lock"])
     assert Resource("redis", "") in catalogue.access(call).reads
     catalogue.access(WireStep(store="redis", text="SCRIPT", parameters=["LOAD", UNLOCK]))
@@ -118,8 +119,8 @@ def test_a_script_is_known_by_its_hash_once_its_text_was_seen():
 
 def test_a_step_that_was_cut_short_may_touch_anything():
     for what, other in (("select from users", SET_STOCK), (("MGET", "a"), ("SET", "z", "1"))):
-        assert can_meet(step(what, cut=True), step(other), CATALOGUE)
-        assert not can_meet(step(what), step(other), CATALOGUE)
+        assert CATALOGUE.can_meet(step(what, cut=True), step(other))
+        assert not CATALOGUE.can_meet(step(what), step(other))
 
 
 def request(*texts, actor=A, inside=False):

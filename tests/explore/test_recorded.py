@@ -2,7 +2,6 @@
 
 import pytest
 
-from loadgen.commands.explore.recorded import requests as recorded
 from loadgen.commands.explore.recorded.replay import as_operation
 from loadgen.commands.explore.recorded.requests import (
     RecordedRequest,
@@ -73,7 +72,7 @@ def test_a_request_does_not_meet_its_own_repeat_which_the_double_click_stands_fo
 
 def test_ten_times_the_requests_are_not_compared_more_often(monkeypatch):
     compared, counts = [], []
-    monkeypatch.setattr(recorded, "can_meet", lambda *steps: compared.append(steps))
+    monkeypatch.setattr(CATALOGUE, "can_meet", lambda *steps: compared.append(steps))
     for size in (100, 1000):
         met(*((action, id) for id in range(size) for action in ("buy", "sell")))
         counts.append(len(compared))

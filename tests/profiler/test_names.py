@@ -3,9 +3,9 @@
 import pytest
 
 from loadgen.profiler.traffic import Traffic
+from loadgen.stores.kinds import meaning
 from loadgen.stores.names import Names
 from loadgen.stores.wire import WireStep
-from loadgen.tap.shown_steps import shown_text
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def shapes(names, texts):
     ],
 )
 def test_only_what_the_source_has_is_shown(names, sent, shown):
-    assert shown_text(step(sent), names) == shown
+    assert meaning(step(sent)).shown(names) == shown
     assert shapes(names, [sent]) == [(shown, 1)]
 
 

@@ -11,9 +11,9 @@ from loadgen.probe.locate import Sender
 from loadgen.report.waterfall import fold, totals
 from loadgen.results.steps import StoreStep
 from loadgen.results.trace import TracedRequest
+from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen, attribute, choose, transactions
-from loadgen.tap.shown_steps import shown_error, shown_text
 
 POLL = "SELECT id FROM jobs WHERE due < 5"
 
@@ -97,7 +97,7 @@ def test_a_drivers_first_look_at_the_server_is_not_reported_as_hidden_work():
     ],
 )
 def test_values_are_never_shown(store, text, parameters, shown):
-    assert shown_text(WireStep(store=store, text=text, parameters=parameters)) == shown
+    assert meaning(WireStep(store=store, text=text, parameters=parameters)).shown() == shown
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_values_are_never_shown(store, text, parameters, shown):
     ],
 )
 def test_an_error_that_can_quote_a_value_is_only_named(store, error, shown):
-    assert shown_error(WireStep(store=store, text="", error=error)) == (shown or error)
+    assert meaning(WireStep(store=store, text="", error=error)).shown_error == (shown or error)
 
 
 def folded(letters):

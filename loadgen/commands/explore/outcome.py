@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 from loadgen.commands.explore.schedules import Actor, Point
 from loadgen.history.operation import Operation
-from loadgen.stores.access import Access, Resources, resource_of, total
-from loadgen.stores.snapshots import Change
+from loadgen.stores.access import Access, Resources, total
+from loadgen.stores.meaning import Meaning
+from loadgen.stores.snapshots import Change, IdCounter
 from loadgen.tap.attribution import Seen
 
 Answer = Literal["ok", "refused", "error"]
@@ -33,6 +34,10 @@ class Step:
     waited: bool = False
 
     @property
+    def meaning(self) -> Meaning:
+        return self.seen.meaning
+
+    @property
     def only_reads(self) -> bool:
         return not (self.access.writes or self.access.locks)
 
@@ -43,14 +48,6 @@ class Failure(NamedTuple):
     kind: Literal["error", "hang", "assert", "check"]
     name: str
     message: str
-
-
-class IdCounter(NamedTuple):
-    """A number in Redis: a key's value, or a field of a hash. `database` is as in a change, such as "db0"."""
-
-    database: str
-    key: str
-    field: str | None = None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -94,7 +91,7 @@ class Outcome:
 
     @property
     def changed(self) -> Resources:
-        return frozenset(map(resource_of, self.changes))
+        return frozenset(change.resource for change in self.changes)
 
     @property
     def unexplained(self) -> Resources:

@@ -60,6 +60,33 @@ class Point(NamedTuple):
     nth: int
 
 
+class Send(NamedTuple):
+    """The actor sends so many more requests, or with None all, with nothing in their way."""
+
+    actor: Actor
+    requests: int | None = None
+
+
+class Hold(NamedTuple):
+    """The actor begins its next request, which is kept back at that step."""
+
+    actor: Actor
+    point: Point
+
+
+class Overtake(NamedTuple):
+    """While a step is held, the actor goes as far as it can: to its end, or until it waits for the held request."""
+
+    actor: Actor
+
+
+class LetGo(NamedTuple):
+    """The held step goes on, and each actor ends the request that it is in."""
+
+
+Action = Send | Hold | Overtake | LetGo
+
+
 @dataclass(frozen=True)
 class Schedule:
     """A sends `request` requests first, or with None all. Then, if it has more to send:
@@ -72,6 +99,14 @@ class Schedule:
     request: int | None = None
     hold: Point | None = None
     others: int | None = None
+
+    @property
+    def actions(self) -> list[Action]:
+        a, b = self.pair.a, self.pair.b
+        middle: list[Action] = (
+            [Hold(a, self.hold), Overtake(b), LetGo()] if self.hold else [Send(b, self.others), Send(a, 1)]
+        )
+        return [Send(a, self.request), *middle, Send(b), Send(a)]
 
 
 class RaceId(NamedTuple):

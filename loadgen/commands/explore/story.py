@@ -14,7 +14,7 @@ from loadgen.commands.explore.schedules import Actor, Schedule
 from loadgen.probe.code import Code
 from loadgen.results.races import Difference, Race, RaceKind, RaceStep
 from loadgen.stores.access import Resource, Resources, common
-from loadgen.tap.attribution import shape
+from loadgen.stores.kinds import KINDS
 from loadgen.tap.shown_steps import store_step
 from loadgen.wording import counted
 
@@ -52,11 +52,6 @@ _REMEDIES: dict[RaceKind, list[str]] = {
         "Or do the steps in one transaction that locks what it reads.",
     ],
 }
-_IN_REDIS = [
-    "Do it in one command (INCR, SET NX, HINCRBY) or one Lua script.",
-    "Or WATCH the key and retry, or hold a lock from the read to the write.",
-]
-_UPSTREAM = ["Claim the work in one atomic write before calling out, and send an idempotency key with the call."]
 _ACROSS_REQUESTS = ["Have the write carry what was read (If-Match, or a version), and refuse it if that has changed."]
 
 
@@ -123,7 +118,7 @@ def _kind(evidence: RaceEvidence, facts: Sequence[list[Fact]]) -> RaceKind:
         return "write skew"
     if anomaly.too_many_ok:
         return "check then act"
-    return "duplicate" if added or any(each.store == "upstream" for each in anomaly.resources) else "lost update"
+    return "duplicate" if added or any(KINDS[each.store].is_outside for each in anomaly.resources) else "lost update"
 
 
 def _before_the_switch(evidence: RaceEvidence) -> list[Step]:
@@ -166,7 +161,7 @@ def _steps_that_matter(evidence: RaceEvidence) -> list[Step]:
     kept = []
     for step in raced.steps:
         if (step.actor, step.request) in requests and step.access.touched and matters(step):
-            alike[key := (step.actor, shape(step.seen.wire))] += 1
+            alike[key := (step.actor, step.meaning.shape)] += 1
             if alike[key] <= _MOST_ALIKE or step.held or step.seen.wire.error:
                 kept.append(step)
     return kept
@@ -205,7 +200,7 @@ def _state_differences(resources: Sequence[Resource], facts: Sequence[list[Fact]
         for index, own in enumerate(facts):
             for fact in (fact for fact in own if fact.resource == resource):
                 key = str(fact.cells.get(KEY, ""))
-                what = f"{resource.name} {key}".strip() if resource.store == "postgres" else key
+                what = f"{resource.name} {key}".strip() if fact.form == "row" else key
                 groups[what][index].append(fact)
         texts = {what: [_describe(each) for each in sides] for what, sides in groups.items()}
         unlike_both = {what: sides for what, sides in texts.items() if sides[0] not in sides[1:]}
@@ -223,7 +218,7 @@ def _describe(facts: Sequence[Fact]) -> str:
     """Each value follows its column's name, by which the redactor knows a credential."""
 
     def cells(fact: Fact) -> str:
-        hidden = (KEY, "type", "expires") if fact.resource.store == "redis" else (KEY,)
+        hidden = (KEY, "type", "expires") if fact.form == "key" else (KEY,)
         return ", ".join(f"{name.strip()}={cell}" for name, cell in fact.cells.items() if name not in hidden)
 
     if len(facts) == 1 and KEY in facts[0].cells:
@@ -307,11 +302,11 @@ def _place(step: Step) -> str:
 
 
 def _remedies(kind: RaceKind, evidence: RaceEvidence) -> list[str]:
-    stores = {each.store for each in evidence.anomaly.resources or contested(evidence)}
+    stores = [KINDS[name] for name in {each.store for each in evidence.anomaly.resources or contested(evidence)}]
     if evidence.schedule.hold is None and kind != "error":
         return _ACROSS_REQUESTS
     if kind in ("stale fill", "deadlock", "error"):
         return _REMEDIES[kind]
-    if stores == {"redis"}:
-        return _IN_REDIS
-    return _UPSTREAM * ("upstream" in stores) + _REMEDIES[kind] * (stores != {"upstream"})
+    if len(stores) == 1 and stores[0].race_remedies:
+        return list(stores[0].race_remedies)
+    return [remedy for store in stores if store.is_outside for remedy in store.race_remedies] + _REMEDIES[kind]

@@ -26,8 +26,7 @@ from loadgen.scenario.loads import Burst, Load
 from loadgen.scenario.model import Scenario
 from loadgen.stage.stage import Stage
 from loadgen.stores.names import Names
-from loadgen.tap.attribution import is_control
-from loadgen.tap.shown_steps import shown_text, traced_request
+from loadgen.tap.shown_steps import traced_request
 from loadgen.wording import counted
 
 STEPS = "steps"
@@ -168,8 +167,8 @@ def _notes(
     steps = [step for request in traced.requests for step in request.steps + request.later]
     if steps and not any(step.sender for step in steps):
         notes.append("No step has a line: lines are known only where Python code sends the step.")
-    telling = [step for step in traced.idle if not is_control(step.wire)] or traced.idle
-    if idle := collections.Counter(shown_text(step.wire, in_source) for step in telling):
+    telling = [step for step in traced.idle if not step.meaning.is_control] or traced.idle
+    if idle := collections.Counter(step.meaning.shown(in_source) for step in telling):
         texts = "; ".join(text for text, _ in idle.most_common(_MOST_IDLE_SHOWN))
         more = f"; and {len(idle) - _MOST_IDLE_SHOWN} more" * (len(idle) > _MOST_IDLE_SHOWN)
         notes.append(f"Left out, because the service also sends them when idle: {texts}{more}")

@@ -13,8 +13,9 @@ from loadgen.probe.code import Code
 from loadgen.runner.commander import Commander, SetUpFailed
 from loadgen.runner.session import Session
 from loadgen.runner.watchers.locating import Locator, worker_ports
+from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
-from loadgen.tap.attribution import IdleWork, Seen, SeenRequest, attribute, choose, may_write, waits_for_work
+from loadgen.tap.attribution import IdleWork, Seen, SeenRequest, attribute, choose
 from loadgen.tap.client import Tap
 
 # Long enough to see a poller that wakes once a second.
@@ -147,8 +148,11 @@ class _Tracer:
         while True:
             await self._position()
             now, news = time.monotonic(), [step.wire for step in self._seen[position:] if step not in idle]
-            ends = (step.started if waits_for_work(step) else step.finished or now for step in news)
-            since, enough_s = max([began, *ends]), max(QUIET_S, slow_s * any(map(may_write, news)))
+            ends = (step.started if meaning(step).waits_for_work else step.finished or now for step in news)
+            since, enough_s = (
+                max([began, *ends]),
+                max(QUIET_S, slow_s if any(meaning(step).may_write for step in news) else 0),
+            )
             looks = [look for look in (*looks, now) if look > since]
             is_quiet, is_late = now - since >= enough_s, now - began > LONGEST_WAIT_S + slow_s
             if is_quiet and (is_late or len(looks) * _USUAL_LOOK_S >= enough_s):
@@ -158,7 +162,9 @@ class _Tracer:
             await asyncio.sleep(_LOOK_EVERY_S)
 
     def _give_up_waiting(self, steps: Sequence[Seen], since: float) -> None:
-        recent = [step for step in steps if (step.wire.finished or math.inf) > since and not waits_for_work(step.wire)]
+        recent = [
+            step for step in steps if (step.wire.finished or math.inf) > since and not step.meaning.waits_for_work
+        ]
         self._idle = self._idle.and_polls_in(recent)
         if not all(step in self._idle for step in recent):
             self.traced.notes.append(

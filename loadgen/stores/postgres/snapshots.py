@@ -15,11 +15,13 @@ from decimal import Decimal
 import asyncpg
 import msgspec
 
+from loadgen.stores.access import StoredTable
+from loadgen.stores.postgres.catalogue import TableCatalogue
 from loadgen.stores.postgres.dsn import for_asyncpg
 from loadgen.stores.postgres.server.use import APPLICATION_NAME
-from loadgen.stores.postgres.store import Database
-from loadgen.stores.postgres.tables import SCHEMA, USERS_RELATIONS, StoredTable, read_definitions, read_tables
+from loadgen.stores.postgres.tables import SCHEMA, USERS_RELATIONS, read_definitions, read_tables
 from loadgen.stores.snapshots import CannotRestore, Change, Row, Snapshots
+from loadgen.stores.wire import WireStep
 
 # A row's text must be the same whichever session writes it.
 _SPELLING = {
@@ -108,14 +110,14 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
     def __init__(self, connection: asyncpg.Connection) -> None:
         self._db = connection
         self.tables: dict[int, StoredTable] = {}
-        self.definitions: dict[str, str] = {}
         self._read_sequences = ""
         self._layout: list[int] | None = None
         # The database is as at `_at`, but for what has been logged since `_last`.
         self._at = self._last = PostgresMark(0)
 
     async def install(self) -> None:
-        self.tables, self.definitions = await read_tables(self._db), await read_definitions(self._db)
+        self.tables = await read_tables(self._db)
+        self.catalogue = TableCatalogue(self.tables.values(), await read_definitions(self._db))
         sequences = await self._db.fetch(_SEQUENCES)
         # A session that kept numbers in hand would give them out again after a restore.
         cached = await self._db.fetch("select seqrelid::regclass::text from pg_sequence where seqcache > 1")
@@ -165,16 +167,14 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         except asyncpg.PostgresError as error:
             raise CannotRestore(f"Postgres says: {error.args[0]}") from None
 
-    async def move_sequences(self) -> None:
-        """Until the next restore, new ids are numbers that can be told from any other, wherever they are copied."""
+    async def move_ids(self) -> None:
         await self._db.execute(_MOVE_SEQUENCES, f"{SCHEMA}.log_id_seq")
 
-    async def is_blocked(self, backend: int) -> bool:
-        """Whether that server process waits for another's lock."""
-        return bool(await self._db.fetchval("select pg_blocking_pids($1)", backend))
+    async def is_blocked(self, step: WireStep) -> bool:
+        return bool(step.backend and await self._db.fetchval("select pg_blocking_pids($1)", step.backend))
 
     async def detect_deadlocks_sooner(self) -> None:
-        """Unless the scenario has set deadlock_timeout. Each deadlock would cost a second."""
+        """Each deadlock would cost a second. A deadlock_timeout that the scenario has set is kept."""
         if await self._db.fetchval("select source = 'default' from pg_settings where name = 'deadlock_timeout'"):
             await self._db.execute("alter system set deadlock_timeout = '100ms'")
             await self._db.execute("select pg_reload_conf()")
@@ -232,10 +232,8 @@ def _paired(table: StoredTable, rows: list[tuple[Row, int]]) -> list[Change]:
 
 
 @contextlib.asynccontextmanager
-async def open_postgres_snapshots(database: Database) -> AsyncIterator[PostgresSnapshots]:
-    if not database.private:
-        raise CannotRestore("it is not a private database")
-    options = for_asyncpg(database.direct_dsn, application_name=APPLICATION_NAME)
+async def open_postgres_snapshots(dsn: str) -> AsyncIterator[PostgresSnapshots]:
+    options = for_asyncpg(dsn, application_name=APPLICATION_NAME)
     # As a replica it fires no foreign key, and none of the user's ordinary triggers.
     own = {
         "session_replication_role": "replica",
@@ -254,6 +252,7 @@ async def open_postgres_snapshots(database: Database) -> AsyncIterator[PostgresS
             await snapshots.install()
         except asyncpg.LockNotAvailableError:
             raise CannotRestore("the service holds a lock in an open transaction") from None
+        await snapshots.detect_deadlocks_sooner()
         yield snapshots
     finally:
         connection.terminate()

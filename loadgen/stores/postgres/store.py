@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from loadgen.machine.workspace import Workspace
 from loadgen.scenario.model import Scenario
@@ -16,12 +16,15 @@ from loadgen.scenario.parts import Postgres
 from loadgen.stores.base import Address, RunCommand, RunningStore, Store, StoreSite
 from loadgen.stores.postgres import connections
 from loadgen.stores.postgres import dsn as dsns
+from loadgen.stores.postgres.reader import PostgresReader
 from loadgen.stores.postgres.server.cluster import Cluster, open_cluster
 from loadgen.stores.postgres.server.programs import INSTALL as INSTALL
 from loadgen.stores.postgres.server.programs import find_postgres as find_postgres
 from loadgen.stores.postgres.server.setup import run_setup
 from loadgen.stores.postgres.server.unpack import head
 from loadgen.stores.postgres.server.use import Commits, Connections
+from loadgen.stores.postgres.statement import PostgresStatement
+from loadgen.stores.snapshots import Snapshots
 
 if TYPE_CHECKING:
     import asyncpg
@@ -40,6 +43,13 @@ class PostgresStore(Store):
     title = "Postgres"
     parts = ("user", "password", "host", "port", "database")
     install = INSTALL
+    in_a_sentence = "Postgres"
+    step_noun = "statement"
+    colour = "blue"
+    speaks_sql = True
+    reader = PostgresReader
+    meaning = PostgresStatement
+    has_row_locks = True
 
     def __init__(self, given: Postgres, directory: Path) -> None:
         self.url, self._given = given.dsn, given
@@ -52,6 +62,12 @@ class PostgresStore(Store):
     @classmethod
     def program(cls) -> Path | None:
         return binaries / "postgres" if (binaries := find_postgres()) else None
+
+    @classmethod
+    def socket(cls, address: Address) -> Address:
+        """libpq names a Unix socket by its folder."""
+        host, port = address
+        return Address(f"{host}/.s.PGSQL.{port}", port) if host.startswith("/") else address
 
     def hosts(self, env: Mapping[str, str]) -> list[str]:
         ours = [place.host for place in dsns.addresses(dsns.resolve(self.url))] if self.url else []
@@ -144,6 +160,11 @@ class _PrivateDatabase(Database):
 
     async def write_mark(self) -> int | None:
         return await self._commits.look(self.writer)
+
+    def snapshots(self) -> contextlib.AbstractAsyncContextManager[Snapshots[Any]]:
+        from loadgen.stores.postgres.snapshots import open_postgres_snapshots  # It imports asyncpg.
+
+        return open_postgres_snapshots(self.direct_dsn)
 
     def close(self) -> None:
         if self._quieting:

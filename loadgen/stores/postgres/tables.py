@@ -1,9 +1,9 @@
 """A database's tables, from its catalogue."""
 
-from dataclasses import dataclass
-
 import asyncpg
 import msgspec
+
+from loadgen.stores.access import Column, StoredTable
 
 SCHEMA = "loadgen_undo"
 ON_READ = " when read"
@@ -64,39 +64,6 @@ _DEFINITIONS = f"""
     from pg_inherits join pg_class parent on parent.oid = inhparent join pg_class child on child.oid = inhrelid
     where not child.relispartition
 """
-
-
-class Column(msgspec.Struct, frozen=True):
-    """`default` is its expression, or "identity". `references` is the table and column of its foreign key.
-
-    It is `in_unique` if its value can decide whether two rows break a unique or an exclusion constraint.
-    """
-
-    name: str
-    quoted: str
-    type: str
-    computed: bool
-    default: str | None
-    in_key: bool
-    references: tuple[str, str] | None
-    in_unique: bool = False
-
-
-@dataclass(frozen=True)
-class StoredTable:
-    """A table that holds rows. `name` has no schema, and a partition has that of the table which it is part of.
-
-    It is `unique` if one insert can shut out another: by a constraint other than a primary key that is generated.
-    """
-
-    name: str
-    quoted: str
-    columns: list[Column]
-    unique: bool = False
-
-    @property
-    def key(self) -> list[Column]:
-        return [column for column in self.columns if column.in_key]
 
 
 async def read_tables(connection: asyncpg.Connection) -> dict[int, StoredTable]:

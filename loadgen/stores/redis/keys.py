@@ -3,8 +3,10 @@
 import hashlib
 import re
 
+from loadgen.stores.access import Access, Catalogue, Resource
+from loadgen.stores.redis.command import RedisCommand
+from loadgen.stores.tokens import pattern
 from loadgen.stores.wire import PARAMETER_BYTES, WireStep
-from loadgen.tap.attribution import redis_key
 
 ANY = ""
 _READS = re.compile(
@@ -25,14 +27,18 @@ _NO_DATA = frozenset({"PUBLISH", "SUBSCRIBE", "PSUBSCRIBE", "UNSUBSCRIBE", "SCRI
 _CALL = re.compile(r"""\bp?call\b(?:\(\s*['"](\w+)['"]\s*,\s*KEYS\[\d+\]\s*[,)])?""")
 
 
-class Keys:
+class KeyCatalogue(Catalogue):
     """A script may build the names of keys, so it can read any, unless its text was seen and shows that it does not."""
 
     def __init__(self) -> None:
         self._plain_scripts: set[str] = set()
 
-    def of(self, step: WireStep) -> tuple[list[str], list[str]]:
-        """Those that it reads, and those that it writes."""
+    def access(self, step: WireStep) -> Access:
+        reads, writes = (frozenset(Resource(step.store, pattern(key)) for key in keys) for keys in self._keys(step))
+        return Access(reads, writes)
+
+    def _keys(self, step: WireStep) -> tuple[list[str], list[str]]:
+        """Gives the keys that it reads, and those that it writes."""
         words = [word or "" for word in step.parameters]
         keys = _named(step, words)
         written = [] if _READS.fullmatch(step.text) else keys
@@ -62,14 +68,14 @@ def _named(step: WireStep, words: list[str]) -> list[str]:
         return []
     if _ANY_KEY.fullmatch(step.text):
         return [ANY]
-    cut_off = [ANY] * step.cut
+    cut_off = [ANY] if step.cut else []
     if step.text.startswith(("EVAL", "FCALL")):
         count = int(words[1]) if words[1:] and words[1].isdecimal() else 0
-        return words[2 : 2 + count] + [ANY] * (not 0 < count <= len(words) - 2)
+        return words[2 : 2 + count] + ([] if 0 < count <= len(words) - 2 else [ANY])
     if step.text.startswith("MSET"):
         return words[::2] + cut_off
     if _ALL_ARE_KEYS.fullmatch(step.text):
         return words + cut_off
     if step.text in _TWO_KEYS:
         return words[:2]
-    return [key] if (key := redis_key(step)) else []
+    return [key] if (key := RedisCommand(step).key) else []

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loadgen.stores.redis.journal import Journal
-from loadgen.stores.redis.store import Cache
-from loadgen.stores.snapshots import CannotRestore, Change, Row, Snapshots
+from loadgen.stores.redis.keys import KeyCatalogue
+from loadgen.stores.snapshots import CannotRestore, Change, IdCounter, Row, Snapshots
 
 Key = tuple[int, bytes]
 """The number of the database, and the name."""
@@ -54,6 +54,7 @@ _RESUME = f"""
 """
 _PICKLE = re.compile(rb"\x80[\x02-\x05].*\.", re.DOTALL)
 _PICKLE_PLUMBING = re.compile(r"PROTO|FRAME|\w*(PUT|GET)")
+_TRY = "redis.call('select', ARGV[1]); return redis.pcall(unpack(ARGV, 2)) and 0"
 _CALL = "redis.call('select', ARGV[1]); return redis.call(unpack(ARGV, 2))"
 
 
@@ -87,7 +88,7 @@ class RedisSnapshots(Snapshots[RedisMark]):
     """Each mark adds a page of what has changed to a journal. A change's table is "db0", and its key the name."""
 
     def __init__(self, client: Any, events: Any) -> None:
-        self._client, self._events = client, events
+        self._client, self._events, self.catalogue = client, events, KeyCatalogue()
         self._entries: dict[Key, StoredKey] = {}
         self._flushes: int | None = None
         self._streams: set[Key] = set()
@@ -119,7 +120,7 @@ class RedisSnapshots(Snapshots[RedisMark]):
             entries = self._journal.values.get(key), self._entries.get(key)
             before, after = (entry.row() if entry else None for entry in entries)
             if before != after:
-                changes.append(Change("redis", f"db{key[0]}", (_text(key[1]),), before, after))
+                changes.append(Change("redis", f"db{key[0]}", (_text(key[1]),), before, after, "key"))
         return changes
 
     async def restore(self, mark: RedisMark) -> None:
@@ -138,6 +139,10 @@ class RedisSnapshots(Snapshots[RedisMark]):
         for key in keys:
             self._put(key, kept.get(key))
         self._touched, self._renewed = set(), self._renewed | {key for key in keys if key in kept and kept[key].ttl_ms}
+
+    async def raise_counter(self, counter: IdCounter, by: int) -> None:
+        words = ("incrby", counter.key) if counter.field is None else ("hincrby", counter.key, counter.field)
+        await self._client.eval(_TRY, 0, counter.table.removeprefix("db"), *words, by)
 
     @contextlib.asynccontextmanager
     async def expiry_paused(self, since: RedisMark) -> AsyncIterator[None]:
@@ -239,10 +244,7 @@ def _value(kind: str, value: Any) -> Any:
 
 
 @contextlib.asynccontextmanager
-async def open_redis_snapshots(cache: Cache) -> AsyncIterator[RedisSnapshots]:
-    if not cache.private:
-        raise CannotRestore("it is not a private server")
-    client: Any = cache.client
+async def open_redis_snapshots(client: Any) -> AsyncIterator[RedisSnapshots]:
     await client.config_set("notify-keyspace-events", "KA")
     await client.config_set("client-output-buffer-limit", "pubsub 0 0 0")
     async with client.pubsub() as events:

@@ -17,6 +17,10 @@ from loadgen.machine.needs import free_port, program_directories
 from loadgen.machine.workspace import Process, Workspace
 from loadgen.scenario.model import Scenario
 from loadgen.stores.base import Address, EncryptedAddress, RunningStore, Store, StoreSite
+from loadgen.stores.redis.command import RedisCommand
+from loadgen.stores.redis.reader import RedisReader
+from loadgen.stores.redis.snapshots import open_redis_snapshots
+from loadgen.stores.snapshots import Snapshots
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -32,6 +36,16 @@ class RedisStore(Store):
     title = "Redis"
     install = INSTALL
     on_demand = True
+    in_a_sentence = "Redis"
+    step_noun = "cache command"
+    colour = "magenta"
+    reader = RedisReader
+    meaning = RedisCommand
+    is_cache = True
+    race_remedies = (
+        "Do it in one command (INCR, SET NX, HINCRBY) or one Lua script.",
+        "Or WATCH the key and retry, or hold a lock from the read to the write.",
+    )
 
     def __init__(self, url: str | None) -> None:
         self.url = url
@@ -84,6 +98,9 @@ class Cache(RunningStore):
         """A save sets the count of changes back. A key that expires is no change."""
         info = await self._info("persistence")
         return (info["rdb_changes_since_last_save"], info["rdb_last_save_time"]) if info else None
+
+    def snapshots(self) -> contextlib.AbstractAsyncContextManager[Snapshots[Any]]:
+        return open_redis_snapshots(self.client) if self.private else super().snapshots()
 
     async def _foreign_connections(self) -> int | None:
         info = await self._info("stats")

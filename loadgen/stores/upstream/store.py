@@ -14,6 +14,10 @@ from loadgen.scenario.faults import UpstreamFails, UpstreamFault, UpstreamSlows
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Upstream
 from loadgen.stores.base import Address, RunningStore, Store, StoreSite
+from loadgen.stores.snapshots import Snapshots
+from loadgen.stores.upstream.call import UpstreamCall
+from loadgen.stores.upstream.reader import UpstreamReader
+from loadgen.stores.upstream.snapshots import UpstreamSnapshots
 
 MOST_LOGGED = 500_000
 
@@ -58,6 +62,9 @@ class FakeUpstream(RunningStore):
     async def write_mark(self) -> int:
         """Its counts are all that it holds, so every call is a write."""
         return self._calls_ever
+
+    def snapshots(self) -> contextlib.AbstractAsyncContextManager[Snapshots[None]]:
+        return contextlib.nullcontext(UpstreamSnapshots(self))
 
     def calls(self, path: str | None = None) -> int:
         """This round's calls to a path, with any query unless `path` has one, or to all paths."""
@@ -146,6 +153,15 @@ async def open_upstream(settings: Upstream, clock: Callable[[], float]) -> Async
 class UpstreamStore(Store):
     name = "upstream"
     title = "Upstream"
+    in_a_sentence = "the upstream"
+    step_noun = "upstream call"
+    colour = "yellow"
+    reader = UpstreamReader
+    meaning = UpstreamCall
+    is_outside = True
+    race_remedies = (
+        "Claim the work in one atomic write before calling out, and send an idempotency key with the call.",
+    )
 
     def __init__(self, settings: Upstream) -> None:
         self._settings = settings

@@ -1,4 +1,4 @@
-"""Tells a Redis counter that hands out ids, as a sequence does, from one that counts something."""
+"""Tells a counter in a cache that hands out ids, as a sequence does, from one that counts something."""
 
 import collections
 import dataclasses
@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from loadgen.commands.explore.outcome import IdCounter, Outcome
-from loadgen.stores.access import Catalogue, Resource, resource_of
-from loadgen.stores.snapshots import Change, Row
+from loadgen.commands.explore.conflicts import Catalogues
+from loadgen.commands.explore.outcome import Outcome
+from loadgen.stores.access import Resource
+from loadgen.stores.snapshots import Change, IdCounter, Row
 
-_OVERWRITES = frozenset({"SET", "SETEX", "PSETEX", "GETSET", "MSET", "HSET", "HMSET"})
 _NUMBER = re.compile(r"(?<![\d.])\d{1,18}(?!\.?\d)")
 # A client may take a block of ids at once. A counter that rises by more than this is measuring something.
 _MOST_ISSUED = 1000
@@ -30,7 +30,7 @@ class IssuedIds:
     A small number can stand in a key by chance, so only raised counters are looked at, unless `guessing`.
     """
 
-    def __init__(self, outcome: Outcome, catalogue: Catalogue, guessing: bool = False) -> None:
+    def __init__(self, outcome: Outcome, catalogue: Catalogues, guessing: bool = False) -> None:
         self.anywhere: set[str] = set()
         self.in_column: dict[Column, set[str]] = collections.defaultdict(set)
         self.naming: set[IdCounter] = set()
@@ -52,8 +52,8 @@ class IssuedIds:
 
     def without_counters(self, change: Change) -> Change | None:
         """What is left of a change, less the counters whose gaps mean nothing."""
-        own = {each.field for each in self.naming if (each.database, (each.key,)) == (change.table, change.key)}
-        if change.store != "redis" or not own:
+        own = {each.field for each in self.naming if (each.table, (each.key,)) == (change.table, change.key)}
+        if change.form != "key" or not own:
             return change
 
         def rest(row: Row | None) -> Row | None:
@@ -72,12 +72,12 @@ def offsets(counters: Iterable[IdCounter]) -> dict[IdCounter, int]:
 
 def _issued(outcome: Outcome) -> Iterator[tuple[IdCounter, set[str]]]:
     """A number that rose and that no step set is a counter, whether INCR or a script raised it."""
-    wires = (step.seen.wire for step in outcome.steps if step.seen.wire.text in _OVERWRITES)
+    wires = (step.seen.wire for step in outcome.steps if step.meaning.overwrites)
     overwritten = [set(wire.parameters) for wire in wires]
-    for change in (each for each in outcome.changes if each.store == "redis" and each.after):
+    for change in (each for each in outcome.changes if each.form == "key" and each.after):
         before = _fields(change.before)
         for field, value in _fields(change.after).items():
-            counter, old = IdCounter(change.table, change.key[0], field), before.get(field, "0")
+            counter, old = IdCounter(change.store, change.table, change.key[0], field), before.get(field, "0")
             if any({counter.key, field or counter.key} <= words for words in overwritten):
                 continue
             if _NUMBER.fullmatch(str(value)) and _NUMBER.fullmatch(str(old)):
@@ -90,21 +90,21 @@ def _fields(row: Row | None) -> dict[str | None, Any]:
     return {} if row is None else row["value"] if row["type"] == "hash" else {None: row["value"]}
 
 
-def _new_numbers(outcome: Outcome, catalogue: Catalogue) -> tuple[set[str], dict[Column, set[str]]]:
-    """Those in the keys of what is new, and those in each column of new rows and of Redis's collections."""
+def _new_numbers(outcome: Outcome, catalogue: Catalogues) -> tuple[set[str], dict[Column, set[str]]]:
+    """Those in the keys of what is new, and those in each column of new rows and of a cache's collections."""
     names: set[str] = set()
     columns: dict[Column, set[str]] = collections.defaultdict(set)
-    for change in (each for each in outcome.changes if each.after and each.store != "upstream"):
+    for change in (each for each in outcome.changes if each.after and each.form != "call"):
         assert change.after is not None
-        if change.store == "redis" and change.after["type"] == "hash":
+        if change.form == "key" and change.after["type"] == "hash":
             names.update(_numbers(list(_fields(change.after).keys() - _fields(change.before).keys())))
         if not change.before:
-            table = catalogue.tables.get(change.table) if change.store == "postgres" else None
+            table = catalogue.table_of(change)
             is_sequence = table and any(each.default for each in table.key)
             names.update(() if is_sequence else _numbers(change.key))
-        if not change.before or (change.store == "redis" and change.after["type"] != "string"):
+        if not change.before or (change.form == "key" and change.after["type"] != "string"):
             for column, value in change.after.items():
-                columns[resource_of(change), column].update(_numbers(value))
+                columns[change.resource, column].update(_numbers(value))
     return names, columns
 
 

@@ -14,7 +14,7 @@ def only_numbers_differ(resources: Resources, one: Outcome, other: Outcome, comp
     """Two batches that take a number for each row share them out in turn. None may be left out or given twice."""
     for resource in resources:
         ours, theirs = ([fact for fact in comparer.facts(each) if fact.resource == resource] for each in (one, other))
-        if resource.store != "postgres" or any(fact.verb != "added" for fact in ours + theirs):
+        if any((fact.verb, fact.form) != ("added", "row") for fact in ours + theirs):
             return False
         if sorted(fact.text for fact in ours) == sorted(fact.text for fact in theirs):
             return False  # They differ in their times or their links.

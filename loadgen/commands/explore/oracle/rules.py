@@ -11,11 +11,10 @@ from loadgen.commands.explore.oracle.state import Comparer
 from loadgen.commands.explore.outcome import Failure, Outcome, Step, answer_of
 from loadgen.commands.explore.schedules import Actor, Schedule
 from loadgen.stores.access import Access, Resource, Resources, common, total
-from loadgen.stores.postgres.sql import read_sql
+from loadgen.stores.kinds import KINDS
 
 _AUDIT = re.compile(r"audit(?!or|ion)", re.IGNORECASE)
 _LOG = re.compile(r"(^|_)(logs?|logentry|history|historical\w+)$", re.IGNORECASE)
-_FILLS = frozenset({"SET", "SETEX", "PSETEX", "SETNX", "HSET", "HMSET", "MSET"})
 # A second DELETE that is told 204 instead of 404 got what it asked for.
 _HARMLESS_TWICE = frozenset({"DELETE", "GET", "HEAD"})
 
@@ -66,7 +65,7 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial, comparer: Comparer
     if raced.hung:
         return Ruling(Anomaly(failures=failures, deadlock=True) if failures else None)
     if any(failure.kind == "error" for failure in failures):
-        deadlock = any((step.seen.wire.error or "").startswith("40P01") for step in raced.steps)
+        deadlock = any(step.meaning.lost_a_deadlock for step in raced.steps)
         return Ruling(Anomaly(failures=failures, deadlock=deadlock))
     differences = {each: _differing(raced, each, comparer) for each in serial.all}
     resources, too_many = min(differences.values(), key=len), _too_many_ok(schedule, raced, serial.all)
@@ -110,9 +109,9 @@ def filled(outcome: Outcome) -> Resources:
     fetched: dict[tuple[Actor, int], set[Resource]] = collections.defaultdict(set)
     for step in outcome.steps:
         wire, request = step.seen.wire, (step.actor, step.request)
-        if wire.store != "redis" and step.access.reads:
+        if not KINDS[wire.store].is_cache and step.access.reads:
             fetched[request] |= missed[request]
-        elif wire.text in _FILLS:
+        elif step.meaning.can_fill:
             found |= fetched[request] & step.access.writes
         elif not step.access.writes and not wire.rows:
             missed[request] |= step.access.reads
@@ -230,10 +229,9 @@ def _effects(steps: Iterable[Step]) -> Resources:
     for step in steps:
         wire = step.seen.wire
         if step.ends:
-            aborted = wire.error or wire.tag == "ROLLBACK" or (wire.text == "EXEC" and not wire.rows)
             written = pending.pop(wire.connection, set())
-            kept |= set() if aborted or wire.text == "DISCARD" else written
-        elif not wire.error and (wire.rows != 0 or (wire.store == "postgres" and not read_sql(wire.text).writes)):
+            kept |= written if step.meaning.took_effect else set()
+        elif step.meaning.took_effect:
             (pending[wire.connection] if step.in_transaction else kept).update(step.access.writes)
     return frozenset(kept.union(*pending.values()))
 
@@ -241,7 +239,7 @@ def _effects(steps: Iterable[Step]) -> Resources:
 def _only_logs_differ(resources: Resources, raced: Outcome, serial: Outcome, comparer: Comparer) -> bool:
     """An audit trail says what happened, so it differs when the order does. A log of emails must not grow, though."""
     ours, theirs = ([fact for fact in comparer.facts(each) if fact.resource in resources] for each in (raced, serial))
-    if any(fact.verb != "added" or fact.resource.store != "postgres" for fact in ours + theirs):
+    if any(fact.verb != "added" or fact.form != "row" for fact in ours + theirs):
         return False
     return all(_AUDIT.search(each.name) or (_LOG.search(each.name) and len(ours) == len(theirs)) for each in resources)
 

@@ -11,11 +11,12 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.counters import IssuedIds
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.stores import tokens
-from loadgen.stores.access import Catalogue, Resource, Resources, resource_of
-from loadgen.stores.snapshots import Change
+from loadgen.stores.access import Resource, Resources
+from loadgen.stores.snapshots import Change, Form
 
 NEW, TIME, VARIES = "<new>", "<time>", "<varies>"
 KEY = "key"
@@ -46,6 +47,7 @@ class Fact(NamedTuple):
     resource: Resource
     verb: Literal["added", "changed", "removed"]
     cells: dict[str, Cell]
+    form: Form
 
     @property
     def text(self) -> str:
@@ -55,7 +57,7 @@ class Fact(NamedTuple):
 class Comparer:
     """It learns, from runs that should be alike, which parts of which columns vary by themselves."""
 
-    def __init__(self, catalogue: Catalogue, ignored: Sequence[str] = ()) -> None:
+    def __init__(self, catalogue: Catalogues, ignored: Sequence[str] = ()) -> None:
         self._catalogue, self._ignored = catalogue, ignored
         self.tokens = tokens.Tokens()
         self.varying: dict[tuple[Resource, str], set[Part]] = collections.defaultdict(set)
@@ -68,11 +70,11 @@ class Comparer:
     def leave_out(self, changes: Iterable[Change]) -> None:
         """These came about with no request, so the same cells, or new rows of the same tables, say nothing."""
         for change in changes:
-            if change.before and change.after and change.store == "postgres":
+            if change.before and change.after and change.form == "row":
                 moved = [name for name, value in change.after.items() if value != change.before.get(name)]
-                self._background |= {(resource_of(change), change.key, name) for name in moved}
+                self._background |= {(change.resource, change.key, name) for name in moved}
             else:
-                self._background.add((resource_of(change), None, None))
+                self._background.add((change.resource, None, None))
 
     @property
     def background(self) -> Resources:
@@ -121,18 +123,18 @@ class Comparer:
         return known[1]
 
     def _is_left_out(self, change: Change) -> bool:
-        name = change.table if change.store == "postgres" else str(change.key[0])
-        return self._is_ignored(name) or (resource_of(change), None, None) in self._background
+        name = change.table if change.form == "row" else str(change.key[0])
+        return self._is_ignored(name) or (change.resource, None, None) in self._background
 
     def _is_ignored(self, name: str) -> bool:
         return any(fnmatch.fnmatchcase(name, each) for each in self._ignored)
 
     def _fact(self, change: Change, reader: "_CellReader") -> Fact | None:
-        resource, before, after = resource_of(change), change.before, change.after
+        resource, before, after = change.resource, change.before, change.after
         cells: dict[str, Cell] = {}
-        if change.store != "postgres" or (before and after):
+        if change.form != "row" or (before and after):
             cells[KEY] = self._masked(resource, KEY, reader.key(change))
-        for column, value in (after or (before if change.store == "postgres" else None) or {}).items():
+        for column, value in (after or (before if change.form == "row" else None) or {}).items():
             if self._is_ignored(f"{change.table}.{column}") or (resource, change.key, column) in self._background:
                 continue
             name = f"{column} " if column == KEY else column
@@ -143,8 +145,8 @@ class Comparer:
                     continue
             cells[name] = cell
         if before and after:
-            return Fact(resource, "changed", cells) if len(cells) > 1 else None
-        return Fact(resource, "added" if after else "removed", cells)
+            return Fact(resource, "changed", cells, change.form) if len(cells) > 1 else None
+        return Fact(resource, "added" if after else "removed", cells, change.form)
 
     def _masked(self, resource: Resource, column: str, cell: Cell) -> Cell:
         parts = self.varying.get((resource, column), set())
@@ -159,8 +161,8 @@ class Comparer:
 class _CellReader:
     """Turns one run's values into cells."""
 
-    def __init__(self, outcome: Outcome, catalogue: Catalogue, tokens: tokens.Tokens) -> None:
-        self._outcome, self._tables, self._tokens = outcome, catalogue.tables, tokens
+    def __init__(self, outcome: Outcome, catalogue: Catalogues, tokens: tokens.Tokens) -> None:
+        self._outcome, self._catalogue, self._tokens = outcome, catalogue, tokens
         self._generated = generated_ids(outcome, catalogue)
         # A small number in a text may as well be a count, so ids are known there only once they have been moved.
         self.issued = IssuedIds(outcome, catalogue)
@@ -168,21 +170,21 @@ class _CellReader:
         self._here: Collection[str] = ()
 
     def key(self, change: Change) -> Cell:
-        table = self._tables.get(change.table) if change.store == "postgres" else None
+        table = self._catalogue.table_of(change)
         cell, self._here = Cell(), ()
         for index, value in enumerate(change.key):
-            cell.words += [", "] * bool(index) + ([table.key[index].name, "="] if table else [])
+            cell.words += ([", "] if index else []) + ([table.key[index].name, "="] if table else [])
             self._add_text(str(value), cell)
         return cell
 
     def cell(self, change: Change, column: str, value: Any) -> Cell:
-        table = self._tables.get(change.table) if change.store == "postgres" else None
-        self._here = self.issued.in_column.get((resource_of(change), column), ())
+        table = self._catalogue.table_of(change)
+        self._here = self.issued.in_column.get((change.resource, column), ())
         parent = next((each.references for each in table.columns if each.name == column), None) if table else None
         for origin in filter(None, [parent, (change.table, column)]):
             if (*origin, str(value)) in self._generated:
                 return Cell([NEW], tokens=[str(value) if self._anywhere else f"{origin} {value}"])
-        if change.store == "redis" and isinstance(value, list) and (change.after or {}).get("type") != "string":
+        if change.form == "key" and isinstance(value, list) and (change.after or {}).get("type") != "string":
             # Two pushes in either order are both there. Which came first is not held against the rest of the state.
             return self._joined("[]", sorted(map(self._value, value), key=str))
         return self._value(value)
@@ -210,7 +212,7 @@ class _CellReader:
     def _joined(self, brackets: str, items: Sequence[Cell], joint: str = ", ") -> Cell:
         cell = Cell(list(brackets[:1]), length=len(items))
         for index, item in enumerate(items):
-            cell.words += [joint] * bool(index) + item.words
+            cell.words += [joint, *item.words] if index else item.words
             cell.times += item.times
             cell.tokens += item.tokens
         cell.words += brackets[1:]
@@ -228,13 +230,13 @@ class _CellReader:
                 cell.words.append(word)
 
 
-def generated_ids(outcome: Outcome, catalogue: Catalogue) -> set[tuple[str, str, str]]:
+def generated_ids(outcome: Outcome, catalogue: Catalogues) -> set[tuple[str, str, str]]:
     """The table, column and value of each number that a sequence gave to a new row."""
     return {
         (change.table, column.name, str(change.after[column.name]))
         for change in outcome.changes
-        if change.store == "postgres" and change.after and not change.before and change.table in catalogue.tables
-        for column in catalogue.tables[change.table].columns
+        if change.after and not change.before and (table := catalogue.table_of(change))
+        for column in table.columns
         if column.default == "identity" or "nextval(" in (column.default or "")
     }
 

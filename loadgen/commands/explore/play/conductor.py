@@ -14,7 +14,7 @@ from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.processes import Processes
 from loadgen.commands.explore.play.stores import Stores
 from loadgen.commands.explore.play.turns import ActorState, Turns
-from loadgen.commands.explore.schedules import Actor, Point, Schedule
+from loadgen.commands.explore.schedules import Actor, Hold, LetGo, Overtake, Point, Schedule, Send
 from loadgen.runner.commander import Performed
 from loadgen.tap.client import Tap
 
@@ -85,21 +85,21 @@ class Play:
         """With `sooner`, A is kept from sending its held step by getting no answer to that one."""
         pair, commander = schedule.pair, self._parts.commander
         twin = await commander.copy_first_user() if pair.has_twin else 0
-        a, b = (self._side(actor, twin if actor.twin else actor.user) for actor in (pair.a, pair.b))
+        sides = {actor: self._side(actor, twin if actor.twin else actor.user) for actor in (pair.a, pair.b)}
         if schedule.hold and self._parts.processes.are_several:
-            for side in (a, b):
+            for side in sides.values():
                 await commander.hang_up(self._users[side])
-        await self._run_on(a, schedule.request)
-        if schedule.hold and not a.done:
-            self._turns.aim(a, schedule.hold, sooner)
-            await self._run_until_held(a)
-            if self._turns.held and not await self._run_past_held(a, b):
-                return
-        else:
-            await self._run_on(b, schedule.others)
-            await self._run_on(a, 1)
-        await self._run_on(b)
-        await self._run_on(a)
+        for action in schedule.actions:
+            match action:
+                case Send(actor, requests):
+                    await self._run_on(sides[actor], requests)
+                case Hold(actor, point) if not sides[actor].done:
+                    self._turns.aim(sides[actor], point, sooner)
+                    await self._run_until_held(sides[actor])
+                case Overtake(actor) if held := self._turns.held:
+                    await self._overtake(sides[held.actor], sides[actor])
+                case LetGo() if self._turns.held and not await self._let_go():
+                    return
 
     async def end(self) -> None:
         """Stop what still runs, and write down what each actor did."""
@@ -177,8 +177,8 @@ class Play:
         if not self._turns.held:
             self._turns.release()
 
-    async def _run_past_held(self, a: ActorState, b: ActorState) -> bool:
-        """Run B as far as it gets, and then let both end the request that they are in. False if they never do."""
+    async def _overtake(self, a: ActorState, b: ActorState) -> None:
+        """Runs B as far as it gets while A is held."""
         turns, parts = self._turns, self._parts
         assert turns.held is not None
         async with parts.stores.expiry_paused():
@@ -191,16 +191,20 @@ class Play:
                 await self._ask_why_silent(a)
         turns.held.later |= not a.busy and parts.may_be_stray(turns.held)
         self._outcome.held_too_long = not a.busy and not turns.held.later
+
+    async def _let_go(self) -> bool:
+        """Lets each actor end the request that it is in. Gives False if they never do."""
+        turns, sides = self._turns, self._turns.sides
         self._released = time.monotonic()
         turns.release()
         while True:
-            for side in (a, b):
+            for side in sides:
                 turns.give_turn(side)
                 await asyncio.sleep(0)  # For its kept steps to go.
                 await self._run_until_stuck(side)
-            if not (a.busy or b.busy or a.unanswered() or b.unanswered()):
+            if not any(side.busy or side.unanswered() for side in sides):
                 return True
-            if time.monotonic() - max(self._released, min(a.stirred, b.stirred)) > self._hang_s:
+            if time.monotonic() - max(self._released, min(side.stirred for side in sides)) > self._hang_s:
                 self._outcome.failures.append(Failure("hang", "", "neither gets an answer"))
                 return False
             await asyncio.sleep(_LOOK_EVERY_S)
@@ -217,8 +221,8 @@ class Play:
         repeats = side.labels.copy()
         await self._until(lambda: not side.busy, lambda: self._is_stuck(side, repeats))
         side.was_stuck |= side.busy
-        if side.busy and side.steps and (last := side.steps[-1]).seen.wire.store == "redis":
-            last.waited |= bool(last.access.writes) and last.seen.wire.rows == 0
+        if side.busy and side.steps and (last := side.steps[-1]).access.writes:
+            last.waited |= last.meaning.was_turned_down
         if not side.busy:
             await self._settle(side)
         return not side.busy
@@ -241,8 +245,7 @@ class Play:
     async def _is_blocked(self, side: ActorState) -> bool:
         running = [step for step in side.unanswered() if step not in self._turns.kept]
         for step in running:
-            wire = step.seen.wire
-            if side.silent_s() < _LOOK_EVERY_S or not await self._parts.stores.is_blocked(wire.backend):
+            if side.silent_s() < _LOOK_EVERY_S or not await self._parts.stores.is_blocked(step.seen.wire):
                 return False
             step.waited = True
         return bool(running)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from loadgen.commands.explore.outcome import Outcome, answer_of
 from loadgen.commands.explore.schedules import Actor
-from loadgen.tap.attribution import shape
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Habits:
         self.writes |= any("session" not in each.name.lower() for each in outcome.access(actor).writes)
         for index in range(count):
             steps = [step for step in outcome.steps_of(actor, index) if step.access.touched]
-            self.successions.update(itertools.pairwise(["", *(shape(step.seen.wire) for step in steps)]))
+            self.successions.update(itertools.pairwise(["", *(step.meaning.shape for step in steps)]))
             self.most |= collections.Counter(step.point.label for step in steps)
             if any(step.later and (step.seen.by_worker or not step.only_reads) for step in steps):
                 self.later |= collections.Counter({index: sum(step.later for step in steps)})

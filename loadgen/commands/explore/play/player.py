@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 from loadgen.commands.explore.oracle.state import Comparer
-from loadgen.commands.explore.outcome import Failure, IdCounter, Outcome
+from loadgen.commands.explore.outcome import Failure, Outcome
 from loadgen.commands.explore.play.conductor import Parts, Play
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.pollers import Pollers
@@ -26,9 +26,9 @@ from loadgen.runner.session import Session
 from loadgen.runner.watchers.locating import Locator
 from loadgen.stage.state import State
 from loadgen.stores.access import total
-from loadgen.stores.snapshots import CannotRestore
+from loadgen.stores.snapshots import CannotRestore, IdCounter
 from loadgen.stores.wire import WireStep
-from loadgen.tap.attribution import IdleWork, Seen, is_control
+from loadgen.tap.attribution import IdleWork, Seen
 from loadgen.tap.client import Tap
 
 _LINGER_S, _WORKER_LINGER_S = 0.1, 0.3
@@ -94,7 +94,7 @@ class Player:
         steps, parts = await self.watch(seconds), self.parts
         self.comparer.leave_out(await parts.stores.changes())
         parts.turns.idle, self.has_idled = IdleWork(steps, seconds), True
-        reading = (step.wire for step in steps if not is_control(step.wire))
+        reading = (step.wire for step in steps if not step.meaning.is_control)
         parts.pollers = Pollers(total(map(parts.stores.catalogue.access, reading)).reads, parts.turns.idle.period_s)
 
     async def _run(

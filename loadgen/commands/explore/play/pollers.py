@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Step
 from loadgen.commands.explore.play.turns import ActorState
 from loadgen.commands.explore.schedules import Actor
-from loadgen.stores.access import Catalogue, Resources, common
+from loadgen.stores.access import Resources, common
 from loadgen.stores.wire import WireStep
-from loadgen.tap.attribution import is_control, shape
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Pollers:
         )
         return 1.1 * self.period_s * any(heeded)
 
-    def learn(self, side: ActorState, polls: Sequence[WireStep], catalogue: Catalogue) -> None:
+    def learn(self, side: ActorState, polls: Sequence[WireStep], catalogue: Catalogues) -> None:
         """Once the request and whatever it set off have ended."""
         for step in self._writes(side):
             own = [poll for poll in polls if poll.finished and common(catalogue.access(poll).reads, step.access.writes)]
@@ -41,10 +41,8 @@ class Pollers:
                 self._unheeded.add(_key(step))
 
     def _writes(self, side: ActorState) -> list[Step]:
-        return [
-            step for step in side.steps if common(step.access.writes, self.polled) and not is_control(step.seen.wire)
-        ]
+        return [step for step in side.steps if common(step.access.writes, self.polled) and not step.meaning.is_control]
 
 
 def _key(step: Step) -> tuple[Actor, str]:
-    return step.actor._replace(twin=False), shape(step.seen.wire)
+    return step.actor._replace(twin=False), step.meaning.shape

@@ -8,14 +8,15 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.schedules import Actor, Point
 from loadgen.stores import tokens
-from loadgen.stores.access import Access, Catalogue, ends_transaction, label
-from loadgen.stores.postgres.sql import read_sql
+from loadgen.stores.access import Access
+from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
-from loadgen.tap.attribution import IdleWork, Seen, is_control, shape, waits_for_work
+from loadgen.tap.attribution import IdleWork, Seen
 from loadgen.tap.client import Tap
 
 _Connection = tuple[str, int]
@@ -73,7 +74,7 @@ class Turns:
     with no actor at work, and `polls` those that the service also sends when idle.
     """
 
-    def __init__(self, tap: Tap, catalogue: Catalogue, see: Callable[[WireStep], Seen]) -> None:
+    def __init__(self, tap: Tap, catalogue: Catalogues, see: Callable[[WireStep], Seen]) -> None:
         self._tap, self._catalogue, self._see = tap, catalogue, see
         self.idle = IdleWork([], 1)
         self._moved = asyncio.Event()
@@ -97,7 +98,7 @@ class Turns:
 
     def without_idling(self, outcome: Outcome) -> Outcome:
         """Of a run from before it was known what the service does when idle."""
-        own = [step for step in outcome.steps if not self._is_idling(step.seen) and not is_control(step.seen.wire)]
+        own = [step for step in outcome.steps if not self._is_idling(step.seen) and not step.meaning.is_control]
         senders = {(step.request, step.later) for step in own}
         ends = [step for step in outcome.steps if step.ends and (step.request, step.later) in senders]
         return replace(outcome, steps=[step for step in outcome.steps if step in own or step in ends])
@@ -130,8 +131,10 @@ class Turns:
         if not wire.in_transaction:
             await self._until(lambda: not self._shut)
         if (step := self._adopt(seen, connection)) is None:
-            self.unowned += [seen] * (not self.sides)
-            self.polls += [wire] * (seen in self.idle)
+            if not self.sides:
+                self.unowned.append(seen)
+            if seen in self.idle:
+                self.polls.append(wire)
             return
         side, steps = self._owners[connection], self.steps
         self.kept.add(step)
@@ -158,26 +161,26 @@ class Turns:
         side.free_from = side.stirred = time.monotonic()
 
     def _adopt(self, seen: Seen, connection: _Connection) -> Step | None:
-        wire, ends = seen.wire, ends_transaction(seen.wire)
-        begins = wire.text == "MULTI" or (wire.store == "postgres" and "begin" in read_sql(wire.text).verbs)
+        wire, ends = seen.wire, seen.meaning.ends
+        begins = seen.meaning.begins
         # A driver may send a statement behind its BEGIN, before the store has said that a transaction is open.
         inside = wire.in_transaction or connection in self._begun
         self._begun.add(connection) if begins and not ends else self._begun.discard(connection)
         if begins or not inside:
             self._transactions.pop(connection, None)
         side, so_far = self._transactions.get(connection, (None, Access()))
-        if is_control(wire) and not (ends and side):
+        if seen.meaning.is_control and not (ends and side):
             return None
-        if side is None and (waits_for_work(wire) or self._is_idling(seen) or not (side := self._sender(seen))):
+        if side is None and (seen.meaning.waits_for_work or self._is_idling(seen) or not (side := self._sender(seen))):
             return None
         access = self._catalogue.access(wire)
         if ends:
-            access |= Access(writes=so_far.writes, locks=so_far.locks)
+            access |= replace(so_far, reads=frozenset())
             self._transactions.pop(connection, None)
         elif inside or begins:
             self._transactions[connection] = side, so_far | access
         side.stir()
-        name = "worker " * seen.by_worker + label(wire)
+        name = f"worker {seen.meaning.label}" if seen.by_worker else seen.meaning.label
         # What touches no data is counted apart, since a driver does some of it only on a new connection.
         name += "" if access.touched else " nothing"
         step = Step(seen, side.actor, side.request, Point(name, side.labels[name]), access)
@@ -192,7 +195,7 @@ class Turns:
         """With no stack, only its values can tell a request's statement from the same one of a background thread's."""
         if seen not in self.idle or seen.sender or seen.by_worker:
             return seen in self.idle
-        usual = {_values(step.wire) for step in self.idle.steps if shape(step.wire) == shape(seen.wire)}
+        usual = {_values(step.wire) for step in self.idle.steps if step.meaning.shape == seen.meaning.shape}
         return len(usual) > 1 or _values(seen.wire) in usual
 
     def _sender(self, seen: Seen) -> ActorState | None:
@@ -212,7 +215,7 @@ class Turns:
             again = any((each.text, each.parameters) == (wire.text, wire.parameters) for each in sent)
             return (
                 side.was_stuck and again,
-                (shape(sent[-1]) if sent else "", shape(wire)) in side.habits.successions,
+                (meaning(sent[-1]).shape if sent else "", meaning(wire).shape) in side.habits.successions,
                 self._owners.get((wire.store, wire.connection)) is side,
                 side is self.turn,
             )
@@ -229,6 +232,6 @@ class Turns:
 
 
 def _values(wire: WireStep) -> tuple[str, ...]:
-    """Less times and tokens."""
+    """Gives the words of a step's text and parameters, without its times and tokens."""
     found = (word for text in (wire.text, *wire.parameters) for word in tokens.split(text or ""))
     return tuple(word for word in found if not tokens.looks_random(word) and tokens.as_time(word, time.time()) is None)

@@ -16,9 +16,9 @@ from loadgen.recording.naming.paths import name_operations
 from loadgen.recording.proxy.server import open_proxy
 from loadgen.results.races import Recorded
 from loadgen.runner.watchers.locating import Locator
-from loadgen.stores.access import label
+from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
-from loadgen.tap.attribution import Seen, is_control, shape
+from loadgen.tap.attribution import Seen
 from loadgen.wording import counted
 
 MOST_REQUESTS = 100_000
@@ -83,7 +83,7 @@ class ClientRecorder:
             exchange = self.exchanges[index]
             request = RecordedRequest(index, name, exchange, answer_of(as_operation(exchange, name, index)))
             request.steps = [
-                Step(Seen(wire), request.actor(), 0, Point(label(wire), 0), self._stores.catalogue.access(wire))
+                Step(Seen(wire), request.actor(), 0, Point(meaning(wire).label, 0), self._stores.catalogue.access(wire))
                 for alike in self._steps[index].values()
                 for wire in alike
                 if not self._is_idling(wire)
@@ -114,11 +114,11 @@ class ClientRecorder:
         for wire in self._wire:
             access = self._stores.catalogue.access(wire)
             # A statement that names no table can still move a sequence.
-            if access.writes or not (access.reads or is_control(wire)):
+            if access.writes or not (access.reads or meaning(wire).is_control):
                 self._marked_until = 0.0
             if own is None or self._parts.processes.is_workers(wire.connection):
-                self.unowned.add(label(wire))
-            elif access.touched and len(alike := own.setdefault(shape(wire), [])) < _MOST_ALIKE:
+                self.unowned.add(meaning(wire).label)
+            elif access.touched and len(alike := own.setdefault(meaning(wire).shape, [])) < _MOST_ALIKE:
                 alike.append(wire)
         self._wire.clear()
         if time.monotonic() > self._marked_until:

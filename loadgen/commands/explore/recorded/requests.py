@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Answer, Step
 from loadgen.commands.explore.schedules import Actor, ActorPair, RecordedState
 from loadgen.recording.exchange import Exchange, header
-from loadgen.stores.access import Access, Catalogue, common, total
-from loadgen.stores.postgres.rows import can_meet
+from loadgen.stores.access import Access, common, total
 
 # How many requests of the other case are looked at, before and after each request.
 _NEIGHBOURS = 3
@@ -133,7 +133,7 @@ def conflicting(cases: Sequence[Case]) -> dict[tuple[str, str], list[tuple[Case,
     return found
 
 
-def meetings(one: Case, other: Case, catalogue: Catalogue) -> Iterator[tuple[RecordedRequest, RecordedRequest]]:
+def meetings(one: Case, other: Case, catalogue: Catalogues) -> Iterator[tuple[RecordedRequest, RecordedRequest]]:
     """A request of each that may touch the same data, the earlier first.
 
     Those that name the same ids lead, and then those that were sent closest together.
@@ -151,7 +151,7 @@ def meetings(one: Case, other: Case, catalogue: Catalogue) -> Iterator[tuple[Rec
     ranked = sorted(near, key=lambda two: (not two[0].ids & two[1].ids, two[1].index - two[0].index, two[0].index))
     meet_late = one.late.conflicts(other.access) or other.late.conflicts(one.access)
     for first, second in ranked[:_MOST_COMPARED]:
-        if meet_late or any(can_meet(*two, catalogue) for two in itertools.product(first.steps, second.steps)):
+        if meet_late or any(catalogue.can_meet(*two) for two in itertools.product(first.steps, second.steps)):
             yield first, second
 
 

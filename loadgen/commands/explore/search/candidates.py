@@ -4,12 +4,12 @@ import collections
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.schedules import ActorPair, Point, Schedule
-from loadgen.stores.access import ADVISORY, Access, Catalogue, Resources, common, total
-from loadgen.stores.postgres.rows import can_meet
+from loadgen.stores.access import Access, Resources, common, total
+from loadgen.stores.kinds import KINDS
 from loadgen.stores.wire import WireStep
-from loadgen.tap.attribution import is_control, shape
 
 # Of a statement in a loop, the first few and the last are held.
 _MOST_REPEATS = 3
@@ -24,7 +24,7 @@ class Other:
     def __init__(
         self,
         steps: Iterable[Step],
-        catalogue: Catalogue,
+        catalogue: Catalogues,
         unnamed: Resources = frozenset(),
         elsewhere: Iterable[Step] = (),
     ) -> None:
@@ -40,7 +40,7 @@ class Other:
         for step in steps:
             wire, changes = step.seen.wire, not step.only_reads
             meets = bool(step.access.conflicts(self._roughly) or (changes and self._unnamed))
-            meets = meets or any(can_meet(step, each, self._catalogue) for each in self._steps)
+            meets = meets or any(self._catalogue.can_meet(step, each) for each in self._steps)
             found.append(meets or (step.ends and wire.connection in pending))
             if step.ends:
                 pending.discard(wire.connection)
@@ -65,14 +65,14 @@ def candidates(
             yield False, Schedule(pair, index)
         # Held after the last of them, A would be as good as finished.
         del steps[len(conflicts) - conflicts[::-1].index(True) :]
-        last = {shape(step.seen.wire): step for step in steps}
+        last = {step.meaning.shape: step for step in steps}
         repeats = collections.Counter[str]()
         for position, step in enumerate(steps):
             # B runs the same before and after a step that it has no conflict with.
             matters = conflicts[position] or (position and conflicts[position - 1])
-            if not (matters or step.seen.wire.store in shared_stores) or _is_queued(step):
+            if not (matters or step.seen.wire.store in shared_stores) or step.meaning.is_queued:
                 continue
-            repeats[kind := shape(step.seen.wire)] += 1
+            repeats[kind := step.meaning.shape] += 1
             if repeats[kind] <= _MOST_REPEATS or last[kind] is step:
                 likely = conflicts[position] and _acts_on_a_read(steps[:position], step, other.access)
                 yield likely, Schedule(pair, index, step.point)
@@ -98,7 +98,7 @@ def step_before_on_another_connection(raced: Outcome) -> Point | None:
     return before.point if before and before.seen.wire.connection != held.seen.wire.connection else None
 
 
-def repeated_by(schedule: Schedule, raced: Outcome, catalogue: Catalogue) -> set[Schedule]:
+def repeated_by(schedule: Schedule, raced: Outcome, catalogue: Catalogues) -> set[Schedule]:
     """The schedules that would give the stores what `raced` gave them, but for the order of steps that cannot meet."""
     pair, index, held = schedule.pair, schedule.request or 0, raced.held
     steps = raced.steps_with_effect(pair.a, index)
@@ -137,27 +137,26 @@ def _later_in_the_transaction(steps: Sequence[Step], at: int, other: Other) -> I
     """Up to the first step that meets `other`. B would get just as far if A were held at one of these."""
     conflicts = other.meets(steps)
     for position, (passed, step) in enumerate(itertools.pairwise(steps[at:]), at):
-        if conflicts[position] or ADVISORY in passed.access.locks or not _continues(passed, step):
+        if conflicts[position] or passed.access.named_lock or not _continues(passed, step):
             return
         yield step.point
 
 
 def _waiting_for_a_lock(steps: Sequence[Step]) -> WireStep | None:
-    return steps[-1].seen.wire if steps and steps[-1].waited and steps[-1].seen.wire.store == "postgres" else None
+    return steps[-1].seen.wire if steps and steps[-1].waited and _has_row_locks(steps[-1]) else None
 
 
 def _continues(before: Step, step: Step) -> bool:
     """Whether the two are of one transaction."""
-    same = before.seen.wire.store == "postgres" and before.seen.wire.connection == step.seen.wire.connection
+    same = _has_row_locks(before) and before.seen.wire.connection == step.seen.wire.connection
     return same and before.in_transaction and step.in_transaction and not before.ends
 
 
-def _is_queued(step: Step) -> bool:
-    """A command after MULTI does nothing until its EXEC."""
-    return step.seen.wire.store == "redis" and step.seen.wire.in_transaction and not step.ends
+def _has_row_locks(step: Step) -> bool:
+    return KINDS[step.seen.wire.store].has_row_locks
 
 
 def _acts_on_a_read(before: Sequence[Step], step: Step, other: Access) -> bool:
     read = total(each.access for each in before).reads
-    changes = not (step.only_reads or is_control(step.seen.wire))
+    changes = not (step.only_reads or step.meaning.is_control)
     return changes and bool(common(read, other.writes))

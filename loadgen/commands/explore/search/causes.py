@@ -10,7 +10,6 @@ from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story import RaceEvidence, contested
 from loadgen.stores.access import Resources, common
 from loadgen.stores.tokens import pattern
-from loadgen.tap.attribution import shape
 
 
 class _Handler(NamedTuple):
@@ -68,4 +67,4 @@ def _handler(evidence: RaceEvidence, actor: Actor, request: int) -> _Handler:
     operation = outcome.operations[actor][request]
     steps = (step for step in outcome.steps_of(actor, request) if step.access.writes)
     path = pattern(operation.path.partition("?")[0])
-    return _Handler((actor.task, request), (operation.method, path), frozenset(shape(step.seen.wire) for step in steps))
+    return _Handler((actor.task, request), (operation.method, path), frozenset(step.meaning.shape for step in steps))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from loadgen.commands.explore.oracle.counters import IssuedIds, offsets
 from loadgen.commands.explore.oracle.rules import Ruling, Serial, judge, judge_between_requests
 from loadgen.commands.explore.oracle.state import generated_ids
-from loadgen.commands.explore.outcome import IdCounter, Outcome, Step
+from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point, RaceId, Schedule
 from loadgen.commands.explore.search.candidates import (
@@ -20,8 +20,8 @@ from loadgen.commands.explore.search.candidates import (
 )
 from loadgen.commands.explore.search.survey import NOT_REPEATED, mismatch
 from loadgen.commands.explore.story import RaceEvidence
-from loadgen.stores.access import common, resource_of, total
-from loadgen.tap.attribution import shape
+from loadgen.stores.access import common, total
+from loadgen.stores.snapshots import IdCounter
 
 _REPLAYS = 2
 _MORE_REPLAYS = 3
@@ -105,8 +105,8 @@ class PairSearch:
     def _learn_paths(self, pair: ActorPair, raced: Outcome) -> None:
         """If B took a new one, more of A's steps may be worth holding."""
         seen = [*(step for outcome in self.whole for step in outcome.steps), *self._only_raced]
-        known = {shape(step.seen.wire) for step in seen if step.actor == pair.b}
-        if fresh := [step for step in raced.steps_with_effect(pair.b) if shape(step.seen.wire) not in known]:
+        known = {step.meaning.shape for step in seen if step.actor == pair.b}
+        if fresh := [step for step in raced.steps_with_effect(pair.b) if step.meaning.shape not in known]:
             self._only_raced += fresh
             self._candidates.clear()
 
@@ -329,7 +329,7 @@ def _mirrored(outcome: Outcome, pair: ActorPair) -> Outcome:
 
 
 def _outline(outcome: Outcome) -> object:
-    changes = sum(resource_of(change) not in outcome.background for change in outcome.changes)
+    changes = sum(change.resource not in outcome.background for change in outcome.changes)
     return [outcome.answers(actor) for actor in outcome.operations], changes, len(outcome.failures)
 
 

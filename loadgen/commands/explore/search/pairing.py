@@ -5,11 +5,11 @@ import itertools
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Outcome, answer_of
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point
 from loadgen.stores import tokens
-from loadgen.stores.access import Catalogue, common, total
-from loadgen.stores.postgres.rows import can_meet
+from loadgen.stores.access import common, total
 
 
 def reads_index(function: Callable[..., object], seen: frozenset[object] = frozenset()) -> bool:
@@ -29,7 +29,7 @@ def reads_index(function: Callable[..., object], seen: frozenset[object] = froze
 class Pairing:
     """`alone` has a run of each task by users 0 and 1, and by user 2 if the task looks at its user's index."""
 
-    def __init__(self, alone: Mapping[Actor, Outcome], catalogue: Catalogue) -> None:
+    def __init__(self, alone: Mapping[Actor, Outcome], catalogue: Catalogues) -> None:
         self._alone, self._catalogue = alone, catalogue
         self._behaviours = {actor: _behaviour(outcome, actor) for actor, outcome in alone.items()}
 
@@ -72,7 +72,7 @@ class Pairing:
         def meetings(first_user: int) -> set[tuple[Point, Point]]:
             ours, theirs = self._alone[Actor(first, first_user)], self._alone[Actor(second, 1 - first_user)]
             steps = itertools.product(ours.steps, theirs.steps)
-            return {(one.point, other.point) for one, other in steps if can_meet(one, other, self._catalogue)}
+            return {(one.point, other.point) for one, other in steps if self._catalogue.can_meet(one, other)}
 
         return Actor(first, 2) in self._alone or not meetings(1) <= meetings(0)
 
@@ -81,13 +81,13 @@ class Pairing:
         return can_conflict(ours, theirs, self._catalogue)
 
 
-def can_conflict(ours: Outcome, theirs: Outcome, catalogue: Catalogue) -> bool:
+def can_conflict(ours: Outcome, theirs: Outcome, catalogue: Catalogues) -> bool:
     """Of two actors' runs alone."""
     for one, other in ((ours, theirs), (theirs, ours)):
         if common(one.unexplained, total(step.access for step in other.steps).touched):
             return True
     unnamed, steps = ours.unexplained | theirs.unexplained, itertools.product(ours.steps, theirs.steps)
-    return bool(unnamed & ours.changed & theirs.changed) or any(can_meet(*two, catalogue) for two in steps)
+    return bool(unnamed & ours.changed & theirs.changed) or any(catalogue.can_meet(*two) for two in steps)
 
 
 def _writes(outcome: Outcome, actor: Actor) -> set[str]:

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from loadgen.commands.explore.oracle.state import Comparer
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.schedules import Actor
-from loadgen.stores.postgres.sql import read_sql
-from loadgen.tap.attribution import shape
 
 # A time that only a few tasks set may be a rule between them, as in "one code a minute, by mail or by phone".
 _FEWEST_TASKS = 4
@@ -19,9 +17,9 @@ def find_stamps(alone: Mapping[Actor, Sequence[Outcome]], comparer: Comparer) ->
     others: set[str] = set()
     for actor, outcomes in alone.items():
         for step, is_stamp in (each for outcome in outcomes for each in _updates(outcome, comparer)):
-            senders[shape(step.seen.wire)].add(actor.task)
+            senders[step.meaning.shape].add(actor.task)
             if not is_stamp:
-                others.add(shape(step.seen.wire))
+                others.add(step.meaning.shape)
     fewest = max(_FEWEST_TASKS, len({actor.task for actor in alone}) // 2 + 1)
     return frozenset(each for each, tasks in senders.items() if len(tasks) >= fewest) - others
 
@@ -29,5 +27,5 @@ def find_stamps(alone: Mapping[Actor, Sequence[Outcome]], comparer: Comparer) ->
 def _updates(outcome: Outcome, comparer: Comparer) -> Iterator[tuple[Step, bool]]:
     changed = {fact.resource for fact in comparer.facts(outcome)}
     for step in outcome.steps:
-        if step.seen.wire.store == "postgres" and read_sql(step.seen.wire.text).verbs == ("update",):
+        if step.meaning.is_lone_update:
             yield step, bool(step.seen.wire.rows) and not (step.in_transaction or step.access.writes & changed)

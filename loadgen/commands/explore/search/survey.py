@@ -8,7 +8,6 @@ from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.search.stamps import find_stamps
-from loadgen.tap.attribution import is_control, waits_for_work
 
 # Long enough to see a poller that wakes once a second, and for a clock of whole seconds to move between two runs.
 IDLE_S = 1.1
@@ -64,7 +63,7 @@ class Survey:
         """What is new since the warm-up is either a thread that it started, or work that followed it late."""
         player, turns = self._player, self._player.parts.turns
         steps = [
-            step for step in await player.watch(IDLE_S) if not (is_control(step.wire) or waits_for_work(step.wire))
+            step for step in await player.watch(IDLE_S) if not (step.meaning.is_control or step.meaning.waits_for_work)
         ]
         if any(step not in turns.idle for step in steps) or (steps and not player.session.stage.workers):
             await player.learn_idling(IDLE_S)

@@ -7,8 +7,6 @@ from loadgen import Postgres, Redis, Scenario, Service
 from loadgen.machine.workspace import Workspace
 from loadgen.stores.base import StoreSite
 from loadgen.stores.kinds import stores_of
-from loadgen.stores.postgres.snapshots import open_postgres_snapshots
-from loadgen.stores.redis.snapshots import open_redis_snapshots
 from loadgen.stores.snapshots import CannotRestore
 
 SCHEMA = """
@@ -59,7 +57,7 @@ def test_postgres_comes_back_from_any_writes_and_says_what_changed():
     async def work(database):
         db, chance = database.writer, random.Random(13)
         await db.execute(SCHEMA)
-        async with open_postgres_snapshots(database) as snapshots:
+        async with database.snapshots() as snapshots:
             first = await snapshots.mark()
             marks = []
             for _ in range(8):
@@ -90,7 +88,7 @@ def test_redis_comes_back_with_its_times_to_live():
         redis = cache.client
         await redis.pipeline().set("n", 1).set("brief", 1, px=60_000).hset("h", "a", 1).xadd("s", {"a": 1}).execute()
         await redis.xgroup_create("s", "g", 0)
-        async with open_redis_snapshots(cache) as snapshots:
+        async with cache.snapshots() as snapshots:
             mark = await snapshots.mark()
             await redis.pipeline().incr("n").pexpire("brief", 1).hset("h", "a", 1).sadd(b"\xff", 2, 1).execute()
             await redis.xreadgroup("g", "c", {"s": ">"})
@@ -133,7 +131,7 @@ def test_a_write_can_be_left_out_of_a_later_state_unless_it_was_built_on(store):
                 return {key.decode(): int(await running.client.get(key)) for key in await running.client.keys()}
             return dict(await running.writer.fetch("select * from t"))
 
-        async with (open_redis_snapshots if store == "redis" else open_postgres_snapshots)(running) as snapshots:
+        async with running.snapshots() as snapshots:
             marks = [await snapshots.mark()]
             for key, n in [("a", 1), ("a", 2), ("b", 1), ("a", 3)]:
                 await put(key, n)

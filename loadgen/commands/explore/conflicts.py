@@ -1,0 +1,35 @@
+"""Tells what a step touches and whether two steps can meet, by asking the catalogue of their store."""
+
+from collections.abc import Mapping
+
+from loadgen.commands.explore.outcome import Step
+from loadgen.stores.access import Access, Catalogue, StoredTable
+from loadgen.stores.kinds import meaning
+from loadgen.stores.snapshots import Change
+from loadgen.stores.wire import WireStep
+
+
+class Catalogues:
+    def __init__(self, by_store: Mapping[str, Catalogue]) -> None:
+        self._by_store = by_store
+        self.stamps: frozenset[str] = frozenset()
+        """The shapes of the statements that only note when a user was last seen, once they are known."""
+
+    def access(self, step: WireStep) -> Access:
+        means = meaning(step)
+        return Access() if means.is_control or means.waits_for_work else self._by_store[step.store].access(step)
+
+    def table_of(self, change: Change) -> StoredTable | None:
+        return self._by_store[change.store].tables.get(change.table)
+
+    def can_meet(self, one: Step, other: Step) -> bool:
+        """Whether the order of the two may matter. It errs towards yes."""
+        if not (shared := one.access.conflicts(other.access)) or one.meaning.is_control or other.meaning.is_control:
+            return False
+        if one.actor.task != other.actor.task and self._changes_nothing(one) and self._changes_nothing(other):
+            return False
+        return self._by_store[one.seen.wire.store].can_meet(one.seen.wire, other.seen.wire, shared)
+
+    def _changes_nothing(self, step: Step) -> bool:
+        """A stamp would make every two tasks a pair. It still meets itself in one task, and any other write."""
+        return step.only_reads or step.meaning.shape in self.stamps

@@ -1,0 +1,113 @@
+"""What a step means. Each kind of store answers for its own steps, so no other code reads their text."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from loadgen.stores.names import Names
+from loadgen.stores.wire import WireStep
+
+_WORD_WITH_DIGIT = re.compile(r"[\w-]*\d[\w-]*")
+
+
+class Meaning(ABC):
+    """The answers given here are those of a store with no transactions, in which every step touches data."""
+
+    def __init__(self, wire: WireStep) -> None:
+        self.wire = wire
+
+    @property
+    @abstractmethod
+    def shape(self) -> str:
+        """A text that is equal for steps that differ only in their values."""
+
+    @abstractmethod
+    def shown(self, names: Names | None = None, files: Sequence[str] = ()) -> str:
+        """The step as a report shows it. `files` are those of the code that sent it.
+
+        Without `names`, a key or a path is whole. It can then hold a credential, and must go through the redactor.
+        """
+
+    def shown_shape(self, shown: str, names: Names) -> str:
+        """The shape by which a report folds repeats. The shown text serves where the source has its key or path."""
+        return shown if names.knows(shown.partition(" ")[2]) else self.shape
+
+    @property
+    def shown_error(self) -> str | None:
+        """The store's error, without any of the user's values."""
+        return self.wire.error
+
+    @property
+    def label(self) -> str:
+        """What kind of step it is, in words that are the same in every run. A race's id is made from it."""
+        return f"{self.wire.store} {self.wire.text.partition(' ')[0]}"
+
+    @property
+    def is_control(self) -> bool:
+        """Whether it only runs a transaction or a connection."""
+        return False
+
+    @property
+    def touches_data(self) -> bool:
+        """Whether it reads or writes the user's data, as a driver's first look at the server does not."""
+        return not self.is_control
+
+    @property
+    def may_write(self) -> bool:
+        """Whether it can have changed the store, and so given a worker something to do."""
+        return False
+
+    @property
+    def is_lone_update(self) -> bool:
+        """Whether all that it does is to change rows in place."""
+        return False
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether it sets a key to a value that it brings, whatever was there."""
+        return False
+
+    @property
+    def can_fill(self) -> bool:
+        """Whether it is one of the ways in which a service puts an entry into a cache."""
+        return False
+
+    @property
+    def waits_for_work(self) -> bool:
+        """Whether the store answers only once there is something to take, as a queue does."""
+        return False
+
+    @property
+    def begins(self) -> bool:
+        """Whether it opens a transaction."""
+        return False
+
+    @property
+    def ends(self) -> bool:
+        """Whether it commits a transaction or rolls one back."""
+        return False
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether the store only notes it, and runs it when its transaction ends."""
+        return False
+
+    @property
+    def took_effect(self) -> bool:
+        """Whether its answer shows that it did what it asked for. For a step that ends, that is a commit."""
+        return not self.wire.error and self.wire.rows != 0
+
+    @property
+    def was_turned_down(self) -> bool:
+        """Whether the answer says that a write did not happen, as when a lock is taken and must be asked for again."""
+        return False
+
+    @property
+    def lost_a_deadlock(self) -> bool:
+        """Whether the store failed it to break a deadlock."""
+        return False
+
+
+def without_ids(text: str) -> str:
+    """Puts a ? for each word with a digit, which in a key or a path is a value."""
+    return _WORD_WITH_DIGIT.sub("?", text).strip()

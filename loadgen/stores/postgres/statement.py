@@ -1,0 +1,82 @@
+"""What a step sent to Postgres means."""
+
+import functools
+from collections.abc import Sequence
+
+from loadgen.stores.meaning import Meaning
+from loadgen.stores.names import Names
+from loadgen.stores.postgres.reader import SKIPPED
+from loadgen.stores.postgres.sql import Sql, read_sql
+from loadgen.stores.wire import LOST
+
+_CONTROL = frozenset({"begin", "commit", "rollback", "savepoint", "setting"})
+# The messages of these errors name tables, columns and constraints. Others can quote a value.
+_WITHOUT_VALUES = ("23", "25", "40", "42703", "42P01", "42501", "53", "55P03", "57")
+
+
+class PostgresStatement(Meaning):
+    @functools.cached_property
+    def sql(self) -> Sql:
+        return read_sql(self.wire.text)
+
+    @property
+    def shape(self) -> str:
+        return self.sql.shape
+
+    def shown(self, names: Names | None = None, files: Sequence[str] = ()) -> str:
+        return self.sql.shown
+
+    def shown_shape(self, shown: str, names: Names) -> str:
+        return self.shape
+
+    @property
+    def shown_error(self) -> str | None:
+        from asyncpg.exceptions import PostgresError  # It is slow to import, and many runs have no database.
+
+        error = self.wire.error
+        if error is None or error in (LOST, SKIPPED) or error.startswith(_WITHOUT_VALUES):
+            return error
+        code = error.partition(" ")[0].removesuffix(":")
+        return f"{code}: {PostgresError.get_message_class_for_sqlstate(code).__name__.removesuffix('Error')}"
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.wire.store, *self.sql.verbs, *sorted(self.sql.writes or self.sql.reads)])
+
+    @property
+    def is_control(self) -> bool:
+        return _CONTROL.issuperset(self.sql.verbs)
+
+    @property
+    def touches_data(self) -> bool:
+        if self.sql.parsed:
+            return any(not table.startswith("pg_") for table in self.sql.reads)
+        return not self.is_control
+
+    @property
+    def may_write(self) -> bool:
+        sql = self.sql
+        return (bool(sql.writes) and self.wire.rows != 0) or "other" in sql.verbs or "pg_notify" in sql.functions
+
+    @property
+    def is_lone_update(self) -> bool:
+        return self.sql.verbs == ("update",)
+
+    @property
+    def begins(self) -> bool:
+        return "begin" in self.sql.verbs
+
+    @property
+    def ends(self) -> bool:
+        return self.sql.verbs[-1:] in (("commit",), ("rollback",))
+
+    @property
+    def took_effect(self) -> bool:
+        """A statement that writes only through a function may have done so with no row in its answer."""
+        if self.ends:
+            return not self.wire.error and self.wire.tag != "ROLLBACK"
+        return not self.wire.error and (self.wire.rows != 0 or not self.sql.writes)
+
+    @property
+    def lost_a_deadlock(self) -> bool:
+        return (self.wire.error or "").startswith("40P01")

@@ -1,0 +1,30 @@
+"""What a call to the upstream means, and what it touches."""
+
+from collections.abc import Sequence
+from urllib.parse import parse_qsl
+
+from loadgen.stores.access import Access, Catalogue, Resource
+from loadgen.stores.meaning import Meaning, without_ids
+from loadgen.stores.names import Names
+from loadgen.stores.tokens import pattern
+from loadgen.stores.wire import WireStep
+
+
+class UpstreamCall(Meaning):
+    @property
+    def shape(self) -> str:
+        return without_ids(self.wire.text.partition("?")[0])
+
+    def shown(self, names: Names | None = None, files: Sequence[str] = ()) -> str:
+        text, mark, query = self.wire.text.partition("?")
+        if names:
+            method, _, path = text.partition(" ")
+            text = f"{method} {names.path(path, files)}"
+        return text + mark + "&".join(f"{name}=?" for name, _ in parse_qsl(query))
+
+
+class PathCatalogue(Catalogue):
+    def access(self, step: WireStep) -> Access:
+        """Each call reads and raises the count of its path, since the answer has that count in it."""
+        path = frozenset({Resource(step.store, pattern(step.text.partition(" ")[2]))})
+        return Access(path, path)
