@@ -6,7 +6,7 @@ import typer
 
 from loadgen.cli import common
 from loadgen.commands.compare import command as runner
-from loadgen.commands.compare.sides import Against, Named
+from loadgen.commands.compare.baseline_and_candidate import Against, Named
 from loadgen.errors import UsageError
 from loadgen.report.comparison import show_comparison
 from loadgen.runner.options import Options

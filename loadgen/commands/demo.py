@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import msgspec
 
+from loadgen.commands.compare.baseline_and_candidate import Named
 from loadgen.commands.compare.command import compare
-from loadgen.commands.compare.sides import Named
 from loadgen.commands.explore.command import explore_variants
 from loadgen.commands.run.command import run_variants
 from loadgen.report.files import write_reports

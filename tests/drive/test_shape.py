@@ -18,17 +18,20 @@ def test_a_shape_of_users_over_two_processes(cli, write):
             time.sleep(600 if user.index == 0 else 0.05)
             user.get("/ok", name="after")
     """
-    load = "Shape(users=[(0, 2), (0.5, 2), (0, 0), (0.7, 0), (0, 5), (0.5, 5)])"
+    load = "Shape(users=[(0, 2), (0.2, 2), (0, 0), (0.7, 0), (0, 5), (0.8, 5)])"
     done = cli("run", write("s.py", scenario_text(load=load), tasks), "--processes", 2, timeout=60)
     assert done.code == 0, done
     assert "Warning" not in done.stderr
-    start, users = done.variant()["rounds"][0]["started_s"], collections.defaultdict(set)
+    start, early, users = done.variant()["rounds"][0]["started_s"], collections.Counter(), set()
     for operation in done.history():
         if operation["name"] == "browse":
-            sent = operation["sent"] - start
-            users[(sent > 0.95) + (sent > 1.19)].add(operation["user"])
+            users.add(operation["user"])
+            if operation["sent"] - start < 0.89:
+                early[operation["user"]] += 1
             assert operation["key"] == 5
-    assert users == {0: {0, 1}, 2: {1, 2, 3, 4}}
+    assert users == {0, 1, 2, 3, 4}
+    # A stall can only lower these counts. Without the pause, user 1 would start 18 tasks.
+    assert early <= collections.Counter({0: 1, 1: 5})
     names = collections.Counter(operation["name"] for operation in done.history())
     assert names["after"] == names["browse"] - 1, "all finish their tasks, but for the one that would sleep on"
 

@@ -6,7 +6,7 @@ import asyncpg
 import pytest
 
 from loadgen import Steady
-from loadgen.commands.compare.difference import contrast
+from loadgen.commands.compare.changed_findings import contrast
 from loadgen.commands.compare.step_counts import with_counts
 from loadgen.commands.profile.command import profile_variant
 from loadgen.profiler.explain import idle, scans

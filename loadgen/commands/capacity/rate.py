@@ -4,9 +4,9 @@ import math
 import resource
 
 from loadgen.commands.capacity.bottleneck import what_gave_out
-from loadgen.commands.capacity.carried import missed_floors
 from loadgen.commands.capacity.overload import lowest_incorrect, rate_once_behind
 from loadgen.commands.capacity.rate_search import PlannedTrial, RateSearch, TrialOutcome
+from loadgen.commands.capacity.step_verdict import missed_floors
 from loadgen.commands.capacity.trials import Trial, Trials
 from loadgen.commands.capacity.user_count import UserCount
 from loadgen.results.capacity import Capacity, CapacityStep, OtherLoad

@@ -5,15 +5,13 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from loadgen.analysis.limits import starvation
-from loadgen.commands.capacity.carried import Assessment, turned_away, with_offered_floors
 from loadgen.commands.capacity.other_load import OtherLoadWatcher
-from loadgen.commands.capacity.queueing import Queueing, read_queueing
-from loadgen.commands.capacity.user_count import UserCount, is_behind
+from loadgen.commands.capacity.queueing import read_queueing
+from loadgen.commands.capacity.step_verdict import Assessment, judge_checks, judge_rate_step, with_offered_floors
+from loadgen.commands.capacity.user_count import UserCount
 from loadgen.results.capacity import CapacityStep
-from loadgen.results.result import VariantResult
 from loadgen.runner.context import Run
-from loadgen.runner.scorecard import ERRORS, Scorecard, is_limit
+from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.session import Session
 from loadgen.runner.watchers.hang import HangWatcher
 from loadgen.scenario.loads import Burst, Rate
@@ -57,21 +55,9 @@ class Trials:
             if round := await session.round(load):
                 queueing = read_queueing(session.writer.since(position), round.started_s, load.duration, card.caps)
                 card.limits = with_offered_floors(limits, card.result().operations, round.duration_s)
-        result = card.result()
-        found = _by_checks(result)
-        if queueing is None or result.schedule is None or found.cause == "invariant":
-            return Trial(self._note(load.per_second, card, found, confirming), card, found.final)
-        found, more = _by_pace(found, result, queueing, limits.error_rate, users), None
-        if found.verdict == "pass":
-            users.held(load.per_second, queueing)
-        elif not (found.final or result.generator.starved) and users.ran_out(load.users, queueing, result.schedule):
-            more = users.more(load.per_second, load.users, queueing, result.schedule)
-            more = more if more > load.users else None
-            reason = f"all {load.users:,} users were busy, so the limit is the load's and not the service's"
-            remedy = "" if more else "; raise users= in the scenario's Rate, or shorten the tasks' sleeps"
-            found = Assessment("inconclusive", "generator", reason + remedy, final=not more)
-        faint = found.cause == "climbing" and (queueing.slight or queueing.filling)
-        return Trial(self._note(load.per_second, card, found, confirming), card, found.final, faint, more)
+        found = judge_rate_step(card.result(), load, queueing, limits.error_rate, users)
+        step = self._note(load.per_second, card, found, confirming)
+        return Trial(step, card, found.final, found.faint, found.more_users)
 
     async def close(self) -> None:
         """End the session that was kept for a URL."""
@@ -84,7 +70,7 @@ class Trials:
         card.limits = card.limits.on_errors_only()
         async with self._session(card, f"{load.users}-users", keep=False) as session:
             await session.play(load)
-        return Trial(self._note(load.users, card, _by_checks(card.result()), False), card)
+        return Trial(self._note(load.users, card, judge_checks(card.result()), False), card)
 
     @contextlib.asynccontextmanager
     async def _session(self, card: Scorecard, part: str, keep: bool) -> AsyncIterator[Session]:
@@ -134,38 +120,3 @@ class Trials:
         self._steps.append(step)
         self._run.options.progress.note(f"{level:,g}: {self._run.workspace.redactor.text(step.reason) or 'held'}")
         return step
-
-
-def _by_checks(result: VariantResult) -> Assessment:
-    if result.verdict == "pass":
-        return Assessment("pass")
-    # A broken invariant says more than an exceeded limit, and no starved generator explains it.
-    check = min(result.problems(), key=lambda check: (check.verdict != "fail", is_limit(check)))
-    reason = f"{check.name}: {check.message.splitlines()[0].removesuffix('.')}"
-    if check.verdict != "fail":
-        return Assessment(result.verdict, "doubt", reason)
-    if not is_limit(check):
-        return Assessment("fail", "invariant", reason, final=True)
-    return Assessment("fail", "limit", reason, final=check.name.partition("(")[0] == ERRORS)
-
-
-def _by_pace(
-    checked: Assessment, result: VariantResult, queueing: Queueing, error_rate: float, users: UserCount
-) -> Assessment:
-    schedule = result.schedule
-    if result.generator.starved:
-        return Assessment("inconclusive", "generator", starvation(result.generator))
-    if checked.final:
-        return checked
-    if refused := turned_away(queueing, error_rate):
-        return refused
-    behind = schedule is not None and is_behind(schedule) and not result.errors
-    if behind and users.kept_its_pace(queueing) and (queueing.climbing or checked.verdict != "pass"):
-        return Assessment("inconclusive", "generator", "tasks started late while the service kept its pace")
-    if checked.verdict == "fail":
-        return checked
-    if queueing.climbing:
-        return Assessment("fail", "climbing", f"latency was still climbing, as {queueing.climb}")
-    if schedule and schedule.dropped:
-        return Assessment("fail", "climbing", f"{schedule.dropped:,} of {schedule.due:,} tasks never found a free user")
-    return checked

@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 from loadgen.commands.compare import explanation
-from loadgen.commands.compare.pairs import MOST_PAIRS, Pairs
+from loadgen.commands.compare.baseline_and_candidate import Against, Named, Side, make_sides
+from loadgen.commands.compare.paired_runs import MOST_PAIRS, Pairs
 from loadgen.commands.compare.pilot import Pilot, run_pilot
-from loadgen.commands.compare.sides import Against, Named, Side, make_sides
 from loadgen.commands.compare.statistics.comparison import allow_for_other_work, conclude, first_problem, is_slower
+from loadgen.commands.compare.statistics.error_rates import FEWEST_PAIRS
 from loadgen.commands.compare.statistics.fairness import Choice
-from loadgen.commands.compare.statistics.looks import FEWEST_PAIRS
 from loadgen.commands.compare.statistics.samples import Tolerances
 from loadgen.errors import UsageError
 from loadgen.results.comparison import Comparison

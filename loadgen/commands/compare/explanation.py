@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from loadgen.commands.compare.difference import Threads, contrast, crowded_line
-from loadgen.commands.compare.sides import Side
+from loadgen.commands.compare.baseline_and_candidate import Side
+from loadgen.commands.compare.changed_findings import Threads, contrast, crowded_line
 from loadgen.commands.compare.step_counts import with_counts
 from loadgen.commands.profile.command import Profiled, differential, profile_variant
 from loadgen.errors import StageError

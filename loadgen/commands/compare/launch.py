@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import psutil
 
-from loadgen.commands.compare.sides import Side
+from loadgen.commands.compare.baseline_and_candidate import Side
 from loadgen.commands.compare.statistics.fairness import Choice
 from loadgen.drive.messages import Slices
 from loadgen.drive.rounds import Cue

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from loadgen.analysis.latencies import summarise
 from loadgen.analysis.tally import tally
+from loadgen.commands.compare.baseline_and_candidate import Side
 from loadgen.commands.compare.launch import Played, launch, play, play_both, slices_for
-from loadgen.commands.compare.meter import PilotMeter, Use, idle_cpu
-from loadgen.commands.compare.sides import Side
+from loadgen.commands.compare.resource_use import PilotMeter, Use, idle_cpu
 from loadgen.commands.compare.statistics import fairness
 from loadgen.commands.compare.statistics.fairness import Choice, PilotFigures, Setting
 from loadgen.commands.compare.statistics.samples import samples_of

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from loadgen.commands.compare.statistics import looks
+from loadgen.commands.compare.statistics import error_rates
 from loadgen.commands.compare.statistics.comparison import allow_for_the_generator, judge_blend
-from loadgen.commands.compare.statistics.looks import Look
+from loadgen.commands.compare.statistics.error_rates import Look
 from loadgen.commands.compare.statistics.paired import pairs_to_clear
 from loadgen.commands.compare.statistics.samples import Samples, Tolerances
 from loadgen.commands.compare.statistics.slowdowns import (
@@ -42,11 +42,11 @@ class PairedRounds:
 def decide(evidence: PairedRounds, tolerances: Tolerances, *, out_of_time: bool) -> Comparison | None:
     """The stopping rule. None means that another pair is wanted."""
     pairs = len(evidence.pairs)
-    if pairs < looks.FEWEST_PAIRS:
+    if pairs < error_rates.FEWEST_PAIRS:
         return None
     if out_of_time:
-        return assess(evidence, tolerances, looks.AT_THE_BUDGET, pairs)
-    comparison = assess(evidence, tolerances, looks.early(pairs), pairs)
+        return assess(evidence, tolerances, error_rates.AT_THE_BUDGET, pairs)
+    comparison = assess(evidence, tolerances, error_rates.early(pairs), pairs)
     # A rare operation may yet get the requests to be judged.
     passed = comparison.verdict == "pass" and not _having(comparison, "too few samples")
     hopeless = evidence.lost or all(pair.candidate.starved for pair in evidence.pairs)

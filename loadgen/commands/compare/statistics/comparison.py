@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from loadgen.commands.compare.statistics.looks import PLANNED, Look
+from loadgen.commands.compare.statistics.error_rates import PLANNED, Look
 from loadgen.commands.compare.statistics.paired import inverse, judge_floor, ratio_interval
 from loadgen.results.comparison import Comparison, Interval, Observation, Pair
 from loadgen.results.result import VariantResult

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from loadgen.commands.compare.statistics.looks import Look
+from loadgen.commands.compare.statistics.error_rates import Look
 from loadgen.commands.compare.statistics.paired import ratio_interval
 from loadgen.commands.compare.statistics.samples import Sample, Samples, names_in, side_of
 from loadgen.results.comparison import Interval, OperationComparison, OperationOutcome, OperationSide

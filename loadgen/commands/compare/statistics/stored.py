@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from loadgen.analysis.tally import Tally
 from loadgen.commands.compare.statistics.answers import SideAnswers, lost_operations
 from loadgen.commands.compare.statistics.assessment import add_operations
-from loadgen.commands.compare.statistics.looks import PLANNED
+from loadgen.commands.compare.statistics.error_rates import PLANNED
 from loadgen.commands.compare.statistics.paired import TAIL, around, t_critical
 from loadgen.commands.compare.statistics.samples import Sample, Samples, Tolerances, samples_of
 from loadgen.commands.compare.statistics.slowdowns import judge_operations

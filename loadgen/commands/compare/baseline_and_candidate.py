@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from loadgen.commands.compare.revision.revision import Revision
+from loadgen.commands.compare.revision.old_service import Revision
 from loadgen.commands.compare.revision.worktree import check_out
 from loadgen.commands.compare.statistics.answers import SideAnswers
 from loadgen.errors import StageError, UsageError

@@ -4,10 +4,10 @@ import pytest
 from loadgen import Limits, Rate, Scenario, Service, Shape
 from loadgen.commands.capacity.bottleneck import beside_measured
 from loadgen.commands.capacity.bracket import Bracket
-from loadgen.commands.capacity.carried import missed_floors, turned_away, with_offered_floors
 from loadgen.commands.capacity.overload import lowest_incorrect, rate_once_behind
 from loadgen.commands.capacity.queueing import read_queueing
 from loadgen.commands.capacity.rate import disturbance, starting_load, step_lengths
+from loadgen.commands.capacity.step_verdict import missed_floors, turned_away, with_offered_floors
 from loadgen.commands.capacity.user_count import UserCount
 from loadgen.history.operation import Operation
 from loadgen.results.capacity import CapacityStep, OtherLoad

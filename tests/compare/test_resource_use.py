@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import psutil
 
 from loadgen.commands.compare.launch import pin_to_one_core
-from loadgen.commands.compare.meter import PilotMeter, idle_cpu
+from loadgen.commands.compare.resource_use import PilotMeter, idle_cpu
 
 SLEEPS = "import threading, time; threading.Thread(target=time.sleep, args=[60]).start(); print(flush=True)\n"
 SPINS = f"{SLEEPS}while True: pass"
@@ -31,6 +31,8 @@ def test_a_thread_that_computes_is_told_from_one_that_sleeps_and_both_are_pinned
         meter = PilotMeter(seconds=0.5)
         async with meter.during(own, measured=False):
             await asyncio.sleep(0.6)
+            while not meter.service:  # A stall delays the meter's readings.
+                await asyncio.sleep(0.05)
         return meter.service[own.pid].demand, await idle_cpu(own)
 
     async def both():

@@ -1,9 +1,9 @@
 import pytest
 
-from loadgen.commands.compare.statistics import looks
+from loadgen.commands.compare.statistics import error_rates
 from loadgen.commands.compare.statistics.assessment import assess
 from loadgen.commands.compare.statistics.samples import Tolerances
-from tests.analysis.test_assessment import evidence
+from tests.compare.test_assessment import evidence
 
 
 @pytest.mark.parametrize(
@@ -13,4 +13,4 @@ from tests.analysis.test_assessment import evidence
 def test_under_a_rate_the_tolerance_bounds_the_median(latency_s, tolerance, latency_tolerance, verdict):
     found = evidence(lambda name, chance: 1.3, mix={"home": (100, latency_s)})
     tolerances = Tolerances.given(tolerance, latency_tolerance, scheduled=True)
-    assert assess(found, tolerances, looks.PLANNED, len(found.pairs)).verdict == verdict
+    assert assess(found, tolerances, error_rates.PLANNED, len(found.pairs)).verdict == verdict

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import psutil
 
-from loadgen.commands.compare.revision.imports import ImportLog, ignores_environment, is_python
+from loadgen.commands.compare.revision.import_log import ImportLog, ignores_environment, is_python
 from loadgen.commands.compare.revision.worktree import Worktree, is_code
 
 # A Python process that is older than this has had time to start its import log.

@@ -1,6 +1,6 @@
 import pytest
 
-from loadgen.commands.compare.difference import contrast, crowded_line
+from loadgen.commands.compare.changed_findings import contrast, crowded_line
 from loadgen.commands.compare.statistics.comparison import conclude, is_slower, judge_speed
 from loadgen.probe.code import Code, Frame
 from loadgen.results.comparison import Observation, Pair

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from loadgen.analysis.tally import tally
+from loadgen.commands.compare.baseline_and_candidate import Side
 from loadgen.commands.compare.launch import Played, launch, play, play_both
-from loadgen.commands.compare.sides import Side
-from loadgen.commands.compare.statistics import looks
+from loadgen.commands.compare.statistics import error_rates
 from loadgen.commands.compare.statistics.answers import lost_operations
 from loadgen.commands.compare.statistics.assessment import PairedRounds, assess, decide, pairs_needed
 from loadgen.commands.compare.statistics.comparison import first_problem
@@ -46,7 +46,7 @@ class Pairs:
     tolerances: Tolerances
     planned: int | None
     deadline: float
-    fewest: int = looks.FEWEST_PAIRS
+    fewest: int = error_rates.FEWEST_PAIRS
 
     def __post_init__(self) -> None:
         self._evidence = PairedRounds(self.baseline.name, self.candidate.name)
@@ -54,7 +54,9 @@ class Pairs:
     async def measure(self) -> Comparison:
         began, evidence, comparison = time.monotonic(), self._evidence, None
         for index, baseline_first in enumerate(self._order()):
-            unfinished = self._publish(assess(evidence, self.tolerances, looks.PLANNED, self.planned or index + 1))
+            unfinished = self._publish(
+                assess(evidence, self.tolerances, error_rates.PLANNED, self.planned or index + 1)
+            )
             of = f" of {self.planned}" if self.planned else ""
             unfinished.explanation = f"Only {index}{of} pairs were measured, so speed is not judged."
             before, after = await self._play(index, baseline_first)
@@ -83,7 +85,7 @@ class Pairs:
     def _look(self, each_s: float) -> Comparison | None:
         evidence, count = self._evidence, len(self._evidence.pairs)
         if self.planned:
-            return assess(evidence, self.tolerances, looks.PLANNED, count) if count == self.planned else None
+            return assess(evidence, self.tolerances, error_rates.PLANNED, count) if count == self.planned else None
         # A candidate that broke a check has failed at any speed.
         over = count == MOST_PAIRS or self.candidate.card.result().verdict == "fail"
         late = count >= self.fewest and time.monotonic() + each_s / 2 > self.deadline

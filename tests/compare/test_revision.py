@@ -1,4 +1,4 @@
-"""`compare --against`. The service answers with its version, and an invariant writes down what each stage said."""
+"""`compare --against`. The service answers with its version, so the history shows which code ran."""
 
 import asyncio
 import json
@@ -13,11 +13,10 @@ import venv
 import pytest
 
 from loadgen import Postgres, Scenario, Service
-from loadgen.commands.compare.revision.revision import Revision
+from loadgen.commands.compare.revision.old_service import Revision
 from loadgen.commands.compare.revision.worktree import check_out
 from loadgen.errors import UsageError
 from loadgen.machine.workspace import Workspace
-from loadgen.stage.listeners import Listeners
 from loadgen.stage.plan import make_plan
 from loadgen.stage.stage import open_stage
 
@@ -87,6 +86,10 @@ def scenario(repo, write):
             @scenario.task
             def read(user):
                 user.get("/")
+
+            @scenario.invariant
+            async def says_old(state):
+                assert all(each.body == "old" for each in state.history)
         """
         return write("my repo/s.py", text)
 
@@ -96,8 +99,8 @@ def scenario(repo, write):
 def test_the_baseline_runs_the_old_code_despite_an_editable_install(cli, repo, scenario):
     file = scenario(".venv/bin/python -B app.py {port}")
     before = snapshot(repo)
-    done = cli("compare", file, "--against", "main", "--pairs", 2, "--tolerance", 0.999)
-    assert done.code in (0, 3), done
+    done = cli("compare", file, "--against", "main", "--pairs", 2, "--no-explain")
+    assert (done.code, "working tree failed says_old" in done.result["reason"]) == (1, True), done
     said = {name: {each["body"] for each in done.history(name)} for name in ("main", "working tree")}
     assert said == {"main": {"old"}, "working tree": {"newer"}}
     assert done.result["git_revision"].endswith("-dirty")
@@ -227,9 +230,8 @@ def installed(repo):
 
 
 @pytest.fixture
-def answer(repo, workspace, tmp_path, monkeypatch):
+def answer(repo, workspace, tmp_path):
     """What the baseline says, once its code has been accepted."""
-    monkeypatch.setattr(Listeners, "quiet", lambda *_, **__: asyncio.sleep(0))
 
     async def ask(revision):
         arguments = (revision.scenario, revision.plan, workspace, tmp_path, "127.0.0.1", lambda env, _: env)

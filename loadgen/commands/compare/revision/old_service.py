@@ -6,8 +6,8 @@ import os
 import re
 import shlex
 
-from loadgen.commands.compare.revision.imports import ImportLog
-from loadgen.commands.compare.revision.loaded import LoadedCode
+from loadgen.commands.compare.revision.import_log import ImportLog
+from loadgen.commands.compare.revision.loaded_code import LoadedCode
 from loadgen.commands.compare.revision.untracked import lend_ignored, lend_untracked
 from loadgen.commands.compare.revision.worktree import Worktree, is_code
 from loadgen.machine.workspace import Workspace

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from loadgen.analysis.tally import tally
-from loadgen.commands.compare.statistics import looks
+from loadgen.commands.compare.statistics import error_rates
 from loadgen.commands.compare.statistics.assessment import PairedRounds, assess, decide, pairs_needed
 from loadgen.commands.compare.statistics.samples import Tolerances, samples_of
 from loadgen.history.operation import Operation
@@ -40,7 +40,7 @@ def evidence(changed=lambda name, chance: 1, *, mix=MIX, pairs=6, throughput=(1.
 
 
 def judged(found, **tolerances):
-    return assess(found, Tolerances(**tolerances), looks.PLANNED, len(found.pairs))
+    return assess(found, Tolerances(**tolerances), error_rates.PLANNED, len(found.pairs))
 
 
 def item(factor, share=1.0):
@@ -137,7 +137,7 @@ def test_it_stops_when_sure_and_otherwise_says_how_far_off_that_is():
 
 
 def test_all_looks_together_risk_5_percent_each_way():
-    every = [looks.AT_THE_BUDGET, *map(looks.early, range(looks.FEWEST_PAIRS, 10_000))]
+    every = [error_rates.AT_THE_BUDGET, *map(error_rates.early, range(error_rates.FEWEST_PAIRS, 10_000))]
     assert 0.0499 < sum(look.false_pass for look in every) <= 0.05
     assert 0.0499 < sum(2 * look.false_fail for look in every) <= 0.05
 

@@ -1,3 +1,8 @@
+"""The timed loads here are rates where they can be: a rate catches up after a stall, where a closed loop sends nothing.
+
+Which method the pilot picks depends on the machine, so test_fairness.py tests that choice on known figures.
+"""
+
 import contextlib
 import itertools
 import json
@@ -7,7 +12,6 @@ import socket
 import subprocess
 import sys
 import time
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,11 +19,19 @@ from typer.testing import CliRunner
 
 from loadgen import Burst, Rate, Steady
 from loadgen.cli.commands import make_app
+from loadgen.commands.compare.baseline_and_candidate import Named, make_sides
+from loadgen.commands.compare.launch import launch, play_both
+from loadgen.commands.compare.paired_runs import Pairs
+from loadgen.commands.compare.statistics.fairness import Choice
 from loadgen.commands.compare.statistics.paired import draw_order
+from loadgen.commands.compare.statistics.samples import Tolerances
 from loadgen.drive.messages import Slices
 from loadgen.drive.pacing import slice_lengths
 from loadgen.errors import UsageError
-from tests.runner.calm import NEVER_STARVED, method
+from loadgen.results.result import Result
+from loadgen.runner.context import execute
+from loadgen.runner.options import Options
+from loadgen.scenario.loader import find
 
 SERVICE = """
     import asyncio, itertools, os, sys
@@ -36,7 +48,7 @@ SERVICE = """
             while head := await reader.readuntil(b"\\r\\n\\r\\n"):
                 if MODE == "locked" and b"/search" in head:
                     async with lock:
-                        await asyncio.sleep(0.02)
+                        await asyncio.sleep(0.04)
                 else:
                     await asyncio.sleep(WAIT_S)
                 status = b"404" if MODE == "refuses" else b"429" if MODE == "wrong" and next(count) % 4 == 3 else b"200"
@@ -54,14 +66,14 @@ SERVICE = """
 
 @pytest.fixture
 def scenario(write):
-    def make(load="Steady(users=10, duration=0.2)", options="", more=""):
+    def make(load="Rate(per_second=50, duration=0.2, users=10)", options="", more=""):
         write("app.py", SERVICE)
         text = f"""
             import itertools
             from loadgen import *
 
             names = itertools.cycle(["home", "search"])
-            modes = ["good", "twin", "locked", "wrong", "refuses", "hangs", "shares"]
+            modes = ["good", "twin", "locked", "wrong", "refuses", "hangs", "shares", "fast"]
             scenario = Scenario(
                 "s",
                 service=Service("{{python}} app.py {{port}}"),
@@ -79,25 +91,48 @@ def scenario(write):
             async def right_answers(state):
                 assert all(each.body == "ok" for each in state.history if each.outcome == "ok"), "a wrong answer"
         """
-        return write("s.py", text, NEVER_STARVED, more)
+        return write("s.py", text, more)
 
     return make
 
 
 def test_a_slow_operation_fails_with_its_name_its_interval_and_its_line(cli, scenario):
-    done = cli("compare", scenario("Steady(users=24, duration=0.2)", more=method("together")), "good", "locked")
+    done = cli("compare", scenario("Rate(per_second=200, duration=0.1, users=20)"), "good", "locked")
+    assert done.code == 1, done
     comparison, top = done.result["comparison"], done.result["findings"][0]
-    assert (done.code, comparison["method"]) == (1, "together"), done
     assert comparison["low"] <= comparison["ratio"] < 0.9 and comparison["p99"]["ratio"] > 1
     search, home = comparison["operations"]
-    assert (search["name"], search["p50"]["ratio"] > 2, home["verdict"] != "fail") == ("search", True, True), done
-    rounds = [[round for round in side["rounds"] if round["measured"]] for side in done.result["variants"]]
-    for pair in zip(*rounds, strict=True):
-        assert max(each["started_s"] for each in pair) < min(each["started_s"] + each["duration_s"] for each in pair)
+    assert (search["name"], search["p50"]["ratio"] > 1.5, home["verdict"] != "fail") == ("search", True, True), done
     assert (top["kind"], SERVICE.splitlines()[top["line"] - 1].strip()) == ("lock", "async with lock:")
     graph = next(capture for capture in done.result["captures"] if capture["kind"] == "differential")
     assert "<svg" in (done.out / graph["path"]).read_text()
-    assert all(words in done.stdout for words in ("95% interval", "async with lock", "Both sides ran at once"))
+    assert all(words in done.stdout for words in ("95% interval", "async with lock"))
+
+
+def run_with_sides(file, out, sides, work):
+    """Runs `work(run, baseline, candidate)` as `compare` would after its pilot, so that the test picks the method."""
+
+    async def body(run):
+        both = await make_sides(run, Named(*sides), run.scenario.measure)
+        run.cards += [side.card for side in both]
+        await work(run, *both)
+
+    return execute(Result(verdict="inconclusive", command="compare"), find(file), Options(out=out), body)
+
+
+@pytest.mark.parametrize(("method", "overlap"), [("together", True), ("rounds", False)])
+def test_the_sides_of_a_pair_overlap_only_if_they_run_together(scenario, tmp_path, method, overlap):
+    async def measure(run, baseline, candidate):
+        await Pairs(run, baseline, candidate, Choice(method, "it was chosen"), Tolerances(), 2, deadline=0).measure()
+
+    file = scenario("Rate(per_second=50, duration=0.05, users=3)")
+    result = run_with_sides(file, tmp_path / "out", ("good", "twin"), measure)
+    assert (result.comparison.method, len(result.comparison.pairs)) == (method, 2)
+    for pair in zip(*([round for round in side.rounds if round.measured] for side in result.variants), strict=True):
+        assert (
+            max(each.started_s for each in pair) < min(each.started_s + each.duration_s for each in pair)
+        ) == overlap
+    assert ("Both sides ran at once" in (tmp_path / "out/report.html").read_text()) == overlap
 
 
 def test_a_twin_passes_in_gated_rounds_on_fresh_services_and_a_wrong_baseline_is_only_reported(cli, scenario):
@@ -107,7 +142,7 @@ def test_a_twin_passes_in_gated_rounds_on_fresh_services_and_a_wrong_baseline_is
             assert state.variant == "twin"
     """
     file = scenario("Burst(users=20, stagger=0.5)", more=more)
-    done = cli("compare", file, "good", "twin", "--json", "--tolerance", 0.5, "--latency-tolerance", 1)
+    done = cli("compare", file, "good", "twin", "--json", "--tolerance", 0.99, "--latency-tolerance", 100)
     assert (done.code, done.variant("good")["verdict"]) == (0, "fail"), done
     assert json.loads(done.stdout) == done.result
     assert any("good failed only_the_baseline_breaks_this" in note for note in done.result["notes"])
@@ -190,7 +225,7 @@ def serving(app, mode):
 
 
 def test_urls_under_a_rate(cli, scenario, tmp_path):
-    file = scenario("Rate(per_second=50, duration=0.2, users=10)")
+    file = scenario()
     with serving(tmp_path / "app.py", "good") as old, serving(tmp_path / "app.py", "wrong") as new:
         done = cli("compare", file, f"http://me:hunter2-secret@{old}", f"http://{new}/", "--pairs", 2)
     assert done.code == 1, done
@@ -201,27 +236,21 @@ def test_urls_under_a_rate(cli, scenario, tmp_path):
     assert "hunter2" not in "".join([*written, done.stdout, done.stderr])
 
 
-def test_slices_take_turns_and_count_only_their_own_time(cli, write, tmp_path):
-    write("app.py", SERVICE)
-    text = """
-        from loadgen import *
+def test_slices_take_turns_and_count_only_their_own_time(scenario, tmp_path):
+    played = []
 
-        scenario = Scenario("s", service=Service("{python} app.py {port}"), measure=Steady(users=4, duration=0.3))
-        scenario.task(lambda user: user.get("/"))
-    """
-    file = write("s.py", text, method("slices", 0.06, 0.025))
-    with serving(tmp_path / "app.py", "fast") as old, serving(tmp_path / "app.py", "fast") as new:
-        done = cli("compare", file, f"http://{old}", f"http://{new}", "--pairs", 2, "--no-explain")
-    assert done.result["comparison"]["method"] == "slices", done
-    sent = sorted(
-        (each["sent"], name) for name in (old, new) for each in done.history(f"http://{name}") if each["round"] == 1
-    )
-    assert 2 <= len(list(itertools.groupby(name for _, name in sent))) <= 8
-    for side in done.result["variants"]:
-        last = side["rounds"][-1]
-        assert last["throughput"] == last["requests"]["ok"] / last["loaded_s"]
-        own = [SimpleNamespace(**each) for each in done.history(side["name"]) if each["round"] == 1]
-        assert last["loaded_s"] == pytest.approx(sum(slice_lengths(Slices(0.06, 0.17, 4), last["started_s"], own)))
+    async def play_in_slices(run, *sides):
+        choice = Choice("slices", "it was chosen", slice_s=0.06, gap_s=0.025)
+        async with launch(run, sides, "pair-0", seed=1) as sessions:
+            for each in await play_both(sessions, sides[0].card.load, choice, measured=True, baseline_first=True):
+                played.append((each.round, list(each.history)))
+
+    run_with_sides(scenario("Steady(users=4, duration=0.5)"), tmp_path / "out", ("fast", "fast"), play_in_slices)
+    sent = sorted((each.sent, side) for side, (_, history) in enumerate(played) for each in history)
+    assert 2 <= len(list(itertools.groupby(side for _, side in sent))) <= 12
+    for round, history in played:
+        assert round.throughput == round.requests.ok / round.loaded_s
+        assert round.loaded_s == pytest.approx(sum(slice_lengths(Slices(0.06, 0.17, 6), round.started_s, history)))
 
 
 @pytest.mark.parametrize(

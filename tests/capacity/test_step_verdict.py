@@ -1,0 +1,55 @@
+import pytest
+
+from loadgen import Rate
+from loadgen.commands.capacity.queueing import read_queueing
+from loadgen.commands.capacity.step_verdict import judge_rate_step
+from loadgen.commands.capacity.user_count import UserCount
+from loadgen.history.operation import Operation
+from loadgen.results.figures import Generator, ScheduleFigures
+from loadgen.results.result import CheckResult, VariantResult
+
+
+def judged(rise_s=0.0, *, starved=False, late=0, broken=False, users=100, most_users=100):
+    """Judges 3 s at 100 a second, in which 20 users see latency rise from 10 ms by `rise_s`."""
+    history = [
+        Operation("a", index % 20, 0, "GET", "/", "ok", 200, index / 100, index / 100 + 0.01 + rise_s * index / 300)
+        for index in range(300)
+    ]
+    verdict = "fail" if broken else "pass"
+    result = VariantResult(
+        name="v",
+        verdict=verdict,
+        checks=[CheckResult(name="kept", verdict=verdict, message="Writes are counted.")],
+        generator=Generator(starved=starved),
+        schedule=ScheduleFigures(due=300, late=late),
+    )
+    load = Rate(per_second=100, duration=3, users=users)
+    return judge_rate_step(result, load, read_queueing(history, 0, 3), 0, UserCount(20, most_users))
+
+
+@pytest.mark.parametrize(
+    ("rise_s", "verdict", "cause", "faint"),
+    [(0.04, "pass", None, False), (0.07, "fail", "climbing", True), (1, "fail", "climbing", False)],
+)
+def test_a_climb_fails_a_step_and_a_slight_one_is_left_to_a_longer_step(rise_s, verdict, cause, faint):
+    found = judged(rise_s)
+    assert (found.verdict, found.cause, found.faint, found.final) == (verdict, cause, faint, False)
+
+
+@pytest.mark.parametrize("rise_s", [0, 1])
+def test_a_starved_generator_neither_passes_nor_fails_a_step(rise_s):
+    assert judged(rise_s, starved=True)[:2] == ("inconclusive", "generator")
+    assert judged(rise_s).verdict == ("fail" if rise_s else "pass")
+
+
+def test_a_starved_generator_does_not_excuse_a_broken_check():
+    found = judged(starved=True, broken=True)
+    assert (found.verdict, found.cause, found.final) == ("fail", "invariant", True)
+
+
+def test_late_tasks_ask_for_more_users_only_if_all_were_busy_and_more_can_be_had():
+    short, capped = (judged(0.07, late=100, users=20, most_users=most) for most in (100, 20))
+    assert (short.cause, short.more_users, short.final) == ("generator", 50, False)
+    assert (capped.cause, capped.more_users, capped.final) == ("generator", None, True)
+    assert "raise users=" in capped.reason
+    assert judged(0.07, late=100).cause == judged(0.07, users=20).cause == "climbing"
