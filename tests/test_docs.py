@@ -79,7 +79,7 @@ def test_the_faults_example():
     assert [[round for round in range(3) if fault.strikes(round, 3)] for fault in names["FAULTS"]] == [[0, 1], [1]]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):
         text = (page.parent / path if path else page).read_text()

@@ -20,7 +20,7 @@ SHOWN = {
     "second-release/run": "redeemed once",
     "second-release/shape": "<h2>Operations</h2>",
     "second-release/compare": "looks slower",
-    "second-release/capacity": "<h2>Capacity</h2>",
+    "second-release/capacity": "4 (confirming)",
     "second-release/capacity-users": "2 of 2 were ok",
     "second-release/profile": "select name from authors",
     "second-release/trace": "stale_fill.py:",
