@@ -8,7 +8,7 @@ from loadgen.cli import common
 from loadgen.commands.compare import command as runner
 from loadgen.commands.compare.baseline_and_candidate import Against, Named
 from loadgen.errors import UsageError
-from loadgen.report.comparison import show_comparison
+from loadgen.report.comparison.terminal import show_comparison
 from loadgen.runner.options import Options
 from loadgen.scenario.loader import find
 

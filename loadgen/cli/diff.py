@@ -10,7 +10,7 @@ from loadgen.cli.compare import LatencyTolerance, Tolerance
 from loadgen.commands.compare import diff as runner
 from loadgen.commands.compare.command import check_tolerances
 from loadgen.commands.compare.statistics.samples import Tolerances
-from loadgen.report.comparison import show_comparison
+from loadgen.report.comparison.terminal import show_comparison
 
 
 def diff(

@@ -10,7 +10,7 @@ from loadgen.cli import common
 from loadgen.commands.entry import BUDGET_S
 from loadgen.commands.explore.command import SEED, explore_variants
 from loadgen.commands.explore.recorded.client import RecordedClient
-from loadgen.report.races_terminal import show_races
+from loadgen.report.races.terminal import show_races
 from loadgen.report.terminal import make_console, say
 from loadgen.runner.options import Options
 from loadgen.scenario.loader import find

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from loadgen.history.operation import Operation
-from loadgen.report import comparison_tables, races, tables, waterfall
+from loadgen.report import tables, waterfall
+from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.markup import bullets, code, document, fenced, plain, table, with_code
-from loadgen.report.races_markdown import briefed, covered
+from loadgen.report.races import coverage, stories
+from loadgen.report.races.markdown import briefed, covered
 from loadgen.report.text import command, milliseconds, operation_line, when
 from loadgen.report.verdicts import comparison_exemption, exemption, findings_of, title
 from loadgen.results.capacity import Capacity
@@ -36,7 +38,7 @@ def brief(result: Result) -> str:
         lead = "No single check was proven broken, but this is no pass. report.html has what was recorded."
     heading = [f"# Brief for {plain(title(result))}", f"**{result.verdict.upper()}.** {plain(result.reason)}"]
     recording = covered(result, "##")
-    notes = [*result.notes, *races.coverage(result), *races.skips(result)]
+    notes = [*result.notes, *coverage.searched(result), *coverage.skips(result)]
     return document([*heading, *(f"> {with_code(note)}" for note in notes), lead, *sections, *shown, *recording])
 
 
@@ -50,7 +52,7 @@ def _sections(result: Result) -> Iterator[str]:
         yield from _capacity(result, result.capacity)
     for variant in sorted(result.variants, key=lambda variant: exemption(result, variant) is not None):
         for check in variant.checks:
-            if check.verdict == "fail" and not races.is_told(result, check):
+            if check.verdict == "fail" and not stories.is_told(result, check):
                 yield from _check(result, variant, check)
 
 
@@ -130,12 +132,12 @@ def _comparison(result: Result, comparison: Comparison) -> Iterator[str]:
     yield "### The invariant"
     yield bullets(
         [
-            f"Expected: {plain(tables.comparison_rule(comparison))}",
+            f"Expected: {plain(comparison_tables.rule(comparison))}",
             f"Observed: {plain(comparison.explanation)}",
         ]
     )
     yield "### The rounds that show it"
-    yield from (table(comparison_tables.operations(comparison)), table(tables.pairs(comparison)))
+    yield from (table(comparison_tables.operations(comparison)), table(comparison_tables.pairs(comparison)))
     yield from _slowness(result, [each for each in result.variants if each.name == comparison.candidate])
 
 

@@ -4,9 +4,9 @@ import msgspec
 from rich.console import Console
 
 from loadgen.report import tables
-from loadgen.report.comparison import show_comparison
+from loadgen.report.comparison.terminal import show_comparison
 from loadgen.report.findings import show_findings
-from loadgen.report.races_terminal import show_race
+from loadgen.report.races.terminal import show_race
 from loadgen.report.terminal import say, show_table
 from loadgen.report.text import one_line
 from loadgen.results.result import Result, VariantResult

@@ -5,8 +5,10 @@ Inconclusive is an `error`. CI systems show `skipped` as green, so that is kept 
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from loadgen.report import comparison_tables, races, races_coverage, tables
-from loadgen.report.races_terminal import story
+from loadgen.report import tables
+from loadgen.report.comparison import tables as comparison_tables
+from loadgen.report.races import coverage, stories
+from loadgen.report.races.terminal import story
 from loadgen.report.text import one_line, operation_line, printable, when
 from loadgen.report.verdicts import PLANTED, comparison_exemption, exemption, findings_of, title
 from loadgen.results.result import CheckResult, Result, VariantResult
@@ -32,7 +34,7 @@ def _add_run(root: Element, result: Result) -> None:
     if not result.complete:
         _add_case(suite, "finished", "inconclusive", result.reason, [])
     if comparison := result.comparison:
-        details = [f"rule: {tables.comparison_rule(comparison)}", _repeat(result.repeat)]
+        details = [f"rule: {comparison_tables.rule(comparison)}", _repeat(result.repeat)]
         exempt = comparison_exemption(result)
         _add_case(suite, "comparison", comparison.verdict, comparison.explanation, details, exempt)
         for each in comparison.operations[: tables.MOST_OPERATIONS]:
@@ -46,27 +48,36 @@ def _add_run(root: Element, result: Result) -> None:
 
 
 def _add_races(suite: Element, result: Result) -> None:
-    for race in races.in_order(result):
-        details = [story(race), races.also(race), race.traceback or "", *(f"remedy: {each}" for each in race.remedies)]
-        details.append(race.replay and f"{races.REPLAY}: {race.replay}")
-        exempt = PLANTED if result.command == "demo" else races.acceptance(race)
-        _add_case(suite, f"race {race.id}: {races.heading(result, race)}", "fail", race.message, details, exempt)
+    for race in stories.in_order(result):
+        details = [
+            story(race),
+            stories.also(race),
+            race.traceback or "",
+            *(f"remedy: {each}" for each in race.remedies),
+        ]
+        details.append(race.replay and f"{stories.REPLAY}: {race.replay}")
+        exempt = PLANTED if result.command == "demo" else stories.acceptance(race)
+        _add_case(suite, f"race {race.id}: {stories.heading(result, race)}", "fail", race.message, details, exempt)
     if explored := result.explored:
         for skip in explored.skips:
-            _add_case(suite, f"{races.skipped(result, skip)}: explored", "inconclusive", f"Skipped: {skip.reason}", [])
-        _add_case(suite, "explored", "pass" if explored.pairs else result.verdict, " ".join(races.coverage(result)), [])
+            _add_case(
+                suite, f"{coverage.skipped(result, skip)}: explored", "inconclusive", f"Skipped: {skip.reason}", []
+            )
+        _add_case(
+            suite, "explored", "pass" if explored.pairs else result.verdict, " ".join(coverage.searched(result)), []
+        )
         _add_recording(suite, result)
 
 
 def _add_recording(suite: Element, result: Result) -> None:
     """An operation that was not put to the test is a skipped case: the verdict's own case says whether that counts."""
-    for said, output in races_coverage.problems(result):
+    for said, output in coverage.problems(result):
         _add_case(suite, "client", "inconclusive", said, [output])
-    for each in races_coverage.operations(result):
+    for each in coverage.operations(result):
         counts = f"{each.requests:,} sent, {each.explored:,} explored"
         message = f"{each.coverage} ({counts})" + f": {each.reason}" * bool(each.reason)
         verdict: Verdict = "pass" if each.coverage in ("raced", "read-only") else "inconclusive"
-        _add_case(suite, f"coverage of {races_coverage.name(result, each)}", verdict, message, [], "It is not covered.")
+        _add_case(suite, f"coverage of {coverage.name(result, each)}", verdict, message, [], "It is not covered.")
 
 
 def _add_variant(root: Element, result: Result, variant: VariantResult) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from loadgen.report import comparison_tables, tables
+from loadgen.report import tables
+from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.markup import bullets, code, document, fenced, mark, plain, table, with_code
-from loadgen.report.races_markdown import summarised
+from loadgen.report.races.markdown import summarised
 from loadgen.report.text import when
 from loadgen.report.trace import overview
 from loadgen.report.verdicts import exemption, title
@@ -25,7 +26,7 @@ def _blocks(result: Result) -> Iterator[str]:
     yield from (f"> {with_code(note)}" for note in result.notes)
     if result.comparison:
         yield "" if result.comparison.explanation in result.reason else plain(result.comparison.explanation)
-        yield table(tables.ratios(result.comparison))
+        yield table(comparison_tables.ratios(result.comparison))
         yield table(comparison_tables.operations(result.comparison))
         yield plain(comparison_tables.method(result.comparison))
     if result.capacity:

@@ -4,11 +4,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loadgen import wording
 from loadgen.report.figures import FIGURES
 from loadgen.report.text import milliseconds, one_line, per_second
 from loadgen.results.capacity import Capacity
-from loadgen.results.comparison import Comparison, Interval
 from loadgen.results.figures import OperationFigures, StepFigures
 from loadgen.results.findings import Finding
 from loadgen.results.result import CheckResult, Result, RoundResult, ServiceModel, VariantResult
@@ -153,59 +151,6 @@ def rounds(variant: VariantResult) -> Table:
 
 def spans_stages(variant: VariantResult) -> bool:
     return len({round.folder for round in variant.rounds}) > 1
-
-
-def times(ratio: float) -> str:
-    return f"{wording.times(ratio)}x"
-
-
-def comparison_rule(comparison: Comparison) -> str:
-    floor = 1 - comparison.tolerance
-    latency = f", and at most {1 / floor:.3g} times its median latency" if comparison.judged_on == "p50" else ""
-    each = ""
-    if comparison.latency_tolerance is not None:
-        each = (
-            f" No operation is refused clearly more often, or has a median or p95 that is over "
-            f"{1 + comparison.latency_tolerance:g} times the baseline's and over 2 ms slower."
-        )
-    if comparison.method is None:
-        return f"Throughput looks to be at least {floor:g} times that of {comparison.baseline}.{each}"
-    return (
-        f"With 95% confidence, {comparison.candidate} has at least {floor:g} times the throughput of "
-        f"{comparison.baseline}{latency}.{each}"
-    )
-
-
-def throughput_interval(comparison: Comparison) -> Interval | None:
-    return comparison.throughput
-
-
-def ratios(comparison: Comparison) -> Table:
-    intervals = {
-        "throughput": throughput_interval(comparison),
-        "median latency": comparison.p50,
-        "p99 latency": comparison.p99,
-    }
-    return Table(
-        [f"{comparison.candidate} over {comparison.baseline}", "ratio", "95% interval"],
-        [[name, times(i.ratio), f"{times(i.low)} to {times(i.high)}"] for name, i in intervals.items() if i],
-    )
-
-
-def pairs(comparison: Comparison) -> Table:
-    names = (comparison.baseline, comparison.candidate)
-    rows: list[list[Cell]] = [
-        [
-            str(number),
-            names[not pair.baseline_first],
-            *(f"{side.throughput:,.0f}{' (starved)' * side.starved}" for side in (pair.baseline, pair.candidate)),
-            times(pair.candidate.throughput / pair.baseline.throughput) if pair.baseline.throughput else "-",
-            *(milliseconds(side.p50_s) for side in (pair.baseline, pair.candidate)),
-        ]
-        for number, pair in enumerate(comparison.pairs)
-    ]
-    sides = [[f"{name}, {figure}" for name in names] for figure in ("ok a second", "median")]
-    return Table(["pair", "first", *sides[0], "ratio", *sides[1]], rows, prose=(1,))
 
 
 def capacity_unit(capacity: Capacity) -> str:

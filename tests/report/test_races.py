@@ -8,12 +8,12 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from rich.console import Console
 
-from loadgen.report import races
 from loadgen.report.brief import brief
 from loadgen.report.html.page import page
 from loadgen.report.junit import junit
 from loadgen.report.markdown import summary
-from loadgen.report.races_terminal import show_races
+from loadgen.report.races import stories
+from loadgen.report.races.terminal import show_races
 from loadgen.results.findings import Site
 from loadgen.results.races import Covered, Difference, Explored, Race, RaceStep, Recorded, Skip
 from loadgen.results.result import CheckResult, Result, VariantResult
@@ -76,7 +76,13 @@ def report(request, tmp_path):
 
 def test_every_report_tells_the_story(report):
     text = report(result_with(RACE))
-    for part in ("Lost update: buy against restock", "item.save()", "shop_item id=1: stock", RACE.replay, races.REPLAY):
+    for part in (
+        "Lost update: buy against restock",
+        "item.save()",
+        "shop_item id=1: stock",
+        RACE.replay,
+        stories.REPLAY,
+    ):
         assert part in text
     story = text[text.index("A: buy, user 0") :]
     assert story.index("views.py:12") < story.index("paused before step 4") < story.index("views.py:14")
@@ -93,10 +99,10 @@ def test_each_actor_keeps_to_its_column_at_80_columns():
 
 
 def test_the_pause_is_told_before_the_other_runs():
-    told = [(turn.actor, turn.number) for turn in races.turns(RACE)]
+    told = [(turn.actor, turn.number) for turn in stories.turns(RACE)]
     assert told == [("A", None), ("A", 1), ("A", None), ("B", 2), ("B", 3), ("A", 4)]
     steps = [*RACE.steps[:3], replace(RACE.steps[3], omitted=1)]
-    assert [turn.text for turn in races.turns(replace(RACE, steps=steps))[2:4]] == [
+    assert [turn.text for turn in stories.turns(replace(RACE, steps=steps))[2:4]] == [
         "1 other step",
         "paused before step 4",
     ]

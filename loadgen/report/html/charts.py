@@ -1,6 +1,7 @@
 """The charts of a comparison and of a capacity search."""
 
 from loadgen.report import tables
+from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.html.plot import Plot, Point, Scale, fitting, from_zero, heights, ms
 from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison, Interval, Observation
@@ -26,7 +27,7 @@ def paired(comparison: Comparison) -> list[Plot]:
     each: list[Point] = [(n, c / b) for (n, b), (_, c) in zip(baseline, candidate, strict=True) if b and c is not None]
     if on_latency:
         return [_ratios("Median latency", numbers, each, comparison.p50, 1 / floor, "most"), sides]
-    return [_ratios("Throughput", numbers, each, tables.throughput_interval(comparison), floor, "least"), sides]
+    return [_ratios("Throughput", numbers, each, comparison.throughput, floor, "least"), sides]
 
 
 def _ratios(what: str, x: Scale, each: list[Point], interval: Interval | None, bound: float, side: str) -> Plot:
@@ -39,7 +40,7 @@ def _ratios(what: str, x: Scale, each: list[Point], interval: Interval | None, b
     plot = Plot(f"{what}, candidate over baseline", "pair", x, y)
     plot.dots(each, "second", "one pair")
     if interval:
-        plot.box(across, (interval.ratio,) * 2, "second solid", f"all pairs, {tables.times(interval.ratio)}")
+        plot.box(across, (interval.ratio,) * 2, "second solid", f"all pairs, {comparison_tables.times(interval.ratio)}")
         plot.box(across, (interval.low, interval.high), "interval", "95% interval")
     plot.box(across, (bound, bound), "fail dashed", f"{side} allowed, {bound:.3g}x")
     return plot

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from loadgen.report import tables
+from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.tables import Cell, Mark, Table
 from loadgen.results.capacity import Capacity, CapacityStep
 from loadgen.results.comparison import Comparison, Observation
@@ -108,7 +109,7 @@ class Navigation:
 
     def pairs(self, comparison: Comparison) -> tuple[Table, Links]:
         """With a column for each side's stage."""
-        table = tables.pairs(comparison)
+        table = comparison_tables.pairs(comparison)
         links = {
             (row, column): LinkedCell(self.stages[side.folder].id, name)
             for row, pair in enumerate(comparison.pairs)

@@ -5,7 +5,8 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from loadgen.report import comparison_tables, races, tables, text, verdicts, waterfall
+from loadgen.report import tables, text, verdicts, waterfall
+from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.html import charts
 from loadgen.report.html.assets import as_data, assets
 from loadgen.report.html.compiled import CompiledTemplates
@@ -13,6 +14,7 @@ from loadgen.report.html.contents import Contents
 from loadgen.report.html.flight import flight
 from loadgen.report.html.navigation import Navigation, sections
 from loadgen.report.html.over_time import over_time
+from loadgen.report.races import coverage, stories
 from loadgen.results.findings import Capture
 from loadgen.results.result import Result
 
@@ -32,7 +34,7 @@ def page(result: Result, folder: Path, out: Path) -> str:
     )
     environment.globals.update(charts=charts, verdicts=verdicts, tables=tables, text=text)
     environment.globals.update(as_data=as_data, flight=flight, over_time=over_time, waterfall=waterfall)
-    environment.globals.update(comparison_tables=comparison_tables, races=races)
+    environment.globals.update(comparison_tables=comparison_tables, coverage=coverage, stories=stories)
     contents = Contents(folder, out)
     captures = [contents.capture(capture) for capture in sorted(result.captures, key=_interest)]
     return environment.get_template("report.html.jinja").render(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from rich.console import Console
 
-from loadgen.report import comparison_tables, tables
+from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.terminal import new_table, say, show_table
 from loadgen.report.text import milliseconds, per_second
 from loadgen.results.comparison import Comparison, Interval, Observation
@@ -33,7 +33,7 @@ def show_comparison(console: Console, result: Result) -> None:
         table.add_row(*_row("p99 latency", comparison, lambda side: side.p99_s, comparison.p99, milliseconds))
         console.print(table)
     else:
-        show_table(console, tables.ratios(comparison))
+        show_table(console, comparison_tables.ratios(comparison))
     show_table(console, comparison_tables.operations(comparison))
     if method := comparison_tables.method(comparison):
         say(console, method, "dim")

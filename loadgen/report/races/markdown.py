@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from loadgen.report import races, races_coverage
 from loadgen.report.markup import bullets, code, fenced, plain, table, with_code
-from loadgen.report.races_terminal import story
+from loadgen.report.races import coverage, stories
+from loadgen.report.races.terminal import story
 from loadgen.results.races import Race
 from loadgen.results.result import Result
 
@@ -12,39 +12,37 @@ _MOST_STORIES, _MOST_LISTED = 5, 50
 
 
 def summarised(result: Result) -> Iterator[str]:
-    ordered = races.in_order(result)
+    ordered = stories.in_order(result)
     told = [race for race in ordered[:_MOST_STORIES] if race.accepted is None]
     for race in told:
         yield from (f"### {_title(result, race)}", plain(race.message), fenced(story(race)))
-        yield race.replay and f"{races.REPLAY}: {code(race.replay)}"
+        yield race.replay and f"{stories.REPLAY}: {code(race.replay)}"
     listed = ordered[len(told) : _MOST_LISTED]
     yield "### Other races" * bool(told and listed)
-    yield bullets(f"{_title(result, race)}: {plain(races.acceptance(race) or race.message, 600)}" for race in listed)
+    yield bullets(f"{_title(result, race)}: {plain(stories.acceptance(race) or race.message, 600)}" for race in listed)
     if rest := ordered[_MOST_LISTED:]:
         yield f"{len(rest):,} more are in report.html."
-    yield from map(with_code, races.coverage(result))
-    yield bullets(map(plain, races.skips(result)))
+    yield from map(with_code, coverage.searched(result))
+    yield bullets(map(plain, coverage.skips(result)))
     yield from covered(result, "###")
 
 
 def covered(result: Result, level: str) -> Iterator[str]:
     """Nothing unless the requests were recorded."""
     blocks = [
-        block
-        for said, output in races_coverage.problems(result)
-        for block in (with_code(said), output and fenced(output))
+        block for said, output in coverage.problems(result) for block in (with_code(said), output and fenced(output))
     ]
-    blocks.append(table(races_coverage.table(result)))
+    blocks.append(table(coverage.table(result)))
     if any(blocks):
-        yield from (f"{level} {races_coverage.HEADING}", *blocks)
+        yield from (f"{level} {coverage.HEADING}", *blocks)
 
 
 def briefed(result: Result, race: Race) -> Iterator[str]:
-    yield from (f"## {_title(result, race)}", plain(race.message), plain(races.also(race)))
+    yield from (f"## {_title(result, race)}", plain(race.message), plain(stories.also(race)))
     yield from ("### The steps, in the order that they ran", fenced(story(race)))
     places = (
         f"{code(f'{turn.step.file}:{turn.step.line}')} {code(turn.source)}".rstrip()
-        for turn in races.turns(race)
+        for turn in stories.turns(race)
         if turn.step and turn.place
     )
     if lines := bullets(dict.fromkeys(places)):
@@ -52,9 +50,9 @@ def briefed(result: Result, race: Race) -> Iterator[str]:
     if race.traceback:
         yield from ("The service logged:", fenced(race.traceback))
     if race.remedies:
-        yield from (f"### {races.REMEDIES}", bullets(map(with_code, race.remedies)))
+        yield from (f"### {stories.REMEDIES}", bullets(map(with_code, race.remedies)))
     if race.replay:
-        yield from ("### Check the fix", f"{races.REPLAY}:", fenced(race.replay, "sh"))
+        yield from ("### Check the fix", f"{stories.REPLAY}:", fenced(race.replay, "sh"))
         yield (
             "It exits 0 once this order is safe. Exit 3 means inconclusive, which is no pass. Then explore again "
             "without `--replay`, since a fix can move a race. Change the service, not the scenario."
@@ -62,4 +60,4 @@ def briefed(result: Result, race: Race) -> Iterator[str]:
 
 
 def _title(result: Result, race: Race) -> str:
-    return f"{plain(races.heading(result, race))} (race {code(race.id)})"
+    return f"{plain(stories.heading(result, race))} (race {code(race.id)})"

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from loadgen.report import races, races_coverage
+from loadgen.report.races import coverage, stories
 from loadgen.report.terminal import say, show_table
 from loadgen.report.text import one_line
 from loadgen.results.races import Race
@@ -19,18 +19,18 @@ _MOST_RACES = 20
 
 
 def show_races(console: Console, result: Result) -> None:
-    for race in races.in_order(result)[:_MOST_RACES]:
+    for race in stories.in_order(result)[:_MOST_RACES]:
         show_race(console, result, race)
     if rest := result.races[_MOST_RACES:]:
         say(console, f"{len(rest):,} more are in report.html.", "yellow")
-    show_table(console, races_coverage.table(result))
+    show_table(console, coverage.table(result))
     if result.explored:
         say(console)
-    for line in races.coverage(result):
+    for line in coverage.searched(result):
         _wrapped(console, line, indent=0)
-    for line in races.skips(result):
+    for line in coverage.skips(result):
         _wrapped(console, line, "yellow", indent=0)
-    for said, output in races_coverage.problems(result):
+    for said, output in coverage.problems(result):
         _wrapped(console, said, "yellow", indent=0)
         if output:
             say(console, output, "dim")
@@ -38,18 +38,18 @@ def show_races(console: Console, result: Result) -> None:
 
 def show_race(console: Console, result: Result, race: Race, *, remedies: bool = True) -> None:
     say(console)
-    say(console, f"{races.heading(result, race)} (race {race.id})", "bold red" if race.accepted is None else "yellow")
+    say(console, f"{stories.heading(result, race)} (race {race.id})", "bold red" if race.accepted is None else "yellow")
     _wrapped(console, race.message)
     if race.accepted is not None:
-        _wrapped(console, races.acceptance(race), "yellow")
+        _wrapped(console, stories.acceptance(race), "yellow")
         return
     _show_story(console, race)
     if race.traceback:
         say(console, "The service logged:", indent=2)
         say(console, race.traceback, "dim", indent=4)
-    _wrapped(console, races.also(race))
+    _wrapped(console, stories.also(race))
     if remedies and race.remedies:
-        say(console, f"{races.REMEDIES}:", indent=2)
+        say(console, f"{stories.REMEDIES}:", indent=2)
         listed = Table.grid(padding=(0, 1))
         listed.add_column()
         listed.add_column(overflow="fold")
@@ -57,7 +57,7 @@ def show_race(console: Console, result: Result, race: Race, *, remedies: bool = 
             listed.add_row("-", Text(one_line(remedy, 600)))
         _indented(console, listed)
     if race.replay:
-        say(console, f"{races.REPLAY}: {race.replay}", "cyan", indent=2)
+        say(console, f"{stories.REPLAY}: {race.replay}", "cyan", indent=2)
 
 
 def story(race: Race) -> str:
@@ -72,24 +72,24 @@ def _show_story(console: Console, race: Race) -> None:
         if table.rows:
             say(console)
             _indented(console, table)
-    _wrapped(console, races.differences(race).note)
+    _wrapped(console, stories.differences(race).note)
     say(console)
 
 
 def _steps(race: Race) -> Table:
     table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False, expand=True)
     table.add_column(justify="right", style="dim")
-    for header in races.columns(race):
+    for header in stories.columns(race):
         table.add_column(Text(header), ratio=1, overflow="fold")
     quoted: set[str] = set()
-    for turn in races.turns(race):
+    for turn in stories.turns(race):
         cells = [_cell(turn, with_source=turn.source not in quoted), Text()]
         quoted.add(turn.source)
         table.add_row(str(turn.number or ""), *(cells if turn.actor == "A" else reversed(cells)))
     return table
 
 
-def _cell(turn: races.Turn, *, with_source: bool) -> Text:
+def _cell(turn: stories.Turn, *, with_source: bool) -> Text:
     if not turn.step:
         return Text(f"({turn.text})", "yellow")
     # A line that spells out its own statement would only say it again.
@@ -104,7 +104,7 @@ def _cell(turn: races.Turn, *, with_source: bool) -> Text:
 
 
 def _differences(race: Race) -> Table:
-    content = races.differences(race)
+    content = stories.differences(race)
     table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False)
     for header, style in zip(content.headers, ("", "red", "", ""), strict=True):
         table.add_column(header, style=style, overflow="fold")

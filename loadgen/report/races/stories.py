@@ -1,20 +1,19 @@
-"""How every report words a race, and what a search covered."""
+"""Words a race as a story, for every report."""
 
 import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from loadgen.report import races_coverage as recorded
 from loadgen.report.tables import Table
 from loadgen.report.text import one_line
 from loadgen.report.waterfall import StepRow
-from loadgen.results.races import Actor, Race, RaceStep, Skip
+from loadgen.results.races import Actor, Race, RaceStep
 from loadgen.results.result import CheckResult, Result
 from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
 REMEDIES, REPLAY = "The usual remedies", "Replay this race"
-MOST_STEPS, MOST_DIFFERENCES, MOST_SKIPS = 40, 8, 20
+MOST_STEPS, MOST_DIFFERENCES = 40, 8
 
 _IS_RECORDED = re.compile(r"[A-Z]+ /").match
 
@@ -113,42 +112,6 @@ def also(race: Race) -> str:
 
 def acceptance(race: Race) -> str:
     return "" if race.accepted is None else f"The scenario accepts this race: {one_line(race.accepted, 600)}"
-
-
-def coverage(result: Result) -> list[str]:
-    """What was searched, and what no search can speak for."""
-    if not (explored := result.explored):
-        return []
-    if explored.recordings and not (explored.pairs or explored.schedules):
-        return recorded.summary(result)
-    stores = ", ".join(KINDS[store].in_a_sentence for store in explored.stores)
-    why = "did not conflict as the client sent them" if explored.recordings else "could not conflict"
-    pruned = f" {counted(explored.pruned, 'other pair')} {why}." * bool(explored.pruned)
-    tasks = "requests" if explored.recordings else "tasks"
-    return [
-        *recorded.summary(result),
-        f"Explored {counted(explored.pairs, 'pair')} of {tasks} in {counted(explored.schedules, 'schedule')} "
-        f"and {explored.search_s:.1f} s.{pruned}",
-        f"That covers two {tasks} at a time and one switch between them{f', at a step in {stores}' * bool(stores)}. "
-        "A race in the service's memory, or among three requests, takes a burst: `loadgen run`.",
-    ]
-
-
-def skips(result: Result) -> list[str]:
-    """Those with one reason share a line, since a budget that runs out leaves many."""
-    by_reason: dict[str, list[str]] = {}
-    for skip in result.explored.skips if result.explored else ():
-        by_reason.setdefault(skip.reason, []).append(skipped(result, skip))
-    lines = [
-        f"Skipped {', '.join(names[:5])}{f' and {len(names) - 5:,} more' * (len(names) > 5)}: {one_line(reason, 600)}"
-        for reason, names in by_reason.items()
-    ]
-    return lines[:MOST_SKIPS] + ["result.json lists more that was skipped."] * (len(lines) > MOST_SKIPS)
-
-
-def skipped(result: Result, skip: Skip) -> str:
-    variant = f" in {skip.variant}" * (len(result.variants) > 1)
-    return one_line(f"{' against '.join(skip.tasks) or 'every task'}{variant}", 200)
 
 
 def _other(actor: Actor) -> Actor:

@@ -1,0 +1,1 @@
+"""Shows what `compare` and `diff` found."""
