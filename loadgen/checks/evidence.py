@@ -4,24 +4,18 @@ A round that falls short is `untested`, so the check is inconclusive unless anot
 """
 
 import collections
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from loadgen.checks.base import Check, no_such_operation
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import SHOWN, Judgement, untested
+from loadgen.wire.log_in import is_log_in_page
 
 # How the loser of a fair race is told so. Any other refusal kept its request out of the race.
 _LOST_FAIRLY = frozenset({400, 402, 404, 409, 410, 412, 422, 423})
-_LOG_IN = r"(?:log|sign)[ _-]?(?:in|on)\b"
-_LOG_IN_PAGE = re.compile(
-    rf"""type=["']?password|action=["']?[^"'\s>]{{0,80}}{_LOG_IN}|<(?:title|h1)[^<]{{0,80}}{_LOG_IN}""", re.IGNORECASE
-)
-_SHORT_PAGE = 300
 _SENT_TO_LOG_IN = "sent to the log-in page"
 _LOG_IN_FIRST = "log in first, in @scenario.on_start"
-_LEADS_TO_LOG_IN = re.compile(rf"{_LOG_IN}|(?:log|sign)[_-]?(?:up|out)|regist|password", re.IGNORECASE)
 
 
 @dataclass
@@ -60,7 +54,8 @@ def count_answers(history: Iterable[Operation]) -> dict[str, RoundAnswers]:
         answers = found[operation.name]
         if operation.outcome == "ok":
             # Once one answer is something else, the rest need not be searched.
-            answers.log_in_pages += answers.log_in_pages == answers.ok and _is_log_in_page(operation)
+            if answers.log_in_pages == answers.ok and is_log_in_page(operation.path, operation.body):
+                answers.log_in_pages += 1
             answers.ok += 1
         elif operation.allowed or operation.abandoned or operation.status in _LOST_FAIRLY:
             answers.lost_fairly += 1
@@ -135,13 +130,6 @@ def _only_log_in_pages(judgement: Judgement, own: Mapping[str, RoundAnswers]) ->
     if not ok or judgement.change == "seen" or sum(answers.log_in_pages for answers in own.values()) < ok:
         return None
     return f"every ok answer is a log-in page, so no request did its work; {_LOG_IN_FIRST}"
-
-
-def _is_log_in_page(operation: Operation) -> bool:
-    body = operation.body
-    if not body[:20].lstrip().startswith("<") or _LEADS_TO_LOG_IN.search(operation.path):
-        return False
-    return bool(_LOG_IN_PAGE.search(body) or (len(body) < _SHORT_PAGE and re.search(_LOG_IN, body, re.IGNORECASE)))
 
 
 def _untouched(read: Mapping[str, StoreUse]) -> str | None:

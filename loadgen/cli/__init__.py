@@ -56,11 +56,3 @@ def _restart_with_asserts() -> None:
     """Under `python -O`, every assert in a module that the scenario imports would pass."""
     os.environ.pop("PYTHONOPTIMIZE", None)
     os.execv(sys.executable, [sys.executable, "-P", "-m", "loadgen", *sys.argv[1:]])
-
-
-def __getattr__(name: str) -> "Typer":
-    if name != "app":
-        raise AttributeError(f"module 'loadgen.cli' has no attribute {name!r}")
-    from loadgen.cli.commands import make_app
-
-    return make_app()

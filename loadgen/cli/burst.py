@@ -14,7 +14,6 @@ from loadgen.cli import common
 from loadgen.commands.run.command import run_variants
 from loadgen.errors import UsageError
 from loadgen.onboard.curl.body import DATA_OPTIONS
-from loadgen.onboard.curl.body import MAX_BODY_BYTES as MAX_BODY_BYTES
 from loadgen.onboard.curl.options import Option, read_options
 from loadgen.onboard.curl.request import CurlRequest, build_request
 from loadgen.onboard.curl.url import has_braces, names_several

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from loadgen.cli import common
+from loadgen.cli import client_command, common
 from loadgen.commands.entry import BUDGET_S
 from loadgen.commands.explore.command import SEED, explore_variants
 from loadgen.commands.explore.recorded.client import RecordedClient
@@ -31,10 +31,8 @@ class ExploreCommand(TyperCommand):
     """What follows -- is the client's, so that a stray word before it is still an error."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if "--" in args:
-            args, ctx.meta["client"] = args[: args.index("--")], args[args.index("--") + 1 :]
         ctx.allow_extra_args = True
-        if extra := super().parse_args(ctx, args):
+        if extra := super().parse_args(ctx, client_command.set_aside(ctx, args)):
             ctx.fail(f"{extra[0]!r} is one word too many. If it begins a client's command, put -- before it.")
         return extra
 
@@ -59,10 +57,10 @@ def explore(
 
     With -- COMMAND, the requests are those that the command sends to {url}, which is also in $LOADGEN_URL.
     """
-    client = RecordedClient.of(context.meta.get("client"), openapi)
+    client = RecordedClient.of(client_command.given(context), openapi)
     source, writer = find(target), None
     if write_test is not None:
-        from loadgen.onboard.race_test.writer import RaceWriter
+        from loadgen.onboard.race_test.writer import RaceWriter  # This is slow to import.
 
         writer = RaceWriter(write_test, source, client, replay)
     with common.running(Options(out=out, seed=SEED), seed) as options:

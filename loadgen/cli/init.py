@@ -14,13 +14,15 @@ from urllib.parse import urlsplit
 import typer
 from typer.core import TyperCommand
 
+from loadgen.cli import client_command
 from loadgen.errors import UsageError
 from loadgen.machine.hosts import is_loopback
 from loadgen.onboard import shell
 from loadgen.onboard.curl.request import LONGEST_COMMAND, CurlRequest, parse_curl
 from loadgen.onboard.curl.url import checked_url
-from loadgen.onboard.draft.from_curl import Draft, draft
+from loadgen.onboard.draft.from_curl import draft
 from loadgen.onboard.draft.service import Preparation
+from loadgen.onboard.draft.source import Draft
 from loadgen.report.terminal import make_console, say
 
 
@@ -29,9 +31,7 @@ class InitCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         is_file = args[-2:-1] == ["--"] and args[-1].endswith(".py") and not os.access(args[-1], os.X_OK)
-        if "--" in args and not is_file:
-            ctx.meta["client"], args = args[args.index("--") + 1 :], args[: args.index("--")]
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, args if is_file else client_command.set_aside(ctx, args))
 
 
 def init(
@@ -64,7 +64,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a first scenario from a pasted curl command, a HAR file, or what `-- COMMAND` sends to {url}."""
-    client = context.meta.get("client")
+    client = client_command.given(context)
     if (curl is not None) + (har is not None) + (client is not None) > 1:
         raise UsageError("Give one of --curl, --har and -- COMMAND: each is a source of requests.")
     if har_host and not har:
@@ -79,7 +79,7 @@ def init(
     cwd = Path(os.path.relpath(Path.cwd(), file.parent.resolve()))
     name, preparation = name or "scenario", _preparation(setup or [], migrate)
     if har is not None or client is not None:
-        from loadgen.onboard.draft.from_recording import from_client, from_har
+        from loadgen.onboard.draft.from_recording import from_client, from_har  # These are slow to import.
 
         if har is not None:
             result = from_har(name, har, har_host, service, cwd, preparation)

@@ -19,6 +19,7 @@ from loadgen.report.terminal import say
 from loadgen.report.text import milliseconds, one_line, printable
 from loadgen.runner.live import LiveRow, Snapshot
 from loadgen.runner.options import Progress
+from loadgen.wording import counted
 
 LONGEST_SILENCE_S = 4.0
 _FIGURES_WIDTH = 50
@@ -130,17 +131,17 @@ def headline(snapshot: Snapshot) -> str:
     if len(ends) > 1 and elapsed_s < ends[-1]:
         parts.append(f"step {bisect.bisect(ends, elapsed_s) + 1} of {len(ends)}")
     busy = " busy" if load.scheduled or load.together else ""
-    return f"{snapshot.title}: {', '.join(parts)}, {_counted(snapshot.users, 'user')}{busy}"
+    return f"{snapshot.title}: {', '.join(parts)}, {counted(snapshot.users, 'user')}{busy}"
 
 
 def plain_line(snapshot: Snapshot) -> str:
     total = snapshot.total
-    parts = [headline(snapshot), _counted(total.requests, "request"), f"{_rate(total)} a second"]
+    parts = [headline(snapshot), counted(total.requests, "request"), f"{_rate(total)} a second"]
     parts += [f"p95 {milliseconds(total.p95_s)}"] if total.p95_s is not None else []
     parts += [f"{total.not_ok:,} not ok"] if total.not_ok else []
     most = max(snapshot.rows, key=lambda row: row.errors, default=total)
     where = f" ({most.errors:,} in {one_line(most.name, 60)})" if most.errors and len(snapshot.rows) > 1 else ""
-    return ", ".join([*parts, _counted(total.errors, "error") + where])
+    return ", ".join([*parts, counted(total.errors, "error") + where])
 
 
 def table(snapshot: Snapshot, width: int) -> Table:
@@ -148,7 +149,7 @@ def table(snapshot: Snapshot, width: int) -> Table:
     shown.add_column("operation", no_wrap=True)
     for header in ("requests", "a second", "p95", "not ok", "errors"):
         shown.add_column(header, justify="right", no_wrap=True, min_width=8 if header == "p95" else None)
-    for row in snapshot.rows + [snapshot.total] * (len(snapshot.rows) > 1):
+    for row in [*snapshot.rows, snapshot.total] if len(snapshot.rows) > 1 else snapshot.rows:
         shown.add_row(
             Text(one_line(row.name, max(12, min(60, width - _FIGURES_WIDTH)))),
             f"{row.requests:,}",
@@ -162,7 +163,3 @@ def table(snapshot: Snapshot, width: int) -> Table:
 
 def _rate(row: LiveRow) -> str:
     return f"{row.per_second:,.0f}" if row.per_second >= 10 else f"{row.per_second:.1f}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -8,7 +8,8 @@ import typer
 
 from loadgen.report.terminal import make_console, say
 from loadgen.report.text import one_line
-from loadgen.suspects import search
+from loadgen.suspects.search import search
+from loadgen.wording import counted
 
 
 def suspects(
@@ -28,11 +29,9 @@ def suspects(
         say(console)
     for unread in found.unread:
         say(console, f"{unread.file} was not read: {unread.reason}", "yellow")
-    places, files = len(found.suspects), f"{found.files:,} file{'s' * (found.files != 1)}"
-    if places:
-        say(
-            console,
-            f"{places:,} place{'s' * (places != 1)} to test in {files}. Answer each with loadgen.race or a scenario.",
-        )
+    files = counted(found.files, "file")
+    if found.suspects:
+        places = counted(len(found.suspects), "place")
+        say(console, f"{places} to test in {files}. Answer each with loadgen.race or a scenario.")
     else:
         say(console, f"No suspects in {files}. Races in SQL, or across files, are beyond this search.")

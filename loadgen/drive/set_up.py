@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 
-from loadgen.history.operation import Operation
+from loadgen.history.operation import READ_METHODS, Operation
 
 _DENIED = (401, 403, 407, 429)
 # A sign-up that finds its account there already has what it wanted.
 _ALREADY_THERE = 409
 # What the losers of a fair race get, logged in or not.
 _LOST_A_RACE = (409, 410, 412, 423, 429)
-_READS = ("GET", "HEAD")
 _LONGEST_QUOTED = 200
 
 
@@ -30,7 +29,7 @@ def _makes_good(later: Operation, refused: Operation) -> bool:
     """A retry does, and so does a log-in after a probe or a sign-up. Nothing else mends a log-in that was denied."""
     if (later.method, later.path) == (refused.method, refused.path):
         return True
-    return later.method not in _READS and not _is_denied_write(refused)
+    return later.method not in READ_METHODS and not _is_denied_write(refused)
 
 
 def _is_likelier_cause(denied: Operation, before: Operation) -> bool:
@@ -39,7 +38,7 @@ def _is_likelier_cause(denied: Operation, before: Operation) -> bool:
 
 
 def _is_denied_write(operation: Operation) -> bool:
-    return operation.status in _DENIED and operation.method not in _READS
+    return operation.status in _DENIED and operation.method not in READ_METHODS
 
 
 def went_wrong(operation: Operation) -> bool:

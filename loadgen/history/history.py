@@ -7,7 +7,7 @@ from typing import overload
 
 import msgspec
 
-from loadgen.history.operation import FaultRecord, Operation
+from loadgen.history.operation import Operation
 
 _BLOCK_BYTES = 2**20
 _CACHE_BYTES = 32 * 2**20
@@ -27,11 +27,6 @@ def blocks(path: Path, start: int = 0, end: int | None = None) -> Iterator[bytes
 
 def is_fault(line: bytes) -> bool:
     return line.startswith(_FAULT)
-
-
-def read_faults(path: Path) -> list[FaultRecord]:
-    lines = (line for block in blocks(path) if _FAULT in block for line in block.splitlines() if is_fault(line))
-    return [msgspec.json.decode(line, type=FaultRecord) for line in lines]
 
 
 class History(Sequence[Operation]):

@@ -10,6 +10,8 @@ ErrorKind = Literal["5xx", "timeout", "no connection", "connection lost", "bad r
 Phase = Literal["task", "on_start", "prepare"]
 Key = str | int | float | tuple[str | int | float | None, ...]
 
+READ_METHODS = ("GET", "HEAD")
+
 
 class BodyError(ValueError):
     """A body was asked for as JSON, and is not."""

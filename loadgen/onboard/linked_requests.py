@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from loadgen.onboard import roles
 from loadgen.recording.exchange import Exchange
-from loadgen.recording.links.fields import Fields
+from loadgen.recording.links.fields import RequestFields
 from loadgen.recording.links.finder import AnswerPlace, cookies_set_by, find_links
 from loadgen.recording.links.nouns import TOKEN
 from loadgen.recording.naming.paths import name_operations
@@ -18,7 +18,7 @@ class LinkedRecording:
 
     def __init__(self, exchanges: Sequence[Exchange], names: Sequence[str] = ()) -> None:
         self.exchanges = exchanges
-        self.requests = [Fields(each) for each in exchanges]
+        self.requests = [RequestFields(each) for each in exchanges]
         self.links = find_links(self.requests)
         self.names = names or name_operations(exchanges)
         self.chosen: dict[str, int] = {}
@@ -67,7 +67,7 @@ class LinkedRecording:
             links = self.links[source.exchange].items()
             earlier = next((each for sent, each in links if sent.part == "cookie" and sent.key == source.key), None)
             request = self.requests[source.exchange]
-            if earlier is None or roles.is_log_in(request) or roles.is_sign_up(request):
+            if earlier is None or roles.gives_a_session(request):
                 break
             if re.search("callback|log.?in|auth", request.path):
                 break

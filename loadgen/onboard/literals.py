@@ -6,6 +6,8 @@ from typing import Any
 
 from loadgen.onboard.shell import ENCODED, MARK, QUOTED
 
+# `User` has a method of its own for each of these, such as `user.get`.
+USER_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _WIDTH = 100
 _SIMPLE_CODE = re.compile(r'[\w.\[\]"(), =-]+', re.ASCII).fullmatch
 _SIMPLE_TEXT = re.compile(r"[\w./:?&=%@+~, -]+", re.ASCII).fullmatch
@@ -50,6 +52,11 @@ def joined(pieces: list[str]) -> Expression:
     return Expression(
         " + ".join(f"str({piece})" if isinstance(piece, Expression) else literal(piece) for piece in pieces)
     )
+
+
+def dict_if_unique(pairs: list[tuple[str, Any]]) -> dict[str, Any] | list[tuple[str, Any]]:
+    """Returns the pairs as a dict, unless a name is repeated."""
+    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
 
 
 def _string(text: str) -> str:

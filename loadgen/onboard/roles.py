@@ -5,7 +5,7 @@ import re
 
 from loadgen.recording.exchange import header
 from loadgen.recording.links import nouns
-from loadgen.recording.links.fields import Fields, Key, Sent, leaves, name_in, parse_json
+from loadgen.recording.links.fields import Key, RequestFields, SentValue, leaves, name_in, parse_json
 from loadgen.recording.links.finder import cookies_set_by
 
 LOG_IN = "(log|sign)[-_]?in"
@@ -21,13 +21,13 @@ _ACCESS_TOKEN = re.compile(r"(access|auth|id)?_?token|access|jwt", re.IGNORECASE
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE).fullmatch
 
 
-def is_accepted(request: Fields) -> bool:
+def is_accepted(request: RequestFields) -> bool:
     status, location = request.exchange.status or 500, header(request.exchange.answer_headers, "location")
     is_turned_away = _LOG_IN_PATH(location.partition("?")[0]) and request.exchange.method != "GET"
     return status < 400 and not (is_turned_away and not (_SIGN_UP_PATH(request.path) or is_log_out(request)))
 
 
-def is_accepted_write(request: Fields) -> bool:
+def is_accepted_write(request: RequestFields) -> bool:
     return request.exchange.method not in ("GET", "HEAD", "OPTIONS") and is_accepted(request)
 
 
@@ -36,7 +36,7 @@ def is_password(name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def is_log_in(request: Fields) -> bool:
+def is_log_in(request: RequestFields) -> bool:
     if request.exchange.method != "POST" or not is_accepted(request) or is_sign_up(request):
         return False
     if _LOG_IN_PATH(request.path):
@@ -46,27 +46,31 @@ def is_log_in(request: Fields) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def is_sign_up(request: Fields) -> bool:
+def is_sign_up(request: RequestFields) -> bool:
     if request.exchange.method != "POST" or not is_accepted(request) or _LOG_IN_PATH(request.path):
         return False
     return bool(_SIGN_UP_PATH(request.path)) and (_has_password(request) or access_token(request) is not None)
 
 
-def is_log_out(request: Fields) -> bool:
+def gives_a_session(request: RequestFields) -> bool:
+    return is_log_in(request) or is_sign_up(request)
+
+
+def is_log_out(request: RequestFields) -> bool:
     return bool(_LOG_OUT_PATH(request.path) or (request.exchange.method == "DELETE" and _SESSION_PATH(request.path)))
 
 
-def is_new_password(sent: Sent, request: Fields) -> bool:
+def is_new_password(sent: SentValue, request: RequestFields) -> bool:
     return sent.part in ("json", "form") and bool(sent.value) and is_password(sent.name) and is_sign_up(request)
 
 
-def access_token(request: Fields) -> tuple[Key, str] | None:
+def access_token(request: RequestFields) -> tuple[Key, str] | None:
     """The one in its answer."""
     values = leaves(parse_json(request.exchange.answer))
     return next(((key, text) for key, text in values if isinstance(text, str) and _ACCESS_TOKEN(name_in(key))), None)
 
 
-def must_be_unique(sent: Sent, request: Fields) -> bool:
+def must_be_unique(sent: SentValue, request: RequestFields) -> bool:
     """Whether the service may refuse the value a second time. The `sku` of an order names a product, and is not."""
     if not is_accepted_write(request) or len(sent.value) < 2 or sent.value.isdecimal() or is_log_in(request):
         return False
@@ -80,7 +84,7 @@ def must_be_unique(sent: Sent, request: Fields) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _makes(request: Fields) -> bool:
+def _makes(request: RequestFields) -> bool:
     exchange = request.exchange
     if exchange.method != "POST":
         return False
@@ -93,9 +97,9 @@ def _makes(request: Fields) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _field_names(request: Fields) -> list[str]:
+def _field_names(request: RequestFields) -> list[str]:
     return [sent.name for sent in request.values() if sent.part in ("json", "form")]
 
 
-def _has_password(request: Fields) -> bool:
+def _has_password(request: RequestFields) -> bool:
     return any(map(is_password, _field_names(request)))

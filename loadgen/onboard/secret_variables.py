@@ -96,7 +96,8 @@ class SecretVariables:
             elif token["key"]:
                 names[-1] = token["text"]
             elif token["text"]:
-                place = where + ", with its backslashes" * ("\\" in token["text"] and is_sensitive(names[-1]))
+                is_escaped = "\\" in token["text"] and is_sensitive(names[-1])
+                place = f"{where}, with its backslashes" if is_escaped else where
                 return f'"{self.fields(token["text"], place, names[-1], inside_secret=is_sensitive(owners[-1]))}"'
             elif token[0].isdecimal() and _is_secret_number(names[-1]):
                 return self.take(names[-1], token[0], f"{names[-1]} in {where}")

@@ -4,10 +4,8 @@ import asyncio
 import os
 import shutil
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from loadgen.errors import StageError, UsageError
 from loadgen.machine import logs
@@ -20,18 +18,6 @@ SILENCE_S = 60.0
 _BACKGROUND_S = 2.0
 _PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 _OUT_OF_TIME = "was still running when its time ran out, and was stopped. Raise --budget, or run fewer tests"
-
-Kind = Literal["ok", "not found", "failed", "hung", "sent nothing"]
-
-
-@dataclass(frozen=True)
-class Ending:
-    """`message` is whole sentences, with the remedy and the end of the client's output unless all was well."""
-
-    kind: Kind
-    message: str
-    exit_code: int | None = None
-    duration_s: float = 0.0
 
 
 def check_command(command: Sequence[str]) -> None:
@@ -80,34 +66,31 @@ async def run_client(
     timeout_s: float,
     *,
     silence_s: float = SILENCE_S,
-    env: Mapping[str, str] | None = None,
-) -> Ending:
+) -> str:
     """It is stopped after `timeout_s`, or `silence_s` with no request and no output, which goes to `folder`/LOG."""
     words = [word.replace("{url}", proxy.url) for word in command]
-    log, began = workspace.scratch() / LOG, time.monotonic()
+    log, deadline = workspace.scratch() / LOG, time.monotonic() + timeout_s
     try:
         check_command(words)
-        async with workspace.process("the client", words, log=log, env=_environment(proxy.url, env or {})) as process:
-            code, stopped = await _wait(process, proxy, log, began + timeout_s, silence_s)
+        async with workspace.process("the client", words, log=log, env=_environment(proxy.url)) as process:
+            code, stopped = await _wait(process, proxy, log, deadline, silence_s)
             status = process.exit_status() if code else None
             if code == 0:
-                stopped = await _wait_for_background(process, proxy, began + timeout_s)
+                stopped = await _wait_for_background(process, proxy, deadline)
     except (UsageError, StageError) as error:
-        return Ending("not found", str(error))
+        return str(error)
     finally:
         if log.exists():
             logs.publish(log, folder / LOG, workspace.redactor)
-    kind, message = _judge(command, proxy, status, stopped)
-    if kind != "ok":
-        message += f" {logs.ending(folder / LOG)}"
-    return Ending(kind, workspace.redactor.text(message), code, time.monotonic() - began)
+    problem = _problem(command, proxy, status, stopped)
+    return workspace.redactor.text(f"{problem} {logs.ending(folder / LOG)}") if problem else ""
 
 
-def _environment(url: str, extra: Mapping[str, str]) -> dict[str, str]:
+def _environment(url: str) -> dict[str, str]:
     """With a company's HTTP_PROXY set, most clients would send even a request for loopback there."""
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))
-    return {"PYTHONUNBUFFERED": "1", **os.environ, **extra, "LOADGEN_URL": url, "no_proxy": direct, "NO_PROXY": direct}
+    return {"PYTHONUNBUFFERED": "1", **os.environ, "LOADGEN_URL": url, "no_proxy": direct, "NO_PROXY": direct}
 
 
 async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, silence_s: float) -> tuple[int | None, str]:
@@ -121,7 +104,7 @@ async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, sile
             return None, "was stopped, since the recording failed"
         if now > deadline:
             return None, _OUT_OF_TIME
-        if now - max(printed_at, proxy.stirred) > silence_s:
+        if now - max(printed_at, proxy.last_active) > silence_s:
             return None, (
                 f"hung: it sent and printed nothing for {silence_s:g} s, and was stopped. It must end by itself, with "
                 "no prompt or watch mode, and the service must answer it"
@@ -132,31 +115,33 @@ async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, sile
 async def _wait_for_background(process: Process, proxy: Proxy, deadline: float) -> str:
     """A script may end with `curl ... &` and no `wait`. What it leaves may run for as long as it keeps sending."""
     ended = time.monotonic()
-    while process.left_a_process() and (proxy.is_busy or time.monotonic() < max(ended, proxy.stirred) + _BACKGROUND_S):
+    while process.left_a_process() and (
+        proxy.is_busy or time.monotonic() < max(ended, proxy.last_active) + _BACKGROUND_S
+    ):
         if time.monotonic() > deadline:
             return _OUT_OF_TIME
         await asyncio.sleep(0.1)
     return ""
 
 
-def _judge(command: Sequence[str], proxy: Proxy, status: str | None, stopped: str) -> tuple[Kind, str]:
+def _problem(command: Sequence[str], proxy: Proxy, status: str | None, stopped: str) -> str:
     if proxy.too_large:
-        return "failed", f"The client sent a request that could not be recorded, since {proxy.too_large}."
+        return f"The client sent a request that could not be recorded, since {proxy.too_large}."
     requests = proxy.requests
     sent = counted(requests, "request")
     rest = f"It had sent {sent}, and what it would have sent later is not covered." if requests else _why_none(command)
     if stopped:
-        return "hung", f"The client {stopped}. {rest}"
+        return f"The client {stopped}. {rest}"
     if status and requests:
-        return "failed", (
+        return (
             f"The client {status} after {sent}, so it may not have sent all that it should. Make it pass against a "
             "fresh service."
         )
     if status:
-        return "failed", f"The client {status}. {rest}"
+        return f"The client {status}. {rest}"
     if not requests:
-        return "sent nothing", f"The client ended with code 0. {rest}"
-    return "ok", f"The client sent {sent}."
+        return f"The client ended with code 0. {rest}"
+    return ""
 
 
 def _why_none(command: Sequence[str]) -> str:

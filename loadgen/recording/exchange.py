@@ -34,3 +34,8 @@ class Exchange(msgspec.Struct, kw_only=True):
 def header(headers: Headers, name: str) -> str:
     """The first value under a lower-case `name`, or nothing."""
     return next((value for key, value in headers if key.lower() == name), "")
+
+
+def all_of(headers: Headers, name: str) -> list[str]:
+    """Returns every value under a lower-case `name`."""
+    return [value for key, value in headers if key.lower() == name]

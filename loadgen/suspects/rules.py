@@ -31,12 +31,14 @@ class Suspect(msgspec.Struct, frozen=True):
 def suspects_in(tree: ast.Module, file: str, lines: list[str]) -> list[Suspect]:
     walks = [_Walk(scope) for scope in Module(tree).scopes.values() if scope.function.name not in _BEFORE_SHARING]
     # A helper that is only seen called from a coroutine, or under a lock, has no other caller running beside it.
-    sheltered = {name for walk in walks for name in walk.sheltered} - {name for walk in walks for name in walk.exposed}
+    called_safely = {name for walk in walks for name in walk.called_safely} - {
+        name for walk in walks for name in walk.called_unsafely
+    }
     found = [
         Suspect(kind, file, line, walk.name, subject, question, lines[line - 1].strip())
         for walk in walks
         for (kind, subject), (line, question) in walk.hits.items()
-        if kind != "check-then-set" or walk.name not in sheltered
+        if kind != "check-then-set" or walk.name not in called_safely
     ]
     return sorted(found, key=lambda suspect: suspect.line)
 
@@ -62,8 +64,8 @@ class _Walk(ast.NodeVisitor):
     def __init__(self, scope: Scope) -> None:
         self.name = scope.name
         self.hits: dict[tuple[Kind, str], tuple[int, str]] = {}
-        self.sheltered: set[str] = set()
-        self.exposed: set[str] = set()
+        self.called_safely: set[str] = set()
+        self.called_unsafely: set[str] = set()
         self._is_async = isinstance(scope.function, ast.AsyncFunctionDef)
         self._scopes = [scope]
         self._call_line = 0
@@ -151,14 +153,7 @@ class _Walk(ast.NodeVisitor):
         if not isinstance(node, ast.Name):
             self.visit(node)
 
-    def visit_Name(self, node: ast.Name) -> None:
-        self._access(node)
-
-    def visit_Attribute(self, node: ast.Attribute) -> None:
-        self._access(node)
-
-    def visit_Subscript(self, node: ast.Subscript) -> None:
-        self._access(node)
+    visit_Name = visit_Attribute = visit_Subscript = _access
 
     def visit_Assign(self, node: ast.Assign) -> None:
         self._all([node.value, *node.targets])
@@ -199,7 +194,7 @@ class _Walk(ast.NodeVisitor):
             self._read(target, is_lookup=name in _LOOKUPS)
 
     def _inline(self, helper: Scope, call: ast.Call) -> None:
-        (self.sheltered if self._is_async or self._guards or self._locks else self.exposed).add(helper.name)
+        (self.called_safely if self._is_async or self._guards or self._locks else self.called_unsafely).add(helper.name)
         if not self._is_async or len(self._scopes) > _DEEPEST_HELPER or helper in self._scopes:
             return
         outer = self._call_line, self._returned
@@ -225,7 +220,8 @@ class _Walk(ast.NodeVisitor):
             self._all([item.context_expr, item.optional_vars])
             if isinstance(node, ast.AsyncWith):
                 self._suspend(node, item.context_expr)
-            self._guards += scope.is_guard(item.context_expr)
+            if scope.is_guard(item.context_expr):
+                self._guards += 1
             if scope.is_lock(item.context_expr):
                 lock = _Lock(ast.unparse(item.context_expr), self._line(node), isinstance(node, ast.With))
                 self._locks = [*self._locks, lock]

@@ -74,8 +74,8 @@ async def race_on_loop(
 ) -> Results:
     """`race` on the caller's event loop, for work that uses something bound to it, such as a connection pool."""
     __tracebackhide__ = True
-    contest = _Race(work, workers, rounds, setup, check, allow, deadline)
-    return await asyncio.to_thread(contest.run, asyncio.get_running_loop())
+    prepared = _Race(work, workers, rounds, setup, check, allow, deadline)
+    return await asyncio.to_thread(prepared.run, asyncio.get_running_loop())
 
 
 class _Race:
@@ -115,17 +115,19 @@ class _Race:
         older_threads = set(threading.enumerate())
         older_tasks = asyncio.all_tasks(loop) if loop else set()
         racers = Racers(loop)
-        whole = Attempt(lambda: Results(self._play(racers, number) for number in range(self._rounds)), on_loop=False)
+        whole = Attempt(
+            lambda: Results(self._run_round(racers, number) for number in range(self._rounds)), on_loop=False
+        )
         try:
-            conductor = racers.spawn(whole.run)
-            while conductor.is_alive():
+            rounds_thread = racers.spawn(whole.run)
+            while rounds_thread.is_alive():
                 if time.monotonic() >= self._due:
                     threads = set(threading.enumerate()) - older_threads
                     stuck.excuse_from_exit(threads)
                     raise self._overdue(stuck.stacks(threads, asyncio.all_tasks(racers.loop) - older_tasks))
-                conductor.join(min(self._due - time.monotonic(), 60))
+                rounds_thread.join(min(self._due - time.monotonic(), 60))
         finally:
-            racers.dismiss()
+            racers.stop()
         if whole.error is not None:
             # Our own frames would only bury the cause, which keeps its traceback.
             raise whole.error.with_traceback(None) if isinstance(whole.error, RaceFailure) else whole.error
@@ -142,7 +144,7 @@ class _Race:
         named = not {Exception, BaseException} & set(self._allow)
         return self._check is not None and (named or self._check.receives("results"))
 
-    def _play(self, racers: Racers, number: int) -> list[Any]:
+    def _run_round(self, racers: Racers, number: int) -> list[Any]:
         self._round, self._due = number, time.monotonic() + self._deadline_s
         self._state, self._attempts = [], []
         if self._setup:
@@ -182,7 +184,7 @@ class _Race:
             raise UsageError("work returned a generator, so none of its code ran. Consume it, as in list(...).")
 
     def _alone(self, racers: Racers, hook: Hook, *arguments: Any) -> Any:
-        if racers.dismissed:
+        if racers.stopped:
             raise SystemExit
         self._phase = hook.role
         # Beside coroutines even a plain setup runs on the loop, since a constructor may start a task.

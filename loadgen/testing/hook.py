@@ -26,7 +26,7 @@ class Hook:
         try:
             parameters = _parameters(function)
         except ValueError:  # built-in types such as dict have no signature
-            parameters = [Parameter("state", Parameter.POSITIONAL_ONLY)] * ("state" in offered)
+            parameters = [Parameter("state", Parameter.POSITIONAL_ONLY)] if "state" in offered else []
         positional = [each for each in parameters if each.kind in _POSITIONAL]
         self._takes = sum(each.default is each.empty for each in positional)
         self._refuse_misfit([each.name for each in positional])

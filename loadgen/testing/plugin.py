@@ -39,8 +39,7 @@ class ScenarioRunner:
         expect: Literal["pass", "fail"] = "pass",
     ) -> Result:
         __tracebackhide__ = True
-        options = {"variant": variant, "users": users, "rounds": rounds, "duration": duration, "seed": seed}
-        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        flags = _flags(variant=variant, users=users, rounds=rounds, duration=duration, seed=seed)
         flags += [f"--allow-host={host}" for host in ([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)]
         return self._run("run", scenario, flags, expect)
 
@@ -60,11 +59,10 @@ class ScenarioRunner:
     ) -> Result:
         """`command` is a client to record. Each request named in `statuses` must get that status at least once."""
         __tracebackhide__ = True
-        options = {"variant": variant, "budget": budget, "replay": replay, "seed": seed, "openapi": openapi}
-        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        flags = _flags(variant=variant, budget=budget, replay=replay, seed=seed, openapi=openapi)
         flags += [f"--task={name}" for name in ([task] if isinstance(task, str) else task)]
         words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
-        result = self._run("explore", scenario, [*flags, *["--"] * bool(words), *words], expect)
+        result = self._run("explore", scenario, [*flags, "--", *words] if words else flags, expect)
         _require_statuses(result, statuses or {})
         return result
 
@@ -101,6 +99,10 @@ class ScenarioRunner:
         parent.mkdir(parents=True, exist_ok=True)
         name = re.sub(r"[^\w.-]+", "-", self._request.node.name)[:80].strip("-")
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=parent))
+
+
+def _flags(**options: object) -> list[str]:
+    return [f"--{name}={value}" for name, value in options.items() if value is not None]
 
 
 def _require_statuses(result: Result, wanted: Mapping[str, int]) -> None:

@@ -85,7 +85,7 @@ class Racers:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._pool = _PreemptedPool(max_workers=32, thread_name_prefix="race-pool")
         self._loop_thread: threading.Thread | None = None
-        self.dismissed = False
+        self.stopped = False
         if borrowed_loop is None:
             self.loop.set_default_executor(self._pool)
             self._closing = asyncio.Event()
@@ -122,7 +122,7 @@ class Racers:
             def call() -> None:
                 barrier.arrive()
                 barrier.for_threads.wait()
-                if not self.dismissed:
+                if not self.stopped:
                     with preempted(chance):
                         attempt.run()
 
@@ -131,7 +131,7 @@ class Racers:
         try:
             threads = [self.spawn(as_thread(each)) for each in attempts if not (each.on_loop or on_loop)]
         except RuntimeError:  # the system has no more threads: send home those that wait
-            self.dismissed = True
+            self.stopped = True
             barrier.for_threads.set()
             raise
         if coroutines := [each for each in attempts if each.on_loop or on_loop]:
@@ -152,9 +152,9 @@ class Racers:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.run(self._closing.wait())
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         """Cancel what is left on the loop, and stop the threads that can be stopped."""
-        self.dismissed = True
+        self.stopped = True
         self.background.close()
         if self._loop_thread is None:
             for task in self._tasks:

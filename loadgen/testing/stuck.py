@@ -32,7 +32,7 @@ def stacks(threads: Iterable[threading.Thread], tasks: Iterable[asyncio.Task[Any
     for task in tasks:
         found["task", _format(_awaiting(task.get_coro()))] += 1
     shown = [
-        f"{count} {kind}{'s' * (count != 1)} at:\n{stack}"
+        f"{count} {kind}{'' if count == 1 else 's'} at:\n{stack}"
         for (kind, stack), count in sorted(found.items(), key=lambda item: item[1])
         if stack
     ]

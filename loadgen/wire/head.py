@@ -8,6 +8,9 @@ from collections.abc import Iterator, Mapping
 
 import httptools
 
+# A method and a header's name are each a token (RFC 9110, 5.6.2).
+TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
+is_token = re.compile(TOKEN).fullmatch
 _BLANK_LINE = re.compile(rb"\n\r?\n").search
 # Python's own codecs, which are no charsets, and can give text that UTF-8 cannot hold.
 _NOT_CHARSETS = ("utf-7", "unicode-escape", "raw-unicode-escape", "punycode", "idna")

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import SplitResult, parse_qsl, urljoin, urlsplit
+from urllib.parse import SplitResult, urljoin, urlsplit
 
+from loadgen.history.operation import READ_METHODS
 from loadgen.wire.body import Body, Data, Files, pairs
+from loadgen.wire.log_in import is_sent_to_login
 from loadgen.wire.reader import ResponseReader
 from loadgen.wire.request import HeaderValue, RequestEncoder, RequestHeaders
 from loadgen.wire.response import Response, Statuses, is_among, respond
@@ -14,12 +16,7 @@ from loadgen.wire.response import Response, Statuses, is_among, respond
 REDIRECTS = (301, 302, 303, 307, 308)
 MOST_REDIRECTS = 20
 
-_READS = ("GET", "HEAD")
 _HOST = re.compile(rb"\r\nhost: ([^\r]*)", re.I).search
-_LOGIN_PAGE = re.compile(r"[/_-]((log|sign)[-_]?(in|on)|sessions?/new|auth|authorize|sso)(\.\w+)?/?$", re.I).search
-# These end at the log-in page when they succeed.
-_LEADS_TO_LOGIN = re.compile(r"(log|sign)[-_]?(out|off|up)|regist|password|activat|verif", re.I).search
-_PASSWORD_FIELD = re.compile(rb"""type=["']?password""", re.I).search
 
 
 @dataclass
@@ -92,7 +89,7 @@ class Redirects:
             operation.allowed = any(is_among(status, call.allow) for status, _ in self._hops)
         elif own is not None and is_among(own, call.ok):
             operation.outcome = "ok"
-        elif own == 301 and operation.method not in _READS:
+        elif own == 301 and operation.method not in READ_METHODS:
             operation.outcome, note = "unknown", f"a 301 turns a {operation.method} into a GET, so send it there"
         elif operation.outcome == "failed" and any(status in (302, 303) for status, _ in self._hops):
             operation.outcome = "unknown"
@@ -122,23 +119,8 @@ class Redirects:
 
     def _is_sent_to_login(self) -> bool:
         method, page = self._operation.method, self._response.content
-        resent = self._call.method not in _READS
+        resent = self._call.method not in READ_METHODS
         return bool(self._hops) and is_sent_to_login(method, self._first, self._target, page, resent)
-
-
-def is_sent_to_login(method: str, target: str, location: str, page: bytes = b"", resent: bool = False) -> bool:
-    """Frameworks turn a stranger away with the same 302 that follows a success, so only where it leads can tell.
-
-    `page` is what is at `location`, if that is known. A write that was `resent` there, as after a 307, is no visit.
-    """
-    asked, (landed, _, query) = target.partition("?")[0], location.partition("?")
-    if method in _READS and _LOGIN_PAGE(asked):
-        return False
-    returns = any(value.partition("?")[0].endswith(asked) for _, value in parse_qsl(query) if asked != "/")
-    if _LOGIN_PAGE(landed):
-        retold = resent and landed.rstrip("/") == asked.rstrip("/")
-        return not retold and (returns or not _LEADS_TO_LOGIN(asked))
-    return returns and _PASSWORD_FIELD(page) is not None
 
 
 def _origin(url: SplitResult) -> tuple[str, str | None, int]:

@@ -11,10 +11,9 @@ import msgspec
 
 from loadgen.history.operation import Key
 from loadgen.redaction import credentials
-from loadgen.wire.body import Body as Body
-from loadgen.wire.body import Data as Data
-from loadgen.wire.body import Fields, Files, encode_data, encode_files, pairs
+from loadgen.wire.body import Body, Data, Fields, Files, encode_data, encode_files, pairs
 from loadgen.wire.cookies import CookiePaths
+from loadgen.wire.head import is_token
 from loadgen.wire.response import Response
 from loadgen.wire.target import Target
 
@@ -25,7 +24,6 @@ _Lines = dict[str, list[tuple[str, str]]]
 
 _PLAIN_PATH = re.compile(r"/[A-Za-z0-9/_.~%?=&:@,;+*!$'()\[\]-]*").fullmatch
 _RAW_PATH = re.compile(rb"/[!-~]*").fullmatch
-_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
 # RFC 9110, 8.6: a request with no body states its length only where the method expects one.
 _WITHOUT_BODY = dict.fromkeys(("GET", "HEAD", "DELETE", "OPTIONS", "TRACE"), "") | dict.fromkeys(
@@ -35,7 +33,7 @@ _encode_json = msgspec.json.Encoder().encode
 
 
 def check_header(name: str, value: str) -> None:
-    if not _TOKEN(name):
+    if not is_token(name):
         raise ValueError(f"{name!r} cannot be a header's name; use letters, digits and dashes")
     if _CONTROL(value):
         raise ValueError(f"the value of the header {name} holds a line break or a control character; remove it")
@@ -94,7 +92,7 @@ class RequestEncoder:
         """
         target = (self._prefix if prefix is None else prefix) + path
         if (framing := _WITHOUT_BODY.get(method)) is None:
-            if not _TOKEN(method):
+            if not is_token(method):
                 raise ValueError(f"{method!r} cannot be a method; give one such as 'GET'")
             framing = "Content-Length: 0\r\n"
         if files is not None:

@@ -5,8 +5,7 @@ from collections.abc import Container
 from typing import Any, get_args
 
 from loadgen.history.operation import BodyError, ErrorKind, Operation, Outcome, parse_json
-from loadgen.wire.head import Headers as Headers
-from loadgen.wire.head import parse_content_type, split_head
+from loadgen.wire.head import Headers, parse_content_type, split_head
 from loadgen.wire.reader import BadResponse, ResponseReader
 
 Statuses = int | Container[int]

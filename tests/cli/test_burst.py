@@ -3,7 +3,8 @@ import json
 import pytest
 import typer
 
-from loadgen.cli import app, burst
+from loadgen.cli import burst
+from loadgen.cli.commands import make_app
 from loadgen.errors import UsageError
 from loadgen.onboard.curl import options
 from tests.servers import already_up
@@ -40,7 +41,7 @@ def test_at_most_ok_and_the_evidence(cli):
 
 def read(*words):
     """The flags as typer gives them to the command, and the request that they make for user 7."""
-    flags = typer.main.get_command(app).commands["burst"].make_context("burst", list(words)).params
+    flags = typer.main.get_command(make_app()).commands["burst"].make_context("burst", list(words)).params
     call, notes = burst.read_call(flags["url"], list(options.read_options(flags["curl_word"] or ())), 30, None)
     sent = call.arguments({"round": 0, "user": 7, "unique": "x"})
     return flags, sent | {"headers": call.standing_headers() | sent["headers"], "notes": notes}

@@ -15,7 +15,7 @@ SECRET = "planted-0123456789"
 
 
 def written(options, service=None, name="shop"):
-    return draft(name, parse_curl(f"curl {options}"), service)
+    return draft(name, parse_curl(f"curl {options}"), service, Path(), Preparation())
 
 
 def scenario_of(source):

@@ -6,7 +6,7 @@ import pytest
 from loadgen.errors import UsageError
 from loadgen.recording.har import format as har_format
 from loadgen.recording.har.reader import read_har
-from loadgen.recording.links.fields import Fields, Upload
+from loadgen.recording.links.fields import RequestFields, Upload
 from tests.onboard.recorded import entry, har
 
 PAGE = {"mimeType": "text/html", "text": "<p>Café"}
@@ -68,8 +68,8 @@ def test_bodies_in_each_form_that_browsers_save(tmp_path):
         *(entry("GET http://a.test/", content={"text": each, "encoding": "base64"}, second=2.5) for each in answers),
     )
     exchanges = read_har(path).exchanges
-    assert [Fields(each).form for each in exchanges[:3]] == [[("to", "a@b c")]] * 3
-    assert [Fields(each).form for each in exchanges[3:5]] == [
+    assert [RequestFields(each).form for each in exchanges[:3]] == [[("to", "a@b c")]] * 3
+    assert [RequestFields(each).form for each in exchanges[3:5]] == [
         [("title", "Cät"), ("photo", Upload("cat.png", "image/png", b""))]
     ] * 2
     assert [each.answer for each in exchanges[5:]] == [b'{"id": 7}', b'{"id": 7}', b"cut in ?"]

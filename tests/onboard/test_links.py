@@ -1,6 +1,6 @@
 import pytest
 
-from loadgen.recording.links.fields import Fields
+from loadgen.recording.links.fields import RequestFields
 from loadgen.recording.links.finder import find_links
 from loadgen.wire.hidden_fields import hidden_fields
 from tests.onboard.recorded import sent
@@ -10,7 +10,7 @@ ORDER = sent("POST /orders", 201, {"id": 7, "quantity": 2, "customer": {"id": 3}
 
 
 def links_of_last(*exchanges):
-    links = find_links([Fields(each) for each in exchanges])[-1]
+    links = find_links([RequestFields(each) for each in exchanges])[-1]
     return {(each.part, *each.key): (source.exchange, source.part, *source.key) for each, source in links.items()}
 
 

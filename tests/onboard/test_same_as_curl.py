@@ -8,15 +8,18 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import msgspec
 import pytest
 import typer
 
-from loadgen.cli import app, burst
+from loadgen.cli import burst
+from loadgen.cli.commands import make_app
 from loadgen.onboard import shell
 from loadgen.onboard.curl.request import parse_curl
 from loadgen.onboard.draft.from_curl import draft
+from loadgen.onboard.draft.service import Preparation
 
 FILES = {
     "lines.txt": b"a=1\r\n&b=2\n",
@@ -167,7 +170,7 @@ def comparable(line, headers, body):
 
 def read_by_burst(words):
     """What `loadgen burst WORDS` would hand to its scenario."""
-    command = typer.main.get_command(app).commands["burst"]
+    command = typer.main.get_command(make_app()).commands["burst"]
     given = command.make_context("burst", words).params
     options = list(burst.curl_options.read(given["curl_word"] or ()))
     return msgspec.json.encode(burst.read_call(given["url"], options, 30, None)[0]).decode()
@@ -205,7 +208,7 @@ def send_all(origin, folder):
     env = os.environ | ENVIRONMENT | {"LC_ALL": "C.UTF-8"}
     script = "".join(f"curl -q --noproxy '*' -sS -m 20 {each}\n" for each in commands("curl"))
     subprocess.run(["bash", "-ec", script], env=env, check=True, stdout=subprocess.DEVNULL)
-    drafts = [draft("app", parse_curl(f"curl {each}"), None).source for each in commands("init")]
+    drafts = [draft("app", parse_curl(f"curl {each}"), None, Path(), Preparation()).source for each in commands("init")]
     words = [shell.split(each) for each in commands("burst")]
     calls = [read_by_burst([word.replace(shell.variable("NOTE"), env["NOTE"]) for word in each]) for each in words]
     (folder / "cases.json").write_text(json.dumps([origin, drafts, calls]))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from loadgen.recording.exchange import Exchange
-from loadgen.recording.naming.paths import Namer, name_operations
+from loadgen.recording.naming.paths import name_operations
 
 
 def request(line, sent=None, answer=None, **fields):
@@ -90,10 +90,9 @@ def test_many_siblings_with_one_tail_are_values():
 
 def test_names_do_not_depend_on_the_ids_of_one_recording():
     def record(name, number):
-        namer = Namer()
-        namer.add(request("POST /users", {"username": name}))
-        namer.add(request(f"POST /users/{name}/orders/{number}"))
-        return namer.names()
+        return name_operations(
+            [request("POST /users", {"username": name}), request(f"POST /users/{name}/orders/{number}")]
+        )
 
     assert record("ann", 1) == record("u8f3a", 90210) == ["POST /users", "POST /users/{id}/orders/{id}"]
 

@@ -12,7 +12,7 @@ from loadgen.errors import UsageError
 from loadgen.recording import openapi
 from loadgen.recording.openapi import source
 from loadgen.recording.openapi.document import Document
-from loadgen.recording.openapi.id_sources import Links
+from loadgen.recording.openapi.id_sources import IdSources
 from loadgen.recording.openapi.values import RequestValues, Style
 
 SHOP = """\
@@ -63,7 +63,7 @@ def read(data):
 @pytest.mark.parametrize("version", ["3.0.3", "3.1.0", "3.1"])
 def test_json_and_yaml_read_alike_however_they_were_saved(version):
     clean = read(as_yaml := SHOP.replace("3.0.3", version))
-    assert [each.name for each in clean.operations] == [*NAMES, "POST /v1/logout"]
+    assert [each.name for each in clean.endpoints] == [*NAMES, "POST /v1/logout"]
     fields = clean.root["components"]["schemas"]["Order"]["properties"]
     assert (fields["gift"]["enum"], fields["day"]["example"]) == (["no", "yes"], "2031-01-31")
     for text in (as_yaml, f"---\n{as_yaml}", json.dumps(clean.root, indent="\t", ensure_ascii=False)):
@@ -121,9 +121,9 @@ def test_what_is_refused_before_the_service_starts(tmp_path, monkeypatch):
 
 
 def test_ids_come_from_the_files_links_and_from_names_and_nothing_logs_out():
-    needs = Links(read(SHOP), inferred=[]).needs
+    needs = IdSources(read(SHOP), inferred=[]).needs
     found = {
-        operation.name: {where: (first.operation.name, first.expression) for where, (first, *_) in needed.items()}
+        operation.name: {where: (first.endpoint.name, first.expression) for where, (first, *_) in needed.items()}
         for operation, needed in needs.items()
     }
     assert found == {

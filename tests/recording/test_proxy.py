@@ -99,7 +99,7 @@ def record(target, client):
     """`client` is a function of the proxy's address."""
 
     async def main():
-        async with open_proxy(target, recording.around) as recording.proxy:
+        async with open_proxy(target, recording.around, list) as recording.proxy:
             await asyncio.to_thread(client, recording.proxy.url)
 
     recording = Recording()
@@ -219,7 +219,7 @@ def test_a_websocket_is_carried_and_a_lost_request_is_sent_once():
     async def main():
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
             target = target_at(server.sockets[0].getsockname()[1])
-            async with open_proxy(target, recording.around) as proxy, httpx.AsyncClient() as http:
+            async with open_proxy(target, recording.around, list) as proxy, httpx.AsyncClient() as http:
                 incoming, outgoing = await asyncio.open_connection("127.0.0.1", httpx.URL(proxy.url).port)
                 outgoing.write(b"GET /ws HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
                 assert b" 101 " in await incoming.readuntil(b"\r\n\r\n")
@@ -252,7 +252,7 @@ def test_a_failure_of_the_recording_is_raised(target):
         def around(exchange):
             raise OSError("disk full")
 
-        async with open_proxy(target, around) as proxy, httpx.AsyncClient() as http:
+        async with open_proxy(target, around, list) as proxy, httpx.AsyncClient() as http:
             assert (await http.get(proxy.url, timeout=30)).status_code == 503
 
     with pytest.raises(OSError, match="disk full"):
@@ -268,10 +268,14 @@ def workspace():
 @pytest.fixture
 def run(target, workspace, tmp_path):
     async def main(command, timeout_s=60, **options):
-        async with open_proxy(target, Recording().around, workspace.redactor.learn) as proxy:
+        async with open_proxy(target, run_command.recording.around, workspace.redactor.learn) as proxy:
             return await run_client(command, proxy, workspace, tmp_path, timeout_s, **options)
 
-    return lambda *command, **options: asyncio.run(main(command, **options))
+    def run_command(*command, **options):
+        run_command.recording = Recording()
+        return asyncio.run(main(command, **options))
+
+    return run_command
 
 
 def test_a_clients_output_is_kept_without_its_credentials(run, tmp_path, monkeypatch):
@@ -281,28 +285,26 @@ def test_a_clients_output_is_kept_without_its_credentials(run, tmp_path, monkeyp
         monkeypatch.setenv("no_proxy", "")
         monkeypatch.setenv("NO_PROXY", "")
         script = f"curl -s -F password={PASSWORD} $LOADGEN_URL/login; echo saw {TOKEN} {COOKIE} {PASSWORD}; exit 4"
-        ending = run("sh", "-c", script)
-    assert (ending.kind, ending.exit_code) == ("failed", 4) and "code 4 after 1 request" in ending.message
-    for text in (ending.message, (tmp_path / "client.log").read_text()):
+        problem = run("sh", "-c", script)
+    assert "code 4 after 1 request" in problem
+    for text in (problem, (tmp_path / "client.log").read_text()):
         assert "saw " in text and not any(secret in text for secret in (TOKEN, COOKIE, PASSWORD))
 
 
 def test_each_ending_is_told_apart(run):
-    assert run("curl", "-s", "{url}/echo").message == "The client sent 1 request."
-    assert (nothing := run("true")).kind == "sent nothing" and "LOADGEN_URL" in nothing.message
-    assert (hung := run("sleep", "60", silence_s=0.1)).kind == "hung" and "nothing for 0.1 s" in hung.message
-    assert "--budget" in run("sleep", "60", timeout_s=0.1).message
+    assert run("curl", "-s", "{url}/echo") == ""
+    assert "No request reached" in (nothing := run("true")) and "LOADGEN_URL" in nothing
+    assert "hung: it sent and printed nothing for 0.1 s" in run("sleep", "60", silence_s=0.1)
+    assert "--budget" in run("sleep", "60", timeout_s=0.1)
     large = f"curl -s -d a -H 'Content-Length: {2**27}' -H 'Expect: 100-continue' {{url}}/echo"
-    assert (
-        "over 64 MiB" in (lost := run("sh", "-c", f"curl -s {{url}}/echo; {large}")).message and lost.kind == "failed"
-    )
-    assert run("no-such-client").kind == "not found"
+    assert "over 64 MiB" in run("sh", "-c", f"curl -s {{url}}/echo; {large}")
+    assert "was not found" in run("no-such-client")
 
 
 def test_what_a_script_leaves_in_the_background_is_waited_for_and_never_cut_short_in_silence(run, monkeypatch):
     monkeypatch.setattr(client_module, "_BACKGROUND_S", 60)
-    assert run("sh", "-c", "curl -s {url}/echo {url}/echo &").message == "The client sent 2 requests."
-    assert "--budget" in run("sh", "-c", "sleep 60 &", timeout_s=0.2).message
+    assert run("sh", "-c", "curl -s {url}/echo {url}/echo &") == "" and len(run.recording) == 2
+    assert "--budget" in run("sh", "-c", "sleep 60 &", timeout_s=0.2)
 
 
 def test_a_command_that_cannot_start_gets_its_remedy(tmp_path):

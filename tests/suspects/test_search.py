@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from loadgen.errors import UsageError
-from loadgen.suspects import search
+from loadgen.suspects.search import search
 
 ROOT = Path(__file__).parents[2]
 RACY = "n = 0\nasync def café():\n    global n\n    n += await g()\n"

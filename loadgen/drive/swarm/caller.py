@@ -13,8 +13,8 @@ from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.gate import Gate
 from loadgen.drive.swarm.stream_parts import StreamParts
 from loadgen.history.operation import Operation
+from loadgen.wire.body import Body
 from loadgen.wire.reader import BadResponse, ResponseReader
-from loadgen.wire.request import Body
 
 _OUR_OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
 # A refusal comes at once, so without this a closed loop would fill the history with them.

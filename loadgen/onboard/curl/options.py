@@ -52,7 +52,7 @@ class Option(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        return [self.flag] * bool(self.flag) + ([] if self.value is None else [self.value])
+        return [word for word in (self.flag or None, self.value) if word is not None]
 
 
 def read_options(words: Sequence[str], others: Mapping[str, bool] | None = None) -> Iterator[Option]:

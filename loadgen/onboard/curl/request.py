@@ -13,11 +13,11 @@ from loadgen.onboard import shell
 from loadgen.onboard.curl.body import DATA_OPTIONS, FormPart, encoded_field, form_part, joined_data, read_file
 from loadgen.onboard.curl.options import Option, not_applied, read_options
 from loadgen.onboard.curl.url import checked_url, has_braces, names_several, split_url, unescaped, without_dot_segments
+from loadgen.wire.body import FORM
+from loadgen.wire.head import TOKEN, is_token
 
 LONGEST_COMMAND = 1_000_000
-FORM = "application/x-www-form-urlencoded"
 
-_TOKEN = r"[\w!#$%&'*+.^`|~-]+"
 _NOT_IN_HEADER = re.compile("[\x01-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 
@@ -95,7 +95,7 @@ def build_request(options: Sequence[Option]) -> CurlRequest:
         raise UsageError("-I asks for HEAD, which has no body. Leave out one or the other.")
     implied = "HEAD" if "head" in last else "PUT" if "upload-file" in last else "POST" if has_body else "GET"
     request.method = (last.get("request") or implied).upper()
-    if not re.fullmatch(_TOKEN, request.method, re.ASCII):
+    if not is_token(request.method):
         raise UsageError(f"-X {last['request']!r} is not a method. Give one such as POST.")
     for line in _header_lines(options):
         _add_header(request, line)
@@ -162,7 +162,7 @@ def _header_lines(options: Sequence[Option]) -> list[str]:
 
 def _add_header(request: CurlRequest, line: str) -> None:
     """`Name:` removes a header, and `Name;` sends it empty."""
-    parts = re.fullmatch(rf"\s*({_TOKEN})\s*(?:;\s*|:(.*))", line, re.ASCII | re.DOTALL)
+    parts = re.fullmatch(rf"\s*({TOKEN})\s*(?:;\s*|:(.*))", line, re.ASCII | re.DOTALL)
     if not parts:
         raise UsageError("A header is not of the form 'Name: value', on one line. Correct it.")
     name, value = request.spelling(parts[1]), _one_line(parts[1], (parts[2] or "").strip(" \t\r\n"))
@@ -198,7 +198,8 @@ def _add_implied_headers(request: CurlRequest, cookies: list[str], last: dict[st
     if "oauth2-bearer" in last:
         request.default_header("Authorization", f"Bearer {last['oauth2-bearer']}")
     if "range" in last:
-        request.default_header("Range", f"bytes={last['range']}" + "-" * ("-" not in last["range"]))
+        span = last["range"]
+        request.default_header("Range", f"bytes={span}" if "-" in span else f"bytes={span}-")
     if "compressed" in last:
         request.default_header("Accept-Encoding", "deflate, gzip, br, zstd")
     if "json" in last:

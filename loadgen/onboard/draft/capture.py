@@ -63,10 +63,12 @@ async def _record(
         open_stage(scenario, plan, workspace, logs, "127.0.0.1", lambda env, _: env) as stage,
         open_proxy(stage.client.target, keep, workspace.redactor.learn) as proxy,
     ):
-        ending = await run_client(command, proxy, workspace, logs, _LONGEST_S)
+        problem = await run_client(command, proxy, workspace, logs, _LONGEST_S)
     if not exchanges:
-        raise UsageError(ending.message)
-    notes += [*proxy.notes, *[ending.message] * (ending.kind != "ok")]
+        raise UsageError(problem)
+    notes += proxy.notes
+    if problem:
+        notes.append(problem)
 
 
 @contextlib.contextmanager

@@ -3,32 +3,24 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 
 from loadgen.errors import UsageError
 from loadgen.onboard.curl.body import FormPart, urlencoded
-from loadgen.onboard.curl.request import FORM, LONGEST_COMMAND, CurlRequest
+from loadgen.onboard.curl.request import LONGEST_COMMAND, CurlRequest
 from loadgen.onboard.curl.url import split_url
-from loadgen.onboard.draft.service import relative
-from loadgen.onboard.literals import Expression, as_bytes, literal
+from loadgen.onboard.draft.service import Destination, relative
+from loadgen.onboard.literals import USER_METHODS, Expression, as_bytes, dict_if_unique, literal
 from loadgen.onboard.secret_variables import SecretVariables
 from loadgen.onboard.shell import ENCODED, MARK
 from loadgen.scenario.burst_call import request_target
+from loadgen.wire.body import FORM
 
-_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _LONGEST_COPIED_FILE = 10_000
-
-
-class Destination(NamedTuple):
-    """`url` is None if loadgen starts the service. `login` is the one in the service's URL."""
-
-    url: str | None
-    prefix: str
-    login: str
 
 
 class DraftedCall:
@@ -46,10 +38,10 @@ class DraftedCall:
             del headers[request.spelling("Content-Type")]
         more = {"headers": headers, "follow": request.follow, "timeout": request.timeout}
         options |= {name: value for name, value in more.items() if value}
-        self.method = request.method.lower() if request.method in _METHODS else "request"
+        self.method = request.method.lower() if request.method in USER_METHODS else "request"
         self.task = _task_name(request.method, path)
         target = request_target(path)
-        self.arguments = [literal(request.method)] * (self.method == "request")
+        self.arguments = [literal(request.method)] if self.method == "request" else []
         self.arguments.append(as_bytes(target.decode()) if isinstance(target, bytes) else literal(path))
         self.arguments += [f"{name}={literal(value)}" for name, value in options.items()]
 
@@ -71,7 +63,8 @@ class DraftedCall:
                 headers[name] = value and secrets.header(name, value)
         login = request.login or unquote(login) or self._to.login
         if login and request.spelling("Authorization") not in request.headers:
-            login += ":" * (":" not in login and MARK not in login)
+            if ":" not in login and MARK not in login:
+                login += ":"
             pair = literal(secrets.take("login", login, "the login, as user:password"))
             headers["Authorization"] = Expression(f'"Basic " + base64.b64encode({pair}.encode()).decode()')
         return headers
@@ -127,7 +120,7 @@ class DraftedCall:
                 content = _text(self._secrets.fields(part.content, "the form", part.name))
             plain = part.filename is None and part.type is None
             pairs.append((part.name, (None, content) if plain else (part.filename, content, part.type)))
-        return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs
+        return dict_if_unique(pairs)
 
     def _file(self, path: str | None) -> Expression:
         if path in (None, "-"):

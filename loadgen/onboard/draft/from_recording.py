@@ -1,6 +1,5 @@
 """Drafts a load scenario from a HAR file, or from a client that it records."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,8 +10,8 @@ from loadgen.errors import UsageError
 from loadgen.onboard.curl.url import checked_url
 from loadgen.onboard.draft import har_gaps
 from loadgen.onboard.draft.capture import record
-from loadgen.onboard.draft.from_curl import Draft
-from loadgen.onboard.draft.service import Preparation
+from loadgen.onboard.draft.service import Preparation, is_url
+from loadgen.onboard.draft.source import Draft
 from loadgen.onboard.draft.visit_source import VisitDraft
 from loadgen.recording.har.reader import read_har
 
@@ -38,7 +37,7 @@ def from_har(
         exchanges, note = har_gaps.with_credentials(exchanges)
         notes.append(note)
     # The file's paths are whole, so a prefix that they all have must not be added again.
-    prefix = urlsplit(checked_url(service)).path.rstrip("/") if service and re.match("(?i)https?://", service) else ""
+    prefix = urlsplit(checked_url(service)).path.rstrip("/") if service and is_url(service) else ""
     if service and prefix and all(each.target.startswith(f"{prefix}/") for each in exchanges):
         service = service.rstrip("/").removesuffix(prefix)
     return _with_notes(VisitDraft(name, service or har.origin, cwd, preparation).write(exchanges, har.left_out), notes)

@@ -8,7 +8,7 @@ import msgspec
 
 from loadgen.onboard import roles
 from loadgen.recording.exchange import Exchange, header
-from loadgen.recording.links.fields import Fields
+from loadgen.recording.links.fields import RequestFields
 from loadgen.recording.links.finder import find_links
 
 # The cookies that Django, and Angular, Axios and Laravel, copy into these headers.
@@ -24,7 +24,7 @@ _ADVICE = (
 
 def with_pages(exchanges: Sequence[Exchange]) -> list[Exchange]:
     """Chrome forgets a page once the next has loaded. A CSRF token with no other source was on the last such page."""
-    requests = [Fields(each) for each in exchanges]
+    requests = [RequestFields(each) for each in exchanges]
     restored, page = list(exchanges), None
     for index, (request, links) in enumerate(zip(requests, find_links(requests), strict=True)):
         for sent in request.values():
@@ -44,13 +44,13 @@ def is_answer_lost(exchange: Exchange, kind: str) -> bool:
 
 def with_credentials(exchanges: Sequence[Exchange]) -> tuple[list[Exchange], str]:
     """The usual export has no Cookie, Set-Cookie or Authorization header. The note says what was assumed."""
-    requests = [Fields(each) for each in exchanges]
+    requests = [RequestFields(each) for each in exchanges]
     restored, token, has_logged_in = [], None, False
     for request, links in zip(requests, find_links(requests), strict=True):
         unexplained = (sent for sent in request.values() if sent.part == "header" and sent not in links)
         copies = [(_CSRF_COOKIES.get(sent.name.lower()), sent.value) for sent in unexplained]
         added = [("Cookie", f"{name}={value}; visitor=1") for name, value in copies if name]
-        if roles.is_log_in(request) or roles.is_sign_up(request):
+        if roles.gives_a_session(request):
             token, has_logged_in = roles.access_token(request) or token, True
         elif token:
             added.append(("Authorization", f"Bearer {token[1]}"))

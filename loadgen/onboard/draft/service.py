@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -25,12 +26,48 @@ class Preparation(msgspec.Struct, frozen=True, kw_only=True):
     setup: str | None = None
 
 
+class Destination(NamedTuple):
+    url: str | None
+    prefix: str
+    login: str
+
+
+def is_url(service: str) -> bool:
+    return re.match("https?://", service, re.IGNORECASE) is not None
+
+
+def service_parts(
+    command: str | None, to: Destination, ca: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables
+) -> dict[str, list[str]]:
+    """`Service` and each store, with their arguments."""
+    if command:
+        parts = {"Service": _command_arguments(command, secrets)}
+    else:
+        parts = {"Service": ["url=" + literal(f"{to.url}{secrets.text(to.prefix, 'the URL')}")]}
+    if preparation.setup:
+        parts["Service"].append(f"setup={_step_source(preparation.setup, '--setup', secrets)}")
+    if cwd != Path() and (command or preparation.setup):
+        parts["Service"].append(f"cwd={literal(str(cwd))}")
+    if ca:
+        parts["Service"].append(f"ca={literal(relative(ca, cwd))}")
+    return parts | _store_arguments(command, preparation, cwd, secrets)
+
+
+def store_notes(parts: dict[str, list[str]]) -> list[str]:
+    if parts.get("Postgres") != [] or any(each.startswith("setup=") for each in parts["Service"]):
+        return []
+    return [
+        "The private Postgres starts empty. Unless the service makes its own tables, run init again with --force "
+        "and --migrate COMMAND, or --setup FILE for a schema or a dump."
+    ]
+
+
 def relative(path: str, cwd: Path) -> str:
     """A path that was typed in `cwd`, as seen from the scenario's folder."""
     return os.path.normpath(cwd / path)
 
 
-def command_arguments(command: str, secrets: SecretVariables) -> list[str]:
+def _command_arguments(command: str, secrets: SecretVariables) -> list[str]:
     """The command for `Service`, and the `env=` that settings before the program make."""
     words = _words(command, "The service's command")
     if "{port}" not in command:
@@ -46,10 +83,11 @@ def command_arguments(command: str, secrets: SecretVariables) -> list[str]:
         raise UsageError("The service's command runs without a shell. Give one program and its arguments.")
     words = _without_secrets(words, secrets, "the service's")
     _refuse_variables(command, [*env.values(), *words])
-    return [literal(secrets.text(_joined(words), "the service's command")), *[f"env={literal(env)}"] * bool(env)]
+    code = literal(secrets.text(_joined(words), "the service's command"))
+    return [code, f"env={literal(env)}"] if env else [code]
 
 
-def step_source(command: str, flag: str, secrets: SecretVariables) -> str:
+def _step_source(command: str, flag: str, secrets: SecretVariables) -> str:
     """A command that ends by itself. Unlike the service, it loses nothing by running under a shell where it must."""
     words = _words(command, flag)
     if not words:
@@ -63,7 +101,7 @@ def step_source(command: str, flag: str, secrets: SecretVariables) -> str:
     return code
 
 
-def store_arguments(
+def _store_arguments(
     command: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables
 ) -> dict[str, list[str]]:
     """The private stores that the command names, each with its arguments."""
@@ -81,7 +119,7 @@ def store_arguments(
     if preparation.dump:
         named["Postgres"].append(f"setup={literal(relative(preparation.dump, cwd))}")
     if preparation.migrate:
-        named["Postgres"].append(f"migrate={step_source(preparation.migrate, '--migrate', secrets)}")
+        named["Postgres"].append(f"migrate={_step_source(preparation.migrate, '--migrate', secrets)}")
     return named
 
 

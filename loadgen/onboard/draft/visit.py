@@ -8,8 +8,9 @@ from loadgen.onboard import roles
 from loadgen.onboard.linked_requests import LinkedRecording
 from loadgen.onboard.script.bodies import ScriptCall
 from loadgen.recording.exchange import header
-from loadgen.recording.har.reader import NO_BODY, REDIRECTS
+from loadgen.recording.har.reader import NO_BODY
 from loadgen.recording.links.finder import split_location
+from loadgen.wire.redirects import REDIRECTS
 
 MOST_REQUESTS = 100
 _NOT_WHOLE = "without a body, or in need of such a one"
@@ -90,7 +91,7 @@ def _hop(recording: LinkedRecording, index: int) -> int | None:
     if exchange.status not in REDIRECTS:
         return None
     segments, query = split_location(header(exchange.answer_headers, "location"))
-    target = "/".join(segments) + f"?{query}" * bool(query)
+    target = "/".join(segments) + (f"?{query}" if query else "")
     method = exchange.method if exchange.status in (307, 308) else "GET"
     later = enumerate(recording.exchanges[index + 1 : index + 5], index + 1)
     return next((at for at, each in later if (each.method, each.target) == (method, target)), None)
@@ -137,7 +138,7 @@ def _chains(recording: LinkedRecording, kept: list[int], redirected: dict[int, i
 def _log_in(recording: LinkedRecording, chains: dict[int, tuple[int, ...]]) -> set[int]:
     """With the pages that it needs. If nothing else was recorded, logging in is the work to measure."""
     requests = recording.requests
-    own = [index for index in chains if roles.is_log_in(requests[index]) or roles.is_sign_up(requests[index])]
+    own = [index for index in chains if roles.gives_a_session(requests[index])]
     paths = {requests[index].path for index in own}
     landed = {index: requests[(index, *chain)[-1]].path for index, chain in chains.items()}
     pages = [index for index in chains if landed[index] in paths and index < max(own)]

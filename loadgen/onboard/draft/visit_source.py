@@ -9,9 +9,8 @@ from urllib.parse import urlsplit
 from loadgen.errors import UsageError
 from loadgen.onboard.curl.url import checked_url
 from loadgen.onboard.draft import visit
-from loadgen.onboard.draft.curl_call import Destination
-from loadgen.onboard.draft.from_curl import GUARD, Draft, secrets_for, service_parts, setting, store_notes
-from loadgen.onboard.draft.service import Preparation
+from loadgen.onboard.draft.service import Destination, Preparation, is_url, service_parts, store_notes
+from loadgen.onboard.draft.source import Draft, opening, scenario_settings, secrets_for
 from loadgen.onboard.linked_requests import LinkedRecording
 from loadgen.onboard.literals import literal
 from loadgen.onboard.script.bodies import Script, constants, helpers, standard_imports
@@ -35,15 +34,15 @@ _ENDING = """
 class VisitDraft:
     """`service` is a command or a URL. `cwd` is where commands run."""
 
-    def __init__(self, name: str, service: str, cwd: Path = Path(), preparation: Preparation | None = None) -> None:
+    def __init__(self, name: str, service: str, cwd: Path, preparation: Preparation) -> None:
         self._name, self._secrets = name, secrets_for(name)
-        command = None if re.match("https?://", service, re.IGNORECASE) else service
+        command = None if is_url(service) else service
         base = urlsplit("" if command else checked_url(service))
         if "@" in base.netloc:
             raise UsageError("--service has a login in its URL. Leave it out: the recording has the credentials.")
         self._url = None if command else f"{base.scheme}://{base.netloc}"
         to = Destination(self._url, base.path.rstrip("/"), "")
-        self._parts = service_parts(command, to, None, preparation or Preparation(), cwd, self._secrets)
+        self._parts = service_parts(command, to, None, preparation, cwd, self._secrets)
 
     def without_tasks(self) -> tuple[str, dict[str, str]]:
         """A scenario that only starts the service, and the environment that it needs."""
@@ -58,30 +57,22 @@ class VisitDraft:
         written = Script(recording, [chosen.log_in, chosen.steps], self._secrets, fresh=True)
         steps = [*chosen.log_in, *chosen.steps]
         start = self._inherited(recording, chosen) + written.bodies[0]
-        code = f"\n\n@scenario.on_start\ndef {'log_in' if chosen.log_in else 'start'}(user):\n{start}" * bool(start)
+        code = f"\n\n@scenario.on_start\ndef {'log_in' if chosen.log_in else 'start'}(user):\n{start}" if start else ""
         code += f"\n\n@scenario.task\ndef visit(user):\n{written.bodies[1]}"
         # Long enough for each user to reach the end of a visit.
         duration = max(10, 5 * math.ceil(sum(step.pause_s for step in chosen.steps) * 2 / 5))
         source, variables = self._source(duration, code)
-        notes = [f"It sends {counted(len(steps), 'request')}." + f" Left out: {left}." * bool(left)]
+        notes = [f"It sends {counted(len(steps), 'request')}." + (f" Left out: {left}." if left else "")]
         notes += self._notes(chosen, written)
         load = f"It has {_USERS} users repeat the visit for {duration} s"
         return Draft(source, variables, self._url, notes, load)
 
     def _source(self, duration: int, code: str) -> tuple[str, dict[str, str]]:
-        parts = self._parts
-        settings = [literal(self._name), *map(setting, parts, parts.values())]
-        settings.append(f"load=Steady(users={_USERS}, duration={duration})")
+        settings = scenario_settings(self._name, self._parts, f"Steady(users={_USERS}, duration={duration})")
         everything = "".join(settings) + code
         variables = {name: holds for name, holds in self._secrets.wanted.items() if f'environ["{name}"]' in everything}
-        settings += ["secrets=[os.environ[name] for name in SECRETS]"] * bool(variables)
-        imports = standard_imports(everything)
-        source = '"""Run with `loadgen run` and this file\'s name."""\n\n' + imports + "\n" * bool(imports)
-        source += f"from loadgen import {', '.join(sorted(['Scenario', 'Steady', *parts]))}\n"
-        if variables:
-            source += "from loadgen.errors import UsageError\n" + GUARD.format(names=literal(list(variables), 0))
-        source += constants(code) + "\nscenario = Scenario(\n" + "".join(f"    {each},\n" for each in settings)
-        return source + ")\n" + helpers(code) + code + _ENDING, variables
+        top = opening(standard_imports(everything), ["Steady", *self._parts], variables, constants(code), settings)
+        return top + helpers(code) + code + _ENDING, variables
 
     def _inherited(self, recording: LinkedRecording, chosen: visit.Visit) -> str:
         """What the client brought along: a session from before the recording, and the Origin that HTTPS guards ask."""

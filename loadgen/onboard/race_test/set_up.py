@@ -26,14 +26,14 @@ def set_ups(
     def earlier(indexes: Sequence[int]) -> list[int]:
         """One of the two may be by a visitor who logged in only later."""
         later = (
-            each for each in indexes if each not in pair and (_gives_a_session(recording, each) or not writes(each))
+            each for each in indexes if each not in pair and (roles.gives_a_session(requests[each]) or not writes(each))
         )
         return sorted({*later, *sent.intersection(indexes)})
 
     def feeding(indexes: Sequence[int]) -> list[int]:
         """Without the log-ins: every request reads the sessions, and finds its own by its cookie."""
-        read = total(access[each] for each in (*indexes, *pair) if not _gives_a_session(recording, each)).reads
-        others = (each for each in before if writes(each) and not _gives_a_session(recording, each))
+        read = total(access[each] for each in (*indexes, *pair) if not roles.gives_a_session(requests[each])).reads
+        others = (each for each in before if writes(each) and not roles.gives_a_session(requests[each]))
         return [each for each in others if common(access[each].writes, read)]
 
     related = earlier(recording.with_history(pair, max(before, default=-1) + 1))
@@ -45,10 +45,6 @@ def set_ups(
     everything = earlier(recording.with_needs([*pair, *filter(writes, before)]))
     least, more = earlier(recording.with_needs(pair)), earlier(recording.with_needs([*related, *alike]))
     yield from map(list, dict.fromkeys(map(tuple, (least, related, more, widest, everything))))
-
-
-def _gives_a_session(recording: LinkedRecording, index: int) -> bool:
-    return roles.is_log_in(recording.requests[index]) or roles.is_sign_up(recording.requests[index])
 
 
 def _own_values(recording: LinkedRecording, index: int) -> set[str]:
@@ -69,7 +65,7 @@ def _link_by_tables(recording: LinkedRecording, access: Sequence[Access]) -> Non
                     if common(access[source.exchange or 0].writes, access[index].reads):
                         recording.links[index][sent] = source
                         break
-        if request.exchange.status == 201 and not _gives_a_session(recording, index):
+        if request.exchange.status == 201 and not roles.gives_a_session(request):
             for key, value in leaves(parse_json(request.exchange.answer)):
                 if key in (("id",), ("data", "id")):
                     source = AnswerPlace(index, "json", key, nouns.of_path(request.segments), isinstance(value, int))

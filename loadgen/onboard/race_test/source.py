@@ -36,7 +36,8 @@ class RaceTest:
 def replaying_test(race: Race, scenario: str, statuses: dict[str, int], options: dict[str, Any]) -> RaceTest:
     """It replays the race as it was found. `scenario` is its path from the test's folder, or a sample's name."""
     source = _DOCSTRING + _test(race, list(race.tasks), literal(scenario), race.id, statuses, options)
-    source += "    assert not result.races  # The scenario accepts this one.\n" * bool(race.accepted)
+    if race.accepted:
+        source += "    assert not result.races  # The scenario accepts this one.\n"
     return RaceTest(source, race.id, statuses)
 
 
@@ -62,7 +63,7 @@ def recorded_test(
     start, *bodies = Script(recording, parts, secrets, fresh=False, is_logged_in=is_logged_in).bodies
     if is_logged_in and not start:
         start = '    """Nothing is needed first, but both requests must be by the same user."""\n'
-    code = f"\n\n@scenario.prepare(serial=True)\n@once\ndef set_up(user):\n{start}" * bool(start)
+    code = f"\n\n@scenario.prepare(serial=True)\n@once\ndef set_up(user):\n{start}" if start else ""
     code += "".join(
         f"\n\n@scenario.task\ndef {task}(user):\n{each}" for task, each in zip(tasks.values(), bodies, strict=True)
     )
@@ -79,9 +80,10 @@ def recorded_test(
 def _opening(code: str, scenario: str, secrets: SecretVariables) -> str:
     imports = sorted([*standard_imports(code).splitlines(True), "from pathlib import Path\n"], key=_import_order)
     wanted = "".join(_comment(f"{name}: {holds}.") for name, holds in secrets.wanted.items())
-    more = f", secrets={literal(list(secrets.wanted), 0)}" * bool(wanted)
+    more = f", secrets={literal(list(secrets.wanted), 0)}" if wanted else ""
+    names = "based_on, once" if "@once" in code else "based_on"
     return (
-        f"{_DOCSTRING}\n{''.join(imports)}\nfrom loadgen.testing import based_on{', once' * ('@once' in code)}\n"
+        f"{_DOCSTRING}\n{''.join(imports)}\nfrom loadgen.testing import {names}\n"
         f"{constants(code)}\n{wanted}scenario = based_on(Path(__file__).parent / {literal(scenario)}{more})\n"
     )
 

@@ -59,7 +59,8 @@ class RaceWriter:
         except UsageError as error:
             return [f"{self._file} was not written: {error}"]
         notes += [f"It reads {name} from the environment: {holds}." for name, holds in test.secrets.wanted.items()]
-        notes += ["For another of the races, add --replay with its id."] * any(r.id != race.id for r in result.races)
+        if any(other.id != race.id for other in result.races):
+            notes.append("For another of the races, add --replay with its id.")
         run = shlex.join(["pytest", str(self._file)])
         return [f"Wrote {self._file}, which fails until the race {race.id} is fixed. Run it with: {run}", *notes]
 
@@ -72,7 +73,8 @@ class RaceWriter:
         is_logged_in = bool(self._client.openapi and (scenario.on_starts or scenario.service.headers))
         why = f"it needs over {_LONGEST_SET_UP} earlier requests."
         for number, test in enumerate(self._candidates(race, options, is_logged_in), 1):
-            progress.status("trying the test" + f" with more of the earlier requests (try {number})" * (number > 1))
+            more = f" with more of the earlier requests (try {number})" if number > 1 else ""
+            progress.status(f"trying the test{more}")
             if not (why := self._why_not(test, race, options)):
                 return test, []
         why = f"the recorded requests did not give the race by themselves: {why}"

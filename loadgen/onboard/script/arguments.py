@@ -6,11 +6,12 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from loadgen.onboard.literals import Expression, joined, literal, text
+from loadgen.onboard.literals import Expression, dict_if_unique, joined, literal, text
 from loadgen.onboard.script.values import ScriptValues
 from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
 from loadgen.onboard.shell import MARK
-from loadgen.recording.links.fields import Fields, Key, Sent, Upload, split_scheme
+from loadgen.recording.links.fields import Key, RequestFields, SentValue, Upload, split_scheme
+from loadgen.wire.head import is_token
 
 # What a browser or a client library adds by itself, and what would let the service skip its work.
 _NOT_SENT = re.compile(
@@ -19,14 +20,13 @@ _NOT_SENT = re.compile(
     r"traceparent|tracestate|baggage|sentry-trace|alt-used|purpose|x-client-data|x-forwarded-.*",
     re.IGNORECASE,
 ).fullmatch
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII).fullmatch
 _LONGEST_COPIED_FILE = 4000
 
 
 class Arguments:
     """`headers` and `options` hold values for `literal`. `stand_ins` names the uploads that are not the real ones."""
 
-    def __init__(self, index: int, request: Fields, values: ScriptValues, secrets: SecretVariables) -> None:
+    def __init__(self, index: int, request: RequestFields, values: ScriptValues, secrets: SecretVariables) -> None:
         self._index, self._request, self._values, self._secrets = index, request, values, secrets
         self.stand_ins: list[str] = []
         self.path = self._path()
@@ -40,11 +40,11 @@ class Arguments:
         pieces: list[str] = []
         for at, segment in enumerate(self._request.segments):
             carried = (
-                self._values.carried(self._index, Sent("path", (at,), unquote(segment)), None) if segment else None
+                self._values.carried(self._index, SentValue("path", (at,), unquote(segment)), None) if segment else None
             )
             if carried and unquote(segment) != segment:
                 carried = Expression(f'quote({carried}, safe="")')
-            pieces += ["/" * bool(at), carried or self._values.plain(segment, "the path")]
+            pieces += ["/" if at else "", carried or self._values.plain(segment, "the path")]
         if self._request.query is None:
             pieces.append(self._values.plain(f"?{self._request.query_text}", "the query"))
         return joined(pieces)
@@ -57,8 +57,8 @@ class Arguments:
             texts = [(name, each) for name, each in request.form if isinstance(each, str)]
             files = [(text(name), self._upload(each)) for name, each in request.form if isinstance(each, Upload)]
             if not files:
-                return {"files": _dict([(name, (None, each)) for name, each in self._fields("form", texts)])}
-            return ({"data": self._pairs("form", texts)} if texts else {}) | {"files": _dict(files)}
+                return {"files": dict_if_unique([(name, (None, each)) for name, each in self._fields("form", texts)])}
+            return ({"data": self._pairs("form", texts)} if texts else {}) | {"files": dict_if_unique(files)}
         if request.form:
             return {"data": self._pairs("form", [(name, str(each)) for name, each in request.form])}
         return {"data": self._content(request.exchange.body, "the body")} if request.exchange.body else {}
@@ -69,14 +69,19 @@ class Arguments:
         if isinstance(value, list):
             return [self._json(item, (*key, at)) for at, item in enumerate(value)]
         return (
-            self._values.of(self._index, Sent("json", key, str(value)), value) if type(value) in (str, int) else value
+            self._values.replacement(self._index, SentValue("json", key, str(value)), value)
+            if type(value) in (str, int)
+            else value
         )
 
     def _pairs(self, part: Any, pairs: list[tuple[str, str]]) -> Any:
-        return _dict(self._fields(part, pairs))
+        return dict_if_unique(self._fields(part, pairs))
 
     def _fields(self, part: Any, pairs: list[tuple[str, str]]) -> list[tuple[str, Any]]:
-        return [(text(name), self._values.of(self._index, Sent(part, (name,), each), each)) for name, each in pairs]
+        return [
+            (text(name), self._values.replacement(self._index, SentValue(part, (name,), each), each))
+            for name, each in pairs
+        ]
 
     def _upload(self, upload: Upload) -> tuple[Any, ...]:
         """Browsers leave a file's content out, or garble it, and a service may check that it is an image."""
@@ -102,11 +107,11 @@ class Arguments:
             if self._request.form or not self._request.exchange.body:
                 return False
             return not ("json" in self.options and value.lower().partition(";")[0] == "application/json")
-        return bool(_HEADER_NAME(name)) and not _NOT_SENT(name) and MARK not in value
+        return bool(is_token(name)) and not _NOT_SENT(name) and MARK not in value
 
     def _header(self, name: str, value: str) -> str:
         scheme, rest = split_scheme(value)
-        if carried := self._values.carried(self._index, Sent("header", (name,), rest), None if scheme else str):
+        if carried := self._values.carried(self._index, SentValue("header", (name,), rest), None if scheme else str):
             return joined([scheme, carried]) if scheme else carried
         if scheme.lower().startswith("basic") and (login := self._own_login(rest)):
             return Expression(f'"Basic " + base64.b64encode(({login}).encode()).decode()')
@@ -116,11 +121,7 @@ class Arguments:
         """That of an account which the script itself makes."""
         with contextlib.suppress(ValueError):
             name, _, password = base64.b64decode(encoded).decode().partition(":")
-            if made := self._values.carried(self._index, Sent("form", ("password",), password)):
-                who = self._values.carried(self._index, Sent("form", ("username",), name)) or literal(text(name))
+            if made := self._values.carried(self._index, SentValue("form", ("password",), password)):
+                who = self._values.carried(self._index, SentValue("form", ("username",), name)) or literal(text(name))
                 return f'{who} + ":" + {made}'
         return None
-
-
-def _dict(pairs: list[tuple[str, Any]]) -> Any:
-    return dict(pairs) if len(dict(pairs)) == len(pairs) else pairs

@@ -7,13 +7,12 @@ from typing import Any
 
 from loadgen.onboard import roles
 from loadgen.onboard.linked_requests import LinkedRecording
-from loadgen.onboard.literals import literal, text
+from loadgen.onboard.literals import USER_METHODS, literal, text
 from loadgen.onboard.script.arguments import Arguments
 from loadgen.onboard.script.values import PASSWORD, ScriptValues, Variable
 from loadgen.onboard.secret_variables import SecretVariables
 from loadgen.recording.exchange import header
 
-_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _WIDTH = 116
 _IMAGE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 _BECOME = '''
@@ -117,17 +116,19 @@ class Script:
         checks = self._checks(step, is_read=bool(read))
         exchange = self._recording.exchanges[(step.index, *step.hops)[-1]]
         if "text/event-stream" in header(exchange.answer_headers, "content-type") and not step.raced:
-            return [*before, self._call(step, "next(iter(user.events(", ")), None)", exchange.method, timed=True)]
+            return [*before, self._call(step, "next(iter(user.events(", ")), None)", exchange.method, is_stream=True)]
         method = self._recording.exchanges[step.index].method
-        start = "answer = " * bool(checks or read) + f"user.{method.lower() if method in _METHODS else 'request'}("
+        start = f"user.{method.lower() if method in USER_METHODS else 'request'}("
+        if checks or read:
+            start = f"answer = {start}"
         return [*before, self._call(step, start, ")", method), *checks, *read, *self._after.get(step.index, [])]
 
-    def _call(self, step: ScriptCall, start: str, end: str, method: str, timed: bool = False) -> str:
+    def _call(self, step: ScriptCall, start: str, end: str, method: str, is_stream: bool = False) -> str:
         call, status = self._calls[step.index], self._recording.exchanges[step.index].status or 0
         options: dict[str, Any] = call.options | ({"headers": call.headers} if call.headers else {})
         options |= {"follow": True} if step.hops else {"ok": status} if 300 <= status < 400 and status != 304 else {}
-        options |= {"abandon_after": 10} if timed else {}
-        arguments = [literal(method)] * (method not in _METHODS and not timed) + [call.path]
+        options |= {"abandon_after": 10} if is_stream else {}
+        arguments = [call.path] if method in USER_METHODS or is_stream else [literal(method), call.path]
         arguments += [f"{name}={literal(value)}" for name, value in (options | {"name": text(step.name)}).items()]
         if len(line := start + ", ".join(arguments) + end) <= _WIDTH and "\n" not in line:
             return line
@@ -142,8 +143,8 @@ class Script:
             checks += [f"answer.status == {status}", f"urlsplit(answer.path).path != {self._calls[step.index].path}"]
         elif (step.checked or is_read) and not step.raced:
             checks.append(f"answer.status == {200 if status == 304 else status}")
-        if location and not re.search(roles.LOG_IN, location, re.IGNORECASE):
-            checks += [f'not re.search("{roles.LOG_IN}", answer.headers.get("Location", ""))'] * (status != 201)
+        if location and status != 201 and not re.search(roles.LOG_IN, location, re.IGNORECASE):
+            checks.append(f'not re.search("{roles.LOG_IN}", answer.headers.get("Location", ""))')
         return [f"assert {each}, {refused}" for each in checks]
 
 
@@ -156,18 +157,19 @@ def standard_imports(code: str) -> str:
     modules = {"base64": r"base64\.b64|\bIMAGE\b", "os": r"os\.environ", "re": r"\bre\.search", "shlex": r"shlex\."}
     lines = [f"import {name}\n" for name, use in (modules | {"uuid": r"uuid\.uuid4"}).items() if re.search(use, code)]
     names = [name for name in ("parse_qs", "quote", "unquote", "urlsplit") if re.search(rf"(?<![\w.]){name}\(", code)]
-    return "".join(lines) + f"from urllib.parse import {', '.join(names)}\n" * bool(names)
+    if names:
+        lines.append(f"from urllib.parse import {', '.join(names)}\n")
+    return "".join(lines)
 
 
 def constants(code: str) -> str:
-    lines = [f'PASSWORD = "{PASSWORD}"  # For the accounts that this file makes.\n'] * ("PASSWORD" in _names(code))
-    lines += [f'IMAGE = base64.b64decode(  # One pixel.\n    "{_IMAGE}"\n)\n'] * ("IMAGE" in _names(code))
-    return "\n" * bool(lines) + "".join(lines)
+    lines = []
+    if re.search(r"\bPASSWORD\b", code):
+        lines.append(f'PASSWORD = "{PASSWORD}"  # For the accounts that this file makes.\n')
+    if re.search(r"\bIMAGE\b", code):
+        lines.append(f'IMAGE = base64.b64decode(  # One pixel.\n    "{_IMAGE}"\n)\n')
+    return "\n" + "".join(lines) if lines else ""
 
 
 def helpers(code: str) -> str:
-    return _BECOME * ("    become(user, " in code)
-
-
-def _names(code: str) -> set[str]:
-    return set(re.findall(r"\b[A-Z]+\b", code))
+    return _BECOME if "    become(user, " in code else ""

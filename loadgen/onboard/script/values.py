@@ -13,7 +13,7 @@ from loadgen.onboard.literals import Expression, literal, text
 from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
 from loadgen.onboard.shell import MARK
 from loadgen.recording.links import nouns
-from loadgen.recording.links.fields import Sent, leaves, name_in, parse_json
+from loadgen.recording.links.fields import SentValue, leaves, name_in, parse_json
 from loadgen.recording.links.finder import AnswerPlace, cookies_set_by, is_distinctive
 from loadgen.redaction.names import telling
 
@@ -55,7 +55,7 @@ class ScriptValues:
         self.is_counting = True
         self._credentials = _credentials(recording)
 
-    def carried(self, index: int, sent: Sent, wanted: type | None = str) -> Expression | None:
+    def carried(self, index: int, sent: SentValue, wanted: type | None = str) -> Expression | None:
         """The expression for a value that the script cannot repeat as it is. `wanted` is the type it must have."""
         source = self._recording.links[index].get(sent)
         if source and source.part == "cookie":
@@ -77,7 +77,7 @@ class ScriptValues:
             return self._use(sent.value, index, sent.name, maker, _fresh(sent), chosen=True)
         return None
 
-    def of(self, index: int, sent: Sent, value: Any) -> Any:
+    def replacement(self, index: int, sent: SentValue, value: Any) -> Any:
         """For `literal`."""
         wanted = type(value) if sent.part == "json" else None
         if carried := self.carried(index, sent, wanted):
@@ -121,7 +121,7 @@ class ScriptValues:
         if source.part == "hidden":
             return f"answer.hidden({keys[0]})"
         if source.part == "header":
-            return f"answer.headers[{keys[0]}]" + '.removeprefix("Bearer ")' * (source.noun == nouns.TOKEN)
+            return f"answer.headers[{keys[0]}]" + ('.removeprefix("Bearer ")' if source.noun == nouns.TOKEN else "")
         assert source.exchange is not None
         call = self._kept[source.exchange]
         is_followed = any(each == call and hop > source.exchange for hop, each in self._kept.items())
@@ -145,7 +145,7 @@ def _name_of(source: AnswerPlace) -> str:
     return f"{source.noun}_{name}" if is_bare else name
 
 
-def _fresh(sent: Sent) -> str:
+def _fresh(sent: SentValue) -> str:
     if roles.UUID(sent.value):
         return "str(uuid.uuid4())"
     if domain := re.fullmatch(r"[^@\s]+@([a-z0-9.-]+)", sent.value, re.ASCII | re.IGNORECASE):

@@ -12,13 +12,13 @@ import msgspec
 from loadgen.errors import UsageError
 from loadgen.recording.exchange import Exchange, Headers, header
 from loadgen.recording.har.format import Content, HarEntry, HarField, PostData, read_entries
+from loadgen.wire.redirects import REDIRECTS
 from loadgen.wording import counted
 
 _ASSET_KINDS = ("image", "stylesheet", "script", "font", "media", "manifest", "texttrack")
 _ASSET_TYPE = re.compile(r"(image|font|audio|video)/|text/css|.*(javascript|ecmascript|font-|wasm)")
 _ASSET_PATH = re.compile(r"\.(css|m?js|map|png|jpe?g|gif|svg|ico|webp|avif|woff2?|[ot]tf|webmanifest)$", re.I)
 NO_BODY = "the browser did not save its body"
-REDIRECTS = (301, 302, 303, 307, 308)
 _BOUNDARY = "recorded-form-boundary"
 
 
@@ -122,7 +122,7 @@ def _exchanges(entries: list[HarEntry]) -> list[Exchange]:
         exchanges.append(
             Exchange(
                 method=request.method.upper(),
-                target=(url.path or "/") + f"?{url.query}" * bool(url.query),
+                target=(url.path or "/") + (f"?{url.query}" if url.query else ""),
                 headers=headers,
                 body=body,
                 status=response.status,

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote
 
 import msgspec
 
-from loadgen.recording.exchange import Exchange, Headers, header
+from loadgen.recording.exchange import Exchange, all_of, header
 
 Key = tuple[str | int, ...]
 Part = Literal["path", "query", "header", "cookie", "form", "json"]
@@ -18,7 +18,7 @@ _SCHEME = re.compile(r"(?:(?:Bearer|Token|JWT|Basic) +)?", re.IGNORECASE)
 _DEEPEST_JSON = 30
 
 
-class Sent(NamedTuple):
+class SentValue(NamedTuple):
     """`key` is a field's name, a path segment's number, or the way into the JSON. `value` is decoded."""
 
     part: Part
@@ -36,7 +36,7 @@ class Upload(NamedTuple):
     content: bytes
 
 
-class Fields:
+class RequestFields:
     """`segments` are still percent-encoded. `query`, `form` and `json` are None unless the text parses as that."""
 
     def __init__(self, exchange: Exchange) -> None:
@@ -56,19 +56,15 @@ class Fields:
         elif self.json is None and "x-www-form-urlencoded" in self.type.lower():
             self.form = [*(_form(exchange.body) or ())] or None
 
-    def values(self) -> Iterator[Sent]:
-        yield from (Sent("path", (at,), unquote(each)) for at, each in enumerate(self.segments) if each)
-        yield from (Sent("query", (name,), value) for name, value in self.query or ())
+    def values(self) -> Iterator[SentValue]:
+        yield from (SentValue("path", (at,), unquote(each)) for at, each in enumerate(self.segments) if each)
+        yield from (SentValue("query", (name,), value) for name, value in self.query or ())
         for name, value in self.exchange.headers:
             if name.lower() != "cookie":
-                yield Sent("header", (name,), split_scheme(value)[1])
-        yield from (Sent("cookie", (name,), value) for name, value in self.cookies.items())
-        yield from (Sent("form", (name,), value) for name, value in self.form or () if isinstance(value, str))
-        yield from (Sent("json", key, str(value)) for key, value in leaves(self.json))
-
-
-def all_of(headers: Headers, name: str) -> list[str]:
-    return [value for each, value in headers if each.lower() == name]
+                yield SentValue("header", (name,), split_scheme(value)[1])
+        yield from (SentValue("cookie", (name,), value) for name, value in self.cookies.items())
+        yield from (SentValue("form", (name,), value) for name, value in self.form or () if isinstance(value, str))
+        yield from (SentValue("json", key, str(value)) for key, value in leaves(self.json))
 
 
 def name_in(key: Key) -> str:

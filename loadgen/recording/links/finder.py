@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from loadgen.recording.exchange import header
+from loadgen.recording.exchange import all_of, header
 from loadgen.recording.links import nouns
-from loadgen.recording.links.fields import Fields, Key, Sent, all_of, leaves, name_in, parse_json
+from loadgen.recording.links.fields import Key, RequestFields, SentValue, leaves, name_in, parse_json
 from loadgen.wire.hidden_fields import hidden_fields
 
 _MOST_VALUES = 5000
@@ -33,10 +33,10 @@ class AnswerPlace(NamedTuple):
     is_number: bool = False
 
 
-Links = dict[Sent, AnswerPlace]
+Links = dict[SentValue, AnswerPlace]
 
 
-def find_links(requests: Sequence[Fields]) -> list[Links]:
+def find_links(requests: Sequence[RequestFields]) -> list[Links]:
     finder = _LinkFinder()
     return [finder.add(index, request) for index, request in enumerate(requests)]
 
@@ -55,7 +55,7 @@ def split_location(location: str) -> tuple[list[str], str]:
     return path.split("/"), query
 
 
-def cookies_set_by(request: Fields) -> dict[str, str]:
+def cookies_set_by(request: RequestFields) -> dict[str, str]:
     pairs = (each.partition(";")[0].partition("=") for each in all_of(request.exchange.answer_headers, "set-cookie"))
     return {name.strip(): value.strip() for name, _, value in pairs}
 
@@ -66,7 +66,7 @@ class _LinkFinder:
         """By noun and value, with "" for a value that needs none. None is for one that the client had first."""
         self._cookies: dict[tuple[str, str], int] = {}
 
-    def add(self, index: int, request: Fields) -> Links:
+    def add(self, index: int, request: RequestFields) -> Links:
         links, own = {}, set()
         for sent in itertools.islice(request.values(), _MOST_VALUES):
             if sent.part == "header" and not _OWN_HEADERS.match(sent.name):
@@ -82,7 +82,7 @@ class _LinkFinder:
             self._learn(index, request, own)
         return links
 
-    def _from_cookie(self, sent: Sent, request: Fields) -> AnswerPlace | None:
+    def _from_cookie(self, sent: SentValue, request: RequestFields) -> AnswerPlace | None:
         """A cookie that goes back, or a script's copy of one, as in a CSRF header."""
         if sent.part == "cookie":
             setter = self._cookies.get((sent.name, sent.value))
@@ -92,7 +92,7 @@ class _LinkFinder:
                 return AnswerPlace(self._cookies.get((name, value)), "cookie", (name,))
         return None
 
-    def _learn(self, index: int, request: Fields, own: set[tuple[str, str]]) -> None:
+    def _learn(self, index: int, request: RequestFields, own: set[tuple[str, str]]) -> None:
         """The first answer to give a value keeps it, unless a later one makes a new thing with the same number."""
         for source, value, kinds in itertools.islice(_given(index, request), _MOST_VALUES):
             is_made = request.exchange.method == "POST" and _is_own_id(source)
@@ -107,22 +107,24 @@ def _is_own_id(source: AnswerPlace) -> bool:
     return source.part == "location" or (source.part == "json" and is_bare)
 
 
-def _names(value: str, kinds: list[str], sent: Sent | None = None) -> list[tuple[str, str]]:
+def _names(value: str, kinds: list[str], sent: SentValue | None = None) -> list[tuple[str, str]]:
     """What a value is looked up by. A long number could be an amount, so it counts only where an id is expected."""
     if is_distinctive(value):
         return [("", value)]
     names = [(kind, value) for kind in kinds if kind and value]
     is_expected = bool(kinds) if sent is None else sent.part == "path" or nouns.is_id(sent.name)
-    return names + [("", value)] * (is_expected and value.isdecimal() and len(value) >= 6)
+    if is_expected and value.isdecimal() and len(value) >= 6:
+        names.append(("", value))
+    return names
 
 
-def _nouns_of(sent: Sent, request: Fields) -> list[str]:
+def _nouns_of(sent: SentValue, request: RequestFields) -> list[str]:
     if sent.part == "path":
         return [nouns.of_path(request.segments[: int(sent.key[0])])]
     return nouns.of_field(sent.key, request.segments)
 
 
-def _given(index: int, request: Fields) -> Iterator[tuple[AnswerPlace, str, list[str]]]:
+def _given(index: int, request: RequestFields) -> Iterator[tuple[AnswerPlace, str, list[str]]]:
     """Each value of the answer, with the kinds of thing that it may name."""
     exchange = request.exchange
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from loadgen.history.operation import READ_METHODS
 from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.naming.calls import call_of, document
 
@@ -50,13 +51,13 @@ Parts = tuple[str, ...]
 
 def name_operations(exchanges: Iterable[Exchange], templates: Iterable[str] = ()) -> list[str]:
     """A name for each exchange. `templates` are paths such as /items/{item_id}, which win where they match."""
-    namer = Namer(templates)
+    namer = _Namer(templates)
     for exchange in exchanges:
         namer.add(exchange)
     return namer.names()
 
 
-class Namer:
+class _Namer:
     """Takes answered exchanges in their order."""
 
     def __init__(self, templates: Iterable[str] = ()) -> None:
@@ -66,16 +67,14 @@ class Namer:
         self._values: set[str] = set()
         self._added: list[tuple[str, Parts, str]] = []
 
-    def add(self, exchange: Exchange) -> str:
-        """Its name as far as is known. `names` may yet merge it with others, and never splits it."""
+    def add(self, exchange: Exchange) -> None:
         query = dict(parse_qsl(exchange.target.partition("?")[2]))
         sent = document(exchange.body, header(exchange.headers, "content-type"))
-        self._added.append(entry := (exchange.method, self._parts(exchange), call_of(exchange, query, sent)))
+        self._added.append((exchange.method, self._parts(exchange), call_of(exchange, query, sent)))
         if len(self._values) < _MOST_VALUES:
             self._values.update(_values_in(sent), _values_in(document(exchange.answer, "")))
             if exchange.status == 201:
                 self._values.add(unquote(header(exchange.answer_headers, "location").rstrip("/").rpartition("/")[2]))
-        return _name(*entry)
 
     def names(self) -> list[str]:
         paths = {parts: parts for _, parts, _ in self._added}
@@ -92,7 +91,7 @@ class Namer:
         parts: list[str] = []
         for part in path.split("/"):
             parts.append(self._part(part, parts[-1]) if parts and part else part)
-        if exchange.method in ("GET", "HEAD") and _FILE(path) and len(parts) > 2 and not _PREFIX(parts[1]):
+        if exchange.method in READ_METHODS and _FILE(path) and len(parts) > 2 and not _PREFIX(parts[1]):
             return (f"/{parts[1]}/{{file}}",)
         return tuple(parts)
 

@@ -22,10 +22,10 @@ from loadgen.wire.target import Target
 
 @dataclass(frozen=True)
 class OpenApiClient:
-    """`command` sends to $LOADGEN_URL. `operations` are pairs of a method and a path's template, with the base path."""
+    """`command` sends to $LOADGEN_URL. `endpoints` are pairs of a method and a path's template, with the base path."""
 
     command: list[str]
-    operations: list[tuple[str, str]]
+    templates: list[str]
     folder: Path
 
     def gaps(self) -> Gaps:
@@ -59,4 +59,4 @@ async def client(
         (folder / JOB).write_bytes(msgspec.json.encode(Job(document.root, dict(headers), seed, seconds)))
     # -P, or a module in the user's folder could stand in for one of ours.
     command = [sys.executable, "-P", "-m", __name__, str(folder)]
-    return OpenApiClient(command, [(each.method, each.template) for each in document.operations], folder)
+    return OpenApiClient(command, [each.template for each in document.endpoints], folder)

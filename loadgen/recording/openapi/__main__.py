@@ -19,9 +19,9 @@ def main(folder: Path, url: str) -> None:
     (folder / JOB).unlink()
     os.chdir(folder)  # Before the imports, since Hypothesis writes a folder where it finds itself.
     _connect_only_to(url)
-    from loadgen.recording.openapi.id_sources import Links
+    from loadgen.recording.openapi.id_sources import IdSources
     from loadgen.recording.openapi.library import Library
-    from loadgen.recording.openapi.sender import EndpointSender, Spent
+    from loadgen.recording.openapi.sender import EndpointSender, LimitReached
     from loadgen.recording.openapi.walk import Walk
 
     document = Document(job.document)
@@ -30,13 +30,13 @@ def main(folder: Path, url: str) -> None:
         session.trust_env = False
         sender = EndpointSender(document, library, job, url.rstrip("/"), session)
         try:
-            Walk(Links(document, library.inferred_links()).needs, sender).run()
-        except Spent as spent:
-            problem = str(spent)
+            Walk(IdSources(document, library.inferred_links()).needs, sender).run()
+        except LimitReached as limit:
+            problem = str(limit)
     otherwise = "the client had stopped" if problem else "what it needs could not be made"
     unsent = {
         each.name: "it may end the session" if ends_session(each) else sender.unsendable.get(each, otherwise)
-        for each in document.operations
+        for each in document.endpoints
         if each not in sender.statuses
     }
     (folder / GAPS).write_bytes(msgspec.json.encode(Gaps(unsent, problem)))

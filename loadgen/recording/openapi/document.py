@@ -1,4 +1,4 @@
-"""An OpenAPI file that has been checked, and its operations."""
+"""An OpenAPI file that has been checked, and its endpoints."""
 
 import json
 import re
@@ -66,7 +66,7 @@ class Endpoint:
 class Document:
     def __init__(self, root: Json, name: str = "the OpenAPI file") -> None:
         self.root, self._name = root, name
-        self.operations = list(self._operations())
+        self.endpoints = list(self._endpoints())
 
     @classmethod
     def parse(cls, data: bytes, name: str) -> Self:
@@ -77,7 +77,7 @@ class Document:
             document = cls(json.loads(json.dumps(root, ensure_ascii=False).encode(errors="replace")), name)
         except TypeError as error:
             raise UsageError(f"{name} holds what JSON cannot: {error}. Remove the YAML tag.") from None
-        if not document.operations:
+        if not document.endpoints:
             raise UsageError(f"{name} has no operation under `paths`. Export it from the service with its routes.")
         return document
 
@@ -93,7 +93,7 @@ class Document:
             node = found | beside if isinstance(found, dict) else found
         return node
 
-    def _operations(self) -> Iterator[Endpoint]:
+    def _endpoints(self) -> Iterator[Endpoint]:
         where = "`paths` or `servers`"
         try:
             servers = msgspec.convert(self.root.get("servers") or [], list[_Server])
@@ -107,11 +107,11 @@ class Document:
                 for method in filter(_METHODS.__contains__, item):
                     where = f"{method.upper()} {path}"
                     own = msgspec.convert(item[method], _Definition)
-                    yield self._operation(method, path, own, shared, own.servers or shared.servers or servers)
+                    yield self._endpoint(method, path, own, shared, own.servers or shared.servers or servers)
         except ValueError as error:
             raise UsageError(f"In {self._name}, {where} is not valid OpenAPI: {error}. Mend it.") from None
 
-    def _operation(
+    def _endpoint(
         self, method: str, path: str, own: _Definition, shared: _Definition, servers: list[_Server]
     ) -> Endpoint:
         given = [*(shared.parameters or ()), *(own.parameters or ())]

@@ -21,7 +21,7 @@ _MOST_SOURCES = 4
 class LinkSource:
     """`expression` is a link's, such as `$response.body#/id`, or else the name of a key to look for."""
 
-    operation: Endpoint
+    endpoint: Endpoint
     expression: str
 
 
@@ -29,7 +29,7 @@ Needs = dict[Where, list[LinkSource]]
 """By where the value goes, such as ("path", "id") or ("body", "lines", 0, "product_id"). The best source is first."""
 
 
-class Links:
+class IdSources:
     """The file's own links come first, then the collection that a name points to, then what Schemathesis infers.
 
     `inferred` are pairs of the `operationRef` of an answer and a link from it.
@@ -37,35 +37,35 @@ class Links:
 
     def __init__(self, document: Document, inferred: Iterable[tuple[str, Json]]) -> None:
         self._document = document
-        self._operations = [each for each in document.operations if not ends_session(each)]
+        self._endpoints = [each for each in document.endpoints if not ends_session(each)]
         self._by_reference = {
             f"#/paths/{each.path.replace('~', '~0').replace('/', '~1')}/{each.method.lower()}": each
-            for each in self._operations
+            for each in self._endpoints
         }
-        self._by_id = {each.id: each for each in self._operations if each.id}
+        self._by_id = {each.id: each for each in self._endpoints if each.id}
         self._collections: dict[str, list[Endpoint]] = {}
-        for each in sorted(self._operations, key=_preference):
+        for each in sorted(self._endpoints, key=_preference):
             if each.method in ("POST", "GET") and not shape(each.path).endswith("}"):
                 self._collections.setdefault(shape(each.path), []).append(each)
-        self.needs: dict[Endpoint, Needs] = {each: {} for each in self._operations}
-        for operation in self._operations:
-            for link in self._declared(operation):
-                self._add_link(operation, link, declared=True)
-        for operation in self._operations:
-            for where, source in self._by_name(operation):
-                self._add(operation, where, source)
+        self.needs: dict[Endpoint, Needs] = {each: {} for each in self._endpoints}
+        for endpoint in self._endpoints:
+            for link in self._declared(endpoint):
+                self._add_link(endpoint, link, declared=True)
+        for endpoint in self._endpoints:
+            for where, source in self._by_name(endpoint):
+                self._add(endpoint, where, source)
         known = [(self._by_reference[ref], link) for ref, link in inferred if ref in self._by_reference]
-        for operation, link in sorted(known, key=lambda pair: _preference(pair[0])):
-            self._add_link(operation, link, declared=False)
+        for endpoint, link in sorted(known, key=lambda pair: _preference(pair[0])):
+            self._add_link(endpoint, link, declared=False)
 
-    def _add(self, operation: Endpoint, where: Where, source: LinkSource) -> None:
-        if source.operation is not operation:
-            sources = self.needs[operation].setdefault(where, [])
+    def _add(self, endpoint: Endpoint, where: Where, source: LinkSource) -> None:
+        if source.endpoint is not endpoint:
+            sources = self.needs[endpoint].setdefault(where, [])
             if source not in sources and len(sources) < _MOST_SOURCES:
                 sources.append(source)
 
-    def _declared(self, operation: Endpoint) -> Iterator[Json]:
-        for response in map(self._document.resolve, operation.responses.values()):
+    def _declared(self, endpoint: Endpoint) -> Iterator[Json]:
+        for response in map(self._document.resolve, endpoint.responses.values()):
             if isinstance(response, dict) and isinstance(links := response.get("links"), dict):
                 yield from (link for link in map(self._document.resolve, links.values()) if isinstance(link, dict))
 
@@ -82,34 +82,34 @@ class Links:
             if declared or _is_reference(taker, where, maker):
                 self._add(taker, where, LinkSource(maker, expression))
 
-    def _by_name(self, operation: Endpoint) -> Iterator[tuple[Where, LinkSource]]:
-        for found in re.finditer(r"\{([^}]*)\}", operation.path):
-            name, collection = found[1], shape(operation.path[: found.start()])
+    def _by_name(self, endpoint: Endpoint) -> Iterator[tuple[Where, LinkSource]]:
+        for found in re.finditer(r"\{([^}]*)\}", endpoint.path):
+            name, collection = found[1], shape(endpoint.path[: found.start()])
             makers = self._collections.get(collection, [])
             if not any(maker.method == "POST" for maker in makers):
-                item = shape(operation.path[: found.end()])
-                puts = [each for each in self._operations if each.method == "PUT" and shape(each.path) == item]
-                named = self._named(_noun(name) or words(collection.rpartition("/")[2]), operation)
+                item = shape(endpoint.path[: found.end()])
+                puts = [each for each in self._endpoints if each.method == "PUT" and shape(each.path) == item]
+                named = self._named(_noun(name) or words(collection.rpartition("/")[2]), endpoint)
                 makers = sorted([*makers, *named, *puts], key=_preference)
-                if operation in puts and not any(maker.method == "POST" for maker in makers):
+                if endpoint in puts and not any(maker.method == "POST" for maker in makers):
                     makers = [maker for maker in makers if maker.method == "GET"]
             yield from ((("path", name), LinkSource(maker, name)) for maker in makers)
-        for where, schema in self._fields(operation):
+        for where, schema in self._fields(endpoint):
             name = next(part for part in reversed(where) if isinstance(part, str))
             key = "url" if schema.get("format") == "uri" else name
-            yield from ((where, LinkSource(maker, key)) for maker in self._makers(operation, name, schema))
+            yield from ((where, LinkSource(maker, key)) for maker in self._makers(endpoint, name, schema))
 
-    def _makers(self, operation: Endpoint, name: str, schema: Json) -> list[Endpoint]:
+    def _makers(self, endpoint: Endpoint, name: str, schema: Json) -> list[Endpoint]:
         named = words(name)
-        if is_log_in(operation):
-            sign_ups = (each for each in self._operations if each.method == "POST" and not is_log_in(each))
+        if is_log_in(endpoint):
+            sign_ups = (each for each in self._endpoints if each.method == "POST" and not is_log_in(each))
             return [each for each in sign_ups if ("body", "password") in dict(self._fields(each))]
         if len(named) == 1 and named[0] in KEYS:  # As in POST /coupons/redeem with a code.
-            return self._collections.get(shape(operation.path).rpartition("/")[0], [])
+            return self._collections.get(shape(endpoint.path).rpartition("/")[0], [])
         is_key = kind_of(schema) == "integer" or schema.get("format") in ("uuid", "uri")
         if is_key or named[-1:] != _noun(name)[-1:]:
-            makers = self._named(_noun(name), operation)
-            return makers if operation not in makers else []  # Or a tree's first node would need a parent.
+            makers = self._named(_noun(name), endpoint)
+            return makers if endpoint not in makers else []  # Or a tree's first node would need a parent.
         return []
 
     def _named(self, noun: list[str], near: Endpoint) -> list[Endpoint]:
@@ -123,11 +123,11 @@ class Links:
                 return sorted(found, key=lambda each: (_preference(each)[:2], -len(shared & {*each.path.split("/")})))
         return []
 
-    def _fields(self, operation: Endpoint) -> Iterator[tuple[Where, Json]]:
-        for each in operation.parameters:
+    def _fields(self, endpoint: Endpoint) -> Iterator[tuple[Where, Json]]:
+        for each in endpoint.parameters:
             if each.place == "query" and each.required:
                 yield ("query", each.name), flatten(self._document, each.schema)
-        for media in list(operation.bodies.values())[:1]:
+        for media in list(endpoint.bodies.values())[:1]:
             yield from self._leaves(media.schema, ("body",))
 
     def _leaves(self, given: Any, where: Where) -> Iterator[tuple[Where, Json]]:
@@ -143,10 +143,10 @@ class Links:
             yield where, schema
 
 
-def _preference(operation: Endpoint) -> tuple[int, int, int]:
+def _preference(endpoint: Endpoint) -> tuple[int, int, int]:
     """Make a new thing before looking one up, and by the way that needs the least else."""
     order = ("POST", "GET", "PUT", "PATCH", "DELETE")
-    return order.index(operation.method), operation.path.count("{"), shape(operation.path).count("/")
+    return order.index(endpoint.method), endpoint.path.count("{"), shape(endpoint.path).count("/")
 
 
 def _noun(name: str) -> list[str]:

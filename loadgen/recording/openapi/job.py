@@ -15,7 +15,7 @@ class Job(msgspec.Struct):
 
 
 class Gaps(msgspec.Struct):
-    """`unsent` has the reason for each operation that was never sent. `problem` says why the client ended early."""
+    """`unsent` has the reason for each endpoint that was never sent. `problem` says why the client ended early."""
 
     unsent: dict[str, str] = {}
     problem: str = ""

@@ -32,19 +32,19 @@ class Library:
         )
 
     def inferred_links(self) -> Iterator[tuple[str, Json]]:
-        # Names alone link most operations, so a file that it cannot analyse is still worth sending.
+        # Names alone link most endpoints, so a file that it cannot analyse is still worth sending.
         with contextlib.suppress(Exception):
             for answer in dependencies.analyze(self._schema).iter_links():
                 yield from ((answer.producer_operation_ref, link.to_openapi()) for link in answer.links.values())
 
-    def simplest_body(self, operation: Endpoint) -> Any:
+    def simplest_body(self, endpoint: Endpoint) -> Any:
         """One that is valid under any schema, where a plain one overlooks such rules as `not` and `if`. Or None."""
-        cases = _examples(self._schema[operation.path][operation.method].as_strategy(), 1, "")
+        cases = _examples(self._schema[endpoint.path][endpoint.method].as_strategy(), 1, "")
         return cases[0].body if cases and isinstance(cases[0].body, dict | list) else None
 
-    def encode(self, operation: Endpoint, values: Json, media_type: str | None) -> Json:
+    def encode(self, endpoint: Endpoint, values: Json, media_type: str | None) -> Json:
         """The arguments for `requests`, without the URL."""
-        case = self._schema[operation.path][operation.method].Case(
+        case = self._schema[endpoint.path][endpoint.method].Case(
             path_parameters=dict.fromkeys(values["path"], "0"),
             query=values["query"],
             cookies={name: str(value) for name, value in values["cookie"].items()},

@@ -1,4 +1,4 @@
-"""What the names in an OpenAPI file say about its operations and fields."""
+"""What the names in an OpenAPI file say about its endpoints and fields."""
 
 import re
 
@@ -25,26 +25,26 @@ def shape(path: str) -> str:
     return re.sub(r"\{[^}]*\}", "{}", path).rstrip("/")
 
 
-def is_log_in(operation: Endpoint) -> bool:
-    last = "".join(words(shape(operation.path).rpartition("/")[2]))
-    return operation.method == "POST" and last.endswith(("login", "signin", "token", "session", "sessions", "auth"))
+def is_log_in(endpoint: Endpoint) -> bool:
+    last = "".join(words(shape(endpoint.path).rpartition("/")[2]))
+    return endpoint.method == "POST" and last.endswith(("login", "signin", "token", "session", "sessions", "auth"))
 
 
-def ends_session(operation: Endpoint) -> bool:
-    named = words(shape(operation.path))
+def ends_session(endpoint: Endpoint) -> bool:
+    named = words(shape(endpoint.path))
     if re.search(r"\b(log|sign) ?(out|off)", " ".join(named)):
         return True
-    if operation.method == "GET":
+    if endpoint.method == "GET":
         return False
     if "password" in named or (_SESSION & {*named} and {"revoke", "blacklist", "rotate"} & {*named}):
         return True
-    removes = operation.method == "DELETE" or "deactivate" in named
+    removes = endpoint.method == "DELETE" or "deactivate" in named
     removed = [word for word in named if word != "deactivate"][-1:]
-    return removes and "{" not in operation.path and bool({*removed} & (_OWN_ACCOUNT | _SESSION))
+    return removes and "{" not in endpoint.path and bool({*removed} & (_OWN_ACCOUNT | _SESSION))
 
 
-def is_about_users(operation: Endpoint) -> bool:
+def is_about_users(endpoint: Endpoint) -> bool:
     """Whether it may change the user who is logged in, such as the name that their token holds."""
-    named = words(shape(operation.path))
-    own = "{" not in operation.path and bool({*named[-1:]} & _OWN_ACCOUNT)
-    return operation.method in ("PUT", "PATCH", "DELETE") and (own or bool({*named[-1:]} & {"users", *_SESSION}))
+    named = words(shape(endpoint.path))
+    own = "{" not in endpoint.path and bool({*named[-1:]} & _OWN_ACCOUNT)
+    return endpoint.method in ("PUT", "PATCH", "DELETE") and (own or bool({*named[-1:]} & {"users", *_SESSION}))

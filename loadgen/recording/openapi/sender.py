@@ -1,4 +1,4 @@
-"""Fills in one operation's request, and sends it to the proxy."""
+"""Fills in one endpoint's request, and sends it to the proxy."""
 
 import itertools
 import json
@@ -33,12 +33,12 @@ _STYLES = (
 )
 
 
-class Spent(Exception):
+class LimitReached(Exception):
     """No further request may be sent. The message has the cause and the remedy."""
 
 
 class EndpointSender:
-    """`unsendable` has the operations whose request could not be made, with the reason."""
+    """`unsendable` has the endpoints whose request could not be made, with the reason."""
 
     def __init__(self, document: Document, library: Library, job: Job, url: str, session: requests.Session) -> None:
         self._document, self._library, self._job, self._url, self._session = document, library, job, url, session
@@ -49,56 +49,56 @@ class EndpointSender:
         self.statuses: dict[Endpoint, int] = {}
         self.unsendable: dict[Endpoint, str] = {}
 
-    def send(self, operation: Endpoint, linked: Mapping[Where, Any], insist: bool = True) -> Answered:
-        """With `insist`, values that are refused are followed by others. The last answer is returned."""
+    def send(self, endpoint: Endpoint, linked: Mapping[Where, Any], try_others: bool = True) -> Answered:
+        """With `try_others`, values that are refused are followed by others. The last answer is returned."""
         answered, tried = Answered({}, 0, {}), []
         try:
-            for style, values in self._candidates(operation, linked, insist):
+            for style, values in self._candidates(endpoint, linked, try_others):
                 if values not in tried:
                     tried.append(values)
-                    answered = self._request(operation, values)
-                    if answered.ok and style and operation in self.statuses:
-                        self._accepted[operation] = style
+                    answered = self._request(endpoint, values)
+                    if answered.ok and style and endpoint in self.statuses:
+                        self._accepted[endpoint] = style
                     if answered.status not in (400, 409, 422):
                         break
-        except Spent:
+        except LimitReached:
             raise
-        except Exception as error:  # One faulty schema must not cost the other operations.
-            self.unsendable[operation] = f"no request could be made from its schema: {error!s:.200}".splitlines()[0]
+        except Exception as error:  # One faulty schema must not cost the other endpoints.
+            self.unsendable[endpoint] = f"no request could be made from its schema: {error!s:.200}".splitlines()[0]
         if tried and answered.sent:
-            self.statuses[operation] = answered.status
+            self.statuses[endpoint] = answered.status
         return answered
 
     def _candidates(
-        self, operation: Endpoint, linked: Mapping[Where, Any], insist: bool
+        self, endpoint: Endpoint, linked: Mapping[Where, Any], try_others: bool
     ) -> Iterator[tuple[Style | None, Json]]:
-        # Counted for each operation, so that a change to one leaves the others' values as they were.
-        serial = next(self._serials.setdefault(operation, itertools.count()))
-        seed, is_first = f"{self._job.seed} {operation.name} {serial}", operation not in self.statuses
-        styles = [_AS_GIVEN if is_first else self._accepted.get(operation, _STYLES[0]), *(_STYLES if insist else ())]
+        # Counted for each endpoint, so that a change to one leaves the others' values as they were.
+        serial = next(self._serials.setdefault(endpoint, itertools.count()))
+        seed, is_first = f"{self._job.seed} {endpoint.name} {serial}", endpoint not in self.statuses
+        styles = [_AS_GIVEN if is_first else self._accepted.get(endpoint, _STYLES[0]), *(_STYLES if try_others else ())]
         for style in styles:
             values = RequestValues(
-                self._document, style, seed, self._patterns.matching, linked, operation.method in ("PUT", "PATCH")
+                self._document, style, seed, self._patterns.matching, linked, endpoint.method in ("PUT", "PATCH")
             )
-            yield style, (filled := self._fill(operation, values, linked))
-        schemas = (flatten(self._document, media.schema) for media in operation.bodies.values())
+            yield style, (filled := self._fill(endpoint, values, linked))
+        schemas = (flatten(self._document, media.schema) for media in endpoint.bodies.values())
         has_rules = any(schema.keys() & _RULES for schema in schemas)
-        if has_rules and insist and (body := self._library.simplest_body(operation)):
+        if has_rules and try_others and (body := self._library.simplest_body(endpoint)):
             yield None, filled | {"body": body}
 
-    def _fill(self, operation: Endpoint, values: RequestValues, linked: Mapping[Where, Any]) -> Json:
+    def _fill(self, endpoint: Endpoint, values: RequestValues, linked: Mapping[Where, Any]) -> Json:
         filled: Json = {"path": {}, "query": {}, "header": {}, "cookie": {}}
         given = {name.lower() for name in self._job.headers} | {"authorization", "content-type", "accept", "host"}
-        for each in operation.parameters:
+        for each in endpoint.parameters:
             where = (each.place, each.name)
             if each.place not in filled or (each.place == "header" and each.name.lower() in given):
                 continue
             if each.required or where in linked or "idempotency" in words(each.name):
                 filled[each.place][each.name] = values.of(each.schema, where, self._example(each))
-        for name in re.findall(r"\{([^}]*)\}", operation.path):
+        for name in re.findall(r"\{([^}]*)\}", endpoint.path):
             filled["path"].setdefault(name, linked.get(("path", name), 1))
-        if media_type := _media_type(operation, None):
-            media = operation.bodies[media_type]
+        if media_type := _media_type(endpoint, None):
+            media = endpoint.bodies[media_type]
             schema = media.schema or {"type": "object" if "json" in media_type else "string"}
             filled["body"] = values.of(schema, ("body",), self._example(media))
         return filled
@@ -107,30 +107,32 @@ class EndpointSender:
         named = map(self._document.resolve, owner.examples.values()) if isinstance(owner.examples, dict) else ()
         return next((each["value"] for each in named if isinstance(each, dict) and "value" in each), owner.example)
 
-    def _encode(self, operation: Endpoint, values: Json) -> Json:
+    def _encode(self, endpoint: Endpoint, values: Json) -> Json:
         body = values.get("body")
-        media_type = _media_type(operation, body)
+        media_type = _media_type(endpoint, body)
         if isinstance(body, MadeUpFile):
             data, media_type = body.content, body.media_type if "*" in str(media_type) else str(media_type)
         elif isinstance(body, dict) and "multipart" in str(media_type):
             data, media_type = _multipart(body)
         else:
-            return self._library.encode(operation, values, media_type)
-        arguments = self._library.encode(operation, {key: values[key] for key in values.keys() - {"body"}}, None)
+            return self._library.encode(endpoint, values, media_type)
+        arguments = self._library.encode(endpoint, {key: values[key] for key in values.keys() - {"body"}}, None)
         return arguments | {"data": data, "headers": arguments["headers"] | {"Content-Type": media_type}}
 
-    def _request(self, operation: Endpoint, values: Json) -> Answered:
+    def _request(self, endpoint: Endpoint, values: Json) -> Answered:
         if self._count >= MOST_REQUESTS:
-            raise Spent(f"The OpenAPI client stopped at {MOST_REQUESTS:,} requests. Explore the file's paths in parts.")
+            raise LimitReached(
+                f"The OpenAPI client stopped at {MOST_REQUESTS:,} requests. Explore the file's paths in parts."
+            )
         if self._count and time.monotonic() > self._deadline:  # With none sent, it would seem misdirected.
-            raise Spent("The OpenAPI client ran out of time before it had sent everything. Raise --budget.")
+            raise LimitReached("The OpenAPI client ran out of time before it had sent everything. Raise --budget.")
         self._count += 1
-        arguments = self._encode(operation, values)
+        arguments = self._encode(endpoint, values)
         headers = requests.structures.CaseInsensitiveDict({"User-Agent": "loadgen"} | self._job.headers)
-        if is_log_in(operation):
+        if is_log_in(endpoint):
             headers.pop("cookie", None)  # Django ends the session of a user who logs in as another.
         headers.update(arguments.pop("headers"))
-        path = re.sub(r"\{([^}]*)\}", lambda found: quote(str(values["path"][found[1]]), safe=""), operation.template)
+        path = re.sub(r"\{([^}]*)\}", lambda found: quote(str(values["path"][found[1]]), safe=""), endpoint.template)
         self._session.cookies.clear()
         try:
             with self._session.request(
@@ -146,10 +148,10 @@ class EndpointSender:
             return Answered(values, 0, {})
 
 
-def _media_type(operation: Endpoint, body: Any) -> str | None:
+def _media_type(endpoint: Endpoint, body: Any) -> str | None:
     """JSON, unless there is a file to send."""
     has_file = isinstance(body, dict) and any(isinstance(value, MadeUpFile) for _, value in _fields(body))
-    kinds = [kind for kind in operation.bodies if operation.method != "GET"]
+    kinds = [kind for kind in endpoint.bodies if endpoint.method != "GET"]
     return next((kind for kind in kinds if ("multipart" if has_file else "json") in kind), next(iter(kinds), None))
 
 

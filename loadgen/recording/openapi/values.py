@@ -119,7 +119,9 @@ class RequestValues:
     def _scalar(self, schema: Json, kind: str, where: Where, example: Any) -> Any:
         named = words(next((part for part in reversed(where) if isinstance(part, str)), ""))
         if choices := [choice for choice in schema.get("enum") or () if choice not in (None, "")]:
-            return example if example in choices and not self._update else choices[self._update % len(choices)]
+            if self._update:
+                return choices[1] if len(choices) > 1 else choices[0]
+            return example if example in choices else choices[0]
         if kind == "boolean":
             return True if example is None or self._update else example
         if kind in ("integer", "number"):
@@ -193,9 +195,11 @@ def flatten(document: Document, given: Any, depth: int = 0) -> Json:
 def kind_of(schema: Json) -> str:
     given = schema.get("type")
     kinds = [kind for kind in (given if isinstance(given, list) else [given]) if kind not in (None, "null")]
-    return (
-        str(kinds[0]) if kinds else "object" if schema.get("properties") else "array" * ("items" in schema) or "string"
-    )
+    if kinds:
+        return str(kinds[0])
+    if schema.get("properties"):
+        return "object"
+    return "array" if "items" in schema else "string"
 
 
 def is_file(schema: Json, named: list[str]) -> bool:

@@ -4,21 +4,22 @@ import asyncio
 import collections
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import h11
 
+from loadgen.history.operation import READ_METHODS
 from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.proxy.addresses import Addresses
 from loadgen.recording.proxy.connection import ClientConnection, Refused, TooLarge
 from loadgen.recording.sending import Sending, end_to_end
 from loadgen.redaction import credentials
 from loadgen.wire.reader import BadResponse
+from loadgen.wire.request import Learn
 from loadgen.wire.target import Target
 from loadgen.wording import counted
 
 Around = Callable[[Exchange], contextlib.AbstractAsyncContextManager[object]]
-Learn = Callable[[Iterable[str]], None]
 
 MAX_RECORDED_BYTES = 512 * 2**20
 # How long an unfinished answer may keep another request waiting. A slow write must not be taken for a long poll.
@@ -36,12 +37,12 @@ _LEADS_PAST = (
 
 
 class Proxy:
-    """`requests` counts those that were passed on, and `stirred` is when one last came or ended.
+    """`requests` counts those that were passed on, and `last_active` is when one last came or ended.
 
     `too_large` says why the last request that was past one of the proxy's own limits was refused.
     """
 
-    def __init__(self, target: Target, around: Around, learn: Learn | None) -> None:
+    def __init__(self, target: Target, around: Around, learn: Learn) -> None:
         self._target, self._around, self._learn = target, around, learn
         self._turn = asyncio.Lock()
         self._waiting = self._recorded_bytes = 0
@@ -54,7 +55,7 @@ class Proxy:
         self.failure: Exception | None = None
         self.url = self.too_large = ""
         self.requests = 0
-        self.stirred = time.monotonic()
+        self.last_active = time.monotonic()
 
     @property
     def notes(self) -> list[str]:
@@ -62,12 +63,12 @@ class Proxy:
         refusals = [
             f"The proxy refused {counted(count, 'request')}: {reason}." for reason, count in self._refusals.items()
         ]
-        return refusals + [_LEADS_PAST] * self._leads_past
+        return [*refusals, _LEADS_PAST] if self._leads_past else refusals
 
     @property
     def is_busy(self) -> bool:
         """Whether a request that writes is unanswered. A read may be a stream, which never ends."""
-        return any(each.method not in ("GET", "HEAD") for each in self._unanswered.values())
+        return any(each.method not in READ_METHODS for each in self._unanswered.values())
 
     async def listen(self) -> asyncio.Server:
         server = await asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=1024)
@@ -109,10 +110,9 @@ class Proxy:
             connection.close()
 
     async def _pass_on(self, exchange: Exchange, connection: ClientConnection) -> None:
-        self.stirred = time.monotonic()
+        self.last_active = time.monotonic()
         earlier, self._unanswered[connection] = list(self._unanswered.values()), exchange
-        if self._learn:
-            self._learn(_credentials_sent(exchange))
+        self._learn(_credentials_sent(exchange))
         with Sending(exchange, self._target) as sending, contextlib.ExitStack() as stack:
             stack.callback(self._unanswered.pop, connection, None)
             relay = None
@@ -128,7 +128,7 @@ class Proxy:
                 except Exception as error:
                     self.failure = error
                 self._unanswered.pop(connection, None)
-                self.stirred = time.monotonic()
+                self.last_active = time.monotonic()
             if relay is None or self.failure:
                 connection.refuse(503, "the recording has failed.")
             elif not relay.done():
@@ -191,8 +191,7 @@ class Proxy:
             exchange.skip_reason = _WEBSOCKET
         sending.fill_in()
         self._leads_past = self._leads_past or self._addresses.leads_past_proxy(exchange.answer)
-        if self._learn:
-            self._learn(credentials_given(exchange))
+        self._learn(credentials_given(exchange))
         if self._recorded_bytes + (size := len(exchange.body) + len(exchange.answer)) > MAX_RECORDED_BYTES:
             exchange.body, exchange.answer, exchange.skip_reason = b"", b"", _TOO_MUCH
         else:
@@ -202,11 +201,11 @@ class Proxy:
         is_stream = header(sending.headers, "content-type").startswith("text/event-stream")
         if is_stream or (exchange.method, exchange.path) in self._endless_paths:
             return STREAM_PATIENCE_S
-        return READ_PATIENCE_S if exchange.method in ("GET", "HEAD") else WRITE_PATIENCE_S
+        return READ_PATIENCE_S if exchange.method in READ_METHODS else WRITE_PATIENCE_S
 
 
 @contextlib.asynccontextmanager
-async def open_proxy(target: Target, around: Around, learn: Learn | None = None) -> AsyncIterator[Proxy]:
+async def open_proxy(target: Target, around: Around, learn: Learn) -> AsyncIterator[Proxy]:
     """Each request is passed on inside `around(exchange)`, which is left once the exchange is filled in.
 
     `learn` is told each credential that passes. What `around` raises ends the recording, and is raised here at the end.

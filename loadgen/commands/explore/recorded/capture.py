@@ -57,8 +57,7 @@ class ClientRecorder:
         async with self._parts.tap.recording() as self._wire:
             try:
                 async with open_proxy(stage.client.target, self._around, stage.workspace.redactor.learn) as proxy:
-                    ending = await run_client(command, proxy, stage.workspace, session.folder, timeout_s)
-                    problem = ending.message * (ending.kind != "ok")
+                    problem = await run_client(command, proxy, stage.workspace, session.folder, timeout_s)
             except _Full as limit:
                 problem = (
                     f"The client was stopped, since the recording had reached its limit of {limit}. What it would "

@@ -70,4 +70,4 @@ class RecordedClient:
             folder=session.stage.workspace.scratch(),
             seconds=seconds / 2,  # It must end by itself, and its start takes a while.
         )
-        return PreparedClient(made.command, [template for _, template in made.operations], made.gaps)
+        return PreparedClient(made.command, made.templates, made.gaps)

@@ -15,7 +15,7 @@ from loadgen.recording.sending import send
 from loadgen.runner.commander import Performed
 from loadgen.stores.access import common
 from loadgen.stores.snapshots import CannotRestore
-from loadgen.wire.redirects import is_sent_to_login
+from loadgen.wire.log_in import is_sent_to_login
 
 
 class Replayer:
