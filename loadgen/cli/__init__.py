@@ -1,6 +1,6 @@
-"""The command line. It only parses and prints.
+"""The command line only parses arguments and prints results.
 
-Nothing slow is imported until `main` has taken charge of Ctrl-C.
+It imports nothing slow until `main` has taken charge of Ctrl-C.
 """
 
 import gc
@@ -18,7 +18,7 @@ def main() -> None:
     interrupts.exit_at_once()
     if sys.flags.optimize:
         _restart_with_asserts()
-    gc.disable()  # What is imported stays, so no collection need walk it, nor the last ones at exit.
+    gc.disable()  # What is imported stays for good, so no collection needs to walk it, not even at exit.
     from loadgen.cli.commands import make_app
 
     app = make_app(*sys.argv[1:2])
@@ -53,6 +53,6 @@ def _run(app: "Typer") -> None:
 
 
 def _restart_with_asserts() -> None:
-    """Under `python -O`, every assert in a module that the scenario imports would pass."""
+    """Restarts without `python -O`, under which every assert in a module that the scenario imports would pass."""
     os.environ.pop("PYTHONOPTIMIZE", None)
     os.execv(sys.executable, [sys.executable, "-P", "-m", "loadgen", *sys.argv[1:]])

@@ -22,7 +22,7 @@ from loadgen.runner.options import Options
 from loadgen.scenario.burst_call import PLACEHOLDER, BurstCall, FormField
 
 _CURLS_OWN = ("-X", "--request", "-H", "--header", "-d", "--data")
-_JSON_BODY = re.compile(r'\s*[{"@]|\s*\[(?![\da-fA-F]*:)')  # and not [::1]:8000
+_JSON_BODY = re.compile(r'\s*[{"@]|\s*\[(?![\da-fA-F]*:)')  # This must not match [::1]:8000.
 
 
 class BurstCommand(TyperCommand):
@@ -99,7 +99,7 @@ def burst(
 
 
 def read_call(url: str, given: Sequence[Option], timeout: float, ca: Path | None) -> tuple[BurstCall, list[str]]:
-    """The request, with no checks; and where it is not what curl would send."""
+    """Returns the request without its checks, and notes on where it differs from what curl would send."""
     request = build_request([Option("", url), *given])
     if not any(option.name == "globoff" for option in given):
         plain = PLACEHOLDER.sub("", url)
@@ -129,7 +129,7 @@ def read_call(url: str, given: Sequence[Option], timeout: float, ca: Path | None
 
 
 def _guess_json(request: CurlRequest, given: Sequence[Option]) -> None:
-    """A lone -d that holds JSON is sent as JSON, where curl would call it a form. The other options are as in curl."""
+    """Sends a lone -d that holds JSON as JSON, where curl would call it a form. Other options act as in curl."""
     bodies = [option.name for option in given if option.name in DATA_OPTIONS]
     if bodies != ["data"] or not isinstance(request.body, str) or not re.match(r'\s*(\[|\{\s*["}])', request.body):
         return

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-# For each command, its module in this package and its function there.
+# Each command maps to its module in this package and its function there.
 COMMANDS = {
     "demo": ("demo", "demo"),
     "list": ("demo", "list_samples"),
@@ -27,7 +27,7 @@ COMMANDS = {
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version  # Slow to import, and only this needs it.
+        from importlib.metadata import version  # It is slow to import, and only this needs it.
 
         typer.echo(f"loadgen {version('loadgen')}")
         raise typer.Exit
@@ -42,7 +42,7 @@ def _before_any_command(
 
 
 def make_app(wanted: str = "") -> typer.Typer:
-    """With only the `wanted` command or, if there is none of that name, with all of them."""
+    """Builds the app with only the `wanted` command, or with all of them if none has that name."""
     app = typer.Typer(
         help="Burst a service, check its invariants, and name the lock that costs throughput.",
         add_completion=False,

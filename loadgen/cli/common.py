@@ -64,7 +64,7 @@ def make_fleet(processes: int | None = None, expect_workers: int = 0, bind: str 
 
 @contextlib.contextmanager
 def _output_to_standard_error() -> Iterator[None]:
-    """By its descriptor, so that it holds for a program that an invariant runs, too."""
+    """Redirects the file descriptor itself, so that it also holds for a program that an invariant runs."""
     sys.stdout.flush()
     original = os.dup(1)
     os.dup2(2, 1)
@@ -78,14 +78,14 @@ def _output_to_standard_error() -> Iterator[None]:
 
 @contextlib.contextmanager
 def running(options: Options, seed: int | None) -> Iterator[Options]:
-    """Show progress on standard error, where the scenario's own prints go too."""
+    """Shows progress on standard error, where the scenario's own prints go too."""
     progress = progress_for(make_console(stderr=True))
     with _output_to_standard_error(), progress.showing():
         yield replace(options, progress=progress, seed=options.seed if seed is None else seed)
 
 
 def finish(result: Result, as_json: bool, show_more: Callable[[Console, Result], None] | None = None) -> NoReturn:
-    """Print the result and exit with its code. `show_more` prints a command's own part."""
+    """Prints the result and exits with its code. `show_more` prints a command's own part."""
     if as_json:
         sys.stdout.buffer.write(result.to_json().encode())
     else:

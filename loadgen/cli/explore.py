@@ -28,7 +28,7 @@ WriteTest = Annotated[
 
 
 class ExploreCommand(TyperCommand):
-    """What follows -- is the client's, so that a stray word before it is still an error."""
+    """Takes only the words after -- for the client's command, so that a stray word before it is an error."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.allow_extra_args = True

@@ -27,7 +27,7 @@ from loadgen.report.terminal import make_console, say
 
 
 class InitCommand(TyperCommand):
-    """Typer would take the first word after `--` for FILE."""
+    """Sets the client's command aside, since Typer would take the first word after `--` for FILE."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         is_file = args[-2:-1] == ["--"] and args[-1].endswith(".py") and not os.access(args[-1], os.X_OK)

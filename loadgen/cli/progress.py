@@ -26,7 +26,7 @@ _FIGURES_WIDTH = 50
 
 
 class _Shown(Progress):
-    """The run's thread replaces `_now`, and the thread that shows it only reads."""
+    """Holds the latest progress in `_now`. The run's thread replaces it, and the thread that shows it only reads."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -78,7 +78,7 @@ class LiveView(_Shown):
 
 
 class PlainLines(_Shown):
-    """It has its own thread, so that it also speaks while the run's is blocked."""
+    """Prints a line after each silence. It has its own thread, so it also prints while the run's is blocked."""
 
     figures_every_s = 1.0
 
@@ -119,7 +119,10 @@ class PlainLines(_Shown):
 
 
 def progress_for(console: Console) -> LiveView | PlainLines:
-    """A CI log with forced colours counts as a terminal to rich, but cannot be redrawn."""
+    """Chooses how to show progress.
+
+    A CI log with forced colours counts as a terminal to rich, but cannot be redrawn.
+    """
     return LiveView(console) if console.is_interactive and sys.stderr.isatty() else PlainLines(console)
 
 

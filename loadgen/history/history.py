@@ -16,7 +16,7 @@ _operations = msgspec.json.Decoder(Operation)
 
 
 def blocks(path: Path, start: int = 0, end: int | None = None) -> Iterator[bytes]:
-    """Whole lines, about a megabyte at a time. A last line that a crash cut short is left out."""
+    """Yields whole lines, about a megabyte at a time. A last line that a crash cut short is left out."""
     with path.open("rb") as file:
         file.seek(start)
         while block := file.read(_BLOCK_BYTES if end is None else min(_BLOCK_BYTES, end - file.tell())):

@@ -18,13 +18,13 @@ class BodyError(ValueError):
 
 
 class Operation(msgspec.Struct, omit_defaults=True, gc=False):
-    """One request. Times are seconds since the run began.
+    """One request, as the history records it. Times are seconds since the run began.
 
-    `outcome` says whether it took effect, and `error` whether the service misbehaved: the two are independent.
-    `due` is set where a schedule or the gate wanted the request out at another time than `sent`. Times from another
-    machine are right to within `uncertainty`. An `incidental` request is one that a locustfile's client made by itself,
-    such as a redirect's next hop: checks see it, and figures do not. `sent_to_login` is set where follow= ended on
-    a log-in page, whose 200 says nothing about the request.
+    `outcome` says whether it took effect, and `error` whether the service misbehaved: the two are independent. `due` is
+    set where a schedule or the gate wanted the request out at another time than `sent`. Times from another machine are
+    right to within `uncertainty`. An `incidental` request is one that a locustfile's client made by itself, such as a
+    redirect's next hop: checks see it, and figures do not. `sent_to_login` is set where follow= ended on a log-in page,
+    whose 200 says nothing about the request.
     """
 
     name: str
@@ -57,7 +57,7 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
 
     @property
     def is_refusal(self) -> bool:
-        """A 4xx or a redirect that the task did not count as a success."""
+        """Whether the answer is a 4xx or a redirect that the task did not count as a success."""
         return self.outcome != "ok" and (self.sent_to_login or 300 <= (self.status or 0) < 500)
 
     @property
@@ -102,7 +102,10 @@ def parse_json(body: str | bytes, operation: Operation) -> Any:
 
 
 def as_key(value: object) -> Key:
-    """A key as the history stores it. A UUID or a Decimal becomes its text, and a list or tuple a composite key."""
+    """Returns a key as the history stores it.
+
+    A UUID or a Decimal becomes its text, and a list or tuple a composite key.
+    """
     if isinstance(value, list | tuple):
         return tuple(None if part is None else _scalar(part) for part in value)
     return _scalar(value)

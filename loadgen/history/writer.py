@@ -42,7 +42,7 @@ class HistoryWriter:
         if self._first_revision is None:
             self._first_revision = self._redactor.revision
         _write_all(self._private, self._private_path, lines)
-        # A block at a time, since redacting makes several copies of what it is given.
+        # Redacting makes several copies of what it is given, so it gets a block at a time.
         start = 0
         while start < len(lines):
             end = lines.find(b"\n", start + _BLOCK_BYTES) + 1 or len(lines)

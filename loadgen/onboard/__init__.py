@@ -1,1 +1,1 @@
-"""Getting started: a first scenario from a curl command, and what this machine has and lacks."""
+"""Helps a user to start: drafts a first scenario, writes a race as a test, and says what this machine lacks."""

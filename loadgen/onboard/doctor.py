@@ -1,4 +1,4 @@
-"""What this machine has and lacks. Each probe uses the look-up that a run would use."""
+"""Finds what this machine has and lacks, by the same look-ups that a run would use."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""A recording, with what each of its requests needs of the earlier ones."""
+"""Works out what each request of a recording needs from the earlier ones."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,8 +12,10 @@ from loadgen.recording.naming.paths import name_operations
 
 
 class LinkedRecording:
-    """Requests are known by their index. `chosen` has each value that the client chose for a thing it made, such as a
-    new account's address, with the request that made it. A visitor is one jar of cookies.
+    """A recording with the links between its requests, which are known by their index.
+
+    `chosen` maps each value that the client chose for a thing it made, such as a new account's address, to the request
+    that made it. A visitor is one jar of cookies.
     """
 
     def __init__(self, exchanges: Sequence[Exchange], names: Sequence[str] = ()) -> None:
@@ -34,7 +36,7 @@ class LinkedRecording:
         self.visitors = self._visitors()
 
     def with_needs(self, indexes: Iterable[int]) -> list[int]:
-        """These, and those that gave them their ids, tokens and cookies, in order."""
+        """Returns these requests and those that gave them their ids, tokens and cookies, in order."""
         found, waiting = set(), list(indexes)
         while waiting:
             if (index := waiting.pop()) not in found:
@@ -43,7 +45,7 @@ class LinkedRecording:
         return sorted(found)
 
     def with_history(self, indexes: Iterable[int], before: int | None = None) -> list[int]:
-        """As `with_needs`, and the earlier writes to the same things: an order is paid before it is shipped."""
+        """Extends `with_needs` by earlier writes to the same things, since an order is paid before it is shipped."""
         found = self.with_needs(indexes)
         last_use = {thing: index for index in found for thing in self._things(index)}
         writes = (index for index, each in enumerate(self.requests[:before]) if roles.is_accepted_write(each))
@@ -62,7 +64,7 @@ class LinkedRecording:
         return {each for each in needs if each is not None and each < index}
 
     def _origin(self, source: AnswerPlace) -> int | None:
-        """Some services set the session's cookie anew in every answer. A read that only did that is not needed."""
+        """Finds the request that gave a value, skipping reads that only renewed the session's cookie."""
         while source.part == "cookie" and source.exchange is not None:
             links = self.links[source.exchange].items()
             earlier = next((each for sent, each in links if sent.part == "cookie" and sent.key == source.key), None)
@@ -75,7 +77,7 @@ class LinkedRecording:
         return source.exchange
 
     def _visitors(self) -> list[int | None]:
-        """For each request, the first of those that share its cookies. None if it neither sends nor gets any."""
+        """Gives for each request the first that shares its cookies, or None if it neither sends nor gets any."""
         first = list(range(len(self.requests)))
 
         def root(index: int) -> int:

@@ -1,4 +1,4 @@
-"""Values as Python source. Everything pasted goes through `literal`, so none of it can become code."""
+"""Writes values as Python source. Everything pasted goes through `literal`, so none of it can become code."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ _SIMPLE_TEXT = re.compile(r"[\w./:?&=%@+~, -]+", re.ASCII).fullmatch
 
 
 class Expression(str):
-    """An expression of our own making."""
+    """Source that loadgen itself wrote, which `literal` leaves as it is."""
 
 
 def literal(value: Any, indent: int = 8) -> str:
@@ -36,12 +36,12 @@ def literal(value: Any, indent: int = 8) -> str:
 
 
 def text(value: str) -> str:
-    """Recorded text may hold a NUL, which `literal` would take for the mark of a variable."""
+    """Protects recorded text that holds a NUL, which `literal` would take for the mark of a variable."""
     return Expression(repr(value)) if MARK in value and not isinstance(value, Expression) else value
 
 
 def joined(pieces: list[str]) -> Expression:
-    """Texts and expressions as one string: an f-string, where that needs no escapes."""
+    """Joins texts and expressions into one string, as an f-string where that needs no escapes."""
     runs = itertools.groupby(filter(None, pieces), lambda piece: isinstance(piece, Expression))
     pieces = [piece for is_code, run in runs for piece in (run if is_code else ["".join(run)])]
     if not any(isinstance(piece, Expression) for piece in pieces):

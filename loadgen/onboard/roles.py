@@ -65,13 +65,13 @@ def is_new_password(sent: SentValue, request: RequestFields) -> bool:
 
 
 def access_token(request: RequestFields) -> tuple[Key, str] | None:
-    """The one in its answer."""
+    """Finds the access token in the request's answer, with its key."""
     values = leaves(parse_json(request.exchange.answer))
     return next(((key, text) for key, text in values if isinstance(text, str) and _ACCESS_TOKEN(name_in(key))), None)
 
 
 def must_be_unique(sent: SentValue, request: RequestFields) -> bool:
-    """Whether the service may refuse the value a second time. The `sku` of an order names a product, and is not."""
+    """Says whether the service may refuse the value a second time. An order's `sku` names a product, so may repeat."""
     if not is_accepted_write(request) or len(sent.value) < 2 or sent.value.isdecimal() or is_log_in(request):
         return False
     if sent.part in ("header", "json", "form") and _ONCE(sent.name):

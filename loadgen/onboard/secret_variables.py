@@ -8,7 +8,7 @@ from loadgen.errors import UsageError
 from loadgen.onboard.shell import ENCODED, MARK, variable
 from loadgen.redaction import credentials
 
-# Wider than what a run folder masks: a needless look-up costs one edit, and a key in a repository costs far more.
+# This is wider than what a run folder masks: a needless look-up costs one edit, and a committed key far more.
 _ALSO_SENSITIVE = re.compile(
     r"^(key|pass|pw|pin|sid|sig)$|pwd|passphrase|passcode|credential|signature|jwt|bearer|(^|[-_])(otp|cvv|cvc)$"
     r"|(app|client|functions|license|master|admin|service)[-_]?key|card[-_]?number|authenti|(^|[-_])auth[-_]",
@@ -33,12 +33,15 @@ def is_sensitive(name: str) -> bool:
 
 
 def _is_secret_number(name: str) -> bool:
-    """Most numbers with sensitive names are counts, such as max_tokens."""
+    """Says whether a number with this name is a secret. Most with sensitive names are counts, like max_tokens."""
     return is_sensitive(name) and re.search("pass|pin|otp|cv[cv]|card", name, re.IGNORECASE) is not None
 
 
 class SecretVariables:
-    """`wanted` says, for each variable, what the user must put in it."""
+    """The environment variables that stand for credentials.
+
+    `wanted` says, for each variable, what the user must put in it.
+    """
 
     def __init__(self, prefix: str) -> None:
         self.wanted: dict[str, str] = {}
@@ -69,7 +72,7 @@ class SecretVariables:
         return self.take(re.sub("^x-", "", name, flags=re.IGNORECASE), value, f"the {name} header")
 
     def fields(self, value: Any, where: str, name: str = "", *, inside_secret: bool = False) -> Any:
-        """Parsed JSON, a form or a query."""
+        """Takes the credentials out of parsed JSON, a form or a query."""
         sensitive = is_sensitive(name)
         if isinstance(value, dict):
             # `session: {id: ...}` holds a credential, whatever the inner name.
@@ -83,9 +86,9 @@ class SecretVariables:
         return self.take(name, value, f"{name} in {where}") if sensitive or inside_secret else self.text(value, where)
 
     def json_text(self, text: str, where: str) -> str:
-        """JSON, in which every other byte stays as it is."""
-        names = [""]  # for each open object or list, the name of the field being read
-        owners = [""]  # and the name of the object that has this field
+        """Takes the credentials out of JSON text, and leaves every other byte as it is."""
+        names = [""]  # For each open object or list, this has the name of the field being read.
+        owners = [""]  # This has the name of the object that holds each of those fields.
 
         def replace(token: re.Match[str]) -> str:
             if token[0] in "{[":
@@ -106,7 +109,7 @@ class SecretVariables:
         return _JSON_TOKEN.sub(replace, text)
 
     def form_text(self, text: str, where: str) -> str:
-        """A form or a query, in which every other byte stays as it is."""
+        """Takes the credentials out of a form or a query, and leaves every other byte as it is."""
         fields = []
         for field in text.split("&"):
             name, equals, value = field.partition("=")
@@ -117,7 +120,7 @@ class SecretVariables:
         return "&".join(fields)
 
     def text(self, text: str, where: str) -> str:
-        """Text of unknown structure: credentials are known by their shape, or by having been seen elsewhere."""
+        """Takes the credentials out of any text. It knows them by their shape, or by having seen them elsewhere."""
 
         def replace(match: re.Match[str]) -> str:
             name = match["name"] or "password"

@@ -10,7 +10,7 @@ MARK = "\0"
 # Before a variable's name, these say that its value is percent-encoded, or quoted as one word of a command.
 ENCODED, QUOTED = "~", "%"
 
-# Atomic groups, since Python before 3.11.5 (Debian 12 has 3.11.2) mismatches a possessive quantifier on a group.
+# The groups are atomic, since Python before 3.11.5 (Debian 12 has 3.11.2) mismatches a possessive group.
 _PIECE = re.compile(
     r"""(?P<gap>[ \t]+|\\[ \t]+\n) | (?P<joined>\\\n) | \\(?P<escaped>.) | '(?P<single>[^']*)'
     | \$'(?P<ansi>(?>(?:[^'\\]|\\.)*))' | "(?P<double>(?>(?:[^"\\]|\\.)*))"
@@ -34,7 +34,7 @@ def variable(name: str) -> str:
 
 
 def split(command: str) -> list[str]:
-    """The words up to a pipe or a redirection."""
+    """Returns the words up to a pipe or a redirection."""
     text = without_nul(command).replace("\r\n", "\n").strip().removeprefix("$ ")
     words: list[str] = []
     position, in_word = 0, False
@@ -49,7 +49,9 @@ def split(command: str) -> list[str]:
         position, kind = piece.end(), piece.lastgroup or ""
         if kind == "end":
             _require_nothing_lost(piece[0], text[position:])
-            if piece[0] == ">" and in_word and words[-1] in ("1", "2"):  # 2>/dev/null
+            if (
+                piece[0] == ">" and in_word and words[-1] in ("1", "2")
+            ):  # The digit belongs to a redirection, as in 2>/dev/null.
                 words.pop()
             break
         if kind == "bare" and (typeset := _TYPESET.search(piece[0] if in_word else f" {piece[0]}")):

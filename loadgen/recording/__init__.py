@@ -1,1 +1,1 @@
-"""Requests that a client of the user's own sent: recording them, naming them, and following their ids."""
+"""Records the requests that a user's own client sends, names them, and follows their ids."""

@@ -1,4 +1,4 @@
-"""Runs the user's own client against the proxy, and says how it ended."""
+"""Runs the user's own client against the proxy, and says what went wrong with it."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ _OUT_OF_TIME = "was still running when its time ran out, and was stopped. Raise 
 
 
 def check_command(command: Sequence[str]) -> None:
-    """Refuse a command that cannot start, before a service is started for it."""
+    """Refuses a command that cannot start, before a service is started for it."""
     if not command or not command[0]:
         raise UsageError("No command follows --. Name the client to record, as in: -- pytest tests/api")
     program = command[0]
@@ -40,13 +40,13 @@ def check_command(command: Sequence[str]) -> None:
 
 
 def _check_first_line(program: str, path: str) -> None:
-    """The system's own errors for these mislead: with CRLF it says that the script does not exist."""
+    """Refuses a script with a faulty #! line. The system's errors mislead: with CRLF it says there is no script."""
     try:
         with open(path, "rb") as file:
             start = file.read(256)
     except OSError:
         return
-    if b"\0" in start:  # A compiled program.
+    if b"\0" in start:  # It is a compiled program.
         return
     line = start.partition(b"\n")[0]
     if not line.startswith(b"#!"):
@@ -67,7 +67,11 @@ async def run_client(
     *,
     silence_s: float = SILENCE_S,
 ) -> str:
-    """It is stopped after `timeout_s`, or `silence_s` with no request and no output, which goes to `folder`/LOG."""
+    """Runs the client, and returns "" if all went well, or else the problem, its remedy and the end of the output.
+
+    The client is stopped after `timeout_s`, or after `silence_s` with no request and no output. Its output goes to
+    `folder`/LOG.
+    """
     words = [word.replace("{url}", proxy.url) for word in command]
     log, deadline = workspace.scratch() / LOG, time.monotonic() + timeout_s
     try:
@@ -87,14 +91,14 @@ async def run_client(
 
 
 def _environment(url: str) -> dict[str, str]:
-    """With a company's HTTP_PROXY set, most clients would send even a request for loopback there."""
+    """Exempts loopback from proxies. With a company's HTTP_PROXY set, most clients would send even that there."""
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))
     return {"PYTHONUNBUFFERED": "1", **os.environ, "LOADGEN_URL": url, "no_proxy": direct, "NO_PROXY": direct}
 
 
 async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, silence_s: float) -> tuple[int | None, str]:
-    """The exit code, or why it must be stopped."""
+    """Waits for the client, and returns its exit code or the reason why it must be stopped."""
     printed, printed_at = 0, time.monotonic()
     while (code := await process.wait(0.1)) is None:
         now = time.monotonic()
@@ -113,7 +117,7 @@ async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, sile
 
 
 async def _wait_for_background(process: Process, proxy: Proxy, deadline: float) -> str:
-    """A script may end with `curl ... &` and no `wait`. What it leaves may run for as long as it keeps sending."""
+    """Waits for what a script left running, as with `curl ... &` and no `wait`, for as long as that sends."""
     ended = time.monotonic()
     while process.left_a_process() and (
         proxy.is_busy or time.monotonic() < max(ended, proxy.last_active) + _BACKGROUND_S

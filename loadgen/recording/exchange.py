@@ -6,10 +6,10 @@ Headers = list[tuple[str, str]]
 
 
 class Exchange(msgspec.Struct, kw_only=True):
-    """It holds the client's credentials as they were sent, so it never goes into a run folder.
+    """One request with its answer. It holds credentials as they were sent, so it never goes into a run folder.
 
     `target` is the path with its query. `body` is whole, however it was framed. `answer` is decompressed, and may be
-    cut short. `status` is None if no answer came, and `error` then says why, in an operation's words. An `overlapped`
+    cut short. `status` is None if no answer came, and `error` then says why, as `Operation.error` does. An `overlapped`
     one was sent while another was unanswered. One with a `skip_reason` cannot be sent again as it was.
     """
 
@@ -32,7 +32,7 @@ class Exchange(msgspec.Struct, kw_only=True):
 
 
 def header(headers: Headers, name: str) -> str:
-    """The first value under a lower-case `name`, or nothing."""
+    """Returns the first value under a lower-case `name`, or ""."""
     return next((value for key, value in headers if key.lower() == name), "")
 
 

@@ -24,7 +24,7 @@ _USUALLY_WITH_BODY = ("POST", "PUT", "PATCH")
 
 
 async def send(exchange: Exchange, target: Target, timeout: float) -> Exchange:
-    """A copy with the answer that the request gets this time. It keeps its Host, which its Origin must agree with."""
+    """Sends a recorded request again, and returns a copy with the new answer. Its Host stays, to match its Origin."""
     again = msgspec.structs.replace(exchange, status=None, answer_headers=[], answer=b"", error=None, overlapped=False)
     with Sending(again, target) as sending:
         try:
@@ -70,7 +70,7 @@ class Sending:
         return self._reader.done
 
     async def start(self, upgrade: str = "") -> None:
-        """Send the request, and read the answer's head. After a 101, `streams` carry the protocol of `upgrade`."""
+        """Sends the request, and reads the answer's head. After a 101, `streams` carry the protocol of `upgrade`."""
         target, reader, tls = self._target, self._reader, self._target.tls_context()
         self.began = time.monotonic()
         self.streams = incoming, outgoing = await asyncio.open_connection(
@@ -93,7 +93,7 @@ class Sending:
         self._take_head(reader.status, (split_head(reader.head) or (reader.head,))[0])
 
     async def parts(self) -> AsyncIterator[bytes]:
-        """The body as it comes, still compressed."""
+        """Yields the body as it comes, still compressed."""
         assert self.streams is not None
         reader = self._reader
         while True:
@@ -111,7 +111,7 @@ class Sending:
                 raise ConnectionResetError
 
     def fill_in(self) -> None:
-        """Write the answer, as far as it has come, into the exchange."""
+        """Writes the answer, as far as it has come, into the exchange."""
         exchange, body = self._exchange, bytes(self._kept)
         if body and (coding := header(self.headers, "content-encoding")):
             with contextlib.suppress(BadResponse):

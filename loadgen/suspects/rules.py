@@ -1,4 +1,4 @@
-"""The three rules, applied in one walk of each function in the order that it runs."""
+"""Applies the three rules in one walk of each function, in the order that it runs."""
 
 import ast
 from collections.abc import Iterable
@@ -163,7 +163,7 @@ class _Walk(ast.NodeVisitor):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
         if any(isinstance(inner, ast.Await) for inner in ast.walk(node.value)):
-            self._read(node.target)  # `total += await f()` loads total first
+            self._read(node.target)  # `total += await f()` loads total first.
         self._all([node.value, node.target])
 
     def visit_Compare(self, node: ast.Compare) -> None:
@@ -273,6 +273,6 @@ class _Walk(ast.NodeVisitor):
 
 
 def _joined(paths: Iterable[_Reads]) -> _Reads:
-    """Where paths meet, a read is stale if it is stale on any of them."""
+    """Merges the reads of paths that meet. A read is stale if it is stale on any of them."""
     reads = sorted((item for path in paths for item in path.items()), key=lambda item: item[1].await_line)
     return dict(reads)

@@ -1,4 +1,4 @@
-"""What a function shares with other callers: which names are shared, which are locks, and which helpers it has."""
+"""Finds what a function shares with other callers: which names are shared, which are locks, and its helpers."""
 
 import ast
 import re
@@ -58,7 +58,7 @@ class Scope:
         return f"{self.owner.name}.{self.function.name}" if self.owner else self.function.name
 
     def place(self, node: ast.expr) -> str | None:
-        """The dotted name of the shared thing that this reaches into: `self.stock[item].left` gives `self.stock`."""
+        """Names the shared thing that an expression reaches into: `self.stock[item].left` gives `self.stock`."""
         parts: list[str] = []
         while isinstance(node, ast.Attribute | ast.Subscript):
             parts = [node.attr, *parts] if isinstance(node, ast.Attribute) else []
@@ -85,11 +85,14 @@ class Scope:
         return not _LOCK_WORDS.isdisjoint(word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name))
 
     def is_guard(self, node: ast.expr) -> bool:
-        """A condition excludes others as a lock does, but waiting inside one is its purpose."""
+        """Says whether it excludes others.
+
+        A condition does so as a lock does, but waiting inside one is its purpose.
+        """
         return self.is_lock(node) or self.module.made_by.get(ast.unparse(node)) == "Condition"
 
     def helper(self, call: ast.Call) -> "Scope | None":
-        """The function of this file that a call runs, where that is plain to see."""
+        """Finds the function of this file that a call runs, where that is plain to see."""
         match call.func:
             case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
                 function = self.module.method(self.owner, name)

@@ -1,4 +1,4 @@
-"""Find the Python files under some paths, and put each through the rules."""
+"""Finds the Python files under some paths, and puts each through the rules."""
 
 import ast
 import os
@@ -28,7 +28,7 @@ class SuspectSearch(msgspec.Struct):
 
 
 def search(paths: Iterable[Path]) -> SuspectSearch:
-    """A file that cannot be parsed is listed as unread, so that silence about it is not taken for a clean bill."""
+    """Searches the files. One that cannot be parsed is listed as unread, so that it is not taken to be clean."""
     found = SuspectSearch()
     for file in _files(paths):
         try:

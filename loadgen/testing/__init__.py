@@ -1,4 +1,4 @@
-"""Race a class in process, or run a scenario as a test.
+"""Races a class in process, or runs a scenario as a test.
 
 pytest imports this package at every start-up, for the plugin, so names are loaded on first use.
 """

@@ -9,7 +9,10 @@ owner: ContextVar["Background | None"] = ContextVar("owner", default=None)
 
 
 class Background:
-    """asyncio reports such an exception only when the task is collected, which the state may put off for good."""
+    """Tracks the tasks that a race starts.
+
+    asyncio reports an unawaited exception only when its task is collected, which the state may prevent for good.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop

@@ -1,4 +1,4 @@
-"""For a file that is both a pytest test and a scenario, with the service and the stores of another scenario."""
+"""Lets a file be both a pytest test and a scenario, with the service and the stores of another scenario."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def based_on(path: str | os.PathLike[str], *, secrets: Sequence[str] = ()) -> Scenario:
-    """That file's scenario, without its tasks and its accepted races. `secrets` names environment variables.
+    """Returns that file's scenario without its tasks and accepted races. `secrets` names environment variables.
 
     The file is not executed when pytest imports the test: a fault in it would stop every test from being collected.
     """
@@ -38,7 +38,7 @@ def based_on(path: str | os.PathLike[str], *, secrets: Sequence[str] = ()) -> Sc
 
 
 def once(set_up: Callable[[User], object]) -> Callable[[User], None]:
-    """Under `@scenario.prepare(serial=True)`: one user runs it, and the others get its vars, cookies and headers."""
+    """Makes one user run a `@scenario.prepare(serial=True)` function. The others get its vars, cookies and headers."""
     left: list[dict[str, Any]] = []
     served: set[int] = set()
 

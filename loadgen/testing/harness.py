@@ -72,14 +72,14 @@ async def race_on_loop(
     allow: Allowed = (),
     deadline: float = 10.0,
 ) -> Results:
-    """`race` on the caller's event loop, for work that uses something bound to it, such as a connection pool."""
+    """Runs `race` on the caller's event loop, for work that uses something bound to it, such as a connection pool."""
     __tracebackhide__ = True
     prepared = _Race(work, workers, rounds, setup, check, allow, deadline)
     return await asyncio.to_thread(prepared.run, asyncio.get_running_loop())
 
 
 class _Race:
-    """The rounds run on a thread of their own, which leaves the caller's free to watch the deadline."""
+    """One race. Its rounds run on a thread of their own, which leaves the caller's free to watch the deadline."""
 
     def __init__(
         self,
@@ -140,7 +140,10 @@ class _Race:
         return results
 
     def _expects_only_errors(self) -> bool:
-        """A check of the state after a named error is a test of recovery. After any error, it may follow a typo."""
+        """Says whether the test may mean every call to raise.
+
+        A check of the state after a named error is a test of recovery. After any error at all, it may follow a typo.
+        """
         named = not {Exception, BaseException} & set(self._allow)
         return self._check is not None and (named or self._check.receives("results"))
 
@@ -205,7 +208,10 @@ class _Race:
         return [error for error in errors if error is not None and not self._allows(error)]
 
     def _allows(self, error: BaseException) -> bool:
-        """A wide `allow`, such as Exception, must not swallow the test's own assertions."""
+        """Says whether `allow` covers the error.
+
+        A wide one, such as Exception, never covers the test's own assertions.
+        """
         if isinstance(error, AssertionError):
             return any(isinstance(error, each) and issubclass(each, AssertionError) for each in self._allow)
         return isinstance(error, self._allow)

@@ -1,4 +1,4 @@
-"""Which of the arguments that a race offers go to a function of the user's."""
+"""Decides which of the arguments that a race offers go to a function of the user's."""
 
 import functools
 import inspect
@@ -13,7 +13,7 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Hook:
-    """Required parameters are filled in order, and the others if they bear the name of something offered."""
+    """A user's function. Required parameters are filled in order, and others if they are named as something offered."""
 
     def __init__(self, role: str, function: Callable[..., Any], offered: list[str]) -> None:
         if not callable(function):
@@ -25,7 +25,7 @@ class Hook:
         self._function, self._offered = function, offered
         try:
             parameters = _parameters(function)
-        except ValueError:  # built-in types such as dict have no signature
+        except ValueError:  # Built-in types such as dict have no signature.
             parameters = [Parameter("state", Parameter.POSITIONAL_ONLY)] if "state" in offered else []
         positional = [each for each in parameters if each.kind in _POSITIONAL]
         self._takes = sum(each.default is each.empty for each in positional)
@@ -57,7 +57,7 @@ class Hook:
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     parameters = list(inspect.signature(function).parameters.values())
     if inspect.isfunction(function) and parameters and parameters[0].kind is Parameter.VAR_POSITIONAL:
-        # A decorator without functools.wraps: what it hands its arguments to is in its closure.
+        # A decorator without functools.wraps has the function that it calls in its closure.
         inner = [each for each in inspect.getclosurevars(function).nonlocals.values() if inspect.isfunction(each)]
         if len(inner) == 1 and inner[0] is not function:
             return _parameters(inner[0])

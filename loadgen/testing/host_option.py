@@ -1,4 +1,4 @@
-"""Installing loadgen installs Locust, whose pytest plugin claims `--host`. A project's own `--host` must win."""
+"""Lets a project's own `--host` win over that of Locust's pytest plugin, which is installed with loadgen."""
 
 import contextlib
 from collections.abc import Generator
@@ -31,7 +31,7 @@ class HostOption:
         return result
 
     def pytest_collection_finish(self) -> None:
-        """No sooner, since a conftest.py in a subfolder is loaded during collection."""
+        """Gives the option back only now, since a conftest.py in a subfolder is loaded during collection."""
         self._give_back()
 
     def _give_back(self) -> None:
@@ -46,11 +46,11 @@ def _options(parser: Any) -> list[tuple[Any, Any]]:
 
 
 def _withdraw(parser: Any, config: Any) -> None:
-    """pytest has no public way to remove an option. tests/testing/test_plugin.py pins these private names."""
+    """Removes Locust's option. Only private names of pytest can, and tests/testing/test_plugin.py pins them."""
     for group, option in _options(parser):
         if set(option.names()) == {"--host", "-H"} and not option.attrs().get("help"):
             group.options.remove(option)
-            vars(config.option).pop("host", None)  # Or its default would stand in for the project's.
+            vars(config.option).pop("host", None)  # Its default must not stand in for the project's.
             # From pytest 9, an option goes to argparse as soon as it is added.
             if arguments := getattr(group, "_arggroup", None):
                 action = arguments._option_string_actions["--host"]

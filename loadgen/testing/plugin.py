@@ -57,7 +57,10 @@ class ScenarioRunner:
         statuses: Mapping[str, int] | None = None,
         expect: Literal["pass", "fail"] = "pass",
     ) -> Result:
-        """`command` is a client to record. Each request named in `statuses` must get that status at least once."""
+        """Runs `loadgen explore`, recording any `command`.
+
+        Each name in `statuses` must get its status at least once.
+        """
         __tracebackhide__ = True
         flags = _flags(variant=variant, budget=budget, replay=replay, seed=seed, openapi=openapi)
         flags += [f"--task={name}" for name in ([task] if isinstance(task, str) else task)]
@@ -106,7 +109,7 @@ def _flags(**options: object) -> list[str]:
 
 
 def _require_statuses(result: Result, wanted: Mapping[str, int]) -> None:
-    """A request that is turned away, even with a 200 or a redirect, cannot race."""
+    """Fails unless each request got its status. One that is refused, even with a 200 or a redirect, cannot race."""
     __tracebackhide__ = True
     from loadgen.results.answers import statuses_by_name
 
@@ -175,7 +178,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
-    """pytest would import a scenario that is named on its command line."""
+    """Keeps pytest from importing a scenario that is named on its command line."""
     return _LeftToLoadgen.from_parent(parent, path=module_path) if _is_scenario(module_path, parent.config) else None
 
 

@@ -1,4 +1,4 @@
-"""Make a thread give way in the middle of the code under test.
+"""Makes a thread give way in the middle of the code under test.
 
 Under the GIL a short function runs to its end before the next thread wakes, whatever the switch interval, and CPython
 never switches inside `self.count += 1`. A trace function can: it sleeps, at random, before a line or a store. Each such
@@ -24,7 +24,7 @@ _NEVER_TRACED = (sysconfig.get_path("stdlib"), "<frozen", str(Path(__file__).par
 # one such allowance, so that neither a hot loop nor a web framework runs a round into its deadline.
 _POINTS = 100
 
-# Long enough for another thread to wake. sleep(0) mostly takes the GIL straight back.
+# This is long enough for another thread to wake. sleep(0) mostly takes the GIL straight back.
 _LONGEST_PAUSE_S = 0.0005
 
 # Python 3.12 crashes when several threads trace opcodes, so there a line is split only after a call, as the GIL does.
@@ -54,14 +54,14 @@ class _Preempter:
                     time.sleep(self._random.uniform(0, _LONGEST_PAUSE_S))
             return frame.f_trace
 
-        frame.f_trace = on_step  # Python 3.13 ignores f_trace_opcodes on a frame that has no trace function yet
+        frame.f_trace = on_step  # Python 3.13 ignores f_trace_opcodes on a frame that has no trace function yet.
         frame.f_trace_opcodes = SPLITS_LINES
         return on_step
 
 
 @contextmanager
 def preempted(chance: float) -> Iterator[None]:
-    """Switch away from this thread with this chance at each point. Other threads are left as they are."""
+    """Switches away from this thread with this chance at each point. Other threads are left as they are."""
     if not chance:
         yield
         return

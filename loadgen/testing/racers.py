@@ -76,7 +76,7 @@ class _PreemptedPool(ThreadPoolExecutor):
 
 
 class Racers:
-    """Every thread is a daemon, so one that never returns cannot keep the test process alive."""
+    """Runs a race's calls. Every thread is a daemon, so one that never returns cannot keep the test process alive."""
 
     def __init__(self, borrowed_loop: asyncio.AbstractEventLoop | None) -> None:
         self.loop = borrowed_loop or asyncio.new_event_loop()
@@ -104,7 +104,7 @@ class Racers:
         return thread
 
     def alone(self, attempt: Attempt) -> None:
-        """Run one call to its end, on the event loop or on this thread."""
+        """Runs one call to its end, on the event loop or on this thread."""
         if not attempt.on_loop:
             attempt.run()
             if not inspect.isawaitable(awaitable := attempt.value):
@@ -113,7 +113,7 @@ class Racers:
         self.together([attempt], chance=0, on_loop=True)
 
     def together(self, attempts: Sequence[Attempt], *, chance: float, on_loop: bool = False) -> None:
-        """Hold every call at the barrier until all are there, then wait for them all."""
+        """Holds every call at the barrier until all are there, then waits for them all."""
         barrier = _Barrier(len(attempts), self.loop)
         self._pool.chance = chance
         self._threads = [thread for thread in self._threads if thread.is_alive()]
@@ -130,7 +130,7 @@ class Racers:
 
         try:
             threads = [self.spawn(as_thread(each)) for each in attempts if not (each.on_loop or on_loop)]
-        except RuntimeError:  # the system has no more threads: send home those that wait
+        except RuntimeError:  # The system has no more threads, so those that wait are told to end.
             self.stopped = True
             barrier.for_threads.set()
             raise
@@ -153,7 +153,7 @@ class Racers:
             runner.run(self._closing.wait())
 
     def stop(self) -> None:
-        """Cancel what is left on the loop, and stop the threads that can be stopped."""
+        """Cancels what is left on the loop, and stops the threads that can be stopped."""
         self.stopped = True
         self.background.close()
         if self._loop_thread is None:

@@ -1,4 +1,4 @@
-"""Say where the threads and tasks of an overdue round are, and keep them from holding up the process."""
+"""Says where the threads and tasks of an overdue round are, and keeps them from holding up the process."""
 
 import asyncio
 import concurrent.futures.thread
@@ -23,7 +23,7 @@ _MOST_STACKS = 8
 
 
 def stacks(threads: Iterable[threading.Thread], tasks: Iterable[asyncio.Task[Any]]) -> str:
-    """Equal stacks are shown once, rarest first: the holder of a lock is one, and its waiters are many."""
+    """Shows each distinct stack once, rarest first, since a lock has one holder and many waiters."""
     frames = sys._current_frames()
     found: Counter[tuple[str, str]] = Counter()
     for thread in threads:
@@ -53,7 +53,7 @@ def _format(frames: Iterable[tuple[FrameType, int]]) -> str:
 
 
 def interrupt(threads: Iterable[threading.Thread]) -> None:
-    """End traced threads at their next line, or one that polls a flag would slow every later test.
+    """Ends traced threads at their next line, since one that polls a flag would slow every later test.
 
     A thread that is blocked on a lock stays blocked: it is a daemon, and costs nothing. PyThreadState_SetAsyncExc would
     reach untraced threads too, but while one is pending on a blocked thread, Python 3.11 hangs every traced thread.
@@ -71,7 +71,10 @@ def interrupt(threads: Iterable[threading.Thread]) -> None:
 
 
 def excuse_from_exit(threads: Iterable[threading.Thread]) -> None:
-    """At exit Python joins every ThreadPoolExecutor thread, daemon or not, and has no public way to leave one out."""
+    """Keeps Python from joining these threads at exit.
+
+    It joins every ThreadPoolExecutor thread, daemon or not, and has no public way to leave one out.
+    """
     joined_at_exit: Any = concurrent.futures.thread._threads_queues
     for thread in threads:
         joined_at_exit.pop(thread, None)

@@ -1,1 +1,1 @@
-"""HTTP/1.1 as bytes, with no I/O. The load processes and the coordinator's checks both use it."""
+"""Encodes and parses HTTP/1.1, with no I/O. The load processes and the coordinator's checks both use it."""

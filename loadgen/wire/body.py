@@ -27,7 +27,7 @@ def is_form(data: object) -> bool:
 
 
 def encode_data(data: Any) -> tuple[Body, str | None]:
-    """The body, and its type where the kind of `data` implies one."""
+    """Returns the body, and its type where the kind of `data` implies one."""
     if isinstance(data, bytes | bytearray | memoryview):
         return bytes(data), None
     if isinstance(data, str):
@@ -40,7 +40,7 @@ def encode_data(data: Any) -> tuple[Body, str | None]:
 
 
 def encode_files(data: Any, files: Files, content_type: str | None) -> tuple[bytes, str]:
-    """A multipart body and its type. `content_type` is the caller's own, which may lack the boundary."""
+    """Returns a multipart body and its type. `content_type` is the caller's own, which may lack the boundary."""
     from email.message import Message
 
     from urllib3 import encode_multipart_formdata

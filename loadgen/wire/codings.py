@@ -18,7 +18,7 @@ _STEP_BYTES = 2**20
 
 
 def decode(body: bytes, content_encoding: str, limit: int, is_whole: bool) -> tuple[bytes, bool]:
-    """The content, and whether all of it is there. A coding that we do not know is left as it came."""
+    """Returns the content, and whether all of it is there. A coding that we do not know is left as it came."""
     codings = [name for part in content_encoding.lower().split(",") if (name := part.strip()) not in ("", "identity")]
     if len(codings) > _MOST_CODINGS:
         raise BadResponse(f"the body is compressed {len(codings)} times over")
@@ -44,7 +44,7 @@ def decode(body: bytes, content_encoding: str, limit: int, is_whole: bool) -> tu
 
 
 def _attempt(coding: str, packed: bytes, limit: int) -> tuple[bytes, str]:
-    """What could be decoded, which stops soon after `limit`, and what went wrong."""
+    """Returns what could be decoded, stopping soon after `limit`, and what went wrong."""
     content, problem = bytearray(), ""
     try:
         _DECODERS[coding](packed, content, limit)

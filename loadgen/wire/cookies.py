@@ -1,4 +1,4 @@
-"""Cookies by RFC 6265, for one origin: Path counts, and Domain and Secure do not."""
+"""Keeps cookies by RFC 6265, for one origin: Path counts, and Domain and Secure do not."""
 
 import time
 from email.utils import mktime_tz, parsedate_tz
@@ -18,7 +18,7 @@ class CookiePaths:
         self.limited: dict[str, dict[str, str]] = {}
 
     def sent_to(self, target: str, cookies: dict[str, str]) -> list[tuple[str, str]]:
-        """The cookies for a request, those with the longest paths first."""
+        """Returns the cookies for a request, those with the longest paths first."""
         asked = target.partition("?")[0]
         found = [
             (path, name, each)
@@ -29,7 +29,7 @@ class CookiePaths:
         return [(name, value) for _, name, value in sorted(found, key=lambda cookie: -len(cookie[0]))]
 
     def take(self, header: str, target: str, cookies: dict[str, str]) -> None:
-        """Apply one Set-Cookie header from the answer to `target`.
+        """Applies one Set-Cookie header from the answer to `target`.
 
         http.cookies is no help here: it reads an attribute that it does not know, such as Partitioned, as a cookie.
         """

@@ -1,4 +1,4 @@
-"""Server-sent events, parsed from a body's parts in bounded memory."""
+"""Parses server-sent events from a body's parts, in bounded memory."""
 
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
@@ -13,7 +13,7 @@ MAX_EVENT_BYTES = 4 * 2**20
 
 
 class Event(msgspec.Struct, frozen=True):
-    """`event` is "message" unless the service names it, and `id` is the last one that the service gave."""
+    """One event. `event` is "message" unless the service names it, and `id` is the last one that the service gave."""
 
     event: str
     id: str | None
@@ -36,7 +36,7 @@ class _BodyEnded(Exception):
 
 
 class EventParser:
-    """`between_events` is whether the last part left no event half read."""
+    """Parses one stream. `between_events` is whether the last part left no event half read."""
 
     # A thousand endless events must not each keep MAX_EVENT_BYTES.
     _shared_bytes = 0

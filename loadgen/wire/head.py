@@ -1,4 +1,4 @@
-"""A response's head: where it ends, its headers, and the faults in it that a client must put up with."""
+"""Finds where a response's head ends, reads its headers, and mends the faults that a client must accept."""
 
 import codecs
 import contextlib
@@ -12,7 +12,7 @@ import httptools
 TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 is_token = re.compile(TOKEN).fullmatch
 _BLANK_LINE = re.compile(rb"\n\r?\n").search
-# Python's own codecs, which are no charsets, and can give text that UTF-8 cannot hold.
+# These codecs of Python's own are no charsets, and can give text that UTF-8 cannot hold.
 _NOT_CHARSETS = ("utf-7", "unicode-escape", "raw-unicode-escape", "punycode", "idna")
 
 
@@ -52,7 +52,7 @@ class Headers(Mapping[str, str]):
 
 
 def split_head(received: bytes) -> tuple[bytes, bytes] | None:
-    """The head that follows any 1xx responses, and what came after it. None if it is not whole yet."""
+    """Returns the head that follows any 1xx responses and what came after it, or None if it is not whole yet."""
     start = 0
     while end := _BLANK_LINE(received, start):
         if received[start + 8 : start + 10] != b" 1":
@@ -62,7 +62,7 @@ def split_head(received: bytes) -> tuple[bytes, bytes] | None:
 
 
 def is_plain(head: bytes) -> bool:
-    """Whether it surely sets no cookie, and its body is uncompressed UTF-8."""
+    """Says whether the response surely sets no cookie, and has a body of uncompressed UTF-8."""
     lowered = head.lower()
     return (
         lowered.find(b"set-cookie") < 0
@@ -72,7 +72,7 @@ def is_plain(head: bytes) -> bool:
 
 
 def normalise(head: bytes) -> bytes:
-    """The head without what RFC 9112 has a client accept and httptools refuses.
+    """Returns the head without what RFC 9112 has a client accept and httptools refuses.
 
     That is a bare LF (2.2), a space before the colon (5.1), a folded line (5.2), and a Content-Length that is repeated
     or stands beside a Transfer-Encoding (6.3). Lengths that differ stay, and so are refused.
@@ -90,7 +90,7 @@ def normalise(head: bytes) -> bytes:
 
 @functools.lru_cache(maxsize=64)
 def parse_content_type(content_type: str) -> tuple[str, str]:
-    """The media type and its codec, which is UTF-8 unless it names a charset that we know."""
+    """Returns the media type and its codec, which is UTF-8 unless it names a charset that we know."""
     from email.message import Message
 
     message = Message()

@@ -1,4 +1,4 @@
-"""The values that a page hands to its forms and scripts, such as a CSRF token."""
+"""Finds the values that a page hands to its forms and scripts, such as a CSRF token."""
 
 import re
 from html.parser import HTMLParser
@@ -8,7 +8,7 @@ _TAG = re.compile(r"""<(?:input|meta)\s(?>(?:[^<>"']|"[^"]{0,8192}"|'[^']{0,8192
 
 
 def hidden_fields(page: str) -> dict[str, str]:
-    """Each hidden input and each meta tag, by its name. The first of a name wins."""
+    """Returns each hidden input and each meta tag, by its name. The first of a name wins."""
     reader = _FieldParser()
     reader.feed("".join(_TAG.findall(page)))
     return reader.fields

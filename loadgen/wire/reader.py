@@ -11,7 +11,7 @@ SHARED_BODY_BYTES = 128 * 2**20
 OWN_BODY_BYTES = 64 * 1024
 _SMALL_BYTES = 16 * 1024
 _MOST_KNOWN_HEADS = 256
-# Plain heads that the parser has accepted, each with its status, the length of its body, and itself whole.
+# This maps each plain head that the parser has accepted to its status, its body's length, and the whole head.
 _known_heads: dict[bytes, tuple[int, int, bytes]] = {}
 
 
@@ -84,7 +84,7 @@ class ResponseReader:
             self._set_aside(len(data))
 
     def take_body(self) -> bytes:
-        """The body so far. This ends the response, and returns its share of the memory."""
+        """Returns the body so far. This ends the response, and returns its share of the memory."""
         if (body := self.plain_body) is not None:
             self.plain_body = None
             return body
@@ -98,7 +98,7 @@ class ResponseReader:
         return body
 
     def take_part(self) -> bytes:
-        """What has come of a stream's body since the last call."""
+        """Returns what has come of a stream's body since the last call."""
         if self.truncated:
             raise BadResponse("the users' answers together are too large to keep")
         return self.take_body()
@@ -118,7 +118,10 @@ class ResponseReader:
             self.keep_alive = self._parser.should_keep_alive()
 
     def _read_again(self, error: Exception) -> bool:
-        """Parse a refused head in its normal form. False while it is not whole: the parser goes on refusing."""
+        """Parses a refused head in its normal form.
+
+        Returns False while it is not whole, as the parser goes on refusing.
+        """
         if self.status < 200 and self.status != 101 and self.head.startswith(b"HTTP/1."):
             if (parts := split_head(self.head)) is None:
                 return False

@@ -1,4 +1,4 @@
-"""`follow=True`: which request a redirect calls for, and what a chain of them says about the first request."""
+"""Follows redirects for `follow=True`, and works out what a chain of them says about the first request."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -79,7 +79,7 @@ class Redirects:
             self._encoder.take_cookies(self._response, self._target, self._call.cookies)
 
     def conclude(self) -> None:
-        """The last answer speaks for the first request only as far as the redirects between them allow."""
+        """Sets the first request's outcome from the last answer, as far as the redirects between them allow."""
         operation, call, note = self._operation, self._call, self._stopped_by
         operation.sent = self._sent
         # A 307 or 308 passes the request on untouched, so the first other status is the request's own answer.
@@ -93,7 +93,7 @@ class Redirects:
             operation.outcome, note = "unknown", f"a 301 turns a {operation.method} into a GET, so send it there"
         elif operation.outcome == "failed" and any(status in (302, 303) for status, _ in self._hops):
             operation.outcome = "unknown"
-        # Without the queries: they are where one-time codes travel.
+        # The queries are left out, since they can hold one-time codes.
         shown = [f"{status} to {target.partition('?')[0][:100]}" for status, target in self._hops]
         way = ", ".join(shown if len(shown) < 5 else [*shown[:2], "...", shown[-1]])
         operation.detail = "; ".join(filter(None, [way, operation.detail, note]))
@@ -128,7 +128,7 @@ def _origin(url: SplitResult) -> tuple[str, str | None, int]:
 
 
 def _without_cookies(headers: RequestHeaders, names: set[str]) -> RequestHeaders:
-    """A request's own Cookie header wins over the jar, but not over what was set on the way."""
+    """Drops these cookies from the request's own Cookie header, which wins over the jar but not over a new cookie."""
     kept: list[tuple[str, HeaderValue]] = []
     for name, value in pairs(headers):
         if name.lower() == "cookie" and isinstance(value, str):

@@ -40,7 +40,7 @@ def check_header(name: str, value: str) -> None:
 
 
 class RequestEncoder:
-    """One caller's headers and cookies. `learn` is told each credential that goes out."""
+    """Encodes one caller's requests, with its headers and cookies. `learn` is told each credential that goes out."""
 
     __slots__ = (
         "_block", "_block_for", "_cookie_paths", "_has_type", "_learn", "_limited_cookies", "_prefix", "_service_lines",
@@ -59,7 +59,10 @@ class RequestEncoder:
         self._taken_names: frozenset[str] = frozenset()
 
     def path(self, path: str | bytes, params: Fields | None) -> str:
-        """The path as it goes out: whatever could end the request line is percent-encoded. Bytes go as they are."""
+        """Returns the path as it goes out, percent-encoding whatever could end the request line.
+
+        Bytes go as they are.
+        """
         if isinstance(path, bytes):
             if not _RAW_PATH(path):
                 raise ValueError(f"the path {path!r} must start with / and hold only visible ASCII; or give it as text")
@@ -86,7 +89,7 @@ class RequestEncoder:
         files: Files | None = None,
         prefix: str | None = None,
     ) -> tuple[bytes, Body]:
-        """The head and the body. `own` are the caller's standing headers, and `extra` this request's.
+        """Returns the head and the body. `own` are the caller's standing headers, and `extra` this request's.
 
         `prefix` stands in for the path of the service's URL.
         """
@@ -117,17 +120,17 @@ class RequestEncoder:
         return f"{method} {target} HTTP/1.1\r\n{block}{framing}\r\n".encode("utf-8", "surrogateescape"), body
 
     def standing(self, own: Mapping[str, HeaderValue], cookies: dict[str, str]) -> dict[str, str]:
-        """The headers that another client would need to be this caller, with its cookies of every path."""
+        """Returns the headers that another client would need to be this caller, with its cookies of every path."""
         merged = self._merged(cookies, own, {"host": []})
         return {lines[0][0]: ", ".join(value for _, value in lines) for lines in merged.values() if lines}
 
     def learn_from(self, path: str, body: Body, key: Key | None = None, keys: tuple[Key, ...] = ()) -> None:
-        """Learn the credentials in a query and a body. The operation's keys are evidence, and not among them."""
+        """Learns the credentials in a query and a body. The operation's keys are evidence, so are not taken for any."""
         if found := credentials.in_request(path, body if isinstance(body, bytes) else b"", key, keys):
             self._learn(found)
 
     def take_cookies(self, response: Response, target: str, cookies: dict[str, str]) -> None:
-        """Apply the Set-Cookie headers of the answer to `target`."""
+        """Applies the Set-Cookie headers of the answer to `target`."""
         for header in response.headers.get_all("set-cookie"):
             self._cookie_paths.take(header, target, cookies)
             self._learn(cookies.values())
@@ -135,7 +138,7 @@ class RequestEncoder:
     def _multipart(
         self, json: Any, data: Data | None, files: Files, extra: RequestHeaders | None
     ) -> tuple[bytes, RequestHeaders]:
-        """A standing Content-Type, meant for other requests, gives way: the server needs the boundary."""
+        """Encodes a multipart body. Its Content-Type replaces a standing one, since the server needs the boundary."""
         if json is not None:
             raise ValueError("give json= or files=, and not both; a form's other fields go in data=")
         given = self._lines(extra or ()).get("content-type")
@@ -150,7 +153,10 @@ class RequestEncoder:
         self._block_for = ({name: copy.copy(value) for name, value in own.items()}, copy.copy(jar))
 
     def _block_with(self, jar: Fields, own: Mapping[str, HeaderValue], for_request: _Lines) -> tuple[str, bool]:
-        """A header that only adds to the standing ones, such as an idempotency key, leaves their block as it is."""
+        """Returns the header block, and whether it has a Content-Type.
+
+        A header that only adds to the standing ones, such as an idempotency key, leaves their cached block as it is.
+        """
         if "cookie" not in for_request:
             if self._block_for != (own, jar):
                 self._renew_block(jar, own)
@@ -173,7 +179,7 @@ class RequestEncoder:
         return merged
 
     def _lines(self, headers: RequestHeaders) -> _Lines:
-        """The lines for each name. A name with none hides that header of the layers beneath."""
+        """Returns the lines for each name. A name with none hides that header of the layers beneath."""
         found: _Lines = {}
         for name, given in pairs(headers):
             lines = found.setdefault(name.lower(), [])
@@ -196,12 +202,15 @@ def _block(headers: _Lines) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _taken_names(*standing: str) -> frozenset[str]:
-    """Cached so that ten thousand users share one set."""
+    """Returns the header names in use. It is cached so that ten thousand users share one set."""
     return frozenset({*standing, "content-length", "transfer-encoding"})
 
 
 def _with_cookies(given: str, jar: Iterable[tuple[str, str]], given_wins: bool) -> str:
-    """A request's own Cookie header wins over the jar. A standing one does not, or no session could be renewed."""
+    """Joins a Cookie header with the jar.
+
+    A request's own header wins over the jar. A standing one does not, or no session could be renewed.
+    """
     stated = [(pair.partition("=")[0].strip(), pair.strip()) for pair in given.split(";") if pair.strip()]
     kept = [(name, f"{name}={value}") for name, value in jar]
     winners, others = (stated, kept) if given_wins else (kept, stated)

@@ -12,7 +12,7 @@ Statuses = int | Container[int]
 
 
 class Response:
-    """`status` is None after a network error, and `error` then says which."""
+    """The answer to one request. `status` is None after a network error, and `error` then says which."""
 
     __slots__ = ("codec", "content", "head", "landed", "operation", "recorded", "status_read", "truncated")
 
@@ -24,7 +24,7 @@ class Response:
 
     @property
     def path(self) -> str:
-        """With its query. After redirects, where they led."""
+        """The path with its query. After redirects, it is where they led."""
         return self.landed or self.operation.path
 
     @property
@@ -54,7 +54,7 @@ class Response:
         return parse_json(body, self.operation)
 
     def hidden(self, name: str) -> str:
-        """The value of the page's hidden input or meta tag of that name, such as a CSRF token."""
+        """Returns the value of the page's hidden input or meta tag of that name, such as a CSRF token."""
         from loadgen.wire.hidden_fields import hidden_fields
 
         if name not in (fields := hidden_fields(self.text)):
@@ -63,7 +63,7 @@ class Response:
 
     @property
     def outcome(self) -> Outcome:
-        """Settable until the task ends, for a service that answers 200 with a refusal in the body."""
+        """Whether the request took effect. A task may set it until it ends, as for a 200 whose body is a refusal."""
         return self.operation.outcome
 
     @outcome.setter
@@ -86,7 +86,7 @@ class Response:
 
 
 def respond(response: Response, reader: ResponseReader, ok: Statuses | None, allow: Statuses | None) -> bool:
-    """Complete a response and its operation from what was read. Returns whether it sets cookies."""
+    """Completes a response and its operation from what was read. Returns whether it sets cookies."""
     operation, status = response.operation, reader.status
     if ok is None and status < 300:
         operation.status, operation.outcome = status, "ok"
@@ -99,7 +99,7 @@ def respond(response: Response, reader: ResponseReader, ok: Statuses | None, all
     if len(head) >= 1024 or head[9:10] == b"1":  # It may hold much of the body, and the reader keeps it while idle.
         head = reader.head = (split_head(head) or (head,))[0]
     response.head, response.content, response.truncated = head, reader.take_body(), reader.truncated
-    # The headers are parsed only where a search of the bytes says that it matters. `in` would try it as an int first.
+    # The headers are parsed only if a search of the bytes calls for it. `find` is faster than `in`, which tries an int.
     lowered = head.lower()
     if lowered.find(b"charset") >= 0 and lowered.count(b"charset") != lowered.count(b"charset=utf-8"):
         response.codec = parse_content_type(response.headers.get("content-type", ""))[1]
@@ -132,7 +132,7 @@ def classify(operation: Operation, status: int, ok: Statuses | None, allow: Stat
 
 
 def ends_at_close(reader: ResponseReader) -> bool:
-    """Whether the end of the connection completes this response, because its head gave no length."""
+    """Says whether the end of the connection completes this response, because its head gave no length."""
     if reader.status < 200:
         return False
     headers = Headers(reader.head)

@@ -9,7 +9,7 @@ import msgspec
 
 
 class Target(msgspec.Struct, frozen=True, kw_only=True):
-    """`address` is resolved once, by the coordinator, so that load goes to the address that it vetted."""
+    """The service's address. The coordinator resolves `address` once, so that load goes to the one that it vetted."""
 
     url: str
     address: str

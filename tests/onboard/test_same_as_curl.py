@@ -17,6 +17,7 @@ import typer
 from loadgen.cli import burst
 from loadgen.cli.commands import make_app
 from loadgen.onboard import shell
+from loadgen.onboard.curl.options import read_options
 from loadgen.onboard.curl.request import parse_curl
 from loadgen.onboard.draft.from_curl import draft
 from loadgen.onboard.draft.service import Preparation
@@ -172,7 +173,7 @@ def read_by_burst(words):
     """What `loadgen burst WORDS` would hand to its scenario."""
     command = typer.main.get_command(make_app()).commands["burst"]
     given = command.make_context("burst", words).params
-    options = list(burst.curl_options.read(given["curl_word"] or ()))
+    options = list(read_options(given["curl_word"] or ()))
     return msgspec.json.encode(burst.read_call(given["url"], options, 30, None)[0]).decode()
 
 

@@ -1,4 +1,4 @@
-"""The body that curl's -d, -F and their relatives build."""
+"""Builds the body that curl's -d, -F and related options describe."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ from loadgen.onboard.curl.options import Option
 MAX_BODY_BYTES = 16 * 2**20
 DATA_OPTIONS = ("data", "data-ascii", "data-binary", "data-raw", "data-urlencode", "json")
 
-# curl's own short table. The mimetypes module knows more, and differs from one machine to the next.
+# This is curl's own short table. The mimetypes module knows more, and differs from one machine to the next.
 _TYPES = {
     ".gif": "image/gif",
     ".jpg": "image/jpeg",
@@ -41,7 +41,7 @@ class FormPart(msgspec.Struct):
 
 
 def read_file(path: str) -> bytes:
-    """The path - is standard input."""
+    """Reads a file, or standard input if the path is -."""
     if shell.MARK in path:
         raise UsageError("A file's name in the curl command holds a variable. Write the name out.")
     try:
@@ -55,7 +55,7 @@ def read_file(path: str) -> bytes:
 
 
 def joined_data(options: list[Option], notes: list[str]) -> tuple[str | bytes, str | None]:
-    """The body, as bytes if it is a binary file; and the file's path, if the body is just that file."""
+    """Returns the body, as bytes if it is a binary file, and the file's path if the body is just that file."""
     pieces = [_piece(option, notes) for option in options]
     if len(pieces) == 1:
         return pieces[0]
@@ -89,7 +89,7 @@ def _piece(option: Option, notes: list[str]) -> tuple[str | bytes, str | None]:
 
 
 def encoded_field(value: str) -> str:
-    """The forms of --data-urlencode: content, =content, name=content, @file and name@file."""
+    """Encodes a value of --data-urlencode, which is content, =content, name=content, @file or name@file."""
     name, joint, content = value.partition("=" if "=" in value else "@")
     if not joint:
         return urlencoded(value)

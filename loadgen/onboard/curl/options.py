@@ -1,4 +1,4 @@
-"""Which of curl's options loadgen knows, and how a command's words divide into options."""
+"""Lists the options of curl that loadgen knows, and divides a command's words into options."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -41,7 +41,7 @@ _LONG_FOR = {
 
 
 class Option(NamedTuple):
-    """`flag` is as it was typed, and is empty for a word that belongs to no option."""
+    """One option with its value. `flag` is as it was typed, and is empty for a word that belongs to no option."""
 
     flag: str
     value: str | None = None
@@ -56,7 +56,7 @@ class Option(NamedTuple):
 
 
 def read_options(words: Sequence[str], others: Mapping[str, bool] | None = None) -> Iterator[Option]:
-    """The options, in order. `others` are the flags of a command of ours, and whether each takes a value."""
+    """Yields the options, in order. `others` are the flags of a command of ours, and whether each takes a value."""
     known = _TAKES_VALUE | {short: _TAKES_VALUE[long] for short, long in _LONG_FOR.items()} | dict(others or {})
     left = list(reversed(words))
     while left:
@@ -72,7 +72,7 @@ def read_options(words: Sequence[str], others: Mapping[str, bool] | None = None)
             flag, attached = _spelled_out(flag, known), rest if equals else None
         else:
             flag, attached = _spelled_out(word[:2], known), word[2:] or None
-            if attached and not known[flag]:  # -sSL
+            if attached and not known[flag]:  # Several flags share a dash, as in -sSL.
                 left.append(f"-{attached}")
                 attached = None
         if known[flag] and attached is None:
@@ -85,7 +85,7 @@ def read_options(words: Sequence[str], others: Mapping[str, bool] | None = None)
 
 
 def _spelled_out(flag: str, known: Mapping[str, bool]) -> str:
-    """curl takes any start of a long option that only one has."""
+    """Completes a shortened flag, since curl accepts any start of a long option that no other shares."""
     if flag in known:
         return flag
     matches = [each for each in known if each.startswith(flag)]

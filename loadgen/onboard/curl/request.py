@@ -1,4 +1,4 @@
-"""The request that curl would send, for `init` and `burst` alike."""
+"""Builds the request that curl would send, for `init` and `burst` alike."""
 
 import math
 import re
@@ -22,11 +22,11 @@ _NOT_IN_HEADER = re.compile("[\x01-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 
 class CurlRequest(msgspec.Struct):
-    """Any of its text may hold `shell.variable`s. `login` is user:password.
+    """The request that a curl command describes. Any of its text may hold `shell.variable`s.
 
-    A header that is a list is sent once for each item, and one that is None is not sent. `body_file` is set if the
-    body is just that file, and `implied_type` if no option gave its Content-Type. `notes` tell the user
-    where loadgen does not do as the command says.
+    `login` is user:password. A header that is a list is sent once for each item, and one that is None is not sent.
+    `body_file` is set if the body is just that file, and `implied_type` if no option gave its Content-Type. `notes`
+    tell the user where loadgen does not do as the command says.
     """
 
     method: str = ""
@@ -55,7 +55,7 @@ class CurlRequest(msgspec.Struct):
 
 
 def parse_curl(command: str) -> CurlRequest:
-    """A command as it was pasted."""
+    """Parses a command as it was pasted."""
     if len(command) > LONGEST_COMMAND:
         raise UsageError(f"The curl command is over {LONGEST_COMMAND:,} characters. Shorten its body.")
     if re.match(r'\s*(curl(\.exe)? +(--url +)?(\^"|.*[\^`]\r?\n\s*-)|\$session|Invoke-WebRequest)', command):
@@ -143,7 +143,7 @@ def _set_url(request: CurlRequest, options: Sequence[Option], last: dict[str, st
     if "get" in last and request.body is not None:
         if isinstance(request.body, bytes):
             raise UsageError(f"{request.body_file} is binary, so -G cannot put it in the URL. Use --data-urlencode.")
-        more = [request.body]  # curl then ignores --url-query
+        more = [request.body]  # curl then ignores --url-query.
     if any(more):
         query = "?" + "&".join(filter(None, [query[1:].removesuffix("&"), *more]))
     request.url = re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", origin + path + query)
@@ -161,7 +161,7 @@ def _header_lines(options: Sequence[Option]) -> list[str]:
 
 
 def _add_header(request: CurlRequest, line: str) -> None:
-    """`Name:` removes a header, and `Name;` sends it empty."""
+    """Adds the header of one -H line. `Name:` removes a header, and `Name;` sends it empty."""
     parts = re.fullmatch(rf"\s*({TOKEN})\s*(?:;\s*|:(.*))", line, re.ASCII | re.DOTALL)
     if not parts:
         raise UsageError("A header is not of the form 'Name: value', on one line. Correct it.")
@@ -171,7 +171,7 @@ def _add_header(request: CurlRequest, line: str) -> None:
         request.default_header(name, None)
     elif earlier is None:
         request.headers[name] = value
-    elif name.lower() != "host":  # curl sends only the first
+    elif name.lower() != "host":  # curl sends only the first Host.
         request.headers[name] = [*earlier, value] if isinstance(earlier, list) else [earlier, value]
 
 
@@ -182,7 +182,7 @@ def _one_line(name: str, value: str) -> str:
 
 
 def _add_implied_headers(request: CurlRequest, cookies: list[str], last: dict[str, str]) -> None:
-    """A header that -H gave or removed wins over each of these."""
+    """Adds the headers that other options imply, unless -H gave or removed them."""
     if cookies := list(filter(None, cookies)):
         if not all("=" in each or shell.MARK in each for each in cookies):
             raise UsageError("-b names a cookie file. Give the cookies themselves: -b 'name=value'.")
@@ -211,7 +211,10 @@ def _add_implied_headers(request: CurlRequest, cookies: list[str], last: dict[st
 
 
 def _leave_framing_out(request: CurlRequest) -> None:
-    """A wrong length or boundary would lose the body, or run one request into the next."""
+    """Drops the headers that frame the body.
+
+    A wrong length or boundary would lose the body, or run one request into the next.
+    """
     body = request.body or b""
     size = len(body if isinstance(body, bytes) else body.encode(errors="surrogateescape"))
     for name, same in (("Content-Length", str(size)), ("Transfer-Encoding", None)):

@@ -1,4 +1,4 @@
-"""The URL that curl asks for, given the one that was typed."""
+"""Works out the URL that curl asks for from the one that was typed."""
 
 import re
 from urllib.parse import urlsplit
@@ -23,7 +23,7 @@ def checked_url(given: str) -> str:
 
 
 def unescaped(url: str) -> str:
-    """To curl, brackets and braces make a pattern of URLs, so Chrome writes a backslash before each."""
+    """Removes the backslash that Chrome writes before brackets and braces, which curl would read as a pattern."""
     return _ESCAPED.sub(r"\1", url)
 
 
@@ -36,14 +36,14 @@ def has_braces(url: str) -> bool:
 
 
 def split_url(url: str) -> tuple[str, str, str]:
-    """The origin, the path, and the query with its question mark. urlsplit would lose that of an empty query."""
+    """Returns the origin, the path, and the query with its question mark, which urlsplit loses if it is empty."""
     before, mark, query = url.partition("?")
     path = urlsplit(before).path
     return before.removesuffix(path), path, mark + query
 
 
 def without_dot_segments(path: str) -> str:
-    """RFC 3986, section 5.2.4. urljoin and normpath also merge the slashes of //, which curl keeps."""
+    """Resolves . and .. by RFC 3986, 5.2.4. urljoin and normpath would also merge a //, which curl keeps."""
     kept: list[str] = []
     segments = path.split("/")[1:]
     for segment in segments:

@@ -25,7 +25,7 @@ _LONGEST_S = 3600
 def record(
     source: str, secrets: Mapping[str, str], folder: Path, command: Sequence[str]
 ) -> tuple[list[Exchange], list[str]]:
-    """The exchanges, and notes. `source` is a scenario for `folder`, whose variables are given by `secrets`."""
+    """Returns the recorded exchanges and notes. `source` is a scenario for `folder`, and `secrets` its variables."""
     check_command(command)
     with tempfile.TemporaryDirectory() as scratch, Workspace() as workspace:
         (path := Path(scratch, "scenario.py")).write_text(source, encoding="utf-8")

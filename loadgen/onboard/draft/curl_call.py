@@ -1,4 +1,7 @@
-"""The call in a first scenario's task. It takes a readable form, such as json=, only where the bytes are the same."""
+"""Writes the call in a first scenario's task.
+
+It uses a readable form, such as json=, only if the bytes are the same.
+"""
 
 import json
 import re
@@ -24,7 +27,7 @@ _LONGEST_COPIED_FILE = 10_000
 
 
 class DraftedCall:
-    """`user.<method>(<arguments>)`. `files` gives the name of the constant that holds each file's content."""
+    """The parts of `user.<method>(<arguments>)`. `files` maps a file's path to the constant for its content."""
 
     def __init__(self, request: CurlRequest, to: Destination, secrets: SecretVariables, cwd: Path) -> None:
         self._request, self._to, self._secrets, self._cwd = request, to, secrets, cwd
@@ -70,7 +73,7 @@ class DraftedCall:
         return headers
 
     def _moved(self, address: str, host: str) -> str | None:
-        """CSRF guards compare Origin and Referer with the host, so one that names the host must move with it."""
+        """Points an Origin or Referer that names the old host at the new one, since CSRF guards compare the two."""
         own = f"{urlsplit(self._request.url).scheme}://{host}"
         if not f"{address}/".startswith(f"{own}/"):
             return address
@@ -134,8 +137,11 @@ def _text(text: str) -> str:
 
 
 def _json(text: str) -> Any:
-    """None unless the value would go out as the same bytes: 10.10 keeps its digits, and a signed body its spaces."""
-    if text.count("[") + text.count("{") > 50:  # too much to read as a literal, and Python's parser limits nesting
+    """Parses the text, or returns None if its value would go out as other bytes.
+
+    So 10.10 keeps its digits, and a signed body keeps its spaces.
+    """
+    if text.count("[") + text.count("{") > 50:  # A literal would be hard to read, and Python limits nesting.
         return None
     if "\\u0000" in text or MARK + ENCODED in text:
         return None
@@ -148,7 +154,7 @@ def _json(text: str) -> Any:
 
 
 def _fields(text: str) -> dict[str, str | list[str]] | None:
-    """None unless the fields would go out as the same bytes, in the same order."""
+    """Parses a form or a query, or returns None if its fields would go out as other bytes or in another order."""
     if "%00" in text or _NOT_UTF8.search(text):
         return None
     grouped: dict[str, list[str]] = {}

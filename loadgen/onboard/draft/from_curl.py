@@ -1,4 +1,4 @@
-"""Writes a first scenario."""
+"""Drafts a burst scenario from one curl request."""
 
 import re
 from pathlib import Path
@@ -35,7 +35,7 @@ def {task}(user):
 
 
 def draft(name: str, request: CurlRequest, service: str | None, cwd: Path, preparation: Preparation) -> Draft:
-    """`service` is a command or a URL; without it, the request's own host. `cwd` is where commands run."""
+    """Writes the scenario. `service` is a command or a URL, or None for the request's host. Commands run in `cwd`."""
     secrets = secrets_for(name)
     command = service if service and not is_url(service) else None
     to = _destination(request, service, command)
@@ -58,7 +58,7 @@ def _destination(request: CurlRequest, service: str | None, command: str | None)
     base = urlsplit(checked_url(service) if service and not command else request.url)
     login, _, authority = base.netloc.rpartition("@")
     prefix = base.path.rstrip("/") if service and not command else ""
-    if prefix == urlsplit(request.url).path:  # no path is left for the task, and "/" would be another resource
+    if prefix == urlsplit(request.url).path:  # No path would be left for the task, and "/" is another resource.
         prefix = ""
     return Destination(None if command else f"{base.scheme}://{authority}", prefix, unquote(login))
 

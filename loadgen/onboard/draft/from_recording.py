@@ -46,7 +46,7 @@ def from_har(
 def from_client(
     name: str, command: Sequence[str], folder: Path, service: str | None, cwd: Path, preparation: Preparation
 ) -> Draft:
-    """`folder` is where the scenario will be."""
+    """Records the client, and drafts from its requests. `folder` is where the scenario will be."""
     if service is None:
         raise UsageError("To record a client, init needs the service. Add --service COMMAND, or --service URL.")
     drafter = VisitDraft(name, service, cwd, preparation)

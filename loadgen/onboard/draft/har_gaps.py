@@ -11,9 +11,9 @@ from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.links.fields import RequestFields
 from loadgen.recording.links.finder import find_links
 
-# The cookies that Django, and Angular, Axios and Laravel, copy into these headers.
+# Django, Angular, Axios and Laravel copy these cookies into these headers.
 _CSRF_COOKIES = {"x-csrftoken": "csrftoken", "x-xsrf-token": "XSRF-TOKEN"}
-# The tag that Rails, Laravel and Phoenix copy into this header.
+# Rails, Laravel and Phoenix copy this meta tag into this header.
 _CSRF_META_TAGS = {"x-csrf-token": "csrf-token"}
 _CSRF_FIELD = re.compile(r"[cx]srf|authenticity_token|verificationtoken|^_token$", re.IGNORECASE).search
 _ADVICE = (
@@ -23,7 +23,10 @@ _ADVICE = (
 
 
 def with_pages(exchanges: Sequence[Exchange]) -> list[Exchange]:
-    """Chrome forgets a page once the next has loaded. A CSRF token with no other source was on the last such page."""
+    """Puts each CSRF token that has no other source into the last page whose body is missing.
+
+    Chrome forgets a page once the next has loaded.
+    """
     requests = [RequestFields(each) for each in exchanges]
     restored, page = list(exchanges), None
     for index, (request, links) in enumerate(zip(requests, find_links(requests), strict=True)):
@@ -43,7 +46,7 @@ def is_answer_lost(exchange: Exchange, kind: str) -> bool:
 
 
 def with_credentials(exchanges: Sequence[Exchange]) -> tuple[list[Exchange], str]:
-    """The usual export has no Cookie, Set-Cookie or Authorization header. The note says what was assumed."""
+    """Restores the cookies and Authorization headers that the usual export lacks, and notes what was assumed."""
     requests = [RequestFields(each) for each in exchanges]
     restored, token, has_logged_in = [], None, False
     for request, links in zip(requests, find_links(requests), strict=True):

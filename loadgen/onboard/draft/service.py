@@ -1,4 +1,4 @@
-"""The part of a first scenario that says how to start the service and fill its database."""
+"""Writes the part of a first scenario that says how to start the service and fill its database."""
 
 import os
 import re
@@ -27,6 +27,8 @@ class Preparation(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Destination(NamedTuple):
+    """Where a draft sends its requests. `url` is None if loadgen starts the service. `login` is from the URL."""
+
     url: str | None
     prefix: str
     login: str
@@ -39,7 +41,7 @@ def is_url(service: str) -> bool:
 def service_parts(
     command: str | None, to: Destination, ca: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables
 ) -> dict[str, list[str]]:
-    """`Service` and each store, with their arguments."""
+    """Returns `Service` and each store, with their arguments."""
     if command:
         parts = {"Service": _command_arguments(command, secrets)}
     else:
@@ -63,12 +65,12 @@ def store_notes(parts: dict[str, list[str]]) -> list[str]:
 
 
 def relative(path: str, cwd: Path) -> str:
-    """A path that was typed in `cwd`, as seen from the scenario's folder."""
+    """Returns a path that was typed in `cwd`, as seen from the scenario's folder."""
     return os.path.normpath(cwd / path)
 
 
 def _command_arguments(command: str, secrets: SecretVariables) -> list[str]:
-    """The command for `Service`, and the `env=` that settings before the program make."""
+    """Returns the command for `Service`, and the `env=` that settings before the program make."""
     words = _words(command, "The service's command")
     if "{port}" not in command:
         raise UsageError(
@@ -88,7 +90,7 @@ def _command_arguments(command: str, secrets: SecretVariables) -> list[str]:
 
 
 def _step_source(command: str, flag: str, secrets: SecretVariables) -> str:
-    """A command that ends by itself. Unlike the service, it loses nothing by running under a shell where it must."""
+    """Returns the source for a command that ends by itself. Unlike the service, it may run under a shell."""
     words = _words(command, flag)
     if not words:
         raise UsageError(f"{flag} is empty. Give a command.")
@@ -104,7 +106,7 @@ def _step_source(command: str, flag: str, secrets: SecretVariables) -> str:
 def _store_arguments(
     command: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables
 ) -> dict[str, list[str]]:
-    """The private stores that the command names, each with its arguments."""
+    """Returns the private stores that the command names, each with its arguments."""
     named: dict[str, list[str]] = {
         store: []
         for store in ("Postgres", "Redis", "Upstream")
@@ -140,7 +142,7 @@ def _joined(words: list[str]) -> str:
 
 
 def _without_secrets(words: list[str], secrets: SecretVariables, whose: str) -> list[str]:
-    """Takes the values of `--password x`, `--password=x` and `PASSWORD=x`."""
+    """Replaces the values of `--password x`, `--password=x` and `PASSWORD=x` with variables."""
 
     def taken(flag: str, value: str) -> str:
         return secrets.take(flag, value, f"{whose} {flag}").replace(MARK, MARK + QUOTED, 1)
@@ -158,7 +160,11 @@ def _without_secrets(words: list[str], secrets: SecretVariables, whose: str) -> 
 
 
 def _refuse_variables(command: str, words: list[str]) -> None:
-    """A shell leaves single quotes alone too, and `sh -c` expands its own. Secrets have left `words` by now."""
+    """Refuses a $variable or a ~ that only a shell would expand.
+
+    One in single quotes is allowed, as a shell leaves it alone too, and so is one that `sh -c` expands. Secrets have
+    been taken out of `words` by now.
+    """
     for variable in re.findall(r"\$\{?[A-Za-z_]\w*\}?|(?<![^\s=])~(?=/)", re.sub("'[^']*'", "''", command)):
         if any(variable in word for word in words) and not re.search(r"sh -\w*c ", command):
             raise UsageError(

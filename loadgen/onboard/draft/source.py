@@ -1,4 +1,4 @@
-"""What every drafted scenario begins with, up to the end of `Scenario(...)`."""
+"""Writes what every drafted scenario begins with, up to the end of `Scenario(...)`."""
 
 from collections.abc import Collection
 
@@ -15,7 +15,10 @@ if unset := [name for name in SECRETS if not os.environ.get(name)]:
 
 
 class Draft(msgspec.Struct, frozen=True):
-    """`variables` says what each environment variable must hold, and `url` is None if loadgen starts the service."""
+    """A drafted scenario.
+
+    `variables` says what each environment variable must hold, and `url` is None if loadgen starts the service.
+    """
 
     source: str
     variables: dict[str, str]

@@ -20,7 +20,7 @@ _SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.3, 10
 
 
 class Visit(NamedTuple):
-    """`left_out` counts the other requests, by the reason."""
+    """The calls that a load scenario makes. `left_out` counts the other requests, by the reason."""
 
     log_in: list[ScriptCall]
     steps: list[ScriptCall]
@@ -28,7 +28,7 @@ class Visit(NamedTuple):
 
 
 def choose(recording: LinkedRecording) -> Visit:
-    """A short recording is kept whole. Of a long one, such as a test suite's, each operation is sent once."""
+    """Keeps a short recording whole. Of a long one, such as a test suite's, it sends each operation name once."""
     redirected = {index: hop for index in range(len(recording.requests)) if (hop := _hop(recording, index))}
     forms = {recording.names[index] for index in redirected}
     reasons = [_reason_to_leave_out(recording, index, forms) for index in range(len(recording.requests))]
@@ -73,7 +73,11 @@ def _reason_to_leave_out(recording: LinkedRecording, index: int, forms: set[str]
 
 
 def _avoid_needing(recording: LinkedRecording, reasons: list[str | None]) -> None:
-    """A form's second try takes its token from the first try's page. What needs a lost request is left out too."""
+    """Mends the links to requests that are left out.
+
+    A form's second try takes its token from the first try's source. A request that needs one with a lost body is left
+    out too.
+    """
     for index, links in enumerate(recording.links):
         for sent, source in links.items():
             if source.exchange is None or not (why := reasons[source.exchange]):
@@ -86,7 +90,7 @@ def _avoid_needing(recording: LinkedRecording, reasons: list[str | None]) -> Non
 
 
 def _hop(recording: LinkedRecording, index: int) -> int | None:
-    """The request with which the client followed this one's redirect."""
+    """Finds the request with which the client followed this one's redirect."""
     exchange = recording.exchanges[index]
     if exchange.status not in REDIRECTS:
         return None
@@ -115,7 +119,7 @@ def _one_of_each(recording: LinkedRecording, usable: list[int]) -> list[int]:
 
 
 def _chains(recording: LinkedRecording, kept: list[int], redirected: dict[int, int]) -> dict[int, tuple[int, ...]]:
-    """Each request that is a call of its own, with its hops. `follow=True` shows only the last answer of a chain."""
+    """Maps each request that is a call of its own to its hops. `follow=True` shows only a chain's last answer."""
     chains: dict[int, tuple[int, ...]] = {}
     followed: set[int] = set()
     for index in (index for index in kept if index not in followed):
@@ -136,7 +140,7 @@ def _chains(recording: LinkedRecording, kept: list[int], redirected: dict[int, i
 
 
 def _log_in(recording: LinkedRecording, chains: dict[int, tuple[int, ...]]) -> set[int]:
-    """With the pages that it needs. If nothing else was recorded, logging in is the work to measure."""
+    """Returns the log-in and the pages that it needs. If nothing else was recorded, it is the work, and no set-up."""
     requests = recording.requests
     own = [index for index in chains if roles.gives_a_session(requests[index])]
     paths = {requests[index].path for index in own}
@@ -148,7 +152,7 @@ def _log_in(recording: LinkedRecording, chains: dict[int, tuple[int, ...]]) -> s
 
 
 def _pause(recording: LinkedRecording, earlier: int, later: int, is_whole: bool) -> float:
-    """The time for which the client sent nothing."""
+    """Returns the time for which the client sent nothing."""
     exchanges = recording.exchanges[earlier if is_whole else later - 1 : later + 1]
     idle_s = sum(max(0, after.sent_s - one.sent_s - one.latency_s) for one, after in itertools.pairwise(exchanges))
     return min(round(idle_s, 1), LONGEST_PAUSE_S) if idle_s >= _SHORTEST_PAUSE_S else 0

@@ -32,7 +32,7 @@ _ENDING = """
 
 
 class VisitDraft:
-    """`service` is a command or a URL. `cwd` is where commands run."""
+    """Drafts a scenario that repeats a recorded visit. `service` is a command or a URL. `cwd` is where commands run."""
 
     def __init__(self, name: str, service: str, cwd: Path, preparation: Preparation) -> None:
         self._name, self._secrets = name, secrets_for(name)
@@ -45,7 +45,7 @@ class VisitDraft:
         self._parts = service_parts(command, to, None, preparation, cwd, self._secrets)
 
     def without_tasks(self) -> tuple[str, dict[str, str]]:
-        """A scenario that only starts the service, and the environment that it needs."""
+        """Returns a scenario that only starts the service, and the environment that it needs."""
         return self._source(10, "")[0], self._secrets.values
 
     def write(self, exchanges: Sequence[Exchange], left_out: dict[str, int] | None = None) -> Draft:
@@ -59,7 +59,7 @@ class VisitDraft:
         start = self._inherited(recording, chosen) + written.bodies[0]
         code = f"\n\n@scenario.on_start\ndef {'log_in' if chosen.log_in else 'start'}(user):\n{start}" if start else ""
         code += f"\n\n@scenario.task\ndef visit(user):\n{written.bodies[1]}"
-        # Long enough for each user to reach the end of a visit.
+        # The load lasts long enough for each user to reach the end of a visit.
         duration = max(10, 5 * math.ceil(sum(step.pause_s for step in chosen.steps) * 2 / 5))
         source, variables = self._source(duration, code)
         notes = [f"It sends {counted(len(steps), 'request')}." + (f" Left out: {left}." if left else "")]
@@ -75,7 +75,7 @@ class VisitDraft:
         return top + helpers(code) + code + _ENDING, variables
 
     def _inherited(self, recording: LinkedRecording, chosen: visit.Visit) -> str:
-        """What the client brought along: a session from before the recording, and the Origin that HTTPS guards ask."""
+        """Returns lines that restore a session from before the recording, and the Origin that HTTPS guards ask for."""
         lines, indexes = [], [step.index for step in (*chosen.log_in, *chosen.steps)]
         origins = (header(recording.exchanges[index].headers, "origin") for index in indexes)
         if (self._url or "").startswith("https") and any(origins):

@@ -1,4 +1,4 @@
-"""Which of a recording's earlier requests a race needs. Each guess is wider than the one before."""
+"""Guesses which of a recording's earlier requests a race needs. Each guess is wider than the one before."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from loadgen.stores.access import Access, common, total
 def set_ups(
     recording: LinkedRecording, access: Sequence[Access], pair: tuple[int, int], before: Sequence[int]
 ) -> Iterator[list[int]]:
-    """The race begins in the state that the requests `before` led to."""
+    """Yields each guess as a list of requests. The race begins in the state that the requests `before` led to."""
     _link_by_tables(recording, access)
     requests, sent = recording.requests, set(before)
 
@@ -24,14 +24,17 @@ def set_ups(
         return roles.is_accepted_write(request) or (roles.is_accepted(request) and bool(access[index].writes))
 
     def earlier(indexes: Sequence[int]) -> list[int]:
-        """One of the two may be by a visitor who logged in only later."""
+        """Keeps those that may go before the race. That includes a later log-in, which one of the two may need."""
         later = (
             each for each in indexes if each not in pair and (roles.gives_a_session(requests[each]) or not writes(each))
         )
         return sorted({*later, *sent.intersection(indexes)})
 
     def feeding(indexes: Sequence[int]) -> list[int]:
-        """Without the log-ins: every request reads the sessions, and finds its own by its cookie."""
+        """Finds the writes that these requests read.
+
+        Log-ins are left out, since every request reads the sessions and finds its own by its cookie.
+        """
         read = total(access[each] for each in (*indexes, *pair) if not roles.gives_a_session(requests[each])).reads
         others = (each for each in before if writes(each) and not roles.gives_a_session(requests[each]))
         return [each for each in others if common(access[each].writes, read)]
@@ -48,14 +51,17 @@ def set_ups(
 
 
 def _own_values(recording: LinkedRecording, index: int) -> set[str]:
-    """What it names by itself, such as the SPRING of /coupons/SPRING."""
+    """Returns the values that a request takes from no answer, such as the SPRING of /coupons/SPRING."""
     route = set(re.split("[ /]", recording.names[index]))
     sent = (each for each in recording.requests[index].values() if each.part not in ("header", "cookie"))
     return {each.value for each in sent if each not in recording.links[index]} - route
 
 
 def _link_by_tables(recording: LinkedRecording, access: Sequence[Access]) -> None:
-    """Names do not show that /like/7 means the post 7. That it reads the table in which the 7 was made does."""
+    """Links an id to the request that made it in a table that this request reads.
+
+    Names alone do not show that /like/7 means the post 7.
+    """
     made: dict[str, list[AnswerPlace]] = {}
     for index, request in enumerate(recording.requests):
         for sent in request.values():

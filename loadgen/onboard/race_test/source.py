@@ -1,4 +1,4 @@
-"""The text of a pytest test that fails while a race is there."""
+"""Writes the text of a pytest test that fails while a race is there."""
 
 import re
 import textwrap
@@ -25,7 +25,7 @@ _DOCSTRING = '"""Run with pytest. It fails until the race is fixed, and also if 
 
 @dataclass(frozen=True)
 class RaceTest:
-    """`replay` and `statuses` are what it gives the fixture. `secrets` are the variables that it reads."""
+    """A test's source. It passes `replay` and `statuses` to the fixture, and reads the variables in `secrets`."""
 
     source: str
     replay: str
@@ -34,7 +34,7 @@ class RaceTest:
 
 
 def replaying_test(race: Race, scenario: str, statuses: dict[str, int], options: dict[str, Any]) -> RaceTest:
-    """It replays the race as it was found. `scenario` is its path from the test's folder, or a sample's name."""
+    """Writes a test that replays the race. `scenario` is a path from the test's folder, or a sample's name."""
     source = _DOCSTRING + _test(race, list(race.tasks), literal(scenario), race.id, statuses, options)
     if race.accepted:
         source += "    assert not result.races  # The scenario accepts this one.\n"
@@ -50,7 +50,7 @@ def recorded_test(
     options: dict[str, Any],
     is_logged_in: bool,
 ) -> RaceTest:
-    """The file is a scenario too, with the two requests as its tasks."""
+    """Writes a test whose file is also a scenario, with the two requests as its tasks."""
     names = {index: recording.names[index] for index in pair}
     if len(set(names.values())) < len(names):
         names[pair[1]] += ", the other"

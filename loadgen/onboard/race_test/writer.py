@@ -1,4 +1,4 @@
-"""`explore --write-test`: writes a race out as a test. One with requests of its own must first be seen to fail."""
+"""Writes a race out as a test. A test with requests of its own is written only once it has been seen to fail."""
 
 import os
 import shlex
@@ -30,7 +30,7 @@ _LONGEST_SET_UP = 500
 
 
 class RaceWriter:
-    """It refuses a wrong file at once, before the search."""
+    """Writes the test after the search. It refuses a wrong file name at once, before the search."""
 
     def __init__(self, file: Path, source: ScenarioFile, client: RecordedClient | None, replay: str | None) -> None:
         if file.suffix != ".py":
@@ -45,7 +45,10 @@ class RaceWriter:
         self._recordings[recording.variant] = recording
 
     def write(self, result: Result, progress: Progress) -> list[str]:
-        """What to tell the user. A test that cannot be written takes nothing from the search's result."""
+        """Writes the test, and returns lines for the user.
+
+        If it cannot be written, the search's result still stands.
+        """
         race = min(result.races, key=lambda each: (each.id != self._replay, bool(each.accepted)), default=None)
         if race is None or not result.complete:
             return [f"{self._file} was not written: " + ("the search broke off." if race else "no race was found.")]
@@ -89,7 +92,7 @@ class RaceWriter:
         return Path(os.path.relpath(self._source.path, self._file.parent.resolve())).as_posix()
 
     def _replaying(self, race: Race, result: Result, options: dict[str, Any]) -> RaceTest:
-        """Only the requests that take part must be accepted again: a replay runs no other task."""
+        """Makes a test that expects statuses only of the race's own requests, since a replay runs no other task."""
         seen = statuses_by_name(result.folder, next(each for each in result.variants if each.name == race.variant))
         names = dict.fromkeys([*(step.request for step in race.steps), *race.tasks])
         accepted = {name: [each for each in seen.get(name, ()) if each and each < 400] for name in names}
@@ -110,7 +113,7 @@ class RaceWriter:
                 yield recorded_test(race, path, recording, pair, set_up, options, is_logged_in)
 
     def _why_not(self, test: RaceTest, race: Race, options: dict[str, Any]) -> str:
-        """Runs it from beside its place, so that its paths hold. Nothing, if it fails for this race."""
+        """Runs the test in its own folder, so that its paths hold. Returns "" if it shows the race, or else why not."""
         with (
             tempfile.TemporaryDirectory() as out,
             tempfile.NamedTemporaryFile(

@@ -1,4 +1,4 @@
-"""One recorded request as the arguments of `user.get` and its like."""
+"""Writes one recorded request as the arguments of `user.get` and its like."""
 
 import base64
 import contextlib
@@ -13,7 +13,7 @@ from loadgen.onboard.shell import MARK
 from loadgen.recording.links.fields import Key, RequestFields, SentValue, Upload, split_scheme
 from loadgen.wire.head import is_token
 
-# What a browser or a client library adds by itself, and what would let the service skip its work.
+# A browser or a client library adds these headers by itself, or they would let the service skip its work.
 _NOT_SENT = re.compile(
     r"host|cookie|content-length|transfer-encoding|connection|keep-alive|expect|te|upgrade.*|user-agent|origin|referer|"
     r"accept-(encoding|language)|sec-.*|cache-control|pragma|priority|dnt|if-none-match|if-modified-since|proxy-.*|"
@@ -24,7 +24,7 @@ _LONGEST_COPIED_FILE = 4000
 
 
 class Arguments:
-    """`headers` and `options` hold values for `literal`. `stand_ins` names the uploads that are not the real ones."""
+    """One call's arguments. `headers` and `options` hold values for `literal`; `stand_ins` names replaced uploads."""
 
     def __init__(self, index: int, request: RequestFields, values: ScriptValues, secrets: SecretVariables) -> None:
         self._index, self._request, self._values, self._secrets = index, request, values, secrets
@@ -84,7 +84,7 @@ class Arguments:
         ]
 
     def _upload(self, upload: Upload) -> tuple[Any, ...]:
-        """Browsers leave a file's content out, or garble it, and a service may check that it is an image."""
+        """Copies an upload, or makes a stand-in. Browsers omit or garble content, and a service may demand an image."""
         name = text(upload.filename)
         if upload.type.startswith("image/") and upload.filename:
             self.stand_ins.append(upload.filename)
@@ -118,7 +118,7 @@ class Arguments:
         return self._secrets.header(name, value) if is_sensitive(name) else self._values.plain(value, f"{name} header")
 
     def _own_login(self, encoded: str) -> str | None:
-        """That of an account which the script itself makes."""
+        """Returns the source for a Basic login, if it is that of an account which the script itself makes."""
         with contextlib.suppress(ValueError):
             name, _, password = base64.b64decode(encoded).decode().partition(":")
             if made := self._values.carried(self._index, SentValue("form", ("password",), password)):

@@ -1,4 +1,4 @@
-"""Recorded requests as the bodies of a scenario's functions, with ids and tokens carried from answer to request."""
+"""Writes recorded requests as the bodies of a scenario's functions, carrying ids and tokens from answer to request."""
 
 import re
 from collections.abc import Sequence
@@ -43,9 +43,10 @@ class ScriptCall:
 
 
 class Script:
-    """`bodies` has the code for each part. The first part is set-up, and runs once before the others.
+    """The source for some recorded calls. `bodies` has the code for each part.
 
-    Where `is_logged_in`, the scenario's own hooks give the credentials that no answer did.
+    The first part is set-up, and runs once before the others. If `is_logged_in`, the scenario's own hooks give the
+    credentials that no answer did.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class Script:
         return calls
 
     def _take_common_headers(self, set_up: Sequence[ScriptCall]) -> tuple[list[str], dict[int, list[str]]]:
-        """A header that never changes is set once: at the start, or as soon as the set-up has its value."""
+        """Sets a header that never changes only once: at the start, or as soon as the set-up has its value."""
         opening: list[str] = []
         after: dict[int, list[str]] = {}
         known = {each.code: each for each in self._values.variables.values()}
@@ -135,7 +136,10 @@ class Script:
         return start + "\n" + "".join(f"        {each},\n" for each in arguments) + f"    {end}"
 
     def _checks(self, step: ScriptCall, is_read: bool) -> list[str]:
-        """A form that is refused is often answered with a 200, and a stranger with the same 302 as a success."""
+        """Writes the asserts after a call.
+
+        The status is not enough: a refused form often gets a 200, and a stranger the same 302 as a success.
+        """
         request, last = self._recording.requests[step.index], self._recording.requests[(step.index, *step.hops)[-1]]
         status, location = last.exchange.status, header(last.exchange.answer_headers, "location")
         refused, checks = literal(text(f"{step.name} was refused")), []
@@ -153,7 +157,7 @@ def _assignment(variable: Variable) -> str:
 
 
 def standard_imports(code: str) -> str:
-    """Recorded text that looks like such a call costs only a needless import."""
+    """Writes the imports that `code` needs. Recorded text that looks like a call costs only a needless import."""
     modules = {"base64": r"base64\.b64|\bIMAGE\b", "os": r"os\.environ", "re": r"\bre\.search", "shlex": r"shlex\."}
     lines = [f"import {name}\n" for name, use in (modules | {"uuid": r"uuid\.uuid4"}).items() if re.search(use, code)]
     names = [name for name in ("parse_qs", "quote", "unquote", "urlsplit") if re.search(rf"(?<![\w.]){name}\(", code)]

@@ -1,4 +1,4 @@
-"""What stands in a script for each recorded value: a variable, a new value, a secret's look-up, or the value itself."""
+"""Chooses what a script has for each recorded value: a variable, a new value, a secret's look-up, or the value."""
 
 import keyword
 import re
@@ -23,7 +23,10 @@ _RESERVED = {"user", "answer", "scenario", "os", "re", "uuid", "base64", "quote"
 
 @dataclass
 class Variable:
-    """It is set before the request `at` if it is `chosen`, and otherwise from its answer. `uses` are requests."""
+    """A variable of the script, which the requests in `uses` read.
+
+    It is set before the request `at` if it is `chosen`, and otherwise from that request's answer.
+    """
 
     name: str
     at: int
@@ -44,9 +47,10 @@ class Variable:
 
 
 class ScriptValues:
-    """`kept` maps each request of the script to the one whose call gets its answer, which differs after a redirect.
+    """Replaces recorded values, and keeps the variables that stand for them.
 
-    With `fresh`, what must be unique is made anew. A script is written twice: first `is_counting`, to learn the uses.
+    `kept` maps each request of the script to the one whose call gets its answer, which differs after a redirect. With
+    `fresh`, what must be unique is made anew. A script is written twice, first with `is_counting` to learn the uses.
     """
 
     def __init__(self, recording: LinkedRecording, kept: dict[int, int], secrets: SecretVariables, fresh: bool) -> None:
@@ -56,7 +60,7 @@ class ScriptValues:
         self._credentials = _credentials(recording)
 
     def carried(self, index: int, sent: SentValue, wanted: type | None = str) -> Expression | None:
-        """The expression for a value that the script cannot repeat as it is. `wanted` is the type it must have."""
+        """Returns an expression of type `wanted` for a value that the script cannot repeat as it is, or else None."""
         source = self._recording.links[index].get(sent)
         if source and source.part == "cookie":
             name = str(source.key[0])
@@ -78,7 +82,7 @@ class ScriptValues:
         return None
 
     def replacement(self, index: int, sent: SentValue, value: Any) -> Any:
-        """For `literal`."""
+        """Returns what the script sends in place of `value`, ready to be passed to `literal`."""
         wanted = type(value) if sent.part == "json" else None
         if carried := self.carried(index, sent, wanted):
             return carried
@@ -91,7 +95,7 @@ class ScriptValues:
         return self._secrets.fields(value, where, sent.name, inside_secret=telling(parent) == "sure")
 
     def plain(self, value: str, where: str) -> str:
-        """Text with no fields to tell apart."""
+        """Takes the credentials out of text that has no fields to tell apart."""
         if MARK in value:
             return text(value)
         for credential in [each for each in self._credentials if each in value]:
@@ -132,7 +136,7 @@ class ScriptValues:
 
 
 def identifier(name: str, taken: Sequence[str]) -> str:
-    """A Python name made of any text."""
+    """Makes a Python name that is not `taken` out of any text."""
     stem = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())[:40].strip("_") or "value"
     stem = f"the_{stem}" if stem[0].isdigit() or keyword.iskeyword(stem) or stem in _RESERVED else stem
     names = (f"{stem}_{number}" if number > 1 else stem for number in range(1, len(taken) + 2))
@@ -155,7 +159,7 @@ def _fresh(sent: SentValue) -> str:
 
 
 def _credentials(recording: LinkedRecording) -> dict[str, None]:
-    """Those that the service handed out or the client signed with, wherever else they may turn up. Longest first."""
+    """Lists the credentials that the service gave or the client sent, longest first, to be found anywhere else."""
     found: set[str] = set()
     for request in recording.requests:
         cookies = [*request.cookies.items(), *cookies_set_by(request).items()]

@@ -1,4 +1,4 @@
-"""The parts of HAR 1.2 that are read, with Chrome's additions, and what to say of a file that is not one."""
+"""Parses the parts of HAR 1.2 that loadgen uses, with Chrome's additions, and explains a file that is not HAR."""
 
 import datetime
 import json
@@ -55,7 +55,7 @@ class HarResponse(msgspec.Struct):
 
 
 class HarEntry(msgspec.Struct, kw_only=True):
-    """`time` is in milliseconds."""
+    """One request with its response. `time` is in milliseconds."""
 
     started: datetime.datetime = field(name="startedDateTime")
     request: HarRequest
@@ -92,7 +92,7 @@ def read_entries(path: Path) -> list[HarEntry]:
 
 
 def _parse(data: bytes, path: Path) -> object:
-    """By the standard library, which takes a BOM, and the half of a surrogate pair that a cut body can end in."""
+    """Parses with the standard library, which accepts a BOM and the half of a surrogate pair that a cut can leave."""
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
         raise UsageError(f"{path} is compressed. Unpack it, and name the .har file inside.")
     if not data.strip():

@@ -23,9 +23,10 @@ _BOUNDARY = "recorded-form-boundary"
 
 
 class Har(msgspec.Struct, kw_only=True):
-    """`origin` is the service's scheme and host. `left_out` counts the other entries, by the reason.
+    """The requests that a HAR file has for one service, whose scheme and host are `origin`.
 
-    It is `sanitised` if it has no cookie and no Authorization at all, as in Chrome's usual export.
+    `left_out` counts the other entries, by the reason. The file is `sanitised` if it has no cookie and no Authorization
+    at all, as in Chrome's usual export.
     """
 
     origin: str
@@ -36,7 +37,7 @@ class Har(msgspec.Struct, kw_only=True):
 
 
 def read_har(path: Path, host: str | None = None) -> Har:
-    """Without a `host`, the service is the busiest one on the first page's site."""
+    """Reads the requests to `host`, or else to the busiest host on the first page's site."""
     entries = sorted(read_entries(path), key=lambda entry: entry.started.timestamp())
     reasons = [_reason_to_leave_out(entry) for entry in entries]
     left_out = collections.Counter(filter(None, reasons))
@@ -97,7 +98,10 @@ def _named(host: str, origins: list[str], path: Path) -> str:
 
 
 def _likeliest(entries: list[HarEntry]) -> str:
-    """Analytics can send more than the site does, and a site's API often has a host or a port of its own."""
+    """Guesses the service's origin.
+
+    Analytics can send more than the site does, and a site's API often has a host or a port of its own.
+    """
 
     def site(entry: HarEntry) -> list[str]:
         return (urlsplit(entry.request.url).hostname or "").replace("127.0.0.1", "localhost").split(".")[-2:]
@@ -144,13 +148,13 @@ def _had_a_body(headers: Headers) -> bool:
 
 
 def _headers(pairs: list[HarField]) -> Headers:
-    """Without HTTP/2's pseudo-headers. Firefox joins repeated headers, such as Set-Cookie, with line breaks."""
+    """Drops HTTP/2's pseudo-headers, and splits the repeated ones that Firefox joins with line breaks."""
     named = (each for each in pairs if not each.name.startswith(":"))
     return [(each.name, line.strip()) for each in named for line in (each.value or "").split("\n")]
 
 
 def _body(post: PostData) -> tuple[bytes, str]:
-    """The body and its type. Where there is text, `params` only repeats it."""
+    """Returns the body and its type. Where there is text, `params` only repeats it."""
     kind = post.type or ""
     if post.text or not post.params:
         return (post.text or "").encode(errors="replace"), kind

@@ -1,4 +1,4 @@
-"""A recorded request, taken apart into the values that it sends."""
+"""Takes a recorded request apart into the values that it sends."""
 
 import email.parser
 import email.policy
@@ -19,7 +19,7 @@ _DEEPEST_JSON = 30
 
 
 class SentValue(NamedTuple):
-    """`key` is a field's name, a path segment's number, or the way into the JSON. `value` is decoded."""
+    """One decoded value of a request. `key` is a field's name, a path segment's number, or a path into the JSON."""
 
     part: Part
     key: Key
@@ -37,7 +37,10 @@ class Upload(NamedTuple):
 
 
 class RequestFields:
-    """`segments` are still percent-encoded. `query`, `form` and `json` are None unless the text parses as that."""
+    """A request's parsed parts.
+
+    `segments` are still percent-encoded. `query`, `form` and `json` are None unless the text parses as that.
+    """
 
     def __init__(self, exchange: Exchange) -> None:
         self.exchange = exchange
@@ -72,13 +75,13 @@ def name_in(key: Key) -> str:
 
 
 def split_scheme(value: str) -> tuple[str, str]:
-    """A header's "Bearer ", and the rest."""
+    """Splits a header's value into its scheme, such as "Bearer ", and the rest."""
     end = match.end() if (match := _SCHEME.match(value)) else 0
     return value[:end], value[end:]
 
 
 def parse_json(body: bytes) -> Any:
-    """An object or a list, or else None."""
+    """Returns the body as an object or a list, or None if it is neither."""
     try:
         value = msgspec.json.decode(body)
     except (ValueError, RecursionError):
@@ -92,7 +95,7 @@ def parse_json(body: bytes) -> Any:
 
 
 def leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, str | int]]:
-    """The texts and whole numbers. Nothing else can name a thing."""
+    """Yields the texts and whole numbers in a JSON value, with their keys. Nothing else can name a thing."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(item, (*key, name))

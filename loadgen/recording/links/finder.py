@@ -42,7 +42,7 @@ def find_links(requests: Sequence[RequestFields]) -> list[Links]:
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether two equal values of this shape cannot be chance."""
+    """Says whether the value is so unusual that two equal ones cannot be chance."""
     if len(value) < 8 or value.isdecimal() or re.search(r"\s", value) or _DATE_OR_AMOUNT.fullmatch(value):
         return False
     is_jumbled = len(value) >= 16 and len(re.findall("[a-z][A-Z]", value)) > 2
@@ -50,7 +50,7 @@ def is_distinctive(value: str) -> bool:
 
 
 def split_location(location: str) -> tuple[list[str], str]:
-    """The path's segments and the query."""
+    """Returns the path's segments and the query."""
     path, _, query = re.sub(r"^(https?:)?//[^/]*", "", location).partition("#")[0].partition("?")
     return path.split("/"), query
 
@@ -63,7 +63,7 @@ def cookies_set_by(request: RequestFields) -> dict[str, str]:
 class _LinkFinder:
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], AnswerPlace | None] = {}
-        """By noun and value, with "" for a value that needs none. None is for one that the client had first."""
+        """Maps a noun ("" if none is needed) and a value to its source, or to None if the client had it first."""
         self._cookies: dict[tuple[str, str], int] = {}
 
     def add(self, index: int, request: RequestFields) -> Links:
@@ -83,7 +83,7 @@ class _LinkFinder:
         return links
 
     def _from_cookie(self, sent: SentValue, request: RequestFields) -> AnswerPlace | None:
-        """A cookie that goes back, or a script's copy of one, as in a CSRF header."""
+        """Finds the source of a cookie that is sent back, or of a script's copy of one, as in a CSRF header."""
         if sent.part == "cookie":
             setter = self._cookies.get((sent.name, sent.value))
             return None if setter is None else AnswerPlace(setter, "cookie", sent.key)
@@ -93,7 +93,10 @@ class _LinkFinder:
         return None
 
     def _learn(self, index: int, request: RequestFields, own: set[tuple[str, str]]) -> None:
-        """The first answer to give a value keeps it, unless a later one makes a new thing with the same number."""
+        """Notes the answer's values.
+
+        The first source of one stays, unless a later one makes a new thing of that number.
+        """
         for source, value, kinds in itertools.islice(_given(index, request), _MOST_VALUES):
             is_made = request.exchange.method == "POST" and _is_own_id(source)
             for name in _names(value, kinds):
@@ -108,7 +111,10 @@ def _is_own_id(source: AnswerPlace) -> bool:
 
 
 def _names(value: str, kinds: list[str], sent: SentValue | None = None) -> list[tuple[str, str]]:
-    """What a value is looked up by. A long number could be an amount, so it counts only where an id is expected."""
+    """Returns the keys that a value is looked up by. A long number counts only where an id is expected.
+
+    Anywhere else it could be an amount.
+    """
     if is_distinctive(value):
         return [("", value)]
     names = [(kind, value) for kind in kinds if kind and value]
@@ -125,7 +131,7 @@ def _nouns_of(sent: SentValue, request: RequestFields) -> list[str]:
 
 
 def _given(index: int, request: RequestFields) -> Iterator[tuple[AnswerPlace, str, list[str]]]:
-    """Each value of the answer, with the kinds of thing that it may name."""
+    """Yields each value of the answer, with the kinds of thing that it may name."""
     exchange = request.exchange
 
     def kinds_of(key: Key) -> list[str]:

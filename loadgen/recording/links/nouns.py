@@ -1,4 +1,4 @@
-"""What kind of thing a value names. A 7 in an answer is the 7 in a later request only if both are, say, an order."""
+"""Says what kind of thing a value names. An answer's 7 is a later request's 7 only if both are, say, an order."""
 
 import functools
 import re
@@ -24,7 +24,7 @@ def is_token(name: str) -> bool:
 
 
 def of_path(segments: Sequence[str]) -> str:
-    """The last thing that these segments name: "photo" for /photos/new, and for /photos/7."""
+    """Returns the last thing that these segments name: "photo" for /photos/new, and for /photos/7."""
     for segment in reversed(segments):
         if _USERS.fullmatch(segment.lower()):
             return "user"
@@ -35,7 +35,7 @@ def of_path(segments: Sequence[str]) -> str:
 
 
 def of_field(key: Key, segments: Sequence[str]) -> list[str]:
-    """For `order_id`, `order` and `order.id` it is "order". A bare `id` belongs to what the path names."""
+    """Returns what a field may name: "order" for `order_id`, `order` and `order.id`, or the path's noun for `id`."""
     name = name_in(key)
     if is_token(name):
         return [TOKEN]

@@ -1,4 +1,4 @@
-"""Which call a request makes where one path carries many, as with GraphQL and RPC."""
+"""Finds which call a request makes where one path carries many, as with GraphQL and RPC."""
 
 import contextlib
 import re
@@ -13,7 +13,7 @@ from loadgen.recording.exchange import Exchange, header
 _PARSED_BYTES = 2**18
 _SELECTORS = ("_method", "action", "_action", "intent", "op", "operation", "cmd", "command", "do", "Action")
 _SELECTING_HEADERS = ("x-http-method-override", "soapaction", "x-amz-target")
-# A word or a few, and no value: `action=17` and `command=rm -r x` select nothing.
+# A call is a word or a few, and no value: `action=17` and `command=rm -r x` select nothing.
 _CALL = re.compile(r"[A-Za-z_][A-Za-z_./:-]{0,58}\d{0,2}[A-Za-z_.]{0,30}").fullmatch
 _XML_RPC = re.compile(rb"<methodName>\s*([\w.]{1,60})").search
 _PART = re.compile(rb'; name="([^"]{1,100})"\r\n\r\n([^\r]{0,200})\r\n--').findall
@@ -22,7 +22,7 @@ _GRAPHQL_TOKENS = re.compile(r'"""(?s:.*?)"""|"(?:[^"\\]|\\.)*"|#.*|(?:\.\.\.\s*
 
 
 def document(body: bytes, content_type: str) -> Any:
-    """JSON as it is, and a form as a dict. `curl -d` labels JSON as a form, so the label does not decide."""
+    """Parses a body as JSON, or a form as a dict. `curl -d` labels JSON as a form, so the label does not decide."""
     if body.lstrip()[:1] in (b"{", b"[") and len(body) <= _PARSED_BYTES:
         with contextlib.suppress(ValueError, RecursionError):
             return msgspec.json.decode(body)
@@ -35,7 +35,7 @@ def document(body: bytes, content_type: str) -> Any:
 
 
 def call_of(exchange: Exchange, query: dict[str, str], sent: Any) -> str:
-    """Such as "addToCart", or nothing if the path says it all. `sent` is the body's `document`."""
+    """Returns a name such as "addToCart", or "" if the path says it all. `sent` is the body's `document`."""
     if "graphql" in header(exchange.headers, "content-type") and not sent:
         sent = {"query": exchange.body[:_PARSED_BYTES].decode(errors="replace")}
     calls = [header(exchange.headers, name).strip('"').rpartition("/")[2] for name in _SELECTING_HEADERS]
@@ -50,7 +50,7 @@ def call_of(exchange: Exchange, query: dict[str, str], sent: Any) -> str:
 def _calls_in(fields: dict[str, Any]) -> Iterator[Any]:
     if isinstance(text := fields.get("query"), str) and _GRAPHQL(text):
         yield from _root_fields(text, fields.get("operationName"))
-    elif "extensions" in fields:  # A persisted query, which is sent as its hash.
+    elif "extensions" in fields:  # It is a persisted query, which is sent as its hash.
         yield fields.get("operationName")
     elif "jsonrpc" in fields or "params" in fields:
         yield fields.get("method")
@@ -59,7 +59,7 @@ def _calls_in(fields: dict[str, Any]) -> Iterator[Any]:
 
 
 def _root_fields(text: str, wanted: object) -> list[str]:
-    """The service acts on these, whatever the client calls its operation or aliases them as."""
+    """Returns a GraphQL query's top fields. The service acts on these, whatever names the client gives them."""
     found: list[str] = []
     heading: list[str] = []
     braces = brackets = 0

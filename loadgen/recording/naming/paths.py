@@ -1,4 +1,4 @@
-"""Names a recording's operations: requests that differ only in their ids share a name, such as `PUT /items/{id}`.
+"""Gives requests that differ only in their ids one operation name, such as `PUT /items/{id}`.
 
 Two routes under one name could leave one of them unexplored, whereas one route under two names only costs time. So a
 part of a path is a value only on evidence.
@@ -15,7 +15,7 @@ from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.naming.calls import call_of, document
 
 ID = "{id}"
-# So many words in one place are values: as in /users/*/follow, as in /users/*, and after a word that is no plural.
+# So many different words in one place show it to be a value: in /users/*/follow, in /users/*, and after a non-plural.
 _SIBLINGS_WITH_A_TAIL = 5
 _SIBLINGS_IN_A_COLLECTION = 16
 _SIBLINGS_ANYWHERE = 50
@@ -43,14 +43,14 @@ _ROUTE_WORDS = frozenset(
     search self send settings ship signin signup start status stop submit sync token transfer undo unfollow unlike
     unlock update upload user users verify vote""".split()  # noqa: SIM905
 )
-# Stands for a value that is a word. Only such a one suggests that other words in its place are values too.
+# This stands for a value that is a word. Only such a value suggests that other words in its place are values too.
 _WORD = "\0"
 
 Parts = tuple[str, ...]
 
 
 def name_operations(exchanges: Iterable[Exchange], templates: Iterable[str] = ()) -> list[str]:
-    """A name for each exchange. `templates` are paths such as /items/{item_id}, which win where they match."""
+    """Returns a name for each exchange. `templates` are paths such as /items/{item_id}, which win where they match."""
     namer = _Namer(templates)
     for exchange in exchanges:
         namer.add(exchange)
@@ -84,7 +84,7 @@ class _Namer:
         return [_name(method, paths[parts], call) for method, parts, call in self._added]
 
     def _parts(self, exchange: Exchange) -> Parts:
-        """A name that is settled is one part."""
+        """Splits the path, with placeholders for its values. A path whose name is already final stays one part."""
         path = exchange.path
         if template := next((template for pattern, template in self._templates if pattern.fullmatch(path)), None):
             return (template,)
@@ -126,7 +126,7 @@ def _is_collection(part: str) -> bool:
 
 
 def _values_in(value: Any) -> Iterator[str]:
-    """What a document calls an id, a name or the like, also as a slug."""
+    """Yields what a document calls an id, a name or the like, also as a slug."""
     waiting, seen = [("", value)], 0
     while waiting and (seen := seen + 1) < _MOST_FIELDS:
         key, value = waiting.pop()
@@ -139,7 +139,7 @@ def _values_in(value: Any) -> Iterator[str]:
 
 
 def _merge_siblings(paths: set[Parts], place: int) -> dict[Parts, Parts]:
-    """The paths whose part at `place` the others show to be a value, each with what it becomes."""
+    """Finds the paths whose part at `place` the others show to be a value, each with what it becomes."""
     groups: dict[tuple[Parts, Parts], list[Parts]] = collections.defaultdict(list)
     for parts in paths:
         if len(parts) > place and (part := parts[place]) and ID not in part and part.lower() not in _ROUTE_WORDS:

@@ -22,20 +22,20 @@ from loadgen.wire.target import Target
 
 @dataclass(frozen=True)
 class OpenApiClient:
-    """`command` sends to $LOADGEN_URL. `endpoints` are pairs of a method and a path's template, with the base path."""
+    """A client whose `command` sends to $LOADGEN_URL. `templates` are its endpoints' paths, with the base path."""
 
     command: list[str]
     templates: list[str]
     folder: Path
 
     def gaps(self) -> Gaps:
-        """Call it once the command has run."""
+        """Returns what the client did not send. Call it once the command has run."""
         path = self.folder / GAPS
         return msgspec.json.decode(path.read_bytes(), type=Gaps) if path.exists() else Gaps()
 
 
 def require(path: str) -> None:
-    """Raise whatever can be known before the service is up."""
+    """Raises any error that can be known before the service is up."""
     if not all(map(importlib.util.find_spec, ["schemathesis", "yaml"])):
         raise UsageError(
             "--openapi needs Schemathesis, which comes with loadgen's `openapi` extra. Run pip install '.[openapi]' in "
@@ -48,7 +48,7 @@ def require(path: str) -> None:
 async def client(
     path: str, *, target: Target, headers: Mapping[str, str], seed: int, folder: Path, seconds: float = 60
 ) -> OpenApiClient:
-    """`headers` go with each request. They are kept in `folder`, which must be new, private scratch space."""
+    """Prepares the client. `headers` go with each request, and are kept in `folder`, which must be new and private."""
     if source.is_on_service(path):
         document = Document.parse(await asyncio.to_thread(source.fetch, path, target, headers), path)
     else:
@@ -57,6 +57,6 @@ async def client(
     with writing(folder):
         folder.mkdir(mode=0o700)
         (folder / JOB).write_bytes(msgspec.json.encode(Job(document.root, dict(headers), seed, seconds)))
-    # -P, or a module in the user's folder could stand in for one of ours.
+    # Without -P, a module in the user's folder could stand in for one of ours.
     command = [sys.executable, "-P", "-m", __name__, str(folder)]
     return OpenApiClient(command, [each.template for each in document.endpoints], folder)

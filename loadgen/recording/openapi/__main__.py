@@ -17,7 +17,7 @@ from loadgen.recording.openapi.names import ends_session
 def main(folder: Path, url: str) -> None:
     job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
     (folder / JOB).unlink()
-    os.chdir(folder)  # Before the imports, since Hypothesis writes a folder where it finds itself.
+    os.chdir(folder)  # This comes first, since importing Hypothesis writes a folder in the current one.
     _connect_only_to(url)
     from loadgen.recording.openapi.id_sources import IdSources
     from loadgen.recording.openapi.library import Library
@@ -43,7 +43,10 @@ def main(folder: Path, url: str) -> None:
 
 
 def _connect_only_to(url: str) -> None:
-    """A file can hold addresses in more places than $ref, and what a library fetches changes with its version."""
+    """Refuses every connection but those to the proxy.
+
+    A file can hold addresses in more places than $ref, and what a library fetches changes with its version.
+    """
     proxy = urlsplit(url)
 
     def refuse_others(event: str, arguments: tuple[Any, ...]) -> None:

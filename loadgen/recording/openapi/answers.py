@@ -13,7 +13,7 @@ _DEEPEST = 3
 
 @dataclass(frozen=True)
 class Answered:
-    """`sent` is the request's values by place, such as "path" or "body". `status` is 0 if no answer came."""
+    """A request with its answer. `sent` has its values by place, such as "path". `status` is 0 if no answer came."""
 
     sent: Json
     status: int
@@ -25,7 +25,10 @@ class Answered:
         return 200 <= self.status < 300 or self.status in (302, 303)
 
     def value(self, expression: str, index: int = 0) -> Any:
-        """By a link's expression or a key's name, from the `index`-th item of a list. None if it is not there."""
+        """Finds a value by a link's expression or a key's name, in item `index` of a list.
+
+        Returns None if it is absent.
+        """
         head, _, pointer = expression.partition("#")
         match head.split(".", 2):
             case ["$response", "body"]:
@@ -54,7 +57,7 @@ class Answered:
 
 
 def _things(node: Any, index: int, depth: int) -> Iterator[Json]:
-    """The object, and those in an envelope such as {"data": ...} or {"results": [...]}."""
+    """Yields the object, and those in an envelope such as {"data": ...} or {"results": [...]}."""
     if isinstance(node, list):
         node = node[index] if index < len(node) else None
     if isinstance(node, dict) and depth < _DEEPEST:

@@ -48,7 +48,7 @@ class _Definition(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True, eq=False)
 class Endpoint:
-    """`path` is as in the file, and `template` has the base path before it."""
+    """One method on one path. `path` is as in the file, and `template` has the base path before it."""
 
     method: str
     path: str
@@ -82,7 +82,7 @@ class Document:
         return document
 
     def resolve(self, node: Any) -> Any:
-        """The node, or what its $ref names, with any keys beside the $ref on top."""
+        """Returns the node, or what its $ref names, with any keys beside the $ref on top."""
         seen = set()
         while isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
             if reference in seen:
@@ -130,7 +130,7 @@ class Document:
 
 
 def follow(node: Any, pointer: str) -> Any:
-    """What a JSON pointer names, or None."""
+    """Returns what a JSON pointer names, or None."""
     for part in pointer.split("/")[1:]:
         key = part.replace("~1", "/").replace("~0", "~")
         if isinstance(node, list):
@@ -140,7 +140,7 @@ def follow(node: Any, pointer: str) -> Any:
 
 
 def _base_path(servers: list[_Server]) -> str:
-    """The first server's path. Its host is never used."""
+    """Returns the first server's path. Its host is never used."""
     if not servers:
         return ""
     variables = servers[0].variables
@@ -162,7 +162,7 @@ def _require_version_3(root: Any, name: str) -> None:
 
 
 def _check_references(node: Any, root: Json, name: str, keys: tuple[str, ...]) -> None:
-    """Afterwards no reference leads out of the document, so there is none for a library to fetch."""
+    """Refuses or removes each reference that leads out of the document, so a library has none to fetch."""
     if len(keys) > parsing.DEEPEST:
         raise parsing.too_deep(name)
     if isinstance(node, dict):

@@ -19,20 +19,20 @@ _MOST_SOURCES = 4
 
 @dataclass(frozen=True)
 class LinkSource:
-    """`expression` is a link's, such as `$response.body#/id`, or else the name of a key to look for."""
+    """Where a value comes from. `expression` is a link's, such as `$response.body#/id`, or the name of a key."""
 
     endpoint: Endpoint
     expression: str
 
 
 Needs = dict[Where, list[LinkSource]]
-"""By where the value goes, such as ("path", "id") or ("body", "lines", 0, "product_id"). The best source is first."""
+"""Maps where a value goes, such as ("path", "id") or ("body", "lines", 0, "sku"), to its sources, best first."""
 
 
 class IdSources:
-    """The file's own links come first, then the collection that a name points to, then what Schemathesis infers.
+    """Finds what each endpoint needs, and from where. `inferred` pairs an answer's `operationRef` with a link.
 
-    `inferred` are pairs of the `operationRef` of an answer and a link from it.
+    The file's own links come first, then the collection that a name points to, then what Schemathesis infers.
     """
 
     def __init__(self, document: Document, inferred: Iterable[tuple[str, Json]]) -> None:
@@ -104,16 +104,16 @@ class IdSources:
         if is_log_in(endpoint):
             sign_ups = (each for each in self._endpoints if each.method == "POST" and not is_log_in(each))
             return [each for each in sign_ups if ("body", "password") in dict(self._fields(each))]
-        if len(named) == 1 and named[0] in KEYS:  # As in POST /coupons/redeem with a code.
+        if len(named) == 1 and named[0] in KEYS:  # POST /coupons/redeem takes a coupon's code.
             return self._collections.get(shape(endpoint.path).rpartition("/")[0], [])
         is_key = kind_of(schema) == "integer" or schema.get("format") in ("uuid", "uri")
         if is_key or named[-1:] != _noun(name)[-1:]:
             makers = self._named(_noun(name), endpoint)
-            return makers if endpoint not in makers else []  # Or a tree's first node would need a parent.
+            return makers if endpoint not in makers else []  # A tree's first node must not need a parent.
         return []
 
     def _named(self, noun: list[str], near: Endpoint) -> list[Endpoint]:
-        """Those of the collections that `from_bank_account` may mean: bank-accounts if there is one, else accounts."""
+        """Finds the endpoints of the collection that `from_bank_account` may mean: bank-accounts, or else accounts."""
         for start in range(len(noun)):
             wanted = "".join(noun[start:])
             paths = [path for path in self._collections if is_plural_of("".join(words(path.split("/")[-1])), wanted)]
@@ -144,7 +144,7 @@ class IdSources:
 
 
 def _preference(endpoint: Endpoint) -> tuple[int, int, int]:
-    """Make a new thing before looking one up, and by the way that needs the least else."""
+    """Ranks making a new thing before looking one up, and then the endpoint that needs the least else."""
     order = ("POST", "GET", "PUT", "PATCH", "DELETE")
     return order.index(endpoint.method), endpoint.path.count("{"), shape(endpoint.path).count("/")
 
@@ -155,7 +155,10 @@ def _noun(name: str) -> list[str]:
 
 
 def _is_reference(taker: Endpoint, where: Where, maker: Endpoint) -> bool:
-    """Schemathesis also links a thing's own fields, which would make a creation a duplicate, and an update void."""
+    """Says whether an inferred link refers to another thing.
+
+    Schemathesis also links a thing's own fields, which would make a creation a duplicate, and an update void.
+    """
     ours, theirs = shape(taker.path), shape(maker.path)
     if not (ours.startswith(theirs) or theirs.startswith(ours)):
         return True

@@ -15,7 +15,7 @@ class Job(msgspec.Struct):
 
 
 class Gaps(msgspec.Struct):
-    """`unsent` has the reason for each endpoint that was never sent. `problem` says why the client ended early."""
+    """What the client left undone. `unsent` says why each endpoint was not sent, and `problem` why it ended early."""
 
     unsent: dict[str, str] = {}
     problem: str = ""

@@ -1,4 +1,4 @@
-"""All that is asked of Schemathesis and Hypothesis. Only the client's own process imports this.
+"""Wraps all that loadgen asks of Schemathesis and Hypothesis. Only the client's own process imports this.
 
 Link inference is not in Schemathesis's public API, which is why pyproject.toml holds its version within a narrow range.
 """
@@ -38,12 +38,12 @@ class Library:
                 yield from ((answer.producer_operation_ref, link.to_openapi()) for link in answer.links.values())
 
     def simplest_body(self, endpoint: Endpoint) -> Any:
-        """One that is valid under any schema, where a plain one overlooks such rules as `not` and `if`. Or None."""
+        """Returns a body that also obeys such rules as `not` and `if`, which plain values overlook, or else None."""
         cases = _examples(self._schema[endpoint.path][endpoint.method].as_strategy(), 1, "")
         return cases[0].body if cases and isinstance(cases[0].body, dict | list) else None
 
     def encode(self, endpoint: Endpoint, values: Json, media_type: str | None) -> Json:
-        """The arguments for `requests`, without the URL."""
+        """Returns the arguments for `requests`, without the URL."""
         case = self._schema[endpoint.path][endpoint.method].Case(
             path_parameters=dict.fromkeys(values["path"], "0"),
             query=values["query"],
@@ -69,7 +69,7 @@ class Patterns:
         self._given: dict[str, str] = {}
 
     def matching(self, pattern: str, shortest: int, longest: int, seed: str) -> str:
-        """The same text for the same seed, or "" if none was found."""
+        """Returns a text that matches, which is the same for the same seed, or "" if none was found."""
         if seed not in self._given:
             unused = self._unused.setdefault((pattern, shortest, longest), [])
             if not unused:

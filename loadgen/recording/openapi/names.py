@@ -1,4 +1,4 @@
-"""What the names in an OpenAPI file say about its endpoints and fields."""
+"""Guesses what the endpoints and fields of an OpenAPI file are for, from their names."""
 
 import re
 
@@ -12,7 +12,7 @@ _SESSION = {"session", "sessions", "token", "tokens", "jwt", "auth"}
 
 
 def words(name: str) -> list[str]:
-    """Of snake_case, camelCase or a path."""
+    """Splits snake_case, camelCase or a path into lower-case words."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
 
 
@@ -21,7 +21,7 @@ def is_plural_of(plural: str, noun: str) -> bool:
 
 
 def shape(path: str) -> str:
-    """A path without the names of its parameters."""
+    """Returns a path without the names of its parameters."""
     return re.sub(r"\{[^}]*\}", "{}", path).rstrip("/")
 
 
@@ -44,7 +44,7 @@ def ends_session(endpoint: Endpoint) -> bool:
 
 
 def is_about_users(endpoint: Endpoint) -> bool:
-    """Whether it may change the user who is logged in, such as the name that their token holds."""
+    """Says whether the endpoint may change the user who is logged in, such as the name that their token holds."""
     named = words(shape(endpoint.path))
     own = "{" not in endpoint.path and bool({*named[-1:]} & _OWN_ACCOUNT)
     return endpoint.method in ("PUT", "PATCH", "DELETE") and (own or bool({*named[-1:]} & {"users", *_SESSION}))

@@ -38,7 +38,7 @@ def _parse_yaml(text: str, name: str) -> Any:
     import yaml
 
     class Loader(yaml.CSafeLoader):
-        """OpenAPI is YAML 1.2 that JSON can hold, so `on`, `12:30` and `2024-01-31` are text, and so is every key."""
+        """Loads YAML 1.2 that JSON can hold, as OpenAPI asks: `on`, `12:30`, `2024-01-31` and every key are text."""
 
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
             self.flatten_mapping(node)
@@ -68,7 +68,7 @@ def _parse_yaml(text: str, name: str) -> Any:
 
 
 def _require_small(text: str, name: str) -> None:
-    """From the parser's events, since building what an alias bomb or deep nesting describes is what does the harm."""
+    """Refuses an alias bomb or deep nesting by the parser's events, since building either is what does the harm."""
     import yaml
 
     count = 0

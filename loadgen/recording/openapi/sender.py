@@ -21,7 +21,7 @@ from loadgen.recording.openapi.values import MadeUpFile, RequestValues, Style, W
 MOST_REQUESTS = 2000
 _TIMEOUT_S = 10
 _MOST_ANSWER_BYTES = 2**22
-# What a plain body overlooks.
+# A plain body overlooks these rules of a schema.
 _RULES = {"not", "if", "dependentRequired", "dependentSchemas", "minProperties", "maxProperties", "patternProperties"}
 
 _AS_GIVEN = Style(fresh=False, small=False, optional=True)
@@ -38,7 +38,7 @@ class LimitReached(Exception):
 
 
 class EndpointSender:
-    """`unsendable` has the endpoints whose request could not be made, with the reason."""
+    """Sends requests to endpoints. `unsendable` has the reason for each whose request could not be made."""
 
     def __init__(self, document: Document, library: Library, job: Job, url: str, session: requests.Session) -> None:
         self._document, self._library, self._job, self._url, self._session = document, library, job, url, session
@@ -50,7 +50,7 @@ class EndpointSender:
         self.unsendable: dict[Endpoint, str] = {}
 
     def send(self, endpoint: Endpoint, linked: Mapping[Where, Any], try_others: bool = True) -> Answered:
-        """With `try_others`, values that are refused are followed by others. The last answer is returned."""
+        """Sends a request and returns the last answer. With `try_others`, refused values are followed by others."""
         answered, tried = Answered({}, 0, {}), []
         try:
             for style, values in self._candidates(endpoint, linked, try_others):
@@ -72,7 +72,7 @@ class EndpointSender:
     def _candidates(
         self, endpoint: Endpoint, linked: Mapping[Where, Any], try_others: bool
     ) -> Iterator[tuple[Style | None, Json]]:
-        # Counted for each endpoint, so that a change to one leaves the others' values as they were.
+        # Each endpoint has its own count, so that a change to one leaves the others' values as they were.
         serial = next(self._serials.setdefault(endpoint, itertools.count()))
         seed, is_first = f"{self._job.seed} {endpoint.name} {serial}", endpoint not in self.statuses
         styles = [_AS_GIVEN if is_first else self._accepted.get(endpoint, _STYLES[0]), *(_STYLES if try_others else ())]
@@ -124,7 +124,7 @@ class EndpointSender:
             raise LimitReached(
                 f"The OpenAPI client stopped at {MOST_REQUESTS:,} requests. Explore the file's paths in parts."
             )
-        if self._count and time.monotonic() > self._deadline:  # With none sent, it would seem misdirected.
+        if self._count and time.monotonic() > self._deadline:  # With none sent, its URL would be blamed.
             raise LimitReached("The OpenAPI client ran out of time before it had sent everything. Raise --budget.")
         self._count += 1
         arguments = self._encode(endpoint, values)
@@ -149,7 +149,7 @@ class EndpointSender:
 
 
 def _media_type(endpoint: Endpoint, body: Any) -> str | None:
-    """JSON, unless there is a file to send."""
+    """Chooses JSON, unless there is a file to send."""
     has_file = isinstance(body, dict) and any(isinstance(value, MadeUpFile) for _, value in _fields(body))
     kinds = [kind for kind in endpoint.bodies if endpoint.method != "GET"]
     return next((kind for kind in kinds if ("multipart" if has_file else "json") in kind), next(iter(kinds), None))
@@ -160,7 +160,7 @@ def _fields(body: Json) -> list[tuple[str, Any]]:
 
 
 def _multipart(body: Json) -> tuple[bytes, str]:
-    """With a fixed boundary, where a library's own is random."""
+    """Encodes a form with a fixed boundary, where a library's own would be random."""
     parts = [(name, each if isinstance(each, MadeUpFile | str) else json.dumps(each)) for name, each in _fields(body)]
     return urllib3.encode_multipart_formdata(parts, boundary="loadgen-boundary")
 

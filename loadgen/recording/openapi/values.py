@@ -1,6 +1,6 @@
-"""Plain values for a JSON schema: the kind that a person would type, and that a service accepts.
+"""Makes plain values for a JSON schema: the kind that a person would type, and that a service accepts.
 
-Schemathesis's own values are made to break a service, and the 500s that they cause would drown the races.
+Schemathesis's own values are made to break a service, and the 500s that they cause would hide the races.
 """
 
 import base64
@@ -39,9 +39,10 @@ class MadeUpFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Style:
-    """With `fresh`, names and keys differ from their examples, since a second one would be a duplicate.
+    """How values are chosen.
 
-    With `small`, numbers are 1 whatever their example: one seat and one booking is where a limit is tested.
+    With `fresh`, names and keys differ from their examples, since a second one would be a duplicate. With `small`,
+    numbers are 1 whatever their example, since one seat and one booking is where a limit is tested.
     """
 
     fresh: bool
@@ -98,7 +99,10 @@ class RequestValues:
         return made
 
     def _is_wanted(self, schema: Json, where: Where, example: Json) -> bool:
-        """Of the optional fields, leave out those whose made-up value would name nothing, or switch the thing off."""
+        """Says whether to send an optional field.
+
+        It is left out if its value would name nothing, or switch a thing off.
+        """
         if not self._style.optional or len(where) > _DEEPEST:
             return False
         if any(each[: len(where)] == where for each in self._linked):
@@ -159,9 +163,9 @@ class RequestValues:
             "ipv4": "127.0.0.1",
             "ipv6": "::1",
             "byte": "cGxhaW4=",
-            # The same in each field of a request, so that one which asks for it twice is content.
+            # It is the same in each field of a request, since a form may ask for it twice.
             "password": f"Plain-{random.Random(self._seed).randrange(10**7, 10**8)}-x",
-            # A name that never resolves, in case the service calls it.
+            # This name never resolves, in case the service calls it.
             **dict.fromkeys(["uri", "url"], f"https://{mark}.invalid/"),
             **dict.fromkeys(["uuid", "uuid4"], str(uuid.UUID(int=source.getrandbits(128), version=4))),
         }
@@ -177,7 +181,7 @@ class RequestValues:
 
 
 def flatten(document: Document, given: Any, depth: int = 0) -> Json:
-    """The schema with its allOf merged in, and the first choice of an anyOf or oneOf that is not null."""
+    """Returns the schema with its allOf merged in, and the first choice of an anyOf or oneOf that is not null."""
     schema = document.resolve(given)
     if not isinstance(schema, dict) or depth > _DEEPEST:
         return {}
@@ -203,7 +207,7 @@ def kind_of(schema: Json) -> str:
 
 
 def is_file(schema: Json, named: list[str]) -> bool:
-    """drf-spectacular describes an upload as it comes back, which is as a URL."""
+    """Says whether a field is an upload. drf-spectacular describes one as it comes back, which is as a URL."""
     if schema.get("format") == "uri":
         return bool({*named[-1:]} & {"file", "attachment", "upload", *_IMAGES})
     return schema.get("format") == "binary" or ("contentMediaType" in schema and "contentEncoding" not in schema)
@@ -221,6 +225,6 @@ def _example(schema: Json) -> Any:
 
 
 def _bound(schema: Json, name: str, otherwise: float) -> tuple[float, bool]:
-    """The bound, and whether it is itself excluded. OpenAPI 3.0 says that with a flag, and 3.1 with a number."""
+    """Returns the bound, and whether it is excluded. OpenAPI 3.0 says that with a flag, and 3.1 with a number."""
     exclusive = schema.get(f"exclusive{name.title()}", False)
     return (schema.get(name, otherwise), exclusive) if isinstance(exclusive, bool) else (exclusive, True)

@@ -17,17 +17,17 @@ Made = dict[Endpoint, list[Answered]]
 _MOST_PREPARATIONS = 8
 _MOST_PAIRS = 150
 _LONGEST_CHAIN = 8
-# No earlier request would change these.
+# No earlier request would change these statuses.
 _FINAL_REFUSALS = (0, 401, 405, 406, 415, 429)
 
 
 class Walk:
-    """Each endpoint gets things of its own, newly made, so that none finds its thing used up or deleted by another."""
+    """Sends every endpoint. Each gets newly made things, so that none finds its thing used up or deleted by another."""
 
     def __init__(self, needs: dict[Endpoint, Needs], sender: EndpointSender) -> None:
         self._needs, self._sender = needs, sender
         self._recipes: dict[Endpoint, list[Endpoint]] = {}
-        """For each endpoint that has succeeded, those that had to go before it, as a deposit before a withdrawal."""
+        """Maps each accepted endpoint to those that had to go before it, as a deposit goes before a withdrawal."""
         self._tried: set[tuple[Endpoint, ...]] = set()
         self._under_way: list[Endpoint] = []
         self._pairs = 0
@@ -45,7 +45,7 @@ class Walk:
         self._get_all_accepted(sorted(last, key=lambda each: each.method == "DELETE"))
 
     def _get_all_accepted(self, endpoints: list[Endpoint]) -> None:
-        """Again while there is progress: a refund may wait for a payment, which waits for a checkout."""
+        """Tries them all again while any more succeed: a refund may wait for a payment, which waits for a checkout."""
         waiting = endpoints
         while (left := [each for each in waiting if not self._get_accepted(each)]) != waiting:
             waiting = left
@@ -68,7 +68,7 @@ class Walk:
         return False
 
     def _repeat(self, endpoint: Endpoint, made: Made) -> None:
-        """A second request often takes another branch, such as adding to a row where the first inserted it."""
+        """Sends it again, which often takes another branch, such as adding to a row that the first request inserted."""
         self._perform(endpoint, made, [], try_others=False)
 
     def _recipes_to_try(self, endpoint: Endpoint) -> list[list[Endpoint]]:
@@ -80,7 +80,7 @@ class Walk:
         return [self._recipes.get(endpoint, []), *([each] for each in related), related]
 
     def _send_pairs(self, firsts: Sequence[Endpoint], seconds: Sequence[Endpoint]) -> None:
-        """Send two endpoints in a row on one thing that is ready for both, so that the search can race them."""
+        """Sends two endpoints in a row on one thing that is ready for both, so that the search can race them."""
         for first, second in (
             itertools.combinations(firsts, 2) if firsts is seconds else itertools.product(firsts, seconds)
         ):
@@ -106,7 +106,7 @@ class Walk:
         try_others: bool = True,
         then: Endpoint | None = None,
     ) -> Answered | None:
-        """None if what it needs could not be had. The things that `then` needs are made beforehand too."""
+        """Makes what `endpoint` and `then` need, and sends `endpoint`. Returns None if its needs could not be met."""
         if endpoint in self._under_way or len(self._under_way) >= _LONGEST_CHAIN:
             return None
         self._under_way.append(endpoint)

@@ -12,10 +12,11 @@ _ABSOLUTE = re.compile(r"http://([^/?]*)/?(.*)", re.I).fullmatch
 
 
 class Addresses:
-    """The service gets the Host that the client sent, which is the proxy's.
+    """Rewrites the addresses in requests and answers.
 
-    So the links that it builds lead back to the proxy, and Host agrees with Origin and Referer, as a CSRF check
-    demands. Only a Host that the scenario sets replaces it, and those two then change with it.
+    The service gets the Host that the client sent, which is the proxy's. So the links that it builds lead back to the
+    proxy, and Host agrees with Origin and Referer, as a CSRF check demands. Only a Host that the scenario sets replaces
+    it, and those two then change with it.
     """
 
     def __init__(self, target: Target, port: int) -> None:
@@ -29,7 +30,7 @@ class Addresses:
         self._service_port = f":{target.port}/".encode()
 
     def to_service(self, exchange: Exchange) -> None:
-        """Make the request what the service is to get, with the scenario's headers where the client sent none."""
+        """Rewrites the request for the service, adding the scenario's headers where the client sent none."""
         if not exchange.target.startswith("/") and (exchange.method, exchange.target) != ("OPTIONS", "*"):
             absolute = _ABSOLUTE(exchange.target)
             if not absolute or absolute[1].lower() not in self._ours:
@@ -46,7 +47,7 @@ class Addresses:
             exchange.headers += [pair for pair in self._defaults if pair[0].lower() not in sent]
 
     def to_client(self, headers: Headers) -> Headers:
-        """A service that was told its own address redirects to that."""
+        """Points redirects and links at the proxy, since a service that was told its own address uses that."""
         return [
             (name, self._service.sub(self.url, value) if name.lower() in _LEAD_ON else value) for name, value in headers
         ]

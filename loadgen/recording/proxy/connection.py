@@ -1,4 +1,4 @@
-"""The proxy's side of one connection from the client: whole requests in, answers out."""
+"""Reads whole requests from one connection of the client, and writes their answers."""
 
 import asyncio
 import contextlib
@@ -22,11 +22,11 @@ class Refused(Exception):
 
 
 class TooLarge(Refused):
-    """The service might well have taken it."""
+    """A request past one of the proxy's own limits, which the service might well have accepted."""
 
 
 class ClientConnection:
-    """`held_bytes` is the size of the request in hand. `peers` are all the open connections, this one included."""
+    """One connection. `held_bytes` is the size of its current request, and `peers` are all open ones, itself too."""
 
     def __init__(self, incoming: asyncio.StreamReader, outgoing: asyncio.StreamWriter, peers: set["ClientConnection"]):
         self._incoming, self._outgoing, self._peers = incoming, outgoing, peers
@@ -36,7 +36,7 @@ class ClientConnection:
         self.held_bytes = 0
 
     async def next_request(self) -> Exchange | None:
-        """None once the client has no more to send. All of the body is read, so a slow upload holds up no other."""
+        """Reads a request with all of its body, so that a slow upload holds up no other. Returns None at the end."""
         self.held_bytes, self._method = 0, ""
         if self._http.our_state is not h11.IDLE:
             if (self._http.our_state, self._http.their_state) != (h11.DONE, h11.DONE):
@@ -69,13 +69,13 @@ class ClientConnection:
         self._write()
 
     async def flush(self) -> None:
-        """A client that has gone is no error: the service is still at work on its request."""
+        """Sends what is waiting. A client that has gone is no error: the service is still at work on its request."""
         self._write()
         with contextlib.suppress(OSError):
             await self._outgoing.drain()
 
     def refuse(self, status: int, text: str) -> None:
-        """Answer in the service's place, unless its answer has begun. The connection then ends."""
+        """Answers in the service's place, unless its answer has begun. The connection then ends."""
         if self._http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             body = f"loadgen's recording proxy: {text}\n".encode()
             headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(body))), ("Connection", "close")]
@@ -85,7 +85,10 @@ class ClientConnection:
             self.end_answer()
 
     async def discard_rest(self) -> None:
-        """Closing with unread bytes resets the connection, and the client would never see the refusal."""
+        """Reads what is left.
+
+        Closing with unread bytes resets the connection, and the client would miss the refusal.
+        """
         with contextlib.suppress(OSError):
             async with asyncio.timeout(1):
                 while await self._incoming.read(2**20):
@@ -98,7 +101,7 @@ class ClientConnection:
                 await asyncio.Future()  # It has sent its next request, so it still waits for this answer.
 
     async def tunnel(self, incoming: asyncio.StreamReader, outgoing: asyncio.StreamWriter) -> None:
-        """After a 101, copy bytes both ways until either side ends."""
+        """Copies bytes both ways after a 101, until either side ends."""
         self._write()
         outgoing.write(self._http.trailing_data[0])
         ways = [asyncio.create_task(_copy(*way)) for way in ((self._incoming, outgoing), (incoming, self._outgoing))]
@@ -126,7 +129,7 @@ class ClientConnection:
                 raise ConnectionResetError from None
             if data.startswith(b"\x16\x03"):
                 raise Refused(400, "it came over TLS. Use the address as it is given, with http://") from None
-            # Not h11's own message, which quotes the request.
+            # h11's own message is not used, since it quotes the request.
             reason = "it is not valid HTTP/1.1. Percent-encode spaces and letters outside ASCII in its address"
             raise Refused(error.error_status_hint, reason) from None
         return event

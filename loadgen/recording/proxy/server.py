@@ -1,4 +1,4 @@
-"""The recording proxy: passes a client's requests to the service one at a time, so that each owns what happens."""
+"""Passes a client's requests to the service one at a time, so that whatever happens belongs to one of them."""
 
 import asyncio
 import collections
@@ -37,7 +37,7 @@ _LEADS_PAST = (
 
 
 class Proxy:
-    """`requests` counts those that were passed on, and `last_active` is when one last came or ended.
+    """The recording proxy. `requests` counts those passed on, and `last_active` is when one last came or ended.
 
     `too_large` says why the last request that was past one of the proxy's own limits was refused.
     """
@@ -77,7 +77,7 @@ class Proxy:
         return server
 
     async def finish(self) -> None:
-        """Wait for the requests that have come."""
+        """Waits for the requests that have come."""
         async with self._my_turn():
             pass
 
@@ -153,7 +153,7 @@ class Proxy:
             self._turn.release()
 
     async def _relay(self, exchange: Exchange, sending: Sending, connection: ClientConnection) -> Exception | None:
-        """The client has its answer before the turn ends, so that it can prepare its next request meanwhile."""
+        """Passes the request on and the answer back, within the turn, so the client can meanwhile prepare its next."""
         upgrade = header(exchange.headers, "upgrade")
         try:
             await sending.start(upgrade if upgrade.lower() == "websocket" else "")
@@ -206,7 +206,7 @@ class Proxy:
 
 @contextlib.asynccontextmanager
 async def open_proxy(target: Target, around: Around, learn: Learn) -> AsyncIterator[Proxy]:
-    """Each request is passed on inside `around(exchange)`, which is left once the exchange is filled in.
+    """Runs a proxy that passes each request on inside `around(exchange)`, and leaves that with the answer filled in.
 
     `learn` is told each credential that passes. What `around` raises ends the recording, and is raised here at the end.
     """
@@ -230,7 +230,7 @@ def _credentials_sent(exchange: Exchange) -> Iterator[str]:
 
 
 def credentials_given(exchange: Exchange) -> Iterator[str]:
-    """The client may print a token that it never sends."""
+    """Yields the credentials in an answer, since the client may print a token that it never sends."""
     for name, value in exchange.answer_headers:
         if name.lower() == "set-cookie":
             yield value.partition(";")[0].partition("=")[2].strip()
