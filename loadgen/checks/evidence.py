@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from loadgen.checks.base import Check, no_such_operation
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import SHOWN, Judgement, untested
+from loadgen.stores.kinds import KINDS
 from loadgen.wire.log_in import is_log_in_page
 
 # How the loser of a fair race is told so. Any other refusal kept its request out of the race.
@@ -135,7 +136,7 @@ def _only_log_in_pages(judgement: Judgement, own: Mapping[str, RoundAnswers]) ->
 def _untouched(read: Mapping[str, StoreUse]) -> str | None:
     for name, store in read.items():
         if store.touched is False:
-            variable = {"postgres": "DATABASE"}.get(name, name.upper())
+            variable = "DATABASE" if KINDS[name].speaks_sql else name.upper()
             return (
                 f"it read the private {store.title}, which the service never used; "
                 f'point the service at it, as with Service(..., env={{"{variable}_URL": "{{{name}}}"}})'

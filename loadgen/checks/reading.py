@@ -8,6 +8,7 @@ from typing import Any
 
 from loadgen.checks.spelling import Identity, as_number, comparable, identity, spell, type_of
 from loadgen.errors import UsageError
+from loadgen.stores.fetched import ColumnType
 
 
 class Unreadable(Exception):
@@ -16,11 +17,11 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Reading:
-    """`source` says where `value` was read. `columns` has the Postgres type of each column, if it came from SQL."""
+    """`source` says where `value` was read. `columns` has the type of each column, if it came from SQL."""
 
     source: str
     value: Any
-    columns: tuple[str, ...] | None = None
+    columns: tuple[ColumnType, ...] | None = None
 
     def number(self) -> Decimal | None:
         """None where there is no row, no key, or NULL."""
@@ -71,7 +72,7 @@ class Reading:
         floats = [*_floats(self.value), *_floats(before.value if before else None)]
         if all(number.is_integer() for number in floats):
             return Decimal(0)
-        bits = 23 if self.columns and self.columns[-1] == "float4" else 52
+        bits = 23 if self.columns and self.columns[-1] == "real" else 52
         return as_number(max(map(abs, floats)) / 2**bits) or Decimal(0)
 
     @cached_property
@@ -82,25 +83,25 @@ class Reading:
         return [as_row(item) for item in value or ()]
 
     @cached_property
-    def _key_types(self) -> Sequence[str]:
+    def _key_types(self) -> Sequence[ColumnType]:
         if self.columns is not None:
             return self.columns
         rows = map(as_row, self.value) if isinstance(self.value, Mapping) else self._rows
         return [type_of(column) for column in zip(*rows, strict=False)]
 
     @cached_property
-    def _value_types(self) -> Sequence[str]:
+    def _value_types(self) -> Sequence[ColumnType]:
         return [type_of(self.value.values())] if isinstance(self.value, Mapping) else self._key_types[1:]
 
 
 def as_row(item: Any) -> Sequence[Any]:
-    """The values of a dict or an asyncpg Record, the items of a list, or else a row of one column."""
+    """Gives the values of a dict or a driver's record, the items of a list, or else a row of one column."""
     if isinstance(item, list | tuple):
         return item
     return tuple(item.values()) if hasattr(item, "values") else (item,)
 
 
-def _spell_row(row: Sequence[Any], types: Sequence[str]) -> list[Any]:
+def _spell_row(row: Sequence[Any], types: Sequence[ColumnType]) -> list[Any]:
     return [*map(spell, row, types), *row[len(types) :]]
 
 

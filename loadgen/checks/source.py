@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import inspect
-import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from loadgen.checks.reading import Reading, Unreadable
-from loadgen.checks.spelling import Identity, shortest_float4
+from loadgen.checks.spelling import Identity
 from loadgen.errors import UsageError, suggest
 from loadgen.history.operation import BodyError
 from loadgen.scenario.model import name_of
@@ -18,6 +18,7 @@ from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
+    from loadgen.stores.fetched import Fetched
 
 Read = Callable[["State"], Any]
 
@@ -32,27 +33,32 @@ class Where(TypedDict, total=False):
     field: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Source:
-    """Exactly one of `sql`, `path`, `redis` and `read`. `field` picks from the result, as in "stats.hits".
+    """Takes exactly one of `sql`, `path`, `redis` and `read`. `field` picks from the result, as in "stats.hits".
 
+    `sql` and `redis` are among the `queries`, each of which goes to the store that has that `source_keyword`.
     `owner` is the check that an error about these arguments should name.
     """
 
-    sql: str | None = None
-    path: str | None = None
-    redis: str | None = None
-    read: Read | None = None
-    field: str | None = None
-    owner: object = "Source"
-
-    def __post_init__(self) -> None:
-        with Validator(self.owner) as rules:
-            given = sum(source is not None for source in (self.sql, self.path, self.redis, self.read))
-            rules.require(given == 1, "give exactly one of sql=, path=, redis= and read=.")
-            for name in ("sql", "path", "redis", "field"):
-                rules.kind(name, getattr(self, name), str, '"..."')
-            rules.require(self.read is None or callable(self.read), "read= takes a function of `state`.")
+    def __init__(
+        self,
+        *,
+        path: str | None = None,
+        read: Read | None = None,
+        field: str | None = None,
+        owner: object = "Source",
+        **queries: str | None,
+    ) -> None:
+        _refuse_unknown(self, queries)
+        given = [(keyword, query) for keyword, query in queries.items() if query is not None]
+        with Validator(owner) as rules:
+            count = len(given) + (path is not None) + (read is not None)
+            rules.require(count == 1, "give exactly one of sql=, path=, redis= and read=.")
+            for name, text in (*given, ("path", path), ("field", field)):
+                rules.kind(name, text, str, '"..."')
+            rules.require(read is None or callable(read), "read= takes a function of `state`.")
+        self._keyword, self._query = given[0] if given else ("", "")
+        self._path, self._read, self._field = path, read, field
 
     @classmethod
     def of(cls, check: object, where: Where) -> Self:
@@ -65,20 +71,24 @@ class Source:
         return cls.of(check, where) if any(value for name, value in where.items() if name != "field") else None
 
     def __str__(self) -> str:
-        if self.sql:
-            return " ".join(self.sql.split())
-        place = f"GET {self.path}" if self.path else f"Redis {self.redis}" if self.redis else f"{name_of(self.read)}()"
-        return f"{self.field} of {place}" if self.field else place
+        if self._keyword == "sql":
+            return " ".join(self._query.split())
+        if self._keyword:
+            place = f"{self._keyword.capitalize()} {self._query}"
+        else:
+            place = f"GET {self._path}" if self._path else f"{name_of(self._read)}()"
+        return f"{self._field} of {place}" if self._field else place
 
     async def fetch(self, state: State) -> Reading:
         """SQL gives a list of tuples. A Redis key gives its content, and a pattern a dict by what its `*` matched."""
         log = state.read_log
         if log:
             state = replace(state, read_log=log.stores_only())
-        if self.sql is not None:
-            reading, names = await _query(state, str(self), self.sql)
+        if self._keyword:
+            value, types, names = await _from_store(state, self._keyword, self._query)
         else:
-            reading, names = Reading(str(self), self._pick(await self._whole(state))), ()
+            value, types, names = await self._from_path_or_function(state), None, ()
+        reading = Reading(str(self), self._pick(value) if types is None else value, types)
         if log:
             log.add(reading.source, reading.value, columns=names, again=self.value)
         return reading
@@ -95,13 +105,11 @@ class Source:
     async def entries(self, state: State) -> dict[Identity, Any]:
         return (await self.fetch(state)).entries()
 
-    async def _whole(self, state: State) -> Any:
-        if self.path is not None:
-            return await _from_path(state, self.path)
-        if self.redis is not None:
-            return await _from_redis(state, self.redis)
-        assert self.read is not None
-        value = self.read(state)
+    async def _from_path_or_function(self, state: State) -> Any:
+        if self._path is not None:
+            return await _from_path(state, self._path)
+        assert self._read is not None
+        value = self._read(state)
         value = await value if inspect.isawaitable(value) else value
         if inspect.iscoroutine(value):
             raise Unreadable(f"{self} returns a coroutine; put `await` before what it returns")
@@ -110,9 +118,9 @@ class Source:
         return list(value) if isinstance(value, Iterator) else value
 
     def _pick(self, value: Any) -> Any:
-        if value is None and self.redis:
-            return None  # Redis has no empty hash or stream: the key is absent instead.
-        for part in self.field.split(".") if self.field else ():
+        if value is None and self._keyword:
+            return None  # A store may have no empty hash or stream, and drop the key instead.
+        for part in self._field.split(".") if self._field else ():
             items = value if isinstance(value, list) else [value]
             if not all(isinstance(item, Mapping) and part in item for item in items):
                 raise Unreadable(f"there is no {self}")
@@ -140,37 +148,32 @@ class Baseline:
         return self._judged
 
 
-def _refuse_unknown(check: object, where: Where) -> None:
-    for name in sorted(where.keys() - Where.__annotations__.keys()):
-        own = [each.name for each in inspect.signature(type(check)).parameters.values() if each.name != "where"]
-        raise UsageError(f"{type(check).__name__} takes no {name}=. {suggest(name, [*own, *Where.__annotations__])}")
+def _refuse_unknown(check: object, keywords: Iterable[str]) -> None:
+    for name in sorted(keywords):
+        if name not in Where.__annotations__ and name not in _stores_by_keyword():
+            own = [each for each in inspect.signature(type(check)).parameters if each not in ("where", "queries")]
+            remedy = suggest(name, [*own, *Where.__annotations__])
+            raise UsageError(f"{type(check).__name__} takes no {name}=. {remedy}")
 
 
-async def _query(state: State, source: str, sql: str) -> tuple[Reading, tuple[str, ...]]:
-    """The rows, and the names of their columns."""
-    import asyncpg  # Load processes run the scenario file too, and need not pay for this.
-
-    try:
-        async with state.postgres.acquire() as connection:
-            statement = await connection.prepare(sql)
-            columns, records = statement.get_attributes(), await statement.fetch()
-    except (asyncpg.SyntaxOrAccessError, asyncpg.ReadOnlySQLTransactionError) as error:
-        raise UsageError(f"Postgres refused `{source}`: {error}. Mend the check's SQL.") from None
-    types = tuple(column.type.name for column in columns)
-    if _DECODERS.keys() & types:
-        records = [map(_decode, record, types) for record in records]
-    return Reading(source, list(map(tuple, records)), types), tuple(column.name for column in columns)
+async def _from_store(state: State, keyword: str, query: str) -> Fetched:
+    """Asks the first of the stage's stores that answers to this keyword."""
+    names = _stores_by_keyword()[keyword]
+    name = next((name for name in names if name in state.stage.stores), names[0])
+    store = state.store(name)
+    if state.read_log:
+        state.read_log.stores.add(name)
+    return await store.fetch(query, writable=state.writable)
 
 
-def _decode_json(text: str) -> Any:
-    return json.loads(text, parse_float=Decimal)
+def _stores_by_keyword() -> dict[str, list[str]]:
+    from loadgen.stores.kinds import KINDS  # Load processes run the scenario file too, and need not pay for this.
 
-
-_DECODERS: dict[str, Callable[[Any], Any]] = {"float4": shortest_float4, "json": _decode_json, "jsonb": _decode_json}
-
-
-def _decode(value: Any, column: str) -> Any:
-    return _DECODERS[column](value) if value is not None and column in _DECODERS else value
+    names = collections.defaultdict(list)
+    for kind in KINDS.values():
+        if kind.source_keyword:
+            names[kind.source_keyword].append(kind.name)
+    return names
 
 
 async def _from_path(state: State, path: str) -> Any:
@@ -183,36 +186,3 @@ async def _from_path(state: State, path: str) -> Any:
         return response.json()
     except BodyError as error:
         raise Unreadable(f"{error}{log_in}") from None
-
-
-async def _from_redis(state: State, key: str) -> Any:
-    redis = state.redis
-    if "*" not in key:
-        return await _redis_value(redis, key)
-    prefix, _, suffix = key.partition("*")
-    names = {_text(name) async for name in redis.scan_iter(match=key, count=1000)}
-    values = {name: await _redis_value(redis, name) for name in names}
-    return {name.removeprefix(prefix).removesuffix(suffix): v for name, v in values.items() if v is not None}
-
-
-async def _redis_value(redis: Any, key: str) -> Any:
-    match _text(await redis.type(key)):
-        case "hash":
-            return _fields(await redis.hgetall(key))
-        case "list":
-            return [_text(item) for item in await redis.lrange(key, 0, -1)]
-        case "set":
-            return sorted(_text(item) for item in await redis.smembers(key))
-        case "zset":
-            return {_text(member): score for member, score in await redis.zrange(key, 0, -1, withscores=True)}
-        case "stream":
-            return [_fields(fields) for _, fields in await redis.xrange(key)]
-    return _text(await redis.get(key))
-
-
-def _fields(fields: Mapping[Any, Any]) -> dict[str, Any]:
-    return {_text(name): _text(value) for name, value in fields.items()}
-
-
-def _text(value: Any) -> Any:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value

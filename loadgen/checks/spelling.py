@@ -7,7 +7,6 @@ import contextlib
 import datetime
 import decimal
 import json
-import struct
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
@@ -16,6 +15,7 @@ from typing import Any
 import msgspec
 
 from loadgen.history.operation import as_key
+from loadgen.stores.fetched import ColumnType, shortest_real
 
 Identity = str | tuple[str, ...]
 
@@ -54,32 +54,22 @@ def comparable(value: Any) -> Hashable:
     return _canonical_json(value) if isinstance(value, Mapping | list | tuple) else identity(value)
 
 
-def spell(value: Any, column: str) -> Any:
-    """`value` as a column of that Postgres type would hold it. What such a column would refuse stays as it is."""
+def spell(value: Any, column: ColumnType) -> Any:
+    """Spells `value` as a column of that type would hold it. What such a column would refuse stays as it is."""
     if value is not None and (speller := _SPELLERS.get(column)):
         with contextlib.suppress(ValueError, TypeError, KeyError, ArithmeticError, RecursionError):
             return speller(value.decode() if isinstance(value, bytes) else value)
     return value
 
 
-def type_of(values: Iterable[Any]) -> str:
+def type_of(values: Iterable[Any]) -> ColumnType:
     """The type of a column that came from elsewhere than our own query. It is text unless all its values agree."""
     examples = {type(value): value for value in values if value is not None}
     types = {_type_of(value) for value in examples.values()}
     return types.pop() if len(types) == 1 else "text"
 
 
-def shortest_float4(value: float) -> float:
-    """Postgres sends the `real` 0.1 as 0.10000000149011612, and prints it as 0.1."""
-    packed = struct.pack("f", value)
-    with contextlib.suppress(OverflowError):
-        for digits in range(6, 10):
-            if struct.pack("f", short := float(f"{struct.unpack('f', packed)[0]:.{digits}g}")) == packed:
-                return short
-    return value
-
-
-def _type_of(value: Any) -> str:
+def _type_of(value: Any) -> ColumnType:
     if isinstance(value, datetime.datetime):
         return "timestamptz" if value.tzinfo else "timestamp"
     return next((name for kinds, name in _PYTHON_TYPES if isinstance(value, kinds)), "text")
@@ -120,24 +110,23 @@ def _canonical_json(value: Any) -> str:
     return msgspec.json.encode(value, enc_hook=str).decode()
 
 
-_SPELLERS: dict[str, Callable[[Any], Hashable]] = {
-    **dict.fromkeys(("int2", "int4", "int8", "numeric"), _numeric),
-    "float4": lambda value: _numeric(shortest_float4(float(value))),
-    "float8": lambda value: _numeric(float(value)),
+_SPELLERS: dict[ColumnType, Callable[[Any], Hashable]] = {
+    "numeric": _numeric,
+    "real": lambda value: _numeric(shortest_real(float(value))),
+    "double": lambda value: _numeric(float(value)),
     "bool": lambda value: _TRUTHS[str(value).strip().lower()],
     "uuid": lambda value: str(uuid.UUID(str(value))),
-    "bpchar": lambda value: str(identity(value)).rstrip(" "),
-    "citext": lambda value: str(identity(value)).lower(),
+    "padded text": lambda value: str(identity(value)).rstrip(" "),
+    "caseless text": lambda value: str(identity(value)).lower(),
     "date": lambda value: _moment(value).date().isoformat(),
     "time": lambda value: datetime.time.fromisoformat(str(value)).replace(tzinfo=None).isoformat(),
     "timetz": lambda value: datetime.time.fromisoformat(str(value)).isoformat(),
-    # Postgres drops the offset of a literal that goes into a column without a time zone.
+    # A database drops the offset of a literal that goes into a column without a time zone.
     "timestamp": lambda value: _moment(value).replace(tzinfo=None).isoformat(),
     "timestamptz": _timestamptz,
     "json": _json,
-    "jsonb": _json,
 }
-_PYTHON_TYPES: tuple[tuple[type | tuple[type, ...], str], ...] = (
+_PYTHON_TYPES: tuple[tuple[type | tuple[type, ...], ColumnType], ...] = (
     (bool, "bool"),
     ((int, float, Decimal), "numeric"),
     (uuid.UUID, "uuid"),

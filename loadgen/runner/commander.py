@@ -72,8 +72,7 @@ class Commander:
         self._round += 1
         if problems:
             raise SetUpFailed(problems[0].check, problems[0].message)
-        if session.stage.upstream:
-            session.stage.upstream.reset()
+        session.stage.begin_round()
 
     async def perform(self, user: int, task: str, between: Callable[[], Awaitable[None]] | None = None) -> Performed:
         """The task waits for `between` before each request but its first, and then sleeps only between requests.

@@ -192,7 +192,7 @@ class Session:
 
     async def _prepare(self, load: Load, faults: Sequence[Fault]) -> Any:
         """Run before_round, on_start and prepare, and return `user.data`."""
-        scenario, upstream, data = self.stage.scenario, self.stage.upstream, None
+        scenario, data = self.stage.scenario, None
         try:
             for hook in scenario.before_rounds:
                 state = self._state(load, self.writer.position, data, writable=True)
@@ -216,8 +216,7 @@ class Session:
         problems = [problem for reply in replies for problem in reply.problems]
         self._note(problems)
         self.stopped = bool(problems)
-        if upstream:
-            upstream.reset()
+        self.stage.begin_round()
         return data
 
     async def _judge(self, state: State, driven: Driven, counts: Counts) -> None:

@@ -7,18 +7,14 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from loadgen.errors import StageError
 from loadgen.history.operation import ErrorKind, FaultRecord
-from loadgen.scenario.faults import CutPostgres, Fault, HangUp, Kill, UpstreamFault, UpstreamSlows
+from loadgen.scenario.faults import Fault, HangUp, Kill, UpstreamFault
 from loadgen.scenario.loads import Load
 from loadgen.stage.stage import Stage
-from loadgen.stores.postgres.server.use import APPLICATION_NAME
+from loadgen.stores.base import Struck
+from loadgen.stores.kinds import KINDS
 
 Progress = Callable[[int], Awaitable[None]]
 """Returns once that many of the round's operations have finished."""
-
-_CUT = """
-    select count(pg_terminate_backend(pid)) from pg_stat_activity
-    where backend_type = 'client backend' and application_name not like $1 || '%'
-"""
 
 
 class RoundFaults:
@@ -40,7 +36,7 @@ class RoundFaults:
         """Call this as the load is let go."""
         for index, fault in enumerate(self._faults):
             chance = random.Random(f"{self._seed}:{self._round}:{index}")
-            self._tasks.append(asyncio.create_task(self._strike(index, fault, chance, progress)))
+            self._tasks.append(asyncio.create_task(self._strike(fault, chance, progress)))
 
     async def finish(self) -> None:
         """Call this once the load has drained. It returns when whatever was killed is up again."""
@@ -51,7 +47,7 @@ class RoundFaults:
         for task in self._tasks:
             task.cancel()
 
-    async def _strike(self, index: int, fault: Fault, chance: random.Random, progress: Progress) -> None:
+    async def _strike(self, fault: Fault, chance: random.Random, progress: Progress) -> None:
         load = self._load
         whole_round = isinstance(fault, HangUp) or (
             isinstance(fault, UpstreamFault) and load.together and fault.at is None and not fault.duration
@@ -67,7 +63,7 @@ class RoundFaults:
             if self._drained.is_set():
                 return
         started = self._now()
-        explains, detail = await self._apply(index, fault, chance)
+        explains, detail = await self._apply(fault, chance)
         if detail:
             finished = self._now()
             record = FaultRecord(
@@ -81,25 +77,16 @@ class RoundFaults:
             )
             self.struck.append((fault, record))
 
-    async def _apply(self, index: int, fault: Fault, chance: random.Random) -> tuple[tuple[ErrorKind, ...], str]:
-        """The errors that the fault explains, and what it did: nothing, if it found nothing to strike.
-
-        Only a slow upstream explains a time-out. A service that hangs after a cut or a restart has not recovered.
-        """
+    async def _apply(self, fault: Fault, chance: random.Random) -> Struck:
+        """A kill explains no time-out, because a service that hangs after a restart has not recovered."""
         if isinstance(fault, Kill):
             lost: tuple[ErrorKind, ...] = ("no connection", "connection lost") if fault.worker is None else ()
-            return ("5xx", *lost), await self._kill(fault)
-        if isinstance(fault, CutPostgres):
-            assert self._stage.database is not None
-            count = await self._stage.database.writer.fetchval(_CUT, APPLICATION_NAME)
-            return ("5xx", "connection lost"), f"cut {count} Postgres connections" if count else ""
-        if isinstance(fault, UpstreamFault):
-            count, slows = await self._disturb_upstream(index, fault, chance), isinstance(fault, UpstreamSlows)
-            detail = f"{'slowed' if slows else 'failed'} {count} upstream calls" if count else ""
-            return ("5xx", "timeout") if slows else ("5xx",), detail
-        assert isinstance(fault, HangUp)
-        await self._drained.wait()  # The load processes do the hanging up.
-        return (), f"{fault.share:.0%} of callers hung up after {fault.after:g} s"
+            return Struck(("5xx", *lost), await self._kill(fault))
+        if isinstance(fault, HangUp):
+            await self._drained.wait()  # The load processes do the hanging up.
+            return Struck((), f"{fault.share:.0%} of callers hung up after {fault.after:g} s")
+        name = next(name for name in self._stage.stores if isinstance(fault, KINDS[name].faults))
+        return await self._stage.stores[name].strike(fault, chance, self._lasting)
 
     async def _kill(self, fault: Kill) -> str:
         stage = self._stage
@@ -117,16 +104,9 @@ class RoundFaults:
             self.broken.append(f"{process.name} did not recover from being killed: {error}")
         return f"killed and restarted {process.name}"
 
-    async def _disturb_upstream(self, index: int, fault: UpstreamFault, chance: random.Random) -> int:
-        upstream = self._stage.upstream
-        assert upstream is not None
-        duration = fault.duration or (None if self._load.together else self._load.seconds / 4)
-        upstream.faults[index] = (fault, chance)
-        try:
-            await self._unless_drained(asyncio.sleep(duration) if duration else self._drained.wait())
-        finally:
-            del upstream.faults[index]
-        return upstream.struck.pop(index, 0)
+    async def _lasting(self, duration_s: float | None) -> None:
+        duration_s = duration_s or (None if self._load.together else self._load.seconds / 4)
+        await self._unless_drained(asyncio.sleep(duration_s) if duration_s else self._drained.wait())
 
     async def _unless_drained(self, waiting: Awaitable[object]) -> None:
         tasks = [asyncio.ensure_future(waiting), asyncio.ensure_future(self._drained.wait())]

@@ -109,11 +109,9 @@ def _check(rules: Validator, scenario: Scenario, plan: Plan) -> None:
 def _check_fault(rules: Validator, scenario: Scenario, plan: Plan, fault: object) -> None:
     name = type(fault).__name__
     rules.require(isinstance(fault, faults.Fault), "each of faults must be a fault, such as faults.Kill().")
-    if isinstance(fault, faults.UpstreamFault):
-        rules.require(scenario.upstream, f"{name} needs upstream=Upstream().")
-    elif isinstance(fault, faults.CutPostgres):
-        private = scenario.postgres and not scenario.postgres.dsn
-        rules.require(private, f"{name} touches only a private database; use Postgres() without dsn=.")
+    if kind := next((kind for kind in KINDS.values() if isinstance(fault, kind.faults)), None):
+        store = kind.of(scenario)
+        rules.require(store and store.private, f"{name} {kind.faults_need}")
     elif isinstance(fault, faults.Kill) and fault.worker is None:
         rules.require(plan.command, f"{name} touches only a service that loadgen started; give it a command.")
     elif isinstance(fault, faults.Kill) and fault.worker is not None:

@@ -27,8 +27,6 @@ from loadgen.stage.readiness import reach_process, reach_url
 from loadgen.stores.base import Address, RunningStore, StoreSite
 from loadgen.stores.kinds import shared_commands, stores_of
 from loadgen.stores.postgres.store import Database
-from loadgen.stores.redis.store import Cache
-from loadgen.stores.upstream.store import FakeUpstream
 from loadgen.wire.target import Target
 
 SETUP_TIMEOUT_S = 600
@@ -67,14 +65,6 @@ class Stage:
     def database(self) -> Database | None:
         return self.store(Database)
 
-    @property
-    def cache(self) -> Cache | None:
-        return self.store(Cache)
-
-    @property
-    def upstream(self) -> FakeUpstream | None:
-        return self.store(FakeUpstream)
-
     def store(self, kind: type[S]) -> S | None:
         return next((store for store in self.stores.values() if isinstance(store, kind)), None)
 
@@ -82,6 +72,10 @@ class Stage:
     def processes(self) -> list[Process]:
         """The service and its workers."""
         return [self.service, *self.workers] if self.service else self.workers
+
+    def begin_round(self) -> None:
+        for store in self.stores.values():
+            store.begin_round()
 
     def pids(self) -> list[int]:
         return [member.pid for process in self.processes for member in process.tree()]

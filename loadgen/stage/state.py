@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from loadgen.errors import UsageError
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from loadgen.scenario.loads import Load
     from loadgen.stage.read_log import ReadLog
     from loadgen.stage.stage import Stage
+    from loadgen.stores.base import RunningStore
     from loadgen.stores.upstream.store import FakeUpstream
     from loadgen.wire.response import Response
 
@@ -55,26 +56,30 @@ class State:
 
     @property
     def postgres(self) -> asyncpg.Pool:
-        if self.stage.database is None:
-            raise UsageError("there is no database to read; add postgres=Postgres(...) to the Scenario")
-        pool = self.stage.database.writer if self.writable else self.stage.database.reader
-        return self.read_log.watch("postgres", pool) if self.read_log else pool
+        return cast("asyncpg.Pool", self._client("postgres"))
 
     @property
     def redis(self) -> Redis:
-        if self.stage.cache is None:
-            raise UsageError("there is no Redis to read; add redis=Redis() to the Scenario")
-        client = self.stage.cache.client
-        return self.read_log.watch("redis", client) if self.read_log else client
+        return cast("Redis", self._client("redis"))
 
     @property
     def upstream(self) -> FakeUpstream:
-        if self.stage.upstream is None:
-            raise UsageError("there is no upstream to count; add upstream=Upstream() to the Scenario")
+        upstream = cast("FakeUpstream", self.store("upstream"))
         if self.read_log and "upstream" not in self.read_log.stores:
             self.read_log.stores.add("upstream")
-            self.read_log.add("the upstream's calls", dict(self.stage.upstream.counts))
-        return self.stage.upstream
+            self.read_log.add("the upstream's calls", dict(upstream.counts))
+        return upstream
+
+    def store(self, name: str) -> RunningStore:
+        if name not in self.stage.stores:
+            from loadgen.stores.kinds import KINDS  # Load processes import this module, and need not pay for that.
+
+            raise UsageError(KINDS[name].if_absent)
+        return self.stage.stores[name]
+
+    def _client(self, name: str) -> object:
+        client = self.store(name).client_for(writable=self.writable)
+        return self.read_log.watch(name, client) if self.read_log else client
 
     async def get(self, path: str, **options: Any) -> Response:
         """A request outside the history, with json=, data=, files=, headers=, params=, follow= and timeout=."""

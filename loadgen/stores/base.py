@@ -1,22 +1,38 @@
 """What every store has in common. A store is whatever stands behind the service: a database, a cache, the upstream."""
 
 import contextlib
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+from loadgen.errors import UsageError
+from loadgen.history.operation import ErrorKind
 from loadgen.machine.hosts import hosts_of
 from loadgen.machine.workspace import Process, Workspace
 from loadgen.redaction import credentials
+from loadgen.scenario.faults import Fault
 from loadgen.scenario.model import Scenario
+from loadgen.stores.fetched import Fetched
 from loadgen.stores.meaning import Meaning
 from loadgen.stores.snapshots import CannotRestore, Snapshots
 from loadgen.stores.wire import Reader
 
 RunCommand = Callable[[str, str], Awaitable[None]]
 """Runs a named command to its end, with the service's env and folder. A failure is a StageError."""
+
+
+Lasting = Callable[[float | None], Awaitable[None]]
+"""Waits while a fault lasts: for that many seconds or, given None, for as long as suits the load."""
+
+
+class Struck(NamedTuple):
+    """The errors that a fault explains, and what it did. `detail` is empty if it found nothing to strike."""
+
+    explains: tuple[ErrorKind, ...]
+    detail: str
 
 
 class Address(NamedTuple):
@@ -64,6 +80,25 @@ class RunningStore(ABC):
     async def watch(self) -> None:  # noqa: B027
         """Called just before the service starts. `touched` counts from here."""
 
+    def begin_round(self) -> None:  # noqa: B027
+        """Called after a round's set-up, just before its load."""
+
+    def outside_calls(self) -> int:
+        """Counts this round's calls, if the store stands for the outside world."""
+        return 0
+
+    def client_for(self, *, writable: bool) -> Any:
+        """Gives what the user's hooks and invariants use to reach it, such as a driver's pool."""
+        return self
+
+    async def fetch(self, query: str, *, writable: bool) -> Fetched:
+        """Reads what a check gave under the store's `source_keyword`. Only before_round's reads are `writable`."""
+        raise UsageError(f"a check cannot read {self.title}")
+
+    async def strike(self, fault: Fault, chance: random.Random, lasting: Lasting) -> Struck:
+        """Carries out one of the store's `faults`, and returns once it is over."""
+        raise UsageError(f"{type(fault).__name__} cannot strike {self.title}")
+
     async def touched(self) -> bool | None:
         """Whether anything but loadgen has used it. None if that cannot be known, as with a store that others share."""
         return None
@@ -108,6 +143,13 @@ class Store(ABC):
     """Whether a transaction hides its writes and keeps its locks until it ends, while others wait for them."""
     race_remedies: ClassVar[tuple[str, ...]] = ()
     """What to do about a race in this store. With none, a race gets the remedies for an SQL database."""
+    source_keyword: ClassVar[str] = ""
+    """The keyword with which a check reads it, as in `Counter(sql=...)`. It is empty if no check can."""
+    if_absent: ClassVar[str] = "the Scenario does not have the store that this reads; add it"
+    """The error for code that reads it in a scenario that has none."""
+    faults: ClassVar[tuple[type[Fault], ...]] = ()
+    """The faults that strike it. They need a private one, and `faults_need` says so, after the fault's name."""
+    faults_need: ClassVar[str] = "needs a private store."
 
     url: str | None = None
 
@@ -140,7 +182,7 @@ class Store(ABC):
 
     def hosts(self, env: Mapping[str, str]) -> list[str]:
         """Every host that we, or a service with this environment, could reach by its URL."""
-        return hosts_of(self.url, env) if self.url else []
+        return hosts_of(self.url) if self.url else []
 
     def secrets(self) -> list[str]:
         return list(credentials.in_url(self.url or ""))
@@ -148,6 +190,11 @@ class Store(ABC):
     def commands(self) -> list[str]:
         """The user's commands that it runs. They may have placeholders."""
         return []
+
+    def relocate(  # noqa: B027
+        self, scenario: Scenario, command: Callable[[str], str], file: Callable[[Path], Path | None]
+    ) -> None:
+        """Makes `scenario` use another revision's commands and files for this store. `file` gives None to keep one."""
 
     def lack(self) -> str | None:
         """What this machine lacks for it, and the remedy, to follow "it needs"."""

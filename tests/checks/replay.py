@@ -7,6 +7,7 @@ from loadgen import Burst, Operation, Scenario, Service, State
 from loadgen.redaction.redactor import Redactor
 from loadgen.results.verdict import RANK
 from loadgen.runner.judging import Judges
+from loadgen.stores.base import RunningStore
 from loadgen.stores.upstream.store import Call
 
 
@@ -37,9 +38,21 @@ def timeline(*rounds):
     return read
 
 
+class LoggedUpstream(RunningStore):
+    """It has a round's calls, and cannot tell whether the service used it."""
+
+    title = "upstream"
+
+    def __init__(self, log):
+        self.log, self.calls, self.counts = log, log.__len__, {}
+
+    def placeholders(self, address):
+        return {}
+
+
 def stage_of(scenario):
     workspace = SimpleNamespace(redactor=Redactor())
-    return SimpleNamespace(scenario=scenario, workspace=workspace, stores={}, upstream=None, database=None)
+    return SimpleNamespace(scenario=scenario, workspace=workspace, stores={})
 
 
 def replay(check, *rounds, calls=None, faults=(), hooks=(), others=(), folder=None, secrets=()):
@@ -54,7 +67,7 @@ def replay(check, *rounds, calls=None, faults=(), hooks=(), others=(), folder=No
         so_far = []
         for index, history in enumerate(rounds):
             if calls:
-                stage.upstream = SimpleNamespace(log=calls[index], calls=calls[index].__len__, counts={})
+                stage.stores["upstream"] = LoggedUpstream(calls[index])
             stage.is_between = False
             common = {"round": index, "load": Burst(rounds=len(rounds)), "stage": stage}
             await judges.before(State(history=[], all_history=so_far, **common))

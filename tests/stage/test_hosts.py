@@ -4,6 +4,8 @@ import pytest
 
 from loadgen.errors import UsageError
 from loadgen.machine.hosts import hosts_of, require_allowed
+from loadgen.stores.postgres.hosts import dsn_hosts
+from loadgen.stores.redis.store import RedisStore
 
 SERVICES = """
 [far]
@@ -20,6 +22,12 @@ ldap://directory.invalid/a
 """
 
 
+def hosts_in(url, env):
+    if url.startswith("http"):
+        return hosts_of(url)
+    return dsn_hosts(url, env) if url.startswith("postgres") else RedisStore(url).hosts(env)
+
+
 @pytest.fixture
 def vet(tmp_path):
     (tmp_path / ".pg_service.conf").write_text(SERVICES)
@@ -27,7 +35,7 @@ def vet(tmp_path):
 
     def vet(url, variables, allowed=()):
         pairs = (word.format(tmp_path).split("=") for word in variables.split())
-        for host in hosts_of(url, {"HOME": str(tmp_path), **dict(pairs)}):
+        for host in hosts_in(url, {"HOME": str(tmp_path), **dict(pairs)}):
             require_allowed(host, allowed)
 
     return vet
@@ -73,6 +81,7 @@ def test_each_way_to_name_a_host_needs_leave(vet, url, variables):
         ("postgresql:///a?hostaddr=::1", "PGHOSTADDR=db.invalid"),
         ("unix:///run/redis.sock?db=1", ""),
         ("http://LOCALHOST:1/?host=db.invalid", ""),
+        ("http://user:p%40ss@[::1]:80/a@b", ""),
         ("http://[::ffff:127.0.0.1]/", ""),
     ],
 )

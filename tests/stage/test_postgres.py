@@ -9,10 +9,10 @@ import pytest
 
 from loadgen import Postgres, Scenario, Service
 from loadgen.errors import StageError, UsageError
-from loadgen.machine.hosts import hosts_of
 from loadgen.machine.workspace import Workspace
 from loadgen.stage.plan import fill, make_plan
 from loadgen.stage.stage import open_stage
+from loadgen.stores.postgres.hosts import dsn_hosts
 from loadgen.stores.postgres.store import open_postgres
 from tests.servers import HERE, RACES, WILD, already_up, scenario_text
 
@@ -73,10 +73,10 @@ def test_a_dump_is_restored_once_and_migrated_once_for_each_variant(write, tmp_p
     async def visit(name, workspace):
         plan = make_plan(scenario, name, scenario.variant(name), ())
         async with open_stage(scenario, plan, workspace, tmp_path, "127.0.0.1", lambda env, _: env) as stage:
-            pool = stage.database.writer
+            pool = stage.stores["postgres"].writer
             assert [what for (what,) in await pool.fetch("table seen")] == ["dump", name]
             assert (await pool.fetchval("show work_mem"), await pool.fetchval("show jit")) == ("7MB", "off")
-            assert await stage.database.touched() is False
+            assert await stage.stores["postgres"].touched() is False
             await pool.execute("insert into seen values ('left by a stage')")
             return await pool.fetchval("table restored")
 
@@ -164,11 +164,10 @@ scenario.check(checks.Counter("écrire", sql="select count(*) from rows"))
 @pytest.mark.parametrize(
     ("url", "hosts"),
     [
-        ("http://user:p%40ss@[::1]:80/a@b", ["::1"]),
         ("postgresql://u:p@one:5432,two/db", ["one", "two"]),
         ("postgresql:///db?host=three", ["three"]),
         ("postgresql://%2Fvar%2Frun/db", []),
     ],
 )
 def test_every_host_of_a_dsn_is_vetted(url, hosts):
-    assert hosts_of(url) == hosts
+    assert dsn_hosts(url, {}) == hosts

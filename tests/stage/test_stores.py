@@ -93,7 +93,7 @@ def test_only_the_service_is_rerouted(tmp_path):
     async def main(workspace):
         plan = make_plan(scenario, "default", scenario.variant("default"), ())
         async with open_stage(scenario, plan, workspace, tmp_path, "127.0.0.1", environment, reroute) as stage:
-            assert given["SLOW"] == f"http://{RELAY}" != stage.upstream.url
+            assert given["SLOW"] == f"http://{RELAY}" != stage.stores["upstream"].url
 
     run(main)
 
@@ -106,7 +106,7 @@ def test_the_upstream_remembers_calls_of_earlier_rounds():
             mark = await upstream.write_mark()
             assert await upstream.touched() is False
             upstream.answer("/price")
-            upstream.reset()
+            upstream.begin_round()
             assert await upstream.touched() is True
             assert await upstream.write_mark() != mark
 

@@ -1,4 +1,4 @@
-"""A kind of store that lives wholly in this file. It is traced and explored with no change anywhere else.
+"""A kind of store that lives wholly in this file. It is checked, traced and explored with no change anywhere else.
 
 Its server keeps numbers under names, and takes three commands, each on a line: GET name, SET name n, and ADD name n.
 """
@@ -18,6 +18,7 @@ from loadgen.runner.options import Options
 from loadgen.scenario.loader import find
 from loadgen.stores.access import Access, Catalogue, Resource
 from loadgen.stores.base import Address, RunningStore, Store
+from loadgen.stores.fetched import Fetched
 from loadgen.stores.kinds import KINDS
 from loadgen.stores.meaning import Meaning
 from loadgen.stores.snapshots import Change, Snapshots
@@ -90,6 +91,9 @@ class ToyServer(RunningStore):
     def placeholders(self, address):
         return {"toy": str(address.port)}
 
+    async def fetch(self, query, *, writable):
+        return Fetched(self.numbers[query])
+
     def snapshots(self):
         return contextlib.nullcontext(ToySnapshots(self.numbers))
 
@@ -109,6 +113,7 @@ class ToyStore(Store):
     step_noun = "toy command"
     reader = ToyReader
     meaning = ToyCommand
+    source_keyword = "toy"
     race_remedies = ("Use ADD.",)
 
     @classmethod
@@ -165,6 +170,26 @@ def scenario(write, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     write("likes.py", SERVICE)
     return write("scenario.py", SCENARIO)
+
+
+def test_a_check_reads_it(scenario, write, tmp_path):
+    checked = (
+        SCENARIO
+        + """
+    from loadgen import checks
+    from loadgen.stores.kinds import KINDS
+    from tests.stores.test_toy_store import ToyStore
+
+    KINDS["toy"] = ToyStore  # The load processes run this file too.
+    scenario.check(checks.Counter(toy="likes", name="by one"))
+    scenario.check(checks.Counter(toy="likes", by=2, name="by two"))
+    """
+    )
+    path = write("checked.py", checked)
+    result = loadgen.run(path, variant="atomic", users=5, rounds=1, serial=False, out=tmp_path / "run")
+    found = {check.name: (check.verdict, check.source, check.observed) for check in result.variants[0].checks}
+    assert found["by one"] == ("pass", "Toy likes", None)
+    assert found["by two"] == ("fail", "Toy likes", "a change of 5")
 
 
 def test_it_is_traced(scenario, tmp_path):

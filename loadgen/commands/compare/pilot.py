@@ -112,7 +112,7 @@ def _setting(run: Run, sessions: Sequence[Session], load: Load) -> Setting:
 
 
 def _reading(session: Session, meter: PilotMeter, played: Played) -> PilotFigures:
-    round, upstream = played.round, session.stage.upstream
+    round, outside_calls = played.round, sum(store.outside_calls() for store in session.stage.stores.values())
     warm = list(played.history)[int(_COLD_SHARE * len(played.history)) :]
     samples, latency = samples_of(tally(warm)), summarise(each.latency for each in warm)
     slow = (each for each in warm if each.name in samples and each.latency > _STALL_MEDIANS * samples[each.name].p50_s)
@@ -128,7 +128,7 @@ def _reading(session: Session, meter: PilotMeter, played: Played) -> PilotFigure
         top_cpu=top.cpu,
         waiting=round.latency.total_s / session.card.load.users / round.duration_s if round.latency else 0.0,
         stalled=sum(each.latency for each in slow) / latency.total_s if latency and latency.total_s else 0.0,
-        calls_each=upstream.calls() / round.requests.total if upstream else 0.0,
+        calls_each=outside_calls / round.requests.total if outside_calls else 0.0,
         starved=round.generator.starved,
         crowded=meter.crowded,
     )

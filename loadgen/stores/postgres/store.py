@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import random
 import time
-from collections.abc import AsyncIterator, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from loadgen.machine.workspace import Workspace
+from loadgen.scenario.faults import CutPostgres, Fault
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Postgres
-from loadgen.stores.base import Address, RunCommand, RunningStore, Store, StoreSite
+from loadgen.stores.base import Address, Lasting, RunCommand, RunningStore, Store, StoreSite, Struck
+from loadgen.stores.fetched import Fetched
 from loadgen.stores.postgres import connections
 from loadgen.stores.postgres import dsn as dsns
+from loadgen.stores.postgres.hosts import dsn_hosts
 from loadgen.stores.postgres.reader import PostgresReader
 from loadgen.stores.postgres.server.cluster import Cluster, open_cluster
 from loadgen.stores.postgres.server.programs import INSTALL as INSTALL
 from loadgen.stores.postgres.server.programs import find_postgres as find_postgres
 from loadgen.stores.postgres.server.setup import run_setup
 from loadgen.stores.postgres.server.unpack import head
-from loadgen.stores.postgres.server.use import Commits, Connections
+from loadgen.stores.postgres.server.use import APPLICATION_NAME, Commits, Connections
 from loadgen.stores.postgres.statement import PostgresStatement
 from loadgen.stores.snapshots import Snapshots
 
@@ -36,6 +40,10 @@ _MISLEADING = (
     *("PGSSL", "PGREQUIRE", "PGCHANNELBINDING", "PGGSS", "PGTARGETSESSIONATTRS"),
     *("PGHOSTADDR", "PGSERVICE", "PGMINPROTOCOLVERSION"),
 )
+_CUT = """
+    select count(pg_terminate_backend(pid)) from pg_stat_activity
+    where backend_type = 'client backend' and application_name not like $1 || '%'
+"""
 
 
 class PostgresStore(Store):
@@ -50,6 +58,10 @@ class PostgresStore(Store):
     reader = PostgresReader
     meaning = PostgresStatement
     has_row_locks = True
+    source_keyword = "sql"
+    if_absent = "there is no database to read; add postgres=Postgres(...) to the Scenario"
+    faults = (CutPostgres,)
+    faults_need = "touches only a private database; use Postgres() without dsn=."
 
     def __init__(self, given: Postgres, directory: Path) -> None:
         self.url, self._given = given.dsn, given
@@ -70,8 +82,10 @@ class PostgresStore(Store):
         return Address(f"{host}/.s.PGSQL.{port}", port) if host.startswith("/") else address
 
     def hosts(self, env: Mapping[str, str]) -> list[str]:
-        ours = [place.host for place in dsns.addresses(dsns.resolve(self.url))] if self.url else []
-        return [*super().hosts(env), *(host for host in ours if not host.startswith("/"))]
+        if not self.url:
+            return []
+        ours = [place.host for place in dsns.addresses(dsns.resolve(self.url))]
+        return [*dsn_hosts(self.url, env), *(host for host in ours if not host.startswith("/"))]
 
     def secrets(self) -> list[str]:
         """A password from a service file or PGPASSWORD can reach a command by {postgres.password}."""
@@ -81,6 +95,12 @@ class PostgresStore(Store):
 
     def commands(self) -> list[str]:
         return [self._given.migrate] if self._given.migrate else []
+
+    def relocate(self, scenario: Scenario, command: Callable[[str], str], file: Callable[[Path], Path | None]) -> None:
+        given = self._given
+        migrate = given.migrate and command(given.migrate)
+        setup = file(self._setup) if self._setup else None
+        scenario.postgres = replace(given, migrate=migrate, setup=setup or given.setup)
 
     def check(self) -> None:
         if self._setup:
@@ -125,6 +145,14 @@ class Database(RunningStore):
             "postgres.database": self._keywords["dbname"],
         }
 
+    def client_for(self, *, writable: bool) -> asyncpg.Pool:
+        return self.writer if writable else self.reader
+
+    async def fetch(self, query: str, *, writable: bool) -> Fetched:
+        from loadgen.stores.postgres.query import fetch_rows  # It imports asyncpg.
+
+        return await fetch_rows(self.client_for(writable=writable), query)
+
     def _dsn_at(self, address: Address) -> str:
         return dsns.through(self.dsn, address)
 
@@ -160,6 +188,11 @@ class _PrivateDatabase(Database):
 
     async def write_mark(self) -> int | None:
         return await self._commits.look(self.writer)
+
+    async def strike(self, fault: Fault, chance: random.Random, lasting: Lasting) -> Struck:
+        """A cut explains no time-out, because a service that hangs after one has not recovered."""
+        count = await self.writer.fetchval(_CUT, APPLICATION_NAME)
+        return Struck(("5xx", "connection lost"), f"cut {count} Postgres connections" if count else "")
 
     def snapshots(self) -> contextlib.AbstractAsyncContextManager[Snapshots[Any]]:
         from loadgen.stores.postgres.snapshots import open_postgres_snapshots  # It imports asyncpg.

@@ -6,18 +6,21 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from loadgen.errors import StageError, writing
 from loadgen.machine import logs
+from loadgen.machine.hosts import distinct_hosts, split_url
 from loadgen.machine.needs import free_port, program_directories
 from loadgen.machine.workspace import Process, Workspace
 from loadgen.scenario.model import Scenario
 from loadgen.stores.base import Address, EncryptedAddress, RunningStore, Store, StoreSite
+from loadgen.stores.fetched import Fetched
 from loadgen.stores.redis.command import RedisCommand
+from loadgen.stores.redis.query import fetch_keys
 from loadgen.stores.redis.reader import RedisReader
 from loadgen.stores.redis.snapshots import open_redis_snapshots
 from loadgen.stores.snapshots import Snapshots
@@ -42,6 +45,8 @@ class RedisStore(Store):
     reader = RedisReader
     meaning = RedisCommand
     is_cache = True
+    source_keyword = "redis"
+    if_absent = "there is no Redis to read; add redis=Redis() to the Scenario"
     race_remedies = (
         "Do it in one command (INCR, SET NX, HINCRBY) or one Lua script.",
         "Or WATCH the key and retry, or hold a lock from the read to the write.",
@@ -57,6 +62,13 @@ class RedisStore(Store):
     @classmethod
     def program(cls) -> Path | None:
         return find_redis()
+
+    def hosts(self, env: Mapping[str, str]) -> list[str]:
+        """Some clients take the host from the query."""
+        if not self.url or (url := split_url(self.url)).scheme == "unix":
+            return []
+        in_query = [value for name, value in parse_qsl(url.query) if name == "host"]
+        return distinct_hosts([unquote(url.hostname or ""), *in_query])
 
     def lack(self) -> str | None:
         return super().lack() and f"a Redis or Valkey server. {INSTALL}"
@@ -86,6 +98,12 @@ class Cache(RunningStore):
         login, at, _ = url.netloc.rpartition("@")
         over_tcp = url._replace(scheme="redis", path="") if url.scheme == "unix" else url
         return {"redis": over_tcp._replace(netloc=f"{login}{at}{address}").geturl()}
+
+    def client_for(self, *, writable: bool) -> "Redis":
+        return self.client
+
+    async def fetch(self, query: str, *, writable: bool) -> Fetched:
+        return Fetched(await fetch_keys(self.client, query))
 
     async def watch(self) -> None:
         self._foreign_before = await self._foreign_connections() or 0

@@ -21,7 +21,7 @@ class UpstreamSnapshots(Snapshots[None]):
         return [Change("upstream", "", (path,), None, {"calls": count}, "call") for path, count in counts]
 
     async def restore(self, mark: None) -> None:
-        self._upstream.reset()
+        self._upstream.begin_round()
 
     def without(self, mark: None, first: None, last: None) -> None:
         return None

@@ -5,15 +5,16 @@ import collections
 import contextlib
 import random
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import Self, cast
 
 import httptools
 import msgspec
 
-from loadgen.scenario.faults import UpstreamFails, UpstreamFault, UpstreamSlows
+from loadgen.scenario.faults import Fault, UpstreamFails, UpstreamFault, UpstreamSlows
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Upstream
-from loadgen.stores.base import Address, RunningStore, Store, StoreSite
+from loadgen.stores.base import Address, Lasting, RunningStore, Store, StoreSite, Struck
 from loadgen.stores.snapshots import Snapshots
 from loadgen.stores.upstream.call import UpstreamCall
 from loadgen.stores.upstream.reader import UpstreamReader
@@ -32,6 +33,15 @@ class Call(msgspec.Struct, gc=False):
     finished: float
 
 
+@dataclass(eq=False)
+class _Strike:
+    """A fault that is in force, and how many calls it has struck."""
+
+    fault: UpstreamFault
+    chance: random.Random
+    calls: int = 0
+
+
 class FakeUpstream(RunningStore):
     """Answers any request with `{"path": ..., "call": number}` after the delay. `log` holds this round's calls."""
 
@@ -43,8 +53,7 @@ class FakeUpstream(RunningStore):
         self._calls_ever = 0
         self.counts: collections.Counter[str] = collections.Counter()
         self.log: list[Call] = []
-        self.faults: dict[int, tuple[UpstreamFault, random.Random]] = {}
-        self.struck: collections.Counter[int] = collections.Counter()
+        self._strikes: list[_Strike] = []
 
     @property
     def url(self) -> str:
@@ -70,17 +79,32 @@ class FakeUpstream(RunningStore):
         """This round's calls to a path, with any query unless `path` has one, or to all paths."""
         return sum(count for seen, count in self.counts.items() if path in (None, seen, seen.partition("?")[0]))
 
-    def reset(self) -> None:
+    def outside_calls(self) -> int:
+        return self.calls()
+
+    def begin_round(self) -> None:
         self.counts, self.log = collections.Counter(), []
+
+    async def strike(self, fault: Fault, chance: random.Random, lasting: Lasting) -> Struck:
+        assert isinstance(fault, UpstreamFault)
+        self._strikes.append(strike := _Strike(fault, chance))
+        try:
+            await lasting(fault.duration)
+        finally:
+            self._strikes.remove(strike)
+        slows = isinstance(fault, UpstreamSlows)
+        detail = f"{'slowed' if slows else 'failed'} {strike.calls} upstream calls" if strike.calls else ""
+        return Struck(("5xx", "timeout") if slows else ("5xx",), detail)
 
     def answer(self, path: str) -> Call:
         self.counts[path] += 1
         self._calls_ever += 1
         number, delay = self.counts[path], self._settings.delay
         status = 503 if number <= self._settings.fail_first else 200
-        for index, (fault, chance) in self.faults.items():
-            if chance.random() < fault.share:
-                self.struck[index] += 1
+        for strike in self._strikes:
+            fault = strike.fault
+            if strike.chance.random() < fault.share:
+                strike.calls += 1
                 status = fault.status if isinstance(fault, UpstreamFails) else status
                 delay += fault.delay if isinstance(fault, UpstreamSlows) else 0
         now = self._clock()
@@ -159,6 +183,9 @@ class UpstreamStore(Store):
     reader = UpstreamReader
     meaning = UpstreamCall
     is_outside = True
+    if_absent = "there is no upstream to count; add upstream=Upstream() to the Scenario"
+    faults = (UpstreamFault,)
+    faults_need = "needs upstream=Upstream()."
     race_remedies = (
         "Claim the work in one atomic write before calling out, and send an idempotency key with the call.",
     )

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import re
 import shlex
+from pathlib import Path
 
 from loadgen.commands.compare.revision.import_log import ImportLog
 from loadgen.commands.compare.revision.loaded_code import LoadedCode
@@ -14,6 +15,7 @@ from loadgen.machine.workspace import Workspace
 from loadgen.scenario.model import Scenario
 from loadgen.stage.plan import Plan
 from loadgen.stage.stage import Stage
+from loadgen.stores.kinds import stores_of
 
 _NOT_A_SEPARATOR = r"""[^\s=:,;"']"""
 # The shell's own record of where it is, which no service is started from.
@@ -50,10 +52,6 @@ class Revision:
         """Note the files that the running processes were started from."""
         self._loaded.look_at(member for started in stage.processes for member in started.tree())
 
-    def redirect_imports(self) -> bool:
-        """Whether a second start would import anything else: never, since imports are redirected from the first."""
-        return False
-
     def require_old_code(self) -> None:
         """Call it once the service has been under load, since some imports wait for the first request."""
         self._loaded.require_old_code()
@@ -72,15 +70,17 @@ class Revision:
         scenario.workers = tuple(map(self._command, current.workers))
         if setup := current.service.setup:
             scenario.service = dataclasses.replace(current.service, setup=self._command(setup))
-        if current.postgres and (migrate := current.postgres.migrate):
-            scenario.postgres = dataclasses.replace(current.postgres, migrate=self._command(migrate))
-        if scenario.postgres and scenario.postgres.setup:
-            schema = (current.directory / scenario.postgres.setup).resolve()
-            if self.worktree.is_own(schema) and self.worktree.twin(schema).exists():
-                scenario.postgres = dataclasses.replace(scenario.postgres, setup=self.worktree.twin(schema))
-            else:
-                self.notes.append(f"{self.worktree.revision} has no {schema.name}, so both sides use the current one.")
+        for store in stores_of(current):
+            store.relocate(scenario, self._command, self._file)
         return scenario
+
+    def _file(self, path: Path) -> Path | None:
+        """Finds the revision's copy of a store's file, or notes that it has none."""
+        path = path.resolve()
+        if self.worktree.is_own(path) and self.worktree.twin(path).exists():
+            return self.worktree.twin(path)
+        self.notes.append(f"{self.worktree.revision} has no {path.name}, so both sides use the current one.")
+        return None
 
     def _command(self, command: str) -> str:
         words = [self._text(word, strict=True) for word in shlex.split(command)]
