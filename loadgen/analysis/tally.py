@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import msgspec
 
 from loadgen.analysis.latencies import Latencies
-from loadgen.analysis.latencies import summarise as summarise
 from loadgen.history.operation import FaultRecord, Operation
 from loadgen.results.figures import OTHER_NAMES, Generator, OperationFigures, Requests, ScheduleFigures
 from loadgen.results.judgement import SHOWN

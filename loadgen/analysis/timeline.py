@@ -10,13 +10,12 @@ import msgspec
 
 from loadgen.history.history import blocks, is_fault
 from loadgen.history.operation import FaultRecord
+from loadgen.results.histogram import Histogram
 
 MOST_SLICES = 120
 _FEWEST_SLICES = 16
 _OPERATIONS_A_SLICE = 20
-# Latencies are counted in buckets 2% wide, so a percentile is right to within 1%.
-_BUCKETS_PER_E = 50
-_SHORTEST_S = 1e-6
+_SHORTEST_ROUND_S = 1e-6
 
 
 @dataclass(frozen=True)
@@ -59,38 +58,32 @@ class _Timing(msgspec.Struct, gc=False):
 _timings = msgspec.json.Decoder(_Timing)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Cell:
     ok: int = 0
     errors: int = 0
     others: int = 0
-    latencies: collections.defaultdict[int, int] = field(default_factory=lambda: collections.defaultdict(int))
+    latencies: Histogram = field(default_factory=Histogram)
 
     def absorb(self, other: "_Cell") -> None:
         self.ok += other.ok
         self.errors += other.errors
         self.others += other.others
-        for bucket, count in other.latencies.items():
-            self.latencies[bucket] += count
+        self.latencies.absorb(other.latencies)
 
     def percentile(self, percent: int) -> float | None:
-        rank = math.ceil(sum(self.latencies.values()) * percent / 100)
-        for bucket in sorted(self.latencies):
-            rank -= self.latencies[bucket]
-            if rank <= 0:
-                return math.exp((bucket + 0.5) / _BUCKETS_PER_E)
-        return None
+        return self.latencies.percentile(percent) if self.latencies else None
 
 
 @dataclass(slots=True)
 class _Round:
     started_s: float
-    duration_s: float = _SHORTEST_S
+    duration_s: float = _SHORTEST_ROUND_S
     cells: collections.defaultdict[int, _Cell] = field(default_factory=lambda: collections.defaultdict(_Cell))
 
 
 class Timeline:
-    """A run that was killed has told nobody how long it was, so slices start narrow and double as they fill."""
+    """Counts operations in slices of time, which start narrow and double, since a killed run has no known length."""
 
     def __init__(self) -> None:
         self._width_s = 2.0**-12
@@ -99,7 +92,7 @@ class Timeline:
         self._operations = 0
 
     def read(self, path: Path, folder: str, starts_s: Mapping[int, float], *, listed_only: bool = False) -> None:
-        """A round that is not in `starts_s` starts when its first recorded operation did, or is left out."""
+        """Adds a history. A round not in `starts_s` starts with its first operation, or `listed_only` leaves it out."""
         for block in blocks(path):
             if b'{"fault":' in block:
                 lines = block.splitlines()
@@ -121,7 +114,8 @@ class Timeline:
         ]
 
     def _count(self, operations: list[_Timing], folder: str, starts_s: Mapping[int, float]) -> None:
-        index, round, log, floor = None, _Round(0), math.log, math.floor
+        index, round = None, _Round(0)
+        latencies: dict[_Cell, list[float]] = collections.defaultdict(list)
         for operation in operations:
             if operation.phase != "task" or operation.incidental:
                 continue
@@ -140,8 +134,9 @@ class Timeline:
             else:
                 cell.others += 1
             if not operation.abandoned:
-                latency = operation.finished - began
-                cell.latencies[floor(log(latency if latency > _SHORTEST_S else _SHORTEST_S) * _BUCKETS_PER_E)] += 1
+                latencies[cell].append(operation.finished - began)
+        for cell, own in latencies.items():
+            cell.latencies.add(own)
         self._operations += len(operations)
 
     def _widen_to(self, slices: int) -> None:

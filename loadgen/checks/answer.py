@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from loadgen.checks.reading import Unreadable
-from loadgen.checks.spelling import comparable as comparable
 from loadgen.history.operation import BodyError, Operation
 from loadgen.scenario.validate import Validator
 

@@ -5,7 +5,6 @@ together, so only the order of blocks is open. The test is that of Gibbons and K
 1997): an order exists unless a read precedes its own write, or two blocks must each precede the other.
 """
 
-import math
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable
 from itertools import accumulate
@@ -38,11 +37,6 @@ class _Block(msgspec.Struct, gc=False):
     write: TimedAccess
     first_to_end: TimedAccess
     last_to_start: TimedAccess
-
-
-def initial(value: Hashable, index: int = -1) -> TimedAccess:
-    """The write that stands for what the key held before any access."""
-    return TimedAccess(value, -math.inf, -math.inf, index)
 
 
 def find_unorderable(reads: Iterable[TimedAccess], writes: Iterable[TimedAccess]) -> Misordering | None:

@@ -10,23 +10,13 @@ from typing import Any
 import msgspec
 
 from loadgen.drive.driver import LoadProcessLost
-from loadgen.drive.messages import Command, Obeyed, Prepare, Prepared, Problem
+from loadgen.drive.messages import Command, Obeyed, Problem
 from loadgen.history.operation import Operation
-from loadgen.runner.judging import Crashed, guarded
-from loadgen.runner.session import Session
-from loadgen.stage.state import State
+from loadgen.runner.session import Session, SetUpFailed
 
 # Shared by all sessions, since their load processes are too: a late answer must not pass for a new one.
 _tickets = itertools.count()
 _CANCEL_S = 3
-
-
-class SetUpFailed(Exception):
-    """`hook` is "before_round", "on_start" or "prepare"."""
-
-    def __init__(self, hook: str, message: str) -> None:
-        super().__init__(message)
-        self.hook = hook
 
 
 @dataclass(frozen=True)
@@ -56,14 +46,10 @@ class Commander:
         Each call has a round number of its own, since hooks make keys of it. So play any real rounds first.
         """
         session, load = self._session, self._session.card.load
-        data_json = await self._before_round()
+        _, data_json = await session.before_round(load, self._round)
         self.data = msgspec.json.decode(data_json)
         if self._round == 0:
-            clocks = await self._driver.clocks(valid_for_s=60)
-            order = Prepare(
-                round=0, load=load, data_json=data_json, clocks=clocks, hang_ups=[], eager=False, serial=True
-            )
-            problems = [problem for reply in await self._driver.ask(order, Prepared) for problem in reply.problems]
+            problems = await session.prepare_users(load, data_json, serial=True)
         else:
             problems = []
             for user in users:
@@ -106,28 +92,6 @@ class Commander:
 
     async def hang_up(self, user: int) -> None:
         await self._ask(Command(next(_tickets), user, "hang_up"))
-
-    async def _before_round(self) -> bytes:
-        session, data = self._session, None
-        scenario, writer = session.stage.scenario, session.writer
-        try:
-            for hook in scenario.before_rounds:
-                state = State(
-                    round=self._round,
-                    load=session.card.load,
-                    history=writer.since(writer.position),
-                    all_history=writer.since(0),
-                    data=data,
-                    stage=session.stage,
-                    writable=True,
-                )
-                returned: Any = await guarded(hook(state), scenario)
-                data = data if returned is None else returned
-            return msgspec.json.encode(data)
-        except Crashed as crash:
-            raise SetUpFailed("before_round", str(crash)) from None
-        except TypeError as error:
-            raise SetUpFailed("before_round", f"what it returns must be JSON: {error}") from None
 
     async def _ask(self, command: Command, between: Callable[[], Awaitable[None]] | None = None) -> Obeyed:
         self._driver.tell(command)

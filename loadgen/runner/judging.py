@@ -11,8 +11,7 @@ from typing import TypeVar
 from loadgen.checks import evidence
 from loadgen.checks.audit import Audit, When
 from loadgen.results.judgement import Judgement
-from loadgen.runner.guard import Crashed as Crashed
-from loadgen.runner.guard import guarded as guarded
+from loadgen.runner.guard import Crashed, guarded
 from loadgen.runner.scorecard import BUILT_IN
 from loadgen.runner.staged_check import StagedCheck
 from loadgen.scenario.model import Scenario

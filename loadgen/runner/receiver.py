@@ -13,17 +13,12 @@ from loadgen.redaction.redactor import Redactor
 from loadgen.runner.live import LiveFigures, Snapshot
 from loadgen.runner.options import Progress
 from loadgen.scenario.loads import Load
+from loadgen.wording import counted
 
 
 class HistoryReceiver:
-    def __init__(
-        self,
-        writer: HistoryWriter,
-        redactor: Redactor,
-        on_count: Callable[[int], None] | None = None,
-        progress: Progress | None = None,
-    ) -> None:
-        self._writer, self._redactor, self._on_count = writer, redactor, on_count
+    def __init__(self, writer: HistoryWriter, redactor: Redactor, progress: Progress | None) -> None:
+        self._writer, self._redactor = writer, redactor
         self._progress = progress or Progress()
         self._received: collections.Counter[int] = collections.Counter()
         self._users: dict[int, int] = {}
@@ -41,8 +36,6 @@ class HistoryReceiver:
             self._received[batch.process_index] += batch.count
             self._in_round += batch.count
             self._arrived.set()
-            if self._on_count:
-                self._on_count(self._in_round)
         if self._show:
             self._show(batch)
 
@@ -70,7 +63,7 @@ class HistoryReceiver:
 
         def show(batch: Batch) -> None:
             if left := sum(self._users.values()):
-                self._progress.status(f"{title}: setting up, {left:,} user{'s' * (left != 1)} to go")
+                self._progress.status(f"{title}: setting up, {counted(left, 'user')} to go")
 
         with self._shown_by(show):
             yield

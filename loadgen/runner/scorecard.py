@@ -16,6 +16,7 @@ from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
 
 ERRORS, TASKS, REFUSALS, OVERLAP = "errors", "tasks", "refusals", "overlap"
+TASKS_RULE = "Every assert in a task holds."
 LIMITS = frozenset({ERRORS, "p50", "p95", "p99", "min_throughput", "schedule"})
 # The checks that loadgen itself makes. A check of the user's with one of these names is renamed.
 BUILT_IN = LIMITS | {TASKS, REFUSALS, OVERLAP, "service", "load", "faults", "generator"}

@@ -1,10 +1,10 @@
-"""One variant on one fresh stage, round by round."""
+"""Runs one variant on one fresh stage, round by round."""
 
 import asyncio
 import collections
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,11 @@ from loadgen.results.folder import RunFolder
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.results.result import RoundResult
 from loadgen.results.verdict import Verdict, worst
-from loadgen.runner.judging import Crashed, Judges, guarded
+from loadgen.runner.guard import Crashed, guarded
+from loadgen.runner.judging import Judges
 from loadgen.runner.options import Options
 from loadgen.runner.receiver import HistoryReceiver
-from loadgen.runner.scorecard import TASKS, Scorecard
+from loadgen.runner.scorecard import TASKS, TASKS_RULE, Scorecard
 from loadgen.runner.watchers.base import Watcher
 from loadgen.scenario.faults import Fault, HangUp
 from loadgen.scenario.loads import Load
@@ -38,7 +39,14 @@ from loadgen.stage.state import State
 from loadgen.wording import counted
 
 FLAT_OUT_CPU = 0.9
-_TASKS_RULE = "Every assert in a task holds."
+
+
+class SetUpFailed(Exception):
+    """`hook` is "before_round", "on_start" or "prepare"."""
+
+    def __init__(self, hook: str, message: str) -> None:
+        super().__init__(message)
+        self.hook = hook
 
 
 @dataclass(kw_only=True)
@@ -73,7 +81,7 @@ class Session:
         self._judged: State | None = None
 
     async def play(self, load: Load, faults: Sequence[Fault] = ()) -> None:
-        """All the rounds of a load."""
+        """Runs all the rounds of a load."""
         rounds = load.round_count
         for index in range(rounds):
             await self.round(load, faults=[fault for fault in faults if fault.strikes(index, rounds)])
@@ -89,7 +97,7 @@ class Session:
     async def round(
         self, load: Load, *, measured: bool = True, faults: Sequence[Fault] = (), cue: Cue | None = None
     ) -> RoundResult | None:
-        """One round, judged onto the scorecard. None means that it could not be run to its end."""
+        """Runs one round and judges it onto the scorecard. None means that it could not be run to its end."""
         if self.stopped:
             return None
         self._verdicts = []
@@ -100,8 +108,8 @@ class Session:
         except LoadProcessLost as lost:
             self._stop("generator", inconclusive(f"{lost}, so the history is not whole"))
             result = None
-        if exits := self.stage.exits():
-            self._stop("service", failed(exits[0], expected="it keeps running", observed=exits[0].partition(". ")[0]))
+        if exited := judge_exits(self.stage):
+            self._stop("service", exited)
         if result:
             result.verdict = worst(self._verdicts or ["pass"])
             self.rounds.append(result)
@@ -112,7 +120,7 @@ class Session:
     async def _round(self, load: Load, measured: bool, faults: Sequence[Fault], cue: Cue | None) -> RoundResult | None:
         stage, index = self.stage, len(self.rounds)
         await self.judge_between_rounds()
-        data = await self._prepare(load, faults)
+        data = await self._set_up(load, faults)
         if self.stopped:
             return None
         position = self.writer.position
@@ -122,7 +130,7 @@ class Session:
             message = f"it did not come back from a restart: {error}"
             self._stop("service", failed(message, expected="it starts again", observed="it did not"))
             return None
-        log_sizes = {process.log: logs.size(process.log) for process in stage.processes if process.log}
+        log_sizes = stage.log_sizes()
         stagger_s = self._stagger_s(load)
         striking = RoundFaults(stage, faults, load, index, self.options.seed)
         self.receiver.start_round()
@@ -147,10 +155,10 @@ class Session:
         state = self._state(load, position, data, striking.records)
         by_name = tally(state.history, [record for _, record in self._struck], self.card.limits.per or ())
         counts = by_name.blend()
-        result = self._count(load, driven, counts, by_name.last_finished, stagger_s)
+        result = self._round_result(load, driven, counts, by_name.last_finished, stagger_s)
         result.measured, result.faults = measured, striking.records
         if cue and cue.slices:
-            _count_only(sum(slice_lengths(cue.slices, result.started_s, state.history)), result)
+            _count_loaded_time_only(sum(slice_lengths(cue.slices, result.started_s, state.history)), result)
         self.card.add_round(result, by_name)
         if measured:
             self.card.steps.add_round(state.history, result.started_s, striking.records)
@@ -163,15 +171,14 @@ class Session:
             self._stop("service", failed(message, expected="it starts again", observed="it did not"))
         await self._judge(state, driven, counts)
         self._judged = state
-        tracebacks = (logs.first_traceback(log, size) for log, size in log_sizes.items())
         if not striking.records or "fail" in self._verdicts:
-            self.card.traceback = self.card.traceback or next(filter(None, tracebacks), None)
-        # The next round's errors are not this round's faults' to excuse.
+            self.card.traceback = self.card.traceback or logs.first_traceback_in(log_sizes)
+        # Wait out the faults' grace, so that they excuse none of the next round's errors.
         await asyncio.sleep(max((fault.excused_until - stage.workspace.now() for fault in striking.records), default=0))
         return result
 
     async def _take_baselines(self, load: Load, position: int, data: Any) -> None:
-        """With a restart they are of a new process, which is replaced in turn if a check sent it a request."""
+        """Lets the checks read first. With a restart they read a new process, replaced again if it got a request."""
         stage = self.stage
         if load.restarts_service:
             await stage.restart_service()
@@ -181,7 +188,7 @@ class Session:
             await stage.restart_service()
 
     async def judge_between_rounds(self) -> None:
-        """What changed since the last round was judged would otherwise become this round's baseline."""
+        """Judges what changed after the last round was judged, which would otherwise become the next baseline."""
         if self._judged is None:
             return
         last = self.rounds[-1]
@@ -190,31 +197,44 @@ class Session:
             self.card.rejudge(name, judgement, last.index, check.rule, check.source)
             last.verdict = worst([last.verdict, judgement.verdict])
 
-    async def _prepare(self, load: Load, faults: Sequence[Fault]) -> Any:
-        """Run before_round, on_start and prepare, and return `user.data`."""
+    async def before_round(self, load: Load, round: int) -> tuple[Any, bytes]:
+        """Runs the before_round hooks, and returns `user.data` and its JSON. It may raise SetUpFailed."""
         scenario, data = self.stage.scenario, None
         try:
             for hook in scenario.before_rounds:
-                state = self._state(load, self.writer.position, data, writable=True)
+                state = replace(self._state(load, self.writer.position, data), round=round, writable=True)
                 returned = await guarded(hook(state), scenario)
                 data = data if returned is None else returned
-            data_json = msgspec.json.encode(data)
+            return data, msgspec.json.encode(data)
         except Crashed as crash:
-            return self._stop("before_round", inconclusive(str(crash)))
+            raise SetUpFailed("before_round", str(crash)) from None
         except TypeError as error:
-            return self._stop("before_round", inconclusive(f"what it returns must be JSON: {error}"))
+            raise SetUpFailed("before_round", f"what it returns must be JSON: {error}") from None
+
+    async def prepare_users(
+        self, load: Load, data_json: bytes, faults: Sequence[Fault] = (), *, serial: bool = False
+    ) -> list[Problem]:
+        """Runs on_start for new users and prepare for all. With `serial`, the users go one at a time."""
         order = Prepare(
             round=len(self.rounds),
             load=load,
             data_json=data_json,
-            clocks=await self.driver.clocks(valid_for_s=load.seconds + 5),
+            clocks=await self.driver.clocks(valid_for_s=60 if serial else load.seconds + 5),
             hang_ups=[(fault.share, fault.after) for fault in faults if isinstance(fault, HangUp)],
             eager=load.together and bool(faults),
+            serial=serial,
         )
+        return [problem for reply in await self.driver.ask(order, Prepared) for problem in reply.problems]
+
+    async def _set_up(self, load: Load, faults: Sequence[Fault]) -> Any:
+        """Runs before_round, on_start and prepare, and returns `user.data`. A failure stops the session."""
+        try:
+            data, data_json = await self.before_round(load, len(self.rounds))
+        except SetUpFailed as failure:
+            return self._stop(failure.hook, inconclusive(str(failure)))
         with self.receiver.setting_up(self._doing):
-            replies = await self.driver.ask(order, Prepared)
-        problems = [problem for reply in replies for problem in reply.problems]
-        self._note(problems)
+            problems = await self.prepare_users(load, data_json, faults)
+        self._record_problems(problems)
         self.stopped = bool(problems)
         self.stage.begin_round()
         return data
@@ -222,12 +242,12 @@ class Session:
     async def _judge(self, state: State, driven: Driven, counts: Counts) -> None:
         self.options.progress.status(f"{self._doing}: checking")
         problems = [problem for reply in driven.drained for problem in reply.problems]
-        self._note(problems)
+        self._record_problems(problems)
         refused = (reply.refused_set_up for reply in driven.drained)
         self.card.refused_set_up = self.card.refused_set_up or next(filter(None, refused), "")
         held = sum(reply.asserts_held for reply in driven.drained)
         if held and not any(problem.check == TASKS for problem in problems):
-            self._record(TASKS, passed(f"{counted(held, 'assert')} held", examined=held), _TASKS_RULE)
+            self._record(TASKS, passed(f"{counted(held, 'assert')} held", examined=held), TASKS_RULE)
         if not counts.requests.ok and not (self._has_measured_ok() and self.judges.is_sold_out(state)):
             self._record("load", inconclusive(_nothing_ok(counts), state.history))
         for name, judgement in (await self.judges.judge(state)).items():
@@ -240,18 +260,16 @@ class Session:
         self.stopped |= any(reply.stuck for reply in driven.drained)
 
     def _has_measured_ok(self) -> bool:
-        """A warm-up that takes all the stock leaves nothing to measure."""
+        """Warm-ups do not count, because one that takes all the stock leaves nothing to measure."""
         return any(round.measured and round.requests.ok for round in self.rounds)
 
-    def _count(
+    def _round_result(
         self, load: Load, driven: Driven, counts: Counts, ended_s: float, stagger_s: float | None
     ) -> RoundResult:
         duration_s = max(ended_s - driven.started_s, load.seconds, 1e-6)
         generator = worst_health([reply.health for reply in driven.drained])
-        generator.processes, generator.gate_spread_s = (
-            len(driven.drained),
-            driven.gate.spread_s if driven.gate else None,
-        )
+        generator.processes = len(driven.drained)
+        generator.gate_spread_s = driven.gate.spread_s if driven.gate else None
         return RoundResult(
             index=len(self.rounds),
             folder=self.run_folder.relative(self.folder),
@@ -270,14 +288,12 @@ class Session:
         )
 
     def _stagger_s(self, load: Load) -> float | None:
-        """As long as a gated round's requests took, so that new ones arrive during every phase of earlier ones."""
+        """Spreads starts over the time that gated requests took, so that they meet every phase of earlier ones."""
         seen = sorted(round.latency.p95_s for round in self.rounds if round.latency and round.gate)
         seen = seen or [round.latency.p95_s for round in self.rounds if round.latency] or [0.0]
         return load.stagger_s(len(self.rounds), seen[len(seen) // 2])
 
-    def _state(
-        self, load: Load, position: int, data: Any, faults: Sequence[FaultRecord] = (), writable: bool = False
-    ) -> State:
+    def _state(self, load: Load, position: int, data: Any, faults: Sequence[FaultRecord] = ()) -> State:
         return State(
             round=len(self.rounds),
             load=load,
@@ -286,17 +302,16 @@ class Session:
             data=data,
             faults=faults,
             stage=self.stage,
-            writable=writable,
         )
 
-    def _note(self, problems: list[Problem]) -> None:
+    def _record_problems(self, problems: list[Problem]) -> None:
         for name in dict.fromkeys(problem.check for problem in problems):
             own = [problem for problem in problems if problem.check == name]
             first = max(own, key=lambda problem: problem.proven)
             count = sum(problem.count for problem in own)
             message = first.message + (f" (and {count - 1:,} more)" if count > 1 else "")
             judgement = Judgement("fail" if first.proven else "inconclusive", message, operations=first.operations())
-            self._record(name, judgement, _TASKS_RULE * (name == TASKS))
+            self._record(name, judgement, TASKS_RULE if name == TASKS else "")
 
     def _record(self, name: str, judgement: Judgement, rule: str = "", source: str = "") -> None:
         if not judgement.untested:
@@ -308,8 +323,14 @@ class Session:
         self.stopped = True
 
 
-def _count_only(loaded_s: float, round: RoundResult) -> None:
-    """Averaged over the other side's slices as well, a generator that was flat out would look half idle."""
+def judge_exits(stage: Stage) -> Judgement | None:
+    """Fails the service if it or a worker has ended by itself."""
+    exits = stage.exits()
+    return failed(exits[0], expected="it keeps running", observed=exits[0].partition(". ")[0]) if exits else None
+
+
+def _count_loaded_time_only(loaded_s: float, round: RoundResult) -> None:
+    """Leaves out the other side's slices of time, over which a generator that was flat out would look half idle."""
     round.loaded_s, round.throughput = loaded_s, round.requests.ok / loaded_s
     round.generator.cpu *= round.duration_s / loaded_s
     round.generator.starved |= round.generator.cpu >= FLAT_OUT_CPU
@@ -322,5 +343,5 @@ def _nothing_ok(counts: Counts) -> str:
             f"no task operation was ok: {counts.unexpected[SENT_TO_LOGIN]:,} were sent to the log-in page; log in first"
         )
     seen = in_words(answers | counts.errors) or "nothing was sent or answered"
-    redirected = "; if a redirect means success, send it with follow=True or ok=[302]" * ("status 30" in seen)
+    redirected = "; if a redirect means success, send it with follow=True or ok=[302]" if "status 30" in seen else ""
     return f"no task operation was ok: {seen}{redirected}"

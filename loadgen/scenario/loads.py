@@ -264,7 +264,3 @@ def _words(value: object) -> tuple[str, ...] | None:
 
 
 Load = Burst | SerialBurst | Steady | Rate | Shape | Locustfile
-
-
-def rounds_of(load: Load) -> int:
-    return load.round_count

@@ -80,6 +80,9 @@ class Stage:
     def pids(self) -> list[int]:
         return [member.pid for process in self.processes for member in process.tree()]
 
+    def log_sizes(self) -> dict[Path, int]:
+        return {process.log: logs.size(process.log) for process in self.processes if process.log}
+
     def exits(self) -> list[str]:
         """A sentence for each process that has ended by itself."""
         ended = [(process, process.exit_status()) for process in self.processes]

@@ -1,8 +1,9 @@
 import pytest
 
 from loadgen.analysis.faults import judge_faults
+from loadgen.analysis.latencies import summarise
 from loadgen.analysis.limits import judge_latency, judge_throughput
-from loadgen.analysis.tally import summarise, tally
+from loadgen.analysis.tally import tally
 from loadgen.history.operation import FaultRecord, Operation
 from loadgen.results.figures import Generator
 from loadgen.scenario.faults import Kill

@@ -2,7 +2,12 @@ import math
 import random
 from collections import Counter
 
-from loadgen.checks.register import TimedAccess, find_stale, find_unorderable, initial
+from loadgen.checks.register import TimedAccess, find_stale, find_unorderable
+
+
+def initial(value):
+    """The write that stands for what the key held before any access."""
+    return TimedAccess(value, -math.inf, -math.inf, -1)
 
 
 def brute_force(reads, writes):

@@ -19,9 +19,9 @@ from loadgen.results.judgement import inconclusive
 from loadgen.results.races import Explored, Skip
 from loadgen.results.result import Result
 from loadgen.results.verdict import worst
-from loadgen.runner.commander import SetUpFailed
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
+from loadgen.runner.session import SetUpFailed
 from loadgen.runner.watchers.locating import Locator
 from loadgen.runner.watchers.tapping import TapWatcher
 from loadgen.scenario.loader import ScenarioFile

@@ -12,12 +12,13 @@ from loadgen.errors import UsageError
 from loadgen.history.operation import Operation
 from loadgen.machine import logs
 from loadgen.probe.code import Code
-from loadgen.results.judgement import Judgement, failed, inconclusive, passed
+from loadgen.results.judgement import Judgement, inconclusive, passed
 from loadgen.results.result import Result, VariantResult
 from loadgen.results.trace import TracedRequest
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
-from loadgen.runner.scorecard import ERRORS, REFUSALS, TASKS, Scorecard
+from loadgen.runner.scorecard import ERRORS, REFUSALS, TASKS, TASKS_RULE, Scorecard
+from loadgen.runner.session import judge_exits
 from loadgen.runner.watchers.errors import ErrorWatcher
 from loadgen.runner.watchers.locating import Locator, names_of
 from loadgen.runner.watchers.tapping import TapWatcher
@@ -61,7 +62,7 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
         errors, in_source = ErrorWatcher(), names_of(run, plan)
         async with run.session(card, watchers=[tapping, locator]) as session:
             stage = session.stage
-            log_sizes = {process.log: logs.size(process.log) for process in stage.processes if process.log}
+            log_sizes = stage.log_sizes()
             errors.begin(session)
             try:
                 traced = await trace_tasks(session, tapping.tap, locator, names)
@@ -69,7 +70,7 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
                 card.judge("generator", inconclusive(f"{lost}, so the trace is not whole"), None)
             card.service = stage.model()
             _judge(card, stage, traced, tapping.tap.notes)
-            card.traceback = next(filter(None, (logs.first_traceback(*each) for each in log_sizes.items())), None)
+            card.traceback = logs.first_traceback_in(log_sizes)
             await errors.read(session)
             errors.report(session)
             code = Code([run.scenario.directory, plan.cwd])
@@ -109,11 +110,11 @@ def _load(scenario: Scenario) -> Load:
 
 
 def _judge(card: _Card, stage: Stage, traced: Traced, unread: Sequence[str]) -> None:
-    if exits := stage.exits():
-        card.judge("service", failed(exits[0], expected="it keeps running", observed=exits[0].partition(". ")[0]), None)
+    if exited := judge_exits(stage):
+        card.judge("service", exited, None)
     if traced.failure:
         card.judge(traced.failure.hook, inconclusive(str(traced.failure)), None)
-    card.counts = counts = tally(traced.operations, [], ()).blend()
+    card.counts = counts = tally(traced.operations).blend()
     if traced.operations:
         errors = limits.judge_errors(counts.errors, counts.requests.total, 0, counts.error_examples)
         card.judge(ERRORS, errors, None, limits.error_rule(0))
@@ -121,7 +122,7 @@ def _judge(card: _Card, stage: Stage, traced: Traced, unread: Sequence[str]) -> 
         verdict = Judgement(
             "fail" if problem.proven else "inconclusive", problem.message, operations=problem.operations()
         )
-        card.judge(problem.check, verdict, None, "Every assert in a task holds." * (problem.check == TASKS))
+        card.judge(problem.check, verdict, None, TASKS_RULE if problem.check == TASKS else "")
     if refused := _never_accepted(traced.operations):
         first = refused[0]
         message = (

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from loadgen.drive.messages import Problem
 from loadgen.history.operation import Operation
 from loadgen.probe.code import Code
-from loadgen.runner.commander import Commander, SetUpFailed
-from loadgen.runner.session import Session
+from loadgen.runner.commander import Commander
+from loadgen.runner.session import Session, SetUpFailed
 from loadgen.runner.watchers.locating import Locator, worker_ports
 from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep

@@ -12,6 +12,7 @@ import gevent
 import psutil
 
 from loadgen.results.figures import Generator
+from loadgen.results.histogram import Histogram
 from loadgen.scenario.base_load import Stretch
 
 _TICK_S = 0.01
@@ -42,7 +43,7 @@ class HealthWatch:
 
     def __init__(self, steps: Sequence[Stretch] = ()) -> None:
         self._behind_s = self._longest_lag_s = 0.0
-        self._lags: collections.Counter[float] = collections.Counter()
+        self._lags = Histogram()
         self._readings = [self._read()]
         self._tick = began = self._readings[0].clock
         self._step_ends = collections.deque(began + end for end in itertools.accumulate(s.seconds for s in steps))
@@ -56,7 +57,7 @@ class HealthWatch:
         steps = itertools.pairwise([*self._readings, last])
         return Generator(
             cpu=(last.cpu - first.cpu) / elapsed,
-            lag_p99_s=min(self._lag_p99_s(), self._longest_lag_s),
+            lag_p99_s=min(self._lags.at_rank(int(0.99 * len(self._lags)) + 1), self._longest_lag_s),
             lag_max_s=self._longest_lag_s,
             lagging=self._behind_s / elapsed,
             memory_bytes=psutil.Process().memory_info().rss,
@@ -75,14 +76,9 @@ class HealthWatch:
     def _note_lag(self) -> None:
         now = time.monotonic()
         lag, self._tick = max(0.0, now - self._tick - _TICK_S), now
-        self._lags[float(f"{lag:.2g}")] += 1  # To two digits, so that an hour takes no more room than a minute.
+        self._lags.add([lag])
         self._longest_lag_s = max(self._longest_lag_s, lag)
         self._behind_s += lag if lag > _BEHIND_S else 0.0
-
-    def _lag_p99_s(self) -> float:
-        lags, rank = sorted(self._lags), int(0.99 * self._lags.total())
-        counts = itertools.accumulate(self._lags[lag] for lag in lags)
-        return next(lag for lag, count in zip(lags, counts, strict=True) if count > rank)
 
     def _read(self) -> HealthTotals:
         return HealthTotals(time.monotonic(), time.process_time(), _waited_for_a_core_s(), self._behind_s)

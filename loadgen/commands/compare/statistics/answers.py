@@ -74,11 +74,6 @@ class SideAnswers:
         return whole
 
 
-def lost_work(baseline: SideAnswers, candidate: SideAnswers, *, baseline_is_wrong: bool = False) -> str | None:
-    """A clause about the candidate, on the busiest operation that it no longer does."""
-    return next(iter(lost_operations(baseline, candidate, baseline_is_wrong=baseline_is_wrong).values()), None)
-
-
 def lost_operations(
     baseline: SideAnswers, candidate: SideAnswers, *, baseline_is_wrong: bool = False
 ) -> dict[str, str]:
