@@ -5,24 +5,11 @@ from typing import Annotated
 
 import typer
 
-# Each command maps to its module in this package and its function there.
-COMMANDS = {
-    "demo": ("demo", "demo"),
-    "list": ("demo", "list_samples"),
-    "explore": ("explore", "explore"),
-    "run": ("run", "run"),
-    "burst": ("burst", "burst"),
-    "init": ("init", "init"),
-    "doctor": ("doctor", "doctor"),
-    "suspects": ("suspects", "suspects"),
-    "compare": ("compare", "compare"),
-    "diff": ("diff", "diff"),
-    "profile": ("profile", "profile"),
-    "trace": ("trace", "trace"),
-    "report": ("report", "report"),
-    "capacity": ("capacity", "capacity"),
-    "worker": ("worker", "worker"),
-}
+# Each is the name of a module in this package and of a function there, except that `list` is in `demo`.
+COMMANDS = (
+    "demo", "list", "explore", "run", "burst", "init", "doctor", "suspects", "compare", "diff", "profile", "trace",
+    "report", "capacity", "worker",
+)  # fmt: skip
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,7 +40,8 @@ def make_app(wanted: str = "") -> typer.Typer:
     )
     app.callback()(_before_any_command)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        module = importlib.import_module(f"loadgen.cli.{COMMANDS[name][0]}")
+        file, function = ("demo", "list_samples") if name == "list" else (name, name)
+        module = importlib.import_module(f"loadgen.cli.{file}")
         # A module may bring its own parser, such as BurstCommand.
-        app.command(name, cls=getattr(module, f"{name.title()}Command", None))(getattr(module, COMMANDS[name][1]))
+        app.command(name, cls=getattr(module, f"{name.title()}Command", None))(getattr(module, function))
     return app

@@ -110,9 +110,10 @@ class Racers:
             if not inspect.isawaitable(awaitable := attempt.value):
                 return
             attempt.call = lambda: awaitable
-        self.together([attempt], chance=0, on_loop=True)
+            attempt.on_loop = True
+        self.together([attempt], chance=0)
 
-    def together(self, attempts: Sequence[Attempt], *, chance: float, on_loop: bool = False) -> None:
+    def together(self, attempts: Sequence[Attempt], *, chance: float) -> None:
         """Holds every call at the barrier until all are there, then waits for them all."""
         barrier = _Barrier(len(attempts), self.loop)
         self._pool.chance = chance
@@ -129,12 +130,12 @@ class Racers:
             return call
 
         try:
-            threads = [self.spawn(as_thread(each)) for each in attempts if not (each.on_loop or on_loop)]
+            threads = [self.spawn(as_thread(each)) for each in attempts if not each.on_loop]
         except RuntimeError:  # The system has no more threads, so those that wait are told to end.
             self.stopped = True
             barrier.for_threads.set()
             raise
-        if coroutines := [each for each in attempts if each.on_loop or on_loop]:
+        if coroutines := [each for each in attempts if each.on_loop]:
             asyncio.run_coroutine_threadsafe(self._as_tasks(coroutines, barrier), self.loop).result()
         for thread in threads:
             thread.join()

@@ -20,7 +20,7 @@ HTML = {"Content-Type": "text/html"}
 
 
 def drafted(*exchanges):
-    return VisitDraft("shop", "http://localhost:8000", Path(), Preparation()).write(exchanges)
+    return VisitDraft("shop", "http://localhost:8000", Path(), Preparation()).write(exchanges, {}, [])
 
 
 def visit_in(browser, folder):

@@ -4,8 +4,9 @@ import contextlib
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from loadgen import interrupts
@@ -29,7 +30,7 @@ def record(
     check_command(command)
     with tempfile.TemporaryDirectory() as scratch, Workspace() as workspace:
         (path := Path(scratch, "scenario.py")).write_text(source, encoding="utf-8")
-        with _environment(secrets):
+        with patch.dict(os.environ, secrets):
             scenario = loader.load(loader.find(path))
         scenario.directory = folder.resolve()
         workspace.redactor.declare(scenario.secrets)
@@ -69,14 +70,3 @@ async def _record(
     notes += proxy.notes
     if problem:
         notes.append(problem)
-
-
-@contextlib.contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

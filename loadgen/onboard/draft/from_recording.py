@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import msgspec
-
 from loadgen.errors import UsageError
 from loadgen.onboard.curl.url import checked_url
 from loadgen.onboard.draft import har_gaps
@@ -40,7 +38,7 @@ def from_har(
     prefix = urlsplit(checked_url(service)).path.rstrip("/") if service and is_url(service) else ""
     if service and prefix and all(each.target.startswith(f"{prefix}/") for each in exchanges):
         service = service.rstrip("/").removesuffix(prefix)
-    return _with_notes(VisitDraft(name, service or har.origin, cwd, preparation).write(exchanges, har.left_out), notes)
+    return VisitDraft(name, service or har.origin, cwd, preparation).write(exchanges, har.left_out, notes)
 
 
 def from_client(
@@ -55,11 +53,7 @@ def from_client(
     except OSError as error:
         raise UsageError(f"{folder} cannot be made: {error.strerror}. Name another file.") from None
     exchanges, notes = record(*drafter.without_tasks(), folder, command)
-    return _with_notes(drafter.write(exchanges), notes)
-
-
-def _with_notes(draft: Draft, notes: list[str]) -> Draft:
-    return msgspec.structs.replace(draft, notes=draft.notes + notes)
+    return drafter.write(exchanges, {}, notes)
 
 
 def _some(names: Iterable[str]) -> str:

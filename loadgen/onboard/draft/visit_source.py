@@ -48,10 +48,10 @@ class VisitDraft:
         """Returns a scenario that only starts the service, and the environment that it needs."""
         return self._source(10, "")[0], self._secrets.values
 
-    def write(self, exchanges: Sequence[Exchange], left_out: dict[str, int] | None = None) -> Draft:
+    def write(self, exchanges: Sequence[Exchange], left_out: dict[str, int], source_notes: list[str]) -> Draft:
         recording = LinkedRecording(exchanges)
         chosen = visit.choose(recording)
-        left = ", ".join(f"{count:,} {why}" for why, count in ((left_out or {}) | chosen.left_out).items())
+        left = ", ".join(f"{count:,} {why}" for why, count in (left_out | chosen.left_out).items())
         if not chosen.steps:
             raise UsageError(f"No request is left to draft from ({left}). Record a visit that the service accepts.")
         written = Script(recording, [chosen.log_in, chosen.steps], self._secrets, fresh=True)
@@ -63,7 +63,7 @@ class VisitDraft:
         duration = max(10, 5 * math.ceil(sum(step.pause_s for step in chosen.steps) * 2 / 5))
         source, variables = self._source(duration, code)
         notes = [f"It sends {counted(len(steps), 'request')}." + (f" Left out: {left}." if left else "")]
-        notes += self._notes(chosen, written)
+        notes += self._notes(chosen, written) + source_notes
         load = f"It has {_USERS} users repeat the visit for {duration} s"
         return Draft(source, variables, self._url, notes, load)
 

@@ -78,7 +78,8 @@ def recorded_test(
 
 
 def _opening(code: str, scenario: str, secrets: SecretVariables) -> str:
-    imports = sorted([*standard_imports(code).splitlines(True), "from pathlib import Path\n"], key=_import_order)
+    imports = [*standard_imports(code).splitlines(True), "from pathlib import Path\n"]
+    imports.sort(key=lambda line: (line.startswith("from"), line))
     wanted = "".join(_comment(f"{name}: {holds}.") for name, holds in secrets.wanted.items())
     more = f", secrets={literal(list(secrets.wanted), 0)}" if wanted else ""
     names = "based_on, once" if "@once" in code else "based_on"
@@ -86,10 +87,6 @@ def _opening(code: str, scenario: str, secrets: SecretVariables) -> str:
         f"{_DOCSTRING}\n{''.join(imports)}\nfrom loadgen.testing import {names}\n"
         f"{constants(code)}\n{wanted}scenario = based_on(Path(__file__).parent / {literal(scenario)}{more})\n"
     )
-
-
-def _import_order(line: str) -> tuple[bool, str]:
-    return line.startswith("from"), line
 
 
 def _test(
