@@ -1,14 +1,15 @@
-"""brief.md: each failure in a section that stands alone, to hand to whoever will fix it."""
+"""Writes brief.md, which has each failure in a section that stands alone, to hand to whoever will fix it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from loadgen.history.operation import Operation
 from loadgen.report import tables, waterfall
 from loadgen.report.comparison import tables as comparison_tables
-from loadgen.report.markup import bullets, code, document, fenced, plain, table, with_code
+from loadgen.report.markup import at_line, bullets, code, document, fenced, plain, table, with_code
 from loadgen.report.races import coverage, stories
 from loadgen.report.races.markdown import briefed, covered
-from loadgen.report.text import command, milliseconds, operation_line, when
+from loadgen.report.store_kinds import shell_command
+from loadgen.report.text import milliseconds, operation_line, when
 from loadgen.report.verdicts import comparison_exemption, exemption, findings_of, title
 from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison
@@ -57,7 +58,7 @@ def _sections(result: Result) -> Iterator[str]:
 
 
 def _traced(result: Result) -> list[str]:
-    """Those that got an error come first, and then those that sent the most."""
+    """Lists first the requests that got an error, and then those with the most steps."""
     requests = sorted(result.trace, key=lambda each: (bool(each.status and each.status < 500), -len(each.steps)))
     blocks = ["## What each request did to the stores"]
     for request in requests[:_MOST_REQUESTS]:
@@ -69,9 +70,9 @@ def _traced(result: Result) -> list[str]:
 
 def _request(request: TracedRequest) -> Iterator[str]:
     yield f"### {plain(f'{request.name}: {request.method} {request.path}', 200)}"
-    yield plain(f"{waterfall.answer(request)}: {waterfall.totals(request)}. {waterfall.COLD * request.cold}")
+    yield plain(f"{waterfall.answer(request)}: {waterfall.totals(request)}. {waterfall.COLD if request.cold else ''}")
     for part in waterfall.parts(request):
-        yield plain(part.heading + ":" * bool(part.heading))
+        yield plain(f"{part.heading}:") if part.heading else ""
         yield bullets(map(_steps, part.rows[:_MOST_ROWS]))
         if len(part.rows) > _MOST_ROWS:
             yield f"{len(part.rows) - _MOST_ROWS:,} more rows are in result.json."
@@ -80,7 +81,7 @@ def _request(request: TracedRequest) -> Iterator[str]:
 def _steps(row: waterfall.StepRow) -> str:
     step = row.first
     figures = [row.duration, row.rows and f"rows: {row.rows}", row.is_inside and "in a transaction"]
-    place = f" at {code(f'{step.file}:{step.line}')}" if step.file else ""
+    place = at_line(step.file, step.line)
     error = f" It failed with {code(step.error)}." if step.error else ""
     return f"{row.times} {code(row.brief)}{place} ({', '.join(each for each in figures if each)}).{error}".lstrip()
 
@@ -207,13 +208,14 @@ def _critical_section(findings: Sequence[Finding]) -> Iterator[str]:
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:
     for finding in findings:
-        yield f"**{finding.kind}**: {with_code(finding.message)}"
+        yield f"**{plain(finding.kind)}**: {with_code(finding.message)}"
         yield bullets(
             f"{plain(site.role)} {code(f'{site.file}:{site.line}')}" + (f": {code(site.source)}" if site.source else "")
             for site in finding.sites
         )
         for statement in finding.statements:
-            yield plain(f"Statement, {statement.role}{f' ({statement.lock_mode})' * bool(statement.lock_mode)}:")
+            mode = f" ({statement.lock_mode})" if statement.lock_mode else ""
+            yield plain(f"Statement, {statement.role}{mode}:")
             yield fenced(statement.sql, "sql")
 
 
@@ -225,9 +227,9 @@ def _process_model(variant: VariantResult) -> Iterator[str]:
     yield "### Processes and threads"
     yield bullets(
         [
-            f"Service: {code(command(service.started_by))}",
+            f"Service: {code(shell_command(service.started_by))}",
             tables.process_model(service),
-            *(f"Worker: {code(command(worker))}" for worker in service.workers),
+            *(f"Worker: {code(shell_command(worker))}" for worker in service.workers),
             "Several processes do the work, so a lock inside one does not exclude the others." if shared else None,
         ]
     )
@@ -240,7 +242,7 @@ def _constraints(variant: VariantResult, broken: CheckResult | None) -> Iterator
     yield bullets(
         [
             *(
-                plain(f"{check.name} ({states[check.verdict]}){f': {check.rule}' * bool(check.rule)}")
+                plain(f"{check.name} ({states[check.verdict]})" + (f": {check.rule}" if check.rule else ""))
                 for check in variant.checks
                 if check is not broken
             ),

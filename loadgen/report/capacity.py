@@ -1,10 +1,10 @@
-"""A capacity search in the terminal."""
+"""Prints a capacity search in the terminal."""
 
 from rich.console import Console
 from rich.text import Text
 
 from loadgen.report.terminal import STYLES, new_table, say
-from loadgen.report.text import milliseconds
+from loadgen.report.text import median_and_p99
 from loadgen.results.capacity import CapacityStep
 from loadgen.results.result import Result
 from loadgen.wording import counted
@@ -30,14 +30,13 @@ def show_capacity(console: Console, result: Result) -> None:
 
 
 def _cells(step: CapacityStep) -> list[str | Text]:
-    latency, schedule = step.latency, step.schedule
+    schedule = step.schedule
     held = ("confirmed" if step.confirming else "yes") if step.verdict == "pass" else f"no: {step.cause}"
     return [
         f"{step.level:,g}",
         f"{step.duration_s:.3g} s" if step.duration_s else "-",
         f"{step.throughput:,.0f}",
-        milliseconds(latency.p50_s if latency else None),
-        milliseconds(latency.p99_s if latency else None),
+        *median_and_p99(step.latency),
         f"{step.errors:,}",
         f"{schedule.late:,}" if schedule else "-",
         f"{schedule.dropped:,}" if schedule else "-",

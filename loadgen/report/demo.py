@@ -1,4 +1,4 @@
-"""One step of the demo on one screen. Its run folder has the whole report."""
+"""Prints one step of the demo on one screen. Its run folder has the whole report."""
 
 import msgspec
 from rich.console import Console
@@ -26,7 +26,7 @@ def show_step(console: Console, question: str, part: Result) -> None:
         show_comparison(console, part)
         show_findings(console, msgspec.structs.replace(part, variants=[], captures=[], findings=part.findings[:1]))
     else:
-        # No speed here: a burst's is mostly that of its queue, and would be taken for the cost of a fix.
+        # Speed is left out: a burst's is mostly that of its queue, and would be taken for the cost of a fix.
         rows: list[list[tables.Cell]] = [
             [each.name, each.about, tables.Mark(each.verdict), _seen(each)] for each in part.variants
         ]

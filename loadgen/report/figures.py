@@ -1,9 +1,17 @@
-"""The rows of figures under a scorecard's checks. A figure that does not apply to a variant is None."""
+"""Gives the rows of figures under a scorecard's checks. A figure that does not apply to a variant is None."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from loadgen.report.text import milliseconds
 from loadgen.results.result import VariantResult
+
+Figures = Mapping[str, Callable[[VariantResult], str | None]]
+
+
+def rows(figures: Figures, variants: Sequence[VariantResult]) -> dict[str, list[str]]:
+    """Returns a cell for each variant, by the figure's name. A figure that applies to no variant is left out."""
+    cells = {name: list(map(figure, variants)) for name, figure in figures.items()}
+    return {name: [cell or "-" for cell in row] for name, row in cells.items() if any(row)}
 
 
 def _at_gate(variant: VariantResult) -> str | None:
@@ -16,7 +24,12 @@ def _reached(variant: VariantResult) -> str | None:
     return str(min(counts)) if counts and max(counts) > 1 else None
 
 
-FIGURES: dict[str, Callable[[VariantResult], str | None]] = {
+def _generator_cpu(variant: VariantResult) -> str | None:
+    starved = " starved" if variant.generator.starved else ""
+    return f"{variant.generator.cpu:.0%}{starved}" if variant.rounds else None
+
+
+OF_THE_SERVICE: Figures = {
     "ok": lambda v: f"{v.requests.ok:,}",
     "failed": lambda v: f"{v.requests.failed:,}" if v.requests.failed else None,
     "unknown": lambda v: f"{v.requests.unknown:,}" if v.requests.unknown else None,
@@ -24,10 +37,12 @@ FIGURES: dict[str, Callable[[VariantResult], str | None]] = {
     "ok a second": lambda v: f"{v.throughput:,.0f}" if v.rounds or v.throughput else None,
     "median latency": lambda v: milliseconds(v.latency.p50_s) if v.latency else None,
     "p99 latency": lambda v: milliseconds(v.latency.p99_s) if v.latency else None,
+}
+OF_THE_GENERATOR: Figures = {
     "late / dropped": lambda v: f"{v.schedule.late:,} / {v.schedule.dropped:,}" if v.schedule else None,
     "at the gate, least": _at_gate,
     "gate spread, most": lambda v: milliseconds(v.generator.gate_spread_s) if _at_gate(v) else None,
     "workers reached": _reached,
-    "generator CPU": lambda v: f"{v.generator.cpu:.0%}{' starved' * v.generator.starved}" if v.rounds else None,
+    "generator CPU": _generator_cpu,
     "generator lag, most": lambda v: milliseconds(v.generator.lag_max_s) if v.rounds else None,
 }

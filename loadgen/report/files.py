@@ -9,13 +9,13 @@ from loadgen.results.result import Result
 
 
 def write_reports(folder: RunFolder, result: Result, out: RunFolder | None = None) -> None:
-    """`result` is already redacted, as is everything else in the folder. The reports go there too, or to `out`."""
-    # Imported late, so that no command waits for the template engine and the charts before it starts.
+    """Writes the reports into `folder`, or into `out`. `result` and all else in the folder is already redacted."""
+    # It is imported late, so that no command waits for the template engine and the charts before it starts.
     from loadgen.report.html.page import page
 
     result, out = as_it_stands(result), out or folder
     out.write_text("junit.xml", junit(result))
     out.write_text("summary.md", summary(result))
     out.write_text("brief.md", brief(result))
-    # Last, since it reads the histories: a second Ctrl-C then still leaves the others.
+    # The page is last, since it reads the histories: a second Ctrl-C then still leaves the others.
     out.write_text("report.html", page(result, folder.path, out.path))

@@ -1,4 +1,4 @@
-"""Findings and captures in the terminal."""
+"""Prints findings and captures in the terminal."""
 
 import textwrap
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _WIDEST = 116
 
 
 def show_findings(console: Console, result: Result) -> None:
-    """The run's findings, then each variant's own, then the captures."""
+    """Prints the run's findings, then each variant's own, then the captures."""
     if result.findings:
         _show_list(console, "Findings, worst first", result.findings)
     elif result.command == "profile" and any(variant.rounds for variant in result.variants):
@@ -26,14 +26,14 @@ def show_findings(console: Console, result: Result) -> None:
     if shown := [capture for capture in result.captures if capture.kind != "speedscope"]:
         say(console)
         for capture in shown:
-            say(console, f"{_near(f'{result.folder}/{capture.path}')}  {capture.title}", "dim")
+            say(console, f"{_short_path(f'{result.folder}/{capture.path}')}  {capture.title}", "dim")
 
 
 def _show_list(console: Console, heading: str, findings: Sequence[Finding]) -> None:
     say(console)
     say(console, heading, "bold")
     for number, finding in enumerate(findings, 1):
-        place = f" at {_near(finding.file)}:{finding.line}" if finding.file else ""
+        place = f" at {_short_path(finding.file)}:{finding.line}" if finding.file else ""
         if finding.operation and finding.operation not in finding.message:
             place += f", in {finding.operation}"
         say(console, f"{number}. {finding.kind}{place}", "bold yellow", indent=2)
@@ -41,7 +41,7 @@ def _show_list(console: Console, heading: str, findings: Sequence[Finding]) -> N
         say(console, textwrap.fill(finding.message, width, break_long_words=False, break_on_hyphens=False), indent=5)
 
 
-def _near(file: str) -> Path:
-    """A path that a terminal can open, and as short as that allows."""
+def _short_path(file: str) -> Path:
+    """Returns the shortest form of the path that a terminal can still open."""
     path = Path(file)
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

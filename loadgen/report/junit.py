@@ -1,4 +1,4 @@
-"""junit.xml: a suite for the run's verdict, then one for each variant, with a case for each check and operation.
+"""Writes junit.xml: a suite for the run's verdict, then one for each variant, with a case for each check and operation.
 
 Inconclusive is an `error`. CI systems show `skipped` as green, so that is kept for what does not count anyway.
 """
@@ -38,7 +38,7 @@ def _add_run(root: Element, result: Result) -> None:
         exempt = comparison_exemption(result)
         _add_case(suite, "comparison", comparison.verdict, comparison.explanation, details, exempt)
         for each in comparison.operations[: tables.MOST_OPERATIONS]:
-            # One with too few samples does not stop a pass, so it must not turn a CI job red.
+            # An operation with too few samples does not stop a pass, so it must not turn a CI job red.
             spared = exempt or ("It is not judged." if each.outcome == "too few samples" else None)
             said = comparison_tables.sentence(comparison, each)
             _add_case(suite, f"comparison of {each.name[:200]}", each.verdict, said, details, spared)
@@ -75,7 +75,7 @@ def _add_recording(suite: Element, result: Result) -> None:
         _add_case(suite, "client", "inconclusive", said, [output])
     for each in coverage.operations(result):
         counts = f"{each.requests:,} sent, {each.explored:,} explored"
-        message = f"{each.coverage} ({counts})" + f": {each.reason}" * bool(each.reason)
+        message = f"{each.coverage} ({counts})" + (f": {each.reason}" if each.reason else "")
         verdict: Verdict = "pass" if each.coverage in ("raced", "read-only") else "inconclusive"
         _add_case(suite, f"coverage of {coverage.name(result, each)}", verdict, message, [], "It is not covered.")
 
@@ -93,7 +93,7 @@ def _add_variant(root: Element, result: Result, variant: VariantResult) -> None:
 
 
 def _add_operations(suite: Element, variant: VariantResult, exempt: str | None) -> None:
-    """One that was not judged, as in a run that broke off, must not show as a case that passed."""
+    """An operation that was not judged, as in a run that broke off, must not show as a case that passed."""
     table, unjudged = tables.operations(variant), []
     for operation, (name, _, *cells) in zip(variant.operations, table.rows, strict=False):
         figures = "; ".join(f"{header} {cell}" for header, cell in zip(table.headers[2:], cells, strict=True))

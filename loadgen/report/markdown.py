@@ -1,10 +1,10 @@
-"""summary.md: the verdict and its grounds, short enough for a CI job's page or a pull request."""
+"""Writes summary.md: the verdict and its grounds, short enough for a CI job's page or a pull request."""
 
 from collections.abc import Iterator
 
 from loadgen.report import tables
 from loadgen.report.comparison import tables as comparison_tables
-from loadgen.report.markup import bullets, code, document, fenced, mark, plain, table, with_code
+from loadgen.report.markup import at_line, bullets, document, fenced, mark, plain, table, with_code
 from loadgen.report.races.markdown import summarised
 from loadgen.report.text import when
 from loadgen.report.trace import overview
@@ -58,5 +58,4 @@ def _problem(result: Result, variant: VariantResult, check: CheckResult) -> str:
 
 
 def _finding(finding: Finding) -> str:
-    place = f" at {code(f'{finding.file}:{finding.line}')}" if finding.file else ""
-    return f"**{finding.kind}**{place}: {with_code(finding.message)}"
+    return f"**{plain(finding.kind)}**{at_line(finding.file, finding.line)}: {with_code(finding.message)}"

@@ -1,4 +1,4 @@
-"""Markdown in which text from a user or a service stays text, under CommonMark and GitHub's extensions."""
+"""Writes Markdown in which text from a user or a service stays text, under CommonMark and GitHub's extensions."""
 
 import re
 from collections.abc import Iterable
@@ -23,14 +23,18 @@ def plain(text: str, width: int = _LONGEST_LINE) -> str:
 
 
 def code(text: str) -> str:
-    """Not for a table's cell, where a bar would end it."""
+    """Writes a span of code. It cannot go in a table's cell, where a bar in it would end the cell."""
     line = one_line(text, _LONGEST_LINE)
     ticks, space = _ticks(line, 1), " " if "`" in line else ""
     return f"{ticks}{space}{line}{space}{ticks}" if line else ""
 
 
+def at_line(file: str | None, line: int | None) -> str:
+    return f" at {code(f'{file}:{line}')}" if file else ""
+
+
 def with_code(message: str) -> str:
-    """A finding's message, which quotes source lines between backticks."""
+    """Escapes a message, but keeps as code the source lines that it quotes between backticks."""
     pieces = one_line(message, _LONGEST_LINE).split("`")
     if len(pieces) % 2 == 0 or not all(piece.strip() for piece in pieces[1:-1]):
         return plain(message)
@@ -51,12 +55,15 @@ def bullets(items: Iterable[str | None]) -> str:
 
 
 def table(content: Table) -> str:
+    if not content.rows:
+        return ""
+
     def row(cells: Iterable[Cell]) -> str:
         return f"| {' | '.join(_marked(c) if isinstance(c, Mark) else plain(c, 300) for c in cells)} |"
 
     rule = ("---" if column in (0, *content.prose) else "--:" for column in range(len(content.headers)))
     lines = [row(content.headers), f"| {' | '.join(rule)} |", *map(row, content.rows)]
-    return "\n".join(lines + ["", plain(content.note)] * bool(content.note)) if content.rows else ""
+    return "\n".join([*lines, "", plain(content.note)] if content.note else lines)
 
 
 def document(blocks: Iterable[str]) -> str:

@@ -1,13 +1,13 @@
-"""The tables and sentences that the HTML and the Markdown reports share. Cells are raw text, for them to escape."""
+"""Builds the tables and sentences that the reports share. Cells are raw text, for them to escape."""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loadgen.report.figures import FIGURES
-from loadgen.report.text import milliseconds, one_line, per_second
+from loadgen.report import figures
+from loadgen.report.text import median_and_p99, milliseconds, one_line, per_second
 from loadgen.results.capacity import Capacity
-from loadgen.results.figures import OperationFigures, StepFigures
+from loadgen.results.figures import OperationFigures, Requests, StepFigures
 from loadgen.results.findings import Finding
 from loadgen.results.result import CheckResult, Result, RoundResult, ServiceModel, VariantResult
 from loadgen.results.verdict import RANK, Verdict
@@ -15,12 +15,11 @@ from loadgen.wording import counted
 
 MOST_OPERATIONS = 20
 _MOST_STEPS = 60
-_GENERATORFIGURES = ("at the gate", "gate spread", "generator", "workers reached", "late / dropped")
 
 
 @dataclass(frozen=True)
 class Mark:
-    """A cell that holds a verdict, and not a service's text that happens to read "pass"."""
+    """A mark is a cell that holds a verdict, and not a service's text that happens to read "pass"."""
 
     verdict: Verdict
     examined: int | None = None
@@ -38,30 +37,35 @@ class Table:
     prose: tuple[int, ...] = ()
     note: str = ""
 
+    def without_empty_last_column(self) -> "Table":
+        if any(row[-1] for row in self.rows):
+            return self
+        return Table(self.headers[:-1], [row[:-1] for row in self.rows], self.prose, self.note)
+
 
 def families(result: Result) -> list[tuple[str, list[VariantResult]]]:
-    """The variants that share their checks. A demo names its variants SAMPLE/VARIANT."""
+    """Groups the variants that share their checks. A demo names its variants SAMPLE/VARIANT."""
     groups = itertools.groupby(
         result.variants, lambda variant: variant.name.partition("/")[0] if result.command == "demo" else ""
     )
     return [(name, list(variants)) for name, variants in groups]
 
 
+def check_marks(variants: Sequence[VariantResult]) -> dict[str, list[Cell]]:
+    """Returns a cell for each variant, by the check's name."""
+    marks = [{check.name: Mark(check.verdict, check.examined) for check in variant.checks} for variant in variants]
+    return {name: [each.get(name, "-") for each in marks] for name in itertools.chain(*marks)}
+
+
 def scorecard(family: str, variants: Sequence[VariantResult]) -> Table:
-    verdicts = [{check.name: Mark(check.verdict, check.examined) for check in variant.checks} for variant in variants]
-    rows: list[list[Cell]] = [
-        [name, *(each.get(name, "-") for each in verdicts)] for name in dict.fromkeys(itertools.chain(*verdicts))
-    ]
+    rows = [[name, *cells] for name, cells in check_marks(variants).items()]
     rows.append(["all checks", *(Mark(variant.verdict) for variant in variants)])
-    for name, figure in FIGURES.items():
-        cells = [figure(variant) for variant in variants]
-        if any(cells) and not name.startswith(_GENERATORFIGURES):
-            rows.append([name, *(cell or "-" for cell in cells)])
+    rows += [[name, *cells] for name, cells in figures.rows(figures.OF_THE_SERVICE, variants).items()]
     return Table([family, *(variant.name.removeprefix(f"{family}/") for variant in variants)], rows)
 
 
 def operations(variant: VariantResult) -> Table:
-    """The worst first, as result.json has them."""
+    """Lists the worst operations first, as result.json does."""
     shown = variant.operations[:MOST_OPERATIONS]
     note = ""
     if hidden := len(variant.operations) - len(shown):
@@ -74,7 +78,7 @@ def operations(variant: VariantResult) -> Table:
 
 
 def all_operations(variants: Sequence[VariantResult]) -> Table:
-    """One table for several variants, where one each would take too much room."""
+    """Puts several variants in one table, where a table for each would take too much room."""
     each = [operations(variant) for variant in variants]
     if len(each) == 1:
         return each[0]
@@ -85,17 +89,18 @@ def all_operations(variants: Sequence[VariantResult]) -> Table:
 
 
 def statuses(operation: OperationFigures) -> str:
-    """The commonest first, as in "200: 950, 409: 50"."""
+    """Counts each status, the commonest first, as in "200: 950, 409: 50"."""
     seen = operation.statuses | {"no answer": operation.requests.total - sum(operation.statuses.values())}
     commonest = sorted((status for status in seen if seen[status]), key=lambda status: -seen[status])
-    return ", ".join(f"{status}: {seen[status]:,}" for status in commonest[:6]) + ", ..." * (len(commonest) > 6)
+    listed = ", ".join(f"{status}: {seen[status]:,}" for status in commonest[:6])
+    return f"{listed}, ..." if len(commonest) > 6 else listed
 
 
 def _operation_row(operation: OperationFigures) -> list[Cell]:
     return [
         one_line(operation.name, 80),
         Mark(operation.verdict) if operation.verdict else "-",
-        f"{operation.requests.ok:,} of {operation.requests.total:,}",
+        _ok_of_all(operation.requests),
         statuses(operation),
         *_speed_cells(operation),
     ]
@@ -105,28 +110,37 @@ def shape_steps(variant: VariantResult) -> Table:
     rows: list[list[Cell]] = [
         [
             f"{round(step.start_s, 2):g} to {round(step.start_s + step.duration_s, 2):g} s",
-            f"{step.from_level:,g} to " * (step.from_level != step.to_level) + f"{step.to_level:,g}",
-            f"{step.requests.ok:,} of {step.requests.total:,}",
+            f"{step.to_level:,g}"
+            if step.from_level == step.to_level
+            else f"{step.from_level:,g} to {step.to_level:,g}",
+            _ok_of_all(step.requests),
             *_speed_cells(step),
         ]
         for step in variant.steps[:_MOST_STEPS]
     ]
-    unit = "users" if variant.steps and variant.steps[0].unit == "users" else "tasks a second"
     hidden = len(variant.steps) - len(rows)
-    headers = [f"step of {variant.name}", unit, "ok", "errors", "ok a second", "median", "p95", "p99"]
+    headers = [f"step of {variant.name}", shape_unit(variant), "ok", "errors", "ok a second", "median", "p95", "p99"]
     return Table(headers, rows, note=f"{counted(hidden, 'more step')} in result.json." if hidden else "")
 
 
-def _speed_cells(figures: OperationFigures | StepFigures) -> list[Cell]:
-    latency = figures.latency
+def shape_unit(variant: VariantResult) -> str:
+    return "users" if variant.steps and variant.steps[0].unit == "users" else "tasks a second"
+
+
+def _ok_of_all(requests: Requests) -> str:
+    return f"{requests.ok:,} of {requests.total:,}"
+
+
+def _speed_cells(measured: OperationFigures | StepFigures) -> list[Cell]:
+    latency = measured.latency
     percentiles = (latency.p50_s, latency.p95_s, latency.p99_s) if latency else (None, None, None)
-    return [f"{figures.errors:,}", per_second(figures.throughput), *map(milliseconds, percentiles)]
+    return [f"{measured.errors:,}", per_second(measured.throughput), *map(milliseconds, percentiles)]
 
 
 def generator_health(variants: Sequence[VariantResult]) -> Table:
-    figures = {name: get for name, get in FIGURES.items() if name.startswith(_GENERATORFIGURES)}
-    figures = {name: get for name, get in figures.items() if any(map(get, variants))}
-    return Table(["", *figures], [[each.name, *(get(each) or "-" for get in figures.values())] for each in variants])
+    columns = figures.rows(figures.OF_THE_GENERATOR, variants)
+    names = [variant.name for variant in variants]
+    return Table(["", *columns], [list(row) for row in zip(names, *columns.values(), strict=True)])
 
 
 def rounds(variant: VariantResult) -> Table:
@@ -135,18 +149,16 @@ def rounds(variant: VariantResult) -> Table:
             f"{round.folder.rpartition('/')[2]}, {round.index}" if spans_stages(variant) else str(round.index),
             round.mode if round.measured else "warm-up",
             Mark(round.verdict),
-            f"{round.requests.ok:,} of {round.requests.total:,}",
+            _ok_of_all(round.requests),
             f"{round.errors:,}",
             f"{round.throughput:,.0f}",
-            milliseconds(round.latency.p50_s if round.latency else None),
-            milliseconds(round.latency.p99_s if round.latency else None),
+            *median_and_p99(round.latency),
             "; ".join(f"{fault.fault}: {fault.detail}" for fault in round.faults),
         ]
         for round in variant.rounds
     ]
     headers = ["round", "mode", "verdict", "ok", "errors", "ok a second", "median", "p99", "faults"]
-    width = len(headers) - (not any(round.faults for round in variant.rounds))
-    return Table(headers[:width], [row[:width] for row in rows], prose=(1, 8))
+    return Table(headers, rows, prose=(1, 8)).without_empty_last_column()
 
 
 def spans_stages(variant: VariantResult) -> bool:
@@ -180,11 +192,10 @@ def capacity_outcome(result: Result, capacity: Capacity) -> str:
 def steps(capacity: Capacity) -> Table:
     rows: list[list[Cell]] = [
         [
-            f"{step.level:,.0f}{' (confirming)' * step.confirming}",
+            f"{step.level:,.0f}{' (confirming)' if step.confirming else ''}",
             Mark(step.verdict),
             f"{step.throughput:,.0f}",
-            milliseconds(step.latency.p50_s if step.latency else None),
-            milliseconds(step.latency.p99_s if step.latency else None),
+            *median_and_p99(step.latency),
             f"{step.errors:,}",
             f"{step.generator_cpu:.0%}",
             step.reason,
@@ -196,7 +207,7 @@ def steps(capacity: Capacity) -> Table:
 
 
 def findings(result: Result) -> dict[str, list[Finding]]:
-    """By heading. A baseline's own findings must not pass for the cause of a slowdown."""
+    """Groups the findings by heading. A baseline's own findings must not pass for the cause of a slowdown."""
     groups = {"Findings": result.findings} | {
         f"Findings for {variant.name}": [finding for finding in variant.findings if finding not in result.findings]
         for variant in result.variants
@@ -207,13 +218,13 @@ def findings(result: Result) -> dict[str, list[Finding]]:
 def process_model(service: ServiceModel) -> str:
     if service.processes is None:
         return "It was reached by URL, so its processes and threads were not seen."
-    processes = f"{service.processes:,} process{'es' * (service.processes > 1)}"
-    threads = f" with {service.threads:,} thread{'s' * (service.threads > 1)} in all" if service.threads else ""
+    processes = f"{service.processes:,} process{'es' if service.processes > 1 else ''}"
+    threads = f" with {counted(service.threads, 'thread')} in all" if service.threads else ""
     return f"It ran as {processes}{threads}."
 
 
 def round_of(variant: VariantResult, check: CheckResult) -> RoundResult | None:
-    """The round that a check's evidence is from. Each stage of a variant counts its rounds from 0."""
+    """Finds the round that a check's evidence is from. Each stage of a variant counts its rounds from 0."""
     rounds = [round for round in variant.rounds if round.index == check.round]
     if not spans_stages(variant):
         return next(iter(rounds), None)

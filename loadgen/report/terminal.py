@@ -1,4 +1,4 @@
-"""A result in the terminal: the scorecard, the evidence, and the verdict last, where the eye lands."""
+"""Prints a result in the terminal: the scorecard, the evidence, and last the verdict, which is read first."""
 
 import textwrap
 from collections.abc import Sequence
@@ -8,8 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from loadgen.report import tables
-from loadgen.report.figures import FIGURES
+from loadgen.report import figures, tables
 from loadgen.report.text import operation_line, printable, when
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import Verdict
@@ -29,7 +28,7 @@ def make_console(*, stderr: bool = False) -> Console:
 
 
 def say(console: Console, text: str = "", style: str = "", indent: int = 0) -> None:
-    """Unwrapped, so that a command or a path can be copied."""
+    """Prints text without wrapping it, so that a command or a path can be copied."""
     console.print(Text(textwrap.indent(printable(text), " " * indent), style=style), soft_wrap=True)
 
 
@@ -67,13 +66,17 @@ def show_table(console: Console, content: tables.Table) -> None:
     for column, shown in zip(kept, table.columns, strict=True):
         shown.justify = "left" if column in content.prose else shown.justify
     for row in ([row[column] for column in kept] for row in content.rows):
-        table.add_row(
-            *(label(cell.verdict) if isinstance(cell, tables.Mark) else Text(printable(cell)) for cell in row)
-        )
+        table.add_row(*map(_cell, row))
     say(console)
     console.print(table)
     if content.note:
         say(console, content.note, "yellow")
+
+
+def show_traceback(console: Console, traceback: str | None) -> None:
+    if traceback:
+        say(console, "The service logged:", indent=2)
+        say(console, traceback, "dim", indent=4)
 
 
 def show_verdict(console: Console, result: Result) -> None:
@@ -88,19 +91,21 @@ def show_verdict(console: Console, result: Result) -> None:
 
 def _scorecard(console: Console, variants: Sequence[VariantResult]) -> Table:
     table = new_table(console, "", *(variant.name for variant in variants))
-    for name in dict.fromkeys(check.name for variant in variants for check in variant.checks):
-        checks = [{check.name: check for check in variant.checks}.get(name) for variant in variants]
-        table.add_row(Text(printable(name)), *(_with_count(check) if check else "-" for check in checks))
+    for name, marks in tables.check_marks(variants).items():
+        table.add_row(_cell(name), *map(_with_count, marks))
     table.add_row("verdict", *(label(variant.verdict) for variant in variants), style="bold")
-    for name, figure in FIGURES.items():
-        if any(cells := [figure(variant) for variant in variants]):
-            table.add_row(name, *(cell or "-" for cell in cells), style="dim")
+    for name, cells in figures.rows({**figures.OF_THE_SERVICE, **figures.OF_THE_GENERATOR}, variants).items():
+        table.add_row(name, *cells, style="dim")
     return table
 
 
-def _with_count(check: CheckResult) -> Text:
-    count = f"{check.examined:,} examined: " if check.verdict == "pass" and check.examined else ""
-    return Text.assemble((count, "dim"), label(check.verdict))
+def _cell(cell: tables.Cell) -> Text:
+    return label(cell.verdict) if isinstance(cell, tables.Mark) else Text(printable(cell))
+
+
+def _with_count(cell: tables.Cell) -> Text:
+    examined = cell.examined if isinstance(cell, tables.Mark) and cell.verdict == "pass" else None
+    return Text.assemble((f"{examined:,} examined: " if examined else "", "dim"), _cell(cell))
 
 
 def _show_evidence(console: Console, variant: VariantResult) -> None:
@@ -111,9 +116,7 @@ def _show_evidence(console: Console, variant: VariantResult) -> None:
     say(console, variant.name + (f": {variant.about}" if variant.about else ""), "bold")
     for check in problems:
         _show_check(console, check)
-    if variant.traceback:
-        say(console, "The service logged:", indent=2)
-        say(console, variant.traceback, "dim", indent=4)
+    show_traceback(console, variant.traceback)
     for note in variant.notes:
         say(console, note, indent=2)
     if problems:

@@ -1,16 +1,17 @@
-"""Figures and foreign text, as every report writes them."""
+"""Writes figures, and text from a user or a service, in the same way for every report."""
 
 import re
 
 from loadgen.history.operation import Operation
+from loadgen.results.figures import Latency
 from loadgen.results.result import CheckResult
 
-# Control characters but tab and newline, and the marks that reorder a line.
+# These are the control characters other than tab and newline, and the marks that reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """Text from a service stays text: an escape code is shown, not obeyed."""
+    """Spells out the control characters, so that a service's escape code is shown and not obeyed."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -25,32 +26,34 @@ def milliseconds(seconds: float | None) -> str:
     return f"{seconds * 1000:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1000:.1f} ms"
 
 
+def median_and_p99(latency: Latency | None) -> tuple[str, str]:
+    return (milliseconds(latency.p50_s), milliseconds(latency.p99_s)) if latency else ("-", "-")
+
+
 def per_second(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 100 or not rate else f"{rate:.1f}"
 
 
-def command(template: str) -> str:
-    """A service's command as a shell would write it, since what was filled in differs on each stage."""
-    placeholder = r"\{((?:port|postgres|redis|upstream|tmp)(?:\.\w+)?)\}"
-    named = re.sub(placeholder, lambda match: "$" + match[1].upper().replace(".", "_"), template)
-    return named.replace("{python}", "python")
-
-
 def when(check: CheckResult) -> str:
-    """The round that the evidence is from, and how often the check failed."""
+    """Names the round that the evidence is from, and how often the check failed."""
     if check.round is None:
         return ""
     times = len(check.failed_rounds)
     return f"in round {check.round}" + (f" ({times} of {check.rounds} rounds failed)" if times > 1 else "")
 
 
+def answer_of(operation: Operation) -> int | str:
+    return operation.status or operation.error or ("abandoned" if operation.abandoned else "no answer")
+
+
 def operation_line(operation: Operation, body_width: int = 60) -> str:
-    answer = operation.status or operation.error or ("abandoned" if operation.abandoned else "no answer")
     value = f" wrote {one_line(str(operation.value), 40)}" if operation.value is not None else ""
     title = re.search(r"<title>([^<]{1,200})<", operation.body[:4096], re.IGNORECASE)
-    said = operation.detail * (operation.outcome != "ok") or (title[1] if title else operation.body or operation.detail)
+    said = title[1] if title else operation.body or operation.detail
+    if operation.detail and operation.outcome != "ok":
+        said = operation.detail
     return (
-        f"user {operation.user}: {operation.method} {one_line(operation.path, 80)}{value} -> {answer} "
+        f"user {operation.user}: {operation.method} {one_line(operation.path, 80)}{value} -> {answer_of(operation)} "
         f"({operation.outcome}) at {operation.sent:.4f}-{operation.finished:.4f} s "
         f"{one_line(said, body_width)}"
     ).rstrip()

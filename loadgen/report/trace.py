@@ -1,4 +1,4 @@
-"""A trace in the terminal, and its short form for summary.md."""
+"""Prints a trace in the terminal, and builds its short form for summary.md."""
 
 import math
 
@@ -6,14 +6,13 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from loadgen.report import waterfall
+from loadgen.report import store_kinds, waterfall
 from loadgen.report.tables import Cell, Table
 from loadgen.report.terminal import say
 from loadgen.report.text import one_line
 from loadgen.report.waterfall import RowGroup, StepRow
 from loadgen.results.result import Result
 from loadgen.results.trace import TracedRequest
-from loadgen.stores.kinds import KINDS
 
 _MOST_ROWS = 60
 _MOST_REQUESTS = 100
@@ -29,20 +28,24 @@ def show_trace(console: Console, result: Result) -> None:
             say(console, waterfall.COLD, "yellow", indent=2)
         if parts := waterfall.parts(request):
             _show_parts(console, parts)
-    if len(result.trace) > _MOST_REQUESTS:
-        say(console, f"{len(result.trace) - _MOST_REQUESTS:,} more requests are in result.json.", "yellow")
+    if note := _left_out(result):
+        say(console, note, "yellow")
 
 
 def overview(result: Result) -> Table:
-    """A row for each request."""
+    """Builds a table with a row for each request."""
     rows: list[list[Cell]] = []
     for request in result.trace[:_MOST_REQUESTS]:
         most = max(waterfall.fold(request.steps), key=lambda row: len(row.steps), default=None)
         repeated = f"{most.times} {one_line(most.brief, 80)} {most.place}".rstrip() if most and most.times else ""
-        later = f"; {len(request.later):,} more steps followed" * bool(request.later)
+        later = f"; {len(request.later):,} more steps followed" if request.later else ""
         rows.append([_title(request), waterfall.answer(request), waterfall.totals(request) + later, repeated])
-    more = f"{len(result.trace) - len(rows):,} more requests are in result.json." * (len(result.trace) > len(rows))
-    return Table(headers=["request", "answer", "steps", "most repeated"], rows=rows, prose=(2, 3), note=more)
+    return Table(["request", "answer", "steps", "most repeated"], rows, prose=(2, 3), note=_left_out(result))
+
+
+def _left_out(result: Result) -> str:
+    rest = result.trace[_MOST_REQUESTS:]
+    return f"{len(rest):,} more requests are in result.json." if rest else ""
 
 
 def _title(request: TracedRequest) -> str:
@@ -58,11 +61,11 @@ def _show_parts(console: Console, parts: list[RowGroup]) -> None:
         for header, width in (("", bar_width), ("time", 9), ("rows", 6), ("", 6)):
             grid.add_column(header, width=width, justify="right")
         grid.add_column("step", width=text_width, overflow="fold")
-        grid.add_column("line" * bool(place_width), overflow="fold")
+        grid.add_column("line" if place_width else "", overflow="fold")
         for row in part.rows[:_MOST_ROWS]:
             marks = _bar(part, row, bar_width), f"{row.times} {row.bracket or ' '}"
             bar, times = (mark.translate(_ASCII) if console.options.ascii_only else mark for mark in marks)
-            figures = Text(bar, KINDS[row.first.store].colour), row.duration, row.rows, Text(times, "bold")
+            figures = Text(bar, store_kinds.colour(row.first.store)), row.duration, row.rows, Text(times, "bold")
             grid.add_row(*figures, _step(row, text_width), Text(one_line(row.place, 100), "cyan"))
         if part.heading:
             say(console, f"{part.heading}:", "yellow", indent=2)
@@ -72,10 +75,10 @@ def _show_parts(console: Console, parts: list[RowGroup]) -> None:
 
 
 def _step(row: StepRow, width: int) -> Text:
-    """Over at most two lines where one would leave little of it."""
+    """Cuts a step's text to one line, or to two in a column so narrow that one would show little of it."""
     step = row.first
-    inside = row.is_inside
-    text = Text("  " * inside + one_line(row.brief, (width if width >= 70 else 2 * width - 10) - 2 * inside))
+    indent = "  " if row.is_inside else ""
+    text = Text(indent + one_line(row.brief, (width if width >= 70 else 2 * width - 10) - len(indent)))
     return text.append(f"\n{one_line(step.error, 200)}", "red") if step.error else text
 
 

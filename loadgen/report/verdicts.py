@@ -1,4 +1,4 @@
-"""How every report reads a result, so that no two of them disagree with each other or with the exit code."""
+"""Reads a result in one way for all reports, so that they agree with each other and with the exit code."""
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ UNFINISHED = "The run did not finish, so this is only what was recorded until th
 
 
 def as_it_stands(result: Result) -> Result:
-    """In a run that broke off, a check that has held so far has not passed."""
+    """Makes each pass inconclusive in a run that broke off, since a check that has held so far has not passed."""
     if result.complete:
         return result
     return replace(
@@ -39,7 +39,7 @@ def _so_far(check: CheckResult) -> CheckResult:
 
 
 def exemption(result: Result, variant: VariantResult) -> str | None:
-    """Why what this variant breaks does not count against the run, if it does not."""
+    """Says why this variant's failures do not count against the run, or returns None if they do."""
     comparison = result.comparison
     if result.command == "demo" and variant.expect_fail:
         return PLANTED

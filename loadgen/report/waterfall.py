@@ -1,4 +1,4 @@
-"""A traced request laid out for any report: its steps with the repeats folded, and where each lies in time."""
+"""Lays out a traced request for any report: its steps with the repeats folded, and where each lies in time."""
 
 import itertools
 import re
@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from loadgen.report import store_kinds
 from loadgen.report.text import milliseconds
 from loadgen.results.steps import StoreStep
 from loadgen.results.trace import TracedRequest
-from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
 COLD = "This is the warm-up's own run, as the one after it was refused or never came. Times include first-use costs."
@@ -22,14 +22,12 @@ _PLAIN_NAME = re.compile(r'"([a-z_][a-z0-9_]*)"')
 Span = tuple[float, float]
 
 
-def nouns() -> dict[str, str]:
-    """Gives what each kind of store calls a step."""
-    return {name: kind.step_noun for name, kind in KINDS.items()}
-
-
 @dataclass(frozen=True)
 class StepRow:
-    """Steps of one shape from one line. The rows of a cycle that repeats have a `bracket` down their side."""
+    """A row holds steps of one shape from one line.
+
+    The rows of a cycle that repeats have a `bracket` down their side.
+    """
 
     steps: Sequence[StoreStep]
     bracket: str = ""
@@ -44,16 +42,16 @@ class StepRow:
 
     @property
     def brief(self) -> str:
-        """Without an ORM's list of columns and its quotes, which would push the table and the filter out of sight."""
+        """The text leaves out an ORM's columns and quotes, which would push the table and the filter out of sight."""
         text = self.first.text
-        if KINDS[self.first.store].speaks_sql:
+        if store_kinds.speaks_sql(self.first.store):
             short = _COLUMNS.sub("...", _PLAIN_NAME.sub(r"\1", text), count=1).rstrip("; ")
             return short or "(an empty statement, as in a pool's ping)"
-        return text + " and the like" * any(step.text != text for step in self.steps)
+        return text if all(step.text == text for step in self.steps) else f"{text} and the like"
 
     @property
     def is_inside(self) -> bool:
-        """Whether it lies between the two ends of a transaction."""
+        """Says whether the row lies between the two ends of a transaction."""
         return self.first.transaction is not None and not _BOUND.match(self.first.text)
 
     @property
@@ -73,21 +71,24 @@ class StepRow:
 
 @dataclass(frozen=True)
 class RowGroup:
-    """Rows under one heading. Their bars are drawn over `span`, in seconds from when the request was sent."""
+    """A group holds the rows under one heading.
+
+    Their bars are drawn over `span`, in seconds from when the request was sent.
+    """
 
     heading: str
     rows: list[StepRow]
     span: Span | None
 
     def bars(self, row: StepRow) -> list[Span]:
-        """As shares of the span. A step with no answer runs to the end."""
+        """Returns where the row's bars start and end, as shares of the span. A step with no answer runs to the end."""
         if self.span is None:
             return []
         start, end = self.span
         shares = ([(at - start) / (end - start or 1) for at in _span(step, end)] for step in row.steps)
         bars: list[Span] = []
         for left, right in sorted((min(left, 1 - _THINNEST), min(right, 1.0)) for left, right in shares):
-            if bars and left <= bars[-1][1]:  # Joined, so that a page draws no more bars than it has room for.
+            if bars and left <= bars[-1][1]:  # Bars that touch are joined, so a page draws no more than fit.
                 bars[-1] = bars[-1][0], max(bars[-1][1], right, left + _THINNEST / 2)
             else:
                 bars.append((left, max(right, left + _THINNEST)))
@@ -109,12 +110,15 @@ def answer(request: TracedRequest) -> str:
 
 
 def totals(request: TracedRequest) -> str:
-    """Steps that overlap count once, so the times of one store never exceed the request's."""
+    """Sums up the steps and their time.
+
+    Steps that overlap count once, so the times of one store never exceed the request's.
+    """
     pieces = []
-    for store, noun in nouns().items():
+    for store, noun in store_kinds.step_nouns([request]).items():
         if steps := [step for step in request.steps if step.store == store]:
             transactions = len({step.transaction for step in steps} - {None})
-            within = f", {counted(transactions, 'transaction')}" * bool(transactions)
+            within = f", {counted(transactions, 'transaction')}" if transactions else ""
             pieces.append(f"{counted(len(steps), noun)} ({milliseconds(_covered_s(steps, request.latency_s))}{within})")
     if not pieces:
         return "no step seen"
@@ -123,7 +127,10 @@ def totals(request: TracedRequest) -> str:
 
 
 def fold(steps: Sequence[StoreStep]) -> list[StepRow]:
-    """Runs of one step are folded first, so that a loop still folds when a loop inside it varies in length."""
+    """Folds repeated steps into rows.
+
+    Runs of one step are folded first, so that a loop still folds when a loop inside it varies in length.
+    """
     runs = [list(run) for _, run in itertools.groupby(_transactions_together(steps), _likeness)]
     keys = [_likeness(run[0]) for run in runs]
     rows: list[StepRow] = []
@@ -156,7 +163,7 @@ def _transactions_together(steps: Sequence[StoreStep]) -> list[StoreStep]:
 
 
 def _cycle(keys: Sequence[Hashable], start: int) -> tuple[int, int]:
-    """The period and the length of the longest stretch of whole repeats from `start`."""
+    """Returns the period and the length of the longest stretch of whole repeats from `start`."""
     best = (1, 1)
     for period in range(2, _LONGEST_CYCLE + 1):
         end = start + period

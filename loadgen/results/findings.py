@@ -47,7 +47,8 @@ class Statement(msgspec.Struct, frozen=True):
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """One cause of lost time. `file` and `line` are the code to change, and None where no line is to blame."""
 
-    kind: FindingKind
+    # This is a FindingKind, or the name of any kind of store.
+    kind: str
     file: str | None = None
     line: int | None = None
     message: str

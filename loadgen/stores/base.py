@@ -130,7 +130,7 @@ class Store(ABC):
     """What a report calls it, such as "Postgres" or "the upstream"."""
     step_noun: ClassVar[str] = "step"
     colour: ClassVar[str] = "cyan"
-    """The colour of its steps in the terminal."""
+    """Its steps have this colour in the terminal and on the page: blue, magenta, yellow, green, red or cyan."""
     speaks_sql: ClassVar[bool] = False
     reader: ClassVar[type[Reader]]
     """Finds the steps in a connection's bytes. The tap's process imports it by its module and name."""

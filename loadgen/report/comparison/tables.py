@@ -1,4 +1,4 @@
-"""What every report says of a comparison's operations and of its method. Cells are raw text, for them to escape."""
+"""Builds the tables and sentences of a comparison for every report. Cells are raw text, for them to escape."""
 
 from loadgen import wording
 from loadgen.report.tables import MOST_OPERATIONS, Cell, Mark, Table
@@ -21,7 +21,7 @@ def method(comparison: Comparison) -> str:
 
 
 def operations(comparison: Comparison) -> Table:
-    """The worst first, as result.json has them."""
+    """Lists the worst operations first, as result.json does."""
     shown = comparison.operations[:MOST_OPERATIONS]
     hidden = len(comparison.operations) - len(shown)
     headers = ["operation", "verdict", "why", "median", "ratio (interval)", "p95", "ratio (interval)"]
@@ -96,8 +96,11 @@ def pairs(comparison: Comparison) -> Table:
     rows: list[list[Cell]] = [
         [
             str(number),
-            names[not pair.baseline_first],
-            *(f"{side.throughput:,.0f}{' (starved)' * side.starved}" for side in (pair.baseline, pair.candidate)),
+            comparison.baseline if pair.baseline_first else comparison.candidate,
+            *(
+                f"{side.throughput:,.0f}{' (starved)' if side.starved else ''}"
+                for side in (pair.baseline, pair.candidate)
+            ),
             times(pair.candidate.throughput / pair.baseline.throughput) if pair.baseline.throughput else "-",
             *(milliseconds(side.p50_s) for side in (pair.baseline, pair.candidate)),
         ]

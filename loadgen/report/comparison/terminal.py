@@ -1,4 +1,4 @@
-"""A comparison in the terminal."""
+"""Prints a comparison in the terminal."""
 
 import statistics
 from collections.abc import Callable, Sequence

@@ -1,1 +1,1 @@
-"""report.html: one file, which asks the network for nothing."""
+"""Writes report.html, which is one file and asks the network for nothing."""

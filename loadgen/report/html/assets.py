@@ -1,4 +1,4 @@
-"""The scripts and styles that a page carries, and the policy that lets those scripts alone run."""
+"""Gathers the scripts and styles that a page carries, and the policy that lets those scripts alone run."""
 
 import base64
 import hashlib
@@ -22,7 +22,7 @@ class Assets:
 
     @property
     def policy(self) -> str:
-        """Styles go by no hash, since the flame graph viewer makes its own. With no source allowed, none can fetch."""
+        """Any inline style is allowed, since the flame graph viewer makes its own. No style can fetch anything."""
         digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in self.scripts)
         hashes = " ".join(f"'sha256-{digest}'" for digest in digests)
         return (
@@ -38,7 +38,7 @@ def assets(*, flames: bool) -> Assets:
 
 
 def as_data(value: object) -> Markup:
-    """JSON for a script to read. It has no `<`, so no text in it can end its element or open a comment."""
+    """Embeds JSON for a script to read. It has no `<`, so no text in it can end its element or open a comment."""
     document = msgspec.json.encode(_shown(msgspec.to_builtins(value))).decode()
     return Markup('<script type="application/json">{}</script>').format(Markup(document.replace("<", "\\u003c")))
 

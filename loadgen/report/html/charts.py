@@ -1,4 +1,4 @@
-"""The charts of a comparison and of a capacity search."""
+"""Builds the charts of a comparison and of a capacity search."""
 
 from loadgen.report import tables
 from loadgen.report.comparison import tables as comparison_tables
@@ -8,7 +8,7 @@ from loadgen.results.comparison import Comparison, Interval, Observation
 
 
 def paired(comparison: Comparison) -> list[Plot]:
-    """On the figure that decided the verdict."""
+    """Charts the pairs by the figure that decided the verdict."""
     if not comparison.pairs:
         return []
     on_latency, floor = comparison.judged_on == "p50", 1 - comparison.tolerance

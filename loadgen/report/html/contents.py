@@ -1,4 +1,4 @@
-"""What a report takes from the run folder besides result.json.
+"""Reads what a report takes from the run folder besides result.json.
 
 A folder may come from someone else, so no path in it leads outside it, and no picture in it brings a script along.
 """
@@ -26,7 +26,10 @@ _GEOMETRY = {"viewBox", "x", "y", "width", "height", "font-family", "font-size",
 
 @dataclass(frozen=True)
 class Shown:
-    """A capture for the viewer, as a picture, as text, or only as a link. With no `href`, the file is missing."""
+    """A capture is shown in the viewer, as a picture, as text, or only as a link.
+
+    With no `href`, the file is missing.
+    """
 
     capture: Capture
     href: str | None
@@ -42,7 +45,7 @@ class Contents:
         self._room_bytes = EMBEDDED_BYTES
 
     def rounds(self, variant: VariantResult, *, listed_only: bool) -> tuple[list[RoundSeries], list[str]]:
-        """The series, and what was wrong with the histories behind them.
+        """Returns the series of a variant's rounds, and what was wrong with the histories behind them.
 
         A history can hold rounds that the variant does not list: one that broke off, or other steps of a search.
         """
@@ -53,11 +56,11 @@ class Contents:
         return self._series(starts_s, listed_only)
 
     def stage_rounds(self, folder: str) -> tuple[list[RoundSeries], list[str]]:
-        """For a step of a search, of which result.json lists no rounds."""
+        """Does the same for a step of a capacity search, of which result.json lists no rounds."""
         return self._series({folder: {}}, False)
 
     def files(self, folder: str) -> dict[str, str]:
-        """Links to a stage's history, its logs and what its checks read."""
+        """Returns links to a stage's history, its logs and what its checks read."""
         history = self._find(f"{folder}/{HISTORY}")
         paths = [history, *sorted(history.parent.glob("*.log"))] if history else []
         links = {path.name: self._href(path) for path in paths}
@@ -66,7 +69,7 @@ class Contents:
         return links
 
     def parts(self) -> dict[str, str]:
-        """Links to the reports of the runs inside this one."""
+        """Returns links to the reports of the runs inside this one."""
         return {path.parent.name: self._href(path) for path in sorted(self._folder.glob("variants/*/report.html"))}
 
     def capture(self, capture: Capture) -> Shown:
@@ -112,7 +115,7 @@ class Contents:
 
 
 def _picture(path: Path) -> Markup:
-    """Inline and not as an image, so that hovering shows a frame's whole name. Only plain shapes are copied."""
+    """Copies an SVG's plain shapes. They go inline, not as an image, so that hovering shows a frame's whole name."""
 
     def copy(source: ElementTree.Element, tag: str) -> ElementTree.Element:
         kept = {name: value for name, value in source.items() if name in _GEOMETRY or _is_colour(name, value)}

@@ -1,4 +1,4 @@
-"""When each operation of a check's evidence was in flight, as a bar in its row of the table."""
+"""Shows when each operation of a check's evidence was in flight, as a bar in its row of the table."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ _THINNEST = 1.0
 
 @dataclass(frozen=True)
 class Bar:
-    """In percent of the time from the first operation sent to the last one finished."""
+    """Both figures are in percent of the time from the first operation sent to the last one finished."""
 
     left: float
     width: float
@@ -33,9 +33,11 @@ def flight(variant: VariantResult, check: CheckResult) -> Flight:
         )
         return Bar(round(min(left, 100 - _THINNEST), 1), round(max(right - left, _THINNEST), 1))
 
-    struck = tables.round_of(variant, check)
+    its_round = tables.round_of(variant, check)
     faults = [
-        fault for fault in (struck.faults if struck else ()) if fault.started <= last_s and fault.finished >= first_s
+        fault
+        for fault in (its_round.faults if its_round else ())
+        if fault.started <= last_s and fault.finished >= first_s
     ]
     return Flight(
         last_s - first_s,

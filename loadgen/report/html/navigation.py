@@ -1,4 +1,7 @@
-"""Which sections a report has, in what order, and the links between them. Ids are numbers, never a user's text."""
+"""Decides which sections a report has, in what order, and the links between them.
+
+Ids are numbers, never a user's text.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +17,7 @@ from loadgen.results.verdict import RANK
 
 @dataclass(frozen=True)
 class LinkedCell:
-    """A cell that leads to the element with the id `to`."""
+    """The cell leads to the element with the id `to`."""
 
     to: str
     cell: Cell
@@ -22,7 +25,7 @@ class LinkedCell:
 
 @dataclass(frozen=True)
 class StageSection:
-    """A fresh start of the service, and the steps of a search or the side of a pair that ran on it."""
+    """A section shows one start of the service, and the steps of a search or the side of a pair that ran on it."""
 
     id: str
     folder: str
@@ -31,11 +34,11 @@ class StageSection:
 
 
 Links = dict[tuple[int, int], LinkedCell]
-"""By row and column."""
+"""The key is a cell's row and column."""
 
 
 def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
-    """Titles by id. Each has a template of that name."""
+    """Returns the title of each section by its id, which is also the name of its template."""
     variants = result.variants
     profiled = result.command == "profile" and result.complete and any(variant.latency for variant in variants)
     why = [
@@ -77,7 +80,7 @@ class Navigation:
         return self._checks[id(check)]
 
     def broken(self) -> list[tuple[VariantResult, CheckResult]]:
-        """Failures first."""
+        """Lists the checks that did not pass, failures first."""
         found = [(variant, check) for variant in self._result.variants for check in variant.problems()]
         return sorted(found, key=lambda each: -RANK[each[1].verdict])
 
@@ -93,7 +96,7 @@ class Navigation:
         return links
 
     def operations(self, variant: VariantResult) -> Links:
-        """To the worst of the limits that an operation broke."""
+        """Links each operation to the worst of the limits that it broke."""
         broken = {check.operation: check for check in reversed(variant.problems())}
         return {
             (row, 1): LinkedCell(self.anchor(broken[operation.name]), Mark(operation.verdict))
@@ -108,7 +111,7 @@ class Navigation:
         }
 
     def pairs(self, comparison: Comparison) -> tuple[Table, Links]:
-        """With a column for each side's stage."""
+        """Adds to the table of pairs a column for each side, which links to its stage."""
         table = comparison_tables.pairs(comparison)
         links = {
             (row, column): LinkedCell(self.stages[side.folder].id, name)
@@ -123,7 +126,7 @@ class Navigation:
 
 
 def _stages(result: Result) -> dict[str, StageSection]:
-    """By folder. A service given by URL is never restarted, so one stage can hold many steps."""
+    """Returns the stages by folder. A service given by URL is never restarted, so one stage can hold many steps."""
     stages: dict[str, StageSection] = {}
 
     def stage(folder: str) -> StageSection:

@@ -1,9 +1,10 @@
-"""The charts of latency and throughput over time."""
+"""Builds the charts of latency and throughput over time."""
 
 import itertools
 from collections.abc import Callable, Sequence
 
 from loadgen.analysis.timeline import RoundSeries, Slice
+from loadgen.report import tables
 from loadgen.report.html.plot import Plot, Point, Scale, fitting, from_zero, heights, ms
 from loadgen.results.result import VariantResult
 
@@ -11,7 +12,7 @@ _MOST_SHADED_ROUNDS = 60
 _INSTANT_S = 1e-6
 
 Placed = list[tuple[float, RoundSeries]]
-"""Each round, with where it starts on the chart."""
+"""Each round stands with the time at which it starts on the chart."""
 
 
 def over_time(rounds: Sequence[RoundSeries], variant: VariantResult | None = None) -> list[Plot]:
@@ -27,13 +28,12 @@ def over_time(rounds: Sequence[RoundSeries], variant: VariantResult | None = Non
         return found
 
     def plot(title: str, y: Scale) -> Plot:
-        name = "seconds of load" + ", without the pauses between rounds" * (len(rounds) > 1)
+        name = "seconds of load" + (", without the pauses between rounds" if len(rounds) > 1 else "")
         plot = Plot(title, name, Scale(0, starts[-1], " s"), y)
         _mark_rounds(plot, variant, placed)
         _mark_faults(plot, placed)
         if variant and variant.steps:
-            unit = "users" if variant.steps[0].unit == "users" else "tasks a second"
-            plot.backdrop(_shape(variant, placed), "shape", f"{unit} in the shape")
+            plot.backdrop(_shape(variant, placed), "shape", f"{tables.shape_unit(variant)} in the shape")
         return plot
 
     p50, p99 = points(lambda each: ms(each.p50_s)), points(lambda each: ms(each.p99_s))
@@ -53,14 +53,14 @@ def over_time(rounds: Sequence[RoundSeries], variant: VariantResult | None = Non
 
 
 def _shape(variant: VariantResult, placed: Placed) -> list[Point]:
-    """Its corners, and its level at each slice for hovering to show."""
+    """Returns the shape's corners, and its level at each slice for hovering to show."""
     warm_ups, points = _warm_ups(variant), list[Point]()
     for start, round in placed:
         if (round.folder, round.index) in warm_ups:
             continue
         middles = [each.start_s + each.duration_s / 2 for each in round.slices]
         for step in variant.steps:
-            # Just inside the step, so that a jump has two corners.
+            # The points lie just inside the step, so that a jump has two corners.
             first, last = step.start_s + _INSTANT_S, min(step.start_s + step.duration_s, round.duration_s) - _INSTANT_S
             if first < last:
                 slope = (step.to_level - step.from_level) / step.duration_s

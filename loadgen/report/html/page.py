@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from loadgen.report import tables, text, verdicts, waterfall
+from loadgen.report import store_kinds, tables, text, verdicts, waterfall
 from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.html import charts
 from loadgen.report.html.assets import as_data, assets
@@ -22,7 +22,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def page(result: Result, folder: Path, out: Path) -> str:
-    """The report of the run in `folder`, to be saved in `out`."""
+    """Renders the report of the run in `folder`, to be saved in `out`."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         bytecode_cache=CompiledTemplates(_TEMPLATES),
@@ -32,7 +32,7 @@ def page(result: Result, folder: Path, out: Path) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, verdicts=verdicts, tables=tables, text=text)
+    environment.globals.update(charts=charts, store_kinds=store_kinds, verdicts=verdicts, tables=tables, text=text)
     environment.globals.update(as_data=as_data, flight=flight, over_time=over_time, waterfall=waterfall)
     environment.globals.update(comparison_tables=comparison_tables, coverage=coverage, stories=stories)
     contents = Contents(folder, out)
@@ -48,7 +48,7 @@ def page(result: Result, folder: Path, out: Path) -> str:
 
 
 def _interest(capture: Capture) -> tuple[bool, ...]:
-    """The first is shown open, and the last are the ones left out where there is not room for all."""
+    """Sorts the captures. The first is shown open, and the last are left out if there is not room for all."""
     return capture.kind != "stacks", capture.kind != "differential", not capture.path.endswith("waits.svg")
 
 

@@ -1,4 +1,7 @@
-"""What a chart shows, as the data that static/charts.js hands to uPlot. A `style` is a class in the page's styles."""
+"""Describes what a chart shows, as the data that static/charts.js hands to uPlot.
+
+A `style` is a class in the page's styles.
+"""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +30,7 @@ def from_zero(values: Sequence[float], unit: str = "") -> Scale:
 
 
 def fitting(values: Sequence[float], unit: str = "") -> Scale:
-    """Logarithmic where the values span so much that the small ones would lie flat on the axis."""
+    """The scale is logarithmic where the values span so much that the small ones would lie flat on the axis."""
     positive = [value for value in values if value > 0]
     if positive and max(positive) > 100 * min(positive):
         low, high = math.floor(math.log10(min(positive))), math.ceil(math.log10(max(positive)))
@@ -46,7 +49,10 @@ class Series(msgspec.Struct):
 
 
 class Box(msgspec.Struct):
-    """With no `ys`, of the full height. With no height or no width, it is a line. Hovering shows its `tip`."""
+    """A box with no `ys` has the full height, and one with no height or no width is a line.
+
+    Hovering shows its `tip`.
+    """
 
     xs: Span
     ys: Span | None
@@ -96,7 +102,7 @@ class Plot(msgspec.Struct):
         if any(y is not None for _, y in points):
             ys = [None if y is None else float(f"{y:.6g}") for _, y in points]
             self.series.append(Series(kind, style, label, [round(x, 7) for x, _ in points], ys))
-            self.legend[label + " (right axis)" * (kind == "backdrop")] = style
+            self.legend[f"{label} (right axis)" if kind == "backdrop" else label] = style
 
 
 def ms(seconds: float | None) -> float | None:

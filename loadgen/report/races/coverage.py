@@ -3,11 +3,11 @@
 import collections
 from typing import get_args
 
-from loadgen.report.tables import Table
+from loadgen.report import store_kinds
+from loadgen.report.tables import Cell, Table
 from loadgen.report.text import one_line
 from loadgen.results.races import Coverage, Covered, Recorded, Skip
 from loadgen.results.result import Result
-from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
 HEADING = "Coverage"
@@ -18,38 +18,40 @@ _ORDER: tuple[Coverage, ...] = ("skipped", "never ok", "raced", "read-only")
 
 
 def searched(result: Result) -> list[str]:
-    """What was searched, and what no search can speak for."""
+    """Says what was searched, and what no search can speak for."""
     if not (explored := result.explored):
         return []
-    if explored.recordings and not (explored.pairs or explored.schedules):
-        return _recordings(result)
-    stores = ", ".join(KINDS[store].in_a_sentence for store in explored.stores)
+    recordings = [_summary(result, each) for each in explored.recordings]
+    if recordings and not (explored.pairs or explored.schedules):
+        return recordings
+    stores = ", ".join(map(store_kinds.in_a_sentence, explored.stores))
+    where = f", at a step in {stores}" if stores else ""
     why = "did not conflict as the client sent them" if explored.recordings else "could not conflict"
-    pruned = f" {counted(explored.pruned, 'other pair')} {why}." * bool(explored.pruned)
+    pruned = f" {counted(explored.pruned, 'other pair')} {why}." if explored.pruned else ""
     tasks = "requests" if explored.recordings else "tasks"
     return [
-        *_recordings(result),
+        *recordings,
         f"Explored {counted(explored.pairs, 'pair')} of {tasks} in {counted(explored.schedules, 'schedule')} "
         f"and {explored.search_s:.1f} s.{pruned}",
-        f"That covers two {tasks} at a time and one switch between them{f', at a step in {stores}' * bool(stores)}. "
+        f"That covers two {tasks} at a time and one switch between them{where}. "
         "A race in the service's memory, or among three requests, takes a burst: `loadgen run`.",
     ]
 
 
 def skips(result: Result) -> list[str]:
-    """Those with one reason share a line, since a budget that runs out leaves many."""
+    """Lists what was skipped. Skips with the same reason share a line, since a budget that runs out leaves many."""
     by_reason: dict[str, list[str]] = {}
     for skip in result.explored.skips if result.explored else ():
         by_reason.setdefault(skip.reason, []).append(skipped(result, skip))
-    lines = [
-        f"Skipped {', '.join(names[:5])}{f' and {len(names) - 5:,} more' * (len(names) > 5)}: {one_line(reason, 600)}"
-        for reason, names in by_reason.items()
-    ]
-    return lines[:MOST_SKIPS] + ["result.json lists more that was skipped."] * (len(lines) > MOST_SKIPS)
+    lines = []
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+        lines.append(f"Skipped {', '.join(names[:5])}{more}: {one_line(reason, 600)}")
+    return [*lines[:MOST_SKIPS], "result.json lists more that was skipped."] if len(lines) > MOST_SKIPS else lines
 
 
 def skipped(result: Result, skip: Skip) -> str:
-    variant = f" in {skip.variant}" * (len(result.variants) > 1)
+    variant = f" in {skip.variant}" if len(result.variants) > 1 else ""
     return one_line(f"{' against '.join(skip.tasks) or 'every task'}{variant}", 200)
 
 
@@ -65,35 +67,24 @@ def name(result: Result, operation: Covered) -> str:
 def table(result: Result, most: int | None = MOST_OPERATIONS) -> Table:
     every = operations(result)
     shown, racing = every[:most], _racing(result)
-    rows = [
+    rows: list[list[Cell]] = [
         [name(result, each), each.coverage, f"{each.requests:,}", f"{each.explored:,}", _remark(each, racing)]
         for each in shown
     ]
-    width = 5 if any(row[-1] for row in rows) else 4
-    notes = [
-        _RACED * any(each.coverage == "raced" for each in shown),
-        f"report.html lists {counted(len(every) - len(shown), 'more operation')}." * (len(every) > len(shown)),
-    ]
-    return Table(
-        ["operation", "coverage", "sent", "explored", "remark"][:width],
-        [[*row[:width]] for row in rows],
-        prose=(1, 4),
-        note=" ".join(filter(None, notes)),
-    )
-
-
-def _recordings(result: Result) -> list[str]:
-    """A sentence for each recording."""
-    return [_summary(result, each) for each in result.explored.recordings] if result.explored else []
+    notes = [_RACED] if any(each.coverage == "raced" for each in shown) else []
+    if hidden := len(every) - len(shown):
+        notes.append(f"report.html lists {counted(hidden, 'more operation')}.")
+    headers = ["operation", "coverage", "sent", "explored", "remark"]
+    return Table(headers, rows, prose=(1, 4), note=" ".join(notes)).without_empty_last_column()
 
 
 def problems(result: Result) -> list[tuple[str, str]]:
-    """For each client that did not end well: what happened, and the last lines of its output."""
+    """Returns what happened to each client that did not end well, with the last lines of its output."""
     found = []
     for each in result.explored.recordings if result.explored else ():
         if each.problem:
             said, _, output = each.problem.partition("\n")
-            variant = f"In {one_line(each.variant, 80)}: " * (len(result.variants) > 1)
+            variant = f"In {one_line(each.variant, 80)}: " if len(result.variants) > 1 else ""
             found.append((variant + one_line(said, 1500), "\n".join(line[:300] for line in output.splitlines())))
     return found
 
@@ -121,8 +112,9 @@ def _racing(result: Result) -> collections.Counter[tuple[str, str]]:
 
 def _remark(operation: Covered, racing: collections.Counter[tuple[str, str]]) -> str:
     found = racing[operation.variant, operation.name]
-    return "; ".join(filter(None, [f"{counted(found, 'race')} found" * bool(found), one_line(operation.reason, 300)]))
+    races = f"{counted(found, 'race')} found" if found else ""
+    return "; ".join(filter(None, [races, one_line(operation.reason, 300)]))
 
 
 def _in_variant(result: Result, variant: str) -> str:
-    return f" in {one_line(variant, 80)}" * (len(result.variants) > 1)
+    return f" in {one_line(variant, 80)}" if len(result.variants) > 1 else ""

@@ -1,4 +1,4 @@
-"""Races in summary.md and brief.md."""
+"""Writes the races in summary.md and brief.md."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,8 @@ def summarised(result: Result) -> Iterator[str]:
         yield from (f"### {_title(result, race)}", plain(race.message), fenced(story(race)))
         yield race.replay and f"{stories.REPLAY}: {code(race.replay)}"
     listed = ordered[len(told) : _MOST_LISTED]
-    yield "### Other races" * bool(told and listed)
+    if told and listed:
+        yield "### Other races"
     yield bullets(f"{_title(result, race)}: {plain(stories.acceptance(race) or race.message, 600)}" for race in listed)
     if rest := ordered[_MOST_LISTED:]:
         yield f"{len(rest):,} more are in report.html."
@@ -28,7 +29,7 @@ def summarised(result: Result) -> Iterator[str]:
 
 
 def covered(result: Result, level: str) -> Iterator[str]:
-    """Nothing unless the requests were recorded."""
+    """Writes the coverage of a recording, or nothing if the requests were not recorded."""
     blocks = [
         block for said, output in coverage.problems(result) for block in (with_code(said), output and fenced(output))
     ]

@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from loadgen.report import store_kinds
 from loadgen.report.tables import Table
 from loadgen.report.text import one_line
 from loadgen.report.waterfall import StepRow
 from loadgen.results.races import Actor, Race, RaceStep
 from loadgen.results.result import CheckResult, Result
-from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
 REMEDIES, REPLAY = "The usual remedies", "Replay this race"
@@ -20,7 +20,7 @@ _IS_RECORDED = re.compile(r"[A-Z]+ /").match
 
 @dataclass(frozen=True)
 class Turn:
-    """A line of the story, in its actor's column. One with no `step` is a remark."""
+    """A turn is a line of the story, in its actor's column. A turn with no `step` is a remark."""
 
     actor: Actor
     text: str
@@ -29,7 +29,7 @@ class Turn:
 
     @property
     def place(self) -> str:
-        """None for a transaction that a framework ends, since that line of it tells the reader nothing."""
+        """The place is empty where a framework ends a transaction, since that line tells the reader nothing."""
         step = self.step
         if not (step and step.file) or (step.text in ("COMMIT", "ROLLBACK") and "-packages/" in step.file):
             return ""
@@ -45,31 +45,34 @@ class Turn:
     def outcome(self) -> str:
         if not (step := self.step):
             return ""
-        rows = counted(step.rows, "row") if step.rows is not None and KINDS[step.store].speaks_sql else ""
-        facts = ["sent by a worker" * step.by_worker, f"waited for {_other(self.actor)}'s lock" * step.waited, rows]
-        return ", ".join(filter(None, facts))
+        facts = ["sent by a worker"] if step.by_worker else []
+        if step.waited:
+            facts.append(f"waited for {'B' if self.actor == 'A' else 'A'}'s lock")
+        if step.rows is not None and store_kinds.speaks_sql(step.store):
+            facts.append(counted(step.rows, "row"))
+        return ", ".join(facts)
 
 
 def in_order(result: Result) -> list[Race]:
-    """Those that fail the run come first."""
+    """Puts first the races that fail the run."""
     return sorted(result.races, key=lambda race: race.accepted is not None)
 
 
 def is_told(result: Result, check: CheckResult) -> bool:
-    """Whether this is the check that only counts the races, of which their stories say more."""
+    """Says whether this is the check that only counts the races, of which their stories say more."""
     return bool(result.explored and result.races) and check.name == "races"
 
 
 def heading(result: Result, race: Race) -> str:
     first, second = (one_line(task, 80) for task in race.tasks)
-    variant = f", in {one_line(race.variant, 80)}" * (len(result.variants) > 1)
+    variant = f", in {one_line(race.variant, 80)}" if len(result.variants) > 1 else ""
     return f"{race.kind.capitalize()}: {first} against {'itself' if first == second else second}{variant}"
 
 
 def columns(race: Race) -> list[str]:
-    """A recorded request is sent as the client sent it, by no user of the scenario's."""
+    """Returns the headers of A and B. A recorded request names no user, since it is sent as the client sent it."""
     return [
-        f"{actor}: {one_line(task, 80)}" + f", user {user}" * (not _IS_RECORDED(task))
+        f"{actor}: {one_line(task, 80)}" + ("" if _IS_RECORDED(task) else f", user {user}")
         for actor, task, user in zip("AB", race.tasks, race.users, strict=True)
     ]
 
@@ -101,7 +104,7 @@ def differences(race: Race) -> Table:
         ["what differs", "in this order", "A, then B", "B, then A"],
         [[one_line(cell, 300) for cell in (each.what, each.raced, each.a_then_b, each.b_then_a)] for each in shown],
         prose=(1, 2, 3),
-        note=f"result.json has {counted(len(rest), 'more difference')}." * bool(rest),
+        note=f"result.json has {counted(len(rest), 'more difference')}." if rest else "",
     )
 
 
@@ -112,7 +115,3 @@ def also(race: Race) -> str:
 
 def acceptance(race: Race) -> str:
     return "" if race.accepted is None else f"The scenario accepts this race: {one_line(race.accepted, 600)}"
-
-
-def _other(actor: Actor) -> Actor:
-    return "B" if actor == "A" else "A"

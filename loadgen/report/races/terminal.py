@@ -1,4 +1,4 @@
-"""Races in the terminal, and the same columns as plain text for the files that have no layout of their own."""
+"""Prints races in the terminal, and gives the same columns as plain text to the files that have no layout."""
 
 import io
 
@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from loadgen.report.races import coverage, stories
-from loadgen.report.terminal import say, show_table
+from loadgen.report.terminal import say, show_table, show_traceback
 from loadgen.report.text import one_line
 from loadgen.results.races import Race
 from loadgen.results.result import Result
@@ -44,9 +44,7 @@ def show_race(console: Console, result: Result, race: Race, *, remedies: bool = 
         _wrapped(console, stories.acceptance(race), "yellow")
         return
     _show_story(console, race)
-    if race.traceback:
-        say(console, "The service logged:", indent=2)
-        say(console, race.traceback, "dim", indent=4)
+    show_traceback(console, race.traceback)
     _wrapped(console, stories.also(race))
     if remedies and race.remedies:
         say(console, f"{stories.REMEDIES}:", indent=2)
@@ -61,7 +59,7 @@ def show_race(console: Console, result: Result, race: Race, *, remedies: bool = 
 
 
 def story(race: Race) -> str:
-    """The steps and the differences, without colour."""
+    """Returns the steps and the differences, without colour."""
     console = Console(file=(text := io.StringIO()), width=_WIDEST, force_terminal=False, color_system=None)
     _show_story(console, race)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).strip("\n")
@@ -98,7 +96,7 @@ def _cell(turn: stories.Turn, *, with_source: bool) -> Text:
         Text(turn.text),
         Text(one_line(turn.step.error or "", 200), "red"),
         Text(", ").join(filter(None, [Text(one_line(turn.place, 100), "cyan"), Text(turn.outcome, "dim")])),
-        Text(turn.source * with_source, "dim"),
+        Text(turn.source if with_source else "", "dim"),
     ]
     return Text("\n").join(line for line in lines if line)
 
