@@ -6,28 +6,29 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from loadgen.analysis.error_log import ErrorCause, ErrorLog, PostgresError, shape, without_quoted_values
+from loadgen.analysis.error_log import ErrorCause, ErrorLog, shape
 from loadgen.machine.stack_traces import shorten
 from loadgen.probe.code import Frame
 from loadgen.results.findings import Finding, Site, Statement
+from loadgen.stores.kinds import KINDS, is_database
+from loadgen.stores.server_log import LoggedError
 from loadgen.wording import counted
 
 _MOST_CAUSES = 5
 # A few traces are lost where threads write over each other, and that is no cause of its own.
 _NOTABLE_SHARE = 0.05
 _EXHAUSTING = frozenset({"deadlock", "leak", "idle-transaction", "hang"})
-_DELAYING = _EXHAUSTING | {"pool", "lock", "blocking-call", "n-plus-one", "scan", "postgres"}
-_OF_A_DRIVER = re.compile(r"\b(psycopg2?|asyncpg|pg8000|django\.db)\.|\bpq: ")
+_DELAYING = _EXHAUSTING | {"pool", "lock", "blocking-call", "n-plus-one", "scan"}
 _RAN_OUT = re.compile(r"time[d ]*-?out|deadlock|too many|exhausted|connection slots", re.IGNORECASE)
 
 
 def error_findings(log: ErrorLog, *, tolerated: bool = False) -> list[Finding]:
     """The commonest first. Where the limits tolerate the errors, a 5xx that left no trace is taken as deliberate."""
-    causes, postgres = _joined(log.causes.commonest()), log.postgres.commonest()
+    causes, store_errors = _joined(log.causes.commonest()), log.store_errors.commonest()
     findings: list[Finding] = []
     for cause, count in causes[:_MOST_CAUSES]:
         said = [shape(trace.exception) for trace in (cause.trace, *cause.trace.causes)]
-        own = [error for error, _ in postgres if any(shape(error.message)[:200] in each for each in said)]
+        own = [error for error, _ in store_errors if any(shape(error.message)[:200] in each for each in said)]
         left_out = len(causes) - _MOST_CAUSES if len(findings) == _MOST_CAUSES - 1 else 0
         findings.append(_logged(log, cause, count, own[:2], left_out))
     unexplained = log.answers.total() - sum(count for _, count in causes)
@@ -41,7 +42,10 @@ def errors_first(findings: Sequence[Finding]) -> list[Finding]:
     others = [finding for finding in findings if finding.kind != "error"]
 
     def place(error: Finding) -> int:
-        kinds = _DELAYING if _RAN_OUT.search(error.message) else () if error.file else _EXHAUSTING
+        if _RAN_OUT.search(error.message):
+            kinds = _DELAYING.union(filter(is_database, KINDS))
+        else:
+            kinds = frozenset() if error.file else _EXHAUSTING
         return len(list(itertools.takewhile(lambda other: other.kind in kinds, others)))
 
     errors = [(place(finding), finding) for finding in findings if finding.kind == "error"]
@@ -62,7 +66,7 @@ def _joined(causes: list[tuple[ErrorCause, int]]) -> list[tuple[ErrorCause, int]
     return [(causes[index][0], count) for index, count in counts.most_common()]
 
 
-def _logged(log: ErrorLog, cause: ErrorCause, count: int, postgres: list[PostgresError], left_out: int) -> Finding:
+def _logged(log: ErrorLog, cause: ErrorCause, count: int, store_errors: list[LoggedError], left_out: int) -> Finding:
     trace, frame, total = cause.trace, cause.frame, log.answers.total()
     names = list(log.answers if len(log.answers) == 1 else dict(cause.operations.most_common()))
     sites = [_site("raised at" if cause.is_users else "raised in a library at", frame)] if frame else []
@@ -72,14 +76,14 @@ def _logged(log: ErrorLog, cause: ErrorCause, count: int, postgres: list[Postgre
     place += f", {_code(sites[0].source)}" if cause.is_users and 0 < len(sites[0].source) <= 160 else ""
     times = f"{'' if log.whole else 'at least '}{'once' if count == 1 else counted(count, 'time')}"
     # The line that raised it says more than the value, and findings are pasted into tickets.
-    shown = without_quoted_values if postgres or _OF_A_DRIVER.search(trace.exception) else str
+    stores = {error.store for error in store_errors} | _stores_behind(trace.exception)
     sentences = [
-        f"{_code(shown(trace.exception))}{place}.",
+        f"{_code(_without_values(trace.exception, stores))}{place}.",
         "" if cause.is_users else "Its stack has no line of yours.",
         f"The service logged it {times}{f', for {_listed(names)}' if names else ''}, "
         f"and gave {counted(total, 'answer')} of 5xx in all.",
-        f"It began as {_code(shown(trace.causes[-1].exception))}." if _began_otherwise(cause) else "",
-        *map(_postgres_said, postgres[:1]),
+        f"It began as {_code(_without_values(trace.causes[-1].exception, stores))}." if _began_otherwise(cause) else "",
+        *map(_store_said, store_errors[:1]),
         "" if log.whole else "The log was too long to read to its end.",
         f"The log has {counted(left_out, 'rarer cause')} too." if left_out > 0 else "",
     ]
@@ -90,7 +94,7 @@ def _logged(log: ErrorLog, cause: ErrorCause, count: int, postgres: list[Postgre
         operation=names[0] if len(names) == 1 else None,
         message=" ".join(filter(None, sentences)),
         sites=sites,
-        statements=_statements(postgres),
+        statements=_statements(store_errors),
     )
 
 
@@ -107,7 +111,7 @@ def _unexplained(log: ErrorLog, count: int) -> Finding:
     left = log.answers - sum((cause.operations for cause in causes), Counter[str]())
     names = [name for name, _ in left.most_common()] if left.total() == count or len(left) == 1 else []
     complaint = None if causes else next(iter(log.complaints.commonest()), None)
-    postgres = [] if causes else [error for error, _ in log.postgres.commonest()[:1]]
+    store_errors = [] if causes else [error for error, _ in log.store_errors.commonest()[:1]]
     answers = f"{counted(count, 'other answer' if causes else 'answer')} of 5xx" + f" to {_listed(names)}" * bool(names)
     remedy = "Make it log each unhandled exception to stderr; Django does not with DEBUG off, unless LOGGING says so."
     if not log.has_log:
@@ -125,18 +129,30 @@ def _unexplained(log: ErrorLog, count: int) -> Finding:
     return Finding(
         kind="error",
         operation=names[0] if len(names) == 1 else None,
-        message=" ".join(filter(None, [lead, said, *map(_postgres_said, postgres), remedy])),
-        statements=_statements(postgres),
+        message=" ".join(filter(None, [lead, said, *map(_store_said, store_errors), remedy])),
+        statements=_statements(store_errors),
     )
 
 
 def _without_repeated_values(text: str, log: ErrorLog) -> str:
-    """For a log line or an answer that passes on an error of Postgres's, perhaps as JSON or cut short."""
-    for error, _ in log.postgres.commonest():
-        lead, *rest = (shown := without_quoted_values(error.message)).split("?")
+    """Hides the values in a log line or an answer that repeats a store's error, perhaps as JSON or cut short."""
+    for error, _ in log.store_errors.commonest():
+        lead, *rest = (shown := _without_values(error.message, [error.store])).split("?")
         if rest and lead and (quoted := re.search(rf'{re.escape(lead)}\\?"', text)):
             return text[: quoted.start()] + shown
-    return without_quoted_values(text) if "pq: " in text else text
+    return _without_values(text, _stores_behind(text))
+
+
+def _stores_behind(text: str) -> set[str]:
+    """Names the stores whose client library the text comes from."""
+    return {name for name, kind in KINDS.items() if kind.log_reader and kind.log_reader.is_from_driver(text)}
+
+
+def _without_values(text: str, stores: Iterable[str]) -> str:
+    for store in sorted(stores):
+        if reader := KINDS[store].log_reader:
+            text = reader.without_values(text)
+    return text
 
 
 def _gist(body: str) -> str:
@@ -144,12 +160,12 @@ def _gist(body: str) -> str:
     return shorten(" ".join((title[1] if title else body[:4096]).split()), 200)
 
 
-def _postgres_said(error: PostgresError) -> str:
+def _store_said(error: LoggedError) -> str:
     statement = f" to {_code(shorten(error.statement, 200))}" if error.statement else ""
-    return f"Postgres answered {_code(without_quoted_values(error.message))}{statement}."
+    return f"{KINDS[error.store].title} answered {_code(_without_values(error.message, [error.store]))}{statement}."
 
 
-def _statements(errors: Iterable[PostgresError]) -> list[Statement]:
+def _statements(errors: Iterable[LoggedError]) -> list[Statement]:
     return [Statement("failed", shorten(error.statement, 4000)) for error in errors if error.statement]
 
 

@@ -1,4 +1,4 @@
-"""Adds up a variant's 5xx answers, and what the service and Postgres logged in the same rounds."""
+"""Adds up a variant's 5xx answers, and what the service and its stores logged in the same rounds."""
 
 import re
 from collections import Counter
@@ -10,31 +10,17 @@ from typing import Generic, TypeVar
 from loadgen.history.operation import Operation
 from loadgen.machine.stack_traces import StackTrace, may_hold_one, shorten, stack_traces
 from loadgen.probe.code import Code, Frame, caller
+from loadgen.stores.server_log import LoggedError, LogReader
 
 T = TypeVar("T")
 
 _MOST_KINDS = 200
 _MOST_PATHS = 50_000
-_LONGEST_STATEMENT = 64 * 1024
 _VALUE = re.compile(r"'[^']*'|(?<=: )\"[^\"]*\"|[\w-]*\d[\w-]*")
 _PATH = re.compile(r"(?<![\w/])/[^\s\"'?,]*")
 _COMPLAINTS = ("rror", "ERR", "xception", "ailed", "FATAL", "CRITICAL", "panic")
 _ACCESS_LINE = re.compile(r"HTTP/\d|\b(?:GET|POST|PUT|PATCH|DELETE) +\"?/\S* \d{3}\b")
-_POSTGRES_LINE = re.compile(r"\b(ERROR|FATAL|STATEMENT|LOG|WARNING):  (.*)")
 _NOT_USERS = re.compile(r"^node:|^internal/|/node_modules/|/pkg/mod/|/vendor/|@v\d|/(go[-\d.]*|golang|libexec)/src/")
-
-# Postgres puts names and values in the same quotes, but a name follows the word for its kind.
-_QUOTED = re.compile(
-    r"(\b(?:relation|column|constraint|table|type|function|schema|index|sequence|view|role|user|database|statement"
-    r"|cursor|portal|savepoint|trigger|domain|policy|parameter|reference) \"[^\"]*\")|(?<=: )\".*\"|\"[^\"]*\"?"
-)
-# Where drivers and SQLAlchemy go on to quote the row, the statement or its parameters.
-_APPENDED = re.compile(r"\s*(DETAIL: |LINE \d+: |CONTEXT: |\[SQL: |\[parameters: ).*", re.DOTALL)
-
-
-def without_quoted_values(message: str) -> str:
-    """Of an error from Postgres, or an exception that repeats one."""
-    return _QUOTED.sub(lambda quoted: quoted[1] or "?", _APPENDED.sub("", message))
 
 
 def shape(text: str) -> str:
@@ -69,12 +55,6 @@ class ErrorCause:
     operations: Counter[str] = field(default_factory=Counter)
 
 
-@dataclass(frozen=True)
-class PostgresError:
-    message: str
-    statement: str
-
-
 class ErrorLog:
     """`roots` are the user's folders, the service's working folder first. `whole` is off once a log was too long."""
 
@@ -84,7 +64,7 @@ class ErrorLog:
         self.bodies: Kinds[Operation] = Kinds()
         self.causes: Kinds[ErrorCause] = Kinds()
         self.complaints: Kinds[str] = Kinds()
-        self.postgres: Kinds[PostgresError] = Kinds()
+        self.store_errors: Kinds[LoggedError] = Kinds()
         self.has_log = False
         self.whole = True
         self._names: dict[str, set[str]] = {}
@@ -104,12 +84,10 @@ class ErrorLog:
             cause = self.causes.add(key, ErrorCause(trace, frame, is_users))
             cause.operations.update(self._operation_above(trace))
 
-    def add_postgres_log(self, lines: Iterable[str]) -> None:
-        from loadgen.stores.postgres.sql import without_values
-
-        for message, statement in _postgres_errors(lines):
-            error = PostgresError(shorten(message), without_values(statement))
-            self.postgres.add((shape(error.message), error.statement), error)
+    def add_store_log(self, reader: LogReader, lines: Iterable[str]) -> None:
+        for error in reader.errors(lines):
+            message = shorten(error.message)
+            self.store_errors.add((error.store, shape(message), error.statement), error._replace(message=message))
 
     def _noting_complaints(self, lines: Iterable[str]) -> Iterator[str]:
         """They are all there is to show of a service that logs its errors with no trace, as Go services do."""
@@ -149,23 +127,3 @@ def speaks_of_errors(text: str) -> bool:
 
 def _complains(text: str) -> bool:
     return any(word in text for word in _COMPLAINTS)
-
-
-def _postgres_errors(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """A backend writes an error and its statement in one piece. Their further lines begin with a tab."""
-    message, statement, in_statement = "", "", False
-    for line in lines:
-        if line.startswith("\t"):
-            statement += f"\n{line[1:]}" if in_statement and len(statement) < _LONGEST_STATEMENT else ""
-            continue
-        found = _POSTGRES_LINE.search(line, 0, _LONGEST_STATEMENT)
-        in_statement = found is not None and found[1] == "STATEMENT"
-        if found and in_statement:
-            statement = found[2]
-        elif found:
-            if message:
-                yield message, statement
-            message = re.sub(r" at character \d+$", "", found[2]) if found[1] in ("ERROR", "FATAL") else ""
-            statement = ""
-    if message:
-        yield message, statement

@@ -8,9 +8,11 @@ from loadgen.probe.code import Code, Frame
 from loadgen.probe.mailbox import LockUse, Strand
 from loadgen.profiler import spy
 from loadgen.profiler.explain import database, idle
+from loadgen.profiler.explain.sources import Sources, quote
 from loadgen.profiler.watch import Subject
 from loadgen.results.findings import Finding, Statement
-from loadgen.stores.postgres.activity import Activity, look
+from loadgen.stores.activity import Activity
+from loadgen.stores.kinds import KINDS
 
 _MOST_FINDINGS = 3
 Holders = dict[tuple[int, int], list[tuple[Strand, LockUse]]]
@@ -19,17 +21,19 @@ Holders = dict[tuple[int, int], list[tuple[Strand, LockUse]]]
 @dataclass(frozen=True)
 class Scene:
     actors: list[Strand]
-    activity: Activity
+    activities: list[Activity]
 
 
 async def capture(subject: Subject) -> Scene:
     pids = list(subject.service())
-    activity = await look(subject.dsn) if subject.dsn else Activity()
+    activities = [Activity(name) for name in subject.stores]
+    for activity in activities:
+        await subject.stores[activity.store].sample_once(activity)
     actors = await subject.probe.snapshot(pids) if subject.probe else []
     for pid in set(pids) - {actor.pid for actor in actors}:
         with contextlib.suppress(spy.Unavailable):
             actors += [actor for actor in await spy.dump(pid) if actor.stack]
-    return Scene(actors, activity)
+    return Scene(actors, activities)
 
 
 def explain(scene: Scene, code: Code) -> list[Finding]:
@@ -40,12 +44,16 @@ def explain(scene: Scene, code: Code) -> list[Finding]:
     # Many pairs of requests may be caught on the same lines.
     cycles = {frozenset(use.at for _, use in cycle): cycle for cycle in _cycles(scene.actors, holders)}
     findings = [_deadlock(cycle) for cycle in cycles.values()]
-    sources = database.Sources(frame for actor in scene.actors for frame in actor.stack if code.is_users(frame))
-    for waits in database.by_target(scene.activity):
-        sessions = round(sum(sum(blockers.values()) for blockers in waits.values()))
-        findings.append(database.blocking(waits, sources, f"{_count(sessions, 'session')} still", None))
+    sources = Sources(frame for actor in scene.actors for frame in actor.stack if code.is_users(frame))
+    for activity in scene.activities:
+        for waits in database.by_target(activity):
+            sessions = round(sum(sum(blockers.values()) for blockers in waits.values()))
+            opening = f"{_count(sessions, 'session')} still"
+            findings.append(database.blocking(activity.store, waits, sources, opening, None))
     if not findings:
-        findings = idle.stuck(scene.activity, sources) + _crowds(scene.actors, holders, code) + _running(scene.activity)
+        findings += [each for activity in scene.activities for each in idle.stuck(activity, sources)]
+        findings += _crowds(scene.actors, holders, code)
+        findings += [each for activity in scene.activities for each in _running(activity)]
     return findings[:_MOST_FINDINGS]
 
 
@@ -53,7 +61,7 @@ def _running(activity: Activity) -> list[Finding]:
     return [
         Finding(
             kind="hang",
-            message=f"After requests timed out, Postgres was still running {database.quote(sql)}.",
+            message=f"After requests timed out, {KINDS[activity.store].in_a_sentence} was still running {quote(sql)}.",
             statements=[Statement("running", sql)],
         )
         for sql in activity.running

@@ -1,25 +1,21 @@
 """What the tap saw during a profile, summed by shape. Steps have one shape if they differ only in their values."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.probe.locate import Sender
+from loadgen.stores.base import Store
+from loadgen.stores.kinds import KINDS, meaning
+from loadgen.stores.meaning import Meaning
 from loadgen.stores.names import Names
-from loadgen.stores.postgres.sql import Sql, read_sql
 from loadgen.stores.wire import WireStep
 
 Locate = Callable[[WireStep], Sender | None]
 
-NOUNS = {"postgres": "statement", "redis": "Redis command", "upstream": "upstream call"}
 _LOCATED_OF_EACH = 20
-# What drivers and pools call when a connection is opened or given back.
-_HOUSEKEEPING = {"set_config", "current_setting", "pg_advisory_unlock_all"}
-# Only a key for the cache. Some drivers write values into the text, and parsing each such text would take minutes.
-_VALUES = re.compile(r"'(?:[^']|'')*'|(?<![\w$])\d+")
 
 
 @dataclass(eq=False)
@@ -32,7 +28,7 @@ class StepShape:
 
     store: str
     text: str
-    sql: Sql | None
+    meaning: Meaning
     example: WireStep
     count: float = 0
     rows: float = 0
@@ -49,17 +45,12 @@ class StepShape:
         return max(self.senders, key=lambda sender: lines[sender.frame], default=None)
 
     @property
-    def locked_tables(self) -> frozenset[str]:
-        return (self.sql.reads if self.sql.locks else self.sql.writes) if self.sql else frozenset()
+    def kind(self) -> type[Store]:
+        return KINDS[self.store]
 
     @property
     def is_work(self) -> bool:
-        """As against what only frames it, such as BEGIN or SET."""
-        if self.sql:
-            if not self.sql.reads and self.sql.functions and self.sql.functions <= _HOUSEKEEPING:
-                return False
-            return not {"select", "insert", "update", "delete"}.isdisjoint(self.sql.verbs)
-        return self.text.partition(" ")[0] not in ("MULTI", "EXEC", "PING", "CLIENT", "HELLO", "AUTH", "SELECT")
+        return self.meaning.is_work
 
 
 class LoneStep(NamedTuple):
@@ -92,7 +83,6 @@ class Traffic:
         self.openers: dict[str, Counter[StepShape]] = defaultdict(Counter)
         """For each store, the first work that was sent on each connection."""
         self._shapes: dict[tuple[str, str], StepShape] = {}
-        self._by_text: dict[tuple[str, str], StepShape] = {}
 
     @property
     def shapes(self) -> list[StepShape]:
@@ -121,7 +111,7 @@ class Traffic:
             if not step.in_transaction:
                 locking.pop(step.connection, None)
             shape.after_locking |= locking[step.connection]
-            if shape.locked_tables:
+            if shape.meaning.table_use.locked:
                 locking[step.connection].add(shape)
             if step.connection not in opened and shape.is_work:
                 opened.add(step.connection)
@@ -175,43 +165,20 @@ class Traffic:
         return {shape: count for shape, count in counts.items() if shape.is_work}
 
     def find(self, shown: str) -> StepShape | None:
-        """By a statement's text without values, which Postgres's own views may have cut short."""
+        """By a statement's text without values, which a database's own views may have cut short."""
         start = shown.removesuffix(" ...").rpartition(" ")[0] if len(shown) > 200 else None
-        known = [shape for shape in self._shapes.values() if shape.sql]
-        exact = next((shape for shape in known if shape.text == shown), None)
-        same = exact or self._shapes.get(("postgres", _key(read_sql(shown.replace("?", "''")))))
-        return same or next((shape for shape in known if start and shape.text.startswith(start)), None)
+        known = [shape for shape in self._shapes.values() if shape.kind.speaks_sql]
+        if exact := next((shape for shape in known if shape.text == shown), None):
+            return exact
+        for store in dict.fromkeys(shape.store for shape in known):
+            with_values = WireStep(store=store, text=shown.replace("?", "''"))
+            if same := self._shapes.get((store, meaning(with_values).group(self._names).key)):
+                return same
+        return next((shape for shape in known if start and shape.text.startswith(start)), None)
 
     def _shape(self, step: WireStep) -> StepShape:
-        is_sql = step.store == "postgres"
-        describe = _command if step.store == "redis" else _call
-        shown, text = ("", _VALUES.sub("?", step.text)) if is_sql else describe(step, self._names)
-        if (step.store, text) not in self._by_text:
-            sql = read_sql(step.text) if is_sql else None
-            new = StepShape(step.store, sql.shown if sql else shown, sql, step)
-            self._by_text[step.store, text] = self._shapes.setdefault((step.store, _key(sql) if sql else text), new)
-        return self._by_text[step.store, text]
-
-
-def _key(sql: Sql) -> str:
-    """Postgres's fingerprint ignores the names of result columns, which may be all that tells two queries apart."""
-    words = set(re.findall(r"\b[a-z_]\w*", sql.shown.lower())) if sql.verbs == ("select",) else set()
-    return " ".join([sql.shape, *sorted(words)])
-
-
-def _command(step: WireStep, names: Names) -> tuple[str, str]:
-    """What to show, and what to group by. A key that the source does not have is grouped by its first word."""
-    key = (step.parameters[0] or "") if step.parameters and not step.text.startswith("EVAL") else "?"
-    if not step.parameters or names.knows(key):
-        return (text := f"{step.text} {names.key(key)}" if step.parameters else step.text), text
-    named = re.match(r"[A-Za-z_.-]+:", key)
-    return f"{step.text} ?", f"{step.text} {named[0] if named else ''}?"
-
-
-def _call(step: WireStep, names: Names) -> tuple[str, str]:
-    """As `_command`. A path that the source does not have is grouped by its plain lower-case words."""
-    method, _, target = step.text.partition(" ")
-    path = target.partition("?")[0]
-    shown = f"{method} {names.path(path)}"
-    plain = (each if re.fullmatch(r"[a-z_-]*|v[0-9]", each) else "?" for each in path.split("/"))
-    return shown, shown if names.knows(path) else f"{method} {'/'.join(plain)}"
+        meant = meaning(step)
+        key, text = meant.group(self._names)
+        if (step.store, key) not in self._shapes:
+            self._shapes[step.store, key] = StepShape(step.store, text, meant, step)
+        return self._shapes[step.store, key]

@@ -1,7 +1,7 @@
 """Puts all four sources on a stage for as long as a load lasts."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from loadgen.probe.mailbox import Probe, Waits
 from loadgen.profiler import spy
 from loadgen.profiler.traffic import StepShape, Traffic
 from loadgen.profiler.usage import Pids, UsageMeter, metering
-from loadgen.stores.postgres.activity import Activity, sampling
-from loadgen.stores.postgres.plans import QueryPlan
+from loadgen.stores.activity import Activity
+from loadgen.stores.base import RunningStore
+from loadgen.stores.plans import QueryPlan
 
 _NO_PROBE = (
     "Waits for locks and pools inside the service were not measured: the probe loads only into Python 3.9 or later "
@@ -26,7 +27,7 @@ class Subject:
     service: Pids
     scratch: Path
     probe: Probe | None = None
-    dsn: str | None = None
+    stores: Mapping[str, RunningStore] = field(default_factory=dict)
     database: Pids = list
     generator: Pids = list
     spy_env: spy.Env = None
@@ -38,15 +39,18 @@ class ProfileEvidence:
     waits: list[Waits] = field(default_factory=list)
     awaits: dict[Stack, float] = field(default_factory=dict)
     probed: bool = False
-    activity: Activity = field(default_factory=Activity)
+    activities: dict[str, Activity] = field(default_factory=dict)
     traffic: Traffic = field(default_factory=Traffic)
     plans: dict[StepShape, QueryPlan] = field(default_factory=dict)
     meters: list[UsageMeter] = field(
         default_factory=lambda: [UsageMeter("service"), UsageMeter("database"), UsageMeter("generator")]
     )
 
+    def activity(self, store: str) -> Activity:
+        return self.activities.setdefault(store, Activity(store))
+
     def notes(self) -> list[str]:
-        notes = [self.samples.problem, self.activity.problem]
+        notes = [self.samples.problem, *(activity.problem for activity in self.activities.values())]
         if not self.probed:
             notes.append(_NO_PROBE)
         elif any("/gevent/" in stack[0].file for thread in self.samples.wall for stack in thread.samples):
@@ -70,8 +74,8 @@ async def watching(subject: Subject, evidence: ProfileEvidence) -> AsyncIterator
             subject.probe.waits, subject.probe.awaits = evidence.waits, evidence.awaits
             await sources.enter_async_context(subject.probe.recording(pids))
         await sources.enter_async_context(spy.recording(pids, subject.scratch, subject.spy_env, evidence.samples))
-        if subject.dsn:
-            await sources.enter_async_context(sampling(subject.dsn, evidence.activity))
+        for name, store in subject.stores.items():
+            await sources.enter_async_context(store.sampling(evidence.activity(name)))
         groups = {service: subject.service, database: subject.database, generator: subject.generator}
         await sources.enter_async_context(metering(groups))
         yield

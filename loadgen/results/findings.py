@@ -7,9 +7,6 @@ import msgspec
 FindingKind = Literal[
     "lock",
     "pool",
-    "postgres",
-    "redis",
-    "upstream",
     "n-plus-one",
     "scan",
     "idle-transaction",

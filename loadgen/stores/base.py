@@ -3,7 +3,7 @@
 import contextlib
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -15,10 +15,13 @@ from loadgen.machine.workspace import Process, Workspace
 from loadgen.redaction import credentials
 from loadgen.scenario.faults import Fault
 from loadgen.scenario.model import Scenario
+from loadgen.stores.activity import Activity
 from loadgen.stores.fetched import Fetched
 from loadgen.stores.meaning import Meaning
+from loadgen.stores.plans import QueryPlan
+from loadgen.stores.server_log import LogReader
 from loadgen.stores.snapshots import CannotRestore, Snapshots
-from loadgen.stores.wire import Reader
+from loadgen.stores.wire import Reader, WireStep
 
 RunCommand = Callable[[str, str], Awaitable[None]]
 """Runs a named command to its end, with the service's env and folder. A failure is a StageError."""
@@ -56,6 +59,15 @@ class StoreSite:
     workspace: Workspace
     log: Path
     side: Hashable = None
+
+
+class ProfileWords(NamedTuple):
+    """What a profile calls one of a store's steps, and the remedy that it gives for each kind of finding."""
+
+    step: str = "step"
+    for_repeats: str = "Send them together, in one round trip."
+    for_slow_step: str = "Cache its answer, or move it out of the request."
+    for_leak: str = "Make one client when the service starts, and share it."
 
 
 class RunningStore(ABC):
@@ -111,6 +123,17 @@ class RunningStore(ABC):
         """Begins to follow what changes in it, so that `explore` can put it back. Only a private store allows that."""
         raise CannotRestore(f"this {self.title} is not a private one")
 
+    def sampling(self, activity: Activity) -> contextlib.AbstractAsyncContextManager[None]:
+        """Adds to `activity` what the store's sessions do during the block."""
+        return contextlib.nullcontext()
+
+    async def sample_once(self, activity: Activity) -> None:  # noqa: B027
+        """Adds to `activity` what the store's sessions do now. Each session counts as one second."""
+
+    async def explain(self, steps: Sequence[WireStep]) -> list[QueryPlan | None]:
+        """Gives each step's plan or None, and changes no data. The costliest step is first, so it may stop early."""
+        return [None for _ in steps]
+
 
 class Store(ABC):
     """A store as a scenario declares it. `url` is that of the user's own, and None for a private one.
@@ -143,6 +166,9 @@ class Store(ABC):
     """Whether a transaction hides its writes and keeps its locks until it ends, while others wait for them."""
     race_remedies: ClassVar[tuple[str, ...]] = ()
     """What to do about a race in this store. With none, a race gets the remedies for an SQL database."""
+    profile_words: ClassVar[ProfileWords] = ProfileWords()
+    log_reader: ClassVar[LogReader | None] = None
+    """Reads the log of a private one's server. Without it, that log is not read."""
     source_keyword: ClassVar[str] = ""
     """The keyword with which a check reads it, as in `Counter(sql=...)`. It is empty if no check can."""
     if_absent: ClassVar[str] = "the Scenario does not have the store that this reads; add it"

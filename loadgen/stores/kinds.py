@@ -16,6 +16,11 @@ def meaning(step: WireStep) -> Meaning:
     return KINDS[step.store].meaning(step)
 
 
+def is_database(name: str) -> bool:
+    """Whether a store, or a finding's kind, is that of an SQL database."""
+    return name in KINDS and KINDS[name].speaks_sql
+
+
 def stores_of(scenario: Scenario, variant: Variant | None = None) -> list[Store]:
     """All that the scenario declares, or those that a stage of `variant` gets."""
     declared = [store for kind in KINDS.values() if (store := kind.of(scenario))]

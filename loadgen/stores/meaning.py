@@ -3,11 +3,27 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from loadgen.stores.names import Names
 from loadgen.stores.wire import WireStep
 
 _WORD_WITH_DIGIT = re.compile(r"[\w-]*\d[\w-]*")
+
+
+class StepGroup(NamedTuple):
+    """A profile adds up the steps that have an equal `key`, and shows them as `text`, which has no values."""
+
+    key: str
+    text: str
+
+
+class TableUse(NamedTuple):
+    """The tables that a statement names. `reads` has them all, and `locked` those whose rows it writes or locks."""
+
+    reads: frozenset[str] = frozenset()
+    writes: frozenset[str] = frozenset()
+    locked: frozenset[str] = frozenset()
 
 
 class Meaning(ABC):
@@ -31,6 +47,19 @@ class Meaning(ABC):
     def shown_shape(self, shown: str, names: Names) -> str:
         """The shape by which a report folds repeats. The shown text serves where the source has its key or path."""
         return shown if names.knows(shown.partition(" ")[2]) else self.shape
+
+    def group(self, names: Names) -> StepGroup:
+        """How a profile groups the step. It is asked of every step under load, so it must be quick."""
+        return StepGroup(self.shape, self.shown(names))
+
+    @property
+    def is_work(self) -> bool:
+        """Whether a profile counts it as a round trip that a request could save, as a BEGIN or a SET is not."""
+        return not self.is_control
+
+    @property
+    def table_use(self) -> TableUse:
+        return TableUse()
 
     @property
     def shown_error(self) -> str | None:

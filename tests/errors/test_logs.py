@@ -12,8 +12,9 @@ from loadgen.analysis.error_log import ErrorLog, speaks_of_errors
 from loadgen.history.operation import Operation
 from loadgen.machine import logs
 from loadgen.machine.stack_traces import stack_traces
+from loadgen.profiler.explain.database import logged_deadlocks
 from loadgen.results.findings import Finding
-from loadgen.stores.postgres import deadlocks
+from loadgen.stores.postgres.server_log import PostgresLogReader
 
 GO = """2026/01/02 10:00:00 http: panic serving 127.0.0.1:5012: assignment to entry in nil map
 goroutine 7 [running]:
@@ -76,7 +77,7 @@ def found(text, paths=("/add",), postgres="", **options):
     log = ErrorLog([Path("/srv/app")])
     log.add_answers(Operation(path[1:], 0, 0, "GET", path, "unknown", 500, 0, 0) for path in paths)
     log.add_service_log(text.splitlines())
-    log.add_postgres_log(postgres.splitlines())
+    log.add_store_log(PostgresLogReader(), postgres.splitlines())
     return error_findings(log, **options)
 
 
@@ -168,14 +169,15 @@ def test_a_log_line_or_an_answer_loses_only_a_value_that_postgres_quoted(said, k
     log, message = ErrorLog([Path("/srv/app")]), f'{said}: "private"'
     log.add_answers([Operation("add", 0, 0, "GET", "/add", "unknown", 500, 0, 0, body=json.dumps({"error": message}))])
     log.add_service_log([f"error: {message}"])
-    log.add_postgres_log(['t [1] ERROR:  invalid input syntax for type integer: "other"'])
+    log.add_store_log(PostgresLogReader(), ['t [1] ERROR:  invalid input syntax for type integer: "other"'])
     [finding] = error_findings(log)
     assert finding.message.count("private") == 2 * kept and f"`error: {said}: " in finding.message
 
 
 def test_a_deadlocks_statements_have_no_values():
     log = "DETAIL:  Process 1 waits for ShareLock on x\n\tProcess 1: update t set a = 'private' where id = 4242\n"
-    assert [each.sql for each in deadlocks.from_log(log).statements] == ["update t set a = ? where id = ?"]
+    finding = logged_deadlocks("postgres", PostgresLogReader().deadlocks(log))
+    assert [each.sql for each in finding.statements] == ["update t set a = ? where id = ?"]
 
 
 def test_a_symptom_ranks_below_its_cause():

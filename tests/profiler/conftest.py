@@ -59,7 +59,7 @@ class Bench:
         return [number for number, line in enumerate(lines, 1) if line.endswith(f"# {mark}")]
 
     @contextlib.contextmanager
-    def start(self, command, *, ready="ready", active=True, env=None, dsn=None):
+    def start(self, command, *, ready="ready", active=True, env=None, database=None):
         probe = Probe(self.scratch, active=active)
         env = probe.environment({**os.environ, **(env or {})})
         with self.log.open("w") as log:
@@ -69,19 +69,22 @@ class Bench:
             while ready not in self.log.read_text():
                 assert process.poll() is None and time.monotonic() < deadline, self.log.read_text()
                 time.sleep(0.02)
+            stores = {"postgres": database} if database else {}
             yield Subject(
-                service=lambda: [member.pid for member in tree(process.pid)], scratch=self.scratch, probe=probe, dsn=dsn
+                service=lambda: [member.pid for member in tree(process.pid)],
+                scratch=self.scratch,
+                probe=probe,
+                stores=stores,
             )
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
-    def profile(self, route, *, users, dsn=None, seconds=1.2, probed=True):
+    def profile(self, route, *, users, seconds=1.2, probed=True):
         port = free_port()
         command = [sys.executable, *([] if probed else ["-E"]), "-m", "uvicorn", "planted:app", f"--port={port}"]
-        env = {"DATABASE_URL": dsn} if dsn else {}
-        with self.start([*command, "--no-access-log"], ready="running on", env=env, dsn=dsn) as subject:
+        with self.start([*command, "--no-access-log"], ready="running on") as subject:
             return asyncio.run(self._profile(subject, port, route, users, seconds))
 
     async def _profile(self, subject, port, route, users, seconds):
@@ -119,10 +122,15 @@ def bench(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def private_dsn(tmp_path_factory):
+def database(tmp_path_factory):
     with Workspace() as workspace, asyncio.Runner() as runner:
         stack, log = contextlib.AsyncExitStack(), tmp_path_factory.mktemp("postgres") / "postgres.log"
         try:
-            yield runner.run(stack.enter_async_context(open_postgres(None, None, workspace, log))).dsn
+            yield runner.run(stack.enter_async_context(open_postgres(None, None, workspace, log)))
         finally:
             runner.run(stack.aclose())
+
+
+@pytest.fixture(scope="session")
+def private_dsn(database):
+    return database.dsn

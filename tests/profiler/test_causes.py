@@ -9,16 +9,18 @@ from loadgen import Steady
 from loadgen.commands.compare.changed_findings import contrast
 from loadgen.commands.compare.step_counts import with_counts
 from loadgen.commands.profile.command import profile_variant
+from loadgen.commands.profile.traffic import add_plans
 from loadgen.profiler.explain import idle, scans
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.totals import OperationTotals, Totals
 from loadgen.profiler.explain.weights import Weights
 from loadgen.profiler.traffic import Traffic
+from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.result import Result
 from loadgen.runner.context import execute
 from loadgen.runner.options import Options
 from loadgen.scenario.loader import find
-from loadgen.stores.postgres.plans import fetch_plans
+from loadgen.stores.activity import Activity
 from loadgen.stores.wire import WireStep
 
 
@@ -73,10 +75,10 @@ def test_a_comparison_tells_what_one_request_became(blog):
 
 
 @pytest.fixture(scope="module")
-def tables(private_dsn):
+def tables(database):
     asyncio.run(
         ask(
-            private_dsn,
+            database.dsn,
             """
             create table big as select n as id, 'code-' || n as code, 0 as sold from generate_series(1, 20000) n;
             create table small as select * from big limit 500;
@@ -85,7 +87,7 @@ def tables(private_dsn):
             """,
         )
     )
-    return private_dsn
+    return database
 
 
 async def ask(dsn, sql):
@@ -96,11 +98,13 @@ async def ask(dsn, sql):
         await connection.close()
 
 
-def scan_of(dsn, text, *parameters, rows=1):
+def scan_of(database, text, *parameters, rows=1):
     traffic = Traffic()
     step = WireStep(store="postgres", text=text, parameters=list(parameters), started=1, finished=2, rows=rows)
     traffic.add_load([step], lambda step: None, 2)
-    [(shape, plan)] = asyncio.run(fetch_plans(dsn, traffic.shapes)).items()
+    evidence = ProfileEvidence(traffic=traffic)
+    asyncio.run(add_plans(evidence, {"postgres": database}))
+    [(shape, plan)] = evidence.plans.items()
     totals = Totals(requests=1, latency_s=1, duration_s=1, operations={"find": OperationTotals(1, 1)})
     return plan, scans.finding(shape, plan, Sources([], traffic), Weights(traffic, totals, [], 1))
 
@@ -130,17 +134,17 @@ def test_only_reading_many_rows_for_few_is_a_scan_and_no_write_is_run_again(
     assert (bool(finding), plan.measured) == (found, run_again)
     assert not finding or "20,000 rows of big" in finding.message
     assert not any(value in repr((plan, finding)) for value in ("secret", "4242", "code-7"))
-    assert asyncio.run(ask(tables, "select from big where sold > 0")) == "SELECT 0"
+    assert asyncio.run(ask(tables.dsn, "select from big where sold > 0")) == "SELECT 0"
 
 
-def test_connections_left_in_a_transaction_are_named_and_merely_idle_ones_are_not(private_dsn):
+def test_connections_left_in_a_transaction_are_named_and_merely_idle_ones_are_not(database):
     async def look():
-        connections = [await asyncpg.connect(private_dsn) for _ in range(3)]
+        connections = [await asyncpg.connect(database.dsn) for _ in range(3)]
         for connection, opening in zip(connections, ["begin", "begin", "select"], strict=True):
             await connection.execute(opening)
             await connection.execute("select 'secret' as held")
         await asyncio.sleep(0.5)
-        activity = await look(private_dsn)
+        await database.sample_once(activity := Activity("postgres"))
         for connection in connections:
             await connection.close()
         return activity

@@ -11,7 +11,7 @@ import loadgen
 from loadgen import Burst
 from loadgen.commands.profile.command import differential, profile_variant, profile_variants
 from loadgen.machine.needs import free_port
-from loadgen.profiler.explain import Totals, database, explain
+from loadgen.profiler.explain import Totals, explain
 from loadgen.profiler.watch import ProfileEvidence, watching
 from loadgen.results.result import Result
 from loadgen.runner.context import execute
@@ -83,7 +83,7 @@ def test_pid_is_refused_for_a_service_that_we_start(cli):
     assert done.code == 2 and "Service(url=...)" in done.stderr and not done.out.exists()
 
 
-def test_a_service_that_is_not_python_still_gets_postgres_findings(bench, private_dsn):
+def test_a_service_that_is_not_python_still_gets_postgres_findings(bench, database):
     statement = "begin; lock table pg_description in exclusive mode; select pg_sleep(0.2); commit"
     script = f"for i in 1 2 3; do (for j in $(seq 100); do psql -qc '{statement}' $0; done) & done; echo ready; wait"
     evidence = ProfileEvidence()
@@ -91,10 +91,10 @@ def test_a_service_that_is_not_python_still_gets_postgres_findings(bench, privat
     async def watch(subject):
         async with watching(subject, evidence):
             async with asyncio.timeout(60):
-                while database.blocked_seconds(evidence.activity) < 1:
+                while evidence.activity("postgres").blocked_s < 1:
                     await asyncio.sleep(0.05)
 
-    with bench.start(["sh", "-c", script, private_dsn], dsn=private_dsn) as subject:
+    with bench.start(["sh", "-c", script, database.dsn], database=database) as subject:
         asyncio.run(watch(subject))
     [finding, *_] = explain(evidence, [], bench.code, Totals(requests=3, latency_s=1.8, duration_s=0.6))
     assert finding.kind == "postgres" and "lock table pg_description" in finding.statements[0].sql

@@ -7,7 +7,8 @@ import pytest
 
 from loadgen.probe.code import Code, Frame
 from loadgen.probe.inside.contention import ThreadLocks
-from loadgen.profiler.explain import Totals, database, threads
+from loadgen.profiler.explain import Totals, threads
+from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.spy import RATE, Samples, Thread
 
 SOURCE = '''
@@ -22,7 +23,7 @@ def handle(db):
 
 def test_sql_over_several_lines_is_found_but_not_in_a_docstring(tmp_path):
     (file := tmp_path / "app.py").write_text(SOURCE)
-    sources = database.Sources([Frame(str(file), 5, "handle")])
+    sources = Sources([Frame(str(file), 5, "handle")])
     assert sources.find("LOCK TABLE items IN EXCLUSIVE MODE").line == 5
     assert sources.find("DELETE FROM items") is None
 

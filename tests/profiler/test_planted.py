@@ -17,16 +17,16 @@ def shared():
 
 
 @pytest.fixture
-def profile(bench, shared, private_dsn):
+def profile(bench, shared, database):
     """Profiles a route of one service that all these tests share."""
     if "subject" not in shared:
         shared["port"] = free_port()
         command = [sys.executable, "-m", "uvicorn", "planted:app", f"--port={shared['port']}", "--no-access-log"]
-        started = bench.start(command, ready="running on", env={"DATABASE_URL": private_dsn})
+        started = bench.start(command, ready="running on", env={"DATABASE_URL": database.dsn})
         shared["subject"] = shared["stack"].enter_context(started)
 
-    def profile(route, *, users, dsn=None):
-        subject = dataclasses.replace(shared["subject"], dsn=dsn)
+    def profile(route, *, users, with_postgres=False):
+        subject = dataclasses.replace(shared["subject"], stores={"postgres": database} if with_postgres else {})
         return asyncio.run(bench._profile(subject, shared["port"], route, users, 1.0))
 
     return profile
@@ -64,8 +64,8 @@ def test_py_spy_alone_shows_a_threading_lock(bench):
     assert "the probe loads only" in bench.evidence.notes()[0]
 
 
-def test_table_lock_outranks_the_pool_that_it_fills(bench, profile, private_dsn):
-    finding, _ = top(bench, profile("table_lock", users=30, dsn=private_dsn), "postgres", "table_lock")
+def test_table_lock_outranks_the_pool_that_it_fills(bench, profile):
+    finding, _ = top(bench, profile("table_lock", users=30, with_postgres=True), "postgres", "table_lock")
     assert [(each.role, each.sql, each.lock_mode) for each in finding.statements] == [
         ("blocking", "LOCK TABLE items IN EXCLUSIVE MODE", "ExclusiveLock"),
         ("blocked", "LOCK TABLE items IN EXCLUSIVE MODE", "ExclusiveLock"),
@@ -73,8 +73,8 @@ def test_table_lock_outranks_the_pool_that_it_fills(bench, profile, private_dsn)
     assert "hunter2" not in finding.message
 
 
-def test_exhausted_pool(bench, profile, private_dsn):
-    finding, sites = top(bench, profile("exhausted_pool", users=40, dsn=private_dsn), "pool", "exhausted_pool")
+def test_exhausted_pool(bench, profile):
+    finding, sites = top(bench, profile("exhausted_pool", users=40, with_postgres=True), "pool", "exhausted_pool")
     assert "asyncpg pool of 6" in finding.message
     assert sites["created at"] == bench.marks("planted.py", "pool-created")
 

@@ -9,7 +9,7 @@ from loadgen.profiler.explain.totals import OperationTotals, Totals
 from loadgen.profiler.growth import Holdings, Sockets
 from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.findings import Finding, Statement
-from loadgen.stores.postgres.activity import Blocker, IdleSessions, Wait
+from loadgen.stores.activity import Blocker, IdleSessions, Wait
 from loadgen.stores.wire import WireStep
 
 
@@ -67,14 +67,19 @@ def test_a_pause_in_a_transaction_counts_only_if_a_request_alone_makes_it_too(pa
     steps = in_turn("postgres", ["select a from t", "commit"], in_transaction=True)
     steps[1].started, steps[1].finished = 1.001 + pause_s, 1.002 + pause_s
     evidence = ProfileEvidence()
-    evidence.activity.idle["select a from t"], evidence.activity.sessions = IdleSessions(4.5, 5, 0.2), 5
+    evidence.activity("postgres").idle["select a from t"], evidence.activity("postgres").sessions = (
+        IdleSessions(4.5, 5, 0.2),
+        5,
+    )
     assert (explained(steps, evidence)[0].kind == "idle-transaction") == found
 
 
 def test_a_row_lock_is_traced_to_the_holders_earlier_write():
     texts = ["update log set n = 1", "update t set a = 1", "select slow()", "delete from t"]
     evidence = ProfileEvidence()
-    evidence.activity.blocked[Wait("delete from t", "ShareLock", "a row", "")][Blocker("", "", texts[2], False)] = 1
+    evidence.activity("postgres").blocked[Wait("delete from t", "ShareLock", "a row", "")][
+        Blocker("", "", texts[2], False)
+    ] = 1
     first = explained(in_turn("postgres", texts, in_transaction=True), evidence)[0]
     assert "holds it from `update t set a = ?` and meanwhile runs `select slow()`" in first.message
 

@@ -8,7 +8,7 @@ from loadgen.probe.mailbox import Waits
 from loadgen.profiler.explain import explain
 from loadgen.profiler.explain.totals import OperationTotals, Totals
 from loadgen.profiler.watch import ProfileEvidence
-from loadgen.stores.postgres.activity import IdleSessions
+from loadgen.stores.activity import IdleSessions
 from loadgen.stores.wire import WireStep
 
 STACK = (Frame("/env/site-packages/client/pool.py", 7, "acquire"), Frame("/shop/app.py", 3, "view"))
@@ -80,7 +80,10 @@ def test_a_clients_locks_on_its_connections_are_charged_to_the_call(instances, e
 @pytest.mark.parametrize(("idle", "kind"), [(1, "time"), (5, "idle-transaction")])
 def test_a_long_transaction_counts_only_where_connections_run_short(idle, kind):
     evidence = ProfileEvidence()
-    evidence.activity.idle["select a from t"], evidence.activity.sessions = IdleSessions(9 * idle, idle, 9), 5
+    evidence.activity("postgres").idle["select a from t"], evidence.activity("postgres").sessions = (
+        IdleSessions(9 * idle, idle, 9),
+        5,
+    )
     assert kinds(evidence, Code([])) == [kind]
 
 

@@ -1,4 +1,4 @@
-"""A kind of store that lives wholly in this file. It is checked, traced and explored with no change anywhere else.
+"""A kind of store that lives wholly in this file. It is traced, explored and profiled with no change elsewhere.
 
 Its server keeps numbers under names, and takes three commands, each on a line: GET name, SET name n, and ADD name n.
 """
@@ -13,11 +13,12 @@ from pathlib import Path
 import pytest
 
 import loadgen
+from loadgen.commands.profile.command import profile_variants
 from loadgen.commands.trace.command import trace_variant
 from loadgen.runner.options import Options
 from loadgen.scenario.loader import find
 from loadgen.stores.access import Access, Catalogue, Resource
-from loadgen.stores.base import Address, RunningStore, Store
+from loadgen.stores.base import Address, ProfileWords, RunningStore, Store
 from loadgen.stores.fetched import Fetched
 from loadgen.stores.kinds import KINDS
 from loadgen.stores.meaning import Meaning
@@ -115,6 +116,7 @@ class ToyStore(Store):
     meaning = ToyCommand
     source_keyword = "toy"
     race_remedies = ("Use ADD.",)
+    profile_words = ProfileWords(step=step_noun, for_repeats="Ask once.")
 
     @classmethod
     def of(cls, scenario):
@@ -143,6 +145,14 @@ SERVICE = """
             else:
                 toy.sendall(b"ADD likes 1\\n")
             return toy.recv(99)
+
+    @app.post("/recount")
+    def recount():
+        with socket.create_connection(("127.0.0.1", int(os.environ["TOY"]))) as toy:
+            for _ in range(100):
+                toy.sendall(b"GET views\\n")
+                toy.recv(99)
+        return ""
 """
 SCENARIO = """
     from loadgen import Scenario, Service
@@ -210,3 +220,13 @@ def test_it_is_explored(scenario, tmp_path):
         *("A GET likes", "B GET likes", "B SET likes", "A SET likes")
     ]
     assert (race.differences[0].raced, race.differences[0].a_then_b) == ("n=1", "n=2")
+
+
+def test_it_is_profiled(scenario, tmp_path):
+    text = scenario.read_text().replace("/like", "/recount").replace("Scenario, Service", "Burst, Scenario, Service")
+    scenario.write_text(text.replace("variants=", "load=Burst(users=2, rounds=2), variants="))
+    result = profile_variants(find(scenario), ["naive"], Options(out=tmp_path / "run"))
+    (finding,) = (each for each in result.findings if each.kind == "n-plus-one")
+    assert (result.verdict, finding.line) == ("pass", line_of("GET views"))
+    assert "the same toy command 100 times: `GET views`" in finding.message and finding.message.endswith("Ask once.")
+    assert "% in the toy" in " ".join(result.variants[0].notes)

@@ -6,11 +6,11 @@ import msgspec
 
 from loadgen.profiler.explain.ranking import LEADING_SHARE, is_named_cause
 from loadgen.profiler.explain.sources import Sources
-from loadgen.profiler.traffic import NOUNS, StepCount, StepShape
-from loadgen.results.findings import Finding, FindingKind, Statement
+from loadgen.profiler.traffic import StepCount, StepShape
+from loadgen.results.findings import Finding, Statement
+from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
-_KINDS: tuple[FindingKind, ...] = ("postgres", "redis", "upstream")
 _FEWEST_MORE_ROWS = 50
 
 
@@ -43,16 +43,16 @@ def _growths(name: str, before: Sources, after: Sources) -> Iterator[tuple[str, 
     old, new = (_counts(name, side) for side in (before, after))
     if old is None or new is None:
         return
-    for store in _KINDS:
+    for store, kind in KINDS.items():
         was = {shape.text: count for shape, count in old.items() if shape.store == store}
         now = {shape: count for shape, count in new.items() if shape.store == store}
         first, second = (StepCount(*map(sum, zip(StepCount(0, 0), *side.values(), strict=True))) for side in (was, now))
         gains = {shape: _less(count, was.get(shape.text, StepCount(0, 0))) for shape, count in now.items()}
         rows = f"{counted(first.rows, 'row')} a request became {second.rows:,}"
-        more_rows = second.rows >= max(2 * first.rows, first.rows + _FEWEST_MORE_ROWS) and store != "upstream"
+        more_rows = second.rows >= max(2 * first.rows, first.rows + _FEWEST_MORE_ROWS) and not kind.is_outside
         if second.steps > first.steps:
             shape = max(gains, key=lambda shape: gains[shape].steps)
-            change = f"{counted(first.steps, NOUNS[store])} a request became {second.steps:,}"
+            change = f"{counted(first.steps, kind.profile_words.step)} a request became {second.steps:,}"
         elif more_rows:
             shape, change, more_rows = max(gains, key=lambda shape: gains[shape].rows), rows, False
         else:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 from loadgen.commands.trace.tracing import IDLE_S, QUIET_S, trace_tasks
 from loadgen.drive.driver import LoadProcessLost
@@ -21,11 +21,13 @@ from loadgen.runner.watchers.locating import Locator, worker_ports
 from loadgen.runner.watchers.tapping import TapWatcher
 from loadgen.scenario.model import Scenario
 from loadgen.stage.plan import Plan
+from loadgen.stores.base import RunningStore
 from loadgen.stores.kinds import stores_of
-from loadgen.stores.postgres.plans import fetch_plans
 from loadgen.tap.client import MOST_STEPS
 
 _LEAST_IDLE_SHARE = 0.01
+# No statement that reads thousands of rows is done sooner.
+_LEAST_SCAN_S = 0.0003
 _RESTARTED = "After the time-outs, the service was restarted, so that each task could run alone and show its steps."
 
 
@@ -56,8 +58,7 @@ class TrafficWatcher(TapWatcher):
         if not session.stage.exits() and _worth_tracing(evidence, totals):
             with contextlib.suppress(LoadProcessLost):
                 await self._watch_unloaded(session, evidence.traffic, totals)
-        if database := session.stage.database:
-            evidence.plans = await fetch_plans(database.direct_dsn, evidence.traffic.shapes)
+        await add_plans(evidence, session.stage.stores)
         self.notes += self.tap.notes
 
     async def _watch_unloaded(self, session: Session, traffic: Traffic, totals: Totals) -> None:
@@ -101,6 +102,16 @@ class TrafficWatcher(TapWatcher):
         return lambda step: self._locator.locate(step, self._code)
 
 
+async def add_plans(evidence: ProfileEvidence, stores: Mapping[str, RunningStore]) -> None:
+    """Asks each store how it runs those of its steps that were slow enough to be a scan."""
+    slow = [shape for shape in evidence.traffic.shapes if shape.count and shape.seconds / shape.count >= _LEAST_SCAN_S]
+    slow.sort(key=lambda shape: -shape.seconds)
+    for name, store in stores.items():
+        shapes = [shape for shape in slow if shape.store == name]
+        plans = await store.explain([shape.example for shape in shapes])
+        evidence.plans |= {shape: plan for shape, plan in zip(shapes, plans, strict=True) if plan}
+
+
 def _worth_tracing(evidence: ProfileEvidence, totals: Totals) -> bool:
     """It takes over a second. With one operation, it tells only of repeats, pauses and background work."""
     shapes = evidence.traffic.shapes
@@ -108,5 +119,5 @@ def _worth_tracing(evidence: ProfileEvidence, totals: Totals) -> bool:
         return bool(shapes)
     repeats = any(shape.is_work and shape.count > 2 * totals.requests for shape in shapes)
     slow = any(shape.quickest_s >= SLOW_S and totals.share(shape.seconds) >= LEAST_SHARE for shape in shapes)
-    idle_s = sum(idle.seconds for idle in evidence.activity.idle.values())
+    idle_s = sum(activity.idle_s for activity in evidence.activities.values())
     return repeats or slow or totals.share(idle_s) > _LEAST_IDLE_SHARE

@@ -1,5 +1,7 @@
 """Joins the sources into a few findings, causes before their symptoms. A pure function of the evidence and the code."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from loadgen.probe.code import Code, Frame
@@ -11,6 +13,7 @@ from loadgen.profiler.explain.weights import Weights
 from loadgen.profiler.spy import RATE
 from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.findings import Finding, Usage
+from loadgen.stores.kinds import KINDS, is_database
 
 __all__ = ["Totals", "explain", "sources_of"]
 
@@ -21,31 +24,34 @@ _IDLE_CORES = 0.5
 
 def explain(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: Totals) -> list[Finding]:
     """First what stops other requests outright, then work that need not be done, then what is left of the symptoms."""
-    samples, activity, sources = evidence.samples, evidence.activity, sources_of(evidence, code, totals)
+    samples, activities, sources = evidence.samples, evidence.activities.values(), sources_of(evidence, code, totals)
     cores = sum(group.cpu_cores for group in usage if group.name == "service")
     causes = locks.causes(evidence.waits)
     sending = {sender.frame[:2] for shape in evidence.traffic.shapes for sender in shape.senders if sender.frame}
     pools = [cause for cause in causes if cause.is_pool or locks.guards_connections(cause, code, sending)]
     # A queue that the probe did not see, and that is not for a core, is for whatever the slow steps hold.
     unseen_queue = max(cores, _wanted_cores(evidence, totals)) < _IDLE_CORES and not _lock_findings(pools, code, totals)
-    queued_seconds = _pass_to_postgres(causes, database.blocked_seconds(activity))
+    blocked_seconds = sum(activity.blocked_s for activity in activities)
+    queued_seconds = _pass_to_database(causes, blocked_seconds)
     if unseen_queue and not evidence.probed:
         queued_seconds = _queued_behind_locks(evidence, totals)
+    queued_ratio = queued_seconds / blocked_seconds if blocked_seconds else 0.0
     repeated = repeats.repeats(sources, totals)
     hot = threads.hot_functions(samples, code, totals, cores)
     blocking = [each for each in threads.blocking_calls(samples, code, totals) if not repeats.includes(repeated, each)]
     stopping = [
         *blocking,
         *_with_py_spy(_lock_findings([each for each in causes if each not in pools], code, totals), evidence, totals),
-        *database.lock_findings(activity, queued_seconds, sources, totals),
+        *(each for activity in activities for each in database.lock_findings(activity, queued_ratio, sources, totals)),
     ]
     weights = Weights(evidence.traffic, totals, pools, rest=1 - total_share(stopping))
     wasted = _wasted_work(evidence, repeated, sources, weights)
-    idling = idle.findings(activity, sources, weights, evidence.probed)
+    idling = [each for activity in activities for each in idle.findings(activity, sources, weights, evidence.probed)]
     calls = [stores.slow_call(shape, sources, weights, unseen_queue) for shape in evidence.traffic.shapes]
+    queue = weights if unseen_queue else None
     waiting = [
         *filter(None, calls),
-        *database.slow_statements(activity, sources, totals, weights if unseen_queue else None),
+        *(each for activity in activities for each in database.slow_statements(activity, sources, totals, queue)),
         *slow_awaits(evidence.awaits, code, totals, total_share(hot + blocking)),
     ]
     behind_calls = sum(weights.queued_behind(Frame(each.file or "", each.line or 0, "")) for each in calls if each)
@@ -64,16 +70,11 @@ def _with_the_general(
     findings: list[Finding], evidence: ProfileEvidence, usage: list[Usage], totals: Totals
 ) -> list[Finding]:
     """Adds what has no line: a process that is out of CPU, where the time went, and a count of deadlocks."""
-    activity = evidence.activity
-    findings = ranking.rank(findings, _saturation(usage, findings, totals))
+    findings = ranking.rank(findings, _saturation(usage, findings, totals, evidence.activities))
     if all(finding.kind == "generator" for finding in findings):
         message = f"No one cause stands out. {stores.where_time_went(evidence, usage, totals)}"
         findings.append(Finding(kind="time", message=message))
-    if activity.deadlocks:
-        times = "a deadlock" if activity.deadlocks == 1 else f"{activity.deadlocks:,} deadlocks"
-        message = f"Postgres broke {times} by aborting a transaction. Lock rows in one order."
-        findings.insert(0, Finding(kind="deadlock", message=message))
-    return findings
+    return [database.counted_deadlocks(each) for each in evidence.activities.values() if each.deadlocks] + findings
 
 
 def sources_of(evidence: ProfileEvidence, code: Code, totals: Totals) -> Sources:
@@ -100,12 +101,13 @@ def _sends(busy: Finding, evidence: ProfileEvidence) -> bool:
 
 
 def _queued_behind_locks(evidence: ProfileEvidence, totals: Totals) -> float:
-    """Sessions that are blocked in Postgres answer for the queue as far as they use up the connections."""
-    activity = evidence.activity
-    if not (blocked := database.blocked_seconds(activity)):
+    """Sessions that are blocked in a database answer for the queue as far as they use up the connections."""
+    contended = [activity for activity in evidence.activities.values() if activity.blocked_s]
+    if not (blocked := sum(activity.blocked_s for activity in contended)):
         return 0.0
     queued = Weights(evidence.traffic, totals, [], rest=1.0).queueing * totals.latency_s
-    room = max(database.busy_seconds(activity), activity.sessions * totals.duration_s)
+    busy = sum(activity.blocked_s + activity.running_s + activity.idle_s for activity in contended)
+    room = max(busy, sum(activity.sessions for activity in contended) * totals.duration_s)
     return max(0.0, queued - blocked) * blocked / room
 
 
@@ -120,8 +122,8 @@ def _pass_on(pools: list[locks.LockWaiting], share: float, totals: Totals) -> No
             pool.seconds *= max(0.0, 1 - share / queued)
 
 
-def _pass_to_postgres(causes: list[locks.LockWaiting], blocked_seconds: float) -> float:
-    """A pool is exhausted through no fault of its own while its holders are blocked in Postgres."""
+def _pass_to_database(causes: list[locks.LockWaiting], blocked_seconds: float) -> float:
+    """A pool is exhausted through no fault of its own while its holders are blocked in a database."""
     passed = 0.0
     for cause in causes:
         if cause.is_pool and cause.hold_seconds:
@@ -155,12 +157,12 @@ def _with_py_spy(found: list[Finding], evidence: ProfileEvidence, totals: Totals
     return found
 
 
-def _saturation(usage: list[Usage], found: list[Finding], totals: Totals) -> list[Finding]:
+def _saturation(usage: list[Usage], found: list[Finding], totals: Totals, store_names: Iterable[str]) -> list[Finding]:
     """A process that is out of CPU answers for the time that nothing more particular explains."""
     rest = 1 - total_share(found)
     # A named function is more use than the bare fact that its process is busy, so that fact never outranks it.
     named = min((finding.share or 0 for finding in found if finding.kind == "cpu"), default=1.0)
-    findings = []
+    findings, databases = [], " and ".join(KINDS[name].title for name in store_names if is_database(name))
     for group in usage:
         cores = group.cpu_cores if group.name == "database" else group.busiest_process_cores
         if group.name == "generator" and (totals.generator_starved or cores >= 0.9):
@@ -170,7 +172,7 @@ def _saturation(usage: list[Usage], found: list[Finding], totals: Totals) -> lis
             )
             findings.append(Finding(kind="generator", message=message, share=rest))
         elif group.name != "generator" and cores >= _BUSY_CORES and rest > 0.5:
-            who = "Postgres" if group.name == "database" else "The service's busiest process"
+            who = databases if group.name == "database" else "The service's busiest process"
             message = f"{who} used {cores:.0%} of a core, so CPU time is likely to be the limit."
             findings.append(Finding(kind="cpu", message=message, share=min(named, rest * min(1.0, cores))))
     return findings

@@ -1,4 +1,4 @@
-"""Findings from Postgres's own views: who blocks whom, and slow statements."""
+"""Makes findings from what a database says of itself: who blocks whom, slow statements and deadlocks."""
 
 from collections import Counter, defaultdict
 
@@ -7,43 +7,23 @@ from loadgen.profiler.explain.sources import Origin, Sources, quote
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest
 from loadgen.profiler.explain.weights import SLOW_S, Weights
 from loadgen.results.findings import Finding, Statement
-from loadgen.stores.postgres.activity import MODES, Activity, Blocker, Wait
-
-__all__ = [
-    "Sources",
-    "blocked_seconds",
-    "blocking",
-    "busy_seconds",
-    "by_target",
-    "lock_findings",
-    "quote",
-    "slow_statements",
-]
+from loadgen.stores.activity import A_ROW, ON_CPU, Activity, Blocker, Wait
+from loadgen.stores.kinds import KINDS
+from loadgen.stores.server_log import Deadlock
 
 _LEAST_RUNNING_SHARE = 0.2
-# No query or write takes a table in these modes, only LOCK TABLE and DDL.
-_EXPLICIT_MODES = MODES[MODES.index("ShareLock") :]
 
 
-def blocked_seconds(activity: Activity) -> float:
-    return sum(sum(blockers.values()) for blockers in activity.blocked.values())
-
-
-def busy_seconds(activity: Activity) -> float:
-    """For which sessions were of no use to another request."""
-    running = sum(sum(events.values()) for events in activity.running.values())
-    return blocked_seconds(activity) + running + sum(each.seconds for each in activity.idle.values())
-
-
-def lock_findings(activity: Activity, queued_seconds: float, sources: Sources, totals: Totals) -> list[Finding]:
-    """`queued_seconds` were spent waiting for a pool whose holders were blocked here."""
-    findings, blocked = [], blocked_seconds(activity)
+def lock_findings(activity: Activity, queued_ratio: float, sources: Sources, totals: Totals) -> list[Finding]:
+    """For each second that a session was blocked, requests waited `queued_ratio` seconds for its pool."""
+    findings, where = [], KINDS[activity.store].in_a_sentence
     for waits in by_target(activity):
         seconds = sum(sum(blockers.values()) for blockers in waits.values())
-        direct, share = totals.share(seconds), totals.share(seconds + queued_seconds * seconds / blocked)
+        direct, share = totals.share(seconds), totals.share(seconds + queued_ratio * seconds)
         if share >= LEAST_SHARE:
-            queued = f" ({direct:.0%} in Postgres, the rest queued for a pool)" if share - direct > 0.1 else ""
-            findings.append(blocking(waits, sources, f"Requests spend {share:.0%} of their time{queued}", share))
+            queued = f" ({direct:.0%} in {where}, the rest queued for a pool)" if share - direct > 0.1 else ""
+            opening = f"Requests spend {share:.0%} of their time{queued}"
+            findings.append(blocking(activity.store, waits, sources, opening, share))
     return findings
 
 
@@ -55,7 +35,9 @@ def by_target(activity: Activity) -> list[dict[Wait, dict[Blocker, float]]]:
     return list(groups.values())
 
 
-def blocking(waits: dict[Wait, dict[Blocker, float]], sources: Sources, opening: str, share: float | None) -> Finding:
+def blocking(
+    store: str, waits: dict[Wait, dict[Blocker, float]], sources: Sources, opening: str, share: float | None
+) -> Finding:
     wait = max(waits, key=lambda wait: sum(waits[wait].values()))
     blockers: Counter[Blocker] = Counter()
     for each in waits.values():
@@ -64,43 +46,45 @@ def blocking(waits: dict[Wait, dict[Blocker, float]], sources: Sources, opening:
     # Those next in line for a row also count as blockers, but are only waiting themselves.
     past_it = {blocker: seconds for blocker, seconds in seen.items() if blocker.idle or blocker.running != blocker.took}
     holder = heaviest(past_it if sum(past_it.values()) > 0.05 * sum(seen.values()) else seen)
-    holder = holder or Blocker("", "", "", False)
+    holder = holder or Blocker()
     took = _took_by_tap(wait, holder, sources)
     took = took or heaviest({blocker.took: seconds for blocker, seconds in seen.items() if blocker.took}) or ""
     origin = sources.of_statement(took or holder.running)
-    if not took and holder.mode in _EXPLICIT_MODES:
+    if not took and holder.explicit:
         origin = origin._replace(frame=sources.find(f"lock table {wait.table}") or origin.frame)
     origin = origin if origin.frame or origin.operation else sources.of_statement(wait.statement)
-    message = f"{opening} waiting for {wait.target} in Postgres: {quote(wait.statement)} waits for {wait.mode}"
+    where = KINDS[store].in_a_sentence
+    message = f"{opening} waiting for {wait.target} in {where}: {quote(wait.statement)} waits for {wait.mode}"
     statements, meanwhile = [Statement("blocked", wait.statement, wait.mode)], Origin()
     if holder.running:
         doing, meanwhile = _meanwhile(holder, took, sources)
         message += f", blocked by a transaction that {_holds(holder, took)}{doing}"
         statements.insert(0, Statement("blocking", took or holder.running, holder.mode))
-        if wait.target == "a row" and took not in ("", holder.running):
+        if wait.target == A_ROW and took not in ("", holder.running):
             statements.append(Statement("meanwhile", holder.running))
     message += f". The lock is taken at {origin.frame.quote()}." if origin.frame and took else f".{_see(origin)}"
-    if wait.target == "a row":
+    if wait.target == A_ROW:
         message += " A row stays locked until its transaction ends: write it last, or after the commit."
     sites = meanwhile.sites("holder is at")
-    finding = Finding(kind="postgres", message=message, share=share, statements=statements, sites=sites)
+    finding = Finding(kind=store, message=message, share=share, statements=statements, sites=sites)
     return origin.place(finding, "statement at")
 
 
 def _took_by_tap(wait: Wait, holder: Blocker, sources: Sources) -> str:
-    """Postgres shows only a session's latest statement, where the tap saw its whole transaction."""
+    """A database shows only a session's latest statement, where the tap saw its whole transaction."""
     blocked, running = sources.traffic.find(wait.statement), sources.traffic.find(holder.running)
-    if wait.target != "a row" or not (blocked and running):
+    if wait.target != A_ROW or not (blocked and running):
         return ""
-    rivals = [shape for shape in running.after_locking if shape.locked_tables & blocked.locked_tables]
+    locked = blocked.meaning.table_use.locked
+    rivals = [shape for shape in running.after_locking if shape.meaning.table_use.locked & locked]
     return blocked.text if blocked in rivals else max(rivals, key=lambda shape: shape.count).text if rivals else ""
 
 
 def _holds(holder: Blocker, took: str) -> str:
     held = f"holds {holder.mode}" if holder.mode else "holds it"
-    return (
-        f"{held} from {quote(took)}" if took else held + " (from LOCK TABLE or DDL)" * (holder.mode in _EXPLICIT_MODES)
-    )
+    if took:
+        return f"{held} from {quote(took)}"
+    return f"{held} (from LOCK TABLE or DDL)" if holder.explicit else held
 
 
 def _meanwhile(holder: Blocker, took: str, sources: Sources) -> tuple[str, Origin]:
@@ -117,7 +101,7 @@ def _meanwhile(holder: Blocker, took: str, sources: Sources) -> tuple[str, Origi
 
 def slow_statements(activity: Activity, sources: Sources, totals: Totals, weights: Weights | None) -> list[Finding]:
     """With `weights`, a statement also answers for the queueing behind it."""
-    findings = []
+    findings, who = [], KINDS[activity.store].in_a_sentence
     for sql, events in activity.running.items():
         direct = totals.share(sum(events.values()))
         shape = sources.traffic.find(sql)
@@ -126,13 +110,37 @@ def slow_statements(activity: Activity, sources: Sources, totals: Totals, weight
         share = max(direct, weights.of_work(shape)) if weights and shape and shape.quickest_s >= SLOW_S else direct
         if share >= _LEAST_RUNNING_SHARE:
             event, origin = heaviest(events), sources.of_statement(sql)
-            how = "on the CPU" if event == "CPU" else f"waiting on {event}"
+            how = "on the CPU" if event == ON_CPU else f"waiting on {event}"
             how += ", or queued behind it" * (share - direct > 0.1)
-            message = f"Requests spend {share:.0%} of their time while Postgres runs {quote(sql)}, mostly {how}."
+            message = f"Requests spend {share:.0%} of their time while {who} runs {quote(sql)}, mostly {how}."
             statements = [Statement("running", sql)]
-            finding = Finding(kind="postgres", message=message + _see(origin), share=share, statements=statements)
+            finding = Finding(kind=activity.store, message=message + _see(origin), share=share, statements=statements)
             findings.append(origin.place(finding, "statement at"))
     return findings
+
+
+def counted_deadlocks(activity: Activity) -> Finding:
+    return Finding(kind="deadlock", message=f"{_broke(activity.store, activity.deadlocks)}. Lock rows in one order.")
+
+
+def logged_deadlocks(store: str, deadlocks: list[Deadlock]) -> Finding:
+    # The shortest cycle is the easiest to read, and the longer ones are mostly the same mistake.
+    sides = min(Counter(deadlocks).most_common(), key=lambda counted: len(counted[0]))[0]
+    waits = " and ".join(
+        f"{quote(sql)}{f' in {count} transactions' if count > 1 else ''} waited for {mode}"
+        for (sql, mode), count in Counter(sides).items()
+    )
+    return Finding(
+        kind="deadlock",
+        message=f"{_broke(store, len(deadlocks))}: {waits}, each on a lock that another of them held. "
+        "Take locks in the same order in every transaction.",
+        statements=[Statement("deadlocked", sql, mode) for sql, mode in sides],
+    )
+
+
+def _broke(store: str, count: int) -> str:
+    deadlocks = "a deadlock" if count == 1 else f"{count:,} deadlocks"
+    return f"{KINDS[store].title} broke {deadlocks} by aborting a transaction"
 
 
 def _see(origin: Origin) -> str:

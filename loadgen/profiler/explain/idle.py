@@ -9,7 +9,7 @@ from loadgen.profiler.explain.totals import LEAST_SHARE
 from loadgen.profiler.explain.weights import Weights
 from loadgen.profiler.traffic import LoneStep, Traffic
 from loadgen.results.findings import Finding, Statement
-from loadgen.stores.postgres.activity import Activity, IdleSessions
+from loadgen.stores.activity import Activity, IdleSessions
 from loadgen.wording import counted
 
 # A busy service leaves short gaps between any two statements. These are too long for that.
@@ -45,11 +45,11 @@ def findings(activity: Activity, sources: Sources, weights: Weights, probed: boo
     found, totals = [], weights.totals
     pools = [pool for pool in weights.pools if pool.parts[0].kind in ("pool", "queue")]
     queued = totals.share(sum(pool.seconds for pool in pools)) if probed else weights.queueing
-    held_s = sum(idle.seconds for idle in activity.idle.values())
-    held_s += sum(sum(events.values()) for events in activity.running.values())
+    held_s = activity.idle_s + activity.running_s
+    tapped = any(shape.store == activity.store for shape in sources.traffic.shapes)
     for sql, idle in activity.idle.items():
         # In a database that others share, a statement that the tap never saw is not the service's.
-        foreign = any(shape.sql for shape in sources.traffic.shapes) and not sources.traffic.find(sql)
+        foreign = tapped and not sources.traffic.find(sql)
         pause = pause_after(sql, sources.traffic)
         if foreign or not (pause or idle.longest_s >= _STUCK_S):
             continue

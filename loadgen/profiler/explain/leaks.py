@@ -9,6 +9,7 @@ import msgspec
 from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.growth import Holdings, Sockets
 from loadgen.results.findings import Finding
+from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
 _FEWEST_READINGS = 5
@@ -18,12 +19,6 @@ _LEAST_STEP = 6
 _MIB = 2**20
 # A collector that works in batches, as in Node, Go or Java, lets the heap grow this far for nothing.
 _LEAST_MEMORY_BYTES = {True: 40 * _MIB, False: 400 * _MIB}
-_TITLES = {"postgres": "Postgres", "redis": "Redis", "upstream": "the upstream"}
-_REMEDIES = {
-    "postgres": "Close each when its request ends, or share one pool. With Django under ASGI, set CONN_MAX_AGE=0.",
-    "redis": "Make one client when the service starts, and share it.",
-    "upstream": "Make one client when the service starts, share it, and close each response.",
-}
 
 
 @dataclass
@@ -55,14 +50,14 @@ def connections(growth: Growth) -> Iterator[tuple[str, Finding]]:
 
     A pool grows only while all its connections are in use, so it stays within the crowd and soon opens no more.
     """
-    for store, title in _TITLES.items():
+    for store, kind in KINDS.items():
         listed = [each.stores.get(store, set()) for each in growth.sockets]
-        if len(listed) >= 3 and _pile_up(growth, [each - listed[0] for each in listed], in_batches=store == "upstream"):
+        if len(listed) >= 3 and _pile_up(growth, [each - listed[0] for each in listed], in_batches=kind.is_outside):
             message = (
-                f"Connections to {title} grow with requests: from {len(listed[0]):,} to as many as "
+                f"Connections to {kind.in_a_sentence} grow with requests: from {len(listed[0]):,} to as many as "
                 f"{max(map(len, listed)):,} for {counted(growth.crowd, 'user')}, over "
                 f"{counted(growth.requests, 'request')}. They stay open after their request has ended, and new ones "
-                f"are opened. {_REMEDIES[store]}"
+                f"are opened. {kind.profile_words.for_leak}"
             )
             yield store, Finding(kind="leak", message=message)
 

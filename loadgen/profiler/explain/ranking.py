@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Sequence
 
 from loadgen.results.findings import Finding, Statement
+from loadgen.stores.kinds import is_database
 
 # A cause of this size goes before any symptom, whose share is mostly a guess at the same queueing.
 LEADING_SHARE = 0.25
@@ -35,7 +36,7 @@ def join(seen: Sequence[Finding], measured: Sequence[Finding]) -> list[Finding]:
     ]
 
     def order(finding: Finding) -> tuple[int, float]:
-        still_blocked = (each for each in seen if each.kind == "postgres" and _tells(finding, each))
+        still_blocked = (each for each in seen if is_database(each.kind) and _tells(finding, each))
         return min(map(_order, [finding, *still_blocked]))
 
     return sorted([*measured, *(each for each in seen if not any(_tells(m, each) for m in measured))], key=order)
@@ -45,7 +46,7 @@ def _tells(measured: Finding, seen: Finding) -> bool:
     """Whether it has all that one look after a time-out showed."""
     if seen.kind == "hang":
         return bool(seen.file) and len(seen.sites) == 1 and (seen.file, seen.line) == (measured.file, measured.line)
-    if seen.kind == "postgres":
+    if is_database(seen.kind):
         blocked = [{each.sql for each in f.statements if each.role == "blocked"} for f in (measured, seen)]
         return not blocked[0].isdisjoint(blocked[1])
     return seen.kind == measured.kind == "idle-transaction"
@@ -62,7 +63,7 @@ def _order(finding: Finding) -> tuple[int, float]:
     But sessions that were still blocked then tell more than a symptom which leaves most of the time unexplained.
     """
     share = finding.share or 0.0
-    if finding.kind == "postgres" and finding.share is None and is_named_cause(finding):
+    if is_database(finding.kind) and finding.share is None and is_named_cause(finding):
         return 3, -0.5
     leads = is_named_cause(finding) and (share >= LEADING_SHARE or (finding.kind == "idle-transaction" and not share))
     return {"deadlock": 0, "leak": 1}.get(finding.kind, 2 if leads else 3), -share

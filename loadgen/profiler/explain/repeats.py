@@ -7,16 +7,11 @@ from typing import NamedTuple
 from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
 from loadgen.profiler.explain.weights import Weights
-from loadgen.profiler.traffic import NOUNS, LoneRequest, LoneStep, StepShape
+from loadgen.profiler.traffic import LoneRequest, LoneStep, StepShape
 from loadgen.results.findings import Finding, Statement
 
 FEWEST_REPEATS = 5
-_REMEDIES = {
-    "select": "Fetch the rows in one statement: a join, `= ANY(...)`, or the ORM's eager loading.",
-    "postgres": "Write the rows in one statement, or with the ORM's bulk call.",
-    "redis": "Send them together, with MGET or a pipeline.",
-    "upstream": "Ask for them in one call, or cache the answers.",
-}
+_FOR_READS = "Fetch the rows in one statement: a join, `= ANY(...)`, or the ORM's eager loading."
 
 
 class Repeat(NamedTuple):
@@ -76,13 +71,13 @@ def finding(repeat: Repeat, weights: Weights) -> Finding | None:
     share = max(share, weights.direct(shape), weights.queued_behind(origin.frame))
     if share < LEAST_SHARE:
         return None
-    tables = f" on {', '.join(sorted(shape.sql.reads))}" if shape.sql and shape.sql.reads else ""
+    use, words = shape.meaning.table_use, shape.kind.profile_words
+    tables = f" on {', '.join(sorted(use.reads))}" if use.reads else ""
     who = f"Each `{origin.operation}` request" if origin.operation else "On average a request"
-    reads = shape.sql and not shape.sql.writes
+    remedy = _FOR_READS if shape.kind.speaks_sql and not use.writes else words.for_repeats
     message = (
-        f"{who} sends the same {NOUNS[shape.store]}{tables} {repeat.times:,} times: {origin.quote(shape.text)}. "
-        f"With the code around them and the queueing behind them, they take {share:.0%} of request time. "
-        f"{_REMEDIES['select' if reads else shape.store]}"
+        f"{who} sends the same {words.step}{tables} {repeat.times:,} times: {origin.quote(shape.text)}. "
+        f"With the code around them and the queueing behind them, they take {share:.0%} of request time. {remedy}"
     )
     statements = [Statement("repeated", shape.text)]
     return origin.place(Finding(kind="n-plus-one", message=message, share=share, statements=statements))

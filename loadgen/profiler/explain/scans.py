@@ -5,10 +5,10 @@ from loadgen.profiler.explain.totals import LEAST_SHARE
 from loadgen.profiler.explain.weights import Weights
 from loadgen.profiler.traffic import StepShape
 from loadgen.results.findings import Finding, Statement
-from loadgen.stores.postgres.plans import QueryPlan, Read
+from loadgen.stores.plans import QueryPlan, TableRead
 from loadgen.wording import counted
 
-# Below this, reading the whole table costs about as much as a round trip, and Postgres may prefer it to an index.
+# Below this, reading the whole table costs about as much as a round trip, and a planner may prefer it to an index.
 FEWEST_ROWS = 5_000
 _LEAST_RATIO = 50
 
@@ -23,7 +23,7 @@ def finding(shape: StepShape, plan: QueryPlan, sources: Sources, weights: Weight
     if share < LEAST_SHARE:
         return None
     where = f"In `{origin.operation}`, " if origin.operation else ""
-    verb = "change" if shape.sql and shape.sql.writes else "return"
+    verb = "change" if shape.meaning.table_use.writes else "return"
     message = (
         f"{where}{origin.quote(shape.text)} reads {'' if plan.measured else 'about '}"
         f"{counted(read.rows, 'row')} of {read.table} to {verb} {returned:,.0f}: {read.how}"
@@ -34,7 +34,7 @@ def finding(shape: StepShape, plan: QueryPlan, sources: Sources, weights: Weight
     return origin.place(Finding(kind="scan", message=message, share=share, statements=statements))
 
 
-def _remedy(read: Read, plan: QueryPlan) -> str:
+def _remedy(read: TableRead, plan: QueryPlan) -> str:
     if read.filter and read.kept < read.rows / 10:
         return f"Add an index on {read.table} that matches the filter."
     if plan.aggregates:

@@ -14,6 +14,7 @@ from loadgen.probe.locate import Sender
 from loadgen.profiler.explain.totals import OperationTotals
 from loadgen.profiler.traffic import StepShape, Traffic
 from loadgen.results.findings import Finding, Site
+from loadgen.stores.kinds import is_database
 
 _PLACEHOLDER = re.compile(r"\$\d+|\?")
 _LONGEST_QUOTE = 200
@@ -89,7 +90,7 @@ class Sources:
                     senders[name] = step.sender
         operation = operation or max(sent, key=sent.__getitem__, default=self.only_operation)
         origin = Origin.of(senders.get(operation or "") or shape.sender, operation)
-        return origin if origin.frame or not shape.sql else origin._replace(frame=self.find(shape.text))
+        return origin if origin.frame or not shape.kind.speaks_sql else origin._replace(frame=self.find(shape.text))
 
     def of_statement(self, sql: str) -> Origin:
         shape = self.traffic.find(sql)
@@ -97,7 +98,9 @@ class Sources:
 
     def completed(self, finding: Finding) -> Finding:
         """One that was made before the tasks ran alone, with the operation and the line that are known since."""
-        if finding.operation or finding.kind not in ("postgres", "idle-transaction", "deadlock", "hang"):
+        if finding.operation or not (
+            is_database(finding.kind) or finding.kind in ("idle-transaction", "deadlock", "hang")
+        ):
             return finding
         origins = [self.of_statement(statement.sql) for statement in finding.statements]
         if origins and origins[0].frame and not finding.file:

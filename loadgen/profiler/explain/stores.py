@@ -1,26 +1,21 @@
-"""Time spent waiting for the upstream or Redis, and where all the time went."""
+"""Tells of time spent waiting for a store that is no database, and of where all the time went."""
 
 from collections import defaultdict
 
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.explain.weights import SLOW_S, Weights
-from loadgen.profiler.traffic import NOUNS, StepShape
+from loadgen.profiler.traffic import StepShape
 from loadgen.profiler.watch import ProfileEvidence
-from loadgen.results.findings import Finding, FindingKind, Statement, Usage
+from loadgen.results.findings import Finding, Statement, Usage
+from loadgen.stores.kinds import KINDS
 
 _LEAST_SHARE = 0.2
-_TITLES = {"postgres": "in Postgres", "redis": "in Redis", "upstream": "waiting for the upstream"}
-_REMEDIES: dict[FindingKind, str] = {
-    "upstream": "Cache its answer, make independent calls at once, or move it out of the request.",
-    "redis": "Redis runs one command at a time, so make this one touch fewer keys or less data.",
-}
 
 
 def slow_call(shape: StepShape, sources: Sources, weights: Weights, unseen_queue: bool) -> Finding | None:
     """With an `unseen_queue`, requests wait for something that the probe does not measure, and not for a core."""
-    kind: FindingKind = "redis" if shape.store == "redis" else "upstream"
-    if shape.sql or not shape.count or shape.quickest_s < SLOW_S or shape.text.startswith(("BL", "BR", "BZ", "XREAD")):
+    if shape.kind.speaks_sql or not shape.count or shape.quickest_s < SLOW_S or shape.meaning.waits_for_work:
         return None
     origin, direct = sources.of_shape(shape), weights.direct(shape)
     share = weights.of_work(shape) if unseen_queue else min(1.0, direct + weights.queued_behind(origin.frame))
@@ -28,19 +23,21 @@ def slow_call(shape: StepShape, sources: Sources, weights: Weights, unseen_queue
         return None
     queued = f" ({direct:.0%} in the call, the rest queued behind it)" if share - direct > 0.1 else ""
     message = (
-        f"Requests spend {share:.0%} of their time{queued} waiting for the {NOUNS[shape.store]} "
+        f"Requests spend {share:.0%} of their time{queued} waiting for the {shape.kind.profile_words.step} "
         f"{origin.quote(shape.text)}{f', in `{origin.operation}`' if origin.operation else ''}. "
-        f"It takes {1000 * shape.seconds / shape.count:,.0f} ms on average. {_REMEDIES[kind]}"
+        f"It takes {1000 * shape.seconds / shape.count:,.0f} ms on average. {shape.kind.profile_words.for_slow_step}"
     )
-    return origin.place(Finding(kind=kind, message=message, share=share, statements=[Statement("slow", shape.text)]))
+    statements = [Statement("slow", shape.text)]
+    return origin.place(Finding(kind=shape.store, message=message, share=share, statements=statements))
 
 
 def where_time_went(evidence: ProfileEvidence, usage: list[Usage], totals: Totals) -> str:
     seconds: dict[str, float] = defaultdict(float)
     for shape in evidence.traffic.shapes:
-        seconds[_TITLES[shape.store]] += shape.seconds
-    if _TITLES["postgres"] not in seconds and evidence.activity.running:
-        seconds[_TITLES["postgres"]] = sum(sum(events.values()) for events in evidence.activity.running.values())
+        seconds[_spent_in(shape.store)] += shape.seconds
+    for store, activity in evidence.activities.items():
+        if activity.running:
+            seconds.setdefault(_spent_in(store), activity.running_s)
     for group in usage:
         if group.name == "service":
             seconds["on the service's CPU"] = group.cpu_cores * totals.duration_s
@@ -56,3 +53,8 @@ def where_time_went(evidence: ProfileEvidence, usage: list[Usage], totals: Total
         if weights.of_operation(name) > 0.5:
             told += f" Queueing aside, {weights.of_operation(name):.0%} of the time goes to `{name}`."
     return told
+
+
+def _spent_in(store: str) -> str:
+    kind = KINDS[store]
+    return f"{'waiting for' if kind.is_outside else 'in'} {kind.in_a_sentence}"

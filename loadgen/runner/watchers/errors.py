@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,9 @@ from loadgen.machine import logs
 from loadgen.results.result import RoundResult
 from loadgen.runner.session import Session
 from loadgen.runner.watchers.base import Watcher
+from loadgen.stage.stage import Stage
+from loadgen.stores.kinds import KINDS
+from loadgen.stores.server_log import LogReader
 
 # For each log, over all of a session's rounds.
 _READING_S = 5.0
@@ -45,7 +49,8 @@ class ErrorWatcher(Watcher):
     def begin(self, session: Session) -> None:
         """This, `read` and `report` also serve requests that are sent outside any round."""
         self._position = session.writer.position
-        self._starts = {log: logs.size(log) for log in _logs(session) if log}
+        paths = [_service_log(session), *(path for path, _ in store_logs(session.stage).values())]
+        self._starts = {path: logs.size(path) for path in paths if path}
 
     def report(self, session: Session, *, tolerated: bool = False) -> None:
         if self._log is None or not self._log.answers:
@@ -63,21 +68,32 @@ class ErrorWatcher(Watcher):
         log.add_answers(each for each in failed if not any(fault.excuses(each) for fault in faults))
         if log.answers.total() == known:
             return
-        service, postgres = _logs(session)
-        if service:
+        if service := _service_log(session):
             await _until_quiet(service)
-        for path, add in ((service, log.add_service_log), (postgres, log.add_postgres_log)):
-            if path:
-                started, spent_s = time.monotonic(), self._spent_s.get(path, 0)
-                excerpt = logs.Excerpt(path, self._starts.get(path, 0), _READING_S - spent_s)
-                add(excerpt.lines(speaks_of_errors))
-                self._spent_s[path] = spent_s + time.monotonic() - started
-                log.whole &= excerpt.whole or path == postgres
+            log.whole &= self._read_new_lines(service, log.add_service_log)
+        for path, reader in store_logs(session.stage).values():
+            self._read_new_lines(path, functools.partial(log.add_store_log, reader))
+
+    def _read_new_lines(self, path: Path, add: Callable[[Iterable[str]], None]) -> bool:
+        """Returns whether there was time to read them all."""
+        started, spent_s = time.monotonic(), self._spent_s.get(path, 0)
+        excerpt = logs.Excerpt(path, self._starts.get(path, 0), _READING_S - spent_s)
+        add(excerpt.lines(speaks_of_errors))
+        self._spent_s[path] = spent_s + time.monotonic() - started
+        return excerpt.whole
 
 
-def _logs(session: Session) -> tuple[Path | None, Path | None]:
-    service, database = session.stage.service, session.stage.database
-    return service.log if service else None, database.process.log if database and database.process else None
+def store_logs(stage: Stage) -> dict[str, tuple[Path, LogReader]]:
+    """Gives the log and its reader for each store that has both."""
+    return {
+        name: (store.process.log, reader)
+        for name, store in stage.stores.items()
+        if store.process and store.process.log and (reader := KINDS[name].log_reader)
+    }
+
+
+def _service_log(session: Session) -> Path | None:
+    return session.stage.service.log if session.stage.service else None
 
 
 async def _until_quiet(log: Path) -> None:

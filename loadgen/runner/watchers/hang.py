@@ -1,6 +1,7 @@
 """Looks at a service whose requests hang, after the round and before anything else touches it."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from loadgen.errors import writing
@@ -9,13 +10,15 @@ from loadgen.probe.code import Code
 from loadgen.probe.mailbox import Probe
 from loadgen.profiler import hang
 from loadgen.profiler.captures import CaptureWriter
+from loadgen.profiler.explain.database import logged_deadlocks
 from loadgen.profiler.watch import Subject
 from loadgen.results.findings import Finding
 from loadgen.results.result import RoundResult
 from loadgen.runner.context import Run
 from loadgen.runner.session import Session
 from loadgen.runner.watchers.base import Watcher
-from loadgen.stores.postgres import deadlocks
+from loadgen.runner.watchers.errors import store_logs
+from loadgen.stores.kinds import is_database
 
 
 class HangWatcher(Watcher):
@@ -31,7 +34,7 @@ class HangWatcher(Watcher):
         self._run, self._pid, self._interleave = run, pid, interleave
         self._probe: Probe | None = None
         self._captured = False
-        self._postgres_deadlock: Finding | None = None
+        self._deadlocks: list[Finding] = []
 
     def environment(self, env: dict[str, str], scratch: Path) -> dict[str, str]:
         with writing(scratch):
@@ -43,9 +46,9 @@ class HangWatcher(Watcher):
     async def after(self, session: Session, round: RoundResult) -> None:
         findings = session.card.findings
         # A service that retries after a deadlock is correct, so there it is only a matter of speed.
-        if (round.errors or self.active) and (found := _logged_deadlock(session)):
-            findings[:] = [found, *(finding for finding in findings if finding is not self._postgres_deadlock)]
-            self._postgres_deadlock = found
+        if (round.errors or self.active) and (found := list(_logged_deadlocks(session))):
+            findings[:] = [*found, *(finding for finding in findings if finding not in self._deadlocks)]
+            self._deadlocks = found
         if round.timeouts and not self._captured:
             self._captured = True
             session.options.progress.status(f"{session.label}: requests hung, capturing stacks")
@@ -56,7 +59,8 @@ class HangWatcher(Watcher):
                 self._run.result.captures.append(capture)
 
     def subject(self, session: Session) -> Subject:
-        stage, database = session.stage, session.stage.database
+        stage = session.stage
+        servers = [store.process for name, store in stage.stores.items() if store.process and is_database(name)]
 
         def service() -> list[int]:
             attached = [member.pid for member in guardian.tree(self._pid)] if self._pid else []
@@ -66,10 +70,8 @@ class HangWatcher(Watcher):
             service=service,
             scratch=stage.scratch,
             probe=self._probe,
-            dsn=database.direct_dsn if database else None,
-            database=lambda: (
-                [member.pid for member in database.process.tree()] if database and database.process else []
-            ),
+            stores=stage.stores,
+            database=lambda: [member.pid for server in servers for member in server.tree()],
             generator=session.driver.pids,
             # By this mark the guardian knows to end py-spy if we are killed.
             spy_env={**os.environ, guardian.MARK: stage.workspace.token},
@@ -82,9 +84,9 @@ class HangWatcher(Watcher):
         return CaptureWriter(self._run.folder, self._run.workspace.redactor)
 
 
-def _logged_deadlock(session: Session) -> Finding | None:
-    database = session.stage.database
-    if not (database and database.process and database.process.log):
-        return None
-    with database.process.log.open(encoding="utf-8", errors="replace") as log:
-        return deadlocks.from_log(log.read(logs.KEPT_BYTES_AT_EACH_END))
+def _logged_deadlocks(session: Session) -> Iterator[Finding]:
+    for store, (path, reader) in store_logs(session.stage).items():
+        with path.open(encoding="utf-8", errors="replace") as log:
+            deadlocks = reader.deadlocks(log.read(logs.KEPT_BYTES_AT_EACH_END))
+        if deadlocks:
+            yield logged_deadlocks(store, deadlocks)

@@ -6,10 +6,9 @@ import functools
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
-
+from loadgen.stores.activity import A_ROW, ON_CPU, Activity, Blocker, Wait
 from loadgen.stores.postgres.dsn import for_asyncpg
 from loadgen.stores.postgres.sql import without_values
 
@@ -31,8 +30,8 @@ _SESSIONS = """
       and coalesce(a.backend_type, 'client backend') = 'client backend'
 """
 _DEADLOCKS = "select deadlocks from pg_stat_database where datname = current_database()"
-# Weakest first.
-MODES = [
+# The modes go from the weakest to the strongest.
+_MODES = [
     "AccessShareLock",
     "RowShareLock",
     "RowExclusiveLock",
@@ -42,49 +41,8 @@ MODES = [
     "ExclusiveLock",
     "AccessExclusiveLock",
 ]
-
-
-class Wait(NamedTuple):
-    """`target` is in words, such as "table counters"."""
-
-    statement: str
-    mode: str
-    target: str
-    table: str
-
-
-class Blocker(NamedTuple):
-    """`took` is the statement that took the lock, if it was ever seen. `running` is the session's latest."""
-
-    took: str
-    mode: str
-    running: str
-    idle: bool
-
-
-class IdleSessions(msgspec.Struct):
-    """Sessions that sat idle in a transaction after one statement. `most` did so at once."""
-
-    seconds: float = 0.0
-    most: int = 0
-    longest_s: float = 0.0
-
-
-class Activity(msgspec.Struct):
-    """Seconds of sessions' time, by statement. `sessions` is the most that were connected at once."""
-
-    blocked: dict[Wait, dict[Blocker, float]] = msgspec.field(
-        default_factory=lambda: defaultdict(lambda: defaultdict(float))
-    )
-    running: dict[str, dict[str, float]] = msgspec.field(
-        default_factory=lambda: defaultdict(lambda: defaultdict(float))
-    )
-    idle: dict[str, IdleSessions] = msgspec.field(default_factory=lambda: defaultdict(IdleSessions))
-    sessions: int = 0
-    deadlocks: int = 0
-    problem: str = ""
-
-
+# No query or write takes a table in these modes, only LOCK TABLE and DDL.
+_EXPLICIT_MODES = _MODES[_MODES.index("ShareLock") :]
 _shown = functools.lru_cache(maxsize=256)(without_values)
 
 
@@ -103,7 +61,7 @@ class _Sampler:
             if row["mode"]:
                 self._add_wait(row, [sessions[pid] for pid in row["blockers"] if pid in sessions], seconds)
             elif row["state"] == "active":
-                self._activity.running[self._statement(row)][row["wait_event"] or "CPU"] += seconds
+                self._activity.running[self._statement(row)][row["wait_event"] or ON_CPU] += seconds
             self._activity.sessions = max(self._activity.sessions, row["sessions"])
         self._add_idle([row for row in rows if (row["state"] or "").startswith("idle in transaction")], seconds)
 
@@ -124,13 +82,13 @@ class _Sampler:
             self._by_table[table, wait.mode] = wait.statement
         # pg_blocking_pids also lists those who are merely ahead in the queue.
         holder = min(blockers, key=lambda blocker: bool(blocker["mode"]), default=None)
-        self._activity.blocked[wait][self._blocker(holder, table) if holder else Blocker("", "", "", False)] += seconds
+        self._activity.blocked[wait][self._blocker(holder, table) if holder else Blocker()] += seconds
 
     def _blocker(self, row: Any, table: str) -> Blocker:
-        modes = [mode for relation, mode in row["holds"] if relation == table and mode in MODES]
-        mode = max(modes, key=MODES.index, default="")
+        modes = [mode for relation, mode in row["holds"] if relation == table and mode in _MODES]
+        mode = max(modes, key=_MODES.index, default="")
         took = self._by_table.get((table, mode)) or self._by_transaction.get((row["pid"], row["xact_start"], table), "")
-        return Blocker(took, mode, self._statement(row), row["state"] != "active")
+        return Blocker(took, mode, self._statement(row), row["state"] != "active", mode in _EXPLICIT_MODES)
 
     def _statement(self, row: Any) -> str:
         return _shown(row["query"] or "")
@@ -140,13 +98,12 @@ def _target(row: Any) -> str:
     if row["locktype"] == "relation":
         return f"table {row['relation']}"
     if row["locktype"] in ("tuple", "transactionid"):
-        return "a row"
+        return A_ROW
     return "an advisory lock" if row["locktype"] == "advisory" else f"a lock of type {row['locktype']}"
 
 
 @contextlib.asynccontextmanager
 async def sampling(dsn: str, activity: Activity) -> AsyncIterator[None]:
-    """Adds to `activity`."""
     connected, finished = asyncio.Event(), asyncio.Event()
     task = asyncio.create_task(_sample(dsn, activity, connected, finished))
     try:
@@ -157,13 +114,10 @@ async def sampling(dsn: str, activity: Activity) -> AsyncIterator[None]:
         await task
 
 
-async def look(dsn: str) -> Activity:
-    """One look, in which each session counts as one second."""
-    activity = Activity()
+async def sample_once(dsn: str, activity: Activity) -> None:
     async with read_only_session(dsn, activity) as connection:
         if connection:
             _Sampler(activity).add(await connection.fetch(_SESSIONS), 1.0)
-    return activity
 
 
 async def _sample(dsn: str, activity: Activity, connected: asyncio.Event, finished: asyncio.Event) -> None:
@@ -181,7 +135,7 @@ async def _sample(dsn: str, activity: Activity, connected: asyncio.Event, finish
 
 @contextlib.asynccontextmanager
 async def read_only_session(dsn: str, activity: Activity) -> AsyncIterator[Any]:
-    """Gives None if it cannot connect. A failure is noted, and never ends the run."""
+    """Gives None if it cannot connect. A failure is noted in `activity`, and never ends the run."""
     import asyncpg
 
     failures = (asyncpg.PostgresError, asyncpg.InterfaceError, OSError, ValueError)

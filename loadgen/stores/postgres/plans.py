@@ -3,18 +3,18 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
-from loadgen.profiler.traffic import StepShape
-from loadgen.stores.postgres.activity import Activity, read_only_session
+from loadgen.stores.activity import Activity
+from loadgen.stores.plans import QueryPlan, TableRead
+from loadgen.stores.postgres.activity import read_only_session
 from loadgen.stores.postgres.sql import without_values
-from loadgen.stores.wire import PARAMETER_BYTES
+from loadgen.stores.postgres.statement import PostgresStatement
+from loadgen.stores.wire import PARAMETER_BYTES, WireStep
 
 _MOST_EXPLAINED = 8
-# No statement that reads thousands of rows is done sooner.
-_LEAST_S = 0.0003
 _SET_UP = "set statement_timeout = '2s'; set lock_timeout = '200ms'; set standard_conforming_strings = on"
 _VOLATILE = "select exists (select from pg_proc where proname = any($1::name[]) and provolatile = 'v')"
 _ROWS = """
@@ -25,56 +25,33 @@ _BYTES_IN_A_ROW = 200
 _CONDITIONS = ("Index Cond", "Recheck Cond", "Hash Cond", "Join Filter", "Filter", "Sort Key")
 
 
-class Read(NamedTuple):
-    """One node of a plan that reads a table. `how` is Postgres's name for it, such as "Seq Scan"."""
-
-    how: str
-    table: str
-    filter: str
-    rows: float
-    kept: float
-
-
-class QueryPlan(NamedTuple):
-    """No text in it has values. Unless it was `measured`, the rows are the planner's estimates."""
-
-    text: str
-    reads: list[Read]
-    returned: float
-    measured: bool
-    sort_key: str = ""
-    aggregates: bool = False
-
-
-async def fetch_plans(dsn: str, shapes: Sequence[StepShape]) -> dict[StepShape, QueryPlan]:
+async def fetch_plans(dsn: str, steps: Sequence[WireStep]) -> list[QueryPlan | None]:
     import asyncpg
 
-    wanted = [shape for shape in shapes if _can_scan(shape)]
-    plans: dict[StepShape, QueryPlan] = {}
+    plans: list[QueryPlan | None] = [None for _ in steps]
+    wanted = [index for index, step in enumerate(steps) if _can_scan(step)][:_MOST_EXPLAINED]
     if not wanted:
         return plans
-    async with read_only_session(dsn, Activity()) as connection:
-        for shape in sorted(wanted, key=lambda shape: -shape.seconds)[:_MOST_EXPLAINED] if connection else []:
-            # Such as a temporary table, which only the service's own session has.
+    async with read_only_session(dsn, Activity("postgres")) as connection:
+        for index in wanted if connection else []:
+            # A statement may name what only the service's own session has, such as a temporary table.
             with contextlib.suppress(asyncpg.PostgresError):
-                plans[shape] = await _plan(connection, shape)
+                plans[index] = await _plan(connection, steps[index])
     return plans
 
 
-def _can_scan(shape: StepShape) -> bool:
-    sql = shape.sql
-    single = sql and len(sql.verbs) == 1 and sql.reads and shape.is_work and not shape.example.cut
-    return bool(single and shape.count and shape.seconds / shape.count >= _LEAST_S)
+def _can_scan(step: WireStep) -> bool:
+    statement = PostgresStatement(step)
+    return bool(len(statement.sql.verbs) == 1 and statement.sql.reads and statement.is_work and not step.cut)
 
 
-async def _plan(connection: Any, shape: StepShape) -> QueryPlan:
+async def _plan(connection: Any, step: WireStep) -> QueryPlan:
     import asyncpg
 
-    sql, values = shape.sql, shape.example.parameters
-    assert sql is not None
+    sql, values = PostgresStatement(step).sql, step.parameters
     await connection.execute(f"{_SET_UP}; reset plan_cache_mode")
-    name = f"explained_{id(shape)}"
-    await connection.fetch(f"prepare {name} as {shape.example.text}")
+    name = f"explained_{id(step)}"
+    await connection.fetch(f"prepare {name} as {step.text}")
     # The tap keeps only the start of a long value, and gives a binary one of a rarer type in hexadecimal.
     if not any(value and (len(value) >= PARAMETER_BYTES or value.startswith("\\x")) for value in values):
         only_reads = sql.verbs == ("select",) and not (sql.writes or sql.locks)
@@ -87,7 +64,7 @@ async def _plan(connection: Any, shape: StepShape) -> QueryPlan:
 
 async def _explain(connection: Any, name: str, values: Sequence[str | None], *, run: bool) -> QueryPlan:
     literals = ", ".join("null" if value is None else "'" + value.replace("'", "''") + "'" for value in values)
-    options = "analyze, timing off, " * run + "verbose, format json"
+    options = "analyze, timing off, verbose, format json" if run else "verbose, format json"
     async with connection.transaction(readonly=True):
         answer = await connection.fetchval(f"explain ({options}) execute {name}{f'({literals})' if values else ''}")
     top = msgspec.json.decode(answer)[0]["Plan"]
@@ -100,7 +77,7 @@ async def _explain(connection: Any, name: str, values: Sequence[str | None], *, 
                 rows += node.get("Rows Removed by Filter", 0) * node["Actual Loops"]
             else:
                 rows = await _estimate(connection, node, [each for _, each in nodes])
-            reads.append(Read(node["Node Type"], node["Relation Name"], _condition(node, "Filter"), rows, kept))
+            reads.append(TableRead(node["Node Type"], node["Relation Name"], _condition(node, "Filter"), rows, kept))
     return QueryPlan(
         text="\n".join(line for depth, node in nodes for line in _lines(depth, node)),
         reads=reads,
@@ -112,7 +89,7 @@ async def _explain(connection: Any, name: str, values: Sequence[str | None], *, 
 
 
 async def _estimate(connection: Any, node: dict[str, Any], nodes: list[dict[str, Any]]) -> float:
-    """The rows that a scan reads. The planner gives only those that it keeps, as if no LIMIT stopped it."""
+    """Estimates the rows that a scan reads. The planner gives only those that it keeps, as if no LIMIT stopped it."""
     rows = kept = _rows(node)
     if node["Node Type"] == "Seq Scan":
         counted, size = await connection.fetchrow(_ROWS, node["Schema"], node["Relation Name"])

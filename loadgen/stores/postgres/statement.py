@@ -1,9 +1,10 @@
 """What a step sent to Postgres means."""
 
 import functools
+import re
 from collections.abc import Sequence
 
-from loadgen.stores.meaning import Meaning
+from loadgen.stores.meaning import Meaning, StepGroup, TableUse
 from loadgen.stores.names import Names
 from loadgen.stores.postgres.reader import SKIPPED
 from loadgen.stores.postgres.sql import Sql, read_sql
@@ -12,6 +13,11 @@ from loadgen.stores.wire import LOST
 _CONTROL = frozenset({"begin", "commit", "rollback", "savepoint", "setting"})
 # The messages of these errors name tables, columns and constraints. Others can quote a value.
 _WITHOUT_VALUES = ("23", "25", "40", "42703", "42P01", "42501", "53", "55P03", "57")
+# Drivers and pools call these when a connection is opened or given back.
+_HOUSEKEEPING = {"set_config", "current_setting", "pg_advisory_unlock_all"}
+_VALUES = re.compile(r"'(?:[^']|'')*'|(?<![\w$])\d+")
+_MOST_GROUPS_KEPT = 10_000
+_groups: dict[str, StepGroup] = {}
 
 
 class PostgresStatement(Meaning):
@@ -28,6 +34,30 @@ class PostgresStatement(Meaning):
 
     def shown_shape(self, shown: str, names: Names) -> str:
         return self.shape
+
+    def group(self, names: Names) -> StepGroup:
+        # Some drivers write values into the text, and parsing each such text would take minutes.
+        template = _VALUES.sub("?", self.wire.text)
+        if template not in _groups:
+            if len(_groups) >= _MOST_GROUPS_KEPT:
+                _groups.clear()
+            # A shape may ignore the names of result columns, which can be all that tells two queries apart.
+            sql = self.sql
+            words = set(re.findall(r"\b[a-z_]\w*", sql.shown.lower())) if sql.verbs == ("select",) else set()
+            _groups[template] = StepGroup(" ".join([sql.shape, *sorted(words)]), sql.shown)
+        return _groups[template]
+
+    @property
+    def is_work(self) -> bool:
+        sql = self.sql
+        if not sql.reads and sql.functions and sql.functions <= _HOUSEKEEPING:
+            return False
+        return not {"select", "insert", "update", "delete"}.isdisjoint(sql.verbs)
+
+    @property
+    def table_use(self) -> TableUse:
+        sql = self.sql
+        return TableUse(sql.reads, sql.writes, sql.reads if sql.locks else sql.writes)
 
     @property
     def shown_error(self) -> str | None:

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,11 +15,15 @@ from loadgen.machine.workspace import Workspace
 from loadgen.scenario.faults import CutPostgres, Fault
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Postgres
-from loadgen.stores.base import Address, Lasting, RunCommand, RunningStore, Store, StoreSite, Struck
+from loadgen.stores.activity import Activity
+from loadgen.stores.base import Address, Lasting, ProfileWords, RunCommand, RunningStore, Store, StoreSite, Struck
 from loadgen.stores.fetched import Fetched
+from loadgen.stores.plans import QueryPlan
 from loadgen.stores.postgres import connections
 from loadgen.stores.postgres import dsn as dsns
+from loadgen.stores.postgres.activity import sample_once, sampling
 from loadgen.stores.postgres.hosts import dsn_hosts
+from loadgen.stores.postgres.plans import fetch_plans
 from loadgen.stores.postgres.reader import PostgresReader
 from loadgen.stores.postgres.server.cluster import Cluster, open_cluster
 from loadgen.stores.postgres.server.programs import INSTALL as INSTALL
@@ -27,8 +31,10 @@ from loadgen.stores.postgres.server.programs import find_postgres as find_postgr
 from loadgen.stores.postgres.server.setup import run_setup
 from loadgen.stores.postgres.server.unpack import head
 from loadgen.stores.postgres.server.use import APPLICATION_NAME, Commits, Connections
+from loadgen.stores.postgres.server_log import PostgresLogReader
 from loadgen.stores.postgres.statement import PostgresStatement
 from loadgen.stores.snapshots import Snapshots
+from loadgen.stores.wire import WireStep
 
 if TYPE_CHECKING:
     import asyncpg
@@ -58,6 +64,12 @@ class PostgresStore(Store):
     reader = PostgresReader
     meaning = PostgresStatement
     has_row_locks = True
+    profile_words = ProfileWords(
+        step=step_noun,
+        for_repeats="Write the rows in one statement, or with the ORM's bulk call.",
+        for_leak="Close each when its request ends, or share one pool. With Django under ASGI, set CONN_MAX_AGE=0.",
+    )
+    log_reader = PostgresLogReader()
     source_keyword = "sql"
     if_absent = "there is no database to read; add postgres=Postgres(...) to the Scenario"
     faults = (CutPostgres,)
@@ -152,6 +164,15 @@ class Database(RunningStore):
         from loadgen.stores.postgres.query import fetch_rows  # It imports asyncpg.
 
         return await fetch_rows(self.client_for(writable=writable), query)
+
+    def sampling(self, activity: Activity) -> contextlib.AbstractAsyncContextManager[None]:
+        return sampling(self.direct_dsn, activity)
+
+    async def sample_once(self, activity: Activity) -> None:
+        await sample_once(self.direct_dsn, activity)
+
+    async def explain(self, steps: Sequence[WireStep]) -> list[QueryPlan | None]:
+        return await fetch_plans(self.direct_dsn, steps)
 
     def _dsn_at(self, address: Address) -> str:
         return dsns.through(self.dsn, address)

@@ -1,13 +1,15 @@
 """What a step sent to Redis means."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
-from loadgen.stores.meaning import Meaning, without_ids
+from loadgen.stores.meaning import Meaning, StepGroup, without_ids
 from loadgen.stores.names import Names
 from loadgen.stores.wire import LOST
 
-_CONTROL = frozenset({"AUTH", "HELLO", "CLIENT", "SELECT", "PING", "INFO", "MULTI", "EXEC", "DISCARD", "QUIT"})
+_FRAMING = frozenset({"AUTH", "HELLO", "CLIENT", "SELECT", "PING", "MULTI", "EXEC"})
+_CONTROL = _FRAMING | {"INFO", "DISCARD", "QUIT"}
 _SCRIPTS = frozenset({"EVAL", "EVALSHA", "EVAL_RO", "EVALSHA_RO", "FCALL", "FCALL_RO"})
 _STREAM_READS = frozenset({"XREAD", "XREADGROUP"})
 # Their first argument is a subcommand, a password, a message or a count.
@@ -35,6 +37,22 @@ class RedisCommand(Meaning):
     def shown(self, names: Names | None = None, files: Sequence[str] = ()) -> str:
         key = self.key or ""
         return f"{self.wire.text} {names.key(key, files) if names else key}".rstrip()
+
+    def group(self, names: Names) -> StepGroup:
+        """A key that the source does not have is grouped by its first word."""
+        command, words = self.wire.text, self.wire.parameters
+        if not words:
+            return StepGroup(command, command)
+        key = "?" if command.startswith("EVAL") else words[0] or ""
+        if names.knows(key):
+            text = f"{command} {names.key(key)}"
+            return StepGroup(text, text)
+        prefix = re.match(r"[A-Za-z_.-]+:", key)
+        return StepGroup(f"{command} {prefix[0] if prefix else ''}?", f"{command} ?")
+
+    @property
+    def is_work(self) -> bool:
+        return self.wire.text not in _FRAMING
 
     @property
     def shown_error(self) -> str | None:

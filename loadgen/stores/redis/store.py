@@ -17,7 +17,7 @@ from loadgen.machine.hosts import distinct_hosts, split_url
 from loadgen.machine.needs import free_port, program_directories
 from loadgen.machine.workspace import Process, Workspace
 from loadgen.scenario.model import Scenario
-from loadgen.stores.base import Address, EncryptedAddress, RunningStore, Store, StoreSite
+from loadgen.stores.base import Address, EncryptedAddress, ProfileWords, RunningStore, Store, StoreSite
 from loadgen.stores.fetched import Fetched
 from loadgen.stores.redis.command import RedisCommand
 from loadgen.stores.redis.query import fetch_keys
@@ -45,6 +45,11 @@ class RedisStore(Store):
     reader = RedisReader
     meaning = RedisCommand
     is_cache = True
+    profile_words = ProfileWords(
+        step="Redis command",
+        for_repeats="Send them together, with MGET or a pipeline.",
+        for_slow_step="Redis runs one command at a time, so make this one touch fewer keys or less data.",
+    )
     source_keyword = "redis"
     if_absent = "there is no Redis to read; add redis=Redis() to the Scenario"
     race_remedies = (

@@ -1,10 +1,11 @@
 """What a call to the upstream means, and what it touches."""
 
+import re
 from collections.abc import Sequence
 from urllib.parse import parse_qsl
 
 from loadgen.stores.access import Access, Catalogue, Resource
-from loadgen.stores.meaning import Meaning, without_ids
+from loadgen.stores.meaning import Meaning, StepGroup, without_ids
 from loadgen.stores.names import Names
 from loadgen.stores.tokens import pattern
 from loadgen.stores.wire import WireStep
@@ -21,6 +22,14 @@ class UpstreamCall(Meaning):
             method, _, path = text.partition(" ")
             text = f"{method} {names.path(path, files)}"
         return text + mark + "&".join(f"{name}=?" for name, _ in parse_qsl(query))
+
+    def group(self, names: Names) -> StepGroup:
+        """A path that the source does not have is grouped by its plain lower-case words."""
+        method, _, target = self.wire.text.partition(" ")
+        path = target.partition("?")[0]
+        text = f"{method} {names.path(path)}"
+        plain = (each if re.fullmatch(r"[a-z_-]*|v[0-9]", each) else "?" for each in path.split("/"))
+        return StepGroup(text if names.knows(path) else f"{method} {'/'.join(plain)}", text)
 
 
 class PathCatalogue(Catalogue):

@@ -14,7 +14,7 @@ import msgspec
 from loadgen.scenario.faults import Fault, UpstreamFails, UpstreamFault, UpstreamSlows
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Upstream
-from loadgen.stores.base import Address, Lasting, RunningStore, Store, StoreSite, Struck
+from loadgen.stores.base import Address, Lasting, ProfileWords, RunningStore, Store, StoreSite, Struck
 from loadgen.stores.snapshots import Snapshots
 from loadgen.stores.upstream.call import UpstreamCall
 from loadgen.stores.upstream.reader import UpstreamReader
@@ -183,6 +183,12 @@ class UpstreamStore(Store):
     reader = UpstreamReader
     meaning = UpstreamCall
     is_outside = True
+    profile_words = ProfileWords(
+        step=step_noun,
+        for_repeats="Ask for them in one call, or cache the answers.",
+        for_slow_step="Cache its answer, make independent calls at once, or move it out of the request.",
+        for_leak="Make one client when the service starts, share it, and close each response.",
+    )
     if_absent = "there is no upstream to count; add upstream=Upstream() to the Scenario"
     faults = (UpstreamFault,)
     faults_need = "needs upstream=Upstream()."
