@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from loadgen.history.operation import FaultRecord, Operation
 from loadgen.results.judgement import Judgement, inconclusive, passed
 from loadgen.scenario.faults import Fault
+from loadgen.wording import counted
 
 
 def judge_faults(
@@ -32,7 +33,7 @@ def judge_faults(
             "nothing sent after the last fault was ok, so recovery was not seen; if nothing was sent, add a round"
         )
     times = collections.Counter(record.fault for _, record in struck)
-    return passed(", ".join(f"{fault} struck in {count} round{'s' * (count > 1)}" for fault, count in times.items()))
+    return passed(", ".join(f"{fault} struck in {counted(count, 'round')}" for fault, count in times.items()))
 
 
 def _touches(record: FaultRecord, operation: Operation) -> bool:

@@ -33,7 +33,7 @@ def judge_latency(percentile: str, limit_s: float, latency: Latency | None, gene
     observed_s: float = getattr(latency, f"{percentile}_s")
     message = f"{percentile} is {observed_s * 1000:,.1f} ms, and the limit is {limit_s * 1000:,g} ms"
     if generator.starved:
-        # Met or not: a starved generator adds its own delay, and also sends less than was asked.
+        # Even a limit that was met proves nothing: a starved generator adds delay, and sends less than was asked.
         return inconclusive(f"{message}; but {starvation(generator)}")
     if observed_s <= limit_s:
         return passed(message)

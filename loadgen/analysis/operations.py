@@ -26,7 +26,7 @@ class JudgedLimit:
 
 
 def worst_first(operations: Iterable[OperationFigures]) -> list[OperationFigures]:
-    """By verdict, then by the share of errors, then by that of unexpected refusals, then by p95."""
+    """Sorts by verdict, then by the share of errors, then by that of unexpected refusals, then by p95."""
 
     def badness(operation: OperationFigures) -> tuple[float, ...]:
         total, p95_s = operation.requests.total or 1, operation.latency.p95_s if operation.latency else 0.0
@@ -47,7 +47,7 @@ def judge_speed(allowed: Limits, figures: OperationFigures, generator: Generator
 def judge_each(
     per: Mapping[str, Limits], operations: list[OperationFigures], counts: Mapping[str, Counts], generator: Generator
 ) -> list[JudgedLimit]:
-    """The worst first. Under "*", an operation gets a line of its own only if it does not pass."""
+    """Judges each operation, the worst first. Under "*", one gets a line of its own only if it does not pass."""
     named: list[JudgedLimit] = []
     others: dict[str, list[JudgedLimit]] = {}
     for figures in worst_first(operations):
@@ -88,7 +88,7 @@ def _judge_one(allowed: Limits, figures: OperationFigures, counts: Counts, gener
 
 
 def _folded(group: list[JudgedLimit]) -> list[JudgedLimit]:
-    """One limit under "*", for all the operations that it covers."""
+    """Folds one limit under "*" into a few lines, for all the operations that it covers."""
     group = sorted(group, key=lambda each: -RANK[each.judgement.verdict])
     listed = [each for each in group[:_MOST_LISTED] if each.judgement.verdict != "pass"]
     if not (rest := group[len(listed) :]):

@@ -13,7 +13,7 @@ from loadgen.results.result import Result, RoundResult, VariantResult
 
 
 def with_operations(result: Result, folder: RunFolder) -> Result:
-    """The same object if nothing was missing. Verdicts stay as they were given, so these operations have none."""
+    """Adds the missing figures, or returns the same object. Verdicts stay as given, so these operations have none."""
     lacking = [variant for variant in result.variants if variant.requests.total and not variant.operations]
     if not lacking:
         return result

@@ -17,7 +17,7 @@ _MOST_NAMED = 3
 
 
 def telling_statuses(counts: Counts, *, burst: bool, capped: bool) -> list[int]:
-    """The unexpected statuses that leave an operation untested, the commonest first."""
+    """Lists the unexpected statuses that leave an operation untested, the commonest first."""
     seen = [status for status, _ in counts.unexpected.most_common()]
     refusals = [status for status in seen if status == SENT_TO_LOGIN or (status >= 400 and not capped)]
     if not counts.requests.ok:
@@ -28,7 +28,7 @@ def telling_statuses(counts: Counts, *, burst: bool, capped: bool) -> list[int]:
 
 
 def find_refused(by_name: Mapping[str, Counts], *, burst: bool, caps: Callable[[str], bool]) -> dict[str, list[int]]:
-    """The operations that were left untested, the most refused first, each with its statuses."""
+    """Finds the operations that were left untested, the most refused first, each with its statuses."""
     # A check with no names caps every operation, also one that is simply broken and takes no part in the race.
     broken = _never_in_the_race(by_name) if caps(OTHER_NAMES) else set()
     found = {
@@ -50,7 +50,9 @@ def judge_refused(refused: Mapping[str, list[int]], by_name: Mapping[str, Counts
     if not tasks:
         remedy = "send it with catch_response=True and call success()"
     else:
-        remedies = [f"add allow={refusals}"] * bool(refusals) + [f"add follow=True or ok={redirects}"] * bool(redirects)
+        remedies = [f"add allow={refusals}"] if refusals else []
+        if redirects:
+            remedies.append(f"add follow=True or ok={redirects}")
         remedy = ", and ".join(remedies) or "add allow=302"
     examples = (by_name[name].unexpected_examples[status] for name in named for status in refused[name][:2])
     return inconclusive(f"{'; '.join(sentences)}. Mend the request, or if that is by design, {remedy}", examples)
@@ -68,7 +70,7 @@ def any_overlap(operations: Iterable[Operation]) -> bool:
 
 
 def _never_in_the_race(by_name: Mapping[str, Counts]) -> set[str]:
-    """Those that were never ok, and were turned away as missing or forbidden, unlike the losers of any other."""
+    """Finds operations that were never ok and were refused as missing or forbidden, unlike any other's losers."""
     losing = {status for counts in by_name.values() if counts.requests.ok for status in counts.unexpected}
     suspect = (MALFORMED | {403, 404}) - losing
     return {name for name, counts in by_name.items() if not counts.requests.ok and counts.unexpected.keys() <= suspect}

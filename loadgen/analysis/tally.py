@@ -76,7 +76,7 @@ class Tally:
                 counts.statuses[operation.status] += 1
             if operation.outcome == "ok" and operation.error is None:
                 counts.requests.ok += 1
-            elif self._add_trouble(counts, operation, faults):
+            elif self._add_not_ok(counts, operation, faults):
                 continue
             if not operation.abandoned:
                 counts.latencies.raw.append(operation.latency)
@@ -91,23 +91,19 @@ class Tally:
         self.excused += other.excused
 
     def blend(self) -> Counts:
-        """All names together."""
+        """Adds up the counts of all names."""
         whole = Counts()
         for counts in self.by_name.values():
             whole.absorb(counts)
         return whole
-
-    @property
-    def errors(self) -> collections.Counter[str]:
-        return sum((counts.errors for counts in self.by_name.values() if counts.errors), collections.Counter())
 
     def _row(self, name: str) -> Counts:
         if name not in self.by_name and len(self.by_name) >= self._most_names and name not in self._kept:
             name = OTHER_NAMES
         return self.by_name.get(name) or self.by_name.setdefault(name, Counts())
 
-    def _add_trouble(self, counts: Counts, operation: Operation, faults: Sequence[FaultRecord]) -> bool:
-        """Returns whether a fault excuses it."""
+    def _add_not_ok(self, counts: Counts, operation: Operation, faults: Sequence[FaultRecord]) -> bool:
+        """Counts an operation that was not plainly ok, and returns whether a fault excuses it."""
         setattr(counts.requests, operation.outcome, getattr(counts.requests, operation.outcome) + 1)
         if operation.error is None:
             if operation.is_refusal and not operation.allowed:
@@ -132,7 +128,7 @@ def tally(operations: Iterable[Operation], faults: Sequence[FaultRecord] = (), k
 
 
 def worst_health(healths: Sequence[Generator]) -> Generator:
-    """The worst of each figure, over load processes or over rounds."""
+    """Takes the worst of each figure, over load processes or over rounds."""
     columns = {name: [getattr(health, name) for health in healths] for name in Generator.__struct_fields__}
     return Generator(
         **{name: max(known) for name, values in columns.items() if (known := [v for v in values if v is not None])}

@@ -11,7 +11,7 @@ Pick = str | Callable[[Operation], Any] | None
 
 
 class Answer:
-    """The whole body by default; or a field of its JSON, as in "item.price"; or a function of the operation."""
+    """Picks the whole body, or a field of its JSON such as "item.price", or a function of the operation."""
 
     def __init__(self, owner: object, pick: Pick) -> None:
         with Validator(owner) as rules:

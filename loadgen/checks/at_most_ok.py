@@ -30,7 +30,7 @@ class AtMostOk(Check):
             rules.count("limit", limit, least=0)
         self._limit, self._per_key = limit, per_key
         self.needs_ok = limit > 0
-        self.rule = f"At most {limit:,} of a round's operations succeed{' for each key' * per_key}."
+        self.rule = f"At most {limit:,} of a round's operations succeed{' for each key' if per_key else ''}."
 
     async def judge(self, state: State) -> Judgement:
         ok: collections.Counter[Identity] = collections.Counter()
@@ -48,8 +48,9 @@ class AtMostOk(Check):
         (group, most), (_, most_possible) = ok.most_common(1)[0], possible.most_common(1)[0]
         if most > self._limit:
             winners = (operation for operation in self.select(state.history) if operation.outcome == "ok")
+            which = f" for {group!r}" if self._per_key else ""
             return failed(
-                f"{most:,} of {total:,} were ok{f' for {group!r}' * self._per_key}; the limit is {self._limit:,}",
+                f"{most:,} of {total:,} were ok{which}; the limit is {self._limit:,}",
                 expected=f"at most {self._limit:,} ok",
                 observed=f"{most:,} ok",
                 operations=(operation for operation in winners if group in groups_of(operation, self._per_key)),
@@ -63,7 +64,8 @@ class AtMostOk(Check):
         examined = sum(tries[group] for group in contested if ok[group] or not self._limit)
         if most and not examined:
             return untested("no key that was sent more often than the limit was ever ok; use a fresh key in each round")
-        message = f"{most:,} of {total:,} ok{' for any one key' * self._per_key}; the limit is {self._limit:,}"
+        which = " for any one key" if self._per_key else ""
+        message = f"{most:,} of {total:,} ok{which}; the limit is {self._limit:,}"
         return passed(message, examined=examined)
 
     def _never_tried(self, most: int) -> str:
@@ -80,7 +82,7 @@ class AtMostOk(Check):
 
 
 def groups_of(operation: Operation, per_key: bool) -> Collection[Identity]:
-    """The limits that an operation counts against: a batch counts once for each of its different keys."""
+    """Lists the limits that an operation counts against. A batch counts once for each of its different keys."""
     if not per_key:
         return ("",)
     return dict.fromkeys(map(identity, operation.all_keys)) or ("(no key=)",)

@@ -25,7 +25,7 @@ _MOST_NESTED = 8
 
 
 class Audit:
-    """One stage's file. Past MOST_BYTES, only a judgement that is no pass still gets its values, up to twice that."""
+    """Writes one stage's file. Past MOST_BYTES, only a judgement that is no pass keeps its values, up to twice that."""
 
     def __init__(self, folder: Path) -> None:
         self._path, self._size = folder / FILE_NAME, 0
@@ -54,7 +54,7 @@ class Audit:
 
 
 class _Excerpt:
-    """The start of a value, as JSON of about `room` characters. Texts are redacted whole, and cut afterwards."""
+    """Copies the start of a value, as JSON of about `room` characters. Texts are redacted whole, and then cut."""
 
     def __init__(self, redactor: Redactor, room: int) -> None:
         self._redactor, self._room, self._cut = redactor, room, False

@@ -1,4 +1,4 @@
-"""What every check is."""
+"""The base class of every check."""
 
 from __future__ import annotations
 

@@ -58,7 +58,7 @@ class CacheMatchesDatabase(Check):
         self._cache = Source(owner=self, path=path, redis=redis, read=read, field=field)
         self._complete = complete
         self.source = f"{self._cache} against {self._database}"
-        self.rule = f"Each cache entry equals its row{', and each row is cached' * complete}."
+        self.rule = f"Each cache entry equals its row{', and each row is cached' if complete else ''}."
 
     async def before(self, state: State) -> None:
         await self._database.entries(state)  # Bad SQL shows before any load is sent.

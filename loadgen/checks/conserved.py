@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def numbers_in(value: Any, source: object) -> list[Decimal]:
-    """A number, or the numbers in a list, a dict's values, or the last column of rows."""
+    """Finds the numbers in a lone value, a list, a dict's values, or the last column of rows."""
     items = list(value.values()) if isinstance(value, Mapping) else value if isinstance(value, list) else [value]
     numbers = [as_number(item[-1] if isinstance(item, tuple) else item) for item in items]
     if not numbers or None in numbers:
@@ -74,7 +74,7 @@ class Conserved(Check):
         self._source = Source.of(self, where)
         self._answer, self._total, self._tolerance = Answer(self, answer), as_number(total), Decimal(str(tolerance))
         self.source = str(self._source)
-        self.rule = f"The total never changes{', and every read sees all of it' * bool(reads)}."
+        self.rule = f"The total never changes{', and every read sees all of it' if reads else ''}."
 
     def reset(self) -> None:
         self._baseline = Baseline(self._source)

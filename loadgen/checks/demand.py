@@ -10,13 +10,13 @@ from loadgen.history.operation import Operation
 
 
 def _words(key: Identity) -> set[str]:
-    """The parts of a path and the values in its query, or the parts of a key."""
+    """Splits a path into its parts and the values in its query, or a key into its parts."""
     texts = [key] if isinstance(key, str) else key
     return {unquote(word) for text in texts for word in re.split("/|[?&][^=&]*=|[?&]", text) if word}
 
 
 class Demand:
-    """Which keys the callers wanted. A fetch is tied to the keys that share its rarest word, or else to all."""
+    """Counts the keys that callers wanted. A fetch is tied to the keys that share its rarest word, or else to all."""
 
     def __init__(self, callers: Iterable[Operation]) -> None:
         wanted: collections.Counter[Identity] = collections.Counter()

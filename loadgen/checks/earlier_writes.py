@@ -19,7 +19,7 @@ class KeyWrites:
     recent: list[Operation] = field(default_factory=list)
 
     def bearing_on(self, values: Iterable[Hashable], settled_s: float) -> list[Operation]:
-        """The writes of `values`, and those that can show one of them to have been replaced.
+        """Selects the writes of `values`, and those that can show one of them to have been replaced.
 
         Of the writes that ended before `settled_s`, the last to start replaces whatever any of the others does.
         """

@@ -13,7 +13,7 @@ from loadgen.results.judgement import SHOWN, Judgement, untested
 from loadgen.stores.kinds import KINDS
 from loadgen.wire.log_in import is_log_in_page
 
-# How the loser of a fair race is told so. Any other refusal kept its request out of the race.
+# These statuses tell the loser of a fair race that it lost. Any other refusal kept its request out of the race.
 _LOST_FAIRLY = frozenset({400, 402, 404, 409, 410, 412, 422, 423})
 _SENT_TO_LOG_IN = "sent to the log-in page"
 _LOG_IN_FIRST = "log in first, in @scenario.on_start"
@@ -32,7 +32,7 @@ class RoundAnswers:
 
 @dataclass(frozen=True)
 class StoreUse:
-    """What the service did with a store: `touched` since it started, `written` in this round. None is not known."""
+    """Says if the service has `touched` a store at all, and if it was `written` in this round. None is unknown."""
 
     title: str
     touched: bool | None
@@ -118,10 +118,11 @@ def _too_few_ok(check: Check, own: Mapping[str, RoundAnswers], capped: Callable[
         return f"none of its operations was ok; {_LOG_IN_FIRST if bounced else remedy}"
     turned_away: collections.Counter[str] = collections.Counter()
     for name, answers in own.items():
-        turned_away.update({} if capped(name) else answers.turned_away)
+        if not capped(name):
+            turned_away.update(answers.turned_away)
     if check.needs_rivals and ok == 1 and turned_away.total() > sum(each.lost_fairly for each in own.values()):
         ((answer, count),) = turned_away.most_common(1)
-        remedy = f"; if only one should win, send it with allow={answer}" * answer.isdigit()
+        remedy = f"; if only one should win, send it with allow={answer}" if answer.isdigit() else ""
         return f"only 1 operation was ok, and {count:,} got {answer}, so none raced with it{remedy}"
     return None
 

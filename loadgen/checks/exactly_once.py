@@ -61,7 +61,7 @@ class ExactlyOnce(Check):
     def reset(self) -> None:
         self._baseline = Baseline(self._source)
         self._before: collections.Counter[Identity] = collections.Counter()
-        # As they were sent: an empty source may not show yet how it spells them.
+        # Keys are kept as they were sent, since an empty source may not show yet how it spells them.
         self._acknowledged: set[Key] = set()
         self._unknown: set[Key] = set()
         self.stored = Reading(self.source, None)
@@ -100,7 +100,7 @@ class ExactlyOnce(Check):
         )
 
     def _senders(self, keys: Iterable[Identity], state: State) -> Iterator[Operation]:
-        """Key by key. An operation that sent several of them comes once."""
+        """Finds the operations that sent these keys, key by key. One that sent several of them comes once."""
         earlier: set[Identity] = set()
         for key in dict.fromkeys(keys):
             for operation in self.select(state.all_history):

@@ -33,7 +33,7 @@ def is_refusal(operation: Operation) -> bool:
 
 
 def find_replays(outage: Outage, grace_s: float) -> list[Operation]:
-    """Refusals in a row that outnumber the failed fetches, or nothing.
+    """Finds refusals in a row that outnumber the failed fetches. The list is empty if there are too few.
 
     Callers who overlap may share one failed fetch. One who sets out after another was refused needs a new one. That
     holds however long the service took to notice the failure, which a comparison with the upstream's clock would not.
@@ -42,10 +42,12 @@ def find_replays(outage: Outage, grace_s: float) -> list[Operation]:
     chain: list[Operation] = []
     for refusal in sorted(outage.refusals, key=lambda operation: operation.finished):
         if not chain:
-            chain += [refusal] if refusal.finished >= since else []
+            if refusal.finished >= since:
+                chain.append(refusal)
         elif refusal.status == chain[0].status:
             free_at = chain[-1].finished + chain[-1].uncertainty + grace_s
-            chain += [refusal] if refusal.sent - refusal.uncertainty > free_at else []
+            if refusal.sent - refusal.uncertainty > free_at:
+                chain.append(refusal)
     return chain if len(chain) > len(outage.failures) else []
 
 
@@ -120,7 +122,7 @@ class FailureNotCached(Check):
 
 
 def _unexplained(outage: Outage, operations: list[Operation], grace_s: float) -> list[Operation]:
-    """Too few to outnumber the failed fetches, as when each of many callers made its own, but too many to pass."""
+    """Finds refusals that bar a pass but do not outnumber the failed fetches, as when many callers each made one."""
     last = max(call.finished for call in outage.failures)
     later = [op for op in operations if is_refusal(op) and op.sent - op.uncertainty > last + grace_s]
     return find_replays(Outage(outage.failures[-1:], later), grace_s)

@@ -21,6 +21,7 @@ from loadgen.checks.spelling import Identity, comparable, identity
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import Judgement, passed, untested
 from loadgen.scenario.validate import Validator
+from loadgen.wording import counted
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
@@ -37,7 +38,7 @@ class Register:
     refused: dict[Hashable, TimedAccess] = field(default_factory=dict)
 
     def first_unwritten(self) -> list[Hashable]:
-        """The first value read that nobody wrote, if there is one."""
+        """Gives the first value read that nobody wrote, if there is one."""
         unwritten = [read for read in self.reads if read.value not in self.writes and read.value not in self.refused]
         return [min(unwritten, key=lambda read: read.end_s).value] if unwritten else []
 
@@ -128,11 +129,11 @@ class _ReadsAndWrites(Check):
             return _failure(found, registers, operations)
         if not tested:
             return untested("no key was read after an acknowledged write to it; read it back with the same key=")
-        message = f"{len(current):,} reads and writes agree, on {tested:,} key{'s' * (tested > 1)}"
+        message = f"{len(current):,} reads and writes agree, on {counted(tested, 'key')}"
         return passed(message, examined=len(current))
 
     def _earlier_for(self, current: list[Operation], stored: Reading | None, began_s: float) -> list[Operation]:
-        """Going through all earlier writes in each round would take time as the square of the rounds."""
+        """Selects the earlier writes that bear on this round. Taking them all would cost the square of the rounds."""
         if not self._earlier.writes:
             return []
         spell_key, spell_value = (stored.key, stored.entry) if stored else (identity, comparable)
@@ -269,7 +270,7 @@ def _failure(
         "stale": "a read returned a value that had been replaced",
         "cycle": "these operations fit no order",
     }[anomaly.kind]
-    story = "; ".join(_tell(access, access in anomaly.reads, operations) for access in accesses)
+    story = "; ".join(_describe(access, access in anomaly.reads, operations) for access in accesses)
     return Judgement(
         "fail",
         f"on {len(found):,} of {len(registers):,} keys, such as {key!r}, {problem}",
@@ -279,7 +280,7 @@ def _failure(
     )
 
 
-def _tell(access: TimedAccess, is_read: bool, operations: list[Operation]) -> str:
+def _describe(access: TimedAccess, is_read: bool, operations: list[Operation]) -> str:
     value = "no value" if access.value is None else f"{access.value!r:.60}"
     if access.index == _NO_OPERATION:
         return f"the store held {value} after the round" if is_read else f"it began as {value}"

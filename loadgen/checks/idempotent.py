@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def differing_answers(tries: Iterable[Operation], answer: Answer) -> list[Operation]:
-    """One ok operation for each answer that was given. The status may differ, as 201 and then 200 often do."""
+    """Gives one ok operation for each answer. The status is ignored, since 201 is often followed by 200."""
     return list({comparable(answer.of(op)): op for op in tries if op.outcome == "ok"}.values())
 
 

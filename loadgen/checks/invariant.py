@@ -45,7 +45,7 @@ class Invariant(Check):
                 returned = await self._function(state)
         except (AssertionError, ExceptionGroup) as raised:
             error: Exception | None = raised.subgroup(AssertionError) if isinstance(raised, ExceptionGroup) else raised
-            while isinstance(error, ExceptionGroup):  # From a TaskGroup.
+            while isinstance(error, ExceptionGroup):  # A TaskGroup raises these.
                 error = error.exceptions[0]
             if error is None:
                 raise
@@ -61,7 +61,7 @@ class Invariant(Check):
         return self._without_asserts(looked=state.saw_history or bool(log and (log.count or log.stores)))
 
     def _without_asserts(self, looked: bool) -> Judgement:
-        """No assert is known to have run. It may still have checked, with a `raise` or through a library."""
+        """Judges a function in which no assert is known to have run. It may have used `raise` or a library instead."""
         function = inspect.unwrap(self._function)
         try:
             nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
@@ -85,7 +85,7 @@ def _raises(node: ast.AST) -> bool:
 
 
 def _is_call(node: ast.AST) -> bool:
-    """A call made for its effect, which may be to raise. A read whose result is dropped is none."""
+    """Whether this is a call made for its effect, which may be to raise. A read whose result is dropped is not."""
     if not isinstance(node, ast.Expr) or not isinstance(node.value, ast.Call | ast.Await):
         return False
     call = node.value.value if isinstance(node.value, ast.Await) else node.value
@@ -93,7 +93,7 @@ def _is_call(node: ast.AST) -> bool:
 
 
 def _assertion(error: Exception) -> str | None:
-    """The condition of the `assert` that failed."""
+    """Gives the condition of the `assert` that failed."""
     line = traceback.extract_tb(error.__traceback__)[-1].line or ""
     try:
         (statement,) = ast.parse(line).body

@@ -27,7 +27,7 @@ class Excess:
 
 
 def fullest_window(operations: Sequence[Operation], length_s: float) -> list[Operation]:
-    """The most operations that began and ended inside one window, and so were certainly decided inside it."""
+    """Finds the most operations that began and ended inside one window, and so were certainly decided in it."""
     # An operation is inside every window that opens in this span.
     spans = [(op.finished + op.uncertainty - length_s, op.sent - op.uncertainty, op) for op in operations]
     spans = [span for span in spans if span[0] < span[1]]
@@ -77,7 +77,7 @@ class RateLimit(Check):
         with Validator(self) as rules:
             rules.require(slack < per, f"slack={slack} leaves nothing of per={per}; lower it.")
         self._limit, self._per, self._per_key, self._slack = limit, per, per_key, slack
-        self.rule = f"At most {limit:,} operations succeed in any {per:g} s{' for each key' * per_key}."
+        self.rule = f"At most {limit:,} operations succeed in any {per:g} s{' for each key' if per_key else ''}."
 
     async def judge(self, state: State) -> Judgement:
         groups: dict[Identity, list[Operation]] = collections.defaultdict(list)
@@ -97,9 +97,10 @@ class RateLimit(Check):
         if not tested:
             return untested(
                 "no window had both an ok operation and more requests than the limit; "
-                f"send more{' for one key' * self._per_key}, as with Burst(users={2 * self._limit + 2})"
+                f"send more{' for one key' if self._per_key else ''}, as with Burst(users={2 * self._limit + 2})"
             )
-        message = f"the limit held under more requests than it allows{f', for {len(tested):,} keys' * self._per_key}"
+        which = f", for {len(tested):,} keys" if self._per_key else ""
+        message = f"the limit held under more requests than it allows{which}"
         return passed(message, examined=sum(len(groups[key]) for key in tested))
 
     def _excess(self, operations: Sequence[Operation]) -> Excess | None:
@@ -109,7 +110,7 @@ class RateLimit(Check):
         key, worst = max(excesses.items(), key=lambda item: len(item[1].operations) - item[1].allowed)
         inside = worst.operations
         observed = f"{len(inside):,} ok in {inside[-1].finished - min(op.sent for op in inside):.3f} s"
-        which = f" for the key {key!r}; {len(excesses):,} of {keys:,} keys went over" * self._per_key
+        which = f" for the key {key!r}; {len(excesses):,} of {keys:,} keys went over" if self._per_key else ""
         return failed(
             f"{observed}, where {worst.allowed:,} are allowed{which}",
             expected=f"at most {self._limit:,} ok in any {self._per:g} s",

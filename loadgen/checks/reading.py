@@ -24,7 +24,7 @@ class Reading:
     columns: tuple[ColumnType, ...] | None = None
 
     def number(self) -> Decimal | None:
-        """None where there is no row, no key, or NULL."""
+        """Gives the one number, or None where there is no row, no key, or NULL."""
         value = self.value
         if self.columns is not None:
             if len(value) > 1 or (value and len(value[0]) != 1):
@@ -35,13 +35,13 @@ class Reading:
         return None if value is None else as_number(value)
 
     def keys(self) -> list[Identity]:
-        """One for each row, item or dict key. A row with several columns is a composite key."""
+        """Gives a key for each row, item or dict key. A row with several columns is a composite key."""
         if isinstance(self.value, Mapping):
             return [self.key(key) for key in self.value]
         return [self.key(row) for row in self._rows]
 
     def entries(self) -> dict[Identity, Any]:
-        """A dict, or rows whose first column is the key."""
+        """Gives the values by key, from a dict or from rows whose first column is the key."""
         if isinstance(self.value, Mapping):
             return {self.key(key): item for key, item in self.value.items()}
         if not all(len(row) >= 2 for row in self._rows):
@@ -52,11 +52,11 @@ class Reading:
         return entries
 
     def key(self, key: object) -> Identity:
-        """A key that a task sent, spelled as the first columns spell it."""
+        """Spells a key that a task sent as the first columns spell it."""
         return identity(_spell_row(key if isinstance(key, list | tuple) else (key,), self._key_types))
 
     def entry(self, value: Any) -> Hashable:
-        """The value of an entry, spelled as the columns after the key spell it."""
+        """Spells the value of an entry as the columns after the key spell it."""
         types = self._value_types
         if len(types) > 1 and isinstance(value, list | tuple):
             return comparable([comparable(part) for part in _spell_row(value, types)])

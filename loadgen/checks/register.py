@@ -40,7 +40,7 @@ class _Block(msgspec.Struct, gc=False):
 
 
 def find_unorderable(reads: Iterable[TimedAccess], writes: Iterable[TimedAccess]) -> Misordering | None:
-    """None if the key is linearizable, in O(n log n). Leave failed writes out: reading one is then `unwritten`."""
+    """Returns None if the key is linearizable, in O(n log n). Leave failed writes out: reading one is `unwritten`."""
     blocks = {write.value: _Block(write, write, write) for write in writes}
     for read in reads:
         block = blocks.get(read.value)
@@ -55,7 +55,7 @@ def find_unorderable(reads: Iterable[TimedAccess], writes: Iterable[TimedAccess]
 
 
 def find_stale(reads: Iterable[TimedAccess], writes: Iterable[TimedAccess], grace_s: float = 0) -> list[Misordering]:
-    """Every read of a value never written, not yet written, or replaced more than `grace_s` before the read began."""
+    """Finds each read of a value never written, not yet written, or replaced over `grace_s` before the read began."""
     by_value = {write.value: write for write in writes}
     by_end = sorted(by_value.values(), key=lambda write: write.end_s)
     ends = [write.end_s for write in by_end]
@@ -102,7 +102,7 @@ def _find_cycle(blocks: Iterable[_Block]) -> Misordering | None:
 
 
 def _explain(one: _Block, other: _Block) -> Misordering:
-    """The two writes, and only those reads without which they could be ordered."""
+    """Keeps the two writes, and only those reads without which they could be ordered."""
     writes = [one.write, other.write]
     extremes = [one.first_to_end, one.last_to_start, other.first_to_end, other.last_to_start]
     reads = [access for access in dict.fromkeys(extremes) if access not in writes]

@@ -25,7 +25,7 @@ Ignored = bool | Sequence[str] | None
 
 
 def fetches_by_path(calls: Iterable[Call], ttl: float = math.inf, ignored: Ignored = False) -> dict[Identity, int]:
-    """The most fetches of each path within one lifetime of its entry.
+    """Counts the most fetches of each path within one lifetime of its entry.
 
     A failed call may be tried again, so what counts is the calls that succeeded, or the most in flight at once.
     """
@@ -80,7 +80,9 @@ class SingleFlight(Check):
                 rules.require(not self._source, "ttl= needs the times of the fake upstream's calls.")
         self._at_most, self._ttl, self._ignored = at_most, ttl or math.inf, ignore_query
         self.source = str(self._source or "the upstream's calls")
-        self.rule = f"However many callers want a key, it is fetched at most {at_most} time{'s' * (at_most > 1)}."
+        self.rule = (
+            f"However many callers want a key, it is fetched at most {at_most} {'times' if at_most > 1 else 'time'}."
+        )
 
     def reset(self) -> None:
         self._baseline = self._source and Baseline(self._source)
@@ -111,7 +113,7 @@ class SingleFlight(Check):
         wanting = (op for op in self.select(state.history) if op.key is None or identity(op.key) in words)
         return failed(
             f"{key} was fetched {most:,} times; {over:,} of {len(fetches):,} keys were fetched too often",
-            expected=f"at most {self._at_most} fetch{'es' * (self._at_most > 1)} of {key}",
+            expected=f"at most {self._at_most} {'fetches' if self._at_most > 1 else 'fetch'} of {key}",
             observed=f"{most:,} fetches",
             operations=wanting,
         )

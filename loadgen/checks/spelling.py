@@ -27,7 +27,7 @@ _TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), "false")
 
 
 def identity(key: object) -> Identity:
-    """A key in a form that is the same whether it came from a task, a row, JSON or Redis: 7 is "7"."""
+    """Gives a key a form that is the same whether it came from a task, a row, JSON or Redis: 7 is "7"."""
     if type(key) is str:
         return key
     if isinstance(key, list | tuple):
@@ -39,7 +39,7 @@ def identity(key: object) -> Identity:
 
 
 def as_number(value: object) -> Decimal | None:
-    """Exact, so that sums of money compare equal."""
+    """Reads a number exactly, so that sums of money compare equal. Anything else gives None."""
     try:
         number = Decimal(value.decode() if isinstance(value, bytes) else str(value))
     except (InvalidOperation, UnicodeDecodeError):
@@ -48,7 +48,7 @@ def as_number(value: object) -> Decimal | None:
 
 
 def comparable(value: Any) -> Hashable:
-    """Equal for equal values, whether they came from a task, JSON or a row, and whatever the order of their fields."""
+    """Gives a form that is equal for equal values from a task, JSON or a row, whatever the order of their fields."""
     if value is None or type(value) is str:
         return value
     return _canonical_json(value) if isinstance(value, Mapping | list | tuple) else identity(value)
@@ -63,7 +63,7 @@ def spell(value: Any, column: ColumnType) -> Any:
 
 
 def type_of(values: Iterable[Any]) -> ColumnType:
-    """The type of a column that came from elsewhere than our own query. It is text unless all its values agree."""
+    """Guesses the type of a column that no SQL query gave. It is text unless all its values agree."""
     examples = {type(value): value for value in values if value is not None}
     types = {_type_of(value) for value in examples.values()}
     return types.pop() if len(types) == 1 else "text"

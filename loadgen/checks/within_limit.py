@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def breaches(levels: Mapping[Identity, Decimal], low: Decimal | None, high: Decimal | None) -> list[Identity]:
-    """The keys whose level is out of bounds, the worst first."""
+    """Lists the keys whose level is out of bounds, the worst first."""
     excess = {
         key: max(0 if low is None else low - level, 0 if high is None else level - high)
         for key, level in levels.items()
@@ -87,7 +87,7 @@ class WithinLimit(Check):
             )
         least, most = min(levels.values()), max(levels.values())
         return passed(
-            f"it is {least:,f}{f' to {most:,f}' * (most > least)}, and must be {self._bounds}",
+            f"it is {least:,f}{f' to {most:,f}' if most > least else ''}, and must be {self._bounds}",
             examined=len(levels),
             change="none" if before and before.value == after.value else "seen",
         )

@@ -56,7 +56,7 @@ class _Programme(msgspec.Struct):
 
 
 class _WithoutNotes(Progress):
-    """A line for each round would push the steps off the screen."""
+    """Shows only the status, since a line for each round would push the steps off the screen."""
 
     def __init__(self, shown: Progress) -> None:
         self._shown = shown
@@ -66,7 +66,7 @@ class _WithoutNotes(Progress):
 
 
 def surprise(variant: VariantResult) -> str | None:
-    """How a variant departs from its declaration, if it does."""
+    """Says how a variant departs from its declaration, if it does."""
     failed = {check.name for check in variant.checks if check.verdict == "fail"}
     if missed := [name for name in variant.expect_fail if name not in failed]:
         return f"{variant.name} should fail {' and '.join(missed)}, and did not"
@@ -76,7 +76,7 @@ def surprise(variant: VariantResult) -> str | None:
 
 
 def comparison_surprise(step: CompareStep, part: Result) -> str | None:
-    """How a comparison departs from its declaration, if it does."""
+    """Says how a comparison departs from its declaration, if it does."""
     if broken := [text for variant in part.variants if (text := surprise(variant))]:
         return f"in the comparison, {broken[0]}"
     if not part.comparison or part.comparison.verdict != "fail":
@@ -133,7 +133,7 @@ def _demo(programme: _Programme, folder: RunFolder, options: Options, show: Call
 def _explore(
     step: _ExploreStep, result: Result, folder: RunFolder, options: Options, show: Callable[[str, Result], None]
 ) -> list[str]:
-    """Returns the surprises."""
+    """Explores the step's sample, and returns how it departs from its declaration."""
     if lack := _lack(step.sample, [step.variant]):
         result.notes.append(f"Left out exploring {step.sample}: {lack}")
         return []

@@ -36,7 +36,7 @@ def limit_mark(token: str, number: int) -> int:
 
 
 def marked(token: str, number: int | None = None) -> list[psutil.Process]:
-    """The live descendants of a run's processes, or of the one with this number, wherever they have gone."""
+    """Finds the live descendants of a run's processes, or of the one with this number, wherever they have gone."""
     found: list[psutil.Process] = []
     seen: set[int] = set()
     # A daemon forks and exits, twice. If a parent is gone before we reach it, its child is only in the next listing.
@@ -63,7 +63,7 @@ def _process_if_marked(pid: int, token: str, number: int | None) -> psutil.Proce
 
     with contextlib.suppress(psutil.Error, OSError):
         process = psutil.Process(pid)
-        # Asked after psutil has noted which process this is, in case the id has gone to another.
+        # The mark is read again after psutil has noted which process this is, in case the id has gone to another.
         if _is_marked(str(pid), token, number) and is_running(process):
             return process
     return None
@@ -92,7 +92,7 @@ def _read(path: str) -> bytes:
 
 
 def end_marked(token: str, number: int | None = None) -> None:
-    """Ask first, so that a daemon removes its pid file. Look again, since it may have forked meanwhile."""
+    """Ends them with SIGTERM first, so that a daemon removes its pid file, and looks again in case one forked."""
     for attempt in range(5):
         if not (processes := marked(token, number)):
             return
@@ -160,7 +160,7 @@ def _wait(processes: list[psutil.Process], timeout_s: float) -> None:
 
 
 def _orders(coordinator: int) -> Iterator[bytes]:
-    """The parent is polled too, since a process that the user's code forked may hold the pipe open."""
+    """Reads orders until the coordinator ends. It is polled too, since a fork of it may hold the pipe open."""
     pending = b""
     while True:
         if select.select([0], [], [], 0.5)[0]:

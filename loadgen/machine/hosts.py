@@ -13,7 +13,7 @@ from loadgen.errors import UsageError
 
 
 def is_loopback(host: str) -> bool:
-    """Decided from the text alone, so that a refused name is not even looked up.
+    """Decides from the text alone, so that a refused name is not even looked up.
 
     Spellings such as 127.1 and 0177.0.0.1 do not count: resolvers disagree on what they mean.
     """

@@ -20,13 +20,13 @@ def size(log: Path) -> int:
 
 
 def ending(log: Path | None, lines: int = 15) -> str:
-    """The last lines, indented, to follow a message."""
+    """Gives the last lines, indented, to follow a message."""
     text = ""
     if log and log.exists():
         with log.open("rb") as file:
             file.seek(max(0, size(log) - 16384))
             text = file.read().decode(errors="replace")
-    # Masked before it is cut: the last lines of a private key are not known without its first.
+    # The text is masked before it is cut, since the last lines of a private key are not known without its first.
     last = mask_by_shape(text).strip().splitlines()[-lines:]
     return "The end of its log:\n" + "\n".join(f"  {line}" for line in last) if last else "It logged nothing."
 
@@ -55,7 +55,7 @@ class Excerpt:
 
 
 def first_traceback(log: Path, start: int = 0) -> str | None:
-    """The last exception of the first stack trace after `start`, cut down to its innermost frames."""
+    """Gives the last exception of the first stack trace after `start`, cut down to its innermost frames."""
     trace = next(stack_traces(Excerpt(log, start, seconds=0.5).lines(may_hold_one)), None)
     return trace.text() if trace else None
 
@@ -78,7 +78,7 @@ def publish(log: Path, destination: Path, redactor: Redactor) -> None:
 
 
 def _read(file: BinaryIO, end: int) -> Iterator[str]:
-    """Blocks that end with a line, so that none ends in the middle of a credential."""
+    """Reads blocks that end with a line, so that none ends in the middle of a credential."""
     while file.tell() < end and (block := file.read(_BLOCK_BYTES)):
         block += file.readline(_BLOCK_BYTES)
         if block.rfind(b"-----BEGIN ") > block.rfind(b"-----END "):

@@ -40,7 +40,7 @@ def raise_open_files(users: int) -> int:
 
 
 def free_port() -> int:
-    """A port that stays free until its server binds it, and while that server restarts.
+    """Picks a port that stays free until its server binds it, and while that server restarts.
 
     It is below the ephemeral range, so no outgoing connection takes it. It is even, and we hold the UDP port above it
     as a reservation, so neither this run nor one beside it hands it out again.
@@ -62,12 +62,12 @@ def free_port() -> int:
 
 
 def program_directories(override: str, patterns: Iterable[str] = ()) -> Iterator[Path]:
-    """Where to look for a server. The environment variable `override` names the only place, if it is set."""
+    """Lists where to look for a server. The environment variable `override` names the only place, if it is set."""
     if override in os.environ:
         yield Path(os.environ[override])
         return
     yield from map(Path, os.get_exec_path())
-    yield Path(sys.prefix, "servers", "bin")  # where the set-up scripts put conda-forge's builds
+    yield Path(sys.prefix, "servers", "bin")  # The set-up scripts put conda-forge's builds here.
     for pattern in patterns:
         yield from map(Path, sorted(glob.glob(pattern), key=lambda path: (len(path), path), reverse=True))
     for prefix in (sys.prefix, os.environ.get("CONDA_PREFIX"), "/opt/homebrew", "/usr/local", "/usr"):

@@ -11,7 +11,7 @@ import msgspec
 _MOST_FRAMES = 200
 _MOST_CAUSES = 8
 _LONGEST_LINE = 2000
-# How far apart the parts of one trace may be, with a long message or another thread's lines between them.
+# The parts of one trace may be this far apart, with a long message or another thread's lines between them.
 _MOST_LINES_BETWEEN = 60
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -49,9 +49,9 @@ class StackTrace:
     lines: list[str] = field(default_factory=list)
 
     def text(self, most: int = 13) -> str:
-        """As it was logged, cut down to its innermost calls."""
+        """Gives the trace as it was logged, cut down to its innermost calls."""
         first, *rest = self.lines
-        gap = ["  ..."] * (len(rest) > most)
+        gap = ["  ..."] if len(rest) > most else []
         return "\n".join([first, *gap, *rest[-most:]] if self.language == "python" else [first, *rest[:most], *gap])
 
 
@@ -79,12 +79,12 @@ def stack_traces(lines: Iterable[str]) -> Iterator[StackTrace]:
 
 
 def shorten(line: str, most: int = 500) -> str:
-    """Between words, since half a credential would not be recognised."""
+    """Cuts a long line between words, since half a credential would not be recognised."""
     return line if len(line) <= most else re.sub(r"[^\s\"',]{1,200}$", "", line[:most]) + "..."
 
 
 def _from_json(line: str) -> list[str]:
-    """The record's short fields as one line, then its error, then its trace."""
+    """Turns a JSON log record into lines: its short fields, then its error, then its trace."""
     try:
         fields = list(_strings(msgspec.json.decode(line[line.find("{") :]), ""))
     except (msgspec.DecodeError, RecursionError):
@@ -154,7 +154,7 @@ class _TraceReader:
             if _PYTHON_LINK.search(line):
                 self._linked = True
             elif self._linked and (member := re.search(r" \| (\w[\w.]*(: .*)?)$", line)):
-                trace = self._follow(trace)  # A member of a group that was never raised by itself.
+                trace = self._follow(trace)  # This member of a group was never raised by itself.
                 trace.exception = shorten(member[1])
                 trace.lines.append(trace.exception)
             else:
@@ -188,7 +188,7 @@ class _TraceReader:
             return False
         trace = self._open if self._open and self._open.language == "node" else None
         if not (frame := _NODE_FRAME.search(line)):
-            return bool(trace) and not self._others  # Such as "at new Promise (<anonymous>)".
+            return bool(trace) and not self._others  # Some frames have no file, as in "at new Promise".
         if trace is None or self._others:
             heading, exception, skip = self._node_heading()
             if trace and _NODE_CAUSE.search(heading):
@@ -200,7 +200,7 @@ class _TraceReader:
         return True
 
     def _node_heading(self) -> tuple[str, str, int]:
-        """The line that names the error, that name with its message, and how many lines up it is."""
+        """Finds the line that names the error, that name with its message, and how many lines up it is."""
         for skip, line in enumerate(list(reversed(self._others))[:20], 1):
             if names := list(_NODE_ERROR.finditer(line)):
                 # A logger's own "error: " may stand before the name.

@@ -35,8 +35,8 @@ class Workspace:
         self.token = secrets.token_hex(8)
         self.numbers = itertools.count(1)
         self.held = contextlib.ExitStack()
-        """Left last, when every process has ended."""
-        # -P keeps this folder, which has a redis.py, off the script's import path.
+        """This stack is closed last, when every process has ended."""
+        # -P keeps this folder off the script's import path, so that none of our modules can hide a library.
         command = [sys.executable, "-P", guardian.__file__, self.token, str(os.getpid())]
         self._guardian = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, start_new_session=True
@@ -57,16 +57,16 @@ class Workspace:
             self.order("finish")
             self._guardian.stdin.close()
         with contextlib.suppress(ChildProcessError):
-            # Not Popen.wait, whose lock a signal handler could find taken.
+            # Popen.wait will not do, because a signal handler could find its lock taken.
             os.waitpid(self._guardian.pid, 0)
         self._guardian.returncode = 0
 
     def now(self) -> float:
-        """Seconds on the history's clock."""
+        """Gives the seconds on the history's clock."""
         return time.monotonic() - self.epoch
 
     def scratch(self, parent: str | None = None) -> Path:
-        """A new private directory, removed when the run ends, however it ends."""
+        """Makes a private directory, which is removed when the run ends, however it ends."""
         with writing(Path(parent or os.environ.get("TMPDIR", "/tmp"))):
             path = Path(parent or tempfile.gettempdir(), f"loadgen-{secrets.token_hex(6)}")
             self.order("remove", str(path))
@@ -146,7 +146,7 @@ class Process:
         self._workspace.order("end", self._child.pid, self._stop_signal)
 
     def exit_status(self) -> str | None:
-        """How it ended, or None while it runs."""
+        """Says how it ended, or returns None while it runs."""
         code = self._child.poll() if self._child else None
         if code is None:
             return None
@@ -166,7 +166,7 @@ class Process:
         return bool(guardian.marked(self._workspace.token, self._number))
 
     async def wait(self, timeout_s: float) -> int | None:
-        """The exit code, or None if it is still running after `timeout_s`."""
+        """Waits for the exit code, and returns None if it is still running after `timeout_s`."""
         deadline = time.monotonic() + timeout_s
         while self._child and self._child.poll() is None and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
@@ -192,7 +192,7 @@ class Process:
 
 
 def _limit_mark(token: str, number: int) -> dict[str, Any]:
-    """Popen's option that sets the mark in the child, before it can fork. It is one C call, so it takes no lock."""
+    """Gives Popen's option that marks the child before it can fork. It is one C call, so it takes no lock."""
     if sys.platform != "linux" or resource.getrlimit(guardian.RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY:
         return {}
     limits = (guardian.limit_mark(token, number), resource.RLIM_INFINITY)

@@ -14,7 +14,7 @@ from loadgen.drive.messages import Command, Obeyed, Problem
 from loadgen.history.operation import Operation
 from loadgen.runner.session import Session, SetUpFailed
 
-# Shared by all sessions, since their load processes are too: a late answer must not pass for a new one.
+# All sessions share the tickets, as they share load processes, so that a late answer cannot pass for a new one.
 _tickets = itertools.count()
 _CANCEL_S = 3
 
@@ -40,7 +40,7 @@ class Commander:
         """What before_round last returned."""
 
     async def set_up(self, users: Sequence[int]) -> None:
-        """Run before_round, then prepare for these users. A session's first runs on_start and prepare for all.
+        """Runs before_round, then prepare for these users. A session's first call runs on_start and prepare for all.
 
         Users go one at a time, so that the set-up cannot race, and gives its rows the same ids in each run.
         Each call has a round number of its own, since hooks make keys of it. So play any real rounds first.
@@ -61,7 +61,7 @@ class Commander:
         session.stage.begin_round()
 
     async def perform(self, user: int, task: str, between: Callable[[], Awaitable[None]] | None = None) -> Performed:
-        """The task waits for `between` before each request but its first, and then sleeps only between requests.
+        """Runs a task once. It waits for `between` before each request but its first, and sleeps only between them.
 
         Cancelling this stops the task and closes its connection. The user can then take another command.
         """
@@ -73,7 +73,7 @@ class Commander:
         return Performed(sorted(operations, key=lambda operation: operation.sent), reply.problems)
 
     async def save(self, users: Sequence[int], point: str = "") -> None:
-        """Remember these users' vars, cookies, headers, `random` and `unique()`, under the name `point`."""
+        """Remembers these users' vars, cookies, headers, `random` and `unique()`, under the name `point`."""
         for user in users:
             await self._ask(Command(next(_tickets), user, "save", point))
 
@@ -82,12 +82,12 @@ class Commander:
             await self._ask(Command(next(_tickets), user, "restore", point))
 
     async def copy_first_user(self) -> int:
-        """The number of a further user, who is now just as user 0 is: the same person in a second tab."""
+        """Adds a user who is now just as user 0 is, like the same person in a second tab, and returns its number."""
         await self._ask(Command(next(_tickets), number := self._session.card.load.users, "copy"))
         return number
 
     async def headers(self, user: int) -> dict[str, str]:
-        """What this user sends with each request: the service's headers, its own, and its cookies."""
+        """Gives what this user sends with each request: the service's headers, its own, and its cookies."""
         return (await self._ask(Command(next(_tickets), user, "headers"))).headers
 
     async def hang_up(self, user: int) -> None:
@@ -102,7 +102,7 @@ class Commander:
                 self._driver.tell(Command(command.ticket, command.user, "go_on"))
         except BaseException:
             self._driver.tell(Command(command.ticket, command.user, "cancel"))
-            # Or what was cut short would be counted with this user's next task.
+            # Wait for the cancellation, or what was cut short would be counted with this user's next task.
             with contextlib.suppress(TimeoutError, LoadProcessLost):
                 async with asyncio.timeout(_CANCEL_S):
                     while (await self._next_reply(command)).paused:

@@ -52,7 +52,7 @@ class Run:
         self.scenario = _load(source, needs_tasks=result.command != "explore")
         self.cards: list[Scorecard] = []
         self.stack = contextlib.AsyncExitStack()
-        """Left when the run ends."""
+        """This stack is closed when the run ends."""
         self.driver: Driver | None = None
         self._driver_beside: Driver | None = None
         workspace.redactor.declare(self.scenario.secrets)
@@ -68,33 +68,33 @@ class Run:
 
     @property
     def lost(self) -> str | None:
-        """Why no further session can be opened."""
+        """Says why no further session can be opened, if a load process was lost."""
         return next((driver.lost for driver in (self.driver, self._driver_beside) if driver and driver.lost), None)
 
     def command(self, verb: str, *words: str) -> str:
-        """The command line that repeats this run, with `words` after the scenario's name."""
+        """Gives the command line that repeats this run, with `words` after the scenario's name."""
         return f"{shlex.join(['loadgen', verb, self.source.label, *words])} {self.options.flags()}"
 
     def only_variant(self, name: str | None) -> str:
-        """For a command that works on one variant: the one named, or the scenario's only one."""
+        """Chooses the variant for a command that works on one: the one named, or the scenario's only one."""
         if name is None and len(self.scenario.variants) > 1:
             raise UsageError(f"Name a variant with --variant. Choose from: {', '.join(self.scenario.variants)}.")
         return name or next(iter(self.scenario.variants))
 
     def plan(self, name: str, variant: Variant | None = None) -> Plan:
-        """Check a variant of the scenario, or one made up for this run."""
+        """Plans and checks a variant of the scenario, or one made up for this run."""
         plan = make_plan(self.scenario, name, variant or self.scenario.variant(name), self.options.allow_hosts)
         declare_secrets(self.scenario, plan, self.workspace)
         return plan
 
     def scorecard(self, plan: Plan, load: Load) -> Scorecard:
-        """It is reported only if it is added to `cards`."""
+        """Makes a scorecard, which is reported only if it is added to `cards`."""
         raise_open_files(load.users if plan.command else -(-load.users // self.options.fleet.size))
         self.result.git_revision = self.result.git_revision or provenance.git_revision(plan.cwd)
         return Scorecard(plan, load, self.scenario.limits, self.result.repeat)
 
     async def start_driver(self, beside: bool = False) -> Driver:
-        """The run's load processes, or a second set for a session that is open `beside` another."""
+        """Gives the run's load processes, or a second set for a session that is open `beside` another."""
         if driver := self._driver_beside if beside else self.driver:
             return driver
         driver = await self.stack.enter_async_context(open_driver(self.source, self.options.fleet, self.workspace))
@@ -115,14 +115,12 @@ class Run:
         scenario: Scenario | None = None,
         seed: int | None = None,
     ) -> AsyncIterator[Session]:
-        """A fresh stage, with `card.load.users` users. `part` names it among several on one card, as in "pair-3".
+        """Opens a fresh stage with `card.load.users` users. `part` names it among several on a card, as in "pair-3".
 
         `scenario` and `seed` replace the run's.
         """
-        scenario, options = (
-            scenario or self.scenario,
-            self.options if seed is None else replace(self.options, seed=seed),
-        )
+        scenario = scenario or self.scenario
+        options = self.options if seed is None else replace(self.options, seed=seed)
         if timeout_s := options.timeouts.get(card.plan.variant_name):
             scenario = copy.copy(scenario)
             scenario.timeout = timeout_s
@@ -179,12 +177,12 @@ class Run:
         try:
             yield
         finally:
-            # Also on Ctrl-C: what is in flight then enters the history as unknown.
+            # The users are ended on Ctrl-C too, so that what is in flight enters the history as unknown.
             with contextlib.suppress(LoadProcessLost, LoadgenError, TimeoutError):
                 async with asyncio.timeout(_END_TIMEOUT_S if sys.exc_info()[0] else None):
                     await driver.ask(End(), Ended)
             if driver.lost:
-                await asyncio.sleep(0.3)  # For the others' last batches.
+                await asyncio.sleep(0.3)  # The other processes' last batches may still be on their way.
             driver.sink = None
             driver.forget_replies()
 
@@ -198,10 +196,11 @@ class Run:
         return redacted
 
     def break_off(self, reason: str) -> None:
-        """Keep what there is. A violation that was proven before the end still stands."""
+        """Ends the run early and writes what it has. A violation that was proven before the end still stands."""
         if self.result.folder:
             self.result.reason = reason
-            baseline = self.result.comparison.baseline if self.result.comparison else None  # It is only reported.
+            # A comparison's baseline is reported, and does not decide the verdict.
+            baseline = self.result.comparison.baseline if self.result.comparison else None
             verdicts = [card.result().verdict for card in self.cards if card.plan.name != baseline]
             self.result.verdict = worst(["inconclusive", *verdicts])
             with contextlib.suppress(LoadgenError):
@@ -235,7 +234,7 @@ def execute(result: Result, source: ScenarioFile, options: Options, body: Callab
 
 
 def _run_loop(start: Callable[[], None]) -> None:
-    """In a thread if the caller has an event loop running, as an async test has."""
+    """Calls `start`, in a thread if the caller has an event loop running, as an async test has."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:

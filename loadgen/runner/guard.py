@@ -17,7 +17,7 @@ from loadgen.scenario.model import Scenario
 
 T = TypeVar("T")
 
-# Enough to reach the user's frame from inside a store's watched client.
+# This many frames reach the user's frame from inside a store's watched client.
 _ORIGIN_FRAMES = 2
 
 
@@ -26,7 +26,7 @@ class Crashed(Exception):
 
 
 async def guarded(work: Awaitable[T], scenario: Scenario) -> T:
-    """In a task of its own, so that a cancellation inside the user's code is not taken for Ctrl-C."""
+    """Runs `work` in a task of its own, so that a cancellation inside the user's code is not taken for Ctrl-C."""
 
     async def contained() -> T:
         try:
@@ -37,7 +37,8 @@ async def guarded(work: Awaitable[T], scenario: Scenario) -> T:
             raise Crashed(explain(error, scenario)) from error
 
     deadline_s, task = max(60, 2 * scenario.timeout), asyncio.create_task(contained())
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # Or an abandoned one is logged.
+    # Taking the exception keeps asyncio from logging that of an abandoned task.
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:
         with _refusing_dropped_coroutines():
             if not (await asyncio.wait([task], timeout=deadline_s))[0]:
@@ -52,7 +53,7 @@ async def guarded(work: Awaitable[T], scenario: Scenario) -> T:
 
 def explain(error: BaseException, scenario: Scenario) -> str:
     message = str(error) if isinstance(error, Unreadable) else describe(error, scenario.directory)
-    forgot = "; is an `await` missing?" * ("'coroutine'" in message)
+    forgot = "; is an `await` missing?" if "'coroutine'" in message else ""
     return message[:2000] + forgot
 
 
@@ -76,7 +77,7 @@ def _refusing_dropped_coroutines() -> Iterator[None]:
 
 
 def _forgotten(coroutine: object) -> str | None:
-    """None unless the user's own code made it."""
+    """Says where an `await` was forgotten, or returns None if the user's own code did not make the coroutine."""
     for file, line, _ in getattr(coroutine, "cr_origin", None) or ():
         if not is_installed(file):
             return f"{Path(file).name}:{line}: {never_awaited(getattr(coroutine, '__qualname__', ''))}"

@@ -24,7 +24,7 @@ _CONFIRM_S = 0.25
 
 
 class Judges:
-    """One stage's copies of the checks, each under a name of its own. What they read is saved in `folder`."""
+    """Holds one stage's copies of the checks, each under a name of its own. What they read is saved in `folder`."""
 
     def __init__(self, scenario: Scenario, folder: Path | None = None) -> None:
         self._scenario, self._audit = scenario, folder and Audit(folder)
@@ -65,7 +65,7 @@ class Judges:
         return judgements
 
     async def between(self, state: State) -> dict[str, Judgement]:
-        """What has gone wrong since `state`'s round was judged. This runs before the next round's hooks, and last."""
+        """Finds what has gone wrong since `state`'s round was judged. Call it before the next hooks, and at the end."""
         names, self._quiet = self._quiet, []
         names = [name for name in names if self.checks[name].has_baseline]
         names = [name for name in names if await self.checks[name].may_have_changed(state)]
@@ -77,7 +77,7 @@ class Judges:
         }
 
     async def _settle(self, names: Sequence[str], state: State, when: When) -> dict[str, Judgement]:
-        """With `settle`, a pass must last: a count on its way to too many passes through the right one.
+        """Judges until a pass lasts, since with `settle` a count on its way to too many passes through the right one.
 
         So a service is watched for twice as long again as it took to get there, or until `settle` is up.
         """
@@ -118,7 +118,7 @@ def _is_quiet(judgement: Judgement) -> bool:
 
 
 async def _ask(question: Awaitable[T], scenario: Scenario) -> T | None:
-    """None if the store is down, which a check that reads it will report."""
+    """Asks a store, and returns None if it is down, which a check that reads it will report."""
     try:
         return await guarded(question, scenario)
     except Crashed:

@@ -39,7 +39,7 @@ class Snapshot:
 
 
 class _Line(msgspec.Struct, gc=False):
-    """As much of an operation as is shown. The decoder steps over the rest, such as the body."""
+    """Holds as much of an operation as is shown. The decoder steps over the rest, such as the body."""
 
     name: str
     outcome: str
@@ -53,7 +53,7 @@ class _Line(msgspec.Struct, gc=False):
 
 @dataclass(slots=True)
 class _Slice:
-    """What arrived after `began_s`: how many operations, and an even sample of their latencies."""
+    """Holds how many operations arrived after `began_s`, and an even sample of their latencies."""
 
     began_s: float
     count: int
@@ -94,7 +94,7 @@ class LiveFigures:
                 counts.errors += line.error is not None
 
     def rows(self, now_s: float) -> tuple[list[LiveRow], LiveRow]:
-        """A row for each operation, those with errors first and then the busiest; and one for them all."""
+        """Gives a row for each operation, those with errors first and then the busiest, and one for them all."""
         starts, everything = self._slice_starts, [*self._named.values(), self._unnamed]
         while len(starts) > 1 and starts[0] < now_s - WINDOW_S:
             starts.popleft()
@@ -103,7 +103,7 @@ class LiveFigures:
         window_s = max(now_s - starts[0], 1e-3)
         starts.append(now_s)
         ranked = sorted(self._named.items(), key=lambda item: (not item[1].errors, -item[1].requests))
-        # In the order of their names, so that rows do not swap places while they are read.
+        # Rows are shown in the order of their names, so that they do not swap places while they are read.
         shown = sorted(ranked[:MOST_ROWS], key=lambda item: (not item[1].errors, item[0]))
         rows = [_row(self._mask(name), [counts], window_s) for name, counts in shown]
         if rest := [counts for _, counts in ranked[MOST_ROWS:]]:

@@ -14,19 +14,19 @@ from loadgen.scenario.loads import Load
 
 
 class Progress:
-    """Told what a run is doing. This one shows nothing."""
+    """Receives news of what a run is doing. This base class shows nothing."""
 
     figures_every_s: float | None = None
     """How often it wants a round's figures. With None, they are not worked out."""
 
     def status(self, text: str) -> None:
-        """What is going on now; it replaces the last status."""
+        """Shows what is going on now, in place of the last status."""
 
     def figures(self, snapshot: Snapshot) -> None:
-        """How the round is going; it replaces the last status."""
+        """Shows how the round is going, in place of the last status."""
 
     def note(self, text: str) -> None:
-        """Something that has finished."""
+        """Shows something that has finished."""
 
     def aside(self) -> contextlib.AbstractContextManager[None]:
         """Take the status off the screen while something else is printed."""
@@ -53,7 +53,7 @@ class Options:
         return load.overridden(self.users, self.rounds, self.duration)
 
     def flags(self) -> str:
-        """The flags that repeat these options."""
+        """Gives the flags that repeat these options."""
         fleet = self.fleet
         values = [("--users", self.users), ("--rounds", self.rounds), ("--duration", self.duration)]
         values += [("--seed", self.seed), ("--processes", fleet.processes if fleet != Fleet() else None)]

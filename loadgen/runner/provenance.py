@@ -17,7 +17,7 @@ def versions() -> dict[str, str]:
 
 
 def _machine() -> str:
-    """Enough to tell two machines' speeds apart, and nothing that names one."""
+    """Describes the machine well enough to tell two machines' speeds apart, with nothing that names one."""
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"^model name\s*: (.+)", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -25,7 +25,7 @@ def _machine() -> str:
 
 
 def git_revision(directory: Path) -> str | None:
-    """The commit of the checkout that `directory` is in, with `-dirty` if tracked files differ from it."""
+    """Gives the commit of the checkout that `directory` is in, with `-dirty` if tracked files differ from it."""
 
     def git(*arguments: str) -> str:
         # Without optional locks, `git status` leaves the user's index untouched.

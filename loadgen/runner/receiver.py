@@ -85,7 +85,7 @@ class HistoryReceiver:
             await self._arrived.wait()
 
     def discrepancy(self, drained: list[Drained]) -> str | None:
-        """Whether any operation was lost or doubled on its way here."""
+        """Says so if any operation was lost or doubled on its way here."""
         for reply in drained:
             if reply.recorded != (received := self._received[index := reply.process_index]):
                 return f"load process {index} recorded {reply.recorded:,} operations and {received:,} arrived"

@@ -18,7 +18,7 @@ from loadgen.stage.plan import Plan
 ERRORS, TASKS, REFUSALS, OVERLAP = "errors", "tasks", "refusals", "overlap"
 TASKS_RULE = "Every assert in a task holds."
 LIMITS = frozenset({ERRORS, "p50", "p95", "p99", "min_throughput", "schedule"})
-# The checks that loadgen itself makes. A check of the user's with one of these names is renamed.
+# These are the checks that loadgen itself makes. A check of the user's with one of these names is renamed.
 BUILT_IN = LIMITS | {TASKS, REFUSALS, OVERLAP, "service", "load", "faults", "generator"}
 BUILT_IN |= {"on_start", "prepare", "before_round"}
 
@@ -56,14 +56,14 @@ class Scorecard:
         self._excused = 0
 
     def judge(self, name: str, judgement: Judgement, round: int | None, rule: str = "", source: str = "") -> None:
-        """One more round of a check. Keeps the evidence of the first round with the worst verdict."""
+        """Adds one more round of a check, and keeps the evidence of the first round with the worst verdict."""
         check = self._merge(name, judgement, round, rule, source)
         check.rounds += 1
         if judgement.verdict == "fail" and round is not None:
             check.failed_rounds.append(round)
 
     def rejudge(self, name: str, judgement: Judgement, round: int, rule: str, source: str) -> None:
-        """A later word on the last round, which is counted already."""
+        """Adds a later judgement of the last round, which is counted already."""
         check = self._merge(name, judgement, round, rule, source)
         if judgement.verdict == "fail" and check.failed_rounds[-1:] != [round]:
             check.failed_rounds.append(round)
@@ -129,7 +129,8 @@ class Scorecard:
         for check in result.checks:
             check.serially = self.serially.get(check.name)
         result.operations = operations.worst_first(result.operations)
-        result.verdict = worst([check.verdict for check in result.checks] + ["inconclusive"] * self.running)
+        verdicts = [check.verdict for check in result.checks]
+        result.verdict = worst([*verdicts, "inconclusive"] if self.running else verdicts)
         result.traceback = self.traceback if result.verdict != "pass" else None
         if self.refused_set_up and result.verdict != "pass":
             result.notes = [self.refused_set_up, *self.notes]
@@ -160,7 +161,7 @@ class Scorecard:
             yield _check_result("schedule", judgement, None, "Every task that falls due is started.")
 
     def _errors(self, blend: Counts) -> CheckResult:
-        """A 500 is a bug also in a warm-up."""
+        """Judges the errors, including those of warm-ups, where a 500 is a bug too."""
         cold, rate = self._warm_ups, self.limits.error_rate
         total, examples = cold.requests.total + blend.requests.total, cold.error_examples + blend.error_examples
         judgement = limits.judge_errors(cold.errors + blend.errors, total, rate, examples)
@@ -172,7 +173,7 @@ class Scorecard:
         return errors
 
     def _evidence_checks(self, result: VariantResult) -> Iterator[CheckResult]:
-        """These show only where they do not hold."""
+        """Judges whether the load tested anything. These checks are reported only where they do not hold."""
         by_name, burst = self._measured.by_name, self.load.together
         if refused := refusals.find_refused(by_name, burst=burst, caps=self.caps):
             _mark(result, dict.fromkeys(refused, "inconclusive"))

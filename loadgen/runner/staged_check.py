@@ -34,7 +34,7 @@ class StagedCheck:
         self.has_baseline = self.needs_overlap = self.awaits_evidence = self._has_passed = False
         self._broken: Judgement | None = None
         self._without_baseline: Judgement | None = None
-        self._unnamed_pass: Judgement | None = None
+        self._pass_awaiting_names: Judgement | None = None
         self._unjudged: Check | None = None
         try:
             self._adopt(entry if isinstance(entry, Check) else Invariant(entry, scenario.directory))
@@ -79,7 +79,7 @@ class StagedCheck:
             self._unjudged = _copied(self._check)
 
     async def judge(self, state: State, round: evidence.Round, again: bool = False) -> Judgement:
-        """With `again`, the round has had its verdict, and this looks for what has changed since."""
+        """Judges the round. With `again`, it has had its verdict, and this looks for what has changed since."""
         if known := self._broken or self._without_baseline:
             self.log = ReadLog()
             return known
@@ -92,9 +92,9 @@ class StagedCheck:
         self.awaits_evidence = claimed.verdict == "pass" and bool(self.log.count) and not self._has_passed
         # A pass that waits only for a rare task to show up counts once it has, even in a round that tests nothing.
         if judgement.verdict == "pass":
-            self._unnamed_pass = judgement if evidence.missing_names(self._check, round.names) else None
-        elif judgement.untested and self._unnamed_pass:
-            judgement = self._unnamed_pass
+            self._pass_awaiting_names = judgement if evidence.missing_names(self._check, round.names) else None
+        elif judgement.untested and self._pass_awaiting_names:
+            judgement = self._pass_awaiting_names
         return evidence.by_name(self._check, judgement, round)
 
     async def may_have_changed(self, state: State) -> bool:
@@ -125,7 +125,7 @@ class StagedCheck:
 
 
 def _copied(check: Check) -> Check:
-    """With lists, dicts and sets of its own. A deep copy would stop at a connection."""
+    """Copies a check with lists, dicts and sets of its own. A deep copy would fail on a connection."""
     twin = copy.copy(check)
     vars(twin).update(
         {name: copy.copy(each) for name, each in vars(check).items() if isinstance(each, list | dict | set)}
@@ -134,7 +134,7 @@ def _copied(check: Check) -> Check:
 
 
 def _well_formed(judgement: object) -> Judgement:
-    """A copy that every report can hold."""
+    """Validates what a check returned, and gives a copy that every report can hold."""
     if inspect.iscoroutine(judgement):
         judgement.close()
         raise UsageError("its judge returns a coroutine; put `await` before what it returns")

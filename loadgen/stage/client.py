@@ -60,7 +60,7 @@ class ServiceClient:
         return response
 
     async def _send(self, operation: Operation, head: bytes, body: Body, deadline: float) -> ResponseReader | None:
-        """With no whole response, the operation says what went wrong."""
+        """Sends one request. If no whole response comes, it returns None and the operation says why."""
         reader, answered = ResponseReader(max_body_bytes=SHARED_BODY_BYTES), False
         reader.start(head_only=operation.method == "HEAD")
         operation.outcome = "failed"

@@ -16,7 +16,7 @@ MAX_PAUSE_S = 0.2
 
 
 def sockets(process: psutil.Process) -> list[tuple[str, int, int | None]]:
-    """A process's TCP sockets, as local address, local port, and remote port or None where it listens."""
+    """Lists a process's TCP sockets: local address, local port, and remote port or None where it listens."""
     try:
         found = process.net_connections("tcp")
     except psutil.Error:
@@ -33,7 +33,7 @@ class Listeners:
         self._service, self._port = service, port
         self._tree: list[psutil.Process] = []
         self.holders: list[psutil.Process] = []
-        """Who has the listening socket. None do where the port is served from outside our tree, as by Docker."""
+        """The processes that hold the listening socket. There are none if, say, Docker serves the port."""
         self._idle: set[int] = set()
 
     def refresh(self) -> None:
@@ -46,7 +46,7 @@ class Listeners:
         return len(self._tree) == 1
 
     def acceptors(self) -> list[psutil.Process]:
-        """The holders that may accept. A holder's parent is a supervisor, which keeps the socket only to pass it on."""
+        """Lists the holders that may accept. A holder's parent is a supervisor, which only passes the socket on."""
         parents = set()
         for holder in self.holders:
             with contextlib.suppress(psutil.Error):
@@ -54,11 +54,11 @@ class Listeners:
         return [holder for holder in self.holders if holder.pid not in parents | self._idle]
 
     def give_up_on(self, acceptors: Sequence[psutil.Process]) -> None:
-        """These inherited the socket and never accept, like the members of a multiprocessing pool."""
+        """Leaves out processes that inherited the socket and never accept, like a multiprocessing pool's."""
         self._idle |= {acceptor.pid for acceptor in acceptors}
 
     def owners(self) -> dict[psutil.Process, list[int]]:
-        """The callers' ports that each process has accepted."""
+        """Maps each process to the callers' ports that it has accepted."""
         return {p: [peer for _, port, peer in sockets(p) if port == self._port and peer] for p in self._tree}
 
     async def quiet(self, timeout_s: float, samples: int = 3) -> None:

@@ -1,4 +1,4 @@
-"""Everything that can be known to be wrong with a variant before anything is started."""
+"""Plans how a variant starts, and finds what is wrong with it before anything is started."""
 
 import os
 import re
@@ -72,7 +72,7 @@ def fill(text: str, values: Mapping[str, str]) -> str:
 
 
 def split(command: str, values: Mapping[str, str]) -> list[str]:
-    """Split first, so that a value with spaces or quotes stays one word."""
+    """Splits a command before filling it in, so that a value with spaces or quotes stays one word."""
     return [fill(word, values) for word in shlex.split(command)]
 
 

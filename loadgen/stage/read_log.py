@@ -13,7 +13,7 @@ MOST_KEPT = 50
 
 @dataclass(frozen=True)
 class LoggedRead:
-    """`again` takes a State and reads the same once more. Only a `Source` can."""
+    """One value that a check read. `again`, which only a `Source` gives, takes a State and repeats the read."""
 
     source: str
     value: Any
@@ -43,7 +43,7 @@ class ReadLog:
             self.reads.append(LoggedRead(source, value, columns, again))
 
     def stores_only(self) -> "ReadLog":
-        """For a reader that will add its result itself, however many calls that takes."""
+        """Gives a log that notes only the stores, for a reader that adds its own result after several calls."""
         return ReadLog(self.stores, _keeps_values=False)
 
     def watch(self, store: str, client: T) -> T:
@@ -59,7 +59,7 @@ class _Watched:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that a library which is handed this, and asks `isinstance`, takes it for the client."""
+        """Answers with the client's class, so that a library's `isinstance` takes this for the client."""
         return type(self._client)
 
     def __getattr__(self, name: str) -> Any:

@@ -43,7 +43,7 @@ async def reach_url(url: str, ready: str | None, timeout_s: float, connect: Conn
 async def reach_process(
     process: Process, host: str, port: int | None, ready: str | None, timeout_s: float, connect: Connect
 ) -> ServiceClient:
-    """With no `port`, the service chose its own, and we look at what it listens on."""
+    """Waits until our own service is ready. With no `port`, it chose its own, so we look at what it listens on."""
     deadline = time.monotonic() + timeout_s
     problem = "it listens on no port; put {port} in its command or env"
     while (status := process.exit_status()) is None:
@@ -77,7 +77,7 @@ def _own_port(process: Process) -> int | None:
 
 
 async def _probe(client: ServiceClient, ready: str | None, timeout_s: float) -> str:
-    """What is wrong, or nothing. Without `ready` no request is sent: any might have effects."""
+    """Says what is wrong, or returns "". Without `ready` it only connects, since any request might have effects."""
     if ready:
         response = await client.request("GET", ready, timeout=timeout_s)
         return "" if response.outcome == "ok" else f"GET {ready} gives {response.status or response.error}"

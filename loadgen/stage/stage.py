@@ -70,7 +70,7 @@ class Stage:
 
     @property
     def processes(self) -> list[Process]:
-        """The service and its workers."""
+        """Lists the service and its workers."""
         return [self.service, *self.workers] if self.service else self.workers
 
     def begin_round(self) -> None:
@@ -84,7 +84,7 @@ class Stage:
         return {process.log: logs.size(process.log) for process in self.processes if process.log}
 
     def exits(self) -> list[str]:
-        """A sentence for each process that has ended by itself."""
+        """Gives a sentence for each process that has ended by itself."""
         ended = [(process, process.exit_status()) for process in self.processes]
         return [f"{process.name} {status}. {logs.ending(process.log)}" for process, status in ended if status]
 
@@ -111,7 +111,7 @@ class Stage:
         self.listeners = Listeners(self.service, self.client.target.port)
 
     async def restart_service(self) -> None:
-        """New processes that have had no request. For `ready`, they get the time that it first took."""
+        """Starts new processes that have had no request. Instead of asking `ready`, it waits as long as at first."""
         process, port = self.service, self.client.target.port
         assert process is not None
         if process.exit_status():
@@ -135,7 +135,7 @@ class Stage:
         return ServiceClient(target, self.workspace, self.scenario.timeout)
 
     async def open_stores(self, stack: contextlib.AsyncExitStack) -> None:
-        """Side by side, since each mostly waits for its server."""
+        """Opens the stores side by side, since each mostly waits for its server."""
         plan, declared = self.plan, stores_of(self.scenario, self.plan.variant)
         side = (plan.name, plan.cwd, tuple(plan.env.items()))
         openings = [
@@ -158,11 +158,12 @@ class Stage:
         inherited: Mapping[str, str] = os.environ
         for store in self.stores.values():
             inherited = store.inherited(inherited)
-        # Unbuffered, or a kill would lose the very lines that explain it. uvicorn takes its default host from there.
+        # Output is unbuffered, or a kill would lose the very lines that explain it.
         env = {"PYTHONUNBUFFERED": "1", **inherited}
-        env |= {} if self._host == "127.0.0.1" else {"UVICORN_HOST": self._host}
+        if self._host != "127.0.0.1":
+            env["UVICORN_HOST"] = self._host
         if any(name.lower() in ("http_proxy", "all_proxy") for name in env):
-            # Or the service's calls to {upstream} would go to the proxy.
+            # Loopback is exempted, or the service's calls to {upstream} would go to the proxy.
             exempt = env.get("no_proxy") or env.get("NO_PROXY")
             local = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1,localhost"]))
             env |= {"no_proxy": local, "NO_PROXY": local}
@@ -229,7 +230,7 @@ async def open_stage(
     environment: Environment,
     reroute: Reroute | None = None,
 ) -> AsyncIterator[Stage]:
-    """A fresh service with fresh private stores, listening on `host`. Its logs end up in `folder`."""
+    """Starts a fresh service with fresh private stores, listening on `host`. Its logs end up in `folder`."""
     declare_secrets(scenario, plan, workspace)
     stage = Stage(scenario, plan, workspace, host, reroute)
     try:

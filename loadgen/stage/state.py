@@ -51,7 +51,7 @@ class State:
 
     @property
     def was_set_up(self) -> bool:
-        """The same, counting `on_start` too, which runs whenever a round has more users than those before it."""
+        """Whether `may_be_reset` holds or there is an `on_start`, which runs whenever a round brings new users."""
         return self.may_be_reset or bool(self.stage.scenario.on_starts)
 
     @property
@@ -82,7 +82,7 @@ class State:
         return self.read_log.watch(name, client) if self.read_log else client
 
     async def get(self, path: str, **options: Any) -> Response:
-        """A request outside the history, with json=, data=, files=, headers=, params=, follow= and timeout=."""
+        """Sends a request outside the history, with json=, data=, files=, headers=, params=, follow= and timeout=."""
         return await self._request("GET", path, **options)
 
     async def post(self, path: str, **options: Any) -> Response:

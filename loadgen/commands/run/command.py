@@ -20,7 +20,7 @@ from loadgen.wording import counted
 def run_variants(
     source: ScenarioFile, names: Sequence[str], options: Options, burst_command: str | None = None
 ) -> Result:
-    """With no `names`, all the variants. `burst_command` is the command line, where `burst` made the scenario."""
+    """Runs the named variants, or all. `burst_command` is the command line, where `burst` made the scenario."""
 
     async def body(run: Run) -> None:
         scenario, result = run.scenario, run.result
@@ -60,7 +60,7 @@ def run_variants(
 
 
 def reason(variants: Sequence[VariantResult]) -> str:
-    """One sentence on why the worst of these verdicts is what it is."""
+    """Says in one sentence why the worst of these verdicts is what it is."""
     verdict = worst(variant.verdict for variant in variants)
     if verdict == "pass":
         return f"Every check held over {counted(sum(variant.requests.total for variant in variants), 'request')}."

@@ -67,8 +67,9 @@ def _notes(run: Run, card: Scorecard, session: Session) -> list[str]:
 
     notes, cut = [], bool(session.turns_missed)
     if names := named("fail"):
-        doubts = ["it needs the users that were left out"] * cut
-        doubts += ["it is among the workers, which still ran side by side"] * bool(run.scenario.workers)
+        doubts = ["it needs the users that were left out"] if cut else []
+        if run.scenario.workers:
+            doubts.append("it is among the workers, which still ran side by side")
         unless = f", unless {' or '.join(doubts)}" if doubts else ""
         notes.append(f"{_subject(names, 'fail')} serially too: this is no race{unless}. See {session.card.folder}.")
     if names := named("pass"):
@@ -83,12 +84,12 @@ def _notes(run: Run, card: Scorecard, session: Session) -> list[str]:
 
 
 def _subject(names: Sequence[str], verb: str) -> str:
-    return f"{' and '.join(names)} {verb}{'s' * (len(names) == 1)}"
+    return f"{' and '.join(names)} {verb}{'s' if len(names) == 1 else ''}"
 
 
 def _next_step(run: Run, card: Scorecard) -> str:
     if not stores_of(run.scenario, card.plan.variant):
         return "The scenario has no store for explore to watch. To list shared state in Python: loadgen suspects ."
-    variant = ["--variant", card.plan.name] * (len(run.scenario.variants) > 1)
+    variant = ["--variant", card.plan.name] if len(run.scenario.variants) > 1 else []
     command = shlex.join(["loadgen", "explore", run.source.label, *variant])
     return f"To find its lines, if it goes through a store: {command}"

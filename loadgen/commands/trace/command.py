@@ -31,13 +31,13 @@ from loadgen.tap.shown_steps import traced_request
 from loadgen.wording import counted
 
 STEPS = "steps"
-# One for the warm-up, and one who has used nothing up.
+# One user warms up, and the other is traced, having used nothing up.
 _USERS = 2
 _MOST_IDLE_SHOWN = 3
 
 
 class _Card(Scorecard):
-    """It has no rounds: a request sent once, through the tap, gives no figure of speed."""
+    """A scorecard with no rounds, since a request sent once, through the tap, gives no figure of speed."""
 
     counts = Counts()
 
@@ -49,7 +49,7 @@ class _Card(Scorecard):
 
 
 def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str], options: Options) -> Result:
-    """With no `tasks`, all of them."""
+    """Traces the named tasks, or all of them."""
 
     async def body(run: Run) -> None:
         result, names = run.result, _task_names(run.scenario, tasks)
@@ -88,7 +88,7 @@ def _what_was_traced(requests: Sequence[TracedRequest]) -> str:
     steps = [step for request in requests for step in request.steps + request.later]
     # Redis clients introduce themselves with commands that an older server refuses, to no harm.
     errors = sum(step.error is not None and step.text not in ("CLIENT", "HELLO") for step in steps)
-    erred = f" {counted(errors, 'step')} got an error from a store." * bool(errors)
+    erred = f" {counted(errors, 'step')} got an error from a store." if errors else ""
     return f"Traced {counted(len(steps), 'step')} of {counted(len(requests), 'request')}.{erred}"
 
 
@@ -104,7 +104,7 @@ def _task_names(scenario: Scenario, wanted: Sequence[str]) -> list[str]:
 
 
 def _load(scenario: Scenario) -> Load:
-    """Of the scenario's own kind, since hooks and tasks can look at it."""
+    """Makes a load of the scenario's own kind, since hooks and tasks can look at it."""
     load = next((load for load in (scenario.load, scenario.measure) if load.runs_tasks), Burst())
     return load.overridden(users=_USERS)
 
@@ -171,7 +171,7 @@ def _notes(
     telling = [step for step in traced.idle if not step.meaning.is_control] or traced.idle
     if idle := collections.Counter(step.meaning.shown(in_source) for step in telling):
         texts = "; ".join(text for text, _ in idle.most_common(_MOST_IDLE_SHOWN))
-        more = f"; and {len(idle) - _MOST_IDLE_SHOWN} more" * (len(idle) > _MOST_IDLE_SHOWN)
+        more = f"; and {len(idle) - _MOST_IDLE_SHOWN} more" if len(idle) > _MOST_IDLE_SHOWN else ""
         notes.append(f"Left out, because the service also sends them when idle: {texts}{more}")
     if traced.requests and (silent := [name for name in names if all(each.task != name for each in traced.requests)]):
         notes.append(f"No request was traced for {', '.join(silent)}.")

@@ -18,7 +18,7 @@ from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen, SeenRequest, attribute, choose
 from loadgen.tap.client import Tap
 
-# Long enough to see a poller that wakes once a second.
+# This is long enough to see a poller that wakes once a second.
 IDLE_S = 1.1
 QUIET_S = 0.1
 WORKER_QUIET_S = 0.3
@@ -56,7 +56,7 @@ async def trace_tasks(
     return tracer.traced
 
 
-class _Run(NamedTuple):
+class _TaskRun(NamedTuple):
     operations: list[Operation]
     steps: list[Seen]
 
@@ -73,18 +73,18 @@ class _Tracer:
         self.traced = Traced()
 
     async def run(self, names: Sequence[str], warm_up: bool) -> None:
-        warm_ups = await self._each(names, 0, "warming up") if warm_up else {}
+        warm_ups = await self._run_each(names, 0, "warming up") if warm_up else {}
         if warm_ups:  # A pool or a poller may have started only with the first request.
             self._idle = self._idle.and_polls_in(await self._watch_idling())
-        warm = await self._each(names, min(1, self._session.card.load.users - 1), "tracing")
+        warm = await self._run_each(names, min(1, self._session.card.load.users - 1), "tracing")
         self.traced.idle, epoch = self._idle.steps, self._stage.workspace.epoch
         for name in names:
-            runs = (each.get(name, _Run([], [])) for each in (warm_ups, warm))
+            runs = (each.get(name, _TaskRun([], [])) for each in (warm_ups, warm))
             self.traced.requests += choose(*(attribute(name, ops, epoch, steps, self._idle) for ops, steps in runs))
 
-    async def _each(self, names: Sequence[str], user: int, doing: str) -> dict[str, _Run]:
-        """Set-up goes as in the scenario's own load: before each task of a burst, and otherwise once."""
-        session, runs = self._session, dict[str, _Run]()
+    async def _run_each(self, names: Sequence[str], user: int, doing: str) -> dict[str, _TaskRun]:
+        """Runs each task, with set-up as in the scenario's load: before each task of a burst, and otherwise once."""
+        session, runs = self._session, dict[str, _TaskRun]()
         for name in names:
             if self._stage.exits() or self.traced.failure:
                 break
@@ -96,14 +96,14 @@ class _Tracer:
                 except SetUpFailed as failure:
                     self.traced.failure = failure
                     break
-                if not self._has_idled:  # Before any task, so none of this is a worker's late work on one.
+                if not self._has_idled:  # No task has run, so none of this is a worker's late work on one.
                     self._idle, self._has_idled = IdleWork(await self._watch_idling(), IDLE_S), True
                 elif await self._position() > position:
                     await self._wait_for_quiet(position)
-            runs[name] = await self._one(name, user)
+            runs[name] = await self._run_task(name, user)
         return runs
 
-    async def _one(self, name: str, user: int) -> _Run:
+    async def _run_task(self, name: str, user: int) -> _TaskRun:
         start, pauses = await self._position(), 0
         position, scenario = start, self._stage.scenario
         patience_s = 4 * scenario.timeout + 10
@@ -126,11 +126,11 @@ class _Tracer:
         except TimeoutError:
             message = f"{name} had not returned after {patience_s:g} s; does it loop for ever?"
             self.traced.problems.append(Problem(check="tasks", proven=False, message=message))
-            return _Run([], [])
+            return _TaskRun([], [])
         await self._wait_for_quiet(position)
         self.traced.operations += performed.operations
         self.traced.problems += performed.problems
-        return _Run(performed.operations, self._seen[start:])
+        return _TaskRun(performed.operations, self._seen[start:])
 
     async def _watch_idling(self) -> list[Seen]:
         await asyncio.sleep(QUIET_S)
@@ -139,20 +139,18 @@ class _Tracer:
         return self._seen[start : await self._position()]
 
     async def _wait_for_quiet(self, position: int) -> None:
-        """Until the stores have heard nothing new for a while. After a write, that is long enough for a poll.
+        """Waits until the stores have heard nothing new for a while. After a write, that is long enough for a poll.
 
         What delays our looks on a busy machine delays the service too, so they are counted as well as timed.
         """
         idle, began, looks = self._idle, time.monotonic(), list[float]()
-        slow_s = max(WORKER_QUIET_S * bool(self._stage.workers), idle.period_s * 1.1)
+        slow_s = max(WORKER_QUIET_S if self._stage.workers else 0, idle.period_s * 1.1)
         while True:
             await self._position()
             now, news = time.monotonic(), [step.wire for step in self._seen[position:] if step not in idle]
             ends = (step.started if meaning(step).waits_for_work else step.finished or now for step in news)
-            since, enough_s = (
-                max([began, *ends]),
-                max(QUIET_S, slow_s if any(meaning(step).may_write for step in news) else 0),
-            )
+            since = max([began, *ends])
+            enough_s = max(QUIET_S, slow_s if any(meaning(step).may_write for step in news) else 0)
             looks = [look for look in (*looks, now) if look > since]
             is_quiet, is_late = now - since >= enough_s, now - began > LONGEST_WAIT_S + slow_s
             if is_quiet and (is_late or len(looks) * _USUAL_LOOK_S >= enough_s):
@@ -173,7 +171,7 @@ class _Tracer:
             )
 
     async def _position(self) -> int:
-        """How many steps there have been, once all of them have their senders."""
+        """Counts the steps so far, once all of them have their senders."""
         await self._tap.catch_up()
         fresh = self._wire[len(self._seen) :]
         if new_ports := {step.connection for step in fresh} - self._known_ports:
