@@ -1,4 +1,4 @@
-"""Ctrl-C. The first asks a run to end in order, and a repeat only sets a deadline for that.
+"""Handles Ctrl-C. The first asks a run to end in order, and a repeat only sets a deadline for that.
 
 The command line imports this before anything slow, so it imports nothing slow itself.
 """
@@ -39,7 +39,7 @@ class _Interrupts:
 
 _interrupts = _Interrupts()
 last_steps = _interrupts.last_steps
-"""What must be done even when there is no time to end in order."""
+"""These are called even when there is no time to end in order."""
 
 
 def exit_now(*_: object) -> None:
@@ -53,7 +53,10 @@ def exit_now(*_: object) -> None:
 
 
 def exit_at_once() -> None:
-    """For while nothing is started. An exception raised in the middle of an import could be lost, or printed."""
+    """Makes Ctrl-C exit at once, for use before anything is started.
+
+    An exception raised in the middle of an import could be lost, or printed.
+    """
     _handle_with(exit_now)
 
 
@@ -72,7 +75,7 @@ def end_in_order() -> None:
 
 
 def ignore() -> None:
-    """For the interpreter's own exit, during which it would put back the default handlers."""
+    """Ignores Ctrl-C while the interpreter exits, during which it would put back the default handlers."""
     _handle_with(signal.SIG_IGN)
     signal.signal(signal.SIGALRM, exit_now)
     signal.alarm(_PATIENCE_S)  # A thread of the user's may never end.
@@ -83,7 +86,7 @@ def happened() -> bool:
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    """Like asyncio.run, which on a second Ctrl-C would raise in the middle of the clean-up."""
+    """Takes the place of asyncio.run, which on a second Ctrl-C would raise in the middle of the clean-up."""
     import asyncio
 
     async def cancellable() -> None:
@@ -104,7 +107,7 @@ def run(main: Coroutine[Any, Any, None]) -> None:
 
 
 def _handle_with(handler: Any) -> None:
-    # Set even where SIGINT was ignored, as in a shell's background job: a run must always be able to end in order.
+    # It is set even where SIGINT was ignored, as in a background job, since a run must be able to end in order.
     signal.signal(signal.SIGINT, handler)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:

@@ -13,10 +13,9 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 from loadgen.redaction import shapes
 from loadgen.redaction.names import NAME_MARKS, Telling, could_be_credential, is_plain, telling
 from loadgen.redaction.shapes import MASK as MASK
-from loadgen.redaction.shapes import TELLING_WORDS as TELLING_WORDS
 
 POSSIBLE = "\0"
-"""Stands before a value that is a credential only if no operation has it as its key."""
+"""This mark stands before a value that is a credential only if no operation has it as its key."""
 
 _BODY_END_BYTES = 32 * 1024
 _marks_in = BytesAhoCorasick(
@@ -28,13 +27,13 @@ _SENSITIVE = re.compile(
     re.I,
 )
 _FORM = re.compile(r"[\w.%\[\]+-]+=[^\r\n]*").fullmatch
-# In `"password": {"old": ...}` the outer name tells.
+# In `"password": {"old": ...}` it is the outer name that shows a credential.
 _INNER_NAMES = frozenset({"value", "id", "old", "new", "current", "data"})
 
 
 @functools.lru_cache(maxsize=1024)
 def is_sensitive(name: str) -> bool:
-    """For a header, where a telling word counts anywhere in the name."""
+    """Says whether a header holds a credential. A telling word counts anywhere in a header's name."""
     return _SENSITIVE.search(name) is not None
 
 
@@ -54,7 +53,7 @@ def in_header(name: str, value: str) -> Iterator[str]:
 
 
 def in_request(path: str, body: bytes = b"", key: object = None, keys: Collection[object] = ()) -> Sequence[str]:
-    """The credentials in a query and a body, for `Redactor.learn`. `key` and `keys` are the operation's.
+    """Finds the credentials in a query and a body, for `Redactor.learn`. `key` and `keys` are the operation's.
 
     It is called for every request, so nothing is parsed until a search has found a telling name.
     """
@@ -72,16 +71,16 @@ def in_request(path: str, body: bytes = b"", key: object = None, keys: Collectio
 
 
 def key_texts(keys: Sequence[object]) -> set[str]:
-    """Each key as text, and each part of a composite one."""
+    """Returns each key as text, and each part of a composite one."""
     return {str(part) for key in keys for part in (key if isinstance(key, list | tuple) else (key,))}
 
 
 def in_url(url: str) -> Iterator[str]:
-    """Also for a command line."""
+    """Finds the credentials in a URL or a command line."""
     for start, end, sort in shapes.find(url):
         # The password of postgres://postgres:postgres@db is masked there, and is a plain word elsewhere.
         if not url.endswith(f"://{url[start:end]}:", 0, start):
-            mark = POSSIBLE * (sort == "possible")
+            mark = POSSIBLE if sort == "possible" else ""
             yield from (mark + url[start:end], mark + unquote(url[start:end]))
 
 
@@ -101,7 +100,7 @@ def mask_by_shape(text: str) -> str:
 
 
 def in_field(name: str, value: object) -> Telling | None:
-    """Whether a field of parsed JSON or of a form holds a credential."""
+    """Says whether a field of parsed JSON or of a form holds a credential."""
     if type(value) not in (str, int) or not (sort := telling(name)):
         return None
     return sort if sort == "sure" or could_be_credential(name, str(value)) else None

@@ -14,7 +14,7 @@ class Found(NamedTuple):
 
 _QUOTE = r"""\\{0,7}["']|&quot;|&\#(?:x27|39|34);|%22"""
 _BREAK = r"(?:\r?\n|(?:\\{1,2}r)?\\{1,2}n)"
-# Read backwards from within the name. An escape such as \n, \u0026 or %26 is no part of it.
+# This is matched backwards from within the name. An escape such as \n, \u0026 or %26 is no part of it.
 _NAME_START = re.compile(r"(?:(?![a-z]\\|\w{4}u\\|[0-9a-fA-F]{2}%)[\w-]){0,60}")
 _NAME_END = re.compile(r"[\w-]{0,40}")
 _JOINT = re.compile(
@@ -67,13 +67,13 @@ def value_after(text: str, position: int) -> Found | None:
 
 
 def _quoted_end(text: str, name: str, lead: str, joint: re.Match[str]) -> int:
-    """Where the value ends: at its start, if there is none."""
+    """Returns where the quoted value ends, or where it would start if there is none."""
     start, sign = joint.end(), joint["joint"].strip()
     end = _end(_QUOTED.get(joint["quote"], _OTHERWISE_QUOTED), text, start)
-    if sign == ",":  # Only a pair, such as (b'cookie', b'...').
+    if sign == ",":  # A comma counts only in a pair, such as (b'cookie', b'...').
         is_value = bool(re.search(r"""\(b?["']$""", lead)) and text[end + 1 : end + 2] == ")"
         is_value &= "-" in name or name.lower() in ("authorization", "cookie")
-    elif joint["joint"] == " ":  # SQL's PASSWORD 'x', or a flag.
+    elif joint["joint"] == " ":  # A space counts only in SQL's PASSWORD 'x', or after a flag.
         is_value = name.startswith("-") or "passw" in name.lower()
     else:
         is_value = True

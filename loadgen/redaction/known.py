@@ -1,4 +1,4 @@
-"""Sets of known secrets, which find each of them in a text however it is quoted."""
+"""Keeps sets of known secrets, and finds each of them in a text however it is quoted."""
 
 import base64
 import functools
@@ -23,7 +23,7 @@ _NEEDS_NO_QUOTING = re.compile(r"[A-Za-z0-9_.-]+").fullmatch
 
 
 class _Group:
-    """Some secrets, and a finder of each spelling that they take."""
+    """A group holds some secrets, and finds each spelling that they take."""
 
     def __init__(self, secrets: set[str], thorough: bool) -> None:
         self.secrets = secrets
@@ -60,7 +60,7 @@ class KnownSecrets:
         self._searched_bytes = 0
 
     def add(self, secrets: set[str]) -> bool:
-        """Whether any was new."""
+        """Returns whether any was new."""
         groups = self._groups
         for group in groups:
             secrets = secrets - group.secrets
@@ -79,7 +79,7 @@ class KnownSecrets:
         return [span[1:] for group in self._groups for span in group.finder.find_matches_as_indexes(text)]
 
     def suspects(self, lines: bytes) -> list[int]:
-        """A position in each line that holds a secret, and in a few that only hold the end of one.
+        """Returns a position in each line that holds a secret, and in a few that only hold the end of one.
 
         Once no secret has been added for a while, as after the log-ins, a single search serves for all the groups.
         """
@@ -96,15 +96,15 @@ class KnownSecrets:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as JSON, Python, HTML, SQL, a URL or a shell quotes it; each also inside a JSON string."""
+    """Spells a secret as it is and as JSON, Python, HTML, SQL, a URL or a shell quotes it, and each again in JSON."""
     if _NEEDS_NO_QUOTING(secret):
         return {secret}
-    if _ONLY_URLS_QUOTE(secret):  # As with most `Bearer ...` and `session=...`, of which each user has its own.
+    if _ONLY_URLS_QUOTE(secret):  # Most `Bearer ...` and `session=...` are so, and each user has its own.
         escaped = secret.replace("=", "%3D")
         return {secret, escaped.replace(" ", "%20"), escaped.replace(" ", "+")}
     in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
     quoted = {secret, in_json, json.dumps(secret)[1:-1], secret.replace("/", "\\/")}
-    quoted.add(re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", in_json))  # As Go writes JSON.
+    quoted.add(re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", in_json))  # Go writes JSON so.
     quoted |= {repr(secret)[1:-1], repr(f'"{secret}')[2:-1], repr(secret.encode())[2:-1], html.escape(secret)}
     quoted |= {quote(secret), quote(secret, safe=""), quote_plus(secret), secret.replace("'", "'\"'\"'")}
     in_sql = secret.replace("'", "''")

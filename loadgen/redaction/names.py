@@ -1,4 +1,4 @@
-"""Which names of fields, parameters and variables say that their value is a credential."""
+"""Recognises a telling name: that of a field, a parameter or a variable whose value is a credential."""
 
 import functools
 import re
@@ -39,7 +39,7 @@ _PLAIN_WORDS = re.compile(r"[A-Z]?[a-z]{1,15}(?:_[a-z]{1,15})*|[A-Z]{1,10}(?:_[A
 
 @functools.lru_cache(maxsize=4096)
 def telling(name: str) -> Telling | None:
-    """Its end decides: `access_token` and `user[password]` tell, and `token_type` and `max_tokens` do not."""
+    """Judges a name by its end: `access_token` and `user[password]` are telling, and `token_type` is not."""
     words = re.sub(r"[\W_]+", "_", _WORD_START.sub("_", name[-80:])).strip("_").lower()
     if _POSSIBLE.search(words) or _OFTEN_A_KEY.search(words):
         return "possible"
@@ -47,12 +47,12 @@ def telling(name: str) -> Telling | None:
 
 
 def is_plain(value: str) -> bool:
-    """Such as `expired` or `created_at`."""
+    """Says whether a value is made of ordinary words, such as `expired` or `created_at`."""
     return _PLAIN_WORDS(value) is not None
 
 
 def could_be_credential(name: str, value: str) -> bool:
-    """For the value of a name that is only possible. `order:17` and `a/b.png` are keys of another sort."""
+    """Judges the value of a name that is only possible. `order:17` and `a/b.png` are keys of another sort."""
     if len(value) < 6 or is_plain(value):
         return False
     if name.lower() != "key":

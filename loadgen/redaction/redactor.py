@@ -9,8 +9,6 @@ from ahocorasick_rs import AhoCorasick, BytesAhoCorasick, Implementation
 
 from loadgen.redaction import shapes
 from loadgen.redaction.credentials import POSSIBLE, in_field, key_texts
-from loadgen.redaction.known import MOST_LEARNED as MOST_LEARNED
-from loadgen.redaction.known import SHORTEST_START as SHORTEST_START
 from loadgen.redaction.known import KnownSecrets
 from loadgen.redaction.names import could_be_credential, is_plain
 
@@ -51,28 +49,28 @@ class Redactor:
         self._finders: list[AhoCorasick] = []
         self._keys: set[str] = set()
         self.revision = 0
-        """Goes up whenever text that was clean before might not be now."""
+        """This goes up whenever text that was clean before might not be now."""
 
     def declare(self, secrets: Iterable[str], shortest: int = 1) -> None:
-        """The few secrets that are known before any load. Those that the user names are masked at any length."""
+        """Takes the few secrets that are known before any load. Those that the user names are masked at any length."""
         if shortest > 1:
             self._infer(self._configured, secrets, shortest)
         else:
             self._add(self._declared, {_encodable(secret) for secret in secrets if secret})
 
     def learn(self, secrets: Iterable[str]) -> None:
-        """Values seen where credentials stand."""
+        """Takes values that were seen in a place where credentials stand."""
         self._infer(self._learned, secrets, SHORTEST_LEARNED)
 
     def text(self, text: str) -> str:
         return self._mask(text, "text")
 
     def record(self, record: T) -> T:
-        """A copy of a Struct with every text in it redacted."""
+        """Returns a copy of a Struct with every text in it redacted."""
         return msgspec.convert(self._walk(msgspec.to_builtins(record)), type(record))
 
     def lines(self, block: bytes) -> bytes:
-        """JSON Lines. Secrets are masked inside strings only: one made of digits may also occur in a time."""
+        """Redacts JSON Lines, inside strings only, since a secret made of digits may also occur in a time."""
         words = _TELLING.find_matches_as_indexes(block.lower())
         places = [(start, True) for _, start, _ in words if not self._is_harmless_key(block, start)]
         places += [(start, False) for known in self._sets for start in known.suspects(block)]
@@ -136,14 +134,14 @@ class Redactor:
                     yield start, end
 
     def _walk(self, value: Any, place: _Place = "text") -> Any:
-        """loadgen's own records, whose field names stay."""
+        """Redacts one of loadgen's own records, and leaves the names of its fields."""
         if isinstance(value, str):
             return self._mask(value, place)
         if isinstance(value, list | tuple):
             return [self._walk(item, place) for item in value]
         if not isinstance(value, dict):
             return value
-        # First, since the message beside some operations may quote their keys.
+        # The keys are noted first, since the message beside some operations may quote their keys.
         for each in (value, *(operations if isinstance(operations := value.get("operations"), list) else ())):
             self._note_keys(each)
         return {
@@ -163,7 +161,7 @@ class Redactor:
         return self._walk(item, "key" if name in ("key", "keys") else "text")
 
     def _users_json(self, name: str, value: Any) -> Any:
-        """Here anything may be a secret, a field's name too."""
+        """Redacts the user's JSON, in which anything may be a secret, a field's name too."""
         if isinstance(value, dict):
             return {self.text(str(inner)): self._users_json(str(inner), item) for inner, item in value.items()}
         if isinstance(value, list | tuple):

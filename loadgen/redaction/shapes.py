@@ -28,7 +28,7 @@ _AFTER_JSON_NAME = re.compile(r'(\\*")\s*:\s*$')
 
 
 def lower(text: str) -> str:
-    """Only ASCII, so that every character keeps its position."""
+    """Lowers only ASCII letters, so that every character keeps its position."""
     return text.lower() if text.isascii() else text.encode(errors="replace").lower().decode()
 
 
@@ -42,7 +42,7 @@ def starts_a_word(text: str, position: int) -> bool:
 
 
 def find(text: str, *, names: bool = True) -> Iterator[Found]:
-    """In order. Without `names`, only what has a credential's own form."""
+    """Finds the credentials in order. Without `names`, it finds only what has a credential's own form."""
     covered = 0
     for word, start, _ in _WORDS.find_matches_as_indexes(lower(text)):
         if start < covered:
@@ -83,7 +83,7 @@ def _replace(text: str, spans: list[tuple[int, int]]) -> str:
 
 
 def _replace_in_json(text: str, spans: list[tuple[int, int]]) -> str:
-    """Each string or number by itself, and all of it where masking a part would break it."""
+    """Masks each string or number by itself, and masks all of it where masking a part would break it."""
     waiting = collections.deque(spans)
 
     def replace(token: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Credentials that are known by their own form, whatever stands around them."""
+"""Lists the credentials that are known by their own form, whatever stands around them."""
 
 import re
 
@@ -21,7 +21,7 @@ _FORMS = {
     ("hvs.",): r"hvs\.[\w-]{24,}",  # Vault
     ("bearer ",): r"(?i:bearer) (?![a-z]{1,15}\b(?![.~+/=-]\w))([\w.~+/=-]{8,})",
     ("://",): r"://[^\s/:@\"]{0,200}:((?:[^\s/\"\\]|\\[^/]){1,500})(?=@)",
-    # To its last line or, where that was cut off, for as long as it looks like a key.
+    # A private key runs to its last line or, where that was cut off, for as long as it looks like a key.
     ("-----begin ",): (
         rf"-----BEGIN {_PEM_KIND}((?:[^\"-]|-(?!----)){{16,16000}}(?=-----END)|(?:[\w+/=\s]|\\+[nr/]){{16,}})"
     ),

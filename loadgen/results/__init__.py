@@ -1,1 +1,1 @@
-"""What was found: verdicts, figures and findings, and the run folder that holds them."""
+"""Defines what a run finds: verdicts, figures and findings, and the run folder that holds them."""

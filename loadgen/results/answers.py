@@ -1,4 +1,4 @@
-"""Which statuses a run's requests were answered with."""
+"""Reads which statuses a run's requests were answered with."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from loadgen.results.result import VariantResult
 
 
 def statuses_by_name(run_folder: str, variant: VariantResult) -> dict[str, list[int | None]]:
-    """Those of the tasks' requests, in the order in which they first came."""
+    """Returns the statuses of the tasks' requests, in the order in which they first came."""
     path = Path(run_folder, variant.folder, HISTORY)
     statuses: dict[str, list[int | None]] = {}
     for operation in History(path) if path.is_file() else ():

@@ -1,4 +1,4 @@
-"""What `capacity` adds to result.json."""
+"""Defines what `capacity` adds to result.json."""
 
 from typing import Literal
 
@@ -12,10 +12,12 @@ Cause = Literal["invariant", "limit", "climbing", "generator", "doubt"]
 
 
 class OtherLoad(msgspec.Struct, kw_only=True):
-    """What else the machine did during a step. Processes that are not the run's used `other_cores` of its `cores`.
+    """The machine did this other work during a step.
 
-    `stolen` is the share of the cores' time that a hypervisor kept back. `queued` is the largest share of the step
-    that one of the run's processes spent waiting for a core, perhaps behind another of them.
+    Processes that are not the run's used `other_cores` of its `cores`.
+
+    `stolen` is the share of the cores' time that a hypervisor kept back. `queued` is the largest share of the step that
+    one of the run's processes spent waiting for a core, perhaps behind another of them.
     """
 
     cores: int
@@ -30,14 +32,18 @@ class OtherLoad(msgspec.Struct, kw_only=True):
         return crowded or self.stolen >= 0.05
 
     def __str__(self) -> str:
-        parts = [f"other processes used {self.other_cores:.1f} of its {self.cores} cores"] * (self.other_cores >= 0.1)
-        parts += [f"its host kept back {self.stolen:.0%} of the CPU time"] * (self.stolen >= 0.02)
-        parts += [f"a process of this run waited for a core {self.queued:.0%} of the time"] * (self.queued >= 0.05)
+        parts = []
+        if self.other_cores >= 0.1:
+            parts.append(f"other processes used {self.other_cores:.1f} of its {self.cores} cores")
+        if self.stolen >= 0.02:
+            parts.append(f"its host kept back {self.stolen:.0%} of the CPU time")
+        if self.queued >= 0.05:
+            parts.append(f"a process of this run waited for a core {self.queued:.0%} of the time")
         return ", and ".join(parts)
 
 
 class CapacityStep(msgspec.Struct, kw_only=True):
-    """One trial. `level` is tasks a second, or users. It holds only with the verdict `pass`.
+    """A step is one trial. `level` is tasks a second, or users. It holds only with the verdict `pass`.
 
     `cause` says why it did not: a broken check, an exceeded limit, a growing queue, or the generator.
     `confirming` marks the longer steps.

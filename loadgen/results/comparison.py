@@ -1,4 +1,4 @@
-"""What `compare` and `diff` add to result.json."""
+"""Defines what `compare` and `diff` add to result.json."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ OperationOutcome = Literal["slower", "refused more", "looks slower", "unsure", "
 
 
 class Interval(msgspec.Struct):
-    """Candidate over baseline: the geometric mean of the pairs' ratios, with an interval of 95% or more."""
+    """`ratio` is the geometric mean of the pairs' ratios, candidate over baseline. The interval is of 95% or more."""
 
     ratio: float
     low: float
@@ -20,7 +20,7 @@ class Interval(msgspec.Struct):
 
 
 class Observation(msgspec.Struct, kw_only=True):
-    """One measured round of one side. `folder` holds its history, and is relative to the run folder.
+    """This is one measured round of one side. `folder` holds its history, and is relative to the run folder.
 
     `throughput` counts the requests that were ok, or refused as the scenario expects.
     """
@@ -39,7 +39,7 @@ class Pair(msgspec.Struct, kw_only=True):
 
 
 class OperationSide(msgspec.Struct, kw_only=True):
-    """One operation on one side. The latencies are geometric means over its rounds."""
+    """This is one operation on one side. The latencies are geometric means over its rounds."""
 
     requests: int = 0
     ok: int = 0
@@ -50,7 +50,7 @@ class OperationSide(msgspec.Struct, kw_only=True):
 class OperationComparison(msgspec.Struct, kw_only=True):
     """`p50` and `p95` are None where under two pairs had the operation on both sides.
 
-    An operation with "too few samples" is inconclusive, and is the only kind of those that allows a pass.
+    An operation with "too few samples" is inconclusive, but unlike other inconclusive ones it allows a pass.
     """
 
     name: str
@@ -98,5 +98,5 @@ class Comparison(msgspec.Struct, kw_only=True):
 
     @property
     def slowed(self) -> list[str]:
-        """The names of the operations that are slower or look it, the worst first."""
+        """Lists the names of the operations that are slower or look it, the worst first."""
         return [each.name for each in self.operations if each.outcome in ("slower", "looks slower")]

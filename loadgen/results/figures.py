@@ -1,4 +1,4 @@
-"""The measured figures of a round or a variant, as result.json holds them."""
+"""Defines the measured figures of a round or a variant, as result.json holds them."""
 
 import msgspec
 
@@ -8,7 +8,7 @@ OTHER_NAMES = "(other names)"
 
 
 class Requests(msgspec.Struct):
-    """Task operations by outcome."""
+    """Counts the tasks' operations by outcome."""
 
     ok: int = 0
     failed: int = 0
@@ -23,7 +23,10 @@ class Requests(msgspec.Struct):
 
 
 class Latency(msgspec.Struct, kw_only=True):
-    """Exact up to 250,000 operations, and within 0.1% beyond. `total_s` is the sum over all operations."""
+    """The percentiles are exact up to 250,000 operations, and within 0.1% beyond.
+
+    `total_s` is the sum over all operations.
+    """
 
     p50_s: float
     p95_s: float
@@ -33,7 +36,7 @@ class Latency(msgspec.Struct, kw_only=True):
 
 
 class OperationFigures(msgspec.Struct, kw_only=True):
-    """The requests of one name, over the measured rounds. `refused` counts the 4xx answers that nobody expected.
+    """Sums up the requests of one name over the measured rounds. `refused` counts the unexpected 4xx answers.
 
     `verdict` is that of the rules that name it: its own limits, errors, refusals, and the checks in whose
     evidence it stands. None means that it was not judged.
@@ -50,7 +53,7 @@ class OperationFigures(msgspec.Struct, kw_only=True):
 
 
 class StepFigures(msgspec.Struct, kw_only=True):
-    """What began in one step of a shaped load, whose level runs from `from_level` to `to_level`.
+    """Sums up what began in one step of a shaped load, whose level runs from `from_level` to `to_level`.
 
     `unit` is "users" or "per_second", and `start_s` counts from the start of the round.
     """
@@ -67,7 +70,9 @@ class StepFigures(msgspec.Struct, kw_only=True):
 
 
 class GateFigures(msgspec.Struct, kw_only=True):
-    """How a burst left. `spread_s` runs from the first request released to the last, over all load processes.
+    """Describes how a burst's requests were released.
+
+    `spread_s` runs from the first request released to the last, over all load processes.
 
     `workers_reached` is how many of the service's processes held a connection, where we could tell.
     """
@@ -80,7 +85,9 @@ class GateFigures(msgspec.Struct, kw_only=True):
 
 
 class Generator(msgspec.Struct, kw_only=True):
-    """The health of the busiest load process. `cpu` is its share of one core, and lag is how late its timers fired.
+    """Describes the health of the busiest load process.
+
+    `cpu` is its share of one core, and lag is how late its timers fired.
 
     `lagging` is the share of the round in which it was more than 20 ms behind.
     """
@@ -97,7 +104,7 @@ class Generator(msgspec.Struct, kw_only=True):
 
 
 class ScheduleFigures(msgspec.Struct):
-    """An open loop's tasks: how many fell `due`, how many started `late`, and how many never started."""
+    """Counts an open loop's tasks: how many fell `due`, how many started `late`, and how many never started."""
 
     due: int = 0
     late: int = 0

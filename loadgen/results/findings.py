@@ -1,4 +1,4 @@
-"""What a profile or a hang capture leaves in a run's result: findings in plain words, and the files behind them."""
+"""Defines what a profile or a hang capture leaves in a result: findings, and the files behind them."""
 
 from typing import Literal
 
@@ -24,7 +24,7 @@ CaptureKind = Literal["flamegraph", "speedscope", "differential", "stacks"]
 
 
 class Site(msgspec.Struct, frozen=True):
-    """A line of the service's code, and its part in a finding, such as "taken at" or "holder awaits"."""
+    """A site is a line of the service's code, with its part in a finding, such as "taken at" or "holder awaits"."""
 
     role: str
     file: str
@@ -34,7 +34,7 @@ class Site(msgspec.Struct, frozen=True):
 
 
 class Statement(msgspec.Struct, frozen=True):
-    """An SQL statement, and its part in a finding, such as "blocking" or "blocked"."""
+    """Holds an SQL statement and its part in a finding, such as "blocking" or "blocked"."""
 
     role: str
     sql: str
@@ -42,25 +42,25 @@ class Statement(msgspec.Struct, frozen=True):
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    """One cause of lost time. `file` and `line` are the code to change, and None where no line is to blame."""
+    """A finding is one cause of lost time. `file` and `line` are the code to change, or None if none is to blame."""
 
     # This is a FindingKind, or the name of any kind of store.
     kind: str
     file: str | None = None
     line: int | None = None
     message: str
-    # The name of the requests that cause it, where that is known.
+    # This is the name of the requests that cause it, where that is known.
     operation: str | None = None
-    # The part of request time, from 0 to 1, that this cause accounts for. Findings are ranked by it.
+    # The cause accounts for this part of request time, from 0 to 1. Findings are ranked by it.
     share: float | None = None
-    # The rate that the measured hold time allows at most.
+    # The measured hold time allows at most this rate.
     ceiling_per_second: float | None = None
     sites: list[Site] = []
     statements: list[Statement] = []
 
 
 class Capture(msgspec.Struct, frozen=True, kw_only=True):
-    """A saved file. `path` is relative to the run folder."""
+    """A capture is a saved file. `path` is relative to the run folder."""
 
     kind: CaptureKind
     title: str
@@ -68,7 +68,7 @@ class Capture(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
-    """What a group of processes used during a profiled round. One busy core is a `cpu_cores` of 1."""
+    """Holds what a group of processes used during a profiled round. One busy core is a `cpu_cores` of 1."""
 
     name: Literal["service", "database", "generator"]
     processes: int
@@ -79,7 +79,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
-    """All that was learned about one variant. `notes` say which sources were missing, and how to get them."""
+    """Holds all that was learned about one variant. `notes` say which sources were missing, and how to get them."""
 
     findings: list[Finding] = []
     captures: list[Capture] = []

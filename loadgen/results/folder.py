@@ -1,4 +1,4 @@
-"""The run folder: where it goes, and how result.json is written and read."""
+"""Chooses where a run folder goes, writes its files and reads its result.json."""
 
 import contextlib
 import fcntl
@@ -25,7 +25,7 @@ def slug(name: str) -> str:
 
 
 def _make_unique(path: Path) -> Path:
-    """Make a new directory at `path`, or at `path-2` and so on."""
+    """Makes a new directory at `path`, or at `path-2` and so on."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
@@ -51,15 +51,9 @@ class RunFolder:
         self.path = path.absolute()
 
     @classmethod
-    def create(cls, name: str, out: Path | None) -> "RunFolder":
-        """Like `claim`, for a caller that does not keep others out afterwards."""
-        with cls.claim(name, out) as folder:
-            return folder
-
-    @classmethod
     @contextlib.contextmanager
     def claim(cls, name: str, out: Path | None) -> Iterator["RunFolder"]:
-        """A folder that is ours alone until the block ends.
+        """Gives a folder that is ours alone until the block ends.
 
         An earlier run in `out` moves to a folder `earlier` inside it; nothing is overwritten.
         """
@@ -77,7 +71,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Refuses if another command is writing here, in this process or any other.
+        """Locks the folder, or refuses if another command is writing here, in this process or any other.
 
         The lock is the kernel's, on the directory itself: it leaves no file, and goes with its holder, even on SIGKILL.
         """
@@ -104,7 +98,7 @@ class RunFolder:
         return path.relative_to(self.path).as_posix()
 
     def write_text(self, name: str, text: str) -> Path:
-        """Atomic, so that a kill leaves the last whole version."""
+        """Writes atomically, so that a kill leaves the last whole version."""
         path = self.path / name
         partial = path.with_name(f"{path.name}.part")
         with writing(path):

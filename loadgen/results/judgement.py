@@ -1,4 +1,4 @@
-"""What a check says about one round."""
+"""Defines what a check says about one round."""
 
 import itertools
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from loadgen.results.verdict import Verdict
 SHOWN = 5
 
 Change = Literal["seen", "none", "hidden"]
-"""Whether the values that a check read moved in the round. It is hidden in a lone total that must not change."""
+"""Says whether the values that a check read moved in the round. A lone total that must not change hides that."""
 
 
 @dataclass(frozen=True)
@@ -41,5 +41,8 @@ def inconclusive(message: str, operations: Iterable[Operation] = ()) -> Judgemen
 
 
 def untested(message: str, operations: Iterable[Operation] = ()) -> Judgement:
-    """The round brought no occasion, such as a failed fetch. It is inconclusive only if no other round brings one."""
+    """Says that the round had nothing to test the check on, such as a failed fetch.
+
+    The check is inconclusive only if no other round has any either.
+    """
     return Judgement("inconclusive", message, operations=list(itertools.islice(operations, SHOWN)), untested=True)

@@ -1,4 +1,4 @@
-"""What `explore` leaves in result.json: each race as a story, and what the search covered."""
+"""Defines what `explore` leaves in result.json: each race as a story, and what the search covered."""
 
 from typing import Literal
 
@@ -27,9 +27,9 @@ class RaceStep(StoreStep, kw_only=True):
 
 
 class Difference(msgspec.Struct, kw_only=True):
-    """One thing, such as "counters id=0: value" or "answers", as the race left it and as each serial order does.
+    """Shows one thing, such as "counters id=0: value", as the race left it and as each serial order does.
 
-    `store` is "postgres", "redis", "upstream", "answers" or "check".
+    `store` is the name of a kind of store, or "answers" or "check".
     """
 
     store: str
@@ -62,7 +62,7 @@ class Race(msgspec.Struct, kw_only=True):
 
 
 class Skip(msgspec.Struct, kw_only=True):
-    """A pair, or a single task, that was not explored to the end."""
+    """A skip is a pair, or a single task, that was not explored to the end."""
 
     variant: str
     tasks: list[str]
@@ -70,7 +70,7 @@ class Skip(msgspec.Struct, kw_only=True):
 
 
 class Covered(msgspec.Struct, kw_only=True):
-    """What became of one operation of a recording, such as "POST /orders/{id}/pay".
+    """Says what became of one operation of a recording, such as "POST /orders/{id}/pay".
 
     The client sent it `requests` times, and `explored` of those were raced. "raced" says that it was put to the test,
     and not that a race was found. `reason` says why it was not, or what of it was left out.
@@ -85,7 +85,7 @@ class Covered(msgspec.Struct, kw_only=True):
 
 
 class Recorded(msgspec.Struct, kw_only=True):
-    """One run of the user's client. `overlapped` counts the requests that it sent while another was unanswered.
+    """Describes one run of the user's client. `overlapped` counts the requests sent while another was unanswered.
 
     `problem` says how it failed, and is empty if it did not. `log` is its output's path in the run folder.
     """
@@ -100,8 +100,10 @@ class Recorded(msgspec.Struct, kw_only=True):
 
 
 class Explored(msgspec.Struct, kw_only=True):
-    """Over all variants. `pairs` could conflict and were explored to the end, `pruned` could not, and `skipped` counts
-    those in `skips`. `schedules` counts the interleavings that were tried, without serial orders and replays.
+    """Sums up the search over all variants.
+
+    `pairs` could conflict and were explored to the end, `pruned` could not, and `skipped` counts those in `skips`.
+    `schedules` counts the interleavings that were tried, without serial orders and replays.
 
     `recordings` and `operations` are empty unless the requests came from a client of the user's.
     """

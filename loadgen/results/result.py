@@ -1,4 +1,4 @@
-"""result.json: the verdicts of a run with their evidence. A field added later has a default, so old folders open."""
+"""Defines result.json: a run's verdicts with their evidence. A new field has a default, so that old folders open."""
 
 from typing import Literal
 
@@ -27,7 +27,7 @@ FORMAT = 1
 
 
 class CheckResult(msgspec.Struct, kw_only=True):
-    """One check over all rounds. The evidence is from `round`, the first with the worst verdict.
+    """Sums up one check over all rounds. The evidence is from `round`, the first with the worst verdict.
 
     `rule` is what the check demands, and `source` where it looked. `examined` counts what could have made it fail.
     `operation` is set on a limit from `Limits(per=)`. `serially` is how a check that failed in a burst fared with the
@@ -77,7 +77,7 @@ class RoundResult(msgspec.Struct, kw_only=True):
 
 
 class ServiceModel(msgspec.Struct, kw_only=True):
-    """How the service ran. The counts are None for a service given by URL."""
+    """Describes how the service ran. The counts are None for a service given by URL."""
 
     started_by: str
     processes: int | None = None
@@ -113,7 +113,7 @@ class VariantResult(msgspec.Struct, kw_only=True):
     repeat: str = ""
 
     def problems(self) -> list[CheckResult]:
-        """The checks that did not pass, failures first."""
+        """Lists the checks that did not pass, failures first."""
         return sorted((check for check in self.checks if check.verdict != "pass"), key=lambda c: -RANK[c.verdict])
 
 

@@ -1,4 +1,4 @@
-"""One thing that a request did to a store, as result.json holds it."""
+"""Defines a step: one thing that a request did to a store, as result.json holds it."""
 
 import msgspec
 
@@ -6,7 +6,7 @@ from loadgen.results.findings import Site
 
 
 class StoreStep(msgspec.Struct, kw_only=True):
-    """`store` is "postgres", "redis" or "upstream", and `text` has no values in it.
+    """`store` is the name of a kind of store, such as "postgres", and `text` has no values in it.
 
     `file` and `line` are the innermost frame of the user's own code, and `sites` has the library's beside it.
     `started_s` counts from when the request was sent. Steps of one `transaction` share its number, and those that

@@ -1,4 +1,4 @@
-"""What `trace` leaves in result.json: each request, with all that it did to the stores."""
+"""Defines what `trace` leaves in result.json: each request, with all that it did to the stores."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""The three answers, and how they combine."""
+"""Defines the three verdicts, and how they combine."""
 
 from collections.abc import Iterable
 from typing import Literal

@@ -1,1 +1,1 @@
-"""What to do: the scenario that a user writes, and how it is found and loaded."""
+"""Defines the scenario that a user writes, and finds and loads it."""

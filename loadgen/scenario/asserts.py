@@ -13,13 +13,13 @@ from typing import Any
 
 from loadgen.errors import UsageError
 
-# Built-in names, so that they need no import, and a helper module's own names stay as they were written.
+# These go among the built-in names, so they need no import, and a helper module's own names stay as they are.
 _HOOK = "__loadgen_assert_held__"
 _AWAITED = "__loadgen_awaited__"
 
 
 def on_each_that_holds(listener: Callable[[], object]) -> None:
-    """There is one listener in a process."""
+    """Sets the listener that is called after each assert that holds. A process has only one."""
     setattr(builtins, _HOOK, listener)
 
 
@@ -34,12 +34,12 @@ def listening(listener: Callable[[], object]) -> Iterator[None]:
 
 
 def reports(code: CodeType) -> bool:
-    """Whether this function's own body has an assert that would be reported."""
+    """Says whether this function's own body has an assert that would be reported."""
     return _HOOK in code.co_names
 
 
 def compile_reporting(tree: ast.Module, path: str) -> CodeType:
-    """The same code, with a call to the listener after each assert. It keeps its asserts under `python -O`."""
+    """Compiles the code with a call to the listener after each assert. It keeps its asserts under `python -O`."""
     if not hasattr(builtins, _HOOK):
         on_each_that_holds(lambda: None)
     setattr(builtins, _AWAITED, _refuse_coroutine)
@@ -84,7 +84,7 @@ class _AddCalls(ast.NodeTransformer):
 
 
 def _guard(node: ast.expr) -> ast.expr:
-    """A coroutine is true, and unequal to everything, so look at each operand that could be one."""
+    """A coroutine is true, and unequal to everything, so this checks each operand that could be one."""
     if isinstance(node, ast.Call | ast.Name):
         return ast.copy_location(ast.Call(ast.Name(_AWAITED, ast.Load()), [node], []), node)
     if isinstance(node, ast.BoolOp):

@@ -1,4 +1,4 @@
-"""What `loadgen burst` was told, as it travels to the scenario file that stands in for the user's."""
+"""Carries what `loadgen burst` was told to the scenario file that stands in for the user's."""
 
 import base64
 import re
@@ -15,7 +15,7 @@ PLACEHOLDER = re.compile(r"\{(round|user|unique)\}")
 
 
 def request_target(path: str) -> str | bytes:
-    """Bytes, which go out as they are, if it holds a character that curl sends bare and a task would encode."""
+    """Returns bytes, which are sent unchanged, if the path has a character that curl sends bare and a task encodes."""
     if not re.search(r'["<>\\^`{|}]', path):
         return path
     return re.sub(r"[^\0!-~]+", lambda match: quote(match[0]), path).encode()
@@ -55,7 +55,7 @@ class BurstCall(msgspec.Struct, kw_only=True):
         return origin, "/" + path.partition("#")[0].removeprefix("/")
 
     def standing_headers(self) -> dict[str, str]:
-        """Those that are the same in every request. A body's own are not: a redirect may drop the body."""
+        """Returns the headers that are the same in every request. A body's are not, since a redirect may drop it."""
         plain = {name: value for name, value in self.headers.items() if isinstance(value, str)}
         return {
             name: value
@@ -64,7 +64,7 @@ class BurstCall(msgspec.Struct, kw_only=True):
         }
 
     def arguments(self, values: Mapping[str, object]) -> dict[str, Any]:
-        """For `user.request`, with `values` in place of the placeholders."""
+        """Returns the arguments for `user.request`, with `values` in place of the placeholders."""
 
         def fill(text: str) -> str:
             return PLACEHOLDER.sub(lambda match: str(values[match[1]]), text)

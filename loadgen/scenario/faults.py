@@ -1,4 +1,4 @@
-"""Faults that a scenario can ask for. They touch only what loadgen started."""
+"""Defines the faults that a scenario can ask for. They touch only what loadgen started."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ class Fault(msgspec.Struct, kw_only=True, frozen=True):
             self._validate(rules)
 
     def _validate(self, rules: Validator) -> None:
-        """A subclass's rules for its own settings."""
+        """A subclass adds here the rules for its own settings."""
 
     def strikes(self, round: int, rounds: int) -> bool:
         return round in self.rounds if self.rounds is not None else rounds == 1 or round < rounds - 1
@@ -82,7 +82,7 @@ class HangUp(Fault, kw_only=True, frozen=True):
 
 
 class Kill(Fault, kw_only=True, frozen=True):
-    """SIGKILL the service, or the scenario's `worker` with that index, and start it again after `down` seconds."""
+    """Sends SIGKILL to the service, or to the `worker` with that index, and starts it again after `down` seconds."""
 
     worker: int | None = None
     down: float = 0
@@ -94,6 +94,6 @@ class Kill(Fault, kw_only=True, frozen=True):
 
 
 class CutPostgres(Fault, kw_only=True, frozen=True):
-    """End every connection that the service and its workers have to the private Postgres."""
+    """Ends every connection that the service and its workers have to the private Postgres."""
 
     grace: float = 1.0

@@ -1,4 +1,4 @@
-"""The modules that a scenario imports from its own folders: their asserts report, and no later scenario gets them."""
+"""Loads what a scenario imports from its own folders, so that its asserts report and no later scenario gets it."""
 
 import ast
 import importlib
@@ -16,7 +16,7 @@ SCENARIO_MODULE = "__scenario__"
 
 
 def is_installed(file: str) -> bool:
-    """Whether the file is a library's or loadgen's, which may lie in a virtual environment beside the scenario."""
+    """Says whether the file is a library's or loadgen's, which may lie in a virtual environment beside the scenario."""
     places = (sysconfig.get_path("stdlib"), Path(__file__).parent.parent)
     return bool({"site-packages", "dist-packages"} & set(Path(file).parts)) or any(
         Path(file).is_relative_to(place) for place in places
@@ -24,7 +24,7 @@ def is_installed(file: str) -> bool:
 
 
 def start_afresh(directory: Path) -> None:
-    """Forget the last scenario's modules and its entries in sys.path, and put this one's folder first."""
+    """Forgets the last scenario's modules and its entries in sys.path, and puts this one's folder first."""
     for finder in [each for each in sys.meta_path if isinstance(each, _HelperFinder)]:
         finder.remove()
     finder = _HelperFinder(directory)
@@ -41,7 +41,7 @@ def note_path_entries() -> None:
 
 
 class _HelperFinder:
-    """It stays after the scenario file has run, since a hook or a task may import a helper much later."""
+    """The finder stays after the scenario file has run, since a hook or a task may import a helper much later."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -87,5 +87,5 @@ class _HelperFinder:
 
 class _HelperLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """Never through __pycache__: the service may import the same file, and it has no listener."""
+        """Bypasses __pycache__, since the service may import the same file, and it has no listener."""
         return asserts.compile_reporting(ast.parse(self.get_data(self.path), self.path), self.path)

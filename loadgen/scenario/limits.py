@@ -1,4 +1,4 @@
-"""The limits that a service must keep under load."""
+"""Defines the limits that a service must keep under load."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ class _NotGiven(float):
 
 
 class Limits(msgspec.Struct, kw_only=True, frozen=True):
-    """Exceeding one fails. Latencies are seconds, and throughput is ok operations a second.
+    """A run that exceeds a limit fails. Latencies are seconds, and throughput is ok operations a second.
 
     These judge all requests together. `per` gives an operation limits of its own, by name, and "*" is for each one
     that is not named.
@@ -49,11 +49,11 @@ class Limits(msgspec.Struct, kw_only=True, frozen=True):
         return {name: getattr(self, name) for name in ("p50", "p95", "p99") if getattr(self, name) is not None}
 
     def on_errors_only(self) -> "Limits":
-        """For rounds whose speed says nothing, such as profiled ones."""
+        """Keeps only the limits on errors, for rounds whose speed says nothing, such as profiled ones."""
         per = {name: own.on_errors_only() for name, own in self.per.items()} if self.per else self.per
         return Limits(error_rate=self.error_rate, per=per)
 
     def without_floors(self) -> "Limits":
-        """For a load that does not offer as much as `min_throughput` asks."""
+        """Drops `min_throughput`, for a load that does not offer as much as that asks."""
         per = {name: own.without_floors() for name, own in self.per.items()} if self.per else self.per
         return msgspec.structs.replace(self, min_throughput=None, per=per)

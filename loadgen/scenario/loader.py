@@ -20,7 +20,7 @@ from loadgen.scenario.samples import samples
 
 
 class ScenarioFile(msgspec.Struct, frozen=True):
-    """What another process needs to load the same scenario.
+    """Holds what another process needs to load the same scenario.
 
     `label` is how the user named it. The file finds `arguments` in its global ARGUMENTS.
     """
@@ -31,7 +31,7 @@ class ScenarioFile(msgspec.Struct, frozen=True):
 
 
 def find(target: str | PathLike[str]) -> ScenarioFile:
-    """A file, or else the sample of that name."""
+    """Finds a file, or else the sample of that name."""
     path, known = Path(target), samples()
     if path.is_file():
         return ScenarioFile(str(path.resolve()), str(target))
@@ -47,7 +47,7 @@ def find(target: str | PathLike[str]) -> ScenarioFile:
 
 
 def is_loading() -> bool:
-    """Whether the caller is a scenario file's code, which loadgen is executing."""
+    """Says whether the caller is a scenario file's code, which loadgen is executing."""
     return any(frame.f_globals.get("__name__") == SCENARIO_MODULE for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
@@ -58,7 +58,7 @@ def load(source: ScenarioFile) -> Scenario:
 
 
 def load_base(source: ScenarioFile) -> Scenario:
-    """Also from within another scenario file, whose paths are then relative to this one."""
+    """Loads a scenario, even from within another scenario file. That file's paths are then relative to this one."""
     path = Path(source.path)
     with unused_checks.recording() as built:
         module = _execute(path, source.arguments)
@@ -82,7 +82,7 @@ def digest(source: ScenarioFile) -> str:
 
 
 def describe(error: BaseException, directory: Path) -> str:
-    """`file:line: Kind: message`, at the deepest line of the user's own code."""
+    """Writes an error as `file:line: Kind: message`, at the deepest line of the user's own code."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

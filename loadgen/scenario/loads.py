@@ -1,4 +1,4 @@
-"""The kinds of load."""
+"""Defines the kinds of load."""
 
 import shlex
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
         return self.stagger > 0 and (round + 1) % min(self.stagger_every, self.rounds) == 0
 
     def stagger_s(self, round: int, typical_latency_s: float) -> float | None:
-        """By default as long as a request takes, so that new ones arrive during every phase of earlier ones."""
+        """By default the span is as long as a request takes, so new ones arrive in every phase of earlier ones."""
         if not self.is_staggered(round):
             return None
         return self.stagger or min(LONGEST_STAGGER_S, max(SHORTEST_STAGGER_S, typical_latency_s))
@@ -98,14 +98,12 @@ class Burst(BaseLoad, kw_only=True, frozen=True):
         return None
 
     def __str__(self) -> str:
-        return (
-            f"bursts of {self.users:,} users, {self.rounds} round{'s' * (self.rounds != 1)}"
-            + ", restarting" * self.restart
-        )
+        rounds = "1 round" if self.rounds == 1 else f"{self.rounds} rounds"
+        return f"bursts of {self.users:,} users, {rounds}{', restarting' if self.restart else ''}"
 
 
 class SerialBurst(Burst, kw_only=True, frozen=True):
-    """A burst's users and tasks, each user starting when the last has ended. None starts after `within_s`."""
+    """Runs a burst's users and tasks one after another. No user starts after `within_s`."""
 
     within_s: float
 
@@ -114,7 +112,7 @@ class SerialBurst(Burst, kw_only=True, frozen=True):
 
 
 class Steady(BaseLoad, kw_only=True, frozen=True):
-    """A closed loop: each user starts its next task when the last one ends."""
+    """In this closed loop, each user starts its next task when the last one ends."""
 
     users: int = 50
     duration: float = 10
@@ -132,7 +130,7 @@ class Steady(BaseLoad, kw_only=True, frozen=True):
 
 
 class Rate(BaseLoad, kw_only=True, frozen=True):
-    """An open loop: tasks fall due on a schedule, whether or not earlier ones have ended.
+    """In this open loop, tasks fall due on a schedule, whether or not earlier ones have ended.
 
     The rate climbs from `ramp_from` to `per_second` over the first `ramp` seconds of `duration`.
     `users` is the most tasks in flight; work that finds no free user waits, and is counted as late.
@@ -186,11 +184,11 @@ class _File(BaseLoad, frozen=True):
 
 
 class _Default(int):
-    """A default, told apart from the same number given on purpose."""
+    """A default of this type can be told apart from the same number given on purpose."""
 
 
 class Locustfile(_File, kw_only=True, frozen=True):
-    """An existing locustfile's users, unchanged. They all start at once, unless `spawn_rate` a second is given.
+    """Runs a locustfile's users unchanged. They all start at once, unless `spawn_rate` a second is given.
 
     What is left out here comes from Locust's own settings, if they have it. A LoadTestShape in the file decides the
     users and the end. `args` is more of Locust's command line, such as the file's own arguments.
@@ -206,11 +204,11 @@ class Locustfile(_File, kw_only=True, frozen=True):
     args: Sequence[str] = ()
     # The rest is filled in by loadgen, in fields because a load travels to the load processes as a message.
     defaulted: tuple[str, ...] = ()
-    """Which of `users` and `duration` were not given."""
+    """Says which of `users` and `duration` were not given."""
     cut: bool = False
-    """Whether `duration` ends even a LoadTestShape, as --duration and a warm-up must."""
+    """Says whether `duration` ends even a LoadTestShape, as --duration and a warm-up must."""
     shape: str = ""
-    """The name of the LoadTestShape that ran."""
+    """This is the name of the LoadTestShape that ran."""
 
     def __post_init__(self) -> None:
         for name in ("users", "duration"):
@@ -249,11 +247,11 @@ class Locustfile(_File, kw_only=True, frozen=True):
         if self.shape:
             return f"{self.path}, shaped by {self.shape}"
         users = "the" if "users" in self.defaulted else f"{self.users:,}"
-        return f"{users} users of {self.path}" + f" for {self.duration:g} s" * ("duration" not in self.defaulted)
+        return f"{users} users of {self.path}" + (f" for {self.duration:g} s" if self.end_is_known else "")
 
 
 def _words(value: object) -> tuple[str, ...] | None:
-    """A list of strings, or one string split as a shell would. None if it is neither."""
+    """Takes a list of strings, or splits one string as a shell would. Returns None for anything else."""
     try:
         words = shlex.split(value) if isinstance(value, str) else value
     except ValueError:

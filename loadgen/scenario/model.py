@@ -1,4 +1,4 @@
-"""The Scenario: its settings, and the decorators that give it tasks and checks."""
+"""Defines the Scenario: its settings, and the decorators that give it tasks and checks."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Task:
 
 
 class Scenario:
-    """A service, the load to put on it, and what must hold afterwards.
+    """A scenario names a service, the load to put on it, and what must hold afterwards.
 
     `measure` is the load for `compare` and `profile`, where the one that finds races would say little about speed.
     `body_limit` is how many bytes of each response the history keeps.
@@ -109,7 +109,7 @@ class Scenario:
     @overload
     def task(self, /, *, weight: float = 1, name: str | None = None) -> Callable[[U], U]: ...
     def task(self, function: U | None = None, /, *, weight: float = 1, name: str | None = None) -> object:
-        """The measured work: `def f(user)`. Several tasks are dealt to the users by `weight`."""
+        """Adds `def f(user)` as measured work. Several tasks are dealt to the users by `weight`."""
         with Validator("@scenario.task") as rules:
             rules.number("weight", weight, "the task's share")
             rules.kind("name", name, str, '"buy"')
@@ -126,7 +126,7 @@ class Scenario:
     @overload
     def on_start(self, *, serial: bool = False) -> Callable[[U], U]: ...
     def on_start(self, function: U | None = None, *, serial: bool = False) -> object:
-        """`def f(user)`, once for each user before its first round. It counts in no check or figure.
+        """Runs `def f(user)` once for each user before its first round. It counts in no check or figure.
 
         With `serial`, one user runs it at a time, across all load processes.
         """
@@ -137,7 +137,7 @@ class Scenario:
     @overload
     def prepare(self, *, serial: bool = False) -> Callable[[U], U]: ...
     def prepare(self, function: U | None = None, *, serial: bool = False) -> object:
-        """`def f(user)`, once for each user and round, before the gate arms. It counts in no check or figure.
+        """Runs `def f(user)` once for each user and round, before the gate arms. It counts in no check or figure.
 
         With `serial`, one user runs it at a time, across all load processes.
         """
@@ -158,19 +158,19 @@ class Scenario:
         return register if function is None else register(function)
 
     def before_round(self, function: S) -> S:
-        """`async def f(state)`, before each round. It may write, and what it returns is `user.data`."""
+        """Runs `async def f(state)` before each round. It may write, and what it returns is `user.data`."""
         _require_shape("before_round", function, "state")
         self.before_rounds.append(function)
         return function
 
     def invariant(self, function: S) -> S:
-        """`async def f(state)`, after each round has drained. It fails by `assert`."""
+        """Runs `async def f(state)` after each round has drained. It fails by `assert`."""
         _require_shape("invariant", function, "state")
         self.checks.append(function)
         return function
 
     def check(self, *checks: Check) -> None:
-        """Add ready-made checks, from `loadgen.checks`."""
+        """Adds ready-made checks, from `loadgen.checks`."""
         for check in checks:
             if isinstance(check, type) or not hasattr(check, "judge"):
                 raise UsageError(
@@ -215,7 +215,7 @@ def name_of(function: object) -> str:
 def _require_shape(decorator: str, function: object, argument: str) -> None:
     """A function of the wrong kind would return without running its body, and so pass without checking."""
     wants_async = argument == "state"
-    shape = f"`{'async ' * wants_async}def {name_of(function)}({argument})`"
+    shape = f"`{'async ' if wants_async else ''}def {name_of(function)}({argument})`"
     if not callable(function):
         example = {"task": "weight=3", "on_start": "serial=True", "prepare": "serial=True"}.get(decorator)
         options = f"its options are keywords, such as {example}" if example else "it takes no options"

@@ -1,4 +1,4 @@
-"""What a scenario puts on the stage: a service, its variants, its stores and its slow dependency."""
+"""Defines what a scenario puts on the stage: a service, its variants, its stores and its slow dependency."""
 
 import re
 import shlex
@@ -43,7 +43,7 @@ def check_url(rules: Validator, name: str, url: object, schemes: Sequence[str]) 
 
 @dataclass(frozen=True)
 class Service:
-    """A command that loadgen starts, or the URL of a service that is already up."""
+    """A service is a command that loadgen starts, or the URL of a service that is already up."""
 
     command: str | None = None
     _: KW_ONLY
@@ -74,7 +74,7 @@ class Service:
 
 @dataclass(frozen=True, kw_only=True)
 class Variant:
-    """One way to run the service. `expect_fail` names the checks that it is known to fail, for `demo`."""
+    """A variant is one way to run the service. `expect_fail` names the checks that it is known to fail, for `demo`."""
 
     env: Env = field(default_factory=dict)
     command: str | None = None
@@ -97,7 +97,7 @@ class Variant:
 
 @dataclass(frozen=True, kw_only=True)
 class Postgres:
-    """Private and throwaway, unless `dsn` names the user's own.
+    """The database is private and thrown away, unless `dsn` names the user's own.
 
     `setup` is an SQL file or a dump. `migrate` is a command that follows it, once for each variant or revision.
     `settings` are the server's, as in postgresql.conf.
@@ -130,7 +130,7 @@ class Postgres:
 
 @dataclass(frozen=True, kw_only=True)
 class Redis:
-    """Redis or Valkey: private and throwaway, unless `url` names the user's own."""
+    """The Redis or Valkey is private and thrown away, unless `url` names the user's own."""
 
     url: str | None = None
 
@@ -141,7 +141,7 @@ class Redis:
 
 @dataclass(frozen=True, kw_only=True)
 class Upstream:
-    """A counting fake for the service's slow dependency. Each round, a path's first `fail_first` calls get a 503."""
+    """Fakes the service's slow dependency and counts its calls. Each round, a path's first `fail_first` get a 503."""
 
     delay: float = 0.02
     fail_first: int = 0

@@ -1,4 +1,4 @@
-"""Where the samples are. A sample is a scenario file in profiles/, and takes its name from that file."""
+"""Finds the samples. A sample is a scenario file in profiles/, and takes its name from that file."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def profiles_directory() -> Path:
-    """Inside the package when installed from a wheel, beside it in a checkout."""
+    """The folder is inside the package when that is installed from a wheel, and beside it in a checkout."""
     packaged = _PACKAGE / "_samples" / "profiles"
     return packaged if packaged.is_dir() else _PACKAGE.parent / "profiles"
 

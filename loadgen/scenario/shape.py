@@ -1,4 +1,4 @@
-"""A load whose level changes over time: a ramp, a spike or a soak."""
+"""Defines a load whose level changes over time: a ramp, a spike or a soak."""
 
 import math
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
@@ -7,6 +7,7 @@ from msgspec.structs import force_setattr
 
 from loadgen.scenario.base_load import MAX_RATE_PER_S, MAX_USERS, BaseLoad, Levels, Stretch, Unit
 from loadgen.scenario.validate import Validator
+from loadgen.wording import counted
 
 MAX_STEPS = 1000
 _EXAMPLE = "[(30, 100), (60, 100), (10, 0)]"
@@ -17,7 +18,9 @@ _FEWEST_USERS_FOR_A_RATE = 20
 
 
 class Shape(BaseLoad, kw_only=True, frozen=True):
-    """Steps of (seconds, level), each a straight line from the level before, starting at 0. A step of 0 seconds jumps.
+    """A shape is a list of steps, each of (seconds, level).
+
+    The level starts at 0, and moves in a straight line to that of each step. A step of 0 seconds jumps.
 
     `Shape(users=steps)` is a closed loop, like Steady. `Shape(per_second=steps)` is an open one, like Rate, and there
     `users` is the most tasks in flight. Once built, `users` is a number in both, as it is in every load.
@@ -141,4 +144,4 @@ class Shape(BaseLoad, kw_only=True, frozen=True):
 
     def __str__(self) -> str:
         what, steps = "tasks a second" if self.scheduled else "users", len(self.steps())
-        return f"up to {self.peak:,g} {what} in {steps:,} step{'s' * (steps != 1)} over {self.seconds:,g} s"
+        return f"up to {self.peak:,g} {what} in {counted(steps, 'step')} over {self.seconds:,g} s"

@@ -28,7 +28,7 @@ _recordings: list[list[Built]] = []
 
 
 def note(check: object) -> None:
-    """Called from `Check.__new__`."""
+    """Records that a check was built. `Check.__new__` calls this."""
     if not _recordings:
         return
     stack = list(traceback.walk_stack(sys._getframe(2)))
@@ -55,13 +55,13 @@ def refuse(built: list[Built], added: Iterable[object], scenario_file: str) -> N
     gc.collect()  # A check and its Source refer to each other.
     parse = functools.cache(lambda file: ast.parse(Path(file).read_bytes()))
     # A statement that added one check may well have built others as its parts.
-    fruitful = {_statement(parse(f), line) for each in built if each not in unused for f, line in _own(each)}
+    adding = {_statement(parse(f), line) for each in built if each not in unused for f, line in _own(each)}
     problems: dict[ast.stmt | None, str] = {}
     for each in unused:
         for file, line in _own(each):
             statement = _statement(parse(file), line)
             dropped = isinstance(statement, ast.Expr) and each.check() is None
-            if statement not in fruitful and (dropped or (file == scenario_file and _unread(statement, parse(file)))):
+            if statement not in adding and (dropped or (file == scenario_file and _unread(statement, parse(file)))):
                 problems[statement] = problems.get(statement) or (
                     f"{Path(file).name}:{line}: this {each.kind} is built and never added, so it would judge nothing. "
                     "Put it inside `scenario.check(...)`."
@@ -82,7 +82,7 @@ def _statement(tree: ast.Module, line: int) -> ast.stmt | None:
 
 
 def _unread(statement: ast.stmt | None, tree: ast.Module) -> bool:
-    """Whether it assigns to names that the file never reads."""
+    """Says whether it assigns to names that the file never reads."""
     if not isinstance(statement, ast.Assign | ast.AnnAssign):
         return False
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]

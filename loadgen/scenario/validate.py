@@ -9,7 +9,7 @@ from loadgen.errors import UsageError
 
 
 class Validator:
-    """A context that raises one UsageError on exit if any of its rules was broken."""
+    """This context raises one UsageError on exit if any of its rules was broken."""
 
     def __init__(self, owner: object) -> None:
         self._owner = owner if isinstance(owner, str) else type(owner).__name__
@@ -31,8 +31,8 @@ class Validator:
         self.require(holds, f"{name}={value!r}; give a whole number from {least:,} to {most:,}.")
 
     def number(self, name: str, value: object, unit: str, *, zero: bool = False, most: float = math.inf) -> None:
-        holds = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-        holds = holds and isinstance(value, int | float) and (value > 0 or (zero and value == 0)) and value <= most
+        number = value if isinstance(value, int | float) and not isinstance(value, bool) else math.nan
+        holds = math.isfinite(number) and (number >= 0 if zero else number > 0) and number <= most
         bounds = ("0 or more" if zero else "above 0") + (f", at most {most:,}" if most < math.inf else "")
         self.require(holds, f"{name}={value!r}; give {unit} as a number, {bounds}.")
 
@@ -48,7 +48,7 @@ class Validator:
         self.require(holds, f"{name} is of type {type(value).__name__}; write it like {name}={example}.")
 
     def texts(self, name: str, value: object) -> None:
-        """A mapping of names to text, such as env or headers. Values are not echoed: they may be credentials."""
+        """Checks a mapping of names to text, such as env. Values are not echoed, since they may be credentials."""
         self.kind(name, value, Mapping, '{"NAME": "value"}')
         for key, item in value.items() if isinstance(value, Mapping) else ():
             holds = isinstance(key, str) and isinstance(item, str | int | float | PathLike)

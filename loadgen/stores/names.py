@@ -22,7 +22,7 @@ _LONGEST_NAME = 80
 
 
 class Names:
-    """The words in the source files under `roots`. Those `left_out`, such as the scenario, hold the users' values."""
+    """Knows the words in the source under `roots`. Files `left_out`, such as the scenario, hold the users' values."""
 
     def __init__(self, roots: Iterable[Path] = (), left_out: Iterable[Path] = ()) -> None:
         self._roots = list(dict.fromkeys(root.resolve() for root in roots))
@@ -30,7 +30,7 @@ class Names:
         self._of_file = functools.cache(_words_in)
 
     def key(self, key: str, files: Sequence[str] = ()) -> str:
-        """With a ? for each value. `files` are further source, such as that of the library which sent it."""
+        """Puts a ? for each value. `files` are further source, such as that of the library which sent it."""
         known = [self._words, *map(self._of_file, set(files))]
         return _SEGMENT.sub(lambda segment: _name_in(segment[0], known), key)
 
@@ -40,7 +40,7 @@ class Names:
         return f"/{first if _PLAIN.fullmatch(first) else self.key(first, files)}{slash}{self.key(rest, files)}"
 
     def knows(self, text: str) -> bool:
-        """Whether any of a key or a path is in the source. If none is, the source may be elsewhere."""
+        """Says whether any of a key or a path is in the source. If none is, the source may be elsewhere."""
         return _WORD.search(self.key(text)) is not None
 
     @functools.cached_property
@@ -50,7 +50,7 @@ class Names:
 
 
 def _name_in(segment: str, known: Sequence[frozenset[str]]) -> str:
-    """Itself if it is a name, or else the name that it begins with, as in `likes_17`."""
+    """Returns the segment if it is a name, or else the name that it begins with, as in `likes_17`."""
     if any(segment in words for words in known):
         return segment
     for end in range(min(len(segment) - 1, _LONGEST_NAME), 1, -1):

@@ -1,4 +1,4 @@
-"""What the tap sees, and what a reader of one store's protocol must do."""
+"""Defines what the tap sees, and what a reader of one store's protocol must do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,7 +15,7 @@ LOST = "the connection ended before the answer"
 
 
 class WireStep(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
-    """One SQL statement, cache command or upstream call, with the user's data still in it.
+    """A step is one SQL statement, cache command or upstream call, with the user's data still in it.
 
     `text` is the SQL, the command's name, or the method and path. `connection` is the port that the service connected
     from, and `backend` Postgres's process for it. Times are the tap's `time.monotonic()`; `started` is when the step
@@ -44,7 +44,7 @@ class CannotFollow(Exception):
 
 
 Sent = list[tuple[int, WireStep]]
-"""The steps that some bytes complete, each with the offset in those bytes from which it must be held back."""
+"""Lists the steps that some bytes complete, each with the offset from which those bytes must be held back."""
 
 
 class Reader(ABC):

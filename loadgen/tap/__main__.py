@@ -1,4 +1,4 @@
-"""The tap's process. It takes orders on the socket whose descriptor it is given, and ends when that closes."""
+"""The tap's process takes orders on the socket whose descriptor it is given, and ends when that closes."""
 
 import asyncio
 import contextlib
@@ -82,8 +82,7 @@ async def serve(descriptor: int) -> None:
     server = Server(writer)
     with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
-            length = int.from_bytes(await reader.readexactly(messages.LENGTH_BYTES))
-            await server.obey(messages.decode_order(await reader.readexactly(length)))
+            await server.obey(messages.decode_order(await messages.read_frame(reader)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Whose each step was, where requests were sent one at a time."""
+"""Works out which request each step belongs to, where requests were sent one at a time."""
 
 import collections
 import functools
@@ -17,7 +17,7 @@ _POLLS_APART_S = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """A step, and the code that sent it if that is known. It is `by_worker` if a scenario's worker sent it."""
+    """Holds a step, and the code that sent it if that is known. It is `by_worker` if a scenario's worker sent it."""
 
     wire: WireStep
     sender: Sender | None = None
@@ -46,7 +46,7 @@ class SeenRequest:
 
 
 def transactions(steps: Iterable[Seen]) -> list[list[Seen]]:
-    """Each transaction's steps, and each other step alone, in the order that they began."""
+    """Groups the steps by transaction, in the order that they began. A step outside any is a group by itself."""
     groups: list[list[Seen]] = []
     open_on: dict[tuple[str, int], list[Seen]] = {}
     for step in steps:
@@ -66,48 +66,48 @@ def transactions(steps: Iterable[Seen]) -> list[list[Seen]]:
 
 
 class IdleWork:
-    """What the service did in `seconds` with no request to serve."""
+    """Holds what the service did in `seconds` with no request to serve."""
 
     def __init__(self, steps: Sequence[Seen], seconds: float) -> None:
         self.steps, self._seconds = steps, seconds
-        self._counts = collections.Counter(map(_habit, steps))
+        self._counts = collections.Counter(map(_likeness, steps))
 
     def __contains__(self, step: Seen) -> bool:
-        return _habit(step) in self._counts
+        return _likeness(step) in self._counts
 
     def and_polls_in(self, steps: Sequence[Seen]) -> "IdleWork":
-        """These steps followed requests, so only what keeps coming and changes nothing is taken for a habit."""
+        """Adds the polls among steps that followed requests. Only what keeps coming and changes nothing is a poll."""
         times = collections.defaultdict(list)
         for step in steps:
             if step not in self and not step.meaning.may_write:
-                times[_habit(step)].append(step.wire.started)
-        polls = {habit for habit, seen in times.items() if seen[-1] - seen[0] >= _POLLS_APART_S}
-        return IdleWork([*self.steps, *(step for step in steps if _habit(step) in polls)], self._seconds)
+                times[_likeness(step)].append(step.wire.started)
+        polls = {likeness for likeness, seen in times.items() if seen[-1] - seen[0] >= _POLLS_APART_S}
+        return IdleWork([*self.steps, *(step for step in steps if _likeness(step) in polls)], self._seconds)
 
     @functools.cached_property
     def period_s(self) -> float:
-        """At least the time between two rounds of its slowest poller, and 0 with none. A ping finds no work."""
+        """This is at least the time between two rounds of the slowest poller, or 0 with none. A ping is no poll."""
         polls = [step for step in self.steps if step.meaning.touches_data and not step.meaning.waits_for_work]
-        return self._seconds / max(1, min(self._counts[_habit(step)] for step in polls) - 1) if polls else 0.0
+        return self._seconds / max(1, min(self._counts[_likeness(step)] for step in polls) - 1) if polls else 0.0
 
     def split(self, steps: Sequence[Seen], seconds: float) -> tuple[list[Seen], list[Seen]]:
-        """Of what was seen over `seconds`: the steps that requests sent, and those that they set off elsewhere.
+        """Splits the steps of `seconds` into those that requests sent, and those that they set off elsewhere.
 
         Whole transactions are judged, so a request keeps its BEGIN, and a poll that found a job stays with the job.
         """
-        counts = collections.Counter(map(_habit, steps))
+        counts = collections.Counter(map(_likeness, steps))
 
         def is_idle(step: Seen) -> bool:
             # With no stack to tell them apart, more of a statement than idling could explain are the request's.
-            usual = self._counts[habit := _habit(step)]
-            return usual > 0 and (step.sender is not None or counts[habit] <= usual * (1 + seconds / self._seconds))
+            usual = self._counts[likeness := _likeness(step)]
+            return usual > 0 and (step.sender is not None or counts[likeness] <= usual * (1 + seconds / self._seconds))
 
         own: set[Seen] = set()
         elsewhere: set[Seen] = set()
         for group in transactions(steps):
-            telling = [step for step in group if not step.meaning.is_control] or group
-            if not all(map(is_idle, telling)):
-                polled = any(step.by_worker or (step.sender and is_idle(step)) for step in telling)
+            significant = [step for step in group if not step.meaning.is_control] or group
+            if not all(map(is_idle, significant)):
+                polled = any(step.by_worker or (step.sender and is_idle(step)) for step in significant)
                 (elsewhere if polled else own).update(group)
         return [step for step in steps if step in own], [step for step in steps if step in elsewhere]
 
@@ -130,7 +130,7 @@ def attribute(
 
 
 def choose(warm_up: list[SeenRequest], warm: list[SeenRequest]) -> list[SeenRequest]:
-    """Of a task's two runs the second, unless the first used up what it needed."""
+    """Chooses the second of a task's two runs, unless the first used up what it needed."""
     if warm_up and (not warm or _refusals(warm) > _refusals(warm_up)):
         for request in warm_up:
             request.cold = True
@@ -146,7 +146,7 @@ def choose(warm_up: list[SeenRequest], warm: list[SeenRequest]) -> list[SeenRequ
     return warm
 
 
-def _habit(step: Seen) -> Hashable:
+def _likeness(step: Seen) -> Hashable:
     return step.wire.store, step.meaning.shape, step.sender.stack if step.sender else step.by_worker
 
 

@@ -1,4 +1,4 @@
-"""The coordinator's side of the tap."""
+"""Starts the tap's process, gives it orders and collects the steps that it reports."""
 
 import asyncio
 import collections
@@ -19,7 +19,10 @@ from loadgen.tap import messages
 MOST_STEPS = 200_000
 
 Hold = Callable[[WireStep], Awaitable[None]]
-"""Gets each step before its store does. The step, and all behind it on its connection, waits until this returns."""
+"""A hold gets each step before its store does.
+
+The step, and all behind it on its connection, waits until this returns.
+"""
 
 
 class Tap:
@@ -31,7 +34,7 @@ class Tap:
         self.notes: list[str] = []
         self.changed = asyncio.Event()
         self.running: dict[int, WireStep] = {}
-        """The steps that have begun, or are held, and have no answer yet."""
+        """These steps have begun, or are held, and have no answer yet."""
         self._steps: list[WireStep] = []
         self._mode: messages.Mode = "pass"
         self._hold: Hold | None = None
@@ -40,9 +43,9 @@ class Tap:
         self._failure: BaseException | None = None
 
     async def relay(self, store: str, address: Address) -> Address:
-        """A new address that leads to the store of that name through the tap.
+        """Returns a new address that leads to the store of that name through the tap.
 
-        One that is reached only by TLS keeps its own: nothing could be read, and its certificate names its host.
+        A store that is reached only by TLS keeps its own: nothing could be read, and its certificate names its host.
         """
         if isinstance(address, EncryptedAddress):
             self.notes.append(
@@ -73,7 +76,7 @@ class Tap:
             await self._set_mode(mode)
 
     def keep_answer(self, step: WireStep) -> None:
-        """Let a held step through now. It is then the store's answer that waits until `hold` returns."""
+        """Lets a held step through now. It is then the store's answer that waits until `hold` returns."""
         self._writer.write(messages.frame(messages.ReleaseStep(step.id, keep_answer=True)))
 
     async def catch_up(self) -> None:
@@ -83,8 +86,7 @@ class Tap:
     async def listen(self, reader: asyncio.StreamReader) -> None:
         with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
-                length = int.from_bytes(await reader.readexactly(messages.LENGTH_BYTES))
-                for event in messages.decode_events(await reader.readexactly(length)):
+                for event in messages.decode_events(await messages.read_frame(reader)):
                     self._take(event)
                 self.changed.set()
         self._failure = StageError("The tap's process has ended. What it printed is above.")

@@ -1,17 +1,21 @@
-"""What the coordinator and the tap's process say to each other."""
+"""Defines what the coordinator and the tap's process say to each other."""
 
+import asyncio
 from typing import Literal
 
 import msgspec
 
 from loadgen.stores.wire import WireStep
 
-LENGTH_BYTES = 4
+_LENGTH_BYTES = 4
 Mode = Literal["pass", "record", "hold"]
 
 
 class Listen(msgspec.Struct, tag=True):
-    """Relay a new port to a store. `reader` is a "module:Class", and `host` is a path for a Unix socket."""
+    """Asks the tap to relay a new port to a store.
+
+    `reader` is a "module:Class", and `host` is a path for a Unix socket.
+    """
 
     store: str
     reader: str
@@ -31,7 +35,7 @@ class ReleaseStep(msgspec.Struct, tag=True):
 
 
 class OrderDone(msgspec.Struct, tag=True):
-    """The answer to Listen, with the port, and to SetMode. It follows the events from before that order."""
+    """Answers Listen, with the port, and SetMode. It follows the events from before that order."""
 
     port: int = 0
 
@@ -46,7 +50,7 @@ class StepEnded(msgspec.Struct, tag=True):
 
 
 class Unseen(msgspec.Struct, tag=True):
-    """A sentence on something that passed through unseen."""
+    """`note` is a sentence on something that passed through unseen."""
 
     note: str
 
@@ -60,4 +64,8 @@ decode_events = msgspec.msgpack.Decoder(list[Event]).decode
 
 def frame(message: Order | list[Event]) -> bytes:
     payload = msgspec.msgpack.encode(message)
-    return len(payload).to_bytes(LENGTH_BYTES) + payload
+    return len(payload).to_bytes(_LENGTH_BYTES) + payload
+
+
+async def read_frame(reader: asyncio.StreamReader) -> bytes:
+    return await reader.readexactly(int.from_bytes(await reader.readexactly(_LENGTH_BYTES)))

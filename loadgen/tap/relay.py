@@ -1,4 +1,4 @@
-"""One connection through the tap. Bytes go on as they came; a slow reader at either end slows the writer."""
+"""Relays one connection through the tap. Bytes go on as they came; a slow reader at either end slows the writer."""
 
 import asyncio
 import collections
@@ -42,7 +42,7 @@ class _End(asyncio.BufferedProtocol):
 
 
 class Relay(_End):
-    """The service's end. What it sent waits in `_queue` while a step is held."""
+    """This is the service's end of a connection. What it sent waits in `_queue` while a step is held."""
 
     def __init__(self, target: Listen, reader: Callable[[Callable[[WireStep], None]], Reader], reporter: Reporter):
         self._target, self._reporter = target, reporter

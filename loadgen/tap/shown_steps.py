@@ -1,4 +1,4 @@
-"""Steps as result.json holds them: with their lines, and without the user's data."""
+"""Writes steps as result.json holds them: with their lines, and without the user's data."""
 
 import zlib
 from collections.abc import Sequence

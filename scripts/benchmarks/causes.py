@@ -43,15 +43,16 @@ def is_right(finding: Any, style: str, fault: str) -> bool:
 
 
 def miss(style: str, fault: str, fixed: bool) -> str:
-    """What is wrong with one profile, if anything."""
-    variant = f"{style}-{fault}{'-fixed' * fixed}"
+    """Says what is wrong with one profile, if anything."""
+    variant = f"{style}-{fault}{'-fixed' if fixed else ''}"
     # A leak shows by how much has piled up. The others show at once.
     seconds = 4 if KINDS[fault] == "leak" else 2
     result = rig.result("profile", FOLDER / "scenario.py", "--variant", variant, "--duration", seconds)
     findings = result["findings"]
     # A twin that breaks would be quiet too.
     quiet = result["verdict"] == "pass" and not any(is_of_kind(finding, fault) for finding in findings)
-    if quiet if fixed else findings and is_right(findings[0], style, fault):
+    found_first = findings and not fixed and is_right(findings[0], style, fault)
+    if found_first or (fixed and quiet):
         return ""
     told = (f"    {each['kind']}, line {each['line']}, {each['operation']}: {each['message']}" for each in findings)
     return "\n".join([f"  {variant}, seed {result['seed']}: {result['reason']}", *told])
@@ -75,7 +76,7 @@ def main() -> None:
         parser.error(f"no fault has {' or '.join(wanted)} in its name; see FAULTS in {FOLDER / 'scenario.py'}")
     pool, began = ThreadPoolExecutor(options.jobs), time.monotonic()
     try:
-        # Pass by pass, so that a fault which computes runs beside one which waits.
+        # They go pass by pass, so that a fault which computes runs beside one which waits.
         twins = [False] * runs + [True] * options.twin_runs
         passes = [[pool.submit(miss, style, fault, fixed) for style, fault in cases] for fixed in twins]
         print(f"{len(cases) * len(twins)} profiles. The figures come with the last {len(cases)}.", flush=True)

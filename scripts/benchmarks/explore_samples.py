@@ -23,7 +23,7 @@ READ_SKEW = "read skew"
 
 
 class Expected(NamedTuple):
-    """A race of this kind, whose story has a step on each of the source lines that hold these texts."""
+    """The race is of this kind, and its story has a step on each of the source lines that hold these texts."""
 
     kind: str
     lines: tuple[str, ...]
@@ -32,7 +32,7 @@ class Expected(NamedTuple):
 LOST_COUNT = Expected("lost update", ("fetchval(READ, counter)", "execute(WRITE, counter, value"))
 LOST_MONEY = Expected("lost update", ("select balance from accounts where", "update accounts set balance"))
 WRITE_SKEW = Expected("write skew", ("fetchval(others", "update doctors"))
-# By sample and variant. A variant that is not named must pass.
+# The races are listed by sample and variant. A variant that is not named must pass.
 RACES = {
     "coupon": {"naive": [Expected("check then act", ("select used", "set used = true"))]},
     "counter": {"naive": [LOST_COUNT], "process-lock": [LOST_COUNT]},
@@ -56,14 +56,14 @@ RACES = {
     },
     "blog": {},
 }
-# Its other variants only add a fault, which a search does not inject. It is restarted for each schedule, which is slow.
+# The other variants of ingest only add a fault, which a search does not inject. Each schedule restarts it, slowly.
 FLAGS = {
     "ingest": [
         "--budget=900",
         *(f"--variant={each}" for each in [*RACES["ingest"], "serializable", "keyed", "thread-lock"]),
     ]
 }
-# Its bug shows only if a certain thread gets the work. A search that sees it, but not in each replay, gives no verdict.
+# This bug shows only if a certain thread gets the work. A search that sees it in some replays only gives no verdict.
 BY_CHANCE = ("ingest", "asyncio-lock")
 SKEWED_READS = {("isolation", "read-committed"): "balances"}
 
@@ -79,7 +79,7 @@ def explore(sample: str, folder: Path) -> Any:
 
 
 def places(race: Any, folder: Path) -> dict[str, str]:
-    """The source line of each of its steps, by file and number."""
+    """Returns the source line of each step of a race, by file and number."""
     steps = [(folder / "targets" / step["file"], step["line"]) for step in race["steps"] if step["file"]]
     return {f"{file.name}:{line}": file.read_text().splitlines()[line - 1] for file, line in steps}
 
@@ -98,7 +98,7 @@ def report(sample: str, variant: Any, result: Any, folder: Path) -> bool:
         variant["verdict"] == ("fail" if expected else "pass")
         and all(any(is_expected(race, each, folder) for race in races) for each in expected)
         and all(any(is_expected(race, each, folder) for each in expected) for race in races)
-        and [f" {skewed_read} " in note for note in skews] == [True] * bool(skewed_read)
+        and [f" {skewed_read} " in note for note in skews] == ([True] if skewed_read else [])
     )
     found = [f"{race['kind']} ({', '.join(places(race, folder))})" for race in races]
     found += [f"a note of {READ_SKEW}"] * len(skews)

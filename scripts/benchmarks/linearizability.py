@@ -64,7 +64,7 @@ def main() -> None:
             with path.open("ab") as file:
                 file.write(encoder.encode_lines([read(0, "unset", count, count + 1)]))
             print(
-                f"{count:,} operations on {keys:,} key{'s' * (keys > 1)}: {legal_s:.1f} s to pass, "
+                f"{count:,} operations on {keys:,} key{'s' if keys > 1 else ''}: {legal_s:.1f} s to pass, "
                 f"{judge(path, 'fail'):.1f} s to find one stale read (target: under {TARGET_S} s for a million)"
             )
 

@@ -33,7 +33,7 @@ def read(user):
 
 
 def _high_water_mb(process: psutil.Process) -> float:
-    """The kernel's own record, so that a peak between two samples is not missed."""
+    """Reads the kernel's own record, so that a peak between two samples is not missed."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from loadgen.scenario.samples import samples
 
-# Orders, and their time to live in seconds.
+# Each setting is a number of orders, and their time to live in seconds.
 SETTINGS = ((2, 1.0), (5, 0.5), (10, 0.5), (20, 0.5), (200, 0.5))
 SIDES = ("dedup", "mutex")
-# The sample as it stands, with one more function that writes down each round's fetches.
+# This is the sample as it stands, with one more function that writes down each round's fetches.
 SCENARIO = """
 import json, runpy
 from dataclasses import replace
@@ -36,7 +36,7 @@ def row(folder: Path, orders: int, ttl_s: float, pairs: int) -> list[str]:
     log = folder / "rounds.jsonl"
     log.unlink(missing_ok=True)
     command = [sys.executable, "-m", "loadgen", "compare", "counted.py", *SIDES, "--pairs", str(pairs), "--json"]
-    command.append("--one-at-a-time")  # So that no pilot adds rounds to the log.
+    command.append("--one-at-a-time")  # Then no trial run adds rounds to the log.
     env = {**os.environ, "ORDERS": str(orders), "TTL_S": str(ttl_s)}
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if not done.stdout:
@@ -53,7 +53,7 @@ def row(folder: Path, orders: int, ttl_s: float, pairs: int) -> list[str]:
         cells.append(f"{sum(fetches for fetches, _ in counts) / sum(reads for _, reads in counts):.2%}")
     cells += [f"{side['throughput']:,.0f}" for side in result["variants"]]
     lost = "{:.1%} ({:.1%} to {:.1%})".format(*(1 - comparison[name] for name in ("ratio", "high", "low")))
-    return [*cells, lost, result["verdict"] + " (generator-limited)" * comparison["generator_limited"]]
+    return [*cells, lost, result["verdict"] + (" (generator-limited)" if comparison["generator_limited"] else "")]
 
 
 def main(pairs: int = 8) -> None:

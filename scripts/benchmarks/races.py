@@ -49,7 +49,7 @@ def pairs_of(race: Any) -> set[str]:
 
 
 def listed(names: set[str]) -> str:
-    return f"{len(names)}" + f" ({', '.join(sorted(names))})" * bool(names)
+    return f"{len(names)} ({', '.join(sorted(names))})" if names else "0"
 
 
 def run_once(service: str, out: Path) -> Trial:
@@ -74,7 +74,7 @@ def run_once(service: str, out: Path) -> Trial:
 
 
 def replay(service: str, races: dict[str, Any], times: int, out: Path) -> dict[str, int]:
-    """How often each id's schedule races on one fresh stage. A `--replay` for each would mostly time the start-up."""
+    """Counts how often each id's schedule races, on one stage. A `--replay` for each would mostly time the start-up."""
     raced = dict.fromkeys(races, 0)
 
     async def replay_all(search: Search, actors: Sequence[Actor]) -> None:

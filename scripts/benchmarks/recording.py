@@ -17,7 +17,7 @@ from scripts.benchmarks.races import PLANTED, SERVICES, listed
 
 SITE = SERVICES / "django_site"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-# Each client whole, and with the correct views alone.
+# Each client is run whole, and with the correct views alone.
 CLIENTS = {
     "pytest": ([*PYTEST, SITE / "api_tests"], [*PYTEST, SITE / "api_tests/test_correct_views.py"]),
     "curl": ([SITE / "smoke.sh", "{url}"], [SITE / "smoke.sh", "{url}", "correct"]),

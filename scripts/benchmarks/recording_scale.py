@@ -38,7 +38,7 @@ class Cost:
 
 
 async def own_time_s(requests: int) -> float:
-    """The suite against a fresh service, with no proxy and no tap."""
+    """Times the suite against a fresh service, with no proxy and no tap."""
     scenario = loader.load(loader.find(SERVICE / "scenario.py"))
     plan = make_plan(scenario, "default", scenario.variant("default"), ())
     with Workspace() as workspace:

@@ -1,4 +1,4 @@
-"""What the benchmarks of the generator share: a core for each side, and nginx to send to."""
+"""Provides what the benchmarks of the generator share: a core for each side, and nginx to send to."""
 
 import contextlib
 import json
@@ -39,10 +39,10 @@ http {{
 
 
 def pinned(side: str, command: Sequence[object]) -> list[str]:
-    """A command, with all its processes, on the "server"'s core or the "generator"'s."""
+    """Pins a command, with all its processes, to the "server"'s core or the "generator"'s."""
     if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:
         sys.exit("This benchmark gives each side a core of its own, so it needs Linux and two cores.")
-    return ["taskset", "--cpu-list", str(cores[side == "generator"]), *map(str, command)]
+    return ["taskset", "--cpu-list", str(cores[1 if side == "generator" else 0]), *map(str, command)]
 
 
 @contextlib.contextmanager
@@ -76,7 +76,7 @@ def output(command: Sequence[object]) -> str:
 
 
 def result(*arguments: object, pin: bool = False) -> Any:
-    """The result.json of a loadgen command."""
+    """Runs a loadgen command, and returns its result.json."""
     with tempfile.TemporaryDirectory() as out:
         command = [*LOADGEN, *arguments, "--json", "--out", out]
         return json.loads(output(pinned("generator", command) if pin else command))

@@ -33,7 +33,7 @@ scenario.check(checks.Counter(read=served))
 
 
 def measure(folder: Path, url: str, load: str) -> tuple[dict, dict[str, float], float]:
-    """The variant's result, the peak megabytes by process, and the seconds of judging."""
+    """Returns the variant's result, the peak megabytes by process, and the seconds of judging."""
     (folder / "bench.py").write_text(SCENARIO.format(url=url, load=load))
     peaks: dict[str, float] = {}
     command = [*rig.LOADGEN, "run", folder / "bench.py", "--out", folder / "out"]

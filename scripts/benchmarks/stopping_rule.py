@@ -24,7 +24,7 @@ JUST = 1.0001
 
 
 class Truth(NamedTuple):
-    """The candidate's ratios: of throughput, and of the median and tail of its first `slowed` operations."""
+    """Holds the candidate's ratios: of throughput, and of the median and tail of its first `slowed` operations."""
 
     throughput: float = 1.0
     slowed: int = 0
@@ -69,7 +69,7 @@ def comparison(truth: Truth, chance: random.Random) -> Comparison:
 
 
 def simulate(name: str, trials: int) -> tuple[collections.Counter[str], float]:
-    """The verdicts, and the mean number of pairs."""
+    """Returns the verdicts, and the mean number of pairs."""
     chance = random.Random(name)
     results = [comparison(CASES[name], chance) for _ in range(trials)]
     return collections.Counter(each.verdict for each in results), statistics.fmean(len(each.pairs) for each in results)

@@ -47,7 +47,7 @@ for name in names:
     get.__name__ = name
     scenario.task(get)
 """
-# A task as people write them: a cookie and a bearer header, a JSON body, a key, and an assert on the answer.
+# This task is as people write them, with a cookie and a bearer header, a JSON body, a key, and an assert on the answer.
 ORDER = """
 from loadgen import *
 scenario = Scenario("bench", service=Service(url="{url}"), load=Steady(users={connections}, duration={seconds}))
@@ -62,7 +62,7 @@ def order(user):
     response = user.post("/orders", json={{"reference": reference, "sku": "A-1", "quantity": 2}}, key=reference)
     assert response.status == 201 and response.json()["status"] == "created"
 """
-# Counted from when every user is running, so that Locust's ramp-up is not held against it.
+# Requests are counted from when every user is running, so that Locust's ramp-up is not held against it.
 FAST_HTTP_USER = """
 import locust, gevent, sys, time
 from locust.env import Environment
@@ -89,7 +89,7 @@ export default function () {{ http.get("{url}/"); }}
 export function handleSummary(data) {{ return {{ stdout: JSON.stringify(data.metrics.http_reqs.values.rate) }}; }}
 """
 
-# The first over the second, and the least that this should be.
+# Each ratio is the first over the second, and should be at least the third.
 RATIOS = [
     ("loadgen", "FastHttpUser", 9),
     ("loadgen", "k6", 3),
@@ -126,7 +126,7 @@ def in_a_terminal(command: list[str]) -> str:
 
 
 def tools(folder: Path, url: str) -> dict[str, Callable[[], float]]:
-    """Those that are compared closely stand side by side, since the machine's speed drifts."""
+    """Tools that are compared closely stand side by side, since the machine's speed drifts."""
 
     def file(name: str, text: str) -> Path:
         (folder / name).write_text(text.format(url=url, connections=CONNECTIONS, seconds=SECONDS))

@@ -1,4 +1,4 @@
-"""The parameters of a Bind message, as text."""
+"""Reads the parameters of a Bind message as text."""
 
 import contextlib
 import struct
@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from loadgen.stores.wire import MOST_PARAMETERS, PARAMETER_BYTES, as_text
 
-# By the type's number in pg_type.
+# The key is the type's number in pg_type.
 _BINARY: dict[int, Callable[[bytes], object]] = {
     16: lambda raw: "true" if raw == b"\x01" else "false",
     **dict.fromkeys((20, 21, 23), lambda raw: int.from_bytes(raw, signed=True)),
@@ -20,7 +20,7 @@ _BINARY: dict[int, Callable[[bytes], object]] = {
 
 
 def type_list(body: bytes) -> tuple[int, ...]:
-    """A count, then that many types."""
+    """Reads a count, and then that many types."""
     count = min(int.from_bytes(body[:2]), MOST_PARAMETERS, (len(body) - 2) // 4)
     return struct.unpack_from(f"!{count}I", body, 2) if count > 0 else ()
 

@@ -1,4 +1,4 @@
-"""Our own connections to Postgres. asyncpg is imported late, since many runs have no database."""
+"""Opens our own connections to Postgres. asyncpg is imported late, since many runs have no database."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ async def pool(dsn: str, *, read_only: bool = False, lazy: bool = False) -> Asyn
 
     settings = {"application_name": APPLICATION_NAME} | ({"default_transaction_read_only": "on"} if read_only else {})
     with _connecting():
-        # No statement cache: before_round may drop and recreate a table that a check has read.
+        # Statements are not cached, since before_round may drop and recreate a table that a check has read.
         opened = await asyncpg.create_pool(
             **dsns.for_asyncpg(dsn, **settings), min_size=0 if lazy else 1, max_size=4, statement_cache_size=0
         )

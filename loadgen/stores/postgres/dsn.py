@@ -37,7 +37,7 @@ _SOCKET_FOLDERS = ("/run/postgresql", "/var/run/postgresql", "/tmp", "/private/t
 
 
 def resolve(dsn: str) -> dict[str, str]:
-    """libpq's keywords. The query wins over the rest of the URL, that over a service file, and that over PG*."""
+    """Returns libpq's keywords. The query wins over the rest of the URL, then come a service file and PG*."""
     given = _parse(dsn)
     service = given.pop("service", os.environ.get("PGSERVICE"))
     inherited = {keyword: value for keyword, name in _VARIABLES.items() if (value := os.environ.get(name))}
@@ -48,7 +48,7 @@ def resolve(dsn: str) -> dict[str, str]:
 
 
 def addresses(keywords: dict[str, str]) -> list[Address]:
-    """Where to connect, in order. `hostaddr` wins over `host`."""
+    """Lists where to connect, in order. `hostaddr` wins over `host`."""
     hosts = (keywords.get("hostaddr") or keywords.get("host", "")).split(",")
     ports = [port or "5432" for port in keywords.get("port", "").split(",")]
     if not all(port.isdecimal() and 0 < int(port) < 65536 for port in ports) or len(ports) not in (1, len(hosts)):
@@ -62,13 +62,16 @@ def addresses(keywords: dict[str, str]) -> list[Address]:
 
 
 def _insists_on_tls(keywords: dict[str, str]) -> bool:
-    """Not by PGSSLMODE, which a private database's service does not inherit."""
+    """PGSSLMODE does not count here, since a private database's service does not inherit it."""
     required = keywords.get("sslmode") in ("require", "verify-ca", "verify-full")
     return required or keywords.get("sslrootcert") == "system" or keywords.get("channel_binding") == "require"
 
 
 def through(dsn: str, address: Address) -> str:
-    """The same database and options, reached by way of a relay. TLS that is optional and local is turned off."""
+    """Returns a DSN for the same database and options by way of a relay.
+
+    TLS that is optional and local is turned off.
+    """
     found = resolve(dsn)
     keywords = {name: value for name, value in found.items() if name not in ("host", "hostaddr", "port")}
     local = all(place.host.startswith("/") or is_loopback(place.host) for place in addresses(found))
@@ -81,7 +84,7 @@ def through(dsn: str, address: Address) -> str:
 
 
 def for_asyncpg(dsn: str, **settings: str) -> dict[str, Any]:
-    """Arguments for `asyncpg.connect`. An option that libpq does not know is a setting, as asyncpg takes it."""
+    """Returns the arguments of `asyncpg.connect`. As in asyncpg, an option that libpq does not know is a setting."""
     keywords = resolve(dsn)
     places = addresses(keywords)
     if keywords.get("requiressl") == "1" or keywords.get("channel_binding") == "require":
@@ -91,18 +94,18 @@ def for_asyncpg(dsn: str, **settings: str) -> dict[str, Any]:
         import ssl
 
         passed |= {"sslrootcert": ssl.get_default_verify_paths().cafile or "", "sslmode": "verify-full"}
-    patience = keywords.get("connect_timeout", "")
+    timeout = keywords.get("connect_timeout", "")
     return {
         "dsn": f"postgresql://?{urlencode(passed)}",
         "host": [place.host for place in places],
         "port": [place.port for place in places],
-        "timeout": int(patience) if patience.isdecimal() and int(patience) else 10,
+        "timeout": int(timeout) if timeout.isdecimal() and int(timeout) else 10,
         "server_settings": settings,
     }
 
 
 def for_psql(dsn: str, env: Mapping[str, str] | None = None) -> tuple[str, dict[str, str]]:
-    """A connection string, and an environment with the password, since any user can read a command line."""
+    """Returns a connection string, and an environment with the password, since anyone can read a command line."""
     keywords = resolve(dsn)
     resolved = ("PGSERVICE", *_VARIABLES.values())
     env = {name: value for name, value in (env or os.environ).items() if name not in resolved}
@@ -110,7 +113,7 @@ def for_psql(dsn: str, env: Mapping[str, str] | None = None) -> tuple[str, dict[
         env["PGPASSWORD"] = keywords.pop("password")
     if not keywords.get("hostaddr"):
         keywords["host"] = ",".join(place.host for place in addresses(keywords))
-    # Only what decides where and as whom: an older psql refuses a keyword that it does not know.
+    # Only the keywords for where and as whom are passed: an older psql refuses a keyword that it does not know.
     known = (_SHARED_WITH_ASYNCPG - {"sslnegotiation"}) | {"host", "hostaddr", "port", "channel_binding"}
     settings = {name: value for name, value in keywords.items() if name not in _SHARED_WITH_ASYNCPG | _LIBPQ_ONLY}
     options = ["-c" + f"{name}={value}".replace("\\", "\\\\").replace(" ", "\\ ") for name, value in settings.items()]
@@ -121,7 +124,7 @@ def for_psql(dsn: str, env: Mapping[str, str] | None = None) -> tuple[str, dict[
 
 
 def _parse(dsn: str) -> dict[str, str]:
-    """Not urlsplit, which knows of one host only, and takes a # in a password for a fragment."""
+    """urlsplit would not do, since it knows of one host only, and takes a # in a password for a fragment."""
     rest, _, query = dsn.partition("://")[2].partition("?")
     authority, _, database = rest.partition("/")
     login, _, places = authority.rpartition("@")
@@ -131,7 +134,7 @@ def _parse(dsn: str) -> dict[str, str]:
     for name, _, value in (pair.partition("=") for pair in query.split("&") if pair):
         found["dbname" if name == "database" else unquote(name)] = value
     if "options" in found:
-        found["options"] = found["options"].replace("+", " ")  # as urlencode writes it, and asyncpg reads it
+        found["options"] = found["options"].replace("+", " ")  # urlencode writes a space so, and asyncpg reads it.
     return {name: unquote(value) for name, value in found.items() if value or name == "service"}
 
 
@@ -145,7 +148,8 @@ def _host_and_port(place: str) -> tuple[str, str]:
 
 def _service(name: str) -> dict[str, str]:
     files = [os.environ.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf")]
-    files += [f"{folder}/pg_service.conf" for folder in [os.environ.get("PGSYSCONFDIR")] if folder]
+    if folder := os.environ.get("PGSYSCONFDIR"):
+        files.append(f"{folder}/pg_service.conf")
     for file in files:
         sections = configparser.ConfigParser(interpolation=None, strict=False, delimiters=["="])
         try:

@@ -16,7 +16,7 @@ class Frames:
         self._cut = False
 
     def feed(self, data: bytes, position: int = 0) -> Iterator[tuple[int, bytes, bool, int]]:
-        """Each message that ends in `data`: its kind, its body, whether that was cut, and the offset of its end."""
+        """Yields each message that ends in `data`: its kind, its body, whether that was cut, and where it ends."""
         size = len(data)
         while position < size:
             if not self._kind:

@@ -9,9 +9,9 @@ from loadgen.stores.postgres import bind_values
 from loadgen.stores.postgres.frames import Frames
 from loadgen.stores.wire import MOST_PENDING, CannotFollow, Reader, Sent, WireStep, as_text
 
-# What the service sends.
+# The service sends these kinds of message.
 QUERY, PARSE, BIND, DESCRIBE, EXECUTE, SYNC, CLOSE, CALL, COPY_DONE, COPY_FAIL = b"QPBDESCFcf"
-# What Postgres answers.
+# Postgres answers with these.
 ROW, COMPLETE, SUSPENDED, EMPTY, ERROR, READY, PARSED, TYPES, COPY_IN, BACKEND = b"DCsIEZ1tGK"
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class _Statement:
 
 @dataclass(slots=True)
 class _Awaited:
-    """A message whose answer is still to come."""
+    """The answer to this message is still to come."""
 
     kind: int
     step: WireStep | None = None
@@ -176,7 +176,7 @@ class PostgresReader(Reader):
                 return
             if awaited.kind == SYNC:
                 break
-        if self._awaited:  # A statement that could not be prepared, or a commit that was implied.
+        if self._awaited:  # A statement could not be prepared, or an implied commit failed.
             self.end(WireStep(text=text, error=error, in_transaction=self._in_transaction, backend=self._backend))
 
     def _ready(self, body: bytes) -> None:

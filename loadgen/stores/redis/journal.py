@@ -1,4 +1,4 @@
-"""A mapping that can be turned to any of its past states, at the cost of what lies between."""
+"""Keeps a mapping that can be set to any of its past states, in time that grows with the changes in between."""
 
 from collections.abc import Mapping
 from typing import Generic, TypeVar
@@ -21,13 +21,13 @@ class Journal(Generic[K, V]):
         return len(self._pages)
 
     def add(self, changes: Mapping[K, V | None]) -> None:
-        """A page of changes to the state after the last page."""
+        """Adds a page, which is one set of changes to the state after the last page."""
         self.turn_to(len(self))
         self._pages.append({key: (self.values.get(key), value) for key, value in changes.items()})
         self.turn_to(len(self))
 
     def turn_to(self, length: int, gap: range = range(0)) -> set[K]:
-        """The state after that many pages, as if those in `gap` had not been. It returns the keys that it set."""
+        """Goes to the state after `length` pages, leaving out those in `gap`. Returns the keys that it set."""
         if (length, gap) == (self._length, self._gap):
             return set()
         left_out = {key for index in gap for key in self._pages[index]}

@@ -18,7 +18,7 @@ class RedisReader(Reader):
         super().__init__(end)
         self._asked, self._answered = RespParser(inline=True), RespParser(inline=False)
         self._awaited: collections.deque[tuple[WireStep, int]] = collections.deque()
-        """Each with its number of arguments."""
+        """Each step stands with its number of arguments."""
         self._in_multi = self._has_pushes = False
         self._channels: dict[str, int] = {}
         self._confirmed = 0
@@ -74,7 +74,7 @@ class RedisReader(Reader):
     def _take_pushed(self, value: Value) -> None:
         """A SUBSCRIBE is answered once for each channel, among the messages, and ends with the last of those.
 
-        An UNSUBSCRIBE that names none is answered for each that there was.
+        An UNSUBSCRIBE that names no channel is answered once for each channel that the client had.
         """
         self._has_pushes |= value.kind == _PUSH
         name = as_text(value.words[0] or b"").upper() if value.words else ""

@@ -33,7 +33,7 @@ class RespParser:
         self._bulk, self._missing, self._wanted = bytearray(), 0, 0
 
     def feed(self, data: bytes) -> Iterator[tuple[Value, int]]:
-        """Each value that ends in `data`, with the offset of its end."""
+        """Yields each value that ends in `data`, with the offset of its end."""
         position, size = 0, len(data)
         while position < size:
             if self._missing:

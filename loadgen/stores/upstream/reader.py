@@ -23,7 +23,7 @@ class _Side:
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade:
-            pass  # An offer of HTTP/2, which the upstream ignores.
+            pass  # This is an offer of HTTP/2, which the upstream ignores.
         except httptools.HttpParserError:
             raise CannotFollow("it is encrypted, or is not HTTP/1.1") from None
 

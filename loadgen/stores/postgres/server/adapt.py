@@ -125,20 +125,20 @@ class Adapter:
         if _OF_THE_OLD_SERVER.match(sql):
             return ""
         if _CLEANS.match(sql):
-            return _unless(_ABSENT, sql)
+            return _ignoring(_ABSENT, sql)
         if _PUBLIC_SCHEMA.match(sql):
-            return _unless("duplicate_schema", sql)
+            return _ignoring("duplicate_schema", sql)
         if _GRANT.match(sql):
             sql = sql.replace(",MAINTAIN", "", 1)  # Servers before 17 do not know it.
             if self.private:
                 return _making_roles(sql)
         # An owner is not made up: without its memberships, which no dump has, its views and functions would be denied.
         if _GRANT.match(sql) or _OWNER.match(sql):
-            return _unless("undefined_object OR insufficient_privilege", sql)
+            return _ignoring("undefined_object OR insufficient_privilege", sql)
         return None
 
 
-def _unless(conditions: str, sql: str) -> str:
+def _ignoring(conditions: str, sql: str) -> str:
     return f"DO $loadgen$ BEGIN EXECUTE {_quoted(sql)}; EXCEPTION WHEN {conditions} THEN NULL; END $loadgen$;"
 
 

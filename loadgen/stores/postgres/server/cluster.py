@@ -1,4 +1,4 @@
-"""A private Postgres server, and the copies of its files from which later stages of a run start."""
+"""Runs a private Postgres server, and keeps the copies of its files from which later stages of a run start."""
 
 import asyncio
 import contextlib
@@ -27,12 +27,12 @@ _SETTINGS = {
     "unix_socket_directories": "",
     "max_connections": "300",
     "shared_buffers": "64MB",
-    # The cluster is thrown away, so durability buys nothing, and a disk's moods would blur comparisons.
+    # The cluster is thrown away, so durability buys nothing, and a disk's uneven speed would blur comparisons.
     "fsync": "off",
-    # Keeps shared memory inside the cluster's folder, so that removing it leaves nothing in /dev/shm.
+    # This keeps shared memory inside the cluster's folder, so that removing it leaves nothing in /dev/shm.
     "dynamic_shared_memory_type": "mmap",
     "log_lock_waits": "on",
-    # Or the spent log of a large restore would be copied for every stage.
+    # Otherwise the spent log of a large restore would be copied for every stage.
     "wal_recycle": "off",
 }
 # At a higher level, a vacuum that shortens a table takes a transaction id, and looks like a write.
@@ -44,7 +44,7 @@ _DIRECT = "hostaddr=127.0.0.1&service=&sslmode=disable&sslnegotiation=postgres&t
 
 @dataclass
 class _RunFiles:
-    """What the stages of one run have in common."""
+    """Holds what the stages of one run have in common."""
 
     binaries: Path
     home: Path
@@ -68,7 +68,7 @@ class Cluster:
         self.origin: Hashable = None
 
     async def save(self, name: Hashable) -> None:
-        """The whole folder and not one database, since roles, and a database's own settings, lie outside it.
+        """Copies the whole folder and not one database, since roles and a database's own settings lie outside that.
 
         The server stops for it: a copy of a running one would lose unlogged tables, and its sequences would jump.
         """
@@ -83,7 +83,7 @@ class Cluster:
         await self.until_up()
 
     def log_connections(self, on: bool) -> None:
-        """In the file, where it can change while the server runs, and where the user's own setting wins over it."""
+        """Sets this in the file, where it can change while the server runs, and the user's own setting wins over it."""
         with writing(self.data), (self.data / "postgresql.conf").open("a") as file:
             file.write(f"log_connections = {'on' if on else 'off'}\n")
         self._signal(signal.SIGHUP)
@@ -112,8 +112,8 @@ class Cluster:
 async def open_cluster(
     workspace: Workspace, log: Path, settings: Mapping[str, str], origins: Sequence[Hashable]
 ) -> AsyncIterator[Cluster]:
-    """It starts from the first of `origins` that an earlier stage saved, or else empty."""
-    shared = _runs[workspace] = _runs.get(workspace) or _share(workspace)
+    """Starts a server from the first of `origins` that an earlier stage saved, or else empty."""
+    shared = _runs[workspace] = _runs.get(workspace) or _make_run_files(workspace)
     cluster, first_password = Cluster(shared), None
     chosen = _SETTINGS | (_NO_REPLICAS if _REPLICA_SETTINGS.isdisjoint(settings) else {}) | dict(settings)
     command = [str(shared.binaries / "postgres"), "-D", str(cluster.data), "-p", str(cluster.port)]
@@ -134,7 +134,7 @@ async def open_cluster(
         shutil.rmtree(cluster.data, ignore_errors=True)
 
 
-def _share(workspace: Workspace) -> _RunFiles:
+def _make_run_files(workspace: Workspace) -> _RunFiles:
     binaries = find_postgres()
     if binaries is None:
         as_root = " As root it runs as `nobody`, who must be able to read that folder." if account() else ""
@@ -147,14 +147,14 @@ def _share(workspace: Workspace) -> _RunFiles:
 
 
 def _copy(source: Path, destination: Path) -> None:
-    """Not copytree, which would also carry over times and attributes that Postgres never reads."""
+    """Copies a folder. shutil.copytree would also carry over times and attributes that Postgres never reads."""
     owner = account()
     with writing(destination):
         for folder, _, files in os.walk(source, followlinks=True):
-            twin = destination / Path(folder).relative_to(source)
-            twin.mkdir(mode=0o700)
-            hand_over(twin)
+            copy = destination / Path(folder).relative_to(source)
+            copy.mkdir(mode=0o700)
+            hand_over(copy)
             for name in files:
-                shutil.copyfile(f"{folder}/{name}", f"{twin}/{name}")
+                shutil.copyfile(f"{folder}/{name}", f"{copy}/{name}")
                 if owner:
-                    os.chown(f"{twin}/{name}", owner["user"], owner["group"])
+                    os.chown(f"{copy}/{name}", owner["user"], owner["group"])

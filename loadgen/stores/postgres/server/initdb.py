@@ -1,4 +1,4 @@
-"""An empty cluster. initdb takes a second to make one, so its result is kept in the user's cache folder."""
+"""Makes an empty cluster. initdb takes a second to make one, so its result is kept in the user's cache folder."""
 
 import contextlib
 import hashlib
@@ -29,7 +29,7 @@ class _ClusterFile(msgspec.Struct, array_like=True):
 
 
 class _Image(msgspec.Struct):
-    """One file and not a folder, so that neither a cache cleaner nor a run beside this one can leave half of it."""
+    """A cluster is kept as one file, so that neither a cache cleaner nor another run can leave half of it."""
 
     password: str
     folders: list[str]
@@ -106,9 +106,8 @@ def _store(packed: bytes, place: Path) -> None:
     place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = tempfile.mkdtemp(dir=place.parent)
     try:
-        with open(
-            draft := Path(folder, place.name), "wb", opener=lambda path, flags: os.open(path, flags, 0o600)
-        ) as file:
+        draft = Path(folder, place.name)
+        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.writelines([zlib.crc32(packed).to_bytes(4), packed])
         draft.replace(place)
     finally:
@@ -116,7 +115,7 @@ def _store(packed: bytes, place: Path) -> None:
 
 
 def _load(place: Path) -> _Image | None:
-    """None for one that is missing, damaged or someone else's."""
+    """Returns None for an image that is missing, damaged or someone else's."""
     with contextlib.suppress(OSError, msgspec.DecodeError), place.open("rb") as file:
         if os.fstat(file.fileno()).st_uid == os.geteuid():
             checksum, packed = int.from_bytes(file.read(4)), file.read()

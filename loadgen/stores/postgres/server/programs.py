@@ -25,7 +25,7 @@ _PLACES = (
 
 
 def find_postgres() -> Path | None:
-    """The folder with `initdb` and `postgres`."""
+    """Finds the folder with `initdb` and `postgres`."""
     for directory in _candidates():
         binaries = (directory / "postgres").resolve().parent
         present = all(os.access(binaries / name, os.X_OK) for name in ("postgres", "initdb"))
@@ -45,7 +45,7 @@ def open_to_all(path: Path) -> bool:
 
 
 def account() -> dict[str, Any]:
-    """Postgres refuses to run as root."""
+    """Returns the arguments that start a process as `nobody` if we are root, since Postgres refuses to run as root."""
     if os.geteuid() != 0:
         return {}
     nobody = pwd.getpwnam("nobody")
@@ -59,11 +59,14 @@ def hand_over(*paths: Path) -> None:
 
 
 def environment() -> dict[str, str]:
-    """Without the caller's PGDATA and the like. On macOS the server needs a valid locale to start."""
+    """Returns the environment without the caller's PGDATA and the like.
+
+    On macOS the server needs a valid locale to start.
+    """
     return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | {"LC_ALL": "C"}
 
 
 def find_client(name: str) -> Path | None:
-    """psql or pg_restore: the server's own if there is one, though a machine may have them alone."""
+    """Finds psql or pg_restore: the server's own if there is one, though a machine may have them alone."""
     programs = (folder / name for folder in (*filter(None, [find_postgres()]), *_candidates()))
     return next((program for program in programs if os.access(program, os.X_OK)), None)

@@ -26,7 +26,7 @@ class Piece(NamedTuple):
 
 
 class PsqlScript:
-    """Its pieces add up to the file. The body of a rule, or of BEGIN ATOMIC, comes as several statements."""
+    """A script's pieces add up to the file. The body of a rule, or of BEGIN ATOMIC, comes as several statements."""
 
     def __init__(self, file: TextIO, name: str) -> None:
         self._file, self._name = file, name

@@ -55,18 +55,19 @@ async def _adapt(plain: Path, script: Path, adapter: Adapter) -> None:
         plain.open(encoding="latin-1", newline=newline) as source,
         script.open("w", encoding="latin-1", newline="\n") as copy,
     ):
-        source.read(len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8))
+        if start.startswith(codecs.BOM_UTF8):
+            source.read(len(codecs.BOM_UTF8))
         for count, piece in enumerate(PsqlScript(source, adapter.name), 1):
             copy.write(adapter.adapt(piece))
             if piece.kind == "rows" or count % 1000 == 0:
-                await asyncio.sleep(0)  # For Ctrl-C.
+                await asyncio.sleep(0)  # This lets a Ctrl-C through.
     adapter.finish()
 
 
 async def _in_one_piece(sql: str, name: str, dsn: str) -> None:
     import asyncpg
 
-    # On a connection of its own, so that checks do not inherit what it sets, such as an empty search_path.
+    # It gets its own connection, so that checks do not inherit what it sets, such as an empty search_path.
     async with connect(dsn) as connection:
         try:
             # The last statement is there for a file with only comments, for which asyncpg gets no status and crashes.
@@ -82,7 +83,8 @@ async def _in_one_piece(sql: str, name: str, dsn: str) -> None:
 async def _through_psql(psql: Path, script: Path, path: Path, dsn: str, adapter: Adapter, workspace: Workspace) -> None:
     database, env = dsns.for_psql(dsn, environment() if adapter.private else None)
     command = [str(psql), "--no-psqlrc", "--no-password", "--quiet", "--output=/dev/null", "--set=ON_ERROR_STOP=1"]
-    command += ["--single-transaction"] * (adapter.fits_a_transaction and not adapter.private)
+    if adapter.fits_a_transaction and not adapter.private:
+        command.append("--single-transaction")
     command += [f"--dbname={database}", f"--file={script}"]
     log, timeout_s = script.with_suffix(".log"), _TIMEOUT_S + logs.size(script) / 2**20
     env |= {"PGCLIENTENCODING": "UTF8"}

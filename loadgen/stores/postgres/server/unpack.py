@@ -29,12 +29,11 @@ def head(path: Path) -> bytes:
 
 
 async def plain_sql(path: Path, scratch: Path, workspace: Workspace) -> Path:
-    """The file itself, or one in `scratch`."""
+    """Returns the file itself if it is plain SQL, or else an unpacked copy in `scratch`."""
     name, size = path.name, sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
     if head(path).startswith(b"\x1f\x8b"):
         path = await _gunzip(path, scratch / "gunzipped")
-    start = head(path)
-    if start.startswith((b"PGDMP", b"toc.dat\0")):
+    if head(path).startswith((b"PGDMP", b"toc.dat\0")):
         return await _pg_restore(path, name, size, scratch / "restored", workspace)
     return path
 
@@ -46,7 +45,7 @@ async def _gunzip(path: Path, plain: Path) -> Path:
             while block := source.read(2**20):
                 copy.write(block)
                 lines += block.count(b"\n") + block.count(b";")
-                _require_likely(path.name, packed.tell(), copy.tell(), lines)
+                _refuse_bomb(path.name, packed.tell(), copy.tell(), lines)
                 await asyncio.sleep(0)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise UsageError(f"{path.name} is cut short or damaged: {error}. Copy or dump it again.") from None
@@ -54,7 +53,7 @@ async def _gunzip(path: Path, plain: Path) -> Path:
 
 
 async def _pg_restore(archive: Path, name: str, size: int, plain: Path, workspace: Workspace) -> Path:
-    """To a script and not to the server, so that an archive is whole before any of it runs, and is adapted as one."""
+    """Restores to a script and not to the server, so that an archive is adapted and known whole before it runs."""
     program, log = find_client("pg_restore"), plain.with_suffix(".log")
     if program is None:
         raise StageError(f"{name} needs Postgres's pg_restore, which was not found. {INSTALL}")
@@ -64,7 +63,7 @@ async def _pg_restore(archive: Path, name: str, size: int, plain: Path, workspac
         code = None
         while code is None:
             code = await process.wait(0.05)
-            _require_likely(name, size, logs.size(plain))
+            _refuse_bomb(name, size, logs.size(plain))
     if code:
         said = logs.ending(log)
         newer = "A newer pg_dump wrote it: dump with --format=plain, or set LOADGEN_POSTGRES_BIN to a newer Postgres."
@@ -73,7 +72,7 @@ async def _pg_restore(archive: Path, name: str, size: int, plain: Path, workspac
     return plain
 
 
-def _require_likely(name: str, packed: int, unpacked: int, lines: int = 0) -> None:
+def _refuse_bomb(name: str, packed: int, unpacked: int, lines: int = 0) -> None:
     if lines > ANY_LINES_UP_TO + MOST_LINES_A_BYTE * packed:
         raise UsageError(
             f"{name} unpacks to over {MOST_LINES_A_BYTE} lines or statements for each of its bytes, as a compression "

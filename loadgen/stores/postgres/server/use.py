@@ -47,7 +47,7 @@ class Connections:
 
 
 class Commits:
-    """Counts the looks at which a write had been committed since the look before."""
+    """Counts the calls of `look` that found a write committed since the call before."""
 
     def __init__(self) -> None:
         self._next: int | None = None
