@@ -11,8 +11,8 @@ import urllib.request
 import msgspec
 import pytest
 
+from loadgen.stores.kinds import KINDS
 from loadgen.stores.wire import CannotFollow
-from loadgen.tap.__main__ import READERS
 from tests.tap import talks
 
 
@@ -48,7 +48,7 @@ def recorded(rig, store, talk):
 
 def read(store, turns):
     ended, began = [], []
-    reader = READERS[store](lambda step: ended.append(msgspec.structs.replace(step)))
+    reader = KINDS[store].reader(lambda step: ended.append(msgspec.structs.replace(step)))
     for from_service, data in turns:
         if from_service:
             sent = reader.from_service(data)
@@ -128,6 +128,6 @@ def test_a_subscribers_pipeline_keeps_in_line():
 
 
 def test_the_sync_that_commits_one_step_is_not_held_with_the_next():
-    reader, sync = READERS["postgres"](print), b"S\0\0\0\4"
+    reader, sync = KINDS["postgres"].reader(print), b"S\0\0\0\4"
     reader.from_service(b"\0\0\0\x08\0\3\0\0")
     assert [offset for offset, _ in reader.from_service(sync + b"Q\0\0\0\6x\0")] == [len(sync)]
