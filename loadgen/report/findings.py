@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from loadgen.report import tables
 from loadgen.report.terminal import say
 from loadgen.results.findings import Finding
 from loadgen.results.result import Result
@@ -15,14 +16,11 @@ _WIDEST = 116
 
 def show_findings(console: Console, result: Result) -> None:
     """Prints the run's findings, then each variant's own, then the captures."""
-    if result.findings:
-        _show_list(console, "Findings, worst first", result.findings)
-    elif result.command == "profile" and any(variant.rounds for variant in result.variants):
+    if not result.findings and result.command == "profile" and any(variant.rounds for variant in result.variants):
         say(console)
         say(console, "No findings: nothing that was measured takes a notable share of request time.", "bold")
-    for variant in result.variants:
-        if own := [finding for finding in variant.findings if finding not in result.findings]:
-            _show_list(console, f"Findings for {variant.name}", own)
+    for heading, findings in tables.findings(result).items():
+        _show_list(console, "Findings, worst first" if heading == "Findings" else heading, findings)
     if shown := [capture for capture in result.captures if capture.kind != "speedscope"]:
         say(console)
         for capture in shown:

@@ -3,6 +3,7 @@
 Inconclusive is an `error`. CI systems show `skipped` as green, so that is kept for what does not count anyway.
 """
 
+from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from loadgen.report import tables
@@ -32,7 +33,7 @@ def _add_run(root: Element, result: Result) -> None:
     suite = SubElement(root, "testsuite", name=printable(result.scenario), time="0")
     _add_case(suite, "verdict", result.verdict, result.reason, [*result.notes, _repeat(result.repeat)])
     if not result.complete:
-        _add_case(suite, "finished", "inconclusive", result.reason, [])
+        _add_case(suite, "finished", "inconclusive", result.reason)
     if comparison := result.comparison:
         details = [f"rule: {comparison_tables.rule(comparison)}", _repeat(result.repeat)]
         exempt = comparison_exemption(result)
@@ -49,23 +50,14 @@ def _add_run(root: Element, result: Result) -> None:
 
 def _add_races(suite: Element, result: Result) -> None:
     for race in stories.in_order(result):
-        details = [
-            story(race),
-            stories.also(race),
-            race.traceback or "",
-            *(f"remedy: {each}" for each in race.remedies),
-        ]
-        details.append(race.replay and f"{stories.REPLAY}: {race.replay}")
+        details = [story(race), stories.also(race), race.traceback or ""]
+        details += [*(f"remedy: {each}" for each in race.remedies), race.replay and f"{stories.REPLAY}: {race.replay}"]
         exempt = PLANTED if result.command == "demo" else stories.acceptance(race)
         _add_case(suite, f"race {race.id}: {stories.heading(result, race)}", "fail", race.message, details, exempt)
     if explored := result.explored:
         for skip in explored.skips:
-            _add_case(
-                suite, f"{coverage.skipped(result, skip)}: explored", "inconclusive", f"Skipped: {skip.reason}", []
-            )
-        _add_case(
-            suite, "explored", "pass" if explored.pairs else result.verdict, " ".join(coverage.searched(result)), []
-        )
+            _add_case(suite, f"{coverage.skipped(result, skip)}: explored", "inconclusive", f"Skipped: {skip.reason}")
+        _add_case(suite, "explored", "pass" if explored.pairs else result.verdict, " ".join(coverage.searched(result)))
         _add_recording(suite, result)
 
 
@@ -106,7 +98,7 @@ def _add_operations(suite: Element, variant: VariantResult, exempt: str | None) 
 
 
 def _add_case(
-    suite: Element, name: str, verdict: Verdict, message: str, details: list[str], exempt: str | None = None
+    suite: Element, name: str, verdict: Verdict, message: str, details: Sequence[str] = (), exempt: str | None = None
 ) -> None:
     case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name), time="0")
     if verdict == "pass":

@@ -24,10 +24,7 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True)
 class StepRow:
-    """A row holds steps of one shape from one line.
-
-    The rows of a cycle that repeats have a `bracket` down their side.
-    """
+    """A row holds steps of one shape from one line. The rows of a repeated cycle have a `bracket` at their side."""
 
     steps: Sequence[StoreStep]
     bracket: str = ""
@@ -71,10 +68,7 @@ class StepRow:
 
 @dataclass(frozen=True)
 class RowGroup:
-    """A group holds the rows under one heading.
-
-    Their bars are drawn over `span`, in seconds from when the request was sent.
-    """
+    """A group holds the rows under one heading. Bars are drawn over `span`, in seconds since the request left."""
 
     heading: str
     rows: list[StepRow]
@@ -110,10 +104,7 @@ def answer(request: TracedRequest) -> str:
 
 
 def totals(request: TracedRequest) -> str:
-    """Sums up the steps and their time.
-
-    Steps that overlap count once, so the times of one store never exceed the request's.
-    """
+    """Sums up the steps. Those that overlap count once, so a store's time never exceeds the request's."""
     pieces = []
     for store, noun in store_kinds.step_nouns([request]).items():
         if steps := [step for step in request.steps if step.store == store]:
@@ -127,10 +118,7 @@ def totals(request: TracedRequest) -> str:
 
 
 def fold(steps: Sequence[StoreStep]) -> list[StepRow]:
-    """Folds repeated steps into rows.
-
-    Runs of one step are folded first, so that a loop still folds when a loop inside it varies in length.
-    """
+    """Folds repeats into rows. Runs of one step go first, so a loop folds even if an inner loop varies in length."""
     runs = [list(run) for _, run in itertools.groupby(_transactions_together(steps), _likeness)]
     keys = [_likeness(run[0]) for run in runs]
     rows: list[StepRow] = []

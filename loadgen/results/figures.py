@@ -23,10 +23,7 @@ class Requests(msgspec.Struct):
 
 
 class Latency(msgspec.Struct, kw_only=True):
-    """The percentiles are exact up to 250,000 operations, and within 0.1% beyond.
-
-    `total_s` is the sum over all operations.
-    """
+    """Percentiles are exact up to 250,000 operations, and within 0.1% beyond. `total_s` sums all latencies."""
 
     p50_s: float
     p95_s: float

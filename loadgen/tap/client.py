@@ -19,10 +19,7 @@ from loadgen.tap import messages
 MOST_STEPS = 200_000
 
 Hold = Callable[[WireStep], Awaitable[None]]
-"""A hold gets each step before its store does.
-
-The step, and all behind it on its connection, waits until this returns.
-"""
+"""A hold gets each step before its store does. The step, and all behind it on its connection, waits for its return."""
 
 
 class Tap:

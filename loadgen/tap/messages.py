@@ -12,10 +12,7 @@ Mode = Literal["pass", "record", "hold"]
 
 
 class Listen(msgspec.Struct, tag=True):
-    """Asks the tap to relay a new port to a store.
-
-    `reader` is a "module:Class", and `host` is a path for a Unix socket.
-    """
+    """Asks for a new port that leads to a store. `reader` is a "module:Class"; `host` is a path for a Unix socket."""
 
     store: str
     reader: str

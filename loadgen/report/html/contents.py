@@ -26,10 +26,7 @@ _GEOMETRY = {"viewBox", "x", "y", "width", "height", "font-family", "font-size",
 
 @dataclass(frozen=True)
 class Shown:
-    """A capture is shown in the viewer, as a picture, as text, or only as a link.
-
-    With no `href`, the file is missing.
-    """
+    """A capture is shown in the viewer, as a picture, as text or as a link. No `href` means its file is missing."""
 
     capture: Capture
     href: str | None

@@ -1,7 +1,4 @@
-"""Decides which sections a report has, in what order, and the links between them.
-
-Ids are numbers, never a user's text.
-"""
+"""Decides a report's sections, their order and the links between them. Ids are numbers, never a user's text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

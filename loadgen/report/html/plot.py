@@ -1,7 +1,4 @@
-"""Describes what a chart shows, as the data that static/charts.js hands to uPlot.
-
-A `style` is a class in the page's styles.
-"""
+"""Describes a chart as the data that static/charts.js hands to uPlot. A `style` is a CSS class of the page."""
 
 import math
 from collections.abc import Sequence
@@ -49,10 +46,7 @@ class Series(msgspec.Struct):
 
 
 class Box(msgspec.Struct):
-    """A box with no `ys` has the full height, and one with no height or no width is a line.
-
-    Hovering shows its `tip`.
-    """
+    """A box with no `ys` has the full height, and one with no area is a line. Hovering shows its `tip`."""
 
     xs: Span
     ys: Span | None

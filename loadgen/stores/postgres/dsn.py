@@ -68,10 +68,7 @@ def _insists_on_tls(keywords: dict[str, str]) -> bool:
 
 
 def through(dsn: str, address: Address) -> str:
-    """Returns a DSN for the same database and options by way of a relay.
-
-    TLS that is optional and local is turned off.
-    """
+    """Returns the same DSN, but by way of a relay. TLS that is optional and local is turned off."""
     found = resolve(dsn)
     keywords = {name: value for name, value in found.items() if name not in ("host", "hostaddr", "port")}
     local = all(place.host.startswith("/") or is_loopback(place.host) for place in addresses(found))

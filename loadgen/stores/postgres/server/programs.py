@@ -59,10 +59,7 @@ def hand_over(*paths: Path) -> None:
 
 
 def environment() -> dict[str, str]:
-    """Returns the environment without the caller's PGDATA and the like.
-
-    On macOS the server needs a valid locale to start.
-    """
+    """Leaves out the caller's PGDATA and the like, and sets a locale, which the server needs on macOS."""
     return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | {"LC_ALL": "C"}
 
 
