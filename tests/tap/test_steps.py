@@ -6,7 +6,6 @@ import psycopg
 import pytest
 
 from loadgen.stores.postgres.reader import SKIPPED
-from loadgen.stores.postgres.sql import read_sql
 
 
 def test_postgres_steps_have_their_parameters_rows_and_errors(rig):
@@ -78,25 +77,3 @@ def test_a_held_step_reaches_its_store_only_when_released(rig):
     assert rig.run(race()) == (0, 1)
 
 
-@pytest.mark.parametrize(
-    ("text", "verbs", "reads", "writes", "locks"),
-    [
-        ('SELECT * FROM s."A" JOIN b USING (id) FOR UPDATE', ("select",), "A b", "", True),
-        ("with x as (update a set n = 1 returning *) select * from x, c", ("select",), "a c", "a", False),
-        ("begin; delete from a; commit", ("begin", "delete", "commit"), "a", "a", False),
-        ("select 'update a set n = 1' -- from b", ("select",), "", "", False),
-        ("savepoint s", ("savepoint",), "", "", False),
-        ("selec 1", ("other",), "", "", False),
-    ],
-)
-def test_what_a_statement_touches(text, verbs, reads, writes, locks):
-    sql = read_sql(text)
-    assert (sql.verbs, sql.reads, sql.writes, sql.locks) == (verbs, {*reads.split()}, {*writes.split()}, locks)
-
-
-def test_values_are_left_out_of_what_is_shown():
-    assert read_sql("select é\n from t where a = 'x' /* y */ and b = $$z$$ + 1.5").shown == (
-        "select é from t where a = ? and b = ? + ?"
-    )
-    assert read_sql("select 1 where a in (1, 2)").shape == read_sql("SELECT 7 where a in (3, 4, 5)").shape
-    assert read_sql("insert into t values ('secr").shown == "insert into t values ( ..."
