@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from loadgen.stores.postgres import sql_tree
+from loadgen.stores.postgres import sql_parser
 from loadgen.stores.postgres.fixed_columns import fixed_columns
 from loadgen.stores.postgres.sql import read_sql, without_values
 
@@ -109,7 +109,7 @@ def test_functions_keep_their_own_names():
     [
         ("select é\n from t where a = 'x' /* y */ and b = $$z$$ + 1.5", "select é from t where a = ? and b = ? + ?"),
         (r"select E'a\'b', 'c\', U&'d', x'ff', $a$ $$ $a$, 1e-3, 0x1F, $1", "select ?, ?, ?, ?, ?, ?, ?, $1"),
-        ("select /* a /* b */ c */ 'd' -- e\n 'f', t1.\"g'\"", "select ?, t1.\"g'\""),
+        ("select /* a /* b */ c */ 'd' -- e\n 'f', t1.\"g'\"", 'select ?, t1."g\'"'),
         ("insert into t values ('secr", "insert into t values ( ..."),
         (r"select E'secr\'et", "select E ..."),
         ("select 'secr''et", "select ..."),
@@ -126,7 +126,11 @@ def test_values_are_left_out_of_what_is_shown(text, shown):
     [
         ("select 1 where a in (1, 2)", "SELECT 7 where a in ($1::int, -4, null)", True),
         ("insert into t values (1, now())", "insert into t values ('a'::date, now()), (true, now())", True),
-        ("update t set a = case when b = 1 then 2 end", "update t set a = case when b=1 then 2 when b=3 then 4 end", True),
+        (
+            "update t set a = case when b = 1 then 2 end",
+            "update t set a = case when b=1 then 2 when b=3 then 4 end",
+            True,
+        ),
         ("select 1 where a = 1 or a = 2", "select 1 where a = 1 or a = 2 or a = 3", True),
         ("savepoint a", 'SAVEPOINT "s1_x2"', True),
         ("declare a cursor for select 1", "declare b cursor for select 2", True),
@@ -143,7 +147,10 @@ def test_a_shape_ignores_only_values_and_passing_names(one, other, same):
 @pytest.mark.parametrize(
     ("text", "fixed"),
     [
-        ("select from t where (t.a = $2::int and b in (1, -2)) and c = 'it''s'", {"a": [2], "b": ["1", "-2"], "c": ["it's"]}),
+        (
+            "select from t where (t.a = $2::int and b in (1, -2)) and c = 'it''s'",
+            {"a": [2], "b": ["1", "-2"], "c": ["it's"]},
+        ),
         ("update t set a = 2 where a = 1 and b = $$x$$", {"b": ["x"]}),
         ("insert into t (a, b) values (1, now()), ($1, 2)", {"a": ["1", 1]}),
         ("insert into t (a) values (1) on conflict do nothing", {}),
@@ -160,13 +167,13 @@ def test_fixed_columns(text, fixed):
 
 
 def test_lists_of_any_length_are_parsed_once(monkeypatch):
-    parsed, parse = [], sql_tree.parse
-    monkeypatch.setattr(sql_tree, "parse", lambda outline: parsed.append(outline) or parse(outline))
+    parsed, parse = [], sql_parser.parse
+    monkeypatch.setattr(sql_parser, "parse", lambda outline: parsed.append(outline) or parse(outline))
     for length in (1, 2, 12_000):
         assert read_sql(f"select from listed where id in ({','.join(map(str, range(length)))})").reads == {"listed"}
     assert len(parsed) == 1
 
 
 def test_sqlglot_is_not_imported_until_a_query_is_read():
-    code = "import sys, loadgen.stores.postgres.fixed_columns, loadgen.stores.postgres.sql; print('sqlglot' in sys.modules)"
+    code = "import sys; from loadgen.stores.postgres import fixed_columns, sql; print('sqlglot' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

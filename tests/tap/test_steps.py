@@ -75,5 +75,3 @@ def test_a_held_step_reaches_its_store_only_when_released(rig):
         return before, after
 
     assert rig.run(race()) == (0, 1)
-
-

@@ -46,9 +46,9 @@ def _value(token: SqlToken, negated: bool) -> _Value | None:
 @functools.lru_cache(maxsize=1024)
 def _pinned(outline: str) -> list[tuple[str, list[tuple[int, bool]]]]:
     """Texts that differ only in their values have one outline, so they are parsed once."""
-    from loadgen.stores.postgres import sql_tree  # sqlglot is slow to import.
+    from loadgen.stores.postgres import sql_parser, sql_tree  # sqlglot is slow to import.
 
     try:
-        return list(sql_tree.pinned_columns(sql_tree.parse(outline)))
+        return list(sql_tree.pinned_columns(sql_parser.parse(outline)))
     except UnreadableSql:
         return []

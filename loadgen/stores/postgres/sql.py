@@ -31,7 +31,7 @@ _WITHOUT_TABLES: list[tuple[Verb, str]] = [
     ("setting", r"(?:set(?! constraints\b)|reset|show) .+|set constraints all (?:deferred|immediate)"),
     ("other", rf"notify (?P<label>{NAME}(?: , 0)?)"),
     ("other", rf"(?:fetch|move)(?: [-+\w]+)*? (?P<label>{NAME})"),
-    ("other", rf"do(?: language \S+)? 0(?: language \S+)?|checkpoint|drop (?:table|view|index|sequence) .+"),
+    ("other", r"do(?: language \S+)? 0(?: language \S+)?|checkpoint|drop (?:table|view|index|sequence) .+"),
 ]
 _TABLE = rf"(?:only )?(?:{NAME} \. )*({NAME})(?: \*)?"
 _TABLES = rf"(?P<tables>{_TABLE}(?: , {_TABLE})*)"
@@ -49,7 +49,7 @@ _WITH_TABLES: list[tuple[Verb, str]] = [
     ("other", rf"prepare (?P<label>{NAME})(?: \( .+? \))? as (?P<query>.+)"),
     ("other", rf"execute (?P<label>{NAME})(?: (?P<values>\( .+ \)))?"),
     ("other", rf"call (?:{NAME} \. )*{NAME} (?:\( \)|\( (?P<values>.+) \))"),
-    ("other", rf"explain(?: \( (?!select\b)[^()]+ \)| analy[sz]e| verbose)* (?P<query>.+)"),
+    ("other", r"explain(?: \( (?!select\b)[^()]+ \)| analy[sz]e| verbose)* (?P<query>.+)"),
     ("other", rf"(?:vacuum|analy[sz]e){_COLUMNS}(?: (?:full|freeze|verbose|analy[sz]e)\b)*(?: {_TABLES}{_COLUMNS})?"),
     ("other", rf"refresh materialized view(?: concurrently)? {_TABLES}(?: with(?: no)? data)?"),
     ("other", rf"{_CREATE} {_TABLES}{_COLUMNS}(?: on commit \w+(?: rows)?)? as (?P<query>.+?)(?: with(?: no)? data)?"),
@@ -57,7 +57,9 @@ _WITH_TABLES: list[tuple[Verb, str]] = [
     ("other", rf"alter table(?: if exists)? (?!all ){_TABLES} (?P<definition>.+)"),
     ("other", rf"create(?: unique)? index(?: \S+)*? on {_TABLES} (?P<definition>.+)"),
 ]
-_RELATED_TABLE = rf"(?:\breferences|[(,] like|\bpartition of|\b(?:attach|detach) partition|\binherit(?! not\b)) {_TABLE}"
+_RELATED_TABLE = (
+    rf"(?:\breferences|[(,] like|\bpartition of|\b(?:attach|detach) partition|\binherit(?! not\b)) {_TABLE}"
+)
 _QUERY_STARTS = frozenset({"select", "insert", "update", "delete", "merge", "with", "values", "table", "("})
 _QUERY_VERBS: dict[str, Verb] = {"insert": "insert", "update": "update", "merge": "update", "delete": "delete"}
 _MOST_KEPT = 2048
@@ -130,9 +132,9 @@ def _read_statement(outline: str) -> Sql:
 
 
 def _read_query(outline: str) -> Sql:
-    from loadgen.stores.postgres import sql_tree  # sqlglot is slow to import, and most runs read no SQL.
+    from loadgen.stores.postgres import sql_parser, sql_tree  # sqlglot is slow to import, and most runs read no SQL.
 
-    tree = sql_tree.parse(outline)
+    tree = sql_parser.parse(outline)
     changes = sql_tree.changes(tree)
     return Sql(
         "",
@@ -162,7 +164,9 @@ def _matched_command(verb: Verb, match: re.Match[str]) -> Sql:
     definition = parts.get("definition", "")
     if " inherits (" in definition:
         raise UnreadableSql
-    tables = frozenset(map(name_of, re.findall(_TABLE, parts.get("tables", "")) + re.findall(_RELATED_TABLE, definition)))
+    tables = frozenset(
+        map(name_of, re.findall(_TABLE, parts.get("tables", "")) + re.findall(_RELATED_TABLE, definition))
+    )
     if verb in ("insert", "delete"):
         sql = replace(sql, writes=tables, assigned=frozenset("*"), removes=verb == "delete")
     return replace(

@@ -30,7 +30,26 @@ _CAST_VALUE = re.compile(rf"(?<= )(?:0 :: {TYPE}|cast \( 0 as {TYPE} \))")
 _NEGATIVE_VALUE = re.compile(r"([-+*/<>=(\[,]| (?:select|when|then|else|and|between|limit)) - 0\b")
 _SEPARATORS = frozenset({",", "or", "when"})
 _CLAUSES = frozenset(
-    "select from where group having order by limit offset for values set on returning case else end as".split()
+    [
+        "select",
+        "from",
+        "where",
+        "group",
+        "having",
+        "order",
+        "by",
+        "limit",
+        "offset",
+        "for",
+        "values",
+        "set",
+        "on",
+        "returning",
+        "case",
+        "else",
+        "end",
+        "as",
+    ]
 )
 
 
