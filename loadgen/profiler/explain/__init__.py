@@ -7,6 +7,7 @@ import msgspec
 from loadgen.probe.code import Code, Frame
 from loadgen.profiler.explain import database, idle, locks, ranking, repeats, scans, stores, threads
 from loadgen.profiler.explain.awaits import slow_awaits
+from loadgen.profiler.explain.gil import gil_queue
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, total_share
 from loadgen.profiler.explain.weights import Weights
@@ -38,6 +39,10 @@ def explain(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: T
     queued_ratio = queued_seconds / blocked_seconds if blocked_seconds else 0.0
     repeated = repeats.repeats(sources, totals)
     hot = threads.hot_functions(samples, code, totals, cores)
+    if hot:
+        for_gil = gil_queue(samples, totals)
+        for cause in causes:
+            locks.pass_to_gil(cause, for_gil, code, totals)
     blocking = [each for each in threads.blocking_calls(samples, code, totals) if not repeats.includes(repeated, each)]
     stopping = [
         *blocking,

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
 from loadgen.probe.code import Code, Frame, Stack, above_loop
+from loadgen.profiler.explain.gil import gil_queue
 from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, is_loops_own, spots
 from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.spy import Samples, Thread
@@ -73,15 +75,25 @@ def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, to
         frame = line(stack)
         return (frame.file, frame.definition) if frame and frame not in waiting else None
 
+    if not threads:
+        return []
     pids = {thread.pid for thread in threads}
     running = spots([thread for thread in samples.cpu if thread.pid in pids], line)
+    lines, queue = spots(threads, line), gil_queue(samples, totals, threads)
+    stays = Counter(frame for thread in threads for frame, _ in groupby(thread.order, cache(line)))
+    for frame, spot in lines.items():
+        # The loop can lose the GIL each time it passes a line. Every request may pass the server's own code, or an
+        # await. Any other line may be rare and slow, so it is credited only with the passes that were seen.
+        passes = stays[frame] if code.is_users(frame) and not _may_yield(spot, line) else totals.requests
+        spot.for_gil_s = min(queue.explains(passes), max(0.0, spot.seconds - running[frame].seconds))
     waiting = {
         frame: Stop(frame, spot, False, on_hub, partly_computing=running[frame].seconds > 0)
-        for frame, spot in spots(threads, line).items()
+        for frame, spot in lines.items()
         if spot.share(totals) >= LEAST_OCCUPANCY and running[frame].seconds < spot.seconds / 2
     }
     computing = []
     for key, spot in spots(threads, function).items():
+        spot.for_gil_s = sum(lines[frame].for_gil_s for frame in set(map(line, spot.stacks)) if frame)
         if spot.share(totals) < LEAST_OCCUPANCY or _may_yield(spot, line):
             continue
         frame, long_each_time = spot.commonest(line), spot.seconds >= _LEAST_CPU_SECONDS * totals.requests

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from loadgen.probe.code import Code, Frame, Stack, caller, lock_line
 from loadgen.probe.mailbox import Charge, Waits
+from loadgen.profiler.explain.gil import GilQueue
 from loadgen.profiler.explain.ranking import LEADING_SHARE
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest, rate
 from loadgen.results.findings import Finding
@@ -74,6 +75,13 @@ def guards_connections(cause: LockWaiting, code: Code, sending: Container[tuple[
     own, user = lock_line(first.waited_at), code.users(first.waited_at)
     several = any(part.instances > 1 for part in cause.parts)
     return bool(several and own and user and not cause.is_pool and not code.is_users(own) and user[:2] in sending)
+
+
+def pass_to_gil(cause: LockWaiting, queue: GilQueue, code: Code, totals: Totals) -> None:
+    """Takes from a library's own lock the waiting that arises only because its holder has to queue for the GIL."""
+    taken, _, doing = _holder(cause, code)
+    if cause.hold_seconds and not cause.is_pool and not any(frame and code.is_users(frame) for frame in (taken, doing)):
+        cause.seconds *= max(0.0, 1 - queue.explains(totals.requests) / cause.hold_seconds)
 
 
 def finding(cause: LockWaiting, code: Code, totals: Totals) -> Finding | None:

@@ -16,15 +16,16 @@ _LEAST_SAMPLES = 8
 
 
 class Spot:
-    """The samples that fell on one line or function."""
+    """The samples that fell on one line or function. `for_gil_s` of their time is charged to the GIL's holders."""
 
     def __init__(self) -> None:
         self.stacks: Counter[Stack] = Counter()
         self.pids: set[int] = set()
+        self.for_gil_s = 0.0
 
     @property
     def seconds(self) -> float:
-        return self.stacks.total() / RATE
+        return self.stacks.total() / RATE - self.for_gil_s
 
     def occupancy(self, totals: Totals) -> float:
         """The part of the load's duration that it took up, in the processes where it ran."""
