@@ -8,7 +8,6 @@ import shutil
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
@@ -26,12 +25,9 @@ from loadgen.stage.plan import Plan, fill, split
 from loadgen.stage.readiness import reach_process, reach_url
 from loadgen.stores.base import Address, RunningStore, StoreSite
 from loadgen.stores.kinds import shared_commands, stores_of
-from loadgen.stores.postgres.store import Database
 from loadgen.wire.target import Target
 
 SETUP_TIMEOUT_S = 600
-
-S = TypeVar("S", bound=RunningStore)
 
 Environment = Callable[[dict[str, str], Path], dict[str, str]]
 """Changes the environment of the service and its workers. It also gets a private scratch directory."""
@@ -60,13 +56,6 @@ class Stage:
         self.listeners: Listeners | None = None
         self.workers: list[Process] = []
         self._start_took_s = 0.0
-
-    @property
-    def database(self) -> Database | None:
-        return self.store(Database)
-
-    def store(self, kind: type[S]) -> S | None:
-        return next((store for store in self.stores.values() if isinstance(store, kind)), None)
 
     @property
     def processes(self) -> list[Process]:

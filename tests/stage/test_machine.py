@@ -7,10 +7,10 @@ from loadgen.machine import needs
 # Asks for a port, with dice that give the first argument twice before they roll freely.
 LOADED_DICE = """
 import random, sys
-from loadgen.stage import machine
+from loadgen.machine import needs
 rolls = [int(sys.argv[1])] * 2
-machine._ports.randrange = lambda *bounds: rolls.pop() if rolls else random.randrange(*bounds)
-print(machine.free_port(), machine.free_port())
+needs._ports.randrange = lambda *bounds: rolls.pop() if rolls else random.randrange(*bounds)
+print(needs.free_port(), needs.free_port())
 """
 
 
