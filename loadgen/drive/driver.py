@@ -39,7 +39,7 @@ SILENCE_S = 10
 # One process has no network between it and us, so its silence is more likely a task that blocks for a while.
 LOCAL_SILENCE_S = 30
 JOIN_TIMEOUT_S = 120
-# How far two machines' clocks may run apart in a second. Quartz is usually within half of this.
+# Two machines' clocks may run this far apart in a second. Quartz is usually within half of this.
 CLOCK_DRIFT = 1e-4
 _TICK_S = 0.1
 
@@ -50,7 +50,7 @@ class LoadProcessLost(Exception):
 
 @dataclass(frozen=True)
 class Fleet:
-    """`processes` load processes here, and `remote` more that join the master at `host` and `port`."""
+    """The load processes: `processes` run here, and `remote` more join the master at `host` and `port`."""
 
     processes: int = 1
     remote: int = 0
@@ -67,7 +67,10 @@ class Fleet:
 
 
 class Driver:
-    """`sink` takes the batches of operations. Once `lost` is set, the driver is of no further use."""
+    """The coordinator's link to the load processes.
+
+    `sink` takes the batches of operations. Once `lost` is set, the driver is of no further use.
+    """
 
     def __init__(self, fleet: Fleet, workspace: Workspace, writer: asyncio.StreamWriter) -> None:
         self.fleet, self._workspace, self._writer = fleet, workspace, writer
@@ -94,7 +97,7 @@ class Driver:
         return await self.gather(kind)
 
     async def gather(self, kind: type[R], count: int | None = None) -> list[R]:
-        """One reply of this kind from each load process, in the order of their indexes."""
+        """Waits for one reply of this kind from each load process, and returns them in the order of their indexes."""
         await self.until(lambda: len(self._replies[kind]) >= (count or self.fleet.size))
         return [reply for _, reply in sorted(self._replies.pop(kind).items()) if isinstance(reply, kind)]
 
@@ -103,7 +106,7 @@ class Driver:
             self._check()
             self._changed.clear()
             try:
-                # Not wait_for: on Python 3.11 it swallows a Ctrl-C that comes just as the wait ends.
+                # On Python 3.11, wait_for would swallow a Ctrl-C that comes just as the wait ends.
                 async with asyncio.timeout(_TICK_S):
                     await self._changed.wait()
             except TimeoutError:
@@ -115,7 +118,7 @@ class Driver:
         self._replies.clear()
 
     async def join(self, source: ScenarioFile) -> None:
-        """Wait until all the load processes have loaded the scenario."""
+        """Waits until all the load processes have loaded the scenario."""
         if self._joined:
             return
         try:
@@ -135,7 +138,7 @@ class Driver:
         self._joined = True
 
     async def clocks(self, valid_for_s: float) -> list[Clock]:
-        """Each process's clock against ours. A remote reading was taken somewhere within its round trip."""
+        """Measures each process's clock against ours. A remote reading was taken somewhere within its round trip."""
         epoch = self._workspace.epoch
         clocks = [Clock(epoch, float("inf") if index in self._remote else 0.0) for index in range(self.fleet.size)]
         for _ in range(8 if self._remote else 0):
@@ -155,7 +158,7 @@ class Driver:
                 self._receive(messages.decode_reply(await reader.readexactly(length)))
 
     async def count_silence(self) -> None:
-        """In ticks of our own loop, so that time which we spent blocked is not held against a load process."""
+        """Counts silence in ticks of our own loop, so that time we spent blocked is not held against a process."""
         while True:
             await asyncio.sleep(_TICK_S)
             for process_index in self._silent_s:
@@ -163,7 +166,7 @@ class Driver:
 
     def _receive(self, reply: Reply) -> None:
         if reply.process_index >= self.fleet.size:
-            return  # One more load process than was asked for; it is given no users.
+            return  # More load processes joined than were asked for, and this one is given no users.
         if reply.process_index in self._silent_s:
             self._silent_s[reply.process_index] = 0.0
         try:
@@ -214,7 +217,7 @@ def load_process(workspace: Workspace, name: str, launch: Launch) -> contextlib.
 
 @contextlib.asynccontextmanager
 async def open_driver(source: ScenarioFile, fleet: Fleet, workspace: Workspace) -> AsyncIterator[Driver]:
-    """The load processes start in the background; `Driver.join` waits for them."""
+    """Starts the load processes in the background. `Driver.join` waits for them."""
     async with contextlib.AsyncExitStack() as stack:
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_connection(sock=ours, limit=2**22)

@@ -32,7 +32,7 @@ class _Order(msgspec.Struct, tag=True):
 
 
 class Begin(_Order):
-    """A new stage: spawn the users. `token` makes `user.unique()` differ from every other stage's."""
+    """Spawn the users of a new stage. `token` makes `user.unique()` differ from every other stage's."""
 
     target: Target
     users: int
@@ -81,7 +81,7 @@ class Arm(_Order):
 
 
 class Release(_Order):
-    """If the service is `paused`, a Resume follows."""
+    """Send the rest of the held requests. If the service is `paused`, a Resume follows."""
 
     at: float
     paused: bool
@@ -108,7 +108,7 @@ class Start(_Order):
 
 
 class Command(_Order):
-    """For one user, outside any round. Its load process answers with an Obeyed that has the same `ticket`.
+    """Have one user act, outside any round. Its load process answers with an Obeyed that has the same `ticket`.
 
     `name` is a task's, or a saved point's. With `pausing`, a task stops before each request but its first.
     """
@@ -144,7 +144,7 @@ class Ready(Reply):
 
 
 class Failed(Reply):
-    """`usage` says that the scenario is at fault, and not the machine."""
+    """A load process cannot go on. `usage` says that the scenario is at fault, and not the machine."""
 
     message: str
     usage: bool = False
@@ -176,7 +176,7 @@ class Problem(msgspec.Struct, kw_only=True):
         return msgspec.json.decode(self.operations_json, type=list[Operation])
 
 
-class Done(Reply):
+class Armed(Reply):
     pass
 
 
@@ -199,7 +199,9 @@ class Released(Reply):
 
 
 class Drained(Reply):
-    """`recorded` is how many operations this process has sent since Begin. If `stuck`, its users were killed.
+    """The round is over in this process.
+
+    `recorded` is how many operations this process has sent since Begin. If `stuck`, its users were killed.
 
     `refused_set_up` says which refusal in set-up may be why tasks went wrong. `load` is the load as it ran, if that
     was only settled in the load process. `turns_missed` counts the users for whom a serial round had no time.
@@ -217,7 +219,7 @@ class Drained(Reply):
 
 
 class Obeyed(Reply):
-    """If the task has only `paused`, another follows a "go_on"."""
+    """The answer to a Command. If the task has only `paused`, another answer follows a "go_on"."""
 
     ticket: int
     problems: list[Problem] = []
@@ -238,7 +240,19 @@ Order = Begin | Prepare | Proceed | Dial | Arm | Release | Resume | Start | Comm
 encode = msgspec.msgpack.Encoder().encode
 decode_order = msgspec.msgpack.Decoder(Order).decode
 decode_reply = msgspec.msgpack.Decoder(
-    Listening | Ready | Failed | Batch | Done | Waiting | Prepared | Dialed | Released | Drained | Obeyed | Ended | Pong
+    Listening
+    | Ready
+    | Failed
+    | Batch
+    | Armed
+    | Waiting
+    | Prepared
+    | Dialed
+    | Released
+    | Drained
+    | Obeyed
+    | Ended
+    | Pong
 ).decode
 
 

@@ -1,4 +1,4 @@
-"""When work falls due and who does it: arithmetic on a random source, with no clock."""
+"""Works out when work falls due and who does it. It is arithmetic on a random source, with no clock."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from loadgen.scenario.loads import Rate, Shape
 
 
 def deal(weights: Sequence[float], users: int, chance: random.Random) -> list[int]:
-    """A task for each user, in proportion to the weights. With enough users, even the lightest task gets one."""
+    """Gives each user a task, in proportion to the weights. With enough users, even the lightest task gets one."""
     exact = [users * weight / sum(weights) for weight in weights]
     counts = [math.floor(share) for share in exact]
     for index in sorted(range(len(weights)), key=lambda i: counts[i] - exact[i])[: users - sum(counts)]:
@@ -26,12 +26,12 @@ def deal(weights: Sequence[float], users: int, chance: random.Random) -> list[in
 
 
 def offsets(users: int, span_s: float, chance: random.Random) -> list[float]:
-    """When each user starts in a staggered round."""
+    """Draws when each user starts in a staggered round."""
     return [chance.uniform(0, span_s) for _ in range(users)]
 
 
 def arrivals(load: Rate | Shape, process_index: int, process_count: int, chance: random.Random) -> Iterator[float]:
-    """One load process's share of an open loop's due times, in seconds from its start."""
+    """Yields one load process's share of an open loop's due times, in seconds from its start."""
     counts: Iterator[float] = itertools.count(process_index, process_count)
     if load.arrivals == "poisson":
         counts = itertools.accumulate(chance.expovariate(1 / process_count) for _ in itertools.count())
@@ -47,17 +47,17 @@ def arrivals(load: Rate | Shape, process_index: int, process_count: int, chance:
 
 
 def _time_of(count: float, level: float, slope: float) -> float:
-    """When `count` tasks have fallen due, at a rate that starts at `level`: the inverse of its integral."""
+    """Returns when `count` tasks have fallen due, at a rate that starts at `level`. It inverts the rate's integral."""
     return 2 * count / (level + math.sqrt(max(0.0, level**2 + 2 * slope * count))) if count > 0 else 0.0
 
 
 def slice_spans(slices: Slices) -> Iterator[tuple[float, float]]:
-    """From when to when every user starts tasks."""
+    """Yields the start and the end of each span in which the users start tasks."""
     return ((index * slices.period_s, index * slices.period_s + slices.on_s) for index in range(slices.count))
 
 
 def slice_lengths(slices: Slices, started_s: float, operations: Iterable[Operation]) -> list[float]:
-    """How long each slice really lasted, which is until its last answer."""
+    """Returns how long each slice really lasted, which is until its last answer."""
     lengths = [slices.on_s] * slices.count
     for operation in operations:
         # Rounding can put a slice's first request a moment before it.
@@ -68,7 +68,7 @@ def slice_lengths(slices: Slices, started_s: float, operations: Iterable[Operati
 
 
 def active_spans(steps: Sequence[Stretch], user: int) -> Iterator[tuple[float, float]]:
-    """From when to when this user, counted from 0, starts tasks: while the level, rounded, includes it."""
+    """Yields the spans in which this user, counted from 0, starts tasks, as the rounded level includes it."""
     threshold, began = user + 0.5, 0.0
     since: float | None = None
     for seconds, first, last in steps:

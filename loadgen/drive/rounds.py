@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from loadgen.drive.driver import Driver
-from loadgen.drive.messages import Arm, Dial, Dialed, Done, Drained, Release, Released, Resume, Slices, Start
+from loadgen.drive.messages import Arm, Armed, Dial, Dialed, Drained, Release, Released, Resume, Slices, Start
 from loadgen.results.figures import GateFigures
 from loadgen.scenario.loads import Load
 from loadgen.stage.listeners import Listeners
@@ -15,7 +15,7 @@ from loadgen.stage.stage import Stage
 # Connections that we cannot watch being accepted are opened this far apart, for at most this long.
 PACE_S = 0.002
 PACED_FOR_S = 1.0
-# Time for an order to reach every load process, so that they all act on it at the same instant.
+# An order gets this long to reach every load process, so that they all act on it at the same instant.
 _LEAD_S = 0.02
 
 
@@ -28,7 +28,7 @@ class Driven:
 
 @dataclass(frozen=True)
 class Cue:
-    """For a timed round that runs beside another stage's. `start` waits for that one, and says when to begin."""
+    """Times a round that runs beside another stage's. `start` waits for that one, and says when to begin."""
 
     start: Callable[[], Awaitable[float]]
     slices: Slices | None = None
@@ -37,7 +37,7 @@ class Cue:
 async def drive_round(
     driver: Driver, stage: Stage, load: Load, stagger_s: float | None, on_go: Callable[[], None], cue: Cue | None = None
 ) -> Driven:
-    """`on_go` is called as the load is let go. A burst is gated unless `stagger_s` spreads it."""
+    """Runs one round, and calls `on_go` as the load starts. A burst is gated unless `stagger_s` spreads it."""
     now = stage.workspace.now
     lead_s = _LEAD_S if driver.fleet.size > 1 else 0.0
     listeners = stage.listeners
@@ -51,7 +51,7 @@ async def drive_round(
         return Driven(started, await driver.gather(Drained))
 
     reached = await _connect(driver, listeners, load.users)
-    await driver.ask(Arm(), Done)
+    await driver.ask(Arm(), Armed)
     resumed: list[float] = []
 
     def resume() -> None:
@@ -84,7 +84,7 @@ async def drive_round(
 
 
 async def _connect(driver: Driver, listeners: Listeners | None, users: int) -> int | None:
-    """Connect every user, and return how many of the service's processes they reach."""
+    """Connects every user, and returns how many of the service's processes they reach."""
     if listeners is None:
         # Connections opened together often land on one process, and keep-alive would preserve that.
         await driver.ask(Dial(min(PACE_S, PACED_FOR_S / users) * driver.fleet.size, replace=None), Dialed)
@@ -96,7 +96,10 @@ async def _connect(driver: Driver, listeners: Listeners | None, users: int) -> i
 
 
 async def _spread(driver: Driver, listeners: Listeners, ports: set[int]) -> int | None:
-    """Redial the surplus while the processes that have their share are paused, so that the others must take it."""
+    """Spreads the connections evenly over the service's processes, and returns how many have any.
+
+    The surplus connects again while the processes that have their share are paused, so that the others must take it.
+    """
     acceptors = listeners.acceptors()
     for attempts_left in reversed(range(len(acceptors) + 3)):
         await listeners.quiet(timeout_s=0.5)

@@ -10,7 +10,7 @@ from loadgen.wire.events import Event, EventParser
 from loadgen.wire.reader import BadResponse
 from loadgen.wire.response import Response
 
-# So that a short stream that began just before the end of a timed load is read whole.
+# A stream gets this long after the end of a timed load, so that a short one that just began is read whole.
 GRACE_S = 1.0
 
 
@@ -22,14 +22,17 @@ class PartSource(Protocol):
     """A connection whose answer is an event stream."""
 
     def next_part(self, deadline: float) -> tuple[float, bytes] | None:
-        """The next part of the body and when it arrived, or None at its end. Raises OSError or BadResponse."""
+        """Returns the body's next part and when it arrived, or None at its end. Raises OSError or BadResponse."""
 
     def dispose(self) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
-    """`epoch` is when the run began, and `leave_at` when the user's part in it ends, on the monotonic clock."""
+class StreamLimits:
+    """The limits under which a stream is read.
+
+    `epoch` is when the run began, and `leave_at` when the user's part in it ends, on the monotonic clock.
+    """
 
     epoch: float
     leave_at: float
@@ -61,12 +64,12 @@ class EventStream:
         self.close()
 
     def __del__(self) -> None:
-        """So that `break` hangs up at once."""
+        """Closes the stream, so that `break` hangs up at once."""
         self.close()
 
 
 def no_events(response: Response) -> EventStream:
-    """For an answer that is no stream. A 204 is how a service says that there is nothing to listen to."""
+    """Wraps an answer that is no stream. A 204 is how a service says that there is nothing to listen to."""
     operation = response.operation
     if operation.status == 204:
         operation.outcome = "failed"
@@ -78,10 +81,12 @@ def no_events(response: Response) -> EventStream:
     return EventStream(response, (event for event in nothing), lambda: None)
 
 
-class Listener:
-    """Reads a stream, and keeps its operation true at each moment, since the task may leave at any."""
+class StreamReader:
+    """Reads a stream, and keeps its operation up to date, since the task may stop reading at any moment."""
 
-    def __init__(self, response: Response, source: PartSource, terms: Terms, on_close: Callable[[], None]) -> None:
+    def __init__(
+        self, response: Response, source: PartSource, terms: StreamLimits, on_close: Callable[[], None]
+    ) -> None:
         self._response, self._source, self._terms, self._on_close = response, source, terms, on_close
         self._operation = operation = response.operation
         self._parser = EventParser()
@@ -120,7 +125,7 @@ class Listener:
             raise BadResponse(f"the event stream is compressed with {coding[:40]}; send Accept-Encoding: identity")
         while True:
             self._check_task()
-            # Comments keep a quiet stream alive. Neither they before the first event, nor half an event, are progress.
+            # Comments keep a quiet stream alive, but only after the first event. Half an event is no progress.
             if self._started and self._parser.between_events:
                 self._deadline = monotonic() + terms.timeout
             stop_at = self._stop_at()
@@ -140,7 +145,10 @@ class Listener:
             yield part[1]
 
     def _stop_at(self) -> float:
-        """The wait for the first event is a request in flight like any other, which the end of a load lets finish."""
+        """Returns when to stop reading.
+
+        The wait for the first event is a request in flight like any other, which the end of a load lets finish.
+        """
         return min(self._abandon_at, self._leave_at) if self._started else self._abandon_at
 
     def _stop(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 import msgspec
 
-from loadgen.drive.stream import EventStream, Listener, Terms, no_events
+from loadgen.drive.stream import EventStream, StreamLimits, StreamReader, no_events
 from loadgen.drive.stream import LoadEnded as LoadEnded
 from loadgen.drive.user_context import Link, UserContext
 from loadgen.history.operation import Operation, as_key
@@ -140,7 +140,7 @@ class User:
             abandon_after = self._hang_up()
         if len(held) >= MOST_HELD:
             self._record_held()
-        # Held before it is sent, so that the history has it even if this user is killed in flight.
+        # It is held before it is sent, so that the history has it even if this user is killed in flight.
         response = Response(operation)
         held.append(response)
         self._in_flight = True
@@ -175,7 +175,7 @@ class User:
         named = {name.lower() for name, _ in given}
         options["headers"] = [*(pair for pair in _STREAM_HEADERS if pair[0].lower() not in named), *given]
         if options.get("abandon_after") is None and context.phase == "task":
-            # Drawn here, to hold for the whole stream. Infinity keeps `request` from drawing again.
+            # It is drawn here, to hold for the whole stream. Infinity keeps `request` from drawing again.
             options["abandon_after"] = math.inf if (after := self._hang_up()) is None else after
         has_body = any(options.get(kind) is not None for kind in ("json", "data", "files"))
         link.expect_stream()
@@ -185,7 +185,7 @@ class User:
             source = link.take_stream()
         if source is None or response.operation.status is None:
             return no_events(response)
-        terms = Terms(
+        terms = StreamLimits(
             epoch=link.epoch,
             leave_at=link.leave_at,
             timeout=options.get("timeout") or context.timeout,
@@ -193,13 +193,13 @@ class User:
             body_limit=context.body_limit,
         )
         self._open_streams.add(response)
-        listener = Listener(response, source, terms, functools.partial(self._open_streams.discard, response))
+        listener = StreamReader(response, source, terms, functools.partial(self._open_streams.discard, response))
         return EventStream(response, listener.events(), listener.close)
 
     def _follow(
         self, redirects: Redirects, operation: Operation, timeout: float | None, abandon_after: float | None
     ) -> None:
-        """The time-out is the whole chain's. It leaves out a set-up request's wait for its turn."""
+        """Follows redirects. The time-out covers the whole chain, but not a set-up request's wait for its turn."""
         timeout, spent = timeout or self._context.timeout, 0.0
         try:
             while request := redirects.next_request():
@@ -211,7 +211,7 @@ class User:
             redirects.conclude()
 
     def _record_held(self) -> None:
-        """All but the open streams, whose operations may still change."""
+        """Records the held operations, except those of open streams, which may still change."""
         self._context.record([response for response in self._held if response not in self._open_streams])
         self._held[:] = [response for response in self._held if not response.recorded]
 
@@ -220,5 +220,5 @@ class User:
 
     @functools.cached_property
     def _fault_chance(self) -> Random:
-        """Apart from `random`, so that adding a fault does not change what the tasks choose."""
+        """Faults draw from a source of their own, so that adding a fault does not change what the tasks choose."""
         return Random(f"{self._context.seed}:faults:{self.index}")

@@ -12,7 +12,7 @@ from loadgen.wire.response import Response
 
 
 class Link(Protocol):
-    """A user's way to the service."""
+    """Carries a user's requests to the service."""
 
     leave_at: float
 
@@ -24,7 +24,7 @@ class Link(Protocol):
     def exchange(
         self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
     ) -> ResponseReader | None:
-        """Send a request once, and fill in the operation's times. With no whole response, also what went wrong."""
+        """Sends a request once, and fills in the operation's times, and what went wrong if no whole response came."""
 
 
 class UserContext(Protocol):

@@ -1,7 +1,13 @@
 import pytest
 
 from loadgen.commands.compare.changed_findings import contrast, crowded_line
-from loadgen.commands.compare.statistics.comparison import conclude, is_slower, judge_speed
+from loadgen.commands.compare.statistics.comparison import (
+    allow_for_the_generator,
+    conclude,
+    is_slower,
+    judge_all_requests,
+)
+from loadgen.commands.compare.statistics.error_rates import PLANNED
 from loadgen.probe.code import Code, Frame
 from loadgen.results.comparison import Observation, Pair
 from loadgen.results.findings import Finding, Site
@@ -21,7 +27,11 @@ def judged(ratio, *, latency=1.0, starved=(0, 0), pairs=8, scheduled=False):
         )
         for index in range(pairs)
     ]
-    return judge_speed("old", "new", measured, planned=8, tolerance=0.1, scheduled=scheduled)
+    comparison = judge_all_requests(
+        "old", "new", measured, planned=8, tolerance=0.1, on_latency=scheduled, look=PLANNED
+    )
+    allow_for_the_generator(comparison)
+    return comparison
 
 
 @pytest.mark.parametrize(

@@ -238,7 +238,7 @@ def answer(repo, workspace, tmp_path):
         async with open_stage(*arguments) as stage:
             with urllib.request.urlopen(stage.client.target.url, timeout=30) as response:
                 said = response.read().decode()
-            revision.look_at(stage)
+            revision.note_processes(stage)
         revision.require_old_code()
         return said
 

@@ -17,7 +17,10 @@ _WAITS = {"lock": "a lock", "pool": "a pool", "postgres": "Postgres", "blocking-
 
 
 async def what_gave_out(run: Run, plan: Plan, step: CapacityStep, load: Rate, most: int, carried: float) -> str:
-    """`carried` is the most requests a second that were ok in any step."""
+    """Names the bottleneck, from a profile if need be.
+
+    `carried` is the most requests a second that were ok in any step.
+    """
     if step.cause == "invariant":
         return f"correctness. {step.reason}"
     if step.cause in ("generator", "doubt"):
@@ -33,14 +36,14 @@ async def what_gave_out(run: Run, plan: Plan, step: CapacityStep, load: Rate, mo
             f"The findings are from a profile at {heavier:,.0f} a second. Overload and profiling both slow a service, "
             "so the rates in them can be well below its capacity."
         )
-    cause = _name_it(profile)
+    cause = _bottleneck_in(profile)
     if cause is None:
         return f"nothing that the profile can see, such as a slow dependency. {step.reason}"
     return f"{cause}. It showed as {step.reason}" if step.cause == "limit" else cause
 
 
 def beside_measured(finding: Finding, carried: float) -> Finding:
-    """A ceiling below a measured rate is true only of the profiled round, so it says that and is no figure to keep."""
+    """Drops a finding's ceiling if the search measured more, and says that it held only for the profiled round."""
     if finding.ceiling_per_second is None or finding.ceiling_per_second >= carried:
         return finding
     why = (
@@ -50,8 +53,8 @@ def beside_measured(finding: Finding, carried: float) -> Finding:
     return msgspec.structs.replace(finding, message=f"{finding.message} {why}", ceiling_per_second=None)
 
 
-def _name_it(profile: Profile) -> str | None:
-    """A saturated core comes first: behind it, every lock and pool has a queue too."""
+def _bottleneck_in(profile: Profile) -> str | None:
+    """Names the bottleneck in a profile. A saturated core comes first: behind it, every lock and pool has a queue."""
     for usage in profile.usage:
         if usage.name != "generator" and usage.busiest_process_cores >= _SATURATED_CORES:
             who = "service CPU" if usage.name == "service" else "Postgres CPU"

@@ -15,7 +15,7 @@ class Bracket:
     high: int | None = None
 
     def next_level(self) -> int | None:
-        """None once the bracket is narrow enough, or has reached either end."""
+        """Returns the level to try next, or None once the bracket is narrow enough or has reached either end."""
         if self.high is None:
             return None if self.low >= self.most else min(self.most, 2 * self.low or self.start)
         if self.high - self.low <= max(1, self.precision * self.low):

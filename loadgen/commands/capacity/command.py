@@ -1,4 +1,4 @@
-"""`capacity`: the highest rate that keeps the limits and the invariants, or the smallest burst that breaks them."""
+"""`capacity` finds the highest rate that keeps the limits and checks, or the smallest burst that breaks them."""
 
 import msgspec
 
@@ -32,7 +32,8 @@ def capacity(
         plan = run.plan(run.only_variant(variant))
         _check_call(run, plan, at_least, most, by_users)
         flags = [("--variant", variant), ("--at-least", at_least), ("--max", most)]
-        words = [str(word) for flag in flags if flag[1] is not None for word in flag] + ["--users"] * by_users
+        words = [str(word) for flag in flags if flag[1] is not None for word in flag]
+        words += ["--users"] if by_users else []
         run.result.repeat = run.command("capacity", *words)
         found = run.result.capacity = Capacity(per_second=None, searched="users" if by_users else "rate")
         found.at_least = at_least

@@ -15,7 +15,7 @@ from loadgen.runner.watchers.base import Watcher
 
 
 class _Reading(NamedTuple):
-    """Running totals, in seconds. `queued` is by process."""
+    """These are running totals, in seconds. `queued` has one for each process."""
 
     clock: float
     busy: float
@@ -25,7 +25,10 @@ class _Reading(NamedTuple):
 
 
 class OtherLoadWatcher(Watcher):
-    """`latest` is of the last measured round. Ours are loadgen, all that it started, and the service."""
+    """Measures the CPU use of all processes except loadgen, what it started, and the service.
+
+    `latest` has the figures of the last measured round.
+    """
 
     def __init__(self) -> None:
         self.latest: OtherLoad | None = None

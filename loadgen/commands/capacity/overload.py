@@ -1,4 +1,4 @@
-"""What the steps of a capacity search show of a service beyond its edge."""
+"""Reads from the steps of a capacity search how a service behaves above its capacity."""
 
 import statistics
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _FEWEST_STEPS = 2
 
 
 def rate_once_behind(steps: Sequence[CapacityStep], carried: float) -> int | None:
-    """The tasks a second that it served with a queue, if that is clearly less than it `carried` without one.
+    """Returns the tasks a second served with a queue, if that is clearly less than was `carried` without one.
 
     Such a service does not recover from a stall at any rate between the two, so chance decides where a search ends.
     The lower median counts, since a step that fell behind only near its end still served most of its load.
@@ -29,5 +29,5 @@ def rate_once_behind(steps: Sequence[CapacityStep], carried: float) -> int | Non
 
 
 def lowest_incorrect(steps: Sequence[CapacityStep]) -> CapacityStep | None:
-    """The step of the lowest rate at which a check broke."""
+    """Returns the step with the lowest rate at which a check broke."""
     return min((step for step in steps if step.cause == "invariant"), key=lambda step: step.level, default=None)

@@ -20,7 +20,10 @@ _SHEDDING = (429, 503)
 
 @dataclass(frozen=True)
 class Queueing:
-    """For each quarter of the round: the median latency of what began in it, and the median number in flight.
+    """The signs of a queue in one round.
+
+    For each quarter of the round, `latencies_s` has the median latency of what began in it, and `backlogs` the median
+    number in flight.
 
     `service_s` is the median latency without the wait to be sent. `shed` requests were turned away as too many: no
     errors, perhaps, but not carried either. `refused` had no effect, were no errors, and were not expected by an
@@ -49,7 +52,7 @@ class Queueing:
 
     @property
     def climb(self) -> str | None:
-        """What rose, in words.
+        """Describes what rose, if anything did.
 
         Latency is the finer sign at a low rate. The backlog is the surer one where requests share the service
         instead of queueing for it, since there the last ones speed up as soon as the load stops.
@@ -64,17 +67,17 @@ class Queueing:
 
     @property
     def slight(self) -> bool:
-        """A climb that amounts to only a few more requests waiting. In a short step, jitter can do as much."""
+        """A climb is slight if only a few more requests were waiting. In a short step, jitter can do as much."""
         return self.climbing and self.backlogs[3] - self.backlogs[1] <= LEAST_BACKLOG
 
     @property
     def filling(self) -> bool:
-        """Whether the step was so short for the service's latency that requests had to pile up."""
+        """Says whether the step was so short for the service's latency that requests had to pile up."""
         return self.climbing and self.first_s > self.duration_s / 4
 
 
 def _rises(quarters: list[float], by: float) -> bool:
-    """Over both of the last two steps. One stall lifts one quarter, and is the limits' business."""
+    """Says whether a figure rose in both of the last two quarters. One stall lifts one, and the limits judge it."""
     if len(quarters) < 4:
         return False
     _, second, third, last = quarters
@@ -84,7 +87,10 @@ def _rises(quarters: list[float], by: float) -> bool:
 def read_queueing(
     history: Iterable[Operation], started_s: float, duration_s: float, caps: Callable[[str], bool] = lambda name: False
 ) -> Queueing:
-    """`caps` tells whether a check limits an operation's successes, and so expects its refusals."""
+    """Measures the queue in a round.
+
+    `caps` tells whether a check limits an operation's successes, and so expects its refusals.
+    """
     quarters, served, shed = [array("d") for _ in range(4)], array("d"), 0
     refusals: collections.Counter[tuple[str, int | None]] = collections.Counter()
     users, last_sent = set(), started_s
@@ -94,7 +100,8 @@ def read_queueing(
         return max(0, min(_MOMENTS, int(_MOMENTS * (time_s - started_s) / duration_s)))
 
     for operation in history:
-        shed += operation.status in _SHEDDING and operation.outcome != "ok"
+        if operation.status in _SHEDDING and operation.outcome != "ok":
+            shed += 1
         users.add(operation.user)
         last_sent = max(last_sent, operation.sent)
         if not operation.abandoned:

@@ -1,4 +1,4 @@
-"""`capacity` over rates: takes the steps that the search asks for, and says what they show."""
+"""Searches over rates: takes the steps that the search asks for, and says what they show."""
 
 import math
 import resource
@@ -25,7 +25,7 @@ _MOST_NAMED = 3
 
 
 def starting_load(scenario: Scenario) -> Rate:
-    """The scenario's own open loop, if it has one. Of a Shape, that is its peak."""
+    """Returns the scenario's own open loop, if it has one. For a Shape, that is a Rate at its peak."""
     for load in (scenario.measure, scenario.load):
         if isinstance(load, Rate):
             return load
@@ -36,13 +36,19 @@ def starting_load(scenario: Scenario) -> Rate:
 
 
 def step_lengths(own_s: float, given_s: float | None) -> tuple[float, float]:
-    """Of the short and the long steps. A scenario's long `Rate` is spent only at the edge, where it matters."""
+    """Returns the seconds of a short and of a long step.
+
+    The full length of a scenario's long `Rate` is used only near the capacity, where it matters.
+    """
     short_s = given_s or max(min(own_s, STEP_S), own_s / 4)
     return short_s, 2 * short_s if given_s else max(own_s, 2 * short_s)
 
 
 def _user_count(scenario: Scenario, pattern: Rate) -> UserCount:
-    """A users= of the scenario's own is a cap. Users who log in are costly, so there are only as many as needed."""
+    """Sets the least and the most users of a step.
+
+    A users= of the scenario's own is a cap. Users who log in are costly, so there are only as many as needed.
+    """
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     possible = MOST_USERS if files == resource.RLIM_INFINITY else max(_USUAL.users, min(MOST_USERS, files // 2))
     most = possible if pattern.users == _USUAL.users else pattern.users
@@ -61,18 +67,23 @@ async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -
         return Rate(per_second=level, duration=seconds, arrivals=pattern.arrivals, users=users.for_rate(level))
 
     async def take(attempt: PlannedTrial) -> Trial:
-        confirming, hiccups = attempt.seconds >= search.long_s, 0
+        confirming, retaken = attempt.seconds >= search.long_s, False
         while True:
             trial = await trials.rate(load_of(attempt), users, confirming=confirming)
             # A hiccup of the generator says nothing about the service, so that step is taken once more.
-            hiccup = trial.step.verdict == "inconclusive" and not trial.final and trial.step.generator_cpu < 0.8
-            hiccups += not trial.more_users
-            if run.lost or not (trial.more_users or (hiccup and hiccups == 1)):
+            hiccup = (
+                trial.step.verdict == "inconclusive" and not trial.assessment.final and trial.step.generator_cpu < 0.8
+            )
+            if run.lost:
                 return trial
+            if not trial.assessment.more_users:
+                if retaken or not hiccup:
+                    return trial
+                retaken = True
 
     while not run.lost and (attempt := search.next_attempt()):
         trial = tried[attempt.level] = await take(attempt)
-        search.record(TrialOutcome(*attempt, trial.step.verdict, trial.final, trial.faint))
+        search.record(TrialOutcome(*attempt, trial.step.verdict, trial.assessment.final, trial.assessment.faint))
         if not search.low and trial.step.cause == "doubt":
             break  # The scenario cannot be judged, and a lower rate will not change that.
         if not search.low and _refused_alike(list(tried.values())[-2:]):
@@ -90,8 +101,8 @@ async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -
 
 
 def _refused_alike(trials: list[Trial]) -> bool:
-    """Whether two rates had the same share refused, as a wrong path has. A lower rate would fare no better."""
-    results = [each.card.result() for each in trials if each.final and each.step.cause == "limit"]
+    """Says whether two rates had the same share refused, as with a wrong path. A lower rate would fare no better."""
+    results = [each.card.result() for each in trials if each.assessment.final and each.step.cause == "limit"]
     shares = [each.requests.ok / each.requests.total for each in results if each.requests.total and not each.errors]
     return len(shares) == 2 and abs(shares[0] - shares[1]) <= 0.1 * min(*shares, 1 - max(shares))
 
@@ -99,7 +110,7 @@ def _refused_alike(trials: list[Trial]) -> bool:
 def _decisive(
     tried: dict[int | None, Trial], high: int | None, at_least: float | None, held: Trial | None
 ) -> Trial | None:
-    """The step that ends the climb. A doubt at a lower rate does not undo a failure at or below the required one."""
+    """Returns the step that ends the search. A doubt lower down does not undo a failure up to the required rate."""
     broke = tried.get(high)
     if broke is None or broke.step.verdict == "fail":
         return broke
@@ -123,11 +134,11 @@ def _conclude(run: Run, found: Capacity, search: RateSearch, held: Trial | None,
     run.cards[:] = [shown.card] if shown else []
     run.result.verdict = "pass" if enough else "inconclusive" if found.lower_bound else "fail"
     beyond = f"At {broke.step.level:,g}, {broke.step.reason}." if broke else "The search stopped at --max."
-    run.result.reason = " ".join([_carried(found, held), beyond, *_cautions(run, found, held)])
+    run.result.reason = " ".join([_describe_capacity(found, held), beyond, *_cautions(run, found, held)])
 
 
 def disturbance(steps: list[CapacityStep], decisive: list[CapacityStep]) -> OtherLoad | None:
-    """The worst other load, if it met a step that decides the result or a third of all steps."""
+    """Returns the worst other load, if it met a step that decides the result or a third of all steps."""
 
     def disturbing(among: list[CapacityStep]) -> list[OtherLoad]:
         return [step.other_load for step in among if step.other_load and step.other_load.disturbing]
@@ -136,10 +147,10 @@ def disturbance(steps: list[CapacityStep], decisive: list[CapacityStep]) -> Othe
     return max(loads, key=lambda load: load.other_cores / load.cores + load.stolen, default=None)
 
 
-def _carried(found: Capacity, held: Trial | None) -> str:
+def _describe_capacity(found: Capacity, held: Trial | None) -> str:
     words = "No rate was seen to hold"
     if held:
-        words = f"It carries {'at least ' * found.lower_bound}{found.low:,g} a second"
+        words = f"It carries {'at least ' if found.lower_bound else ''}{found.low:,g} a second"
     if found.range_high:
         words += f" (the edge is between {found.range_low:,g} and {found.range_high:,g})"
     if found.at_least is not None:

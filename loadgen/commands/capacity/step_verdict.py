@@ -89,7 +89,7 @@ def _judge_pace(
 
 
 def turned_away(queueing: Queueing, error_rate: float) -> Assessment | None:
-    """A service that refuses work is quick, and does not carry it."""
+    """Fails a step in which the service refused too much. Refusing is quick, but does not carry the load."""
     if queueing.shed > error_rate * queueing.operations:
         return Assessment("fail", "limit", f"{queueing.shed:,} requests were turned away with 429 or 503", True)
     if queueing.refused <= TOLERATED * queueing.operations:
@@ -99,7 +99,7 @@ def turned_away(queueing: Queueing, error_rate: float) -> Assessment | None:
 
 
 def with_offered_floors(limits: Limits, operations: list[OperationFigures], duration_s: float) -> Limits:
-    """A floor under throughput is kept only where the step clearly offered that much. It would fail any other."""
+    """Keeps each floor under throughput only if the step clearly offered that much, since any other would fail it."""
     offered = {each.name: each.requests.total / duration_s for each in operations}
     named = limits.per or {}
     others = min((rate for name, rate in offered.items() if name not in named), default=0.0)
@@ -113,7 +113,7 @@ def with_offered_floors(limits: Limits, operations: list[OperationFigures], dura
 
 
 def missed_floors(limits: Limits, throughput: float, operations: list[OperationFigures]) -> list[str]:
-    """The floors that a step's throughput is below, in words."""
+    """Describes each floor that a step's throughput is below."""
     per = limits.per or {}
     floors = [("min_throughput", limits, throughput)] + [
         (f"min_throughput({each.name[:200]})", per.get(each.name) or per.get(EVERY_OTHER) or Limits(), each.throughput)

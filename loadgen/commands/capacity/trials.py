@@ -1,4 +1,4 @@
-"""One step of a capacity search: put one level of load on the service, and say whether it held."""
+"""Takes the steps of a capacity search. Each puts one level of load on the service, and says whether it held."""
 
 import asyncio
 import contextlib
@@ -27,14 +27,14 @@ DRAIN_AFTER_TIME_OUTS_S = 5.0
 class Trial:
     step: CapacityStep
     card: Scorecard
-    final: bool = False
-    faint: bool = False
-    more_users: int | None = None
-    """Set if the step had too few users, and more can be had."""
+    assessment: Assessment
 
 
 class Trials:
-    """A service that we start gets a fresh stage for each step, so no step inherits a queue or a broken invariant."""
+    """Runs the steps.
+
+    A service that we start gets a fresh stage for each step, so no step inherits a queue or a broken invariant.
+    """
 
     def __init__(self, run: Run, plan: Plan, steps: list[CapacityStep]) -> None:
         self._run, self._plan, self._steps = run, plan, steps
@@ -43,11 +43,11 @@ class Trials:
         self._keeping = contextlib.AsyncExitStack()
         self._other_load = OtherLoadWatcher()
 
-    async def rate(self, load: Rate, users: UserCount, *, confirming: bool = False) -> Trial:
+    async def rate(self, load: Rate, users: UserCount, *, confirming: bool) -> Trial:
         card, queueing = self._run.scorecard(self._plan, load), None
         limits, card.limits = card.limits, card.limits.without_floors()
         async with self._session(card, f"{load.per_second:g}-per-second", keep=bool(self._plan.url)) as session:
-            # Half the rate, so that the warm-up leaves no queue behind.
+            # The warm-up has half the rate, so that it leaves no queue behind.
             warm_up = Rate(per_second=load.per_second / 2, duration=WARM_UP_S, users=load.users)
             if load.per_second >= 40:
                 await session.round(warm_up, measured=False)
@@ -56,25 +56,27 @@ class Trials:
                 queueing = read_queueing(session.writer.since(position), round.started_s, load.duration, card.caps)
                 card.limits = with_offered_floors(limits, card.result().operations, round.duration_s)
         found = judge_rate_step(card.result(), load, queueing, limits.error_rate, users)
-        step = self._note(load.per_second, card, found, confirming)
-        return Trial(step, card, found.final, found.faint, found.more_users)
+        return self._record(load.per_second, card, found, confirming)
 
     async def close(self) -> None:
-        """End the session that was kept for a URL."""
+        """Ends the session that was kept for a URL."""
         await self._keeping.aclose()
         self._kept = None
 
     async def burst(self, load: Burst) -> Trial:
-        """Latency is no concern here: any large burst is slow."""
+        """Judges a burst by its checks and errors. Latency is left out, since any large burst is slow."""
         card = self._run.scorecard(self._plan, load)
         card.limits = card.limits.on_errors_only()
         async with self._session(card, f"{load.users}-users", keep=False) as session:
             await session.play(load)
-        return Trial(self._note(load.users, card, judge_checks(card.result()), False), card)
+        return self._record(load.users, card, judge_checks(card.result()), confirming=False)
 
     @contextlib.asynccontextmanager
     async def _session(self, card: Scorecard, part: str, keep: bool) -> AsyncIterator[Session]:
-        """A URL keeps one session, so that its checks remember the unknown outcomes that may still land."""
+        """Opens the session for a step.
+
+        A URL keeps one session, so that its checks remember the unknown outcomes that may still land.
+        """
         self._other_load.latest = None
         if not keep:
             watchers = [HangWatcher(self._run), self._other_load]
@@ -86,10 +88,10 @@ class Trials:
                 await self.close()
             if self._kept is None:
                 opening = self._run.session(
-                    card, part=f"{card.load.users}-users" * bool(self._kept_users), watchers=[self._other_load]
+                    card, part=f"{card.load.users}-users" if self._kept_users else "", watchers=[self._other_load]
                 )
                 self._kept, self._kept_users = await self._keeping.enter_async_context(opening), card.load.users
-                # After the load processes, which come with the first session and must outlast this one.
+                # This is pushed after the load processes, which come with the first session and must outlast this one.
                 self._run.stack.push_async_exit(self._keeping)
             session = self._kept
             card.folder = self._run.folder.relative(session.folder)
@@ -99,7 +101,7 @@ class Trials:
         if self._plan.url:
             await asyncio.sleep(DRAIN_AFTER_TIME_OUTS_S if any(round.timeouts for round in card.rounds) else DRAIN_S)
 
-    def _note(self, level: float, card: Scorecard, found: Assessment, confirming: bool) -> CapacityStep:
+    def _record(self, level: float, card: Scorecard, found: Assessment, confirming: bool) -> Trial:
         result = card.result()
         step = CapacityStep(
             level=level,
@@ -119,4 +121,4 @@ class Trials:
         )
         self._steps.append(step)
         self._run.options.progress.note(f"{level:,g}: {self._run.workspace.redactor.text(step.reason) or 'held'}")
-        return step
+        return Trial(step, card, found)

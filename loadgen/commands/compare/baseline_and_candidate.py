@@ -9,8 +9,9 @@ from loadgen.commands.compare.revision.old_service import Revision
 from loadgen.commands.compare.revision.worktree import check_out
 from loadgen.commands.compare.statistics.answers import SideAnswers
 from loadgen.errors import StageError, UsageError
+from loadgen.results.result import VariantResult
 from loadgen.runner.context import Run
-from loadgen.runner.scorecard import Scorecard
+from loadgen.runner.scorecard import TASKS, Scorecard, is_users
 from loadgen.runner.session import Session
 from loadgen.runner.watchers.base import Watcher
 from loadgen.runner.watchers.hang import HangWatcher
@@ -24,7 +25,7 @@ WORKING_TREE = "working tree"
 
 @dataclass(frozen=True)
 class Named:
-    """Each is a variant or a URL."""
+    """Two sides that the user named. Each is a variant or a URL."""
 
     baseline: str
     candidate: str
@@ -44,7 +45,7 @@ class Against:
 
 @dataclass(frozen=True)
 class Side:
-    """The card's name tells the sides apart."""
+    """The baseline or the candidate. The name on its scorecard tells the two apart."""
 
     card: Scorecard
     revision: Revision | None = None
@@ -58,7 +59,7 @@ class Side:
     async def session(
         self, run: Run, part: str, seed: int, watchers: Sequence[Watcher] = (), beside: bool = False
     ) -> AsyncIterator[Session]:
-        """A fresh stage of this side."""
+        """Starts a fresh stage of this side."""
         watchers = [HangWatcher(run), *watchers]
         card, scenario = self.card, self.revision.scenario if self.revision else None
         earlier, folder = card.result(), card.folder
@@ -72,22 +73,27 @@ class Side:
                 raise StageError(f"At {self.name}, which has only the files that git tracks: {error}") from None
             yield own
             if self.revision:
-                self.revision.look_at(own.stage)
+                self.revision.note_processes(own.stage)
         if self.revision:
             self.revision.require_old_code()
-        # Every stage has a round 0 and a round 1, so the card keeps to the folder that its evidence is from.
+        # Every stage has a round 0 and a round 1, so the card must keep the folder that its evidence is from.
         if earlier.verdict == "fail" or (earlier.problems() and card.result().verdict != "fail"):
             card.folder = folder
 
     @contextlib.contextmanager
     def staging(self, run: Run) -> Iterator[None]:
-        """Sessions opened in here have this side's schema, setup command and workers."""
+        """Gives the sessions that are opened inside it this side's schema, setup command and workers."""
         current = run.scenario
         run.scenario = self.revision.scenario if self.revision else current
         try:
             yield
         finally:
             run.scenario = current
+
+
+def breaks_a_users_check(variant: VariantResult) -> bool:
+    """Says whether a check or an invariant of the scenario failed. A task's assert does not count."""
+    return any(check.verdict == "fail" and is_users(check) and check.name != TASKS for check in variant.checks)
 
 
 async def make_sides(run: Run, wanted: Named | Against, load: Load) -> tuple[Side, Side]:
@@ -121,7 +127,7 @@ async def _revisions(run: Run, wanted: Against, load: Load) -> tuple[Side, Side]
         raise UsageError(
             "--against starts the service from a revision, so it needs a Service with a command, not a URL."
         )
-    # First, so that the result's git revision is read from the user's checkout.
+    # The candidate comes first, so that the result's git revision is read from the user's checkout.
     candidate = Side(run.scorecard(replace(plan, name=WORKING_TREE), load))
     run.options.progress.status(f"{wanted.revision}: checking out")
     revision = Revision(check_out(plan.cwd, wanted.revision, run.workspace), run.scenario, plan, run.workspace)

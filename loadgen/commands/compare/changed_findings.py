@@ -1,4 +1,4 @@
-"""Sets the candidate's findings against the baseline's."""
+"""Compares the findings of the candidate's profile with the baseline's."""
 
 import re
 from collections import defaultdict
@@ -27,9 +27,9 @@ def contrast(
     crowded: Finding | None = None,
     slowed: Sequence[str] = (),
 ) -> list[Finding]:
-    """Those that grew most come first: a cost that both sides pay explains no difference.
+    """Ranks the candidate's findings by how much they grew, since a cost that both sides pay explains no difference.
 
-    `crowded` leads where none of them grew. What is known to belong to an operation that has not `slowed` comes last.
+    `crowded` comes first if none of them grew. A finding of an operation that is not in `slowed` comes last.
     """
     shares = {_cause(finding): finding.share or 0.0 for finding in before}
 
@@ -49,9 +49,10 @@ def contrast(
         )
 
     def order(finding: Finding) -> tuple[bool, float]:
-        # One operation's lock or scan can slow all the others, so a cause that grew much is never put back.
+        # One operation's lock or scan can slow all the others, so a cause that grew much never comes last.
         elsewhere = bool(slowed) and finding.operation not in (None, *slowed) and growth(finding) < LEADING_SHARE
-        return elsewhere, -growth(finding) - (is_named_cause(finding) and growth(finding) >= LEADING_SHARE)
+        leads = is_named_cause(finding) and growth(finding) >= LEADING_SHARE
+        return elsewhere, -(growth(finding) + 1 if leads else growth(finding))
 
     ranked = [compared(finding) for finding in sorted(after, key=order)]
     if crowded and all(
@@ -62,7 +63,7 @@ def contrast(
 
 
 def crowded_line(baseline: str, before: Threads, after: Threads, code: Code) -> Finding | None:
-    """The user's line that gained the most threads.
+    """Finds the line of the user's code that gained the most threads.
 
     One profile alone cannot tell threads that hold up requests from workers that wait for work, as at a lock that one
     thread takes and another releases. Beside a faster baseline that has none there, they are the difference.
@@ -95,7 +96,7 @@ def crowded_line(baseline: str, before: Threads, after: Threads, code: Code) -> 
 
 
 def _cause(finding: Finding) -> tuple[object, ...]:
-    """Without folders and line numbers, which differ between two revisions."""
+    """Identifies a finding without its folders and line numbers, which differ between two revisions."""
     site = next((site for site in finding.sites if (site.file, site.line) == (finding.file, finding.line)), None)
     where = (site.function, site.source) if site else finding.line
     return finding.kind, Path(finding.file or "").name, where, *(each.sql for each in finding.statements[:1])

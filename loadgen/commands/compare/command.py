@@ -1,4 +1,4 @@
-"""`compare`: a pilot, then pairs of fresh launches of two sides, and a profile of both if the candidate is slower."""
+"""`compare` runs a pilot, then pairs of fresh launches, and profiles both sides if the candidate is slower."""
 
 import math
 import time
@@ -8,12 +8,17 @@ from loadgen.commands.compare import explanation
 from loadgen.commands.compare.baseline_and_candidate import Against, Named, Side, make_sides
 from loadgen.commands.compare.paired_runs import MOST_PAIRS, Pairs
 from loadgen.commands.compare.pilot import Pilot, run_pilot
-from loadgen.commands.compare.statistics.comparison import allow_for_other_work, conclude, first_problem, is_slower
+from loadgen.commands.compare.statistics.comparison import (
+    allow_for_other_work,
+    conclude,
+    first_problem,
+    is_slower,
+    unmeasured,
+)
 from loadgen.commands.compare.statistics.error_rates import FEWEST_PAIRS
 from loadgen.commands.compare.statistics.fairness import Choice
 from loadgen.commands.compare.statistics.samples import Tolerances
 from loadgen.errors import UsageError
-from loadgen.results.comparison import Comparison
 from loadgen.results.result import Result
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
@@ -21,7 +26,7 @@ from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Load, Rate, Steady
 
 PAIRS = 8
-"""About as many as the budget is meant to hold."""
+"""Rounds are shortened so that about this many pairs fit in the budget."""
 TOLERANCE = Tolerances.throughput
 LATENCY_TOLERANCE = Tolerances.latency
 BUDGET_S = 60.0
@@ -48,12 +53,12 @@ def compare(
     one_at_a_time: bool = False,
     explain: bool = True,
 ) -> Result:
-    """With no number of `pairs`, it goes on until the answer is sure or the budget is spent."""
+    """Compares two sides. With no number of `pairs`, it goes on until the answer is sure or the budget is spent."""
     _check_length(pairs, budget_s)
     check_tolerances(tolerance, latency_tolerance)
     given = {"--pairs": pairs, "--budget": budget_s, "--tolerance": tolerance, "--latency-tolerance": latency_tolerance}
     flags = [word for flag, value in given.items() if value is not None for word in (flag, str(value))]
-    flags += ["--one-at-a-time"] * one_at_a_time + ["--no-explain"] * (not explain)
+    flags += [flag for flag, on in (("--one-at-a-time", one_at_a_time), ("--no-explain", not explain)) if on]
     fewest, budget_s = FEWEST_PAIRS if budget_s else _FEWEST_PAIRS_BY_DEFAULT, budget_s or BUDGET_S
 
     async def body(run: Run) -> None:
@@ -63,14 +68,14 @@ def compare(
         run.cards += [baseline.card, candidate.card]
         tolerances = Tolerances.given(tolerance, latency_tolerance, scheduled=load.scheduled)
         # Should the pilot break off, this tells the reports which side is only the baseline.
-        result.comparison = _unmeasured(baseline, candidate, tolerances)
+        result.comparison = unmeasured(baseline.name, candidate.name, tolerances.throughput, "No pair was measured")
         deadline = time.monotonic() + budget_s
-        may_cut = not (pairs or options.duration or load.shaped) and isinstance(load, Steady | Rate)
+        may_shorten = not (pairs or options.duration or load.shaped) and isinstance(load, Steady | Rate)
         pilot = Pilot(Choice("rounds", "the pilot was skipped"))
         if not one_at_a_time:
-            pilot = await run_pilot(run, sides, (_cut(load, pilot, budget_s) if may_cut else load).warm_up())
-        if may_cut and pilot.per_second:
-            _shorten_rounds(run, sides, _cut(load, pilot, budget_s))
+            pilot = await run_pilot(run, sides, (_shortened(load, pilot, budget_s) if may_shorten else load).warm_up())
+        if may_shorten and pilot.per_second:
+            _shorten_rounds(run, sides, _shortened(load, pilot, budget_s))
         comparison = await Pairs(run, baseline, candidate, pilot.choice, tolerances, pairs, deadline, fewest).measure()
         allow_for_other_work(comparison, pilot.favoured)
         if explain and is_slower(comparison) and not run.lost:
@@ -102,21 +107,11 @@ def _check_length(pairs: int | None, budget_s: float | None) -> None:
         raise UsageError(f"--budget is {budget_s:g}. Give the seconds that it may take, up to {_LONGEST_BUDGET_S:,}.")
 
 
-def _unmeasured(baseline: Side, candidate: Side, tolerances: Tolerances) -> Comparison:
-    return Comparison(
-        ratio=None,
-        low=None,
-        high=None,
-        verdict="inconclusive",
-        baseline=baseline.name,
-        candidate=candidate.name,
-        tolerance=tolerances.throughput,
-        explanation="No pair was measured, so speed is not judged.",
-    )
+def _shortened(load: Load, pilot: Pilot, budget_s: float) -> Load:
+    """Shortens a load to fit the budget.
 
-
-def _cut(load: Load, pilot: Pilot, budget_s: float) -> Load:
-    """Launches differ, so many short ones say more than a few long ones, as long as each has some work in it."""
+    Launches differ, so many short ones say more than a few long ones, as long as each has some work in it.
+    """
     seconds = max(_SHORTEST_CUT_S, budget_s * _MEASURED_SHARE / PAIRS / 2)
     if pilot.per_second:
         if pilot.choice.method == "together":  # There is twice the time, if there is a use for it.

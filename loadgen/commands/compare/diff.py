@@ -1,4 +1,4 @@
-"""`diff`: two stored runs compared by operation, in a run folder of its own."""
+"""`diff` compares two stored runs by operation, and writes a run folder of its own."""
 
 import datetime
 import re
@@ -12,7 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from loadgen.analysis.rebuild import with_operations
-from loadgen.commands.compare.statistics.comparison import conclude
+from loadgen.commands.compare.baseline_and_candidate import breaks_a_users_check
+from loadgen.commands.compare.statistics.comparison import conclude, unmeasured
 from loadgen.commands.compare.statistics.samples import Tolerances
 from loadgen.commands.compare.statistics.stored import (
     DRIFT,
@@ -29,7 +30,6 @@ from loadgen.results.comparison import Comparison, OperationOutcome
 from loadgen.results.folder import HISTORY, RESULT, RunFolder
 from loadgen.results.result import Result, VariantResult
 from loadgen.runner import provenance
-from loadgen.runner.scorecard import TASKS, is_users
 
 # How long a load went on does not change what a request meets.
 _LENGTH = re.compile(r" for [\d.,e+]+ s|, \d+ rounds?")
@@ -76,7 +76,7 @@ def diff(
     out: Path | None = None,
     seed: int = 0,
 ) -> Result:
-    """The two runs are only read. Nothing here is random, so `seed` is only recorded."""
+    """Compares two run folders, which it only reads. Nothing here is random, so `seed` is only recorded."""
     runs = _Stored.open(baseline), _Stored.open(candidate)
     if out and any(run.folder.path.resolve().is_relative_to(out.resolve()) and (out / RESULT).exists() for run in runs):
         raise UsageError(f"--out {out} holds one of the runs to compare. Name another folder.")
@@ -109,7 +109,7 @@ def diff(
 
 
 def _choose(runs: tuple[_Stored, _Stored], wanted: str | None) -> list[VariantResult]:
-    """A run of one variant gives that one, and a comparison its candidate, unless another is named."""
+    """Picks a variant from each run: the one `wanted`, or else a comparison's candidate or the only one possible."""
     each = [{variant.name: variant for variant in run.result.variants} for run in runs]
     if wanted and not any(wanted in variants for variants in each):
         raise UsageError(f"Neither run has a variant {wanted!r}. {suggest(wanted, each[0] | each[1])}")
@@ -130,23 +130,13 @@ def _compare(
 ) -> Comparison:
     old, new = before.variant, after.variant
     if silent := [side.variant.name for side in (before, after) if not side.parts or not side.carried_per_s]:
-        return Comparison(
-            ratio=None,
-            low=None,
-            high=None,
-            verdict="inconclusive",
-            baseline=old.name,
-            candidate=new.name,
-            tolerance=tolerances.throughput,
-            method=None,
-            explanation=f"{silent[0]} has no ok operation in a measured round, so speed is not judged.",
-        )
+        why = f"{silent[0]} has no ok operation in a measured round"
+        return replace(unmeasured(old.name, new.name, tolerances.throughput, why), method=None)
     machines = {run.result.versions.get("machine") for run in runs} - {None}
     drift = DRIFT_BETWEEN_MACHINES if len(machines) > 1 else DRIFT
-    wrong = any(check.verdict == "fail" and is_users(check) and check.name != TASKS for check in old.checks)
-    comparison = judge_stored(before, after, tolerances, drift, baseline_is_wrong=wrong)
+    comparison = judge_stored(before, after, tolerances, drift, baseline_is_wrong=breaks_a_users_check(old))
     comparison.generator_limited = old.generator.starved or new.generator.starved
-    if obstacle := _obstacle(runs, old, new, comparison):
+    if obstacle := _why_not_comparable(runs, old, new, comparison):
         comparison.verdict, comparison.explanation = "inconclusive", f"{obstacle}, so speed is not judged."
         for operation in comparison.operations:
             operation.verdict = "inconclusive"
@@ -154,7 +144,9 @@ def _compare(
     return comparison
 
 
-def _obstacle(runs: tuple[_Stored, _Stored], old: VariantResult, new: VariantResult, comparison: Comparison) -> str:
+def _why_not_comparable(
+    runs: tuple[_Stored, _Stored], old: VariantResult, new: VariantResult, comparison: Comparison
+) -> str:
     if _LENGTH.sub("", old.load) != _LENGTH.sub("", new.load):
         return f"The loads differ ({old.load}, against {new.load})"
     if _faults(old) != _faults(new):
@@ -197,7 +189,7 @@ def _differences(runs: tuple[_Stored, _Stored], old: VariantResult, new: Variant
 
 
 def _copy(run: _Stored, variant: VariantResult, folder: RunFolder) -> VariantResult:
-    """With its histories and logs, so that the new folder's reports can be rebuilt from it alone."""
+    """Copies a variant with its histories and logs, so that the new folder's reports can be rebuilt from it alone."""
     places = {"": ""}
     for name in filter(None, dict.fromkeys([variant.folder, *(round.folder for round in variant.rounds)])):
         source = run.inside(name)

@@ -1,4 +1,4 @@
-"""Why the candidate of a comparison is slower: a profile of each side, and what differs between them."""
+"""Explains why the candidate of a comparison is slower, from what differs between a profile of each side."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,10 @@ from loadgen.runner.scorecard import is_users
 
 
 async def explain(run: Run, baseline: Side, candidate: Side, slowed: Sequence[str] = ()) -> None:
-    """`slowed` names the operations that slowed, worst first. The measurement stands whatever happens here."""
+    """Profiles both sides and adds the findings to the result. The measurement stands whatever happens here.
+
+    `slowed` names the operations that slowed, worst first.
+    """
     result = run.result
     try:
         after = await _profile(run, candidate)

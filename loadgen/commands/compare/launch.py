@@ -1,4 +1,4 @@
-"""Both sides of a comparison up at once, and their rounds on one clock."""
+"""Starts both sides of a comparison at once, and runs their rounds on one clock."""
 
 import asyncio
 import contextlib
@@ -30,14 +30,14 @@ _STAGGER_S = 0.0137
 
 @dataclass(frozen=True)
 class Played:
-    """A round that has a speed to speak of."""
+    """A round whose speed can be compared, with its operations."""
 
     round: RoundResult
     history: Sequence[Operation]
 
 
 async def play(session: Session, load: Load, *, measured: bool, cue: Cue | None = None) -> Played | None:
-    """None where nothing was ok, or the service hung or died."""
+    """Runs one round. Returns None if nothing was ok, or if the service hung or died."""
     position = session.writer.position
     round = await session.round(load, measured=measured, cue=cue)
     return (
@@ -49,7 +49,7 @@ async def play(session: Session, load: Load, *, measured: bool, cue: Cue | None 
 async def launch(
     run: Run, sides: Sequence[Side], part: str, seed: int, watchers: Sequence[Watcher] = (), in_turn: bool = False
 ) -> AsyncIterator[list[Session]]:
-    """A fresh stage for each of the two sides, with one of `watchers` each. `in_turn` starts one after the other."""
+    """Starts a fresh stage for each side, with one of `watchers` each. `in_turn` starts one after the other."""
     for beside in (False, True):
         await run.start_driver(beside)
     async with contextlib.AsyncExitStack() as stack:
@@ -93,8 +93,9 @@ async def play_both(
         async def start() -> float:
             arrive(index)
             await all_here.wait()
-            second = bool(index) == baseline_first
-            return start_s + second * (slices.period_s / 2 if slices else _STAGGER_S)
+            goes_second = bool(index) == baseline_first
+            delay_s = slices.period_s / 2 if slices else _STAGGER_S
+            return start_s + delay_s if goes_second else start_s
 
         try:
             return await play(sessions[index], load, measured=measured, cue=Cue(start, slices))
@@ -115,7 +116,7 @@ def pin_to_one_core(sessions: Sequence[Session]) -> None:
 
 
 async def _both(first: Awaitable[T], second: Awaitable[T]) -> list[T]:
-    """Unlike a TaskGroup, it raises the first error as it is. Both have ended by then."""
+    """Awaits both. Unlike a TaskGroup, it raises the first error unwrapped, once both have ended."""
     tasks = [asyncio.ensure_future(first), asyncio.ensure_future(second)]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)

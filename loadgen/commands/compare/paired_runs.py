@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from loadgen.analysis.tally import tally
-from loadgen.commands.compare.baseline_and_candidate import Side
+from loadgen.commands.compare.baseline_and_candidate import Side, breaks_a_users_check
 from loadgen.commands.compare.launch import Played, launch, play, play_both
 from loadgen.commands.compare.statistics import error_rates
 from loadgen.commands.compare.statistics.answers import lost_operations
@@ -19,7 +19,6 @@ from loadgen.commands.compare.statistics.samples import Samples, Tolerances, sam
 from loadgen.results.comparison import Comparison, Observation, Pair
 from loadgen.results.result import RoundResult
 from loadgen.runner.context import Run
-from loadgen.runner.scorecard import TASKS, is_users
 from loadgen.runner.session import FLAT_OUT_CPU
 from loadgen.scenario.loads import Load, Locustfile
 
@@ -34,9 +33,9 @@ class _Measured(NamedTuple):
 
 @dataclass
 class Pairs:
-    """With no number `planned`, they end when the answer is sure, or about at `deadline` on the monotonic clock.
+    """Measures the `planned` number of pairs, or else goes on until the answer is sure or `deadline` is near.
 
-    The deadline does not end them before there are `fewest`.
+    The deadline is on the monotonic clock, and does not end the pairs before there are `fewest`.
     """
 
     run: Run
@@ -67,7 +66,7 @@ class Pairs:
                 return unfinished
             self._add(before, after, baseline_first)
             each_s = (time.monotonic() - began) / (index + 1)
-            if comparison := self._look(each_s):
+            if comparison := self._verdict_so_far(each_s):
                 break
         assert comparison
         if needed := pairs_needed(comparison):
@@ -76,13 +75,13 @@ class Pairs:
         return self._publish(comparison)
 
     def _order(self) -> Iterator[bool]:
-        """Where the end is open, each two pairs are balanced."""
+        """Says for each pair whether the baseline goes first. With no planned number, each two pairs are balanced."""
         seed = self.run.options.seed
         if self.planned:
             return iter(draw_order(self.planned, seed))
         return itertools.chain.from_iterable(draw_order(2, seed + block) for block in itertools.count())
 
-    def _look(self, each_s: float) -> Comparison | None:
+    def _verdict_so_far(self, each_s: float) -> Comparison | None:
         evidence, count = self._evidence, len(self._evidence.pairs)
         if self.planned:
             return assess(evidence, self.tolerances, error_rates.PLANNED, count) if count == self.planned else None
@@ -97,7 +96,10 @@ class Pairs:
         return comparison
 
     async def _play(self, index: int, baseline_first: bool) -> Sequence[_Measured | None]:
-        """Both sides make the same random choices, and each pair makes others, so that rare tasks get their turn."""
+        """Runs one pair.
+
+        Both sides make the same random choices, and each pair makes others, so that rare tasks get their turn.
+        """
         run, sides, load = self.run, (self.baseline, self.candidate), self.baseline.card.load
         part, seed = f"pair-{index}", run.options.seed + index
         if self.choice.method != "rounds" and not run.lost:
@@ -106,14 +108,14 @@ class Pairs:
                     played = await play_both(
                         sessions, each, self.choice, measured=measured, baseline_first=baseline_first
                     )
-                return list(map(_keep, sides, played))
+                return list(map(_measurement_of, sides, played))
         kept: list[_Measured | None] = [None, None]
         # Even if the first gives no figure, the second is run: it may have a violation to show.
         for side in (0, 1) if baseline_first else (1, 0):
             if not run.lost:
                 async with sides[side].session(run, part, seed) as session:
                     await session.round(load.warm_up(), measured=False)
-                    kept[side] = _keep(sides[side], await play(session, load, measured=True))
+                    kept[side] = _measurement_of(sides[side], await play(session, load, measured=True))
         return kept
 
     def _add(self, before: _Measured, after: _Measured, baseline_first: bool) -> None:
@@ -126,8 +128,7 @@ class Pairs:
         if load.unit == "users" and not (load.together or load.shaped or _ramps(load)):
             users_s = load.users * (after.round.loaded_s or after.round.duration_s)
             evidence.waiting.append(sum(sample.total_s for sample in evidence.after[-1].values()) / users_s)
-        checks = self.baseline.card.result().checks
-        wrong = any(check.verdict == "fail" and is_users(check) and check.name != TASKS for check in checks)
+        wrong = breaks_a_users_check(self.baseline.card.result())
         evidence.lost = lost_operations(self.baseline.answers, self.candidate.answers, baseline_is_wrong=wrong)
 
     def _advice(self, needed: int, each_s: float) -> str:
@@ -139,8 +140,8 @@ class Pairs:
         return f" It would need about {more} more: try {flag}."
 
 
-def _keep(side: Side, played: Played | None) -> _Measured | None:
-    """The history as it was, before redaction, goes with its session."""
+def _measurement_of(side: Side, played: Played | None) -> _Measured | None:
+    """Takes what the comparison needs from a round now, since its unredacted history ends with the session."""
     if played is None:
         return None
     side.answers.add_round(played.history, played.round.duration_s)

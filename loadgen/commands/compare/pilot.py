@@ -1,4 +1,4 @@
-"""The pilot of a comparison: each side alone, then a trial of the method that seems fair to both."""
+"""The pilot of a comparison runs each side alone, and then tries the method that seems fair to both."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from loadgen.analysis.latencies import summarise
 from loadgen.analysis.tally import tally
 from loadgen.commands.compare.baseline_and_candidate import Side
 from loadgen.commands.compare.launch import Played, launch, play, play_both, slices_for
-from loadgen.commands.compare.resource_use import PilotMeter, Use, idle_cpu
+from loadgen.commands.compare.resource_use import CpuUse, PilotMeter, idle_cpu
 from loadgen.commands.compare.statistics import fairness
 from loadgen.commands.compare.statistics.fairness import Choice, PilotFigures, Setting
 from loadgen.commands.compare.statistics.samples import samples_of
@@ -26,7 +26,11 @@ _NO_SPEED = Choice("rounds", "a side did not get through the pilot")
 
 @dataclass(frozen=True)
 class Pilot:
-    """`per_second` is the requests of the slower side alone, if it ran. `favoured` is a side's name."""
+    """What the pilot found.
+
+    `per_second` is the request rate of the slower side alone, if it ran. `favoured` names the side to which a crowded
+    machine gives more CPU.
+    """
 
     choice: Choice
     per_second: float | None = None
@@ -34,14 +38,14 @@ class Pilot:
 
 
 async def run_pilot(run: Run, sides: Sequence[Side], load: Load) -> Pilot:
-    """`load` is that of each of its rounds. Their checks count like any others."""
+    """Chooses how to run the two sides. Each of its rounds has `load`, and their checks count like any others."""
     if reason := _cannot_both_be_up(run, sides, load):
         return Pilot(Choice("rounds", reason))
     meters, started = [PilotMeter(), PilotMeter()], False
     try:
         async with launch(run, sides, "pilot", run.options.seed, meters, in_turn=True) as sessions:
             started = True
-            return await _try_out(run, sessions, meters, load)
+            return await _choose_method(run, sessions, meters, load)
     except StageError:
         if started or not sides[0].card.running or not sides[1].card.folder or run.lost:
             raise
@@ -64,13 +68,13 @@ def _cannot_both_be_up(run: Run, sides: Sequence[Side], load: Load) -> str | Non
     return None
 
 
-async def _try_out(run: Run, sessions: Sequence[Session], meters: Sequence[PilotMeter], load: Load) -> Pilot:
+async def _choose_method(run: Run, sessions: Sequence[Session], meters: Sequence[PilotMeter], load: Load) -> Pilot:
     alone, rates = [], []
     for session, meter in zip(sessions, meters, strict=True):
         meter.start(load.seconds)
         if not (played := await play(session, load, measured=False)):
             return Pilot(_NO_SPEED)
-        alone.append(replace(_reading(session, meter, played), idle_cpu=await idle_cpu(session)))
+        alone.append(replace(_figures_of(session, meter, played), idle_cpu=await idle_cpu(session)))
         rates.append(played.round.requests.total / played.round.duration_s)
     if shared := meters[0].held & meters[1].held:
         return Pilot(Choice("rounds", f"both sides use {min(shared)}"), min(rates))
@@ -93,7 +97,7 @@ async def _trial(
     if slices := slices_for(choice, load):
         lengths = [length for each in both for length in slice_lengths(slices, each.round.started_s, each.history)]
         overlap = sum(max(0.0, length - slices.period_s / 2) for length in lengths) / sum(lengths)
-    return fairness.distortion(choice.method, alone, list(map(_reading, sessions, meters, both)), overlap)
+    return fairness.distortion(choice.method, alone, list(map(_figures_of, sessions, meters, both)), overlap)
 
 
 def _setting(run: Run, sessions: Sequence[Session], load: Load) -> Setting:
@@ -111,14 +115,14 @@ def _setting(run: Run, sessions: Sequence[Session], load: Load) -> Setting:
     )
 
 
-def _reading(session: Session, meter: PilotMeter, played: Played) -> PilotFigures:
+def _figures_of(session: Session, meter: PilotMeter, played: Played) -> PilotFigures:
     round, outside_calls = played.round, sum(store.outside_calls() for store in session.stage.stores.values())
     warm = list(played.history)[int(_COLD_SHARE * len(played.history)) :]
     samples, latency = samples_of(tally(warm)), summarise(each.latency for each in warm)
     slow = (each for each in warm if each.name in samples and each.latency > _STALL_MEDIANS * samples[each.name].p50_s)
     uses = [*meter.service.values(), *meter.stores.values()]
     # What is known only for a whole process may be the work of several threads.
-    top = max((use for thread, use in meter.service.items() if thread > 0), default=Use())
+    top = max((use for thread, use in meter.service.items() if thread > 0), default=CpuUse())
     return PilotFigures(
         samples=samples,
         p95_s=latency.p95_s if latency else 0.0,

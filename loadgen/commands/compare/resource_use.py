@@ -1,4 +1,4 @@
-"""What one side takes from the machine during a round of the pilot."""
+"""Measures what one side takes from the machine during a round of the pilot."""
 
 import asyncio
 import contextlib
@@ -15,33 +15,33 @@ from loadgen.runner.watchers.base import Watcher
 
 # The start of a round is cold, and at its end the users leave.
 _FROM_SHARE, _TO_SHARE = 0.3, 0.9
-_LOOKS = 10
+_READINGS = 10
 _IDLE_S = 0.15
 _SPARE_CORES = 0.1
 _OUR_SHARE = 0.5
 
 
-class Use(NamedTuple):
-    """Seconds, or cores where it is a rate. `demand` also counts waiting for a core, where the system tells."""
+class CpuUse(NamedTuple):
+    """CPU use is in seconds, or in cores where it is a rate. `demand` adds waiting for a core, if that is known."""
 
     cpu: float = 0.0
     demand: float = 0.0
 
 
-Threads = dict[int, Use]
+UseByThread = dict[int, CpuUse]
 
 
 @dataclass
 class PilotMeter(Watcher):
-    """The figures are of the last round, which must be planned to last `seconds`.
+    """Measures the resources that a side uses in its latest round, which must be planned to last `seconds`.
 
     `held` are the files that the service had open to update, and the addresses that it was connected to.
     The machine was `crowded` if it had no time to spare, and not because of this stage.
     """
 
     seconds: float = 0.0
-    service: Threads = field(default_factory=dict)
-    stores: Threads = field(default_factory=dict)
+    service: UseByThread = field(default_factory=dict)
+    stores: UseByThread = field(default_factory=dict)
     crowded: bool = False
     held: set[str] = field(default_factory=set)
 
@@ -52,7 +52,7 @@ class PilotMeter(Watcher):
             yield
         finally:
             watching.cancel()
-        # On a busy machine, a short round can be over before the first look.
+        # On a busy machine, a short round can be over before the first reading.
         self.held |= _files(_processes(session)[0])
 
     async def _watch(self, session: Session) -> None:
@@ -61,11 +61,11 @@ class PilotMeter(Watcher):
         began, before = time.monotonic(), _read([*service, *stores])
         spare_s = psutil.cpu_times().idle
         span_s = (_TO_SHARE - _FROM_SHARE) * self.seconds
-        self.held |= _peers(service)
+        self.held |= _connected_addresses(service)
         while time.monotonic() < began + span_s:
             self.held |= _files(service)
-            await asyncio.sleep(span_s / _LOOKS)
-            # At each look, since the round may be over before the last.
+            await asyncio.sleep(span_s / _READINGS)
+            # The figures are updated at each reading, since the round may be over before the last one.
             elapsed_s = time.monotonic() - began
             self.service, self.stores = (_rates(before, _read(each), elapsed_s) for each in (service, stores))
             ours = sum(use.cpu for use in (self.service | self.stores).values()) / (psutil.cpu_count() or 1)
@@ -76,7 +76,7 @@ class PilotMeter(Watcher):
 
 
 async def idle_cpu(session: Session) -> float:
-    """The cores that the service and its stores use now, with no load."""
+    """Returns the cores that the service and its stores use now, with no load."""
     service, stores = _processes(session)
     before = _read([*service, *stores])
     await asyncio.sleep(_IDLE_S)
@@ -89,32 +89,35 @@ def _processes(session: Session) -> tuple[list[psutil.Process], list[psutil.Proc
     return [p for each in stage.processes for p in each.tree()], [p for each in stores for p in each.tree()]
 
 
-def _read(processes: Iterable[psutil.Process]) -> Threads:
-    """By thread on Linux, and by process elsewhere. What ended threads used stands under the negated process id."""
-    threads: Threads = {}
+def _read(processes: Iterable[psutil.Process]) -> UseByThread:
+    """Reads the CPU time used so far, by thread on Linux and by process elsewhere.
+
+    The time of threads that have ended is kept under the negated process id.
+    """
+    threads: UseByThread = {}
     for process in processes:
         with contextlib.suppress(psutil.Error, OSError):
             own = {}
             for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat"):
                 with contextlib.suppress(OSError):
                     ran, waited, _ = map(int, path.read_text().split())
-                    own[int(path.parent.name)] = Use(ran / 1e9, (ran + waited) / 1e9)
+                    own[int(path.parent.name)] = CpuUse(ran / 1e9, (ran + waited) / 1e9)
             rest_s = sum(process.cpu_times()[:4]) - sum(use.cpu for use in own.values())
-            threads |= own | {-process.pid: Use(rest_s, rest_s)}
+            threads |= own | {-process.pid: CpuUse(rest_s, rest_s)}
     return threads
 
 
-def _rates(before: Threads, after: Threads, elapsed_s: float) -> Threads:
+def _rates(before: UseByThread, after: UseByThread, elapsed_s: float) -> UseByThread:
     return {
-        thread: Use(
-            *(max(0.0, now - then) / elapsed_s for now, then in zip(use, before.get(thread, Use()), strict=True))
+        thread: CpuUse(
+            *(max(0.0, now - then) / elapsed_s for now, then in zip(use, before.get(thread, CpuUse()), strict=True))
         )
         for thread, use in after.items()
     }
 
 
 def _files(processes: Iterable[psutil.Process]) -> set[str]:
-    """A log is only appended to, and may well be shared."""
+    """Returns the files that are open for update. A log is only appended to, and may well be shared."""
     found = set()
     for process in processes:
         with contextlib.suppress(psutil.Error):
@@ -122,7 +125,7 @@ def _files(processes: Iterable[psutil.Process]) -> set[str]:
     return found
 
 
-def _peers(processes: Iterable[psutil.Process]) -> set[str]:
+def _connected_addresses(processes: Iterable[psutil.Process]) -> set[str]:
     found = set()
     for process in processes:
         with contextlib.suppress(psutil.Error):

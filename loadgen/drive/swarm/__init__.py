@@ -1,4 +1,4 @@
-"""A load process. Nothing else imports this package: Locust monkey-patches whatever process imports it."""
+"""This package is a load process. Nothing else imports it: Locust monkey-patches whatever process imports it."""
 
 import functools
 import gc
@@ -11,7 +11,7 @@ from typing import Any
 
 
 def _import_locust() -> None:
-    """First of all, so that its patches are in place before ssl or the scenario is imported. Every run waits for it."""
+    """Imports Locust before ssl or the scenario, so that its patches are in place, and quickly, as every run waits."""
     # gevent reads the entry points of every installed package twice for each module that it patches.
     entry_points = metadata.entry_points
     metadata.entry_points = functools.cache(entry_points)  # type: ignore[assignment]

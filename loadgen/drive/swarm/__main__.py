@@ -54,7 +54,10 @@ def run_local(launch: Launch) -> None:
 
 
 def run_master(launch: Launch) -> None:
-    """It only relays. Locust's dispatcher never learns of our users, so it cannot respawn those of a lost worker."""
+    """Relays messages between the coordinator and the workers.
+
+    Locust's dispatcher never learns of our users, so it cannot respawn those of a lost worker.
+    """
     channel = Channel(launch.channel)
     try:
         master = Environment().create_master_runner(launch.host, launch.port)

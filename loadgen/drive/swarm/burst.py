@@ -22,7 +22,7 @@ _PACED_DIAL_PATIENCE_S = 1.0
 
 
 def dial(group: UserGroup, order: Dial) -> list[int]:
-    """Connect the users ahead of the round, and return their ports. Whoever fails here tries again at the gate."""
+    """Connects the users ahead of the round, and returns their ports. Whoever fails here tries again at the gate."""
     connections = [member.caller.connection for member in group.members]
     replace, now = set(order.replace or ()), monotonic()
     for connection in connections:
@@ -36,7 +36,7 @@ def dial(group: UserGroup, order: Dial) -> list[int]:
             dials.append(gevent.spawn(_connect, connection, _PACED_DIAL_PATIENCE_S))
         gevent.joinall(dials)
     else:
-        # One at a time, so never faster than the service accepts; and no further once it has stopped accepting.
+        # Users connect one at a time, so never faster than the service accepts, and stop once it no longer accepts.
         for index, connection in enumerate(connections):
             if not (connection.socket and replace) and not _connect(connection, _DIAL_PATIENCE_S):
                 break
@@ -75,19 +75,19 @@ def stagger(group: UserGroup, start: float, span_s: float) -> None:
 
 
 def take_turns(group: UserGroup, deadline: float, wait_for_all: Callable[[], None]) -> int:
-    """Returns how many users had not started by the `deadline`."""
+    """Runs one user's task at a time, and returns how many users had not started by the `deadline`."""
     tasks = _deal(group)
 
     def job(member: Member) -> None:
         task = tasks[member.user.index]
         group.run(member, task.name, task.function)
-        member.caller.connection.close()  # Or a server with few threads would wait on it, and not serve the next.
+        member.caller.connection.close()  # A server with few threads would wait on it, and not serve the next.
 
     return group.one_at_a_time(job, wait_for_all, give_up=lambda: monotonic() > deadline)
 
 
 def _deal(group: UserGroup) -> list[Task]:
-    """Every load process deals to all users from the same seed, and so comes to the same hands."""
+    """Gives each user a task. Every load process draws for all users from the same seed, so they all agree."""
     tasks = group.scenario.tasks
     return [tasks[index] for index in pacing.deal([task.weight for task in tasks], group.users, _chance(group, "deal"))]
 

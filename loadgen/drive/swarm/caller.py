@@ -23,7 +23,10 @@ _BACK_OFF_S = 0.01
 
 @dataclass(slots=True)
 class Shared:
-    """`turns` limits how many set-up requests are in flight: a thousand log-ins at once would be a test of its own."""
+    """What the callers of one load process share.
+
+    `turns` limits how many set-up requests are in flight: a thousand log-ins at once would be a test of its own.
+    """
 
     epoch: float
     uncertainty_s: float
@@ -32,7 +35,10 @@ class Shared:
 
 
 class Caller:
-    """`gate` and `due` apply to the next request only. `leave_at` is when this user's part in a timed load ends."""
+    """Sends one user's requests.
+
+    `gate` and `due` apply to the next request only. `leave_at` is when this user's part in a timed load ends.
+    """
 
     __slots__ = ("_parts", "_shared", "connection", "due", "gate", "leave_at")
 
@@ -83,21 +89,21 @@ class Caller:
             sent = monotonic()
         try:
             whole = body if isinstance(body, bytes) else b""
-            seat = None
+            request = None
             if self.gate is not None:
                 gate, self.gate = self.gate, None
-                seat = gate.hold(connection, head, whole)
-                sent = seat.released if seat and seat.released else monotonic()
+                request = gate.hold(connection, head, whole)
+                sent = request.released if request and request.released else monotonic()
             deadline = sent + timeout
-            if seat is None:
+            if request is None:
                 connection.ready(deadline, sent)
                 connection.expect(operation.method == "HEAD")
                 connected = True
                 connection.write(connection.seal(head + whole), deadline)
             else:
                 connected, head_bytes = True, 1
-                if connection.written < len(seat.rest):
-                    connection.write(seat.rest[connection.written :], deadline)
+                if connection.written < len(request.rest):
+                    connection.write(request.rest[connection.written :], deadline)
             if not isinstance(body, bytes):
                 self._send_chunks(body, deadline)
             if abandon_after is not None and abandon_after < timeout:
@@ -139,7 +145,7 @@ class Caller:
         self.connection.on_data = self._parts.collect
 
     def take_stream(self) -> StreamParts | None:
-        """The event stream, if one began. Further requests then go over another connection."""
+        """Hands over the event stream, if one began. Further requests then go over another connection."""
         connection, parts, self._parts = self.connection, self._parts, None
         if not connection.streaming:
             connection.on_data = None

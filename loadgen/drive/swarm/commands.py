@@ -1,4 +1,4 @@
-"""Has single users run single tasks, as the coordinator commands, outside any round."""
+"""Runs single tasks for single users, as the coordinator commands, outside any round."""
 
 import contextlib
 import copy
@@ -24,8 +24,8 @@ _CANCEL_S = 5
 
 
 @dataclass(frozen=True)
-class _Point:
-    """What a user remembers. `stem` begins each of its unique texts from here on."""
+class _SavedUser:
+    """A saved copy of what a user remembers. `stem` begins each of its unique texts from here on."""
 
     vars: dict[str, Any]
     cookies: dict[str, str]
@@ -34,18 +34,21 @@ class _Point:
     stem: str
 
     @classmethod
-    def of(cls, user: User, stem: str) -> "_Point":
+    def of(cls, user: User, stem: str) -> "_SavedUser":
         return cls(_copied(user.vars), dict(user.cookies), dict(user.headers), user.random.getstate(), stem)
 
     def put_back(self, user: User) -> None:
         user.vars, user.cookies, user.headers = _copied(self.vars), dict(self.cookies), dict(self.headers)
         user.random.setstate(self.random)
-        # Counted for each user, or what one gets would depend on whether the other ran first.
+        # Each user has its own count, or what one gets would depend on whether the other ran first.
         vars(user)["unique"] = map(f"{self.stem}-{{}}".format, itertools.count()).__next__
 
 
 class Commands:
-    """A task gets a greenlet of its own, so that it can be cancelled and leave its user fit for another."""
+    """Carries out each Command.
+
+    A task gets a greenlet of its own, so that it can be cancelled and leave its user fit for another.
+    """
 
     def __init__(
         self, group: UserGroup, reply: Callable[[Reply], None], guarded: Callable[[Callable[[], None]], None]
@@ -53,7 +56,7 @@ class Commands:
         self._group, self._reply, self._guarded = group, reply, guarded
         self._members = {member.user.index: member for member in group.members}
         self._running: dict[int, tuple[Any, SimpleQueue[None]]] = {}
-        self._points: dict[tuple[int, str], _Point] = {}
+        self._points: dict[tuple[int, str], _SavedUser] = {}
         self._stems: dict[int, str] = {}
         self._problems: dict[int, list[Problem]] = {}
 
@@ -69,9 +72,9 @@ class Commands:
             case "go_on" if running:
                 running[1].put(None)
             case "cancel" if running:
-                running[0].kill(timeout=_CANCEL_S)  # Waited for, so that the user's next command finds it free.
+                running[0].kill(timeout=_CANCEL_S)  # It waits, so that the user's next command finds it free.
             case "save":
-                self._points[command.user, command.name] = point = _Point.of(user, self._group.unique())
+                self._points[command.user, command.name] = point = _SavedUser.of(user, self._group.unique())
                 point.put_back(user)
                 self._answer(command)
             case "restore":
@@ -88,12 +91,15 @@ class Commands:
                 self._reply(Obeyed(self._group.process_index, command.ticket, headers=headers))
 
     def _copy_first_user(self, number: int) -> None:
-        """The copy has user 0's index, but a connection, unique texts and a number in the history of its own."""
+        """Makes user `number` a copy of user 0.
+
+        The copy has user 0's index, but a connection, unique texts and a number in the history of its own.
+        """
         if number not in self._members:
             self._members[number] = self._group._member(0)
             self._group.members.append(self._members[number])
             self._stems[number] = self._group.unique()
-        _Point.of(self._members[0].user, self._stems[number]).put_back(self._members[number].user)
+        _SavedUser.of(self._members[0].user, self._stems[number]).put_back(self._members[number].user)
 
     def _start(self, member: Member, command: Command) -> None:
         group = self._group
@@ -111,7 +117,7 @@ class Commands:
         greenlet = group.runner.user_greenlets.spawn(serve)
         group.users_by_greenlet[greenlet] = member.user
         self._running[command.ticket] = greenlet, SimpleQueue()
-        # Answered from another greenlet: one that is killed in the middle of a write would tear the message.
+        # Another greenlet answers, since one that is killed in the middle of a write would tear the message.
         greenlet.link(ended)
 
     def _prepare(self, member: Member, command: Command) -> None:
@@ -132,7 +138,7 @@ class Commands:
         wakes = 0.0
 
         def put_off_sleep(seconds: float) -> None:
-            """Until the next request, so that think time after the last one costs nothing."""
+            """Puts a sleep off until the next request, so that think time after the last one costs nothing."""
             nonlocal wakes
             sleeps.sleep_until(wakes)
             wakes = monotonic() + seconds
@@ -161,7 +167,7 @@ class Commands:
             self._keep_problems(command)
 
     def _keep_problems(self, command: Command) -> None:
-        """Before any other greenlet runs, since the recorder does not know whose they are."""
+        """Takes this command's problems before another greenlet runs: the recorder does not know whose they are."""
         self._problems[command.ticket] = self._group.recorder.take_problems()
 
     def _answer(self, command: Command) -> None:
@@ -170,7 +176,7 @@ class Commands:
 
 
 def _copied(values: dict[str, Any]) -> dict[str, Any]:
-    """What cannot be copied, such as a socket, is shared."""
+    """Copies each value deeply. What cannot be copied, such as a socket, is shared."""
     copies = dict(values)
     for name, value in values.items():
         with contextlib.suppress(TypeError, copy.Error):

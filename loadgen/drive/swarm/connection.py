@@ -30,7 +30,9 @@ SAFELY_IDLE_S = 0.9
 
 
 class Connection:
-    """Its methods raise OSError (TimeoutError among them) or BadResponse, and the caller then closes it.
+    """A connection that is opened again whenever it is needed.
+
+    Its methods raise OSError (TimeoutError among them) or BadResponse, and the caller then closes it.
 
     The read watcher and the timer outlive a request: starting and stopping them each time would cost system calls.
     """
@@ -50,12 +52,12 @@ class Connection:
         self.tls: Tls | None = None
         self.reader = ResponseReader()
         self.awaiting = False
-        """Whether a response is due. Bytes or a close at any other time just end the connection."""
+        """This says whether a response is due. Bytes or a close at any other time just end the connection."""
         self.failure: Exception | None = None
         self.used = self.half_sent = False
         self.on_data: Callable[[], None] | None = None
         self.streaming = False
-        """Whether `on_data` has found an event stream, which it then takes in parts as they arrive."""
+        """This says whether `on_data` has found an event stream, which it then takes in parts as they arrive."""
         self.written = 0
         self.last_active = self.sent_at = 0.0
         self._unsent = b""
@@ -69,7 +71,7 @@ class Connection:
         return Connection(self._dialer, self._context, self._host)
 
     def ready(self, deadline: float, now: float) -> None:
-        """Keep the connection if it is still good, or else replace it."""
+        """Keeps the connection if it is still good, or else replaces it."""
         if self.socket is not None:
             idle_s = now - self.last_active
             # A request sent just as a keep-alive time-out ends could cross the server's close, and since it may not be
@@ -82,12 +84,15 @@ class Connection:
             self._open(deadline)
 
     def close_if_idle(self) -> None:
-        """Between rounds all fall idle together, and a busy server ends their keep-alive late, at no telling when."""
+        """Closes a connection that the server may be about to close.
+
+        Between rounds all fall idle together, and a busy server ends their keep-alive late, at no telling when.
+        """
         if monotonic() - self.last_active > SAFELY_IDLE_S:
             self.close()
 
     def catch_up(self) -> None:
-        """Read what the event loop has not come to yet."""
+        """Reads what the event loop has not come to yet."""
         for _ in range(16):
             if self.socket is None or not self._poll(0):
                 return
@@ -99,7 +104,7 @@ class Connection:
         self.failure, self.written, self.half_sent = None, 0, False
 
     def send_in_cycle(self, request: bytes, timeout: float) -> bool:
-        """Have a request sent along with other users', at `sent_at`, and sleep until there is news of it.
+        """Queues a request to be sent with other users', at `sent_at`, and sleeps until there is news of it.
 
         False means that not a byte of it left, and that it is still to be sent. The cycle must be open, and the
         request no HEAD.
@@ -113,7 +118,7 @@ class Connection:
             self._start_timer(now + timeout)
         self.waiter = getcurrent()
         try:
-            # Straight to the next user: by way of the hub, it would be two switches.
+            # This switches straight to the next user. By way of the hub, it would take two switches.
             ((now < cycle.open_until and cycle.woken and cycle.woken.popleft().waiter) or self._hub).switch()
         finally:
             self.waiter = None
@@ -146,7 +151,7 @@ class Connection:
         return data if self.tls is None else self.tls.encrypt(data)
 
     def write(self, sealed: bytes, deadline: float) -> None:
-        """Send all of it, unless the server answers first, as it may to refuse a large body."""
+        """Sends all the bytes, unless the server answers first, as it may to refuse a large body."""
         rest: bytes | memoryview = sealed
         while self.socket is not None:
             try:
@@ -170,7 +175,7 @@ class Connection:
             raise self.failure or ConnectionResetError("the service closed the connection")
 
     def read(self, deadline: float) -> None:
-        """Wait for the whole response, or for the head of an event stream."""
+        """Waits for the whole response, or for the head of an event stream."""
         while self.awaiting and not self.streaming:
             self.wait(deadline)
             if self.awaiting and monotonic() >= deadline:
@@ -188,7 +193,7 @@ class Connection:
         self._watcher.stop()
 
     def wait(self, deadline: float) -> None:
-        """Sleep until something happens. It may also return for no reason."""
+        """Sleeps until something happens. It may also return for no reason."""
         if deadline < self._timer_due:
             self._start_timer(deadline)
         self.waiter = getcurrent()
@@ -198,12 +203,12 @@ class Connection:
             self.waiter = None
 
     def wake(self) -> None:
-        """Only the hub may call this."""
+        """Wakes the greenlet that is waiting. Only the hub may call this."""
         if self.waiter is not None:
             self.waiter.switch()
 
     def is_acknowledged(self) -> bool:
-        """Whether the server's kernel has all that we sent.
+        """Says whether the server's kernel has all that we sent.
 
         With a full backlog it can answer a handshake from a SYN cookie and keep nothing. It accepts a repeat of the
         first fragment later, but resets the connection if a second one comes before that.
@@ -217,7 +222,7 @@ class Connection:
     def close(self) -> None:
         if self.socket is not None:
             if self.half_sent:
-                # With a reset: Python's http.server takes an orderly close for the end of the head, and serves it.
+                # This sends a reset. Python's http.server takes an orderly close for the head's end, and serves it.
                 with contextlib.suppress(OSError):
                     self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self._watcher.stop()

@@ -26,14 +26,17 @@ class Served(Protocol):
     waiter: Any
 
     def receive(self) -> bool:
-        """Read once, and say whether there is news for the waiter."""
+        """Reads once, and says whether there is news for the waiter."""
 
     def send_queued(self) -> bool:
-        """Say whether the request left whole. If not, the rest is up to the waiter."""
+        """Sends the queued request, and says whether it left whole. If not, the rest is up to the waiter."""
 
 
 class Cycle:
-    """A request may be `queued` only while `open_until` is set, and is dealt with before the event loop goes on."""
+    """Reads, runs tasks and sends, for all connections.
+
+    A request may be `queued` only while `open_until` is set, and is dealt with before the event loop goes on.
+    """
 
     __slots__ = ("_watcher", "open_until", "queued", "readable", "woken")
 
@@ -71,7 +74,7 @@ class Cycle:
             self.open_until = 0.0
 
     def _send(self) -> None:
-        """A connection with anything to read may have been closed by the server, so nothing is sent on it here."""
+        """Sends the queued requests. It skips a connection with anything to read, which the server may have closed."""
         queued, self.queued = self.queued, []
         poll = new_poll()
         for connection in queued:

@@ -21,7 +21,9 @@ _LAST_PATIENCE_S = 0.05
 
 
 class Dialer:
-    """On loopback a handshake takes microseconds, so one that lingers means that the backlog was full.
+    """Opens connections to one target.
+
+    On loopback a handshake takes microseconds, so one that lingers means that the backlog was full.
 
     The kernel would try again after a second, for all waiting users at once, and then less and less often: time-outs
     that are not the service's fault. So those users form a queue, and the first of them keeps trying.
@@ -34,7 +36,7 @@ class Dialer:
         self._turn = Semaphore()
 
     def dial(self, deadline: float) -> _socket.socket:
-        """A connected, non-blocking socket. Raises OSError, or TimeoutError at the deadline."""
+        """Returns a connected, non-blocking socket. Raises OSError, or TimeoutError at the deadline."""
         if not self._near:
             return self._attempt(deadline - monotonic()) or _timed_out()
         if not self._turn.locked() and (connected := self._attempt(_FIRST_PATIENCE_S)):

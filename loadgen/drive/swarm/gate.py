@@ -20,7 +20,7 @@ _ATTEMPTS = 4
 
 
 @dataclass(slots=True)
-class Seat:
+class HeldRequest:
     """A held request. `rest` is what is still to send, and `released` when its head left whole."""
 
     rest: bytes
@@ -33,7 +33,7 @@ class Gate:
     def __init__(self, connections: list[Connection], chance: random.Random) -> None:
         self._connections, self._chance = connections, chance
         self._expected = set(connections)
-        self._seats: dict[Connection, Seat] = {}
+        self._requests: dict[Connection, HeldRequest] = {}
         self._deadline = monotonic() + MAX_HOLD_S
         self._full, self._open = Event(), Event()
         self._shut = False
@@ -42,78 +42,78 @@ class Gate:
         if not connections:
             self._full.set()
 
-    def hold(self, connection: Connection, head: bytes, body: bytes) -> Seat | None:
-        """Wait at the gate. None means that the request did not leave whole, and is still to be sent.
+    def hold(self, connection: Connection, head: bytes, body: bytes) -> HeldRequest | None:
+        """Waits at the gate. None means that the request did not leave whole, and is still to be sent.
 
-        So whatever goes wrong in here is the gate's doing, and never reaches the history.
+        Whatever goes wrong in here is the gate's doing, and never reaches the history.
         """
         for _ in range(_ATTEMPTS):
-            if self._shut or not (seat := self._take_seat(connection, head, body)):
+            if self._shut or not (request := self._send_half(connection, head, body)):
                 break
-            while not self._open.is_set() and (connection.socket is not None or seat.released):
+            while not self._open.is_set() and (connection.socket is not None or request.released):
                 connection.wait(math.inf)
-            if seat.released:
-                return seat
+            if request.released:
+                return request
             if not self._shut:  # The server gave up on the half-sent request; try a new connection.
-                self._server_patience_s = min(self._server_patience_s, monotonic() - seat.held)
-            self._seats.pop(connection, None)
+                self._server_patience_s = min(self._server_patience_s, monotonic() - request.held)
+            self._requests.pop(connection, None)
         self.pass_by(connection)
         self._open.wait()
         return None
 
     def pass_by(self, connection: Connection) -> None:
-        """This user is not to be waited for any longer."""
+        """Stops waiting for this user."""
         self._expected.discard(connection)
         if not self._expected:
             self._full.set()
 
     def stand_aside(self, connection: Connection) -> float:
-        """Wait for the release without a request, and return the moment from which the service had the others'."""
+        """Waits for the release without a request, and returns the moment from which the service had the others'."""
         self.pass_by(connection)
         self._open.wait()
         return self._released
 
     def fill(self) -> None:
-        """Wait until every user is at the gate, or has had its time."""
+        """Waits until every user is at the gate, or has had its time."""
         self._full.wait(MAX_HOLD_S)
-        deadline, unsure = monotonic() + MAX_ACKNOWLEDGE_S, list(self._seats)
+        deadline, unsure = monotonic() + MAX_ACKNOWLEDGE_S, list(self._requests)
         while (unsure := [each for each in unsure if not each.is_acknowledged()]) and monotonic() < deadline:
             gevent.sleep(0.005)
 
     def release(self) -> list[float]:
-        """Send the last bytes, without ever blocking, and return when each one left."""
+        """Sends the last bytes, without ever blocking, and returns when each one left."""
         self._shut = True
         sends = [
-            (connection.socket.send, seat.rest[:RELEASED_BYTES], connection, seat)
-            for connection, seat in self._sound_seats()
+            (connection.socket.send, request.rest[:RELEASED_BYTES], connection, request)
+            for connection, request in self._usable_requests()
             if connection.socket is not None
         ]
         self._chance.shuffle(sends)
-        for _, _, connection, seat in sends:
-            connection.expect(seat.head_only)
+        for _, _, connection, request in sends:
+            connection.expect(request.head_only)
         gc.disable()
         self._released = monotonic()
-        for send, data, connection, seat in sends:
+        for send, data, connection, request in sends:
             now = monotonic()
             try:
                 connection.written = send(data)
-                seat.released = now
+                request.released = now
             except OSError:
                 connection.close()
         gc.enable()
-        return [seat.released for _, _, _, seat in sends if seat.released]
+        return [request.released for _, _, _, request in sends if request.released]
 
     def open(self, resumed: float) -> None:
-        """Let the users go on. No request counts as sent before the service `resumed`."""
-        for seat in self._seats.values():
-            if seat.released:
-                seat.released = max(seat.released, resumed)
+        """Lets the users go on. No request counts as sent before the service `resumed`."""
+        for request in self._requests.values():
+            if request.released:
+                request.released = max(request.released, resumed)
         self._released = max(self._released, resumed)
         self._open.set()
         for connection in self._connections:
             gevent.get_hub().loop.run_callback(connection.wake)
 
-    def _take_seat(self, connection: Connection, head: bytes, body: bytes) -> Seat | None:
+    def _send_half(self, connection: Connection, head: bytes, body: bytes) -> HeldRequest | None:
         try:
             connection.ready(self._deadline, monotonic())
             if self._shut:
@@ -123,29 +123,29 @@ class Gate:
             connection.write(connection.seal(head[:-1]), self._deadline)
             if self._shut:
                 raise TimeoutError
-            seat = self._seats[connection] = Seat(
+            request = self._requests[connection] = HeldRequest(
                 connection.seal(head[-1:] + body), head.startswith(b"HEAD "), monotonic()
             )
         except OSError:
             connection.close()
             return None
         self.pass_by(connection)
-        return seat
+        return request
 
-    def _sound_seats(self) -> list[tuple[Connection, Seat]]:
-        """Close the connections that cannot be trusted with a last byte; their users send anew once the gate opens."""
+    def _usable_requests(self) -> list[tuple[Connection, HeldRequest]]:
+        """Closes the connections that cannot be trusted with a last byte. Their users send anew once the gate opens."""
         now = monotonic()
-        for connection, seat in self._seats.items():
+        for connection, request in self._requests.items():
             if connection.socket is not None:
                 connection.catch_up()
                 if connection.socket is None:
-                    self._server_patience_s = min(self._server_patience_s, now - seat.held)
+                    self._server_patience_s = min(self._server_patience_s, now - request.held)
         for connection in self._connections:
-            held = self._seats.get(connection)
+            held = self._requests.get(connection)
             if held is None:
                 # A connection with no request on it would occupy a sync worker, and the others would wait for it.
                 if not connection.used:
                     connection.close()
             elif now - held.held > self._server_patience_s / 2 or not connection.is_acknowledged():
                 connection.close()
-        return list(self._seats.items())
+        return list(self._requests.items())

@@ -25,7 +25,7 @@ _SHORTEST_JUDGED_STEP_S = 2.0
 
 
 class HealthTotals(NamedTuple):
-    """Running totals, in seconds."""
+    """These are running totals, in seconds."""
 
     clock: float
     cpu: float
@@ -39,7 +39,10 @@ class HealthTotals(NamedTuple):
 
 
 class HealthWatch:
-    """Each of the `steps` is judged by itself too: the calm around a spike would hide that the spike starved us."""
+    """Measures how busy and how late this process is, from now until `stop`.
+
+    Each of the `steps` is judged by itself too: the calm around a spike would hide that the spike starved us.
+    """
 
     def __init__(self, steps: Sequence[Stretch] = ()) -> None:
         self._behind_s = self._longest_lag_s = 0.0
@@ -85,7 +88,10 @@ class HealthWatch:
 
 
 def _waited_for_a_core_s() -> float:
-    """A process that shares its core is starved at well under 100% CPU. Only Linux tells."""
+    """Returns how long this process has waited for a core.
+
+    A process that shares its core is starved at well under 100% CPU. Only Linux tells.
+    """
     with contextlib.suppress(OSError):
         return int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
     return 0.0

@@ -23,11 +23,11 @@ _TO_A_PROXY = re.compile(rb"(?:CONNECT |[A-Z]+ https?://)([^\s/]+)\S* HTTP/1\.[0
 
 
 class HostRefused(PermissionError):
-    """An OSError, so that a client cleans up after it as after any failure to connect."""
+    """The guard refused a host. It is an OSError, so that a client cleans up as after any failure to connect."""
 
 
 class HostGuard:
-    """It lasts as long as the process, since Python cannot remove an audit hook."""
+    """Refuses hosts that are not allowed. It lasts as long as the process, since Python cannot remove an audit hook."""
 
     def __init__(self, allowed: Collection[str], on_refusal: Callable[[str], None]) -> None:
         self.allowed, self._on_refusal = allowed, on_refusal
@@ -36,7 +36,7 @@ class HostGuard:
     def install(self) -> None:
         sys.addaudithook(self._audit)
         hub: Any = gevent.get_hub()
-        hub.resolver = _TellingResolver(self._on_resolved)
+        hub.resolver = _ReportingResolver(self._on_resolved)
         _forget_local_proxies()
 
     def vet(self, host: str) -> None:
@@ -49,7 +49,7 @@ class HostGuard:
             raise HostRefused(str(refusal)) from None
 
     def vet_url(self, url: str) -> None:
-        """A request through a proxy never names its host to a socket."""
+        """Checks the hosts of a URL, since a request through a proxy never names its host to a socket."""
         for host in hosts_of(url):
             self.vet(host)
 
@@ -73,7 +73,7 @@ class HostGuard:
             self._addresses.update(addresses)
 
 
-class _TellingResolver(Resolver):
+class _ReportingResolver(Resolver):
     def __init__(self, tell: Callable[[str, list[str]], None]) -> None:
         super().__init__()
         self._tell = tell
@@ -90,7 +90,7 @@ class _TellingResolver(Resolver):
 
 
 def _forget_local_proxies() -> None:
-    """A proxy on loopback would pass the guard, and carry a request anywhere."""
+    """Unsets the proxies on loopback, which would pass the guard and carry a request anywhere."""
     for name, value in list(os.environ.items()):
         if name.lower() in ("http_proxy", "https_proxy", "all_proxy") and all(
             map(is_loopback, hosts_of(value if "://" in value else f"http://{value}"))

@@ -44,7 +44,7 @@ class Hop:
         operation, causes = self.operation, list(_causes(error))
         operation.status, operation.outcome = None, "unknown"
         operation.detail = f"{type(causes[-1]).__name__}: {causes[-1]}"[:200]
-        if is_the_guards(error):  # It never left, and the service is not to blame.
+        if is_host_refusal(error):  # It never left, and the service is not to blame.
             self.ours = False
         elif any(isinstance(cause, _NEVER_CONNECTED) for cause in causes):
             operation.outcome, operation.error = "failed", "no connection"
@@ -56,7 +56,10 @@ class Hop:
 
 @dataclass(slots=True)
 class ClientCall:
-    """`event` is what Locust's `request` event says of it, or would say: it was fired only if `reported`."""
+    """One call of a client.
+
+    `event` is what Locust's `request` event says of it, or would say: it was fired only if `reported`.
+    """
 
     client: object
     name: object
@@ -74,7 +77,7 @@ class ClientCall:
         return None if key is None else as_key(key)
 
     def operations(self, body_limit: int) -> list[Operation]:
-        """One operation that stands for the call, as in Locust's statistics, and an incidental one for each other hop.
+        """Returns one operation for the call, as in Locust's statistics, and an incidental one for each other hop.
 
         So the figures agree with Locust's, and the history still has every request that the service saw.
         """
@@ -102,20 +105,20 @@ class ClientCall:
             main.due = began
 
     def _conclude(self, hop: Hop, body_limit: int) -> None:
-        """Give the last hop its body, and the verdict of Locust and the locustfile."""
+        """Gives the last hop its body, and the verdict of Locust and the locustfile."""
         operation, exception = hop.operation, self.raised or self.event.get("exception")
-        if is_the_guards(exception):
+        if is_host_refusal(exception):
             return
         if exception is None:
-            if self.reported and operation.outcome != "ok":  # By success(), or it is a redirect left unfollowed.
+            if self.reported and operation.outcome != "ok":  # success() was called, or a redirect not followed.
                 operation.error, operation.allowed = None, True
-        elif not self.raised and not _is_the_clients(exception):
+        elif not self.raised and not _raised_by_client(exception):
             operation.error, operation.detail = operation.error or "bad response", str(exception)[:200]
             if operation.outcome == "ok":  # The locustfile disliked the answer. The work may still have been done.
                 operation.outcome = "unknown"
         elif operation.outcome == "ok":  # The head was good, so the body broke off.
             hop.fail(exception)
-        elif (operation.status or 0) // 100 == 3:  # Such as an endless redirect.
+        elif (operation.status or 0) // 100 == 3:  # The redirects may be endless.
             operation.error, operation.detail = "bad response", f"{type(exception).__name__}: {exception}"[:200]
         response = self.event.get("response", self.response)
         if operation.status and response is not None and not self.streamed:  # A stream is the locustfile's to read.
@@ -127,26 +130,29 @@ class ClientCall:
 def _name_beside(other: Operation, main: Operation) -> None:
     other.incidental = True
     if other.sent < main.sent and (other.method, other.path) == (main.method, main.path):
-        other.name, other.key = main.name, main.key  # An earlier try, which may have taken effect too.
+        other.name, other.key = main.name, main.key  # This earlier try may have taken effect too.
     elif other.name == main.name:  # A check that counts the name must not count the call twice.
         other.name += " (redirected)"
 
 
-def is_the_guards(exception: object) -> bool:
+def is_host_refusal(exception: object) -> bool:
     return isinstance(exception, BaseException) and any(isinstance(each, HostRefused) for each in _causes(exception))
 
 
-def _is_the_clients(exception: BaseException) -> bool:
-    """Locust caught the client's own errors itself. One given to failure() was caught elsewhere, or never raised."""
+def _raised_by_client(exception: BaseException) -> bool:
+    """Says whether the HTTP client raised this error.
+
+    Locust caught the client's own errors itself. One given to failure() was caught elsewhere, or never raised.
+    """
     caught_in = exception.__traceback__.tb_frame.f_globals["__name__"] if exception.__traceback__ else ""
     in_a_client = str(caught_in).startswith(("locust.", "urllib3.", "requests."))
     return in_a_client and not isinstance(exception, CatchResponseError)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
-    """The error and what a client wrapped in it.
+    """Yields the error and what a client wrapped in it.
 
-    Not `__context__`: during a retry, that leads on to the error of the try before.
+    It does not follow `__context__`: during a retry, that leads on to the error of the try before.
     """
     yield error
     inner = (error.__cause__, getattr(error, "reason", None), *error.args)

@@ -40,7 +40,7 @@ def watch_clients(recording: LocustRequests) -> None:
 
 
 def adapt_user_class(user_class: type[locust.User], group: UserGroup) -> None:
-    """FastHttpUser takes the scenario's time-out and certificate authority from its class."""
+    """Sets the scenario's time-out and certificate authority on a FastHttpUser class, which is where it looks."""
     if issubclass(user_class, locust.FastHttpUser):
         user_class.network_timeout = min(user_class.network_timeout, group.timeout)
         if group.target.ca_pem and not user_class.insecure and not user_class.ssl_context_factory:
@@ -58,7 +58,7 @@ def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 class _Wrappers:
-    """Each takes the method that it wraps, and then that method's arguments."""
+    """Each wrapper takes the method that it wraps, and then that method's arguments."""
 
     def __init__(self, recording: LocustRequests) -> None:
         self._recording = recording
@@ -91,7 +91,7 @@ class _Wrappers:
             return call.response
 
     def _own_adapter_send(self, send: Any, request: Any, *more: Any, **options: Any) -> Any:
-        """A locustfile's adapter may have a transport of its own. If it has not, what it passes on is what counts."""
+        """Records a send by a locustfile's own adapter. If that passes the request on, the inner send counts."""
         with self._recording.hop(request.method, request.url, request.headers, request.body) as hop:
             call = self._recording.current
             try:
@@ -112,7 +112,7 @@ class _Wrappers:
             return response
 
     def _with_headers(self, request: Any, ours: bool) -> Any:
-        """On a copy, or a redirect would carry the service's credentials to another server."""
+        """Adds the service's headers to a copy of the request, so that no redirect carries them to another server."""
         if ours and (headers := self._recording.group.target.headers):
             request = request.copy()
             for name, value in headers.items():
@@ -120,7 +120,7 @@ class _Wrappers:
         return request
 
     def adapter_pool(self, get: Any, adapter: Any, request: Any, verify: Any, *more: Any, **options: Any) -> Any:
-        """Make the pool trust the service's `ca=`, unless the locustfile chose what to verify with."""
+        """Makes the pool trust the service's `ca=`, unless the locustfile chose what to verify with."""
         pool, target = get(adapter, request, verify, *more, **options), self._recording.group.target
         by_default = verify in (True, *filter(None, map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))))
         if target.ca_pem and by_default and pool not in self._trusting and self._recording.is_ours(request.url):
@@ -133,7 +133,7 @@ class _Wrappers:
         return pool
 
     def retry(self, increment: Any, retry: Any, *arguments: Any, **options: Any) -> Any:
-        """It returns only if urllib3 is going to send the request again."""
+        """Records a retry. `increment` returns only if urllib3 is going to send the request again."""
         remaining = increment(retry, *arguments, **options)
         response = options.get("response")
         self._recording.on_retry(None if response is None else response.status, options.get("error"))

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from greenlet import getcurrent
 
 from loadgen.drive.swarm.host_guard import HostGuard
-from loadgen.drive.swarm.locust_calls import ClientCall, Hop, is_the_guards
+from loadgen.drive.swarm.locust_calls import ClientCall, Hop, is_host_refusal
 from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.history.operation import Operation
 from loadgen.machine.hosts import is_loopback
@@ -20,13 +20,14 @@ from loadgen.wire.response import Response
 
 
 class LocustRequests:
-    """There is one in a load process. `group` is the current stage's."""
+    """Records the calls of one load process. `group` has the users of the current stage."""
 
     def __init__(self, group: UserGroup) -> None:
         self.guard = HostGuard((), lambda refusal: self.group.note(refusal, asserted=False))
         self.count_users: Callable[[], int] = lambda: 0
-        self._open: dict[object, ClientCall] = {}  # By greenlet.
-        self._unreported: dict[int, ClientCall] = {}  # By the id of the response that a `with` block has yet to judge.
+        self._open: dict[object, ClientCall] = {}  # The key is the greenlet.
+        # The key is the id of a response that a `with` block has yet to judge.
+        self._unreported: dict[int, ClientCall] = {}
         self.serve(group)
 
     def serve(self, group: UserGroup) -> None:
@@ -41,12 +42,12 @@ class LocustRequests:
 
     def is_ours(self, url: str) -> bool:
         parts, target = urlsplit(url), self.group.target
-        names = (target.host, target.address, *["localhost"] * is_loopback(target.address))
+        names = (target.host, target.address, *(["localhost"] if is_loopback(target.address) else []))
         return parts.hostname in names and (parts.port or {"https": 443}.get(parts.scheme, 80)) == target.port
 
     @contextlib.contextmanager
     def call(self, client: object, name: object, streamed: bool) -> Iterator[ClientCall]:
-        """Calls nest, as when an `auth=` hook fetches a token."""
+        """Wraps one call of a client. Calls nest, as when an `auth=` hook fetches a token."""
         greenlet, outer = getcurrent(), self.current
         call = self._open[greenlet] = ClientCall(client, name, streamed)
         try:
@@ -86,7 +87,7 @@ class LocustRequests:
                     hop.latest.operation.error = "timeout"
                 raise
             finally:
-                self._land(hop.latest)
+                self._finish(hop.latest)
 
     def on_retry(self, status: int | None, error: BaseException | None) -> None:
         if (call := self.current) and call.hops and (hop := call.hops[-1]).in_flight:
@@ -94,7 +95,7 @@ class LocustRequests:
                 hop.answer(status)
             elif error:
                 hop.fail(error)
-            self._land(hop)
+            self._finish(hop)
             hop.again = Hop(self._operation(hop.operation.method, hop.operation.path), hop.ours, b"")
             call.hops.append(hop.again)
 
@@ -107,16 +108,16 @@ class LocustRequests:
             call.event, call.reported = event, True
         recorded = call is not None and self._record(call)
         # It came from another server, or the locustfile fired the event itself. The guard reports its own refusals.
-        if not recorded and (exception := event.get("exception")) and not is_the_guards(exception):
+        if not recorded and (exception := event.get("exception")) and not is_host_refusal(exception):
             self.group.note(f"{event.get('name')}: the locustfile reported a failure: {exception}", asserted=True)
 
     def on_left(self, event: Mapping[str, Any]) -> None:
-        """Locust reports nothing of a `with` block that an exception ended."""
+        """Records the call of a `with` block that an exception ended, of which Locust reports nothing."""
         if call := self._unreported.pop(id(event["response"]), None):
             self._record(call)
 
     def flush(self) -> None:
-        """Record the calls whose `with` block was never entered."""
+        """Records the calls whose `with` block was never entered."""
         while self._unreported:
             self._record(self._unreported.popitem()[1])
 
@@ -139,7 +140,7 @@ class LocustRequests:
         operation.uncertainty = self.group.shared.uncertainty_s
         return operation
 
-    def _land(self, hop: Hop) -> None:
+    def _finish(self, hop: Hop) -> None:
         hop.operation.finished, hop.in_flight = self._now(), False
 
     def _now(self) -> float:

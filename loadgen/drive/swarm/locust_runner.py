@@ -34,7 +34,7 @@ class SharingRunner(LocalRunner):
 
     @property
     def user_count(self) -> int:
-        """In all the load processes, as a shape sees it under Locust's master."""
+        """Counts the users in all the load processes, as a shape sees them under Locust's master."""
         return len(self.user_greenlets) + self._users_elsewhere
 
     @property
@@ -61,7 +61,7 @@ class SharingRunner(LocalRunner):
         self._watch(self.shape_greenlet)
 
     def stop(self) -> None:
-        """Only asks. A user that stopped the others itself would wait for its own task to end."""
+        """Only asks for the test to end. A user that stopped the others itself would wait for its own task to end."""
         caller: Any = getcurrent()
         if not self.ended.is_set():
             self.interrupted = caller is not self.shape_greenlet
@@ -73,20 +73,20 @@ class SharingRunner(LocalRunner):
         self.stop()
 
     def finish(self) -> None:
-        """Stop the test as Locust does, with its events."""
+        """Stops the test as Locust does, with its events."""
         self.ended.set()
         if self.shape_greenlet:  # Locust ends it after the spawning, and a tick in between starts the test anew.
             self.shape_greenlet.kill()
         super().stop()
 
     def kill(self) -> None:
-        """End whatever is left, at once."""
+        """Ends whatever is left, at once."""
         for greenlet in filter(None, (self.shape_greenlet, self.spawning_greenlet)):
             greenlet.kill()
         gevent.killall([*self.user_greenlets, *self._leaving], timeout=5)
 
     def stop_users(self, user_classes_stop_count: dict[str, int]) -> None:
-        """Each user finishes its task. Locust would kill it in flight, and leave that request's outcome unknown."""
+        """Lets each user finish its task. Locust would kill it in flight, and leave that request's outcome unknown."""
         wanted = dict(user_classes_stop_count)
         for greenlet in list(self.user_greenlets):
             if greenlet.args and wanted.get(name := type(greenlet.args[0]).__name__):
@@ -96,7 +96,7 @@ class SharingRunner(LocalRunner):
             patience_s = self.group.patience_s + self.environment.stop_timeout
             if not self._leaving.join(timeout=patience_s):
                 self.group.note_stuck(len(self._leaving))
-            gevent.sleep(0)  # For the links that note what an on_stop raised.
+            gevent.sleep(0)  # This lets the links note what an on_stop raised.
 
     def _dismiss(self, greenlet: Any) -> None:
         self.user_greenlets.discard(greenlet)
@@ -107,7 +107,7 @@ class SharingRunner(LocalRunner):
             greenlet.link(lambda _: killer.kill(block=False))
 
     def _watch(self, greenlet: Any) -> None:
-        """Without its shape or its spawning, the test is not the one that was written."""
+        """Ends the test if its shape or its spawning raises, since it is then not the test that was written."""
         greenlet.link_exception(self._note)
         greenlet.link_exception(lambda _: self.ended.set())
 
@@ -132,11 +132,13 @@ class SharingRunner(LocalRunner):
 
 
 def _ask_to_stop(greenlet: Any) -> None:
-    """User.stop() sees a user waiting, and its kill lands a moment later, in the user's next request.
+    """Stops a user now if it is idle, or else after its task.
+
+    User.stop() sees a user waiting, and its kill lands a moment later, in the user's next request.
 
     In the hub, looking and stopping are one step. That needs the user's private `_state`, which a test pins.
     """
-    for user in greenlet.args:  # Empty once the greenlet has ended.
+    for user in greenlet.args:  # There are none once the greenlet has ended.
         idle, user._state = user._state in (None, LOCUST_STATE_WAITING), LOCUST_STATE_STOPPING
         if idle and greenlet is not getcurrent():
             greenlet.throw()

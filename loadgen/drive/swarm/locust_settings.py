@@ -14,7 +14,10 @@ from loadgen.scenario.loads import Locustfile
 
 
 def read_settings(load: Locustfile, directory: Path, learn: Callable[[Iterable[str]], None]) -> Namespace:
-    """Call this after the file is imported, so that its own arguments are known. `directory` is the scenario's."""
+    """Reads the settings. `directory` is the scenario's.
+
+    Call this after the file is imported, so that its own arguments are known.
+    """
     # Locust looks in the current folder. People run it from beside the locustfile, and loadgen from anywhere.
     folders = (Path.cwd(), directory, (directory / load.path).parent)
     files = [(folder / Path(name).expanduser()).resolve() for folder in folders for name in DEFAULT_CONFIG_FILES]
@@ -39,7 +42,7 @@ def read_settings(load: Locustfile, directory: Path, learn: Callable[[Iterable[s
 
 
 def with_settings(load: Locustfile, settings: Namespace) -> Locustfile:
-    """The load, with what it left out taken from Locust's settings."""
+    """Returns the load, with what it left out taken from Locust's settings."""
     theirs = {"users": settings.num_users, "duration": settings.run_time}
     filled = {name: theirs[name] for name in load.defaulted if theirs[name] is not None}
     filled |= {"spawn_rate": load.spawn_rate or settings.spawn_rate, "defaulted": ()}

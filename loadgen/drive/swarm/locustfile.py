@@ -36,19 +36,22 @@ class _Process:
         logging.getLogger("locust.runners").addFilter(lambda record: not record.exc_info)
         gevent.get_hub().exception_stream = None  # What a greenlet dies of is in the result.
         events: Any = locust.events
-        # Ahead of the locustfile's listeners: one that raises RescheduleTask keeps the event from those after it.
+        # Ours goes before the locustfile's listeners: one that raises RescheduleTask hides the event from the rest.
         events.request.add_listener(self.requests.on_request)
         events.user_error.add_listener(self.on_error)
 
     def _on_log(self, record: logging.LogRecord) -> bool:
-        """Locust only logs what goes wrong in a listener or an on_stop, and does so while it handles the exception."""
+        """Notes the exception behind an error in the log.
+
+        Locust only logs what goes wrong in a listener or an on_stop, and does so while it handles the exception.
+        """
         if record.levelno >= logging.ERROR and (error := sys.exception()):
             self.on_error(error)
             return False
         return True
 
     def on_error(self, exception: BaseException, **_: Any) -> None:
-        """One exception can come three ways: as an event, in the log, and as the end of a user's greenlet."""
+        """Notes an exception once, though it can come as an event, in the log, and as the end of a user's greenlet."""
         if not vars(exception).get("noted_by_loadgen"):
             vars(exception)["noted_by_loadgen"] = True
             self.requests.group.note_exception(exception)
@@ -75,7 +78,7 @@ class _ImportedFile:
             _say_what_the_shape_ignores(self.environment.shape_class, load)
 
     def _configure(self, load: Locustfile, group: UserGroup) -> Locustfile:
-        """Point the file at this stage's service, and return the load with Locust's settings filled in."""
+        """Points the file at this stage's service, and returns the load with Locust's settings filled in."""
         load = with_settings(load, self.settings)
         environment, options = self.environment, self.environment.parsed_options
         assert options is not None
@@ -168,7 +171,7 @@ def prepare(group: UserGroup, load: Locustfile) -> tuple[_ImportedFile, LocustRe
 
 
 def run_locustfile(group: UserGroup, load: Locustfile, start: float) -> Locustfile:
-    """Returns the load as it ran, since a shape or Locust's settings may decide its users and its end."""
+    """Runs one round, and returns the load as it ran: a shape or Locust's settings may decide its users and its end."""
     file, requests = prepare(group, load)
     group.recorder.count_users = requests.count_users = lambda: file.runner.users_here
     try:

@@ -68,7 +68,9 @@ class Node:
         if self._launch.remote:
             # Whoever can reach Locust's channel can send orders, so a worker vets the target for itself.
             allowed = [self._launch.host, *self._launch.allowed_hosts]
-            require_allowed(order.target.address, allowed + [order.target.address] * (order.target.host in allowed))
+            if order.target.host in allowed:
+                allowed.append(order.target.address)
+            require_allowed(order.target.address, allowed)
             order.allowed_hosts = self._launch.allowed_hosts
         elif os.isatty(2):
             self._during_stage.enter_context(self._recorder.shipping_prints())
@@ -81,7 +83,7 @@ class Node:
     def _end(self) -> None:
         group, self._group = self._group, None
         if group:
-            with self._recorder.turn:  # Not while it is in the middle of a message.
+            with self._recorder.turn:  # It must not be killed in the middle of a message.
                 self._obeying.kill()
             group.dismiss()
         if self._health:
@@ -113,7 +115,7 @@ class Node:
                     self._reply(messages.Dialed(self._process_index, burst.dial(group, order)))
                 case messages.Arm():
                     self._gate = burst.arm(group)
-                    self._reply(messages.Done(self._process_index))
+                    self._reply(messages.Armed(self._process_index))
                 case messages.Release():
                     self._release(group, order)
                 case messages.Start():
@@ -189,7 +191,10 @@ class Node:
         self._send(messages.encode(reply))
 
     def _guarded(self, work: Callable[[], None]) -> None:
-        """Locust and gevent would swallow the exception, and the coordinator would wait for ever."""
+        """Runs `work`, and reports any exception to the coordinator.
+
+        Locust and gevent would swallow the exception, and the coordinator would wait for ever.
+        """
         try:
             work()
         except LoadgenError as error:

@@ -26,7 +26,7 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Recorder:
-    """`eager` ships small batches at once, for a fault that is timed by the round's progress."""
+    """Ships operations in batches. With `eager` they go at once, for a fault that is timed by the round's progress."""
 
     def __init__(self, process_index: int, reply: Callable[[Reply], None]) -> None:
         self._process_index, self._reply = process_index, reply
@@ -43,7 +43,7 @@ class Recorder:
         self.turn, self._wanted = Semaphore(), Event()
 
     def record(self, responses: list[Response]) -> None:
-        """Take a user's held operations, and empty its list."""
+        """Takes a user's held operations, and empties its list."""
         for response in responses:
             response.recorded = True
             self.operations.append(response.operation)
@@ -56,7 +56,7 @@ class Recorder:
             self._wanted.set()
 
     def keep_up(self) -> None:
-        """Hold this user back while the coordinator is behind, so that memory stays bounded."""
+        """Holds this user back while the coordinator is behind, so that memory stays bounded."""
         while len(self.operations) >= _MOST_OPERATIONS or self._body_bytes >= _MOST_BYTES:
             gevent.sleep(0.001)
 
@@ -69,7 +69,7 @@ class Recorder:
                 self._secrets.append(secret)
 
     def note(self, problem: Problem) -> None:
-        """Problems from the same place count as one."""
+        """Keeps a problem. Problems from the same place count as one."""
         place = problem.message.partition(": ")[0] if len(self._problems) < _MOST_PROBLEMS else ""
         first = self._problems.setdefault((problem.check, problem.proven, place), problem)
         first.count += first is not problem
@@ -82,7 +82,7 @@ class Recorder:
         return problems
 
     def flush(self) -> None:
-        """Users never call this: one killed in the middle of a write would tear the message."""
+        """Ships all that is waiting. Users never call this: one killed during a write would tear the message."""
         with self.turn:
             batches, secrets = _in_batches(self.operations, self._body_bytes), self._secrets
             self.operations, self._secrets, self._body_bytes = [], [], 0
@@ -90,7 +90,7 @@ class Recorder:
             self._printed.seek(0)
             self._printed.truncate()
             while batches:
-                batch = batches.popleft()  # So that its bodies are freed once it has gone.
+                batch = batches.popleft()  # Popping it frees its bodies once it has gone.
                 self.shipped += len(batch)
                 lines = _encode_lines(batch)
                 self._reply(Batch(self._process_index, lines, len(batch), secrets, self.count_users(), printed))
@@ -98,7 +98,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def shipping_prints(self) -> Iterator[None]:
-        """Send what tasks print to the coordinator. Written directly, it would be erased by the live view."""
+        """Sends what tasks print to the coordinator. Written directly, it would be erased by the live view."""
         with contextlib.redirect_stdout(self._output), contextlib.redirect_stderr(self._output):
             yield
 
@@ -113,7 +113,10 @@ class Recorder:
 
 
 def _in_batches(operations: list[Operation], body_bytes: int) -> collections.deque[list[Operation]]:
-    """At least one, even if it is empty. A batch is copied several times on its way, so its bytes are bounded too."""
+    """Splits operations into batches, of which there is at least one, even if it is empty.
+
+    A batch is copied several times on its way, so its bytes are bounded too.
+    """
     if len(operations) <= 2 * _BATCH_OPERATIONS and body_bytes <= _BATCH_BYTES:
         return collections.deque([operations])
     batches: collections.deque[list[Operation]] = collections.deque([[]])

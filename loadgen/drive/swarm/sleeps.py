@@ -19,7 +19,7 @@ def sleep(seconds: float = 0, ref: bool = True) -> None:
 
 
 def install() -> None:
-    """Before the scenario is loaded, since it may say `from time import sleep`."""
+    """Replaces both sleeps. Call it before the scenario is loaded, since that may say `from time import sleep`."""
     vars(time)["sleep"] = vars(gevent)["sleep"] = sleep
 
 
@@ -28,6 +28,9 @@ def replace_in_this_greenlet(own: Callable[[float], None]) -> None:
 
 
 def sleep_until(moment: float) -> None:
-    """The event loop's timers count from when it last looked at the clock, so one sleep can end early."""
+    """Sleeps until a moment on the monotonic clock.
+
+    The event loop's timers count from when it last looked at the clock, so one sleep can end early.
+    """
     while (remaining := moment - time.monotonic()) > 0:
         plain_sleep(remaining)

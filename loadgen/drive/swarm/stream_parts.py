@@ -20,7 +20,7 @@ class StreamParts:
         self._unread_bytes = 0
 
     def collect(self) -> None:
-        """Take what the connection has just read, if its answer is an event stream."""
+        """Takes what the connection has just read, if its answer is an event stream."""
         connection, reader = self._connection, self._connection.reader
         if not connection.streaming:
             if not is_event_stream(reader.status, reader.head):
@@ -33,7 +33,7 @@ class StreamParts:
                 connection.pause_reading()
 
     def next_part(self, deadline: float) -> tuple[float, bytes] | None:
-        """The next part and when it arrived, or None at the stream's end."""
+        """Returns the next part and when it arrived, or None at the stream's end."""
         connection = self._connection
         while not self._parts and connection.awaiting:
             connection.keep_reading()

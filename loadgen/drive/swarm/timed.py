@@ -50,7 +50,10 @@ def run_closed_loop(group: UserGroup, load: Steady | Shape, start: float, slices
 
 
 class OpenLoop:
-    """There is no queue: whoever is free takes the next due time from the schedule, however long ago that was."""
+    """Starts tasks on a schedule.
+
+    There is no queue: whoever is free takes the next due time from the schedule, however long ago that was.
+    """
 
     def __init__(self, group: UserGroup, load: Rate | Shape, start: float) -> None:
         self._group, self._start = group, start
@@ -114,7 +117,7 @@ class OpenLoop:
 
 
 def _tasks(group: UserGroup) -> Iterator[Task]:
-    """An endless, seeded draw by weight."""
+    """Draws tasks by weight, without end, from the round's seed."""
     tasks = group.scenario.tasks
     chance = random.Random(f"{group.seed}:{group.round}:tasks:{group.process_index}")
     weights = [task.weight for task in tasks]

@@ -1,4 +1,4 @@
-"""TLS over bytes instead of a socket, so that the gate can encrypt a request's last byte ahead of time."""
+"""Runs TLS over bytes instead of a socket, so that the gate can encrypt a request's last byte ahead of time."""
 
 import ssl
 
@@ -10,7 +10,7 @@ class Tls:
         self.established = self.closed = False
 
     def shake_hands(self) -> bytes:
-        """Take the handshake as far as what has arrived allows, and return what to send."""
+        """Takes the handshake as far as what has arrived allows, and returns what to send."""
         try:
             self._session.do_handshake()
             self.established = True

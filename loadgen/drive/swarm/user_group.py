@@ -37,7 +37,7 @@ _STALL_S = 0.5
 # Requests of one user's set-up beyond this many are no sign of progress: it may be looping.
 _LONGEST_SET_UP = 20
 # A shorter sleep is polling or backing off, and a task is not given up for it.
-_SHORTEST_THOUGHT_S = 0.1
+_SHORTEST_THINK_TIME_S = 0.1
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ class Member:
     inbox: "SimpleQueue[Callable[[Member], None]]"
     busy: bool = False
     refusal: Operation | None = None
-    """A request of its set-up that was refused, and not made good."""
+    """This is a request of its set-up that was refused, and not made good."""
 
 
 class ScenarioUser(locust.User):
@@ -67,7 +67,7 @@ class ScenarioUser(locust.User):
 
 
 class UserGroup:
-    """It is also the UserContext that its users see. `stuck` is set once users had to be killed."""
+    """Runs the users' jobs, and is the UserContext that they see. `stuck` is set once users had to be killed."""
 
     def __init__(
         self, begin: Begin, process_index: int, scenario: Scenario, runner: Runner, recorder: Recorder
@@ -118,13 +118,16 @@ class UserGroup:
         sleeps.sleep(seconds)
 
     def sleep_in_task(self, member: Member, seconds: float) -> None:
-        """Before a burst's first request, a sleep counts from the release; or else it would only delay the gate."""
+        """Sleeps for a task, or ends the task if its sleep would outlast the round.
+
+        Before a burst's first request, a sleep counts from the release; or else it would only delay the gate.
+        """
         caller = member.caller
         wakes = monotonic() + seconds
         if gate := caller.gate:
             caller.gate = None
             sleeps.sleep_until(max(wakes, gate.stand_aside(caller.connection) + seconds))
-        elif seconds >= _SHORTEST_THOUGHT_S and wakes > self.round_ends + self.load.overtime_s:
+        elif seconds >= _SHORTEST_THINK_TIME_S and wakes > self.round_ends + self.load.overtime_s:
             sleeps.sleep_until(self.round_ends)
             raise LoadEnded
         else:
@@ -134,7 +137,7 @@ class UserGroup:
         return self._running + self._waiting_for_a_turn
 
     def prepare(self, order: Prepare, wait_for_all: Callable[[], None]) -> None:
-        """`wait_for_all` returns once every load process has called it."""
+        """Runs the on_start and prepare hooks. `wait_for_all` returns once every load process has called it."""
         first = self.round < 0
         self.round, self.load, self.hang_ups = order.round, order.load, order.hang_ups
         self.data = msgspec.json.decode(order.data_json)
@@ -171,7 +174,7 @@ class UserGroup:
     def one_at_a_time(
         self, job: Callable[[Member], None], wait_for_all: Callable[[], None], give_up: Callable[[], bool]
     ) -> int:
-        """Across all load processes. Returns how many of this one's users were given up."""
+        """Runs a job for one user at a time, across all load processes. Returns how many users here were given up."""
         self._waiting_for_a_turn, missed = len(self.members), 0
         for turn in range(self.process_count):
             wait_for_all()
@@ -189,7 +192,7 @@ class UserGroup:
         return set_up.explain(self._suspect_refusal) if self._suspect_refusal else ""
 
     def run(self, member: Member, name: str, function: UserFunction) -> bool:
-        """Run a task or a hook, and record what it did. Returns whether it sent anything."""
+        """Runs a task or a hook, and records what it did. Returns whether it sent anything."""
         user = member.user
         user._task, held, raised = name, user._held, False
         try:
@@ -248,7 +251,7 @@ class UserGroup:
             self._all_finished.set()
 
     def drain(self, not_before: float = 0.0) -> None:
-        """Wait for every user to finish its job. Those that no longer make progress are killed."""
+        """Waits for every user to finish its job. Those that no longer make progress are killed."""
         running, progressed, sent = self._running, max(monotonic(), not_before), 0
         while self._running and not self._all_finished.wait(_STALL_S):
             if self._running != running:
@@ -268,7 +271,10 @@ class UserGroup:
                         member.caller.connection.close()
 
     def _set_up_requests(self) -> int:
-        """Users take turns request by request, so with a thousand slow log-ins none finishes until nearly all do."""
+        """Counts the set-up requests so far, as a sign of progress.
+
+        Users take turns request by request, so with a thousand slow log-ins none finishes until nearly all do.
+        """
         if self.phase == "task":
             return 0
         return sum(min(len(member.user._held), _LONGEST_SET_UP) for member in self.members)
@@ -279,7 +285,10 @@ class UserGroup:
             member.caller.connection.dispose()
 
     def _on_assert_held(self) -> None:
-        """A task that looked at a refusal's status, and then passed an assert, expected that refusal."""
+        """Counts an assert that held.
+
+        A task that looked at a refusal's status, and then passed an assert, expected that refusal.
+        """
         if (user := self.users_by_greenlet.get(getcurrent())) is None:
             return
         self.asserts_held += 1

@@ -9,7 +9,7 @@ from pathlib import Path
 from loadgen.commands.compare.revision.worktree import Worktree
 
 _PYTHON = re.compile(r"\{python\}|(python|pypy)[\d.]*[dmt]?", re.IGNORECASE)
-# The options that take no value, and then at most one that does, as in -uIm.
+# This matches the options that take no value, and then at most one that does, as in -uIm.
 _OPTIONS = re.compile(r"-([bBdEiIOPqRsSuvx]*)(?:([cmWX])(.*))?")
 
 
@@ -25,7 +25,7 @@ class ImportLog:
         return {**env, "PYTHONPATH": os.pathsep.join(filter(None, entries))}
 
     def command(self, words: Sequence[str], env: Mapping[str, str]) -> list[str]:
-        """-I and -E would keep us out. They give way to an environment with the same effect."""
+        """Replaces Python's -I and -E, which would turn the log off, by an environment with the same effect."""
         start = next((index for index, word in enumerate(words) if is_python(word)), len(words))
         options = _options(words, start)
         letters = "".join(match[1] for match in options.values())
@@ -36,7 +36,7 @@ class ImportLog:
             rest = match[1].replace("E", "").replace("I", "s") + words[index][match.end(1) :]
             kept[index : index + 1] = [f"-{rest}"] if rest else []
         unset = [word for name in {**os.environ, **env} if name.startswith("PYTHON") for word in ("-u", name)]
-        settings = [f"PYTHONPATH={self.folder}", *["PYTHONSAFEPATH=1"] * ("I" in letters)]
+        settings = [f"PYTHONPATH={self.folder}", *(["PYTHONSAFEPATH=1"] if "I" in letters else [])]
         return [*kept[:start], "env", *unset, "-u", "PYTHONUNBUFFERED", *settings, *kept[start:]]
 
     def by_process(self) -> dict[int, set[Path]]:
@@ -49,12 +49,12 @@ def is_python(program: str) -> bool:
 
 
 def ignores_environment(words: Sequence[str]) -> bool:
-    """Whether this Python command line leaves out PYTHONPATH or sitecustomize."""
+    """Says whether this Python command line leaves out PYTHONPATH or sitecustomize."""
     return any({"I", "E", "S"} & set(match[1]) for match in _options(words, 0).values())
 
 
 def _options(words: Sequence[str], start: int) -> dict[int, re.Match[str]]:
-    """By position, the options of the interpreter at `start`. Those after its script or module are not its own."""
+    """Returns the options of the interpreter at `start`, by position. Those after its script or module are left out."""
     found, index = {}, start + 1
     while index < len(words) and words[index] != "-" and (match := _OPTIONS.fullmatch(words[index])):
         found[index] = match

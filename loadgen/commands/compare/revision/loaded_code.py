@@ -27,7 +27,10 @@ _NAME_THE_SOURCE = (
 
 
 class LoadedCode:
-    """Python's imports are logged. For other languages there are the processes' files, and the files' access times."""
+    """Collects the evidence of which files a baseline loaded.
+
+    Python's imports are logged. For other languages there are the processes' files, and the files' access times.
+    """
 
     def __init__(self, worktree: Worktree, imports: ImportLog, cwd: Path) -> None:
         self._worktree, self._imports, self._cwd = worktree, imports, cwd
@@ -39,7 +42,7 @@ class LoadedCode:
             # Even under relatime, a read renews an access time that is this old.
             os.utime(path, ns=(0, path.stat().st_mtime_ns))
 
-    def look_at(self, processes: Iterable[psutil.Process]) -> None:
+    def note_processes(self, processes: Iterable[psutil.Process]) -> None:
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 self._pids.add(process.pid)
@@ -79,9 +82,12 @@ class LoadedCode:
             raise worktree.cannot_run("the service loaded no file of it, as far as can be seen", _NAME_THE_SOURCE)
 
     def _may_differ(self, path: Path) -> bool:
-        """An unchanged module may read a changed template beside it, and what other languages load next is unseen."""
-        twin, changed = self._worktree.twin(path), self._worktree.changed
-        if path.is_file() and not (twin.is_file() and filecmp.cmp(path, twin, shallow=False)):
+        """Says whether loading this file of the working tree may have changed what the baseline did.
+
+        An unchanged module may read a changed template beside it, and what other languages load next is unseen.
+        """
+        old, changed = self._worktree.at_revision(path), self._worktree.changed
+        if path.is_file() and not (old.is_file() and filecmp.cmp(path, old, shallow=False)):
             return True
         return any(path.suffix != ".py" or each.is_relative_to(path.parent) for each in changed)
 
@@ -95,7 +101,7 @@ class LoadedCode:
                 raise worktree.cannot_run(cause, "Compare against a revision in which that path is relative.")
 
     def _installed_copies(self, served: set[Path]) -> Iterator[tuple[str, bool]]:
-        """The project's packages that were imported from site-packages, and whether each may be the current code."""
+        """Yields the project's packages that came from site-packages, and whether each may be the current code."""
         worktree = self._worktree
         sites = {folder for path in served for folder in path.parents if folder.name == "site-packages"}
         for site in (site for site in sites if not site.is_relative_to(worktree.tree)):
@@ -109,16 +115,18 @@ class LoadedCode:
                     if files and (worktree.is_own(source) or source.is_relative_to(worktree.tree)):
                         modules -= files
                         yield package.name, worktree.is_own(source)
-            yield from ((name, True) for name in self._namesakes(site, modules, served))
+            yield from ((name, True) for name in self._same_named_packages(site, modules, served))
 
-    def _namesakes(self, site: Path, modules: set[Path], served: set[Path]) -> Iterator[str]:
-        """A wheel does not say where it was built. It gives itself away by having the files of a changed package."""
+    def _same_named_packages(self, site: Path, modules: set[Path], served: set[Path]) -> Iterator[str]:
+        """Yields installed packages that have the files of a changed one. A wheel does not say where it is from."""
         worktree = self._worktree
         tops = {module.parts[0] for module in modules}
         changed = {each for path in worktree.changed for each in (path, *path.parents) if each.name in tops}
         for package in filter(worktree.is_own, changed):
             root = package.parent
-            if (root / "__init__.py").exists() or any(path.is_relative_to(worktree.twin(package)) for path in served):
+            if (root / "__init__.py").exists() or any(
+                path.is_relative_to(worktree.at_revision(package)) for path in served
+            ):
                 continue
             usual = root in (worktree.checkout, self._cwd) or root.name in _SOURCE_FOLDERS
             for module in modules:
@@ -133,7 +141,7 @@ def _was_read(path: Path) -> bool:
 
 
 def _is_shell_script(path: Path) -> bool:
-    """It only starts something, so it is no sign of where that comes from."""
+    """A shell script only starts a program, so it is no sign of where that program comes from."""
     if path.suffix or not path.is_file():
         return path.suffix == ".sh"
     with path.open("rb") as file:

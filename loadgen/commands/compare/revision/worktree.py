@@ -1,4 +1,4 @@
-"""A revision's files in a scratch folder.
+"""Extracts a revision's files into a scratch folder.
 
 `git worktree add` would leave an entry in the user's repository after a SIGKILL. This only reads the repository,
 and extracts through an index of its own.
@@ -40,14 +40,14 @@ class Worktree:
     identical: bool = False
     changed: tuple[Path, ...] = ()
 
-    def twin(self, path: Path) -> Path:
+    def at_revision(self, path: Path) -> Path:
         return self.tree / path.relative_to(self.checkout)
 
-    def short(self, path: Path) -> Path:
+    def relative(self, path: Path) -> Path:
         return path.relative_to(self.checkout)
 
     def is_own(self, path: Path) -> bool:
-        """In the checkout, and no part of an installed library or of our scratch space."""
+        """Says whether a path is in the checkout, and no part of an installed library or of our scratch space."""
         checkout = self.checkout
         if not path.is_relative_to(checkout) or path.is_relative_to(self.tree):
             return False
@@ -67,7 +67,7 @@ def is_code(path: Path) -> bool:
 
 
 def check_out(directory: Path, revision: str, workspace: Workspace) -> Worktree:
-    """Of the repository that `directory` is in."""
+    """Extracts a revision of the repository that `directory` is in."""
     git = _Git(workspace)
     remedy = f"--against needs the service's folder, {directory}, to be in a git checkout."
     checkout = Path(git.ask(directory, "rev-parse", "--show-toplevel", problem=UsageError(remedy))).resolve()
@@ -97,7 +97,7 @@ class _Git:
         self._env |= {guardian.MARK: workspace.token, "GIT_INDEX_FILE": str(workspace.scratch() / "index")}
 
     def status(self, checkout: Path, problem: LoadgenError) -> list[str]:
-        """This alone reads the user's index, and without optional locks git does not refresh it."""
+        """Runs `git status`. Only this reads the user's index, which git does not refresh without optional locks."""
         arguments = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignored=matching")
         said = self.ask(checkout, "--no-optional-locks", *arguments, problem=problem, own_index=False)
         return [entry for entry in said.split("\0") if entry]

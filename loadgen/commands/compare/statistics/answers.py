@@ -1,4 +1,4 @@
-"""Whether the candidate still does the work that the baseline does. Refusing a request is a cheap way to be fast."""
+"""Judges whether the candidate still does the baseline's work. Refusing a request is a cheap way to be fast."""
 
 import math
 import statistics
@@ -77,7 +77,10 @@ class SideAnswers:
 def lost_operations(
     baseline: SideAnswers, candidate: SideAnswers, *, baseline_is_wrong: bool = False
 ) -> dict[str, str]:
-    """A clause for each. A baseline that is wrong may owe its ok answers to the bug, as by overselling."""
+    """Returns a clause for each operation that the candidate no longer does, the busiest first.
+
+    A baseline that is wrong may owe its ok answers to the bug, as by overselling.
+    """
     lost = {}
     for name, before, after in _counterparts(baseline, candidate):
         dependable = len(before.ok_by_round) == baseline.rounds
@@ -96,7 +99,7 @@ def lost_operations(
 
 
 def _counterparts(baseline: SideAnswers, candidate: SideAnswers) -> Iterator[tuple[str, _Count, _Count]]:
-    """The busiest first, and then the rare ones as one."""
+    """Yields both sides' counts for each operation: the busiest first, and then the rare ones as one."""
     for name, before in sorted(baseline.by_name.items(), key=lambda item: -item[1].ok):
         yield name, before, candidate.by_name.get(name, _Count())
     common = {name for name, count in baseline.by_name.items() if count.sent >= _RARE_BELOW}
@@ -106,7 +109,10 @@ def _counterparts(baseline: SideAnswers, candidate: SideAnswers) -> Iterator[tup
 
 
 def _sold_out_sooner(before: _Count, after: _Count, scale: float) -> bool:
-    """Both sides ran out of the same stock, and the faster was asked more often afterwards. It says so the same way."""
+    """Says whether both sides ran out of the same stock, and the faster was only asked more often afterwards.
+
+    The candidate must refuse with the same answers as the baseline.
+    """
     new_answers = sum(count for answer, count in after.others.items() if answer not in before.others)
     return (
         before.share_not_ok >= _SOLD_OUT_SHARE
@@ -116,7 +122,9 @@ def _sold_out_sooner(before: _Count, after: _Count, scale: float) -> bool:
 
 
 def _clearly_more_refused(before: _Count, after: _Count) -> bool:
-    """Conflicts come in runs, so the baseline's spread from round to round counts as well as the number of requests.
+    """Says whether the candidate's share of refusals rose by more than chance.
+
+    Conflicts come in runs, so the baseline's spread from round to round counts as well as the number of requests.
 
     The candidate's spread does not: refusing in only some of its rounds must not be its excuse.
     """

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from loadgen.commands.compare.statistics import error_rates
-from loadgen.commands.compare.statistics.comparison import allow_for_the_generator, judge_blend
+from loadgen.commands.compare.statistics.comparison import allow_for_the_generator, judge_all_requests
 from loadgen.commands.compare.statistics.error_rates import Look
 from loadgen.commands.compare.statistics.paired import pairs_to_clear
 from loadgen.commands.compare.statistics.samples import Samples, Tolerances
@@ -25,7 +25,10 @@ _PAIRS_TO_GIVE_UP = 4
 
 @dataclass
 class PairedRounds:
-    """`before` and `after` go with `pairs`. `lost` has a clause for each operation that is refused more often.
+    """What the pairs have measured so far.
+
+    `before` and `after` hold the baseline's and the candidate's samples for each of `pairs`. `lost` has a clause for
+    each operation that is refused more often.
 
     `waiting` is the share of their time that the candidate's users spent waiting for an answer, in each pair.
     """
@@ -40,7 +43,7 @@ class PairedRounds:
 
 
 def decide(evidence: PairedRounds, tolerances: Tolerances, *, out_of_time: bool) -> Comparison | None:
-    """The stopping rule. None means that another pair is wanted."""
+    """Applies the stopping rule. Returns None if another pair is wanted."""
     pairs = len(evidence.pairs)
     if pairs < error_rates.FEWEST_PAIRS:
         return None
@@ -48,21 +51,21 @@ def decide(evidence: PairedRounds, tolerances: Tolerances, *, out_of_time: bool)
         return assess(evidence, tolerances, error_rates.AT_THE_BUDGET, pairs)
     comparison = assess(evidence, tolerances, error_rates.early(pairs), pairs)
     # A rare operation may yet get the requests to be judged.
-    passed = comparison.verdict == "pass" and not _having(comparison, "too few samples")
+    passed = comparison.verdict == "pass" and not _with_outcome(comparison, "too few samples")
     hopeless = evidence.lost or all(pair.candidate.starved for pair in evidence.pairs)
     return comparison if passed or comparison.verdict == "fail" or (hopeless and pairs >= _PAIRS_TO_GIVE_UP) else None
 
 
 def assess(evidence: PairedRounds, tolerances: Tolerances, look: Look, planned: int) -> Comparison:
-    def blend(on_latency: bool) -> Comparison:
+    def judge_all(on_latency: bool) -> Comparison:
         sides, tolerance = (evidence.baseline, evidence.candidate), tolerances.throughput
-        return judge_blend(
+        return judge_all_requests(
             *sides, evidence.pairs, planned=planned, tolerance=tolerance, on_latency=on_latency, look=look
         )
 
-    comparison = blend(on_latency=False)
+    comparison = judge_all(on_latency=False)
     if tolerances.on_median and not (tolerances.spares_tiny and _median_is_within(comparison, 0)):
-        comparison = blend(on_latency=True)
+        comparison = judge_all(on_latency=True)
     comparison.latency_tolerance = tolerances.latency
     if comparison.throughput and len(evidence.pairs) == planned:
         before, after = evidence.before, evidence.after
@@ -76,13 +79,13 @@ def assess(evidence: PairedRounds, tolerances: Tolerances, look: Look, planned: 
 
 
 def add_operations(comparison: Comparison) -> None:
-    """Extend a verdict on all requests together, and its explanation, to `comparison.operations`."""
+    """Extends a verdict on all requests together, and its explanation, to `comparison.operations`."""
     candidate, most = comparison.candidate, f"at most {1 + (comparison.latency_tolerance or 0):g}"
-    slower, refused = _having(comparison, "slower"), _having(comparison, "refused more")
-    doubts = _having(comparison, "looks slower") or _having(comparison, "unsure")
-    blend = [comparison.explanation]
+    slower, refused = _with_outcome(comparison, "slower"), _with_outcome(comparison, "refused more")
+    doubts = _with_outcome(comparison, "looks slower") or _with_outcome(comparison, "unsure")
+    overall = comparison.explanation
     if slower or comparison.verdict == "fail":
-        sentences = blend * (comparison.verdict == "fail")
+        sentences = [overall] if comparison.verdict == "fail" else []
         if slower:
             sentences.append(f"In {candidate}, {_listed(slower)}. An operation may have {most}.")
         comparison.verdict = "fail"
@@ -91,7 +94,7 @@ def add_operations(comparison: Comparison) -> None:
         comparison.verdict = "inconclusive"
         sentences = [f"{candidate} {refused[0].message}. The sides did different work, so speed is not judged."]
     elif doubts:
-        sentences = blend * (comparison.verdict != "pass")
+        sentences = [] if comparison.verdict == "pass" else [overall]
         sentences.append(f"In {candidate}, {_listed(doubts)}. It is not sure whether that is {most}, as it must be.")
         comparison.verdict = "inconclusive"
     elif _mostly_unjudged(comparison):
@@ -101,17 +104,23 @@ def add_operations(comparison: Comparison) -> None:
             'names differ only by an id, give those requests one, as in name="/items/[id]".'
         ]
     else:
-        passed = len(_having(comparison, "within tolerance"))
+        passed = len(_with_outcome(comparison, "within tolerance"))
         have = "has" if passed == 1 else "have"
-        sentences = blend + [f"{counted(passed, 'operation')} {have} {most} times the median and p95."] * bool(passed)
-    if few := _having(comparison, "too few samples"):
+        sentences = [overall]
+        if passed:
+            sentences.append(f"{counted(passed, 'operation')} {have} {most} times the median and p95.")
+    if few := _with_outcome(comparison, "too few samples"):
         sentences.append(f"Too few samples: {_listed(few)}.")
     comparison.explanation = " ".join(sentences)
 
 
 def pairs_needed(comparison: Comparison) -> int | None:
-    """About how many pairs in all would settle it. None where more of them would not help."""
-    if comparison.verdict != "inconclusive" or comparison.generator_limited or _having(comparison, "refused more"):
+    """Estimates how many pairs in all would settle the comparison. Returns None where more would not help."""
+    if (
+        comparison.verdict != "inconclusive"
+        or comparison.generator_limited
+        or _with_outcome(comparison, "refused more")
+    ):
         return None
     if len(comparison.pairs) < comparison.planned_pairs:
         return None
@@ -121,13 +130,13 @@ def pairs_needed(comparison: Comparison) -> int | None:
 
 
 def _needs(comparison: Comparison) -> Iterator[tuple[int, bool]]:
-    """The pairs for each figure that is in doubt, and whether it looks to be beyond its bound."""
+    """Yields the pairs needed for each figure that is in doubt, and whether it looks to be beyond its bound."""
     pairs, floor = len(comparison.pairs), 1 - comparison.tolerance
     if (throughput := comparison.throughput) and throughput.low < floor:
         yield pairs_to_clear(throughput, floor, pairs), throughput.ratio < floor
     if comparison.judged_on == "p50" and (p50 := comparison.p50) and p50.high > 1 / floor:
         yield pairs_to_clear(p50, 1 / floor, pairs), p50.ratio > 1 / floor
-    for operation in _having(comparison, "looks slower") + _having(comparison, "unsure"):
+    for operation in _with_outcome(comparison, "looks slower") + _with_outcome(comparison, "unsure"):
         for figure in figures_of(operation, comparison.latency_tolerance or 0):
             if (outcome := figure.outcome(last=True)) in ("looks slower", "unsure"):
                 requests = min(operation.baseline.requests, operation.candidate.requests)
@@ -137,7 +146,9 @@ def _needs(comparison: Comparison) -> Iterator[tuple[int, bool]]:
 
 
 def _allow_for_think_time(comparison: Comparison, waiting: Sequence[float]) -> None:
-    """Users who wait for answers a twentieth of their time would send only a twentieth more to a perfect service.
+    """Passes a candidate whose users wait for it too little for it to cost them the tolerance.
+
+    Users who wait for answers a twentieth of their time would send only a twentieth more to a perfect service.
 
     What spread their throughput then has is that of their own random sleeps, and must not hold up a pass.
     A loss that looks real is not waived, since a user who polls between sleeps is waiting too.
@@ -153,24 +164,29 @@ def _allow_for_think_time(comparison: Comparison, waiting: Sequence[float]) -> N
 
 
 def _mostly_unjudged(comparison: Comparison) -> bool:
-    """Where each request has a name of its own, their common median stands in for the operations'."""
-    few = [each for each in _having(comparison, "too few samples") if each.candidate.requests < FEWEST_FOR_A_MEDIAN]
+    """Says whether most requests are of operations with too few samples, and may together be slower.
+
+    Where each request has a name of its own, their common median stands in for the operations'.
+    """
+    few = [
+        each for each in _with_outcome(comparison, "too few samples") if each.candidate.requests < FEWEST_FOR_A_MEDIAN
+    ]
     if 2 * sum(each.candidate.requests for each in few) <= sum(e.candidate.requests for e in comparison.operations):
         return False
     return not _median_is_within(comparison, comparison.latency_tolerance or 0)
 
 
 def _median_is_within(comparison: Comparison, tolerance: float) -> bool:
-    """Whether the median of all requests surely rose by no more than that share, or than FLOOR_S."""
+    """Says whether the median of all requests surely rose by no more than `tolerance`, or than FLOOR_S."""
     typical = [pair.baseline.p50_s for pair in comparison.pairs if pair.baseline.p50_s]
     floor = FLOOR_S / statistics.median(typical) if typical else 0.0  # Stored runs have no pairs.
     return comparison.p50 is not None and comparison.p50.high <= 1 + max(tolerance, floor)
 
 
-def _having(comparison: Comparison, outcome: OperationOutcome) -> list[OperationComparison]:
+def _with_outcome(comparison: Comparison, outcome: OperationOutcome) -> list[OperationComparison]:
     return [each for each in comparison.operations if each.outcome == outcome]
 
 
 def _listed(operations: Sequence[OperationComparison]) -> str:
-    more = [f"likewise {len(operations) - _MOST_NAMED:,} more"] * (len(operations) > _MOST_NAMED)
+    more = [f"likewise {len(operations) - _MOST_NAMED:,} more"] if len(operations) > _MOST_NAMED else []
     return "; ".join([f"{each.name[:200]} {each.message}" for each in operations[:_MOST_NAMED]] + more)

@@ -1,8 +1,8 @@
-"""From the pairs to a verdict on speed, and from that and the checks to the verdict of a comparison."""
+"""Judges the speed of all requests together, and joins that with the checks into a comparison's verdict."""
 
 from collections.abc import Callable, Sequence
 
-from loadgen.commands.compare.statistics.error_rates import PLANNED, Look
+from loadgen.commands.compare.statistics.error_rates import Look
 from loadgen.commands.compare.statistics.paired import inverse, judge_floor, ratio_interval
 from loadgen.results.comparison import Comparison, Interval, Observation, Pair
 from loadgen.results.result import VariantResult
@@ -14,16 +14,20 @@ STRAY_SHARE = 0.25
 _MORE_GENERATOR = "Give it a free core, or more of them with --processes."
 
 
-def judge_speed(
-    baseline: str, candidate: str, pairs: Sequence[Pair], *, planned: int, tolerance: float, scheduled: bool
-) -> Comparison:
-    """On all requests together. With `scheduled`, as for an open loop, the tolerance also bounds median latency."""
-    comparison = judge_blend(baseline, candidate, pairs, planned=planned, tolerance=tolerance, on_latency=scheduled)
-    allow_for_the_generator(comparison)
-    return comparison
+def unmeasured(baseline: str, candidate: str, tolerance: float, why: str) -> Comparison:
+    return Comparison(
+        ratio=None,
+        low=None,
+        high=None,
+        verdict="inconclusive",
+        baseline=baseline,
+        candidate=candidate,
+        tolerance=tolerance,
+        explanation=f"{why}, so speed is not judged.",
+    )
 
 
-def judge_blend(
+def judge_all_requests(
     baseline: str,
     candidate: str,
     pairs: Sequence[Pair],
@@ -31,8 +35,9 @@ def judge_blend(
     planned: int,
     tolerance: float,
     on_latency: bool,
-    look: Look = PLANNED,
+    look: Look,
 ) -> Comparison:
+    """Judges all requests together. With `on_latency`, the tolerance also bounds their median latency."""
     throughput = _interval(pairs, lambda side: side.throughput, look.false_pass, look.false_fail)
     comparison = Comparison(
         ratio=throughput.ratio if throughput else None,
@@ -57,7 +62,10 @@ def judge_blend(
 
 
 def conclude(comparison: Comparison, baseline: VariantResult, candidate: VariantResult) -> tuple[Verdict, str]:
-    """The verdict and its reason. A baseline that fails a check is only reported: it may be the bug being fixed."""
+    """Returns the verdict and its reason.
+
+    A baseline that fails a check is only reported: it may have the bug that is being fixed.
+    """
     if candidate.verdict == "fail":
         return "fail", f"{first_problem(candidate)} That fails it at any speed."
     doubtful = [side for side in (candidate, baseline) if side.verdict == "inconclusive"]
@@ -67,7 +75,7 @@ def conclude(comparison: Comparison, baseline: VariantResult, candidate: Variant
 
 
 def is_slower(comparison: Comparison) -> bool:
-    """Whether there is a loss to explain: one that is certain, however small, or one that looks too large."""
+    """Says whether there is a loss to explain: one that is certain, however small, or one that looks too large."""
     if comparison.ratio is None or comparison.high is None or len(comparison.pairs) < comparison.planned_pairs:
         return False
     if comparison.slowed:
@@ -106,7 +114,7 @@ def _judge(comparison: Comparison, throughput: Interval, scheduled: bool) -> Non
 
 
 def allow_for_other_work(comparison: Comparison, favoured: str | None) -> None:
-    """A verdict that goes the way of the side which a crowded machine `favoured` may be the machine's doing."""
+    """Makes a verdict inconclusive if it goes the way of the side that a crowded machine `favoured`."""
     if favoured == {"pass": comparison.candidate, "fail": comparison.baseline}.get(comparison.verdict, ""):
         comparison.verdict = "inconclusive"
         comparison.explanation += (

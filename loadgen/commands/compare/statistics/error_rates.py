@@ -1,4 +1,7 @@
-"""How much risk of a wrong verdict each look at the pairs may take, so that all the looks together stay within 5%."""
+"""Shares out the risk of a wrong verdict.
+
+A look is one judging of the pairs measured so far. All the looks of a comparison together stay within 5%.
+"""
 
 from typing import NamedTuple
 
@@ -8,7 +11,9 @@ FEWEST_PAIRS = 3
 
 
 class Look(NamedTuple):
-    """A pass needs every figure to pass, so each may take the whole of `false_pass`.
+    """The chances of a false pass and of a false fail that one look may take.
+
+    A pass needs every figure to pass, so each may take the whole of `false_pass`.
 
     Any one figure can fail the candidate, so `false_fail` is taken twice: by throughput, and by all operations
     between them. After a look that is not the `last`, more pairs can follow.
@@ -20,12 +25,12 @@ class Look(NamedTuple):
 
 
 PLANNED = Look(TAIL, TAIL)
-"""The only look, after a number of pairs that was fixed beforehand."""
+"""This is the only look where the number of pairs was fixed beforehand."""
 AT_THE_BUDGET = Look(TAIL, TAIL / 2)
-"""It takes half of the risk in each direction. The clock decides when, and not the figures."""
+"""The look when time is up takes half of the risk in each direction. The clock decides when, and not the figures."""
 
 
 def early(pairs: int) -> Look:
-    """The other half is dealt out to the looks before it. From FEWEST_PAIRS on, these shares add up to 1."""
+    """Returns an earlier look's share of the other half of the risk. From FEWEST_PAIRS on, the shares add up to 1."""
     share = (FEWEST_PAIRS + 1) / ((pairs + 1) * (pairs + 2))
     return Look(share * AT_THE_BUDGET.false_pass, share * AT_THE_BUDGET.false_fail, last=False)

@@ -1,4 +1,4 @@
-"""Which way of running two sides is fair to both, from what each did alone and from a trial of that way."""
+"""Chooses a way of running two sides that is fair to both, from what each did alone and from a trial."""
 
 import math
 import statistics
@@ -30,7 +30,7 @@ _MOST_DEMAND_RATIO = 1.5
 
 @dataclass(frozen=True, kw_only=True)
 class PilotFigures:
-    """One side in one round of the pilot. CPU figures are in cores.
+    """The figures of one side in one round of the pilot. CPU figures are in cores.
 
     `cpu` is used by the service, its stores and its load processes, and `idle_cpu` by the first two just afterwards.
     `demand` is the mean number of the service's and stores' threads that ran or waited for a core, and
@@ -48,15 +48,19 @@ class PilotFigures:
     waiting: float = 0.0
     stalled: float = 0.0
     calls_each: float = 0.0
-    """Upstream calls for each request."""
+    """This is the number of upstream calls for each request."""
     starved: bool = False
     crowded: bool = False
-    """Whether other programs left the machine no core to spare."""
+    """This says whether other programs left the machine no core to spare."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:
-    """`steady` is a closed loop at one level. The processes of a service given by URL are not `seen`."""
+    """What the choice of a method needs to know about the machine and the scenario.
+
+    `steady` means a closed loop at one level. `seen` is False where the service's processes cannot be watched, as when
+    it is given by URL.
+    """
 
     cores: float
     steady: bool
@@ -67,7 +71,10 @@ class Setting:
 
 
 class Choice(NamedTuple):
-    """`slice_s` is each side's turn, and `gap_s` the time for its last answers to come in before the other's."""
+    """A method of running the two sides, and the reason for it.
+
+    `slice_s` is each side's turn, and `gap_s` the time for its last answers to come in before the other's turn.
+    """
 
     method: Method
     reason: str
@@ -106,7 +113,10 @@ def in_slices(alone: Sequence[PilotFigures], reason: str) -> Choice:
 def distortion(
     method: Method, alone: Sequence[PilotFigures], tried: Sequence[PilotFigures], overlap: float
 ) -> str | None:
-    """Why a method's trial shows it to be unfair. `overlap` is the share of slices' time that both sides had load."""
+    """Says why a method's trial shows it to be unfair, if it does.
+
+    `overlap` is the share of the slices' time in which both sides had load.
+    """
     sides = list(zip(alone, tried, strict=True))
     if method == "together":
         inflated = any(_inflation(before.samples, after.samples) > _MOST_INFLATED for before, after in sides)
@@ -125,14 +135,16 @@ def distortion(
 
 
 def favoured(alone: Sequence[PilotFigures]) -> int | None:
-    """The side that a crowded machine favours under any method, since it deals out its cores by the thread."""
+    """Returns the side that a crowded machine favours under any method, since cores are shared out by thread."""
     less, more = sorted(range(len(alone)), key=lambda index: alone[index].demand)
     computes = alone[less].demand >= _FLAT_OUT and all(side.crowded for side in alone)
     return more if computes and alone[more].demand > _MOST_DEMAND_RATIO * alone[less].demand else None
 
 
 def _suit_one_core(alone: Sequence[PilotFigures], setting: Setting) -> bool:
-    """A side that pauses would do so while the other runs, and one with more threads would get more of the core.
+    """Says whether the two sides would share one core evenly.
+
+    A side that pauses would do so while the other runs, and one with more threads would get more of the core.
 
     Latency doubles there, which a limit or the time-out must not be left to judge.
     """
@@ -147,7 +159,7 @@ def _suit_one_core(alone: Sequence[PilotFigures], setting: Setting) -> bool:
 
 
 def _inflation(alone: Samples, beside: Samples) -> float:
-    """How many times as long the operations' medians are, where that is by more than the floor."""
+    """Returns how many times as long the operations' medians became, leaving out the first FLOOR_S of a rise."""
     names = [name for name in alone if name in beside and alone[name].requests >= FEWEST_FOR_A_MEDIAN]
     logs = [math.log(max(1, (beside[name].p50_s - FLOOR_S) / alone[name].p50_s)) for name in names]
     return math.exp(statistics.fmean(logs, [alone[name].requests for name in names])) if names else 1.0

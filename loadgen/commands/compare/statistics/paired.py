@@ -17,13 +17,16 @@ _MOST_PAIRS_FORESEEN = 10_000
 
 
 def draw_order(pairs: int, seed: int) -> list[bool]:
-    """For each pair, whether the baseline goes first.
+    """Draws, for each pair, whether the baseline goes first.
 
-    Half of them do. With a coin for each, one comparison in eight of four pairs would always run the same side
-    second, and any cost of going second would pass for a difference between the sides.
+    It does in half of them. With a coin toss for each, one comparison in eight of four pairs would always run the same
+    side second, and any cost of going second would pass for a difference between the sides.
     """
     chance = random.Random(f"{seed}:order")
-    order = [True, False] * (pairs // 2) + [chance.random() < 0.5] * (pairs % 2)
+    order = [True, False] * (pairs // 2)
+    odd_one = chance.random() < 0.5  # It is always drawn, so that a seed gives the order that it gave in stored runs.
+    if pairs % 2:
+        order.append(odd_one)
     chance.shuffle(order)
     return order
 
@@ -31,24 +34,24 @@ def draw_order(pairs: int, seed: int) -> list[bool]:
 def ratio_interval(
     baseline: Sequence[float], candidate: Sequence[float], below: float = TAIL, above: float = TAIL
 ) -> Interval | None:
-    """`below` and `above` are the chances that the truth lies beyond each end.
+    """Estimates candidate / baseline. `below` and `above` are the chances that the truth lies beyond each end.
 
-    None with under two pairs, or with a zero: leaving that pair out would hide the worst of the evidence.
+    Returns None with under two pairs, or with a zero: leaving that pair out would hide the worst of the evidence.
     """
     if len(baseline) < 2 or min(*baseline, *candidate) <= 0:
         return None
     logs = [math.log(after / before) for before, after in zip(baseline, candidate, strict=True)]
     mean = statistics.fmean(logs)
     error = math.sqrt(math.fsum((each - mean) ** 2 for each in logs) / (len(logs) - 1) / len(logs))
-    return around(mean, t_critical(len(logs) - 1, below) * error, t_critical(len(logs) - 1, above) * error)
+    return interval_around(mean, t_critical(len(logs) - 1, below) * error, t_critical(len(logs) - 1, above) * error)
 
 
-def around(log_ratio: float, down: float, up: float) -> Interval:
+def interval_around(log_ratio: float, down: float, up: float) -> Interval:
     return Interval(*(math.exp(log_ratio + margin) for margin in (0, -min(down, _WIDEST_LOG), min(up, _WIDEST_LOG))))
 
 
 def pairs_to_clear(interval: Interval, bound: float, pairs: int) -> int:
-    """About how many pairs would take an interval of this many off `bound`, if its ratio and their spread stayed."""
+    """Estimates how many pairs would move an interval clear of `bound`, if its ratio and their spread stayed."""
     end = interval.high if interval.ratio < bound else interval.low
     spread = abs(math.log(end / interval.ratio)) * math.sqrt(pairs) / t_critical(pairs - 1)
     distance, needed = abs(math.log(bound / interval.ratio)), pairs + 1
@@ -67,16 +70,16 @@ def inverse(interval: Interval) -> Interval:
 
 @functools.cache
 def t_critical(freedom: int, tail: float = TAIL) -> float:
-    """The t above which Student's distribution has `tail`."""
+    """Returns the t above which Student's distribution has the probability `tail`."""
     low, high = 0.0, math.pi / 2
     for _ in range(60):
         angle = (low + high) / 2
-        low, high = (angle, high) if _within(angle, freedom) < 1 - 2 * tail else (low, angle)
+        low, high = (angle, high) if _t_probability(angle, freedom) < 1 - 2 * tail else (low, angle)
     return math.sqrt(freedom) * math.tan(low)
 
 
-def _within(angle: float, freedom: int) -> float:
-    """P(|T| < sqrt(freedom) * tan(angle)), which for whole degrees of freedom is a finite series in cos(angle)."""
+def _t_probability(angle: float, freedom: int) -> float:
+    """Returns P(|T| < sqrt(freedom) * tan(angle)), a finite series in cos(angle) for whole degrees of freedom."""
     odd, cosine = freedom % 2, math.cos(angle)
     term, total = cosine**odd, 0.0
     for power in range(odd, freedom - 1, 2):

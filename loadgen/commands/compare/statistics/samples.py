@@ -27,9 +27,9 @@ Samples = dict[str, Sample]
 
 @dataclass(frozen=True)
 class Tolerances:
-    """With `on_median`, `throughput` also bounds the median latency of all requests.
+    """How much slower the candidate may be. With `on_median`, `throughput` also bounds the median of all requests.
 
-    With `spares_tiny`, a median that is surely no more than a moment slower is within that bound.
+    With `spares_tiny`, a median that is surely no more than FLOOR_S slower is within that bound.
     """
 
     throughput: float = 0.1
@@ -39,7 +39,10 @@ class Tolerances:
 
     @classmethod
     def given(cls, throughput: float | None, latency: float | None, *, scheduled: bool = False) -> "Tolerances":
-        """Where a schedule sets the throughput, a bound on the median is all that --tolerance can mean."""
+        """Fills in the defaults.
+
+        Where a schedule sets the throughput, a bound on the median is all that --tolerance can mean.
+        """
         return cls(
             cls.throughput if throughput is None else throughput,
             cls.latency if latency is None else latency,
@@ -49,7 +52,10 @@ class Tolerances:
 
 
 def samples_of(tally: Tally, caps: Callable[[str], bool] = lambda name: False) -> Samples:
-    """`caps` says whether a check limits an operation's successes, which makes its refusals expected."""
+    """Summarises each operation of a round.
+
+    `caps` says whether a check limits an operation's successes, which makes its refusals expected.
+    """
     samples = {}
     for name, counts in tally.by_name.items():
         if latency := counts.latencies.summary():

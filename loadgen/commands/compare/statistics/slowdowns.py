@@ -27,7 +27,7 @@ _VERDICTS: dict[OperationOutcome, Verdict] = {
 _WORST_FIRST = list(_VERDICTS)
 
 Estimate = Callable[[str, Callable[[Sample], float], float, float], Interval | None]
-"""The interval of one figure of a named operation, given the chances that the truth lies below and above it."""
+"""An Estimate gives the interval of one figure of an operation, from the chances that the truth is below and above."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Figure:
 
     @property
     def bound(self) -> float:
-        """The ratio beyond which it is both over the tolerance and over the floor."""
+        """Beyond this ratio, the figure is both over the tolerance and over the floor."""
         return max(self.tolerated, 1 + FLOOR_S / self.before_s)
 
     @property
@@ -69,7 +69,10 @@ class Figure:
 
 
 def paired(baseline: Sequence[Samples], candidate: Sequence[Samples]) -> Estimate:
-    """A round with few requests gives a rough figure, but as rough on both sides, and the interval widens with it."""
+    """Estimates from the ratios within pairs.
+
+    A round with few requests gives a rough figure, but as rough on both sides, and the interval widens with it.
+    """
 
     def estimate(name: str, figure: Callable[[Sample], float], below: float, above: float) -> Interval | None:
         both = [(a[name], b[name]) for a, b in zip(baseline, candidate, strict=True) if name in a and name in b]
@@ -87,7 +90,10 @@ def judge_operations(
     look: Look,
     lost: Mapping[str, str],
 ) -> list[OperationComparison]:
-    """The worst first. `lost` has a clause for each operation that the candidate refuses more often."""
+    """Judges each operation, and returns the worst first.
+
+    `lost` has a clause for each operation that the candidate refuses more often.
+    """
     # A round's samples keep only so many names, and `lost` may have others.
     names = [*names_in([*baseline, *candidate]), *lost]
     sides = {name: (side_of(name, baseline), side_of(name, candidate)) for name in names}
@@ -103,7 +109,7 @@ def judge_operations(
             baseline=before,
             candidate=after,
         )
-        _settle(each, tolerance, look.last, lost.get(name))
+        _set_outcome(each, tolerance, look.last, lost.get(name))
         judged.append(each)
     return sorted(judged, key=lambda each: (_WORST_FIRST.index(each.outcome), -_added_s(each)))
 
@@ -117,7 +123,7 @@ def figures_of(operation: OperationComparison, tolerance: float) -> Iterator[Fig
         yield Figure("p95", operation.p95, before.p95_s, after.p95_s, enough, tolerated, _LEEWAY_FOR_A_THIN_TAIL)
 
 
-def _settle(operation: OperationComparison, tolerance: float, last: bool, lost: str | None) -> None:
+def _set_outcome(operation: OperationComparison, tolerance: float, last: bool, lost: str | None) -> None:
     outcomes = [(figure.outcome(last), figure) for figure in figures_of(operation, tolerance)]
     outcome: OperationOutcome = "too few samples"
     outcome = min((each for each, _ in outcomes), key=_WORST_FIRST.index, default=outcome)

@@ -12,7 +12,7 @@ from loadgen.analysis.tally import Tally
 from loadgen.commands.compare.statistics.answers import SideAnswers, lost_operations
 from loadgen.commands.compare.statistics.assessment import add_operations
 from loadgen.commands.compare.statistics.error_rates import PLANNED
-from loadgen.commands.compare.statistics.paired import TAIL, around, t_critical
+from loadgen.commands.compare.statistics.paired import TAIL, interval_around, t_critical
 from loadgen.commands.compare.statistics.samples import Sample, Samples, Tolerances, samples_of
 from loadgen.commands.compare.statistics.slowdowns import judge_operations
 from loadgen.history.history import History
@@ -21,7 +21,7 @@ from loadgen.results.result import RoundResult, VariantResult
 from loadgen.wording import times
 
 DRIFT = 0.12
-"""The standard deviation that is assumed for the log of a ratio between two runs of the same code on one machine."""
+"""This standard deviation is assumed for the log of a ratio between two runs of the same code on one machine."""
 DRIFT_BETWEEN_MACHINES = 0.35
 _PARTS = 8
 _FEWEST_IN_A_PART = 20
@@ -29,7 +29,7 @@ _FEWEST_IN_A_PART = 20
 
 @dataclass
 class StoredSide:
-    """`parts` are stretches of its measured rounds, whose spread shows the noise within the run."""
+    """One stored variant. `parts` are stretches of its measured rounds, whose spread shows the noise in the run."""
 
     variant: VariantResult
     parts: list[Samples] = field(default_factory=list)
@@ -41,7 +41,7 @@ class StoredSide:
 
 
 def read_side(variant: VariantResult, history_of: Callable[[str], History]) -> StoredSide:
-    """`history_of` opens the history in one of the variant's folders."""
+    """Reads a variant's measured rounds in parts. `history_of` opens the history in one of its folders."""
     side, rounds = StoredSide(variant), [round for round in variant.rounds if round.measured]
     accepted = {each.name for each in variant.operations if not each.refused}
     stages: dict[str, list[RoundResult]] = collections.defaultdict(list)
@@ -88,7 +88,7 @@ def judge_stored(
 def unpaired_interval(
     baseline: Sequence[float], candidate: Sequence[float], drift: float, below: float = TAIL, above: float = TAIL
 ) -> Interval | None:
-    """Welch's interval on the logs, widened by `drift`."""
+    """Returns Welch's interval on the logs, widened by `drift`."""
     if min(len(baseline), len(candidate)) < 2:
         return None
     logs = [list(map(math.log, side)) for side in (baseline, candidate)]
@@ -97,15 +97,18 @@ def unpaired_interval(
     freedom = max(1, int(sum(variances) ** 2 / weight)) if weight else 1
 
     def margin(tail: float) -> float:
-        return math.hypot(t_critical(freedom, tail) * math.sqrt(sum(variances)), _normal(tail) * drift)
+        return math.hypot(t_critical(freedom, tail) * math.sqrt(sum(variances)), _normal_critical(tail) * drift)
 
-    return around(statistics.fmean(logs[1]) - statistics.fmean(logs[0]), margin(below), margin(above))
+    return interval_around(statistics.fmean(logs[1]) - statistics.fmean(logs[0]), margin(below), margin(above))
 
 
 def _judge_throughput(baseline: StoredSide, candidate: StoredSide, tolerances: Tolerances, drift: float) -> Comparison:
-    """The drift is wider than any usual tolerance, so a pass can only ask that no loss shows."""
+    """Judges the throughput of two stored runs.
+
+    The drift is wider than any usual tolerance, so a pass can only ask that no loss shows.
+    """
     floor, names = 1 - tolerances.throughput, (baseline.variant.name, candidate.variant.name)
-    interval = _drifting(baseline.carried_per_s, candidate.carried_per_s, drift)
+    interval = _interval_with_drift(baseline.carried_per_s, candidate.carried_per_s, drift)
     before, after = baseline.variant.latency, candidate.variant.latency
     assert interval and before and after
     explanation = (
@@ -123,20 +126,20 @@ def _judge_throughput(baseline: StoredSide, candidate: StoredSide, tolerances: T
         candidate=names[1],
         tolerance=tolerances.throughput,
         latency_tolerance=tolerances.latency,
-        p50=_drifting(before.p50_s, after.p50_s, drift),
+        p50=_interval_with_drift(before.p50_s, after.p50_s, drift),
         explanation=explanation,
         method=None,
         method_reason=(
-            f"The runs were not interleaved, so every interval allows for {math.expm1(_normal(TAIL) * drift):.0%} "
-            "of drift between them."
+            "The runs were not interleaved, so every interval allows for "
+            f"{math.expm1(_normal_critical(TAIL) * drift):.0%} of drift between them."
         ),
     )
 
 
-def _drifting(before: float, after: float, drift: float) -> Interval | None:
-    margin = _normal(TAIL) * drift
-    return around(math.log(after / before), margin, margin) if min(before, after) > 0 else None
+def _interval_with_drift(before: float, after: float, drift: float) -> Interval | None:
+    margin = _normal_critical(TAIL) * drift
+    return interval_around(math.log(after / before), margin, margin) if min(before, after) > 0 else None
 
 
-def _normal(tail: float) -> float:
+def _normal_critical(tail: float) -> float:
     return -statistics.NormalDist().inv_cdf(tail)
