@@ -7,6 +7,7 @@ import pytest
 from loadgen.probe.code import Code, Frame
 from loadgen.probe.mailbox import Charge, Waits
 from loadgen.profiler.explain import Totals, explain
+from loadgen.profiler.explain.threads import hot_functions
 from loadgen.profiler.spy import Samples, Thread
 from loadgen.profiler.watch import ProfileEvidence
 
@@ -63,3 +64,11 @@ def test_a_librarys_lock_is_no_cause_while_its_holder_only_waits_for_the_gil(fou
     charges = [Charge(HAND_OVER, doing, 0, 27)]
     waits = Waits(id=1, kind="lock", name="lock", created=(), waited_at=HAND_OVER, charges=charges, **figures)
     assert (("lock", 34) in found(LOOP, computing=computing, requests=160, waits=[waits])) == named
+
+
+@pytest.mark.parametrize(("with_gil", "words"), [(45, "holds the GIL for 45%"), (0, "uses 20% of a core")])
+def test_threads_that_look_busy_while_they_queue_do_not_hide_the_one_with_the_gil(tmp_path, app, with_gil, words):
+    runnable = [Thread(1, "", Counter({(app[0],): 200, ASLEEP: 300}))]
+    samples = Samples(wall=runnable, cpu=runnable, gil=[Thread(1, "", Counter({(app[0],): with_gil}))])
+    [finding] = hot_functions(samples, Code([tmp_path]), Totals(requests=90, latency_s=60, duration_s=2), cores=0.5)
+    assert words in finding.message

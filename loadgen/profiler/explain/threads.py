@@ -38,6 +38,8 @@ def hot_functions(samples: Samples, code: Code, totals: Totals, cores: float = 0
         in_c = with_gil[key].seconds < running.seconds / 4 and running.seconds > present[key].seconds / 4
         if on_core < _CROWDED_BELOW and running.seconds < _LEAST_PART_WHEN_CROWDED * runnable_s:
             in_c = False
+        # Threads that queue for the GIL wake often and look busy, which must not hide that one of them holds it.
+        in_c = in_c and running.seconds * on_core > with_gil[key].seconds
         spot, scale = (running, on_core) if in_c else (with_gil[key], 1.0)
         if (share := spot.share(totals, scale)) >= LEAST_OCCUPANCY:
             line, occupancy = spot.commonest(code.to_change), scale * spot.occupancy(totals)
