@@ -23,7 +23,7 @@ _RAN_OUT = re.compile(r"time[d ]*-?out|deadlock|too many|exhausted|connection sl
 
 
 def error_findings(log: ErrorLog, *, tolerated: bool = False) -> list[Finding]:
-    """The commonest first. Where the limits tolerate the errors, a 5xx that left no trace is taken as deliberate."""
+    """Lists the commonest cause first. If the errors are `tolerated`, a 5xx with no trace is taken as deliberate."""
     causes, store_errors = _joined(log.causes.commonest()), log.store_errors.commonest()
     findings: list[Finding] = []
     for cause, count in causes[:_MOST_CAUSES]:
@@ -38,7 +38,7 @@ def error_findings(log: ErrorLog, *, tolerated: bool = False) -> list[Finding]:
 
 
 def errors_first(findings: Sequence[Finding]) -> list[Finding]:
-    """But an error that shows only that something ran out, or shows nothing, follows the findings that say why."""
+    """Puts errors first. One that shows nothing, or only that something ran out, follows the findings that say why."""
     others = [finding for finding in findings if finding.kind != "error"]
 
     def place(error: Finding) -> int:
@@ -112,7 +112,9 @@ def _unexplained(log: ErrorLog, count: int) -> Finding:
     names = [name for name, _ in left.most_common()] if left.total() == count or len(left) == 1 else []
     complaint = None if causes else next(iter(log.complaints.commonest()), None)
     store_errors = [] if causes else [error for error, _ in log.store_errors.commonest()[:1]]
-    answers = f"{counted(count, 'other answer' if causes else 'answer')} of 5xx" + f" to {_listed(names)}" * bool(names)
+    answers = f"{counted(count, 'other answer' if causes else 'answer')} of 5xx"
+    if names:
+        answers += f" to {_listed(names)}"
     remedy = "Make it log each unhandled exception to stderr; Django does not with DEBUG off, unless LOGGING says so."
     if not log.has_log:
         lead, remedy = f"loadgen did not start the service, so it has no log of the {answers}.", "Look in its own log."
@@ -176,7 +178,7 @@ def _site(role: str, frame: Frame) -> Site:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(_code, names[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)
+    return ", ".join(map(_code, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def _code(text: str) -> str:

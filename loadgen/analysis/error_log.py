@@ -24,11 +24,11 @@ _NOT_USERS = re.compile(r"^node:|^internal/|/node_modules/|/pkg/mod/|/vendor/|@v
 
 
 def shape(text: str) -> str:
-    """Equal for messages that differ only in their values."""
+    """Gives a text that is equal for messages that differ only in their values."""
     return _VALUE.sub("?", text)
 
 
-class Kinds(Generic[T]):
+class BoundedCounter(Generic[T]):
     """Counts things by a key and keeps the first of each, for a bounded number of keys."""
 
     def __init__(self) -> None:
@@ -61,10 +61,10 @@ class ErrorLog:
     def __init__(self, roots: Sequence[Path]) -> None:
         self._roots, self._code = [root.resolve() for root in roots], Code(roots)
         self.answers: Counter[str] = Counter()
-        self.bodies: Kinds[Operation] = Kinds()
-        self.causes: Kinds[ErrorCause] = Kinds()
-        self.complaints: Kinds[str] = Kinds()
-        self.store_errors: Kinds[LoggedError] = Kinds()
+        self.bodies: BoundedCounter[Operation] = BoundedCounter()
+        self.causes: BoundedCounter[ErrorCause] = BoundedCounter()
+        self.complaints: BoundedCounter[str] = BoundedCounter()
+        self.store_errors: BoundedCounter[LoggedError] = BoundedCounter()
         self.has_log = False
         self.whole = True
         self._names: dict[str, set[str]] = {}
@@ -90,7 +90,7 @@ class ErrorLog:
             self.store_errors.add((error.store, shape(message), error.statement), error._replace(message=message))
 
     def _noting_complaints(self, lines: Iterable[str]) -> Iterator[str]:
-        """They are all there is to show of a service that logs its errors with no trace, as Go services do."""
+        """Counts the lines that mention an error. A service that logs no trace, as Go services do, shows no more."""
         for line in lines:
             if _complains(line) and not _ACCESS_LINE.search(line, 0, 2000) and not line[:1].isspace():
                 self.complaints.add(shape(line[:300]), shorten(line.strip(), 300))
@@ -105,7 +105,7 @@ class ErrorLog:
         return caller(tuple(frame for frame in stacks[0] if frame.file.startswith("/"))), False
 
     def _is_users(self, frame: Frame) -> bool:
-        if not frame.file.startswith("/"):  # Go's -trimpath, or one of Node's own modules.
+        if not frame.file.startswith("/"):  # It is from Go's -trimpath, or is one of Node's own modules.
             return frame.function.startswith("main.")
         paths = (frame.file.removeprefix(str(root)) for root in self._roots)
         return not all(map(_NOT_USERS.search, paths))

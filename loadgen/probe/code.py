@@ -1,4 +1,4 @@
-"""Frames of the service's code: whose they are, which one a person would change, and how to name it."""
+"""Tells whose code a frame is, which frame of a stack a person would change, and how to name it."""
 
 import ast
 import linecache
@@ -22,7 +22,7 @@ _LOOPS = [
     ("uvicorn/_compat.py", "asyncio_run"),
     ("socketserver.py", "serve_forever"),
 ]
-# Drivers, ORMs, cache and HTTP clients, and what merely carries a call to them. Every step passes through these.
+# Every step passes through these: drivers, ORMs, cache and HTTP clients, and what merely carries a call to them.
 _CARRIERS = re.compile(
     r"-packages/(asyncpg|psycopg\w*|psycogreen|pg8000|aiopg|sqlalchemy\w*|flask_sqlalchemy|sqlmodel|peewee|playhouse"
     r"|tortoise|pony|databases|django/(db|core/cache|utils/(asyncio|connection|functional))"
@@ -68,7 +68,7 @@ class Frame(NamedTuple):
 
     @property
     def qualified(self) -> str:
-        """With the class or function around it, which only the source can tell. Bare if the source does not match."""
+        """The function's name with the class or function around it. It is the bare name if the source differs."""
         if not self.function.isidentifier():
             return self.function
         around = [name for first, last, name in _definitions(self.file) if first <= self.line <= last]
@@ -88,7 +88,7 @@ class Frame(NamedTuple):
 
 
 Stack = tuple[Frame, ...]
-"""Innermost frame first."""
+"""A stack has its innermost frame first."""
 
 
 def syntax_nodes(file: str) -> list[ast.AST]:
@@ -97,7 +97,7 @@ def syntax_nodes(file: str) -> list[ast.AST]:
 
 @cache
 def class_line(named: Frame) -> Frame | None:
-    """The `class` statement in that frame's file that has its name. None for a class that was made by a call."""
+    """Finds the `class` statement with the frame's name in its file. A class that was made by a call has none."""
     found = (
         node for node in syntax_nodes(named.file) if isinstance(node, ast.ClassDef) and node.name == named.function
     )
@@ -109,12 +109,12 @@ def _statements(file: str) -> list[ast.stmt]:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse("".join(linecache.getlines(file))).body
     except (SyntaxError, ValueError, RecursionError):
-        return []  # Written for a newer Python than ours.
+        return []  # The file is written for a newer Python than ours.
 
 
 @cache
 def _definitions(file: str) -> list[tuple[int, int, str]]:
-    """The first line, last line and dotted name of each function, outer ones first."""
+    """Lists the first line, last line and dotted name of each function, outer ones first."""
     return list(_functions(_statements(file), "")) if file.endswith(".py") else []
 
 
@@ -150,7 +150,7 @@ class Code:
         return not all(_INSTALLED.search(path) for path in paths)
 
     def users(self, stack: Stack) -> Frame | None:
-        """The innermost frame of the user's own that serves a request."""
+        """Gives the innermost frame of the user's own that serves a request."""
         serving = (frame for frame in above_loop(stack) if frame.function != "<module>" or frame is stack[0])
         return next(filter(self.is_users, serving), None)
 
@@ -159,10 +159,10 @@ class Code:
 
 
 def caller(stack: Stack) -> Frame | None:
-    """The innermost frame that uses a lock rather than implements one. It may be a library's."""
+    """Gives the innermost frame that uses a lock rather than implements one. It may be a library's."""
     return next((frame for frame in stack if not frame.is_standard and "/anyio/" not in frame.file), None)
 
 
 def lock_line(stack: Stack) -> Frame | None:
-    """As `caller`, but it may be the standard library's, where a module such as `logging` has a lock of its own."""
+    """Gives the frame that uses a lock, even in the standard library, where `logging` for one has its own."""
     return next((frame for frame in stack if not _LOCK_CODE.search(frame.file)), None)

@@ -1,4 +1,4 @@
-"""Which code sent a step that the tap saw. The probe notes each send, and port and time match it to the step."""
+"""Finds the code that sent a step which the tap saw. The probe notes each send, and port and time match the two."""
 
 import ast
 import bisect
@@ -15,7 +15,7 @@ from loadgen.stores.wire import WireStep
 
 # Outside one of these, the user's code is middleware that passed the request on, or what started the server.
 _DISPATCH = re.compile(r"-packages/(django/core/handlers/|flask/app\.py|(starlette|fastapi)/routing\.py)")
-_CLASS_LINE = -1  # As in the probe's origins.py.
+_CLASS_LINE = -1  # This must equal CLASS_LINE in inside/origins.py.
 
 
 class Sender(NamedTuple):
@@ -48,7 +48,7 @@ def sender(stack: Stack, code: Code) -> Sender:
 
 @functools.lru_cache(maxsize=1024)
 def _stack(text: bytes) -> Stack:
-    """Each process of a service reports the same ones."""
+    """Parses a stack. It is cached, since each process of a service reports the same ones."""
     return tuple(Frame(*frame) for frame in ast.literal_eval(text.decode()))
 
 
@@ -70,7 +70,7 @@ class Senders:
         self._sender = functools.cache(sender)
 
     def locate(self, step: WireStep, code: Code) -> Sender | None:
-        """The step may be held, or long over. None if no Python code is known to have sent it."""
+        """Gives the Python code that sent a step, or None if that is unknown. The step may be held, or long over."""
         if not 0 < step.started < self._read_at:
             self._read()
         # A note with the statement's checksum is surer than one with only a time.

@@ -1,4 +1,4 @@
-"""The coordinator's end of the probe: puts it into a service's environment, and asks it questions."""
+"""Puts the probe into a service's environment, and asks it questions through files in a private folder."""
 
 import asyncio
 import contextlib
@@ -61,7 +61,7 @@ class LockUse(msgspec.Struct, frozen=True):
     at: Frame
 
 
-class Strand(msgspec.Struct, kw_only=True):
+class ThreadOrTask(msgspec.Struct, kw_only=True):
     kind: Literal["thread", "task", "greenlet"]
     name: str
     stack: Stack
@@ -80,7 +80,7 @@ class Probe:
         self._folder = scratch / "probe"
         self.waits: list[Waits] = []
         self.awaits: dict[Stack, float] = {}
-        """The seconds that tasks spent suspended at each stack, other than in line for a lock or a pool."""
+        """These are the seconds that tasks spent suspended at each stack, unless queued for a lock or a pool."""
         self.answered: set[int] = set()
         source = Path(__file__).parent
         if not (package := self._folder / PROBE_PACKAGE).exists():
@@ -93,15 +93,15 @@ class Probe:
         return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(self._folder), env.get("PYTHONPATH")]))}
 
     def note_senders(self) -> None:
-        """Call before the service starts."""
+        """Makes the probe note which code sends each step. Call it before the service starts."""
         (self._folder / "senders").touch()
 
     def interleave_threads(self) -> None:
-        """Call before the service starts."""
+        """Makes the service's threads take turns far more often. Call it before the service starts."""
         (self._folder / "interleave").touch()
 
     def sender_files(self) -> dict[str, int]:
-        """Each with its size. `explore` asks at every step, and pathlib would take most of the time."""
+        """Gives the size of each file of sends. It avoids pathlib, which is slow, as `explore` asks at every step."""
         with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
             return {entry.path: entry.stat().st_size for entry in entries if entry.name.endswith(".sent")}
         return {}
@@ -113,7 +113,7 @@ class Probe:
         with self._asking("recording"):
             await self._await_answers(self._wake(pids), "started")
             yield
-        await self._await_answers(self._senders("started"), "stopped")
+        await self._await_answers(self._pids_that_sent("started"), "stopped")
         reports = self._read("waits", list[Waits])
         self.answered |= set(reports)
         merged = {(waits.pid, waits.id): waits for waits in self.waits}
@@ -127,12 +127,12 @@ class Probe:
             for stack, seconds in awaits:
                 self.awaits[stack] = self.awaits.get(stack, 0.0) + seconds
 
-    async def snapshot(self, pids: Iterable[int]) -> list[Strand]:
-        """A process whose main thread is stuck inside C code does not answer."""
+    async def snapshot(self, pids: Iterable[int]) -> list[ThreadOrTask]:
+        """Lists every thread and task. A process whose main thread is stuck inside C code does not answer."""
         self._discard("snapshot")
         with self._asking("snapshot"):
             await self._await_answers(self._wake(pids), "snapshot")
-        reports = self._read("snapshot", list[Strand])
+        reports = self._read("snapshot", list[ThreadOrTask])
         return [msgspec.structs.replace(actor, pid=pid) for pid, actors in reports.items() for actor in actors]
 
     @contextlib.contextmanager
@@ -146,7 +146,7 @@ class Probe:
             (self._folder / question).unlink(missing_ok=True)
 
     def _wake(self, pids: Iterable[int]) -> set[int]:
-        probed = self._senders("here") & set(pids)
+        probed = self._pids_that_sent("here") & set(pids)
         for pid in probed:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGURG)
@@ -154,14 +154,14 @@ class Probe:
 
     async def _await_answers(self, pids: set[int], answer: str) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while any(map(_can_answer, pids - self._senders(answer))) and time.monotonic() < deadline:
+        while any(map(_can_answer, pids - self._pids_that_sent(answer))) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
-    def _senders(self, answer: str) -> set[int]:
+    def _pids_that_sent(self, answer: str) -> set[int]:
         return {int(path.stem) for path in self._folder.glob(f"*.{answer}")}
 
     def _read(self, answer: str, shape: type[T]) -> dict[int, T]:
-        # The standard decoder, since a file name that is not UTF-8 arrives as a lone surrogate.
+        # This uses the standard decoder, since a file name that is not UTF-8 arrives as a lone surrogate.
         paths = self._folder.glob(f"*.{answer}")
         return {int(path.stem): msgspec.convert(json.loads(path.read_bytes()), shape) for path in paths}
 

@@ -1,1 +1,1 @@
-"""Watches the stage with py-spy, the lock probe, Postgres and psutil, and joins what they saw into findings."""
+"""Watches the stage with py-spy, the probe, the stores and psutil, and joins what they saw into findings."""

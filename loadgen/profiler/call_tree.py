@@ -1,4 +1,4 @@
-"""Stacks merged into the tree that a flame graph draws. It is saved beside the picture, for report.html's viewer."""
+"""Merges stacks into the tree that a flame graph draws. It is saved beside the picture, for report.html to show."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping

@@ -19,7 +19,7 @@ Seconds = dict[Stack, float]
 
 
 def all_time(evidence: ProfileEvidence) -> Seconds:
-    """Threads, running or not, and the tasks that waited for a lock or a pool, which are on no thread's stack."""
+    """Adds up all threads, and the tasks that waited for a lock or a pool, which are on no thread's stack."""
     return _merged(evidence.samples.wall) | _waiting(evidence, tasks_only=True)
 
 

@@ -1,4 +1,4 @@
-"""A call tree as a plain SVG flame graph, to attach or to read without scripts. Hovering shows a frame's figures."""
+"""Draws a call tree as an SVG flame graph that needs no scripts. Hovering shows a frame's figures."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def flame_graph(tree: CallTree, title: str) -> str:
         f'<text x="4" y="18" font-size="15">{_text(title)}</text><text x="4" y="37">{legend}</text>'
     ]
     for node, x, width, depth in placed:
-        (colour, figure), name, y = _look(tree, node), tree.label(node), _TOP + depth * _ROW
+        (colour, figure), name, y = _colour_and_figure(tree, node), tree.label(node), _TOP + depth * _ROW
         room = int((width - 6) / _CHARACTER)
         label = name if len(name) <= room else name[: room - 1] + "…" if room > 3 else ""
         parts.append(
@@ -50,7 +50,7 @@ def _place(tree: CallTree, node: CallNode, x: float, depth: int) -> Iterator[tup
             x += scale * sum(_shares(tree, child))
 
 
-def _look(tree: CallTree, node: CallNode) -> tuple[str, str]:
+def _colour_and_figure(tree: CallTree, node: CallNode) -> tuple[str, str]:
     before, after = _shares(tree, node)
     if not tree.root.baseline:
         return _OWN if tree.functions[node.function].own else _LIBRARY, f"{after:.1%}"

@@ -49,7 +49,7 @@ def read(pids: Iterable[int]) -> Holdings:
 
 
 def list_sockets(pids: Iterable[int], port: int, stores: Mapping[int, str]) -> Sockets:
-    """`port` is the service's own, and `stores` names the store behind each other port. It is slow."""
+    """Lists TCP connections, which is slow. `port` is the service's, and `stores` names the store at each other."""
     sockets = Sockets(time.monotonic())
     for pid in pids:
         with contextlib.suppress(psutil.Error):
@@ -62,7 +62,7 @@ def list_sockets(pids: Iterable[int], port: int, stores: Mapping[int, str]) -> S
 
 
 def commonest_descriptor(pids: Iterable[int], port: int) -> str:
-    """In words, such as "files in /tmp". Empty if no kind stands out."""
+    """Says what most descriptors are, such as "files in /tmp". The text is empty if no kind stands out."""
     kinds: Counter[str] = Counter()
     for pid in pids:
         with contextlib.suppress(psutil.Error):

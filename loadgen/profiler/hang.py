@@ -1,11 +1,11 @@
-"""What a service is stuck on: its threads and tasks, the owners of its locks, and the cycle among them if any."""
+"""Finds what a service is stuck on, from its threads and tasks, the owners of its locks, and any cycle among them."""
 
 import contextlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from loadgen.probe.code import Code, Frame
-from loadgen.probe.mailbox import LockUse, Strand
+from loadgen.probe.mailbox import LockUse, ThreadOrTask
 from loadgen.profiler import spy
 from loadgen.profiler.explain import database, idle
 from loadgen.profiler.explain.sources import Sources, quote
@@ -15,16 +15,16 @@ from loadgen.stores.activity import Activity
 from loadgen.stores.kinds import KINDS
 
 _MOST_FINDINGS = 3
-Holders = dict[tuple[int, int], list[tuple[Strand, LockUse]]]
+Holders = dict[tuple[int, int], list[tuple[ThreadOrTask, LockUse]]]
 
 
 @dataclass(frozen=True)
-class Scene:
-    actors: list[Strand]
+class HungService:
+    actors: list[ThreadOrTask]
     activities: list[Activity]
 
 
-async def capture(subject: Subject) -> Scene:
+async def capture(subject: Subject) -> HungService:
     pids = list(subject.service())
     activities = [Activity(name) for name in subject.stores]
     for activity in activities:
@@ -33,27 +33,27 @@ async def capture(subject: Subject) -> Scene:
     for pid in set(pids) - {actor.pid for actor in actors}:
         with contextlib.suppress(spy.Unavailable):
             actors += [actor for actor in await spy.dump(pid) if actor.stack]
-    return Scene(actors, activities)
+    return HungService(actors, activities)
 
 
-def explain(scene: Scene, code: Code) -> list[Finding]:
+def explain(hung: HungService, code: Code) -> list[Finding]:
     holders: Holders = defaultdict(list)
-    for actor in scene.actors:
+    for actor in hung.actors:
         for use in actor.holds:
             holders[actor.pid, use.id].append((actor, use))
     # Many pairs of requests may be caught on the same lines.
-    cycles = {frozenset(use.at for _, use in cycle): cycle for cycle in _cycles(scene.actors, holders)}
+    cycles = {frozenset(use.at for _, use in cycle): cycle for cycle in _cycles(hung.actors, holders)}
     findings = [_deadlock(cycle) for cycle in cycles.values()]
-    sources = Sources(frame for actor in scene.actors for frame in actor.stack if code.is_users(frame))
-    for activity in scene.activities:
+    sources = Sources(frame for actor in hung.actors for frame in actor.stack if code.is_users(frame))
+    for activity in hung.activities:
         for waits in database.by_target(activity):
             sessions = round(sum(sum(blockers.values()) for blockers in waits.values()))
             opening = f"{_count(sessions, 'session')} still"
             findings.append(database.blocking(activity.store, waits, sources, opening, None))
     if not findings:
-        findings += [each for activity in scene.activities for each in idle.stuck(activity, sources)]
-        findings += _crowds(scene.actors, holders, code)
-        findings += [each for activity in scene.activities for each in _running(activity)]
+        findings += [each for activity in hung.activities for each in idle.stuck(activity, sources)]
+        findings += _stopped_lines(hung.actors, holders, code)
+        findings += [each for activity in hung.activities for each in _running(activity)]
     return findings[:_MOST_FINDINGS]
 
 
@@ -68,12 +68,12 @@ def _running(activity: Activity) -> list[Finding]:
     ]
 
 
-def _cycles(actors: list[Strand], holders: Holders) -> list[list[tuple[Strand, LockUse]]]:
-    """Each is a list of actors, with the lock that each holds and the one before it wants."""
+def _cycles(actors: list[ThreadOrTask], holders: Holders) -> list[list[tuple[ThreadOrTask, LockUse]]]:
+    """Finds the cycles. In each, every thread or task is paired with the lock that it holds and the previous wants."""
     cycles = []
     visited: set[int] = set()
     for actor in actors:
-        path: list[tuple[Strand, LockUse]] = []
+        path: list[tuple[ThreadOrTask, LockUse]] = []
         # A semaphore has other holders, any of which may yet release it.
         while id(actor) not in visited and actor.wants and actor.wants.exclusive:
             visited.add(id(actor))
@@ -89,7 +89,7 @@ def _cycles(actors: list[Strand], holders: Holders) -> list[list[tuple[Strand, L
     return cycles
 
 
-def _deadlock(cycle: list[tuple[Strand, LockUse]]) -> Finding:
+def _deadlock(cycle: list[tuple[ThreadOrTask, LockUse]]) -> Finding:
     sides = sorted(((held, actor.wants, actor.kind) for actor, held in cycle if actor.wants), key=lambda s: s[1].at)
     numbers = {held.id: number for number, (held, _, _) in enumerate(sides, 1)}
     named = {(use.text, use.id) for held, wanted, _ in sides for use in (held, wanted)}
@@ -114,28 +114,28 @@ def _deadlock(cycle: list[tuple[Strand, LockUse]]) -> Finding:
     )
 
 
-def _crowds(actors: list[Strand], holders: Holders, code: Code) -> list[Finding]:
-    """With no cycle, the lines of the user's code where most are stopped, those at a lock first."""
-    by_line: dict[Frame, list[Strand]] = defaultdict(list)
+def _stopped_lines(actors: list[ThreadOrTask], holders: Holders, code: Code) -> list[Finding]:
+    """Reports the lines of the user's code at which most threads or tasks are stopped, those at a lock first."""
+    by_line: dict[Frame, list[ThreadOrTask]] = defaultdict(list)
     for actor in actors:
         if frame := code.users(actor.stack):
             by_line[frame].append(actor)
     busy = {frame: crowd for frame, crowd in by_line.items() if not _waits_for_a_job(crowd[0], frame)} or by_line
     largest = max(map(len, busy.values()), default=0)
     return [
-        _crowd(frame, crowd, holders, code)
+        _stopped_line(frame, crowd, holders, code)
         for frame, crowd in sorted(busy.items(), key=lambda item: (not item[1][0].wants, -len(item[1])))
         # A lone task beside a crowd is more likely a background job than a request.
         if len(crowd) > 1 or largest == 1 or crowd[0].wants
     ]
 
 
-def _waits_for_a_job(actor: Strand, frame: Frame) -> bool:
+def _waits_for_a_job(actor: ThreadOrTask, frame: Frame) -> bool:
     called = actor.stack[: actor.stack.index(frame)]
     return bool(called) and (called[-1].within("asyncio/queues.py", "get") or called[-1].within("queue.py", "get"))
 
 
-def _crowd(frame: Frame, crowd: list[Strand], holders: Holders, code: Code) -> Finding:
+def _stopped_line(frame: Frame, crowd: list[ThreadOrTask], holders: Holders, code: Code) -> Finding:
     first = crowd[0]
     message = f"After requests timed out, {_count(len(crowd), first.kind)} still at {frame.quote()}."
     sites = [frame.site("stopped at")]
@@ -154,10 +154,10 @@ def _count(number: int, noun: str) -> str:
     return f"1 {noun} was" if number == 1 else f"{number:,} {noun}s were"
 
 
-def stacks_text(actors: list[Strand]) -> str:
-    """Those with the same stack and the same locks are listed once, the most numerous first."""
+def stacks_text(actors: list[ThreadOrTask]) -> str:
+    """Lists the stacks, the most numerous first. Those with the same frames and the same locks appear once."""
 
-    def block(actor: Strand) -> str:
+    def block(actor: ThreadOrTask) -> str:
         lines = [f"  waits for {actor.wants.text} at {actor.wants.at.place}"] if actor.wants else []
         lines += [f"  holds {use.text}, taken at {use.at.place}" for use in actor.holds]
         lines += [f"    {at.file}:{at.line} in {at.function}\n      {at.source}" for at in reversed(actor.stack)]

@@ -23,7 +23,7 @@ import msgspec
 import psutil
 
 from loadgen.probe.code import Frame, Stack
-from loadgen.probe.mailbox import Strand
+from loadgen.probe.mailbox import ThreadOrTask
 
 Env = Mapping[str, str] | None
 
@@ -46,11 +46,11 @@ class Thread(NamedTuple):
     name: str
     samples: Counter[Stack]
     order: Sequence[Stack] = ()
-    """The same samples, in the order in which they were taken."""
+    """These are the same samples, in the order in which they were taken."""
 
 
 class Samples(msgspec.Struct):
-    """Each sample stands for 1/RATE of a second. `problem` says why there are none.
+    """Each sample stands for 1/RATE of a second. If there are none, `problem` says why.
 
     `due` and `taken` count the rounds of sampling in the wall view.
     """
@@ -102,9 +102,9 @@ class Unavailable(Exception):
         self.refused = refused
 
 
-async def dump(pid: int) -> list[Strand]:
+async def dump(pid: int) -> list[ThreadOrTask]:
     return [
-        Strand(
+        ThreadOrTask(
             kind="thread",
             name=thread.thread_name or str(thread.thread_id),
             stack=_without_probe([Frame(frame.filename, frame.line, frame.name) for frame in thread.frames]),
@@ -174,7 +174,7 @@ async def _recorder(pid: int, view: str, pause: bool, scratch: Path, env: Env, s
         assert process.stdout
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                await process.stdout.readline()  # "Sampling process..."
+                await process.stdout.readline()  # It prints a line once it has attached.
         began = time.monotonic()
         yield
         seconds = time.monotonic() - began
@@ -211,12 +211,12 @@ def _read(path: Path, root: int) -> list[Thread]:
 
 def _without_probe(frames: list[Frame]) -> Stack:
     if any(frame.is_probe and frame.file.endswith(("/sampler.py", "/__init__.py")) for frame in frames):
-        return ()  # The probe's own thread, or its signal handler.
+        return ()  # This is the probe's own thread, or its signal handler.
     return tuple(frame for frame in frames if not frame.is_probe)
 
 
 async def _start(*arguments: str, env: Env = None) -> asyncio.subprocess.Process:
-    # Installed beside loadgen, in a folder that need not be on PATH.
+    # py-spy is installed beside loadgen, in a folder that need not be on PATH.
     program = shutil.which("py-spy", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
     if program is None:
         raise Unavailable("py-spy is not installed. Install it with `pip install py-spy`.")

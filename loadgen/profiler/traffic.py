@@ -1,4 +1,4 @@
-"""What the tap saw during a profile, summed by shape. Steps have one shape if they differ only in their values."""
+"""Sums what the tap saw during a profile by shape. Steps have one shape if they differ only in their values."""
 
 import math
 from collections import Counter, defaultdict
@@ -40,7 +40,7 @@ class StepShape:
 
     @property
     def sender(self) -> Sender | None:
-        """From the line that sent it most often."""
+        """Gives a sender from the line that sent it most often."""
         lines = Counter(sender.frame for sender in self.senders)
         return max(self.senders, key=lambda sender: lines[sender.frame], default=None)
 
@@ -81,7 +81,7 @@ class Traffic:
         self._names = names or Names()
         self.alone: list[LoneRequest] = []
         self.openers: dict[str, Counter[StepShape]] = defaultdict(Counter)
-        """For each store, the first work that was sent on each connection."""
+        """For each store, this counts the first work that was sent on each connection."""
         self._shapes: dict[tuple[str, str], StepShape] = {}
 
     @property
@@ -125,7 +125,7 @@ class Traffic:
         self.alone.append(LoneRequest(name, latency_s, lone))
 
     def discount(self, idle: Iterable[WireStep], weight: float, later: Iterable[WireStep] = ()) -> None:
-        """Take out of the load's figures what no request waits for. Add the requests that ran alone first.
+        """Takes out of the load's figures what no request waits for. Add the requests that ran alone first.
 
         An `idle` step, sent with no request to serve, stands for `weight` under load. `later` ones followed an answer.
         """
@@ -139,7 +139,7 @@ class Traffic:
             shape.in_background = True
 
     def typical(self) -> dict[str, LoneRequest]:
-        """For each operation, the quickest of those with the usual number of steps: a busy machine only adds time."""
+        """Picks each operation's quickest request with the usual number of steps. A busy machine only adds time."""
         by_name: dict[str, list[LoneRequest]] = defaultdict(list)
         for request in self.alone:
             by_name[request.name].append(request)
@@ -150,7 +150,7 @@ class Traffic:
         }
 
     def of_one_request(self, name: str, requests: dict[str, int]) -> dict[StepShape, StepCount] | None:
-        """The work that one such request sends. The load's own sums tell as much, if it had no other operation."""
+        """Counts the work that one such request sends. The load's sums serve, if it had no other operation."""
         counts: dict[StepShape, StepCount] = {}
         if request := self.typical().get(name):
             for shape, wire, _ in request.steps:
@@ -165,7 +165,7 @@ class Traffic:
         return {shape: count for shape, count in counts.items() if shape.is_work}
 
     def find(self, shown: str) -> StepShape | None:
-        """By a statement's text without values, which a database's own views may have cut short."""
+        """Finds a shape by a statement's text without values, which a database's own views may have cut short."""
         start = shown.removesuffix(" ...").rpartition(" ")[0] if len(shown) > 200 else None
         known = [shape for shape in self._shapes.values() if shape.kind.speaks_sql]
         if exact := next((shape for shape in known if shape.text == shown), None):

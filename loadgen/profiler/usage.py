@@ -1,4 +1,4 @@
-"""CPU, memory and descriptors of groups of processes, from psutil."""
+"""Measures the CPU, memory and descriptors of groups of processes, with psutil."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Puts all four sources on a stage for as long as a load lasts."""
+"""Watches a stage with the probe, py-spy, the stores' own views and psutil for as long as a load lasts."""
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
@@ -22,7 +22,7 @@ _NO_PROBE = (
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    """What there is to watch."""
+    """The processes and stores that a profile watches."""
 
     service: Pids
     scratch: Path
@@ -65,7 +65,7 @@ class ProfileEvidence:
 
 @contextlib.asynccontextmanager
 async def watching(subject: Subject, evidence: ProfileEvidence) -> AsyncIterator[None]:
-    """Enter just before a round's load starts. Adds to `evidence` on leaving."""
+    """Adds to `evidence` what happens during the block. Enter it just before a round's load starts."""
     pids = list(subject.service())
     service, database, generator = evidence.meters
     async with contextlib.AsyncExitStack() as sources:

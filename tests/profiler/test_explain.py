@@ -8,6 +8,7 @@ import pytest
 from loadgen.probe.code import Code, Frame
 from loadgen.probe.inside.contention import ThreadLocks
 from loadgen.profiler.explain import Totals, threads
+from loadgen.profiler.explain.blocking import blocking_calls
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.spy import RATE, Samples, Thread
 
@@ -54,7 +55,7 @@ def test_handing_work_to_a_thread_is_no_finding_but_waiting_for_it_is(tmp_path, 
     )
     seen, code = [Thread(1, "", Counter({stack: 4 * RATE}))], Code([tmp_path])
     totals = Totals(requests=1000, latency_s=200, duration_s=10)
-    assert bool(threads.blocking_calls(Samples(wall=seen), code, totals)) == reported
+    assert bool(blocking_calls(Samples(wall=seen), code, totals)) == reported
     assert bool(threads.hot_functions(Samples(wall=seen, cpu=seen, gil=seen), code, totals)) == reported
 
 

@@ -135,7 +135,7 @@ def test_connections_that_pile_up_are_a_leak_and_a_pool_is_not():
 def test_what_keeps_growing_is_a_leak_and_what_fills_once_or_is_given_back_is_not(field, unit):
     def found(value_at):
         readings = [Holdings(processes=1, python=True, **{field: unit * value_at(n)}) for n in range(17)]
-        return len(leaks.others(leaks.Growth(readings, requests=1000, users=10)))
+        return len(leaks.of_process(leaks.Growth(readings, requests=1000, users=10)))
 
     assert found(lambda n: 10 * n) == 1
     assert found(lambda n: min(20 * n, 150)) == found(lambda n: 10 * n * (n < 16)) == found(lambda n: n) == 0

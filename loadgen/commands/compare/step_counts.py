@@ -1,4 +1,4 @@
-"""What one request sends to its stores, in the candidate against the baseline. Counts carry no noise."""
+"""Compares what one request sends to its stores in the candidate and in the baseline. Counts carry no noise."""
 
 from collections.abc import Iterator, Sequence
 
@@ -47,7 +47,7 @@ def _growths(name: str, before: Sources, after: Sources) -> Iterator[tuple[str, 
         was = {shape.text: count for shape, count in old.items() if shape.store == store}
         now = {shape: count for shape, count in new.items() if shape.store == store}
         first, second = (StepCount(*map(sum, zip(StepCount(0, 0), *side.values(), strict=True))) for side in (was, now))
-        gains = {shape: _less(count, was.get(shape.text, StepCount(0, 0))) for shape, count in now.items()}
+        gains = {shape: _difference(count, was.get(shape.text, StepCount(0, 0))) for shape, count in now.items()}
         rows = f"{counted(first.rows, 'row')} a request became {second.rows:,}"
         more_rows = second.rows >= max(2 * first.rows, first.rows + _FEWEST_MORE_ROWS) and not kind.is_outside
         if second.steps > first.steps:
@@ -62,7 +62,7 @@ def _growths(name: str, before: Sources, after: Sources) -> Iterator[tuple[str, 
             continue
         origin = after.of_shape(shape, name)
         place = f", at {origin.frame.place}" if origin.frame else ""
-        opening = f"In `{name}`, {change}{place}{f', and {rows}' * more_rows}."
+        opening = f"In `{name}`, {change}{place}{f', and {rows}' if more_rows else ''}."
         message = f"{opening} Most of the increase is {origin.quote(shape.text)}."
         yield opening, origin.place(Finding(kind=store, message=message, statements=[Statement("grew", shape.text)]))
 
@@ -72,5 +72,5 @@ def _counts(name: str, side: Sources) -> dict[StepShape, StepCount] | None:
     return side.traffic.of_one_request(name, requests) if name in requests else None
 
 
-def _less(count: StepCount, other: StepCount) -> StepCount:
+def _difference(count: StepCount, other: StepCount) -> StepCount:
     return StepCount(count.steps - other.steps, count.rows - other.rows)

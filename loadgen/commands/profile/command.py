@@ -1,4 +1,4 @@
-"""`profile`: a variant on a fresh stage, with py-spy, the probe, the tap, Postgres's views and psutil looking on."""
+"""Runs each variant on a fresh stage while py-spy, the probe, the tap, the stores' own views and psutil watch."""
 
 import contextlib
 import os
@@ -56,12 +56,12 @@ class Profiled:
 
 
 async def profile_variant(run: Run, plan: Plan, load: Load) -> Profiled:
-    """Profile one variant on a fresh stage. Profiling slows a service, so these rounds are no measure of its speed."""
+    """Profiles one variant on a fresh stage. That slows a service, so these rounds are no measure of its speed."""
     return await _profile(run, _scorecard(run, plan, load), "profile", None)
 
 
 def differential(run: Run, baseline: Profiled, candidate: Profiled) -> Capture | None:
-    """Save a differential flame graph. None if either side gave no samples."""
+    """Saves a differential flame graph. Returns None if either side gave no samples."""
     if not (baseline.stacks and candidate.stacks):
         return None
     sides = [(side.card.plan.name, side.stacks) for side in (baseline, candidate)]
@@ -70,7 +70,7 @@ def differential(run: Run, baseline: Profiled, candidate: Profiled) -> Capture |
 
 
 def profile_variants(source: ScenarioFile, names: Sequence[str], options: Options, pid: int | None = None) -> Result:
-    """With no `names`, all the variants."""
+    """Profiles the named variants, or all of them if none is named."""
 
     async def body(run: Run) -> None:
         result, load = run.result, options.apply(run.scenario.measure)
@@ -141,18 +141,18 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
     code = profiler.code(session)
     usage = [usage for meter in evidence.meters if (usage := meter.usage(totals.duration_s)).processes]
     sources = sources_of(evidence, code, totals)
-    findings = [sources.completed(leaks.placed(finding, sources)) for finding in findings]
+    findings = [sources.completed(leaks.with_origin(finding, sources)) for finding in findings]
     findings = ranking.join(findings, explain(evidence, usage, code, totals))
     captures = profiler.capture_writer().save(card.plan.name, evidence, code)
     if not any(finding.kind == "time" for finding in findings):
         card.notes.append(where_time_went(evidence, usage, totals))
-    notes = evidence.notes() + [_ONLY_WARM_UP] * (evidence is profiler.warm_up)
+    notes = evidence.notes() + ([_ONLY_WARM_UP] if evidence is profiler.warm_up else [])
     profile = Profile(findings=findings, captures=captures, usage=usage, notes=notes + tapping.notes)
     return Profiled(card, profile, all_time(evidence), sources)
 
 
 def _totals(session: Session, rounds: list[RoundResult]) -> Totals | None:
-    """From the history, since a request that timed out has no place in a round's latency, and took time too."""
+    """Adds up the history, since a request that timed out took time but is not in a round's latency."""
     measured = {round.index for round in rounds}
     requests: Counter[str] = Counter()
     ok: dict[str, list[float]] = defaultdict(list)

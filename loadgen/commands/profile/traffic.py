@@ -52,7 +52,7 @@ class TrafficWatcher(TapWatcher):
         traffic.add_load(steps, self._locate, ended, weight, worker_ports(session.stage))
 
     async def finish(self, session: Session, evidence: ProfileEvidence, totals: Totals) -> None:
-        """After the last round, so that it changes nothing that a check reads."""
+        """Runs each task alone and fetches plans. It follows the last round, so it changes nothing that checks read."""
         if not self.watchers:
             return
         if not session.stage.exits() and _worth_tracing(evidence, totals):
@@ -62,7 +62,7 @@ class TrafficWatcher(TapWatcher):
         self.notes += self.tap.notes
 
     async def _watch_unloaded(self, session: Session, traffic: Traffic, totals: Totals) -> None:
-        """What the service sends when idle, and then for each task alone."""
+        """Records what the service sends when idle, and then for each task alone."""
         weight, backlog = totals.duration_s / IDLE_S, session.stopped
         if backlog and not (any(round.timeouts for round in session.rounds) and await self._restart(session)):
             return
@@ -113,7 +113,7 @@ async def add_plans(evidence: ProfileEvidence, stores: Mapping[str, RunningStore
 
 
 def _worth_tracing(evidence: ProfileEvidence, totals: Totals) -> bool:
-    """It takes over a second. With one operation, it tells only of repeats, pauses and background work."""
+    """Tracing takes over a second, and with one operation it tells only of repeats, pauses and background work."""
     shapes = evidence.traffic.shapes
     if not shapes or len(totals.operations) > 1:
         return bool(shapes)

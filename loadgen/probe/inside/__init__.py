@@ -1,4 +1,4 @@
-"""The probe: code that runs inside the service, on the service's own Python (3.9 or later, standard library only).
+"""This code runs inside the service, on the service's own Python (3.9 or later, standard library only).
 
 It is copied into a private folder, which is also its mailbox. It has no thread of its own until asked to record, since
 a thread makes `fork` warn and unsafe. The coordinator wakes it with SIGURG, which a process without it ignores.
@@ -49,7 +49,7 @@ def _announce() -> None:
         os.close(os.open(os.path.join(MAILBOX, f"{os.getpid()}.here"), os.O_CREAT | os.O_WRONLY, 0o600))
         _record_if_asked()
     except Exception:
-        pass  # As in _answer.
+        pass  # An exception here would surface in the service. The coordinator reports the silence.
 
 
 def _answer(_signal: int, frame: object) -> None:

@@ -22,7 +22,7 @@ seconds_at: dict[Stack, float] = {}
 
 
 def watch_loops(cls: Any) -> None:
-    """asyncio lists tasks only by loop, and lists no loops."""
+    """Notes each new loop of this class, since asyncio lists tasks only by loop, and lists no loops."""
     original = cls.__init__
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -33,7 +33,7 @@ def watch_loops(cls: Any) -> None:
 
 
 def look(seconds: float, queued: Container[Any]) -> None:
-    """`queued` are the tasks that wait for a lock or a pool, whose time is in the ledger."""
+    """`queued` are the tasks that wait for a lock or a pool, whose time is recorded with that lock."""
     tasks = [task for loop in list(_loops) for task in sys.modules["asyncio"].all_tasks(loop)]
     stride = len(tasks) // _TASKS_A_LOOK + 1
     chosen = tasks[next(_looks) % stride :: stride]

@@ -7,7 +7,7 @@ from _thread import LockType, RLock
 from types import FrameType
 from typing import Any
 
-from . import ledger, lock_uses, stacks
+from . import lock_uses, stacks, waits
 
 _THREAD_POOLS = ("concurrent.futures.thread", "anyio._backends._asyncio")
 
@@ -15,8 +15,8 @@ _THREAD_POOLS = ("concurrent.futures.thread", "anyio._backends._asyncio")
 class Contention:
     """A lock that has been waited for. `keys` stand for it and for the wrappers through which it is taken."""
 
-    def __init__(self, tally: ledger.WaitSums) -> None:
-        self.tally = tally
+    def __init__(self, sums: waits.WaitSums) -> None:
+        self.sums = sums
         self.keys: set[object] = set()
         self.waiters: list[int] = []
         self.certain = False
@@ -28,9 +28,9 @@ class ThreadLocks:
         self.known: dict[object, Contention] = {}
 
     def look(self, threads: dict[int, FrameType]) -> list[Contention]:
-        """The locks that are held or waited for now, among those that have ever been waited for."""
+        """Lists the locks that are held or waited for now, among those that have ever been waited for."""
         if len(self.known) > 256:
-            self.known.clear()  # A lock for each key or request.
+            self.known.clear()  # The service has a lock for each key or request.
         for lock in self.known.values():
             lock.waiters, lock.holder, lock.certain = [], None, False
         for thread, leaf in threads.items():
@@ -47,10 +47,10 @@ class ThreadLocks:
         first = chain[0]
         lock = self.known.get(first.key)
         if lock is None:
-            lock = self.known[first.key] = Contention(_tally(first))
+            lock = self.known[first.key] = Contention(_sums_of(first))
         lock.keys.update(use.key for use in chain)
         lock.waiters.append(thread)
-        lock.tally.waited_at = stacks.plain(frames)
+        lock.sums.waited_at = stacks.plain(frames)
         # A lock can be a signal on which idle workers sleep, but never by `with`, nor in a job that someone awaits.
         # A thread can also stand on a call, or in Python 3.9 a `with`, that has just succeeded, so there it takes two.
         in_job = any(frame.f_globals.get("__name__") in _THREAD_POOLS for frame in frames)
@@ -66,7 +66,7 @@ class ThreadLocks:
                     lock.holder = (thread, use)
 
 
-def _tally(use: Any) -> ledger.WaitSums:
-    created = ledger.thread_locks.get(id(use.subject))
+def _sums_of(use: Any) -> waits.WaitSums:
+    created = waits.thread_locks.get(id(use.subject))
     key = (use.frame.f_code.co_filename, use.text)
-    return created or ledger.tallies.setdefault(key, ledger.WaitSums("lock", "threading lock", ()))
+    return created or waits.all_sums.setdefault(key, waits.WaitSums("lock", "threading lock", ()))

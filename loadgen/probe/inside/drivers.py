@@ -1,4 +1,4 @@
-"""Where each client library sends. Most end in `socket`; those that send from C, or through uvloop, are met earlier."""
+"""Patches each client library where it sends: in `socket`, or earlier if it sends from C or through uvloop."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ def _apply(patch: Callable[[Any], None], module: Any) -> None:
     try:  # noqa: SIM105
         patch(module)
     except AttributeError:
-        pass  # Another version of the library, or the service's own module of that name: it goes unwatched.
+        pass  # It is another version of the library, or the service's own module of that name, and goes unwatched.
 
 
 class _PatchFinder:

@@ -28,7 +28,7 @@ class Mention(NamedTuple):
 
 
 class LockInFrame(NamedTuple):
-    # The object's id, or where the expression cannot be followed, as in `with lock_for(key)`, its text.
+    # The key is the object's id. Where the expression cannot be followed, as in `with lock_for(key)`, it is its text.
     key: object
     subject: Any
     text: str
@@ -56,7 +56,7 @@ def in_frame(frame: FrameType, coroutine: Any = None) -> list[LockInFrame]:
 
 
 def wanted(frames: list[FrameType]) -> list[LockInFrame]:
-    """What a thread is trying to take: the lock itself, then each wrapper through which it got there."""
+    """Lists what a thread is trying to take: the lock itself, then each wrapper through which it got there."""
     if frames and _enters_condition(frames[0]):
         # As with `.acquire()`, a thread can stand on this call after it has succeeded.
         return [use._replace(by_with=False) for use in wanted(frames[1:])]
@@ -86,7 +86,7 @@ def is_idle(leaf: FrameType) -> bool:
 
 
 def may_be_taking(leaf: FrameType) -> bool:
-    """A quick look that spares parsing the source of every file that a thread passes through."""
+    """Makes a quick check, which spares parsing the source of every file that a thread passes through."""
     if _enters_condition(leaf):
         return True
     line = linecache.getline(leaf.f_code.co_filename, leaf.f_lineno or 0)
@@ -109,7 +109,9 @@ def _managers(coroutine: Any) -> list[Any]:
     if coroutine is None:
         return []
     stack = gc.get_referents(coroutine)
-    stack += gc.get_referents(*[frame for frame in stack if type(frame) is FrameType])  # Before Python 3.11.
+    stack += gc.get_referents(
+        *[frame for frame in stack if type(frame) is FrameType]
+    )  # This is for Python before 3.11.
     managers = []
     for item, following in zip(stack, [*stack[1:], None]):  # noqa: B905
         kind = type(item).__name__
@@ -195,7 +197,7 @@ def _operation(code: CodeType, offset: int) -> str:
 
 
 def _function_nodes(file: str, line: int, in_lambda: bool) -> list[ast.AST]:
-    """The nodes of the innermost function around a line, in source order."""
+    """Lists the nodes of the innermost function around a line, in source order."""
     nodes: list[Any] = []
     pending: list[Any] = list(_parse(file).body)
     while pending:

@@ -1,4 +1,4 @@
-"""The stack of the running code, continued through the tasks, threads and greenlets that handed it the work."""
+"""Gives the stack of the running code, continued through the tasks, threads and greenlets that handed it the work."""
 
 from __future__ import annotations
 

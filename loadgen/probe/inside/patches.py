@@ -1,11 +1,11 @@
-"""What is watched in each library, and how to tell there that a caller will have to wait."""
+"""Patches the locks and pools of each library, and tells for each whether a caller will have to wait."""
 
 from __future__ import annotations
 
 import sys
 from functools import wraps
 
-from . import awaits, ledger, stacks
+from . import awaits, stacks, waits
 from .imports import after_import
 from .wrappers import PooledCall, watch_creation, watch_return, watch_taking
 
@@ -37,24 +37,24 @@ def install() -> None:
 def _lock(cls: Any, name: str, busy: Callable[[Any], Any], capacity: Callable[[Any], int] = lambda _: 1) -> None:
     watch_creation(cls, "lock", name, capacity)
     watch_taking(cls, "acquire", busy, lambda owner, _: owner)
-    watch_return(cls, "release", _ending)
+    watch_return(cls, "release", _hold_that_ends)
 
 
-def _ending(resource: ledger.Lockable, _: object) -> object:
+def _hold_that_ends(resource: waits.Lockable, _: object) -> object:
     # `wait_for(lock.acquire())` takes it in one task and releases it in another.
     owner = stacks.current_owner()
     return owner if owner in resource.holders else next(iter(resource.holders.copy()), None)
 
 
 def _pool(cls: Any, name: str, take: str, give: str, busy: Callable[[Any], Any], size: Callable[[Any], int]) -> None:
-    # Not __init__: SQLAlchemy reads that function's code to learn which of its options are the pool's.
+    # __init__ is left alone, since SQLAlchemy reads its code to learn which of its options are the pool's.
     def __new__(subclass: Any, *args: Any, **kwargs: Any) -> Any:
         pool = object.__new__(subclass)
-        ledger.resources[id(pool)] = ledger.Lockable(ledger.tally_for((name, stacks.here()), "pool", name))
+        waits.resources[id(pool)] = waits.Lockable(waits.sums_for((name, stacks.here()), "pool", name))
         return pool
 
     def exhausted(pool: Any) -> Any:
-        capacity = ledger.resources[id(pool)].capacity = size(pool)
+        capacity = waits.resources[id(pool)].capacity = size(pool)
         return capacity and busy(pool)
 
     watch_taking(cls, take, exhausted, lambda _, connection: id(connection))
@@ -85,7 +85,7 @@ def _threading(module: Any) -> None:
         lambda semaphore: semaphore._value,
     )
     module.Semaphore.__enter__ = module.Semaphore.acquire
-    watch_return(module.BoundedSemaphore, "release", _ending)  # It does not call the one that it overrides.
+    watch_return(module.BoundedSemaphore, "release", _hold_that_ends)  # It does not call the one that it overrides.
     module.Lock = _noting_creation(module.Lock, "Lock")
     module.RLock = _noting_creation(module.RLock, "RLock")
 
@@ -103,9 +103,9 @@ def _noting_creation(original: Any, name: str) -> Any:
             caller = sys._getframe().f_back
             if caller and caller.f_globals.get("__name__") != "threading":
                 key = (name, caller.f_code, caller.f_lasti)
-                ledger.thread_locks[id(lock)] = ledger.tally_for(key, "lock", f"threading.{name}")
+                waits.thread_locks[id(lock)] = waits.sums_for(key, "lock", f"threading.{name}")
             else:
-                ledger.thread_locks.pop(id(lock), None)
+                waits.thread_locks.pop(id(lock), None)
             return lock
 
         def __instancecheck__(cls, instance: object) -> bool:
@@ -123,7 +123,7 @@ def _executor(module: Any) -> None:
 
     @wraps(original)
     def submit(self: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        resource = ledger.resources.get(id(self))
+        resource = waits.resources.get(id(self))
         if resource is None:
             return original(self, function, *args, **kwargs)
         job = PooledCall(resource, function, len(resource.holders) + self._work_queue.qsize() >= resource.capacity)
@@ -142,15 +142,15 @@ def _executor(module: Any) -> None:
 def _anyio(module: Any) -> None:
     backend = module.AsyncIOBackend
     original = backend.run_sync_in_worker_thread.__func__
-    pools: dict[int, ledger.Lockable] = {}
+    pools: dict[int, waits.Lockable] = {}
 
     @wraps(original)
     async def run_sync(cls: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
         limiter = kwargs.get("limiter") or cls.current_default_thread_limiter()
         resource = pools.get(id(limiter))
         if resource is None:
-            tally = ledger.tallies.setdefault("anyio", ledger.WaitSums("threads", "anyio thread pool", ()))
-            resource = pools[id(limiter)] = ledger.Lockable(tally)
+            sums = waits.all_sums.setdefault("anyio", waits.WaitSums("threads", "anyio thread pool", ()))
+            resource = pools[id(limiter)] = waits.Lockable(sums)
         resource.capacity = int(min(limiter.total_tokens, sys.maxsize))
         job = PooledCall(resource, func, limiter.available_tokens < 1)
         try:

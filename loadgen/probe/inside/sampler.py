@@ -1,4 +1,4 @@
-"""The thread that, during a recording, charges each moment of waiting to what the holder is doing."""
+"""Runs a thread that, during a recording, charges each moment of waiting to what the holder is doing."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from _thread import get_ident, start_new_thread
 from time import perf_counter, sleep
 
-from . import RECORDING, awaits, ledger, send, stacks
+from . import RECORDING, awaits, send, stacks, waits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def start() -> None:
     global _running_in
     if _running_in != os.getpid():
         _running_in = os.getpid()
-        # Not threading.Thread: the service would see it in threading.enumerate(), and gevent would make it a greenlet.
+        # The service would see a threading.Thread in threading.enumerate(), and gevent would make it a greenlet.
         start_new_thread(_run, ())
 
 
@@ -45,8 +45,8 @@ def _record() -> None:
     from .contention import ThreadLocks
 
     _allow_py_spy()
-    for tally in list(ledger.tallies.values()):
-        tally.clear()
+    for sums in list(waits.all_sums.values()):
+        sums.clear()
     awaits.seconds_at.clear()
     locks = ThreadLocks()
     send("started", True)
@@ -87,60 +87,60 @@ def _look(locks: ThreadLocks, seconds: float) -> None:
     threads = sys._current_frames()
     del threads[get_ident()]
     contended = locks.look(threads)
-    queued = list(ledger.queued)
-    waiting: dict[Any, ledger.WaitSums] = {thread: lock.tally for lock in contended for thread in lock.waiters}
+    queued = list(waits.queued)
+    waiting: dict[Any, waits.WaitSums] = {thread: lock.sums for lock in contended for thread in lock.waiters}
     for resource in queued:
-        waiting.update((owner, resource.tally) for owner, _ in list(resource.waiters.values()))
+        waiting.update((owner, resource.sums) for owner, _ in list(resource.waiters.values()))
 
     for resource in queued:
         holders = list(resource.holders.values())
-        if resource.tally.kind == "queue":
+        if resource.sums.kind == "queue":
             resource.capacity = max(resource.capacity, len(holders))
         holders = holders[:: len(holders) // _HOLDERS_A_LOOK + 1]
         for owner, taken_at, _ in holders:
             share = seconds * len(resource.waiters) / len(holders)
-            resource.tally.charge(share, taken_at, stacks.doing(owner, threads), waiting.get(owner))
+            resource.sums.charge(share, taken_at, stacks.doing(owner, threads), waiting.get(owner))
 
     for lock in contended:
-        tally, waited = lock.tally, seconds * len(lock.waiters)
-        tally.hold_seconds += seconds
-        tally.wait_seconds += waited
+        sums, waited = lock.sums, seconds * len(lock.waiters)
+        sums.hold_seconds += seconds
+        sums.wait_seconds += waited
         if waited:
-            tally.capacities[id(lock)] = 1
+            sums.capacities[id(lock)] = 1
         if waited and lock.holder:
             thread, use = lock.holder
             (file, _, function), *callers = stacks.plain(stacks.outward(use.frame))
             taken_at = ((file, use.line, function), *callers)
             # Reading source can take long enough for the holder to leave, and its callers are then on later lines.
             if use.frame in stacks.outward(sys._current_frames().get(thread)):
-                tally.charge(waited, taken_at, stacks.doing(thread, threads), waiting.get(thread))
+                sums.charge(waited, taken_at, stacks.doing(thread, threads), waiting.get(thread))
 
     awaits.look(seconds, waiting)
 
 
 def _report() -> list[dict[str, object]]:
-    unfinished: dict[ledger.WaitSums, float] = {}
-    held: dict[ledger.WaitSums, float] = {}
-    for resource in list(ledger.queued):
-        tally = resource.tally
+    unfinished: dict[waits.WaitSums, float] = {}
+    held: dict[waits.WaitSums, float] = {}
+    for resource in list(waits.queued):
+        sums = resource.sums
         holders = list(resource.holders.values())[-resource.capacity :]
-        held[tally] = held.get(tally, 0.0) + sum(perf_counter() - max(began, tally.since) for _, _, began in holders)
-        waited = sum(perf_counter() - max(began, tally.since) for _, began in list(resource.waiters.values()))
-        unfinished[tally] = unfinished.get(tally, 0.0) + waited
-        tally.capacities[id(resource)] = resource.capacity
+        held[sums] = held.get(sums, 0.0) + sum(perf_counter() - max(began, sums.since) for _, _, began in holders)
+        waited = sum(perf_counter() - max(began, sums.since) for _, began in list(resource.waiters.values()))
+        unfinished[sums] = unfinished.get(sums, 0.0) + waited
+        sums.capacities[id(resource)] = resource.capacity
     return [
         {
-            "id": id(tally),
-            "kind": tally.kind,
-            "name": tally.name,
-            "created": tally.created,
-            "waited_at": tally.waited_at,
-            "wait_seconds": tally.wait_seconds + unfinished.get(tally, 0.0),
-            "hold_seconds": tally.hold_seconds + held.get(tally, 0.0),
-            "instances": len(tally.capacities),
-            "capacity": max(tally.capacities.copy().values(), default=1),
-            "charges": [(*key, seconds) for key, seconds in tally.charges.items()],
+            "id": id(sums),
+            "kind": sums.kind,
+            "name": sums.name,
+            "created": sums.created,
+            "waited_at": sums.waited_at,
+            "wait_seconds": sums.wait_seconds + unfinished.get(sums, 0.0),
+            "hold_seconds": sums.hold_seconds + held.get(sums, 0.0),
+            "instances": len(sums.capacities),
+            "capacity": max(sums.capacities.copy().values(), default=1),
+            "charges": [(*key, seconds) for key, seconds in sums.charges.items()],
         }
-        for tally in list(ledger.tallies.values())
-        if (tally.wait_seconds or tally in unfinished) and (tally.kind != "queue" or tally.returned > tally.taken / 2)
+        for sums in list(waits.all_sums.values())
+        if (sums.wait_seconds or sums in unfinished) and (sums.kind != "queue" or sums.returned > sums.taken / 2)
     ]

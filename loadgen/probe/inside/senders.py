@@ -42,7 +42,7 @@ def note(port_of: Callable[[Any], int], subject: Any, *, checksum: int = 0, over
             number = 0 if over else _number(origins.whole_stack())
             _write(f"sent {monotonic()!r} {port} {number} {checksum}\n")
     except Exception:
-        pass  # A closed connection, or another version of the library. The call itself must go on as it would have.
+        pass  # The connection is closed, or the library is another version. The call itself must go on.
 
 
 def note_calls(cls: Any, methods: str, port_of: Callable[[Any], int]) -> None:
@@ -72,12 +72,12 @@ def _number(stack: Stack) -> int:
     if number is None:
         number = next(_next_number)
         _write(f"stack {number} {stack!a}\n")
-        _numbers[stack] = number  # Only now, or another thread could refer to it before it is written.
+        _numbers[stack] = number  # Any sooner, another thread could refer to it before it is written.
     return number
 
 
 def _write(line: str) -> None:
-    # Opened each time: a server that closes all descriptors as it starts would leave ours pointing at one of its own.
+    # The file is opened each time. A server that closes all descriptors as it starts would reuse our number.
     descriptor = os.open(_PATH, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
         os.write(descriptor, line.encode())

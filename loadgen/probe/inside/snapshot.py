@@ -1,4 +1,4 @@
-"""Every thread, task and greenlet at this moment, with the locks that each holds and waits for."""
+"""Lists every thread, task and greenlet at this moment, with the locks that each holds and waits for."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def _actor(
         "kind": kind,
         "name": name,
         "stack": stacks.plain(frames),
-        # The outermost: an RLock written in Python is held as itself, and waited for as the lock inside it.
+        # The outermost counts: an RLock written in Python is held as itself, and waited for as the lock inside it.
         "wants": next((_lock(use) for use in reversed(wants) if _is_lock(use.subject)), None),
         "holds": [_lock(use) for use in holds if _is_lock(use.subject) and _is_taken(use.subject)],
     }

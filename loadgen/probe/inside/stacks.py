@@ -1,4 +1,4 @@
-"""The frames of threads and of suspended tasks, innermost first, without the probe's own."""
+"""Gives the frames of threads and of suspended tasks, innermost first, without the probe's own."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def here() -> Stack:
 
 
 def awaiting(task: Any) -> list[tuple[FrameType, Any]]:
-    """Each frame of a suspended task, with the coroutine that owns it."""
+    """Lists each frame of a suspended task, with the coroutine that owns it."""
     chain = []
     link = task.get_coro()
     while link is not None:
@@ -64,7 +64,7 @@ def awaiting(task: Any) -> list[tuple[FrameType, Any]]:
 
 
 def current_owner() -> Any:
-    """The running task, or gevent's running greenlet, or else this thread's id."""
+    """Gives the running task, or gevent's running greenlet, or else this thread's id."""
     asyncio = sys.modules.get("asyncio")
     loop = getattr(asyncio, "_get_running_loop", lambda: None)()
     if asyncio and loop and (task := asyncio.current_task(loop)):

@@ -1,4 +1,4 @@
-"""Wrappers that enter waits and holds in the ledger. None adds a point at which a task can be suspended."""
+"""Wraps methods so that they record waits and holds. No wrapper adds a point at which a task can be suspended."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import sys
 from _thread import get_ident
 from functools import wraps
 
-from . import ledger, stacks
-from .ledger import resources
+from . import stacks, waits
+from .waits import resources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def watch_creation(cls: Any, kind: str, name: str, capacity: Callable[[Any], int
         # A semaphore that starts at zero is a signal, and under gevent a thread's id does not tell holders apart.
         if size and "gevent.monkey" not in sys.modules:
             key = (name, caller.f_code, caller.f_lasti)
-            resources[id(self)] = ledger.Lockable(ledger.tally_for(key, kind, name), size)
+            resources[id(self)] = waits.Lockable(waits.sums_for(key, kind, name), size)
 
     cls.__init__ = __init__
 
@@ -44,7 +44,7 @@ def watch_taking(cls: Any, method: str, busy: Callable[[Any], Any], key: Callabl
     """`key` names a hold, given its owner and what `method` returned."""
     original = getattr(cls, method)
 
-    def taken(resource: ledger.Lockable, result: Any, ticket: object) -> None:
+    def taken(resource: waits.Lockable, result: Any, ticket: object) -> None:
         if result is not False:
             owner = stacks.current_owner()
             resource.take(key(owner, result), owner, stacks.here(), ticket is not None)
@@ -52,7 +52,7 @@ def watch_taking(cls: Any, method: str, busy: Callable[[Any], Any], key: Callabl
     async def take_async(self: Any, *args: Any, **kwargs: Any) -> Any:
         resource = resources.get(id(self))
         ticket = resource.begin_wait(stacks.current_owner()) if resource and _ask(busy, self) else None
-        if resource is None or not resource.tally.contended:
+        if resource is None or not resource.sums.contended:
             return await original(self, *args, **kwargs)
         try:
             result = await original(self, *args, **kwargs)
@@ -64,7 +64,7 @@ def watch_taking(cls: Any, method: str, busy: Callable[[Any], Any], key: Callabl
     def take(self: Any, *args: Any, **kwargs: Any) -> Any:
         resource = resources.get(id(self))
         ticket = resource.begin_wait(stacks.current_owner()) if resource and _ask(busy, self) else None
-        if resource is None or not resource.tally.contended:
+        if resource is None or not resource.sums.contended:
             return original(self, *args, **kwargs)
         try:
             result = original(self, *args, **kwargs)
@@ -76,13 +76,13 @@ def watch_taking(cls: Any, method: str, busy: Callable[[Any], Any], key: Callabl
     setattr(cls, method, wraps(original)(take_async if original.__code__.co_flags & _COROUTINE else take))
 
 
-def watch_return(cls: Any, method: str, key: Callable[[ledger.Lockable, Any], object]) -> None:
+def watch_return(cls: Any, method: str, key: Callable[[waits.Lockable, Any], object]) -> None:
     """`key` names the hold that ends, given the method's first argument."""
     original = getattr(cls, method)
 
     def returned(self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         resource = resources.get(id(self))
-        if resource and resource.tally.contended:
+        if resource and resource.sums.contended:
             resource.give_back(key(resource, args[0] if args else next(iter(kwargs.values()), None)))
 
     async def give_async(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -101,7 +101,7 @@ def watch_return(cls: Any, method: str, key: Callable[[ledger.Lockable, Any], ob
 class PooledCall:
     """A function on its way through a thread pool. The thread that runs it is the holder."""
 
-    def __init__(self, resource: ledger.Lockable, function: Any, must_wait: bool) -> None:
+    def __init__(self, resource: waits.Lockable, function: Any, must_wait: bool) -> None:
         self.resource, self.function = resource, function
         self.ticket = resource.begin_wait(None) if must_wait else None
 
@@ -118,7 +118,7 @@ class PooledCall:
 
 
 def _ask(question: Callable[[Any], Any], subject: Any) -> Any:
-    """The questions read private attributes, which another version of a library may lack."""
+    """Gives None if the question fails. It reads private attributes, which another version of a library may lack."""
     try:
         return question(subject)
     except Exception:

@@ -1,4 +1,4 @@
-"""Joins the sources into a few findings, causes before their symptoms. A pure function of the evidence and the code."""
+"""Turns the evidence and the code into a few findings, with causes before their symptoms. It measures nothing."""
 
 from collections.abc import Iterable
 
@@ -7,6 +7,7 @@ import msgspec
 from loadgen.probe.code import Code, Frame
 from loadgen.profiler.explain import database, idle, locks, ranking, repeats, scans, stores, threads
 from loadgen.profiler.explain.awaits import slow_awaits
+from loadgen.profiler.explain.blocking import blocking_calls
 from loadgen.profiler.explain.gil import gil_queue
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, total_share
@@ -24,7 +25,7 @@ _IDLE_CORES = 0.5
 
 
 def explain(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: Totals) -> list[Finding]:
-    """First what stops other requests outright, then work that need not be done, then what is left of the symptoms."""
+    """Finds what stops other requests outright, then work that need not be done, then the symptoms that are left."""
     samples, activities, sources = evidence.samples, evidence.activities.values(), sources_of(evidence, code, totals)
     cores = sum(group.cpu_cores for group in usage if group.name == "service")
     causes = locks.causes(evidence.waits)
@@ -43,7 +44,7 @@ def explain(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: T
         for_gil = gil_queue(samples, totals)
         for cause in causes:
             locks.pass_to_gil(cause, for_gil, code, totals)
-    blocking = [each for each in threads.blocking_calls(samples, code, totals) if not repeats.includes(repeated, each)]
+    blocking = [each for each in blocking_calls(samples, code, totals) if not repeats.includes(repeated, each)]
     stopping = [
         *blocking,
         *_with_py_spy(_lock_findings([each for each in causes if each not in pools], code, totals), evidence, totals),
@@ -61,20 +62,24 @@ def explain(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: T
     ]
     behind_calls = sum(weights.queued_behind(Frame(each.file or "", each.line or 0, "")) for each in calls if each)
     holding = [each for each in idling if (each.share or 0) >= ranking.LEADING_SHARE]
-    _pass_on(pools, total_share(wasted + holding) + behind_calls, totals)
+    _pass_to_findings(pools, total_share(wasted + holding) + behind_calls, totals)
     _pass_to_busy_code(causes, hot + blocking)
-    symptoms = [each for each in hot if not (wasted and (repeats.includes(repeated, each) or _sends(each, evidence)))]
+    symptoms = [
+        each
+        for each in hot
+        if not (wasted and (repeats.includes(repeated, each) or _is_cost_of_sending(each, evidence)))
+    ]
     findings = ranking.rank(stopping + wasted + idling, _lock_findings(pools, code, totals) + waiting + symptoms)
     return [
         msgspec.structs.replace(each, operation=each.operation or sources.operation_at(each.file, each.line))
-        for each in _with_the_general(findings, evidence, usage, totals)[:_MOST_FINDINGS]
+        for each in _with_general_findings(findings, evidence, usage, totals)[:_MOST_FINDINGS]
     ]
 
 
-def _with_the_general(
+def _with_general_findings(
     findings: list[Finding], evidence: ProfileEvidence, usage: list[Usage], totals: Totals
 ) -> list[Finding]:
-    """Adds what has no line: a process that is out of CPU, where the time went, and a count of deadlocks."""
+    """Adds the findings with no line: a process that is out of CPU, where the time went, and a count of deadlocks."""
     findings = ranking.rank(findings, _saturation(usage, findings, totals, evidence.activities))
     if all(finding.kind == "generator" for finding in findings):
         message = f"No one cause stands out. {stores.where_time_went(evidence, usage, totals)}"
@@ -99,7 +104,7 @@ def _wasted_work(
     return list(filter(None, found))
 
 
-def _sends(busy: Finding, evidence: ProfileEvidence) -> bool:
+def _is_cost_of_sending(busy: Finding, evidence: ProfileEvidence) -> bool:
     """Time on a line that sends a step is the driver's or the ORM's, and mostly for connecting or for building rows."""
     senders = (sender for shape in evidence.traffic.shapes for sender in shape.senders)
     return (busy.share or 0) < 0.5 and any(sender.frame[:2] == (busy.file, busy.line) for sender in senders)
@@ -120,15 +125,15 @@ def _lock_findings(causes: list[locks.LockWaiting], code: Code, totals: Totals) 
     return [found for cause in causes if (found := locks.finding(cause, code, totals))]
 
 
-def _pass_on(pools: list[locks.LockWaiting], share: float, totals: Totals) -> None:
-    """Other findings answer for this `share` of request time, the queues for pools included."""
+def _pass_to_findings(pools: list[locks.LockWaiting], share: float, totals: Totals) -> None:
+    """Takes from the pools' queues the `share` of request time that other findings account for."""
     if queued := totals.share(sum(pool.seconds for pool in pools)):
         for pool in pools:
             pool.seconds *= max(0.0, 1 - share / queued)
 
 
 def _pass_to_database(causes: list[locks.LockWaiting], blocked_seconds: float) -> float:
-    """A pool is exhausted through no fault of its own while its holders are blocked in a database."""
+    """Takes from each pool the queueing that arose while its holders were blocked in a database, and returns it."""
     passed = 0.0
     for cause in causes:
         if cause.is_pool and cause.hold_seconds:
@@ -141,7 +146,7 @@ def _pass_to_database(causes: list[locks.LockWaiting], blocked_seconds: float) -
 
 
 def _pass_to_busy_code(causes: list[locks.LockWaiting], busy: list[Finding]) -> None:
-    """Nor is it while its holders cannot run, because other code has the event loop or the GIL."""
+    """Takes from each pool the queueing that arose while other code had the event loop or the GIL."""
     stalled = total_share(busy)
     for cause in causes:
         if cause.is_pool:

@@ -1,4 +1,4 @@
-"""Findings from the probe: an `await` at which requests spend their time, where no other source says more."""
+"""Finds an `await` at which the probe saw requests spend their time, where no other source says more."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ _SERVING = re.compile(
     r"-packages/((starlette|fastapi)/routing|django/core/handlers/|uvicorn/protocols/http/|hypercorn/|aiohttp/web_"
     r"|quart/app|litestar/routes/|sanic/app|falcon/asgi/|tornado/web)"
 )
-# Waits for Postgres or a thread, which other findings explain, or for the rest of the same request.
+# These wait for a database or a thread, which other findings explain, or for the rest of the same request.
 _EXPLAINED = re.compile(
     r"-packages/(asyncpg|psycopg\w*|sqlalchemy|aiopg|asgiref|anyio/to_thread|starlette/middleware/)"
     r"|/asyncio/threads\.py"
@@ -23,9 +23,7 @@ _AFTER_ANSWER = re.compile(r"-packages/(starlette/background|starlette/websocket
 
 
 def slow_awaits(awaits: Mapping[Stack, float], code: Code, totals: Totals, stalled: float = 0.0) -> list[Finding]:
-    """`stalled` is the part of the time for which the loop was stopped, when every await lasts through no fault of its
-    own.
-    """
+    """`stalled` is the part of the time for which the loop was stopped. That time is not charged to any await."""
     lines: dict[Frame, Counter[Frame | None]] = defaultdict(Counter)
     seconds: dict[Frame, float] = defaultdict(float)
     for stack, waited in awaits.items():

@@ -1,4 +1,4 @@
-"""Findings from py-spy: code that stops an event loop or gevent's hub, by waiting or by computing."""
+"""Finds in py-spy's samples the code that stops an event loop or gevent's hub, by waiting or by computing."""
 
 import re
 from collections import Counter
@@ -39,8 +39,8 @@ _HUB_REMEDIES = {
 _CPU_REMEDY = "Move it to a thread with {}; if it holds the GIL, as pure Python does, to another process."
 
 
-class Stop(NamedTuple):
-    """`frame` is the line to change. One that is `partly_computing` was also seen on a core for some of its time."""
+class LoopStop(NamedTuple):
+    """Code that stops a loop. `frame` is the line to change. If `partly_computing`, it waits but also uses a core."""
 
     frame: Frame
     spot: Spot
@@ -53,7 +53,7 @@ def blocking_calls(samples: Samples, code: Code, totals: Totals) -> list[Finding
     return [_finding(stop, code, totals) for stop in stops(samples, code, totals)]
 
 
-def stops(samples: Samples, code: Code, totals: Totals) -> list[Stop]:
+def stops(samples: Samples, code: Code, totals: Totals) -> list[LoopStop]:
     hubs = [thread for thread in samples.wall if any(_HUB.search(stack[-1].file) for stack in thread.samples)]
     loops = [thread for thread in samples.wall if thread not in hubs and any(map(_on_shared_loop, thread.samples))]
     return [*_stops(loops, False, samples, code, totals), *_stops(hubs, True, samples, code, totals)]
@@ -64,9 +64,9 @@ def _on_shared_loop(stack: Stack) -> bool:
     return bool(beneath) and not any(_PRIVATE_LOOP.search(frame.file) for frame in beneath)
 
 
-def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, totals: Totals) -> list[Stop]:
+def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, totals: Totals) -> list[LoopStop]:
     def line(stack: Stack) -> Frame | None:
-        # A greenlet's stack has no loop beneath it. Nor has the code that runs before the loop starts.
+        # A stack with no loop beneath it is a greenlet's, or that of code which runs before the loop starts.
         inside = above_loop(stack)
         serving = len(inside) < len(stack) or stack[-1].function not in ("<module>", "_bootstrap", "Thread._bootstrap")
         return code.to_change(stack) if serving and inside and not is_loops_own(inside) else None
@@ -87,7 +87,7 @@ def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, to
         passes = stays[frame] if code.is_users(frame) and not _may_yield(spot, line) else totals.requests
         spot.for_gil_s = min(queue.explains(passes), max(0.0, spot.seconds - running[frame].seconds))
     waiting = {
-        frame: Stop(frame, spot, False, on_hub, partly_computing=running[frame].seconds > 0)
+        frame: LoopStop(frame, spot, False, on_hub, partly_computing=running[frame].seconds > 0)
         for frame, spot in lines.items()
         if spot.share(totals) >= LEAST_OCCUPANCY and running[frame].seconds < spot.seconds / 2
     }
@@ -99,7 +99,7 @@ def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, to
         frame, long_each_time = spot.commonest(line), spot.seconds >= _LEAST_CPU_SECONDS * totals.requests
         # On a crowded machine the server's own code also stays put for several samples, while it waits for a core.
         if long_each_time or (code.is_users(frame) and _comes_in_runs(key, function, threads)):
-            computing.append(Stop(frame, spot, True, on_hub))
+            computing.append(LoopStop(frame, spot, True, on_hub))
     return [*waiting.values(), *computing]
 
 
@@ -116,7 +116,7 @@ def _may_yield(spot: Spot, line: Callable[[Stack], Frame | None]) -> bool:
 
 
 def _comes_in_runs(key: object, function: Callable[[Stack], object], threads: list[Thread]) -> bool:
-    """Whether its samples follow one another far more than by chance, as those of a rare and long call do."""
+    """Whether a function's samples follow one another far more than by chance, as those of a rare and long call do."""
     own = {stack for thread in threads for stack in thread.samples if function(stack) == key}
     runs = [len(list(run)) for thread in threads for hit, run in groupby(thread.order, own.__contains__) if hit]
     if not runs:
@@ -126,7 +126,7 @@ def _comes_in_runs(key: object, function: Callable[[Stack], object], threads: li
     return sum(run for run in runs if run >= _LONG_RUN) / sum(runs) > max(0.6, by_chance + 0.3)
 
 
-def _finding(stop: Stop, code: Code, totals: Totals) -> Finding:
+def _finding(stop: LoopStop, code: Code, totals: Totals) -> Finding:
     frame, spot = stop.frame, stop.spot
     stack = Counter({each: n for each, n in spot.stacks.items() if frame in each}).most_common(1)[0][0]
     inner, outer = stack[: stack.index(frame)], above_loop(stack)[stack.index(frame) + 1 :]
@@ -149,7 +149,7 @@ def _finding(stop: Stop, code: Code, totals: Totals) -> Finding:
     )
 
 
-def _remedy(stop: Stop, clues: str) -> str:
+def _remedy(stop: LoopStop, clues: str) -> str:
     remedies = _HUB_REMEDIES if stop.on_hub else _LOOP_REMEDIES
     clue = next(pattern for pattern in remedies if re.search(pattern, clues))
     # A driver that is called often enough is as busy in Python as it is idle, and the remedy is still another driver.

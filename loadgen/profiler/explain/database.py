@@ -28,7 +28,7 @@ def lock_findings(activity: Activity, queued_ratio: float, sources: Sources, tot
 
 
 def by_target(activity: Activity) -> list[dict[Wait, dict[Blocker, float]]]:
-    """All who wait for one table have one cause. Rows and advisory locks are told apart by the statement."""
+    """Groups the waits by their table. Waits for rows and advisory locks are grouped by their statement."""
     groups: dict[object, dict[Wait, dict[Blocker, float]]] = defaultdict(dict)
     for wait, blockers in activity.blocked.items():
         groups[wait.table or (wait.target, wait.statement)][wait] = blockers
@@ -93,7 +93,7 @@ def _meanwhile(holder: Blocker, took: str, sources: Sources) -> tuple[str, Origi
         origin = Origin.of(pause.meanwhile.sender, None)
         return f" and meanwhile waits for {origin.quote(pause.meanwhile.shape.text)}", origin
     if holder.running == took:
-        return " and then sits idle" * holder.idle, Origin()
+        return " and then sits idle" if holder.idle else "", Origin()
     origin = sources.of_statement(holder.running)
     doing = "sits idle in its transaction after" if holder.idle else "runs"
     return f" and meanwhile {doing} {origin.quote(holder.running)}", origin
@@ -111,7 +111,8 @@ def slow_statements(activity: Activity, sources: Sources, totals: Totals, weight
         if share >= _LEAST_RUNNING_SHARE:
             event, origin = heaviest(events), sources.of_statement(sql)
             how = "on the CPU" if event == ON_CPU else f"waiting on {event}"
-            how += ", or queued behind it" * (share - direct > 0.1)
+            if share - direct > 0.1:
+                how += ", or queued behind it"
             message = f"Requests spend {share:.0%} of their time while {who} runs {quote(sql)}, mostly {how}."
             statements = [Statement("running", sql)]
             finding = Finding(kind=activity.store, message=message + _see(origin), share=share, statements=statements)

@@ -1,4 +1,4 @@
-"""Connections that sit idle in a transaction, and so keep their place in a pool and their locks."""
+"""Finds connections that sit idle in a transaction, and so keep their place in a pool and their locks."""
 
 import re
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class Pause(NamedTuple):
 
 
 def stuck(activity: Activity, sources: Sources) -> list[Finding]:
-    """From one look, after requests have timed out."""
+    """Finds them in the one sample that is taken after requests have timed out."""
     return [
         _finding(sql, idle, sources, _SECOND_CONNECTION, None)
         for sql, idle in sorted(activity.idle.items(), key=lambda item: -item[1].most)
@@ -94,7 +94,7 @@ def pause_after(sql: str, traffic: Traffic) -> Pause | None:
 
 
 def _waits_for_itself(pool: LockWaiting) -> bool:
-    """A holder that is in the driver's or the ORM's code while its connection is idle is there for another one."""
+    """Whether the pool's holders are mostly in the pool's or the ORM's code, where they ask for a second connection."""
     own = sum(each.seconds for each in pool.charges if any(_POOLS.search(frame.file) for frame in each.doing))
     return own > sum(charge.seconds for charge in pool.charges) / 2
 

@@ -1,4 +1,4 @@
-"""Findings from what a service holds: what grows with requests, as against a pool or a cache that fills once."""
+"""Finds what a service holds more of with each request. A pool or a cache that fills once is no leak."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from loadgen.stores.kinds import KINDS
 from loadgen.wording import counted
 
 _FEWEST_READINGS = 5
-# Room for a client's own pool of idle connections, a few background threads, or log files.
+# This leaves room for a client's own pool of idle connections, a few background threads, or log files.
 _SLACK = 15
 _LEAST_STEP = 6
 _MIB = 2**20
@@ -23,9 +23,9 @@ _LEAST_MEMORY_BYTES = {True: 40 * _MIB, False: 400 * _MIB}
 
 @dataclass
 class Growth:
-    """The first of each list is from before any load. `at_rest` are the times of listings with no request in flight.
+    """What a service held over time. The first item of each list is from before any load.
 
-    `slowest_s` is a latency that few requests exceeded.
+    `at_rest` are the times of listings with no request in flight. Few requests took longer than `slowest_s`.
     """
 
     readings: list[Holdings] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Growth:
     slowest_s: float = 0.0
 
     @property
-    def crowd(self) -> int:
+    def most_in_flight(self) -> int:
         """The most requests that can have been in the service at once. A burst is over before they are counted."""
         if self.together:
             return self.users
@@ -46,16 +46,17 @@ class Growth:
 
 
 def connections(growth: Growth) -> Iterator[tuple[str, Finding]]:
-    """With the store of each. A garbage collector closes them in batches, so their number need not rise steadily.
+    """Yields each store whose connections leak, with the finding.
 
-    A pool grows only while all its connections are in use, so it stays within the crowd and soon opens no more.
+    A garbage collector closes them in batches, so their number need not rise steadily. A pool grows only while all its
+    connections are in use, so it stays within the requests in flight and soon opens no more.
     """
     for store, kind in KINDS.items():
         listed = [each.stores.get(store, set()) for each in growth.sockets]
         if len(listed) >= 3 and _pile_up(growth, [each - listed[0] for each in listed], in_batches=kind.is_outside):
             message = (
                 f"Connections to {kind.in_a_sentence} grow with requests: from {len(listed[0]):,} to as many as "
-                f"{max(map(len, listed)):,} for {counted(growth.crowd, 'user')}, over "
+                f"{max(map(len, listed)):,} for {counted(growth.most_in_flight, 'user')}, over "
                 f"{counted(growth.requests, 'request')}. They stay open after their request has ended, and new ones "
                 f"are opened. {kind.profile_words.for_leak}"
             )
@@ -70,17 +71,19 @@ def _pile_up(growth: Growth, opened: Sequence[set[tuple[int, int]]], *, in_batch
         earlier = [n for n in range(index) if times[index] - times[n] > growth.slowest_s]
         lingering.append(now if times[index] in growth.at_rest else now & opened[max(earlier, default=0)])
     most = max(lingering if in_batches else opened, key=len)
-    allowed = growth.crowd * len({pid for pid, _ in most}) + _SLACK
-    # By then a pool has filled, or all but.
+    allowed = growth.most_in_flight * len({pid for pid, _ in most}) + _SLACK
+    # After a third of the time, a pool is full or nearly so.
     settled = max(n for n, moment in enumerate(times) if n < 2 or moment - times[0] <= (times[-1] - times[0]) / 3)
     late = set().union(*(lingering if in_batches else opened)[settled:]) - set().union(*opened[: settled + 1])
     # Once the store refuses more, none is opened late.
-    still_opening = len(late) >= max(_SLACK, growth.crowd / 2) or (growth.errors > 0 and len(most) > 5 * allowed)
-    return len(most) > allowed and len(set().union(*lingering)) > growth.crowd and still_opening
+    still_opening = len(late) >= max(_SLACK, growth.most_in_flight / 2) or (
+        growth.errors > 0 and len(most) > 5 * allowed
+    )
+    return len(most) > allowed and len(set().union(*lingering)) > growth.most_in_flight and still_opening
 
 
-def placed(finding: Finding, store: str, sources: Sources) -> Finding:
-    """Leaked connections outnumber all others, so the commonest first step on a connection is theirs."""
+def with_origin(finding: Finding, store: str, sources: Sources) -> Finding:
+    """Adds a leak's origin: the commonest first step on a connection, since leaked ones outnumber all others."""
     origin = Origin(operation=sources.only_operation)
     for shape, _ in sources.traffic.openers[store].most_common(1):
         origin = sources.of_shape(shape)
@@ -90,13 +93,13 @@ def placed(finding: Finding, store: str, sources: Sources) -> Finding:
     return origin.place(finding, "first used at")
 
 
-def others(growth: Growth, descriptor: str = "") -> list[Finding]:
-    """`descriptor` says what most of the descriptors are."""
+def of_process(growth: Growth, descriptor: str = "") -> list[Finding]:
+    """Finds leaks of descriptors, threads and memory. `descriptor` says what most of the descriptors are."""
     readings = growth.readings
     if len(readings) < _FEWEST_READINGS:
         return []
     first, last, over = readings[0], readings[-1], f"over {counted(growth.requests, 'request')}"
-    allowed, messages = growth.crowd * last.processes + _SLACK, []
+    allowed, messages = growth.most_in_flight * last.processes + _SLACK, []
     if _keeps_rising([each.descriptors - each.sockets for each in readings], _LEAST_STEP, allowed):
         messages.append(
             f"Open descriptors grow with requests: from {first.descriptors:,} to {last.descriptors:,} {over}"

@@ -1,4 +1,4 @@
-"""Findings from the probe: locks, semaphores and pools, each charged with the waiting that it causes."""
+"""Charges each lock, semaphore and pool that the probe saw with the waiting that it causes."""
 
 from collections import defaultdict
 from collections.abc import Container
@@ -126,7 +126,7 @@ def finding(cause: LockWaiting, code: Code, totals: Totals) -> Finding | None:
 
 
 def _holder(cause: LockWaiting, code: Code) -> tuple[Frame | None, Frame | None, Frame | None]:
-    """Where the holder that kept others waiting longest took it, from which line of the user's, and what it did."""
+    """Gives where the costliest holder took the lock, the user's line that led there, and what it did meanwhile."""
     locate = code.to_change if cause.is_pool else lock_line
     by_site: dict[Frame | None, list[Charge]] = defaultdict(list)
     for charge in cause.charges:
@@ -177,7 +177,7 @@ def _headline(cause: LockWaiting, share: float, taken: Frame | None, totals: Tot
 
 
 def _ceiling(cause: LockWaiting, totals: Totals) -> float | None:
-    """With a lock for each key, the ceiling depends on how the keys are spread.
+    """Gives the rate that the hold time allows. With a lock for each key it is None, as it depends on their spread.
 
     Holds go on after the last answer, behind time-outs and in background work. No ceiling is below what was carried.
     """

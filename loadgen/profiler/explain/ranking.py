@@ -1,4 +1,4 @@
-"""The order of findings: causes before their symptoms, and otherwise by share of request time."""
+"""Orders findings: causes before their symptoms, and otherwise by share of request time."""
 
 import heapq
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ _NAMED = ("lock", "blocking-call", "n-plus-one", "scan", "idle-transaction")
 
 
 def is_named_cause(finding: Finding) -> bool:
-    """As against a place where time goes, such as a full pool, a busy core or a statement that is merely slow."""
+    """Whether it names a fault, and not just a place where time goes, such as a full pool or a slow statement."""
     if finding.kind == "lock" and "-packages/" in (finding.file or ""):
-        return False  # Often a client's own, at which calls queue behind a slow one.
+        return False  # It is often a client's own lock, at which calls queue behind a slow one.
     return finding.kind in _NAMED or any(statement.role == "blocked" for statement in finding.statements)
 
 
@@ -28,7 +28,7 @@ def rank(causes: Sequence[Finding], symptoms: Sequence[Finding]) -> list[Finding
 
 
 def join(seen: Sequence[Finding], measured: Sequence[Finding]) -> list[Finding]:
-    """`seen` came up as the rounds went by: deadlocks, leaks, errors, and what was found after a time-out."""
+    """Merges a profile's findings with those `seen` during its rounds: deadlocks, leaks, errors and hangs."""
     # The log's account of a deadlock has the statements, where the statistics have only a count.
     logged = any(finding.kind == "deadlock" and finding.statements for finding in seen)
     measured = [
@@ -36,14 +36,16 @@ def join(seen: Sequence[Finding], measured: Sequence[Finding]) -> list[Finding]:
     ]
 
     def order(finding: Finding) -> tuple[int, float]:
-        still_blocked = (each for each in seen if is_database(each.kind) and _tells(finding, each))
+        still_blocked = (each for each in seen if is_database(each.kind) and _says_the_same(finding, each))
         return min(map(_order, [finding, *still_blocked]))
 
-    return sorted([*measured, *(each for each in seen if not any(_tells(m, each) for m in measured))], key=order)
+    return sorted(
+        [*measured, *(each for each in seen if not any(_says_the_same(m, each) for m in measured))], key=order
+    )
 
 
-def _tells(measured: Finding, seen: Finding) -> bool:
-    """Whether it has all that one look after a time-out showed."""
+def _says_the_same(measured: Finding, seen: Finding) -> bool:
+    """Whether the measured finding says all that one sample after a time-out showed."""
     if seen.kind == "hang":
         return bool(seen.file) and len(seen.sites) == 1 and (seen.file, seen.line) == (measured.file, measured.line)
     if is_database(seen.kind):
@@ -53,7 +55,7 @@ def _tells(measured: Finding, seen: Finding) -> bool:
 
 
 def across_variants(earlier: Sequence[Finding], later: Sequence[Finding]) -> list[Finding]:
-    """Each list keeps its own order."""
+    """Merges the findings of two variants. Each list keeps its own order."""
     return list(heapq.merge(earlier, later, key=_order))
 
 

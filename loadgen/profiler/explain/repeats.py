@@ -1,4 +1,4 @@
-"""N+1: one shape of step, repeated within a request."""
+"""Finds an N+1, which is one shape of step that is repeated within a request."""
 
 from collections import defaultdict
 from collections.abc import Iterator

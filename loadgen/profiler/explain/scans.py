@@ -1,4 +1,4 @@
-"""Statements that read far more rows than they return."""
+"""Finds statements that read far more rows than they return."""
 
 from loadgen.profiler.explain.sources import Sources, quote
 from loadgen.profiler.explain.totals import LEAST_SHARE

@@ -1,4 +1,4 @@
-"""Where a statement or a call comes from: its line and its operation."""
+"""Finds the line and the operation that a statement or a call comes from."""
 
 import ast
 import linecache
@@ -37,7 +37,7 @@ class Origin(NamedTuple):
         return cls(sender.frame, sender.library if sender.user else None, operation, classes)
 
     def quote(self, text: str) -> str:
-        """A step's text, and where it is sent from. A line that spells the step out is not quoted as well."""
+        """Quotes a step and says where it is sent from. A line that spells the step out is not quoted as well."""
         frame, said = self.frame, quote(text)
         if frame:
             spelt_out = _squeeze(_PLACEHOLDER.split(text)[0])[:40] in _squeeze(frame.source)
@@ -80,7 +80,7 @@ class Sources:
         return next(iter(self.operations)) if len(self.operations) == 1 else None
 
     def of_shape(self, shape: StepShape, operation: str | None = None) -> Origin:
-        """Unless the `operation` is given, of several that send it, the one that does so most often under this load."""
+        """Finds where a shape is sent from: in `operation`, or else in the one that sends it most under this load."""
         sent: Counter[str] = Counter()
         senders = {}
         for name, request in self.traffic.typical().items():
@@ -97,7 +97,7 @@ class Sources:
         return self.of_shape(shape) if shape else Origin(self.find(sql), operation=self.only_operation)
 
     def completed(self, finding: Finding) -> Finding:
-        """One that was made before the tasks ran alone, with the operation and the line that are known since."""
+        """Adds the operation and the line to a finding that was made before the tasks ran alone."""
         if finding.operation or not (
             is_database(finding.kind) or finding.kind in ("idle-transaction", "deadlock", "hang")
         ):
@@ -109,7 +109,7 @@ class Sources:
         return msgspec.structs.replace(finding, operation=operation)
 
     def operation_at(self, file: str | None, line: int | None) -> str | None:
-        """The one operation whose steps came from the function that this line is in, or through it."""
+        """Names the one operation whose steps came from the function that this line is in, or through it."""
         functions = {(frame.file, frame.function) for frame in self._seen if (frame.file, frame.line) == (file, line)}
         names = {
             request.name
@@ -120,7 +120,7 @@ class Sources:
         return names.pop() if len(names) == 1 else self.only_operation
 
     def find(self, sql: str) -> Frame | None:
-        """The one line or string with the whole text, or else the text up to a parameter, which drivers rewrite."""
+        """Finds the one line or string with the text. Drivers rewrite parameters, so the part before one will do."""
         running = {(frame.file, frame.line) for frame in self._seen}
         for text in (_squeeze(sql), _squeeze(_PLACEHOLDER.split(sql)[0])):
             found = [frame for frame, line in self._lines if len(text) >= 10 and text in line]
@@ -132,7 +132,7 @@ class Sources:
 
 
 def _strings(file: str) -> list[tuple[Frame, str]]:
-    """String constants that span lines, other than docstrings, each at its first line."""
+    """Lists the string constants that span lines, other than docstrings, each at its first line."""
     nodes = syntax_nodes(file)
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
     return [

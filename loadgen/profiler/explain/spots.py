@@ -1,4 +1,4 @@
-"""py-spy's samples, gathered by the line or the function on which they fell."""
+"""Gathers py-spy's samples by the line or the function on which they fell."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -28,7 +28,7 @@ class Spot:
         return self.stacks.total() / RATE - self.for_gil_s
 
     def occupancy(self, totals: Totals) -> float:
-        """The part of the load's duration that it took up, in the processes where it ran."""
+        """Gives the part of the load's duration that it took up, in the processes where it ran."""
         return self.seconds / totals.duration_s / max(1, len(self.pids))
 
     def share(self, totals: Totals, scale: float = 1.0) -> float:

@@ -1,15 +1,13 @@
-"""Findings from py-spy: functions that burn CPU, and threads blocked at a lock."""
+"""Finds in py-spy's samples the functions that use much CPU, and threads blocked at a lock."""
 
 import re
 
 from loadgen.probe.code import Code, Frame, Stack, above_loop, caller
-from loadgen.profiler.explain.blocking import blocking_calls, stops
+from loadgen.profiler.explain.blocking import stops
 from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, is_loops_own, spots
 from loadgen.profiler.explain.totals import Totals, heaviest
 from loadgen.profiler.spy import RATE, Samples
 from loadgen.results.findings import Finding, FindingKind
-
-__all__ = ["blocked_threads", "blocking_calls", "hot_functions", "lock_without_probe"]
 
 # Where threads queue for a core, each call that wakes one collects samples, so only a large part of them is evidence.
 _CROWDED_BELOW = 0.8
@@ -54,7 +52,7 @@ def hot_functions(samples: Samples, code: Code, totals: Totals, cores: float = 0
 
 
 def blocked_threads(samples: Samples, totals: Totals) -> dict[Frame, float]:
-    """The mean number of threads that py-spy saw stopped on each line that looks as if it takes a lock."""
+    """Gives the mean number of threads that py-spy saw stopped on each line that looks as if it takes a lock."""
 
     def line(stack: Stack) -> Frame | None:
         return (

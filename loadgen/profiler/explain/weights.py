@@ -1,4 +1,4 @@
-"""How much of request time a step answers for: its own, and the queueing of others behind it."""
+"""Works out how much of request time a step accounts for: its own time, and the queueing of others behind it."""
 
 import math
 from collections.abc import Sequence
@@ -40,23 +40,24 @@ class Weights:
         return self._rest * self._work_s.get(name, 0.0) / self._all_work_s if self._all_work_s else 0.0
 
     def of_work(self, shape: StepShape) -> float:
-        """For a step that uses what others queue for, such as a core or a connection."""
+        """Gives the share of a step that uses what others queue for, such as a core or a connection."""
         known = self._all_work_s and shape.quickest_s < math.inf
         part = min(1.0, shape.count * shape.quickest_s / self._all_work_s) if known else 0.0
         alone = 0.0
         for name, request in self._alone.items():
             seconds = sum(step.finished - step.wire.started for step in request.steps if step.shape is shape)
-            # No longer than it takes under load, or one hiccup would pass for its cost.
+            # It counts for no longer than it takes under load, or one delay would pass for its cost.
             seconds = min(seconds, shape.seconds / self.totals.operations[name].requests)
             alone += self.of_operation(name) * min(1.0, seconds / request.latency_s)
         return max(self.direct(shape), self._rest * part, alone)
 
     def queued_behind(self, frame: Frame | None) -> float:
-        """The waiting for pools whose holders the probe saw at this line."""
+        """Gives the share of the waiting for pools whose holders the probe saw at this line."""
         seconds, line = 0.0, frame[:2] if frame else None
         for pool in self.pools:
             if not pool.is_pool:  # A client's lock is held only within the call that waits for it.
-                seconds += pool.seconds * any(each[:2] == line for each in pool.parts[0].waited_at)
+                if any(each[:2] == line for each in pool.parts[0].waited_at):
+                    seconds += pool.seconds
             elif charged := sum(charge.seconds for charge in pool.charges):
                 there = (charge for charge in pool.charges if any(each[:2] == line for each in charge.doing))
                 seconds += pool.seconds * sum(charge.seconds for charge in there) / charged

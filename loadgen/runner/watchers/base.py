@@ -1,4 +1,4 @@
-"""How a profiler, or anything else, looks on while a session runs."""
+"""Defines the hooks with which a profiler, or anything else, watches a session."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ class Watcher:
         """Called before the stage is set up. What it enters on `stack` is left after the stage is taken down."""
 
     async def address(self, store: str, address: Address) -> Address:
-        """Where the service is told to find the store of that name."""
+        """Gives the address at which the service is told to find the store of that name."""
         return address
 
     def environment(self, env: dict[str, str], scratch: Path) -> dict[str, str]:
-        """The environment to start the service and its workers with. `scratch` is private, and removed afterwards."""
+        """Gives the environment of the service and its workers. `scratch` is private, and is removed afterwards."""
         return env
 
     def during(self, session: Session, measured: bool) -> contextlib.AbstractAsyncContextManager[object]:
-        """Entered just before a round's load starts, and left when it has drained."""
+        """The context is entered just before a round's load starts, and is left when it has drained."""
         return contextlib.nullcontext()
 
     async def after(self, session: Session, round: RoundResult) -> None:

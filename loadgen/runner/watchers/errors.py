@@ -20,13 +20,13 @@ from loadgen.stage.stage import Stage
 from loadgen.stores.kinds import KINDS
 from loadgen.stores.server_log import LogReader
 
-# For each log, over all of a session's rounds.
+# Each log is read for at most this long, over all of a session's rounds.
 _READING_S = 5.0
 _QUIET_S, _MOST_WAITS = 0.05, 10
 
 
 class ErrorWatcher(Watcher):
-    """For one session. `prefix` goes before each finding's message."""
+    """Each session needs its own. `prefix` goes before each finding's message."""
 
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
@@ -47,7 +47,7 @@ class ErrorWatcher(Watcher):
         self.report(session, tolerated=errors <= card.limits.error_rate * requests)
 
     def begin(self, session: Session) -> None:
-        """This, `read` and `report` also serve requests that are sent outside any round."""
+        """Notes where the logs end. With `read` and `report`, it also serves requests sent outside any round."""
         self._position = session.writer.position
         paths = [_service_log(session), *(path for path, _ in store_logs(session.stage).values())]
         self._starts = {path: logs.size(path) for path in paths if path}
@@ -97,7 +97,7 @@ def _service_log(session: Session) -> Path | None:
 
 
 async def _until_quiet(log: Path) -> None:
-    """Starlette, for one, sends its 500 first and logs afterwards."""
+    """Waits until the log stops growing. Starlette, for one, sends its 500 first and logs afterwards."""
     for _ in range(_MOST_WAITS):
         size = logs.size(log)
         await asyncio.sleep(_QUIET_S)

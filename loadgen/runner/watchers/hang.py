@@ -22,7 +22,7 @@ from loadgen.stores.kinds import is_database
 
 
 class HangWatcher(Watcher):
-    """For one session. Its probe is passive, so measured rounds are as they would be without it.
+    """Each session needs its own. Its probe is passive, so measured rounds are as they would be without it.
 
     Findings go to the scorecard, and the stacks to the run's captures. `pid` is a service that we did not start.
     `interleave` makes Python's threads take turns far more often, which exposes races and costs speed.
@@ -52,10 +52,10 @@ class HangWatcher(Watcher):
         if round.timeouts and not self._captured:
             self._captured = True
             session.options.progress.status(f"{session.label}: requests hung, capturing stacks")
-            scene = await hang.capture(self.subject(session))
-            findings += [finding for finding in hang.explain(scene, self.code(session)) if finding not in findings]
-            if scene.actors:
-                capture = self.capture_writer().save_stacks(session.card.plan.name, hang.stacks_text(scene.actors))
+            hung = await hang.capture(self.subject(session))
+            findings += [finding for finding in hang.explain(hung, self.code(session)) if finding not in findings]
+            if hung.actors:
+                capture = self.capture_writer().save_stacks(session.card.plan.name, hang.stacks_text(hung.actors))
                 self._run.result.captures.append(capture)
 
     def subject(self, session: Session) -> Subject:

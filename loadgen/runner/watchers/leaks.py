@@ -20,7 +20,7 @@ _MOST_READINGS = 200
 
 
 class LeakWatcher(Watcher):
-    """For one session. Findings go to the scorecard. List it after any watcher that changes a store's address."""
+    """Adds one session's leaks to its scorecard. List it after any watcher that changes a store's address."""
 
     def __init__(self) -> None:
         self._by_store: dict[str, Finding] = {}
@@ -58,17 +58,17 @@ class LeakWatcher(Watcher):
         if round.timeouts and not round.requests.ok:
             return
         self._by_store = dict(leaks.connections(seen))
-        if found := leaks.others(seen):
+        if found := leaks.of_process(seen):
             stage = session.stage
-            found = leaks.others(seen, growth.commonest_descriptor(stage.pids(), stage.client.target.port))
+            found = leaks.of_process(seen, growth.commonest_descriptor(stage.pids(), stage.client.target.port))
         kept = [finding for finding in session.card.findings if finding not in self._found]
         self._found = [*self._by_store.values(), *found]
         session.card.findings[:] = kept + self._found
 
-    def placed(self, finding: Finding, sources: Sources) -> Finding:
-        """A leak of ours with its operation and line, as far as a profile knows them. Others stay as they are."""
+    def with_origin(self, finding: Finding, sources: Sources) -> Finding:
+        """Adds its operation and line to a leak that this watcher found. Other findings stay as they are."""
         store = next((store for store, found in self._by_store.items() if found is finding), "")
-        return leaks.placed(finding, store, sources) if finding in self._found else finding
+        return leaks.with_origin(finding, store, sources) if finding in self._found else finding
 
     async def _keep_reading(self, session: Session) -> None:
         while True:
@@ -84,10 +84,11 @@ class LeakWatcher(Watcher):
         seen, pids, began = self._growth, stage.pids(), time.process_time()
         reading = growth.read(pids)
         # Sockets are listed only when there are more descriptors than ever, or more connections than users could use.
-        suspect = any(each.to_stores > seen.sockets[0].to_stores + seen.crowd for each in seen.sockets)
+        suspect = any(each.to_stores > seen.sockets[0].to_stores + seen.most_in_flight for each in seen.sockets)
         if reading.descriptors >= self._list_from or (suspect and (at_rest or time.monotonic() >= self._list_after)):
             seen.sockets.append(sockets := growth.list_sockets(pids, stage.client.target.port, self._stores))
-            seen.at_rest.update([sockets.time] * at_rest)
+            if at_rest:
+                seen.at_rest.add(sockets.time)
             self._list_from = max(self._list_from, reading.descriptors * 1.1 + 5)
             self._list_after = time.monotonic() + max(self._interval_s, (time.process_time() - began) / _MOST_CPU)
         reading.sockets = seen.sockets[-1].clients + seen.sockets[-1].to_stores

@@ -19,7 +19,7 @@ from loadgen.stores.wire import WireStep
 
 
 class Locator(Watcher):
-    """For one session, beside a TapWatcher. It slows the service a little, so it has no place in measured rounds."""
+    """It serves one session, beside a TapWatcher. It slows the service a little, so keep it out of measured rounds."""
 
     _senders: Senders | None = None
 
@@ -30,7 +30,7 @@ class Locator(Watcher):
         return probe.environment(env)
 
     def locate(self, step: WireStep, code: Code) -> Sender | None:
-        """Ask while the session is open. None if no Python code is known to have sent the step."""
+        """Gives the Python code that sent the step, or None if that is unknown. Ask while the session is open."""
         return self._senders.locate(step, code) if self._senders else None
 
 
@@ -42,7 +42,7 @@ def names_of(run: Run, plan: Plan) -> Names:
 
 
 def worker_ports(stage: Stage) -> set[int]:
-    """Those from which the scenario's workers are connected. Looking takes milliseconds."""
+    """Lists the ports from which the scenario's workers are connected. This takes milliseconds."""
     ports: set[int] = set()
     for process in (member for worker in stage.workers for member in worker.tree()):
         with contextlib.suppress(psutil.Error):

@@ -135,7 +135,7 @@ async def _sample(dsn: str, activity: Activity, connected: asyncio.Event, finish
 
 @contextlib.asynccontextmanager
 async def read_only_session(dsn: str, activity: Activity) -> AsyncIterator[Any]:
-    """Gives None if it cannot connect. A failure is noted in `activity`, and never ends the run."""
+    """Gives a connection, or None if it cannot connect. A failure is noted in `activity`, and never ends the run."""
     import asyncpg
 
     failures = (asyncpg.PostgresError, asyncpg.InterfaceError, OSError, ValueError)

@@ -1,7 +1,7 @@
-"""The books: who waits for and who holds each lock, semaphore and pool.
+"""Records who waits for and who holds each lock, semaphore and pool.
 
-They are kept without a lock, which could deadlock after a fork and would itself be contended. Every shared change is
-one dict or set operation, and a lost addition to a sum costs only precision.
+The records are kept without a lock, which could deadlock after a fork and would itself be contended. Every shared
+change is one dict or set operation, and a lost addition to a sum costs only precision.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class WaitSums:
         self.taken = self.returned = 0
         self.capacities: dict[object, int] = {}
         self.waited_at: Stack = ()
-        # Seconds of waiting, by where the holder took it, what it was doing, and what it was waiting for in turn.
+        # Waiting is summed by where the holder took it, what it was doing, and what it was waiting for in turn.
         self.charges: dict[tuple[Stack, Stack, int], float] = {}
 
     def charge(self, seconds: float, taken_at: Stack, doing: Stack, behind: WaitSums | None) -> None:
@@ -45,17 +45,17 @@ class WaitSums:
 class Lockable:
     """One lock, semaphore or pool."""
 
-    __slots__ = ("capacity", "freed", "holders", "tally", "waiters")
+    __slots__ = ("capacity", "freed", "holders", "sums", "waiters")
 
-    def __init__(self, tally: WaitSums, capacity: int = 1) -> None:
-        self.tally, self.capacity, self.freed = tally, capacity, 0.0
+    def __init__(self, sums: WaitSums, capacity: int = 1) -> None:
+        self.sums, self.capacity, self.freed = sums, capacity, 0.0
         self.holders: dict[object, tuple[Any, Stack, float]] = {}
         self.waiters: dict[object, tuple[Any, float]] = {}
 
     def begin_wait(self, owner: Any) -> object:
         ticket = object()
-        self.tally.contended = True
-        self.tally.waited_at = self.tally.waited_at or stacks.here()
+        self.sums.contended = True
+        self.sums.waited_at = self.sums.waited_at or stacks.here()
         self.waiters[ticket] = (owner, perf_counter())
         queued.add(self)
         return ticket
@@ -63,36 +63,37 @@ class Lockable:
     def end_wait(self, ticket: object) -> None:
         waiter = self.waiters.pop(ticket, None)
         if waiter:
-            self.tally.wait_seconds += perf_counter() - max(waiter[1], self.tally.since)
-            self.tally.capacities[id(self)] = self.capacity
+            self.sums.wait_seconds += perf_counter() - max(waiter[1], self.sums.since)
+            self.sums.capacities[id(self)] = self.capacity
             if not self.waiters:
                 queued.discard(self)
 
     def take(self, key: object, owner: Any, stack: Stack, waited: bool) -> None:
         if len(self.holders) >= _MOST_HOLDERS:
-            self.holders.clear()  # A queue of jobs: nothing comes back.
+            self.holders.clear()  # This is a queue of jobs, to which nothing comes back.
         # Between a release and the next waiter's waking nobody else can have it, so the handover counts as held.
         since = self.freed if waited and self.capacity == 1 and self.freed else perf_counter()
         self.holders[key] = (owner, stack, since)
-        self.tally.taken += 1
+        self.sums.taken += 1
 
     def give_back(self, key: object) -> None:
         self.freed = perf_counter()
         holder = self.holders.pop(key, None)
         if holder:
-            self.tally.hold_seconds += self.freed - max(holder[2], self.tally.since)
-            self.tally.returned += 1
+            self.sums.hold_seconds += self.freed - max(holder[2], self.sums.since)
+            self.sums.returned += 1
 
 
-tallies: dict[object, WaitSums] = {}
+all_sums: dict[object, WaitSums] = {}
 queued: set[Lockable] = set()
-# By id, since a lock may have no room for an attribute or a weak reference. A new object replaces a dead one's entry.
+# These are keyed by id, since a lock may have no room for an attribute or a weak reference. A new object replaces a
+# dead one's entry.
 resources: dict[int, Lockable] = {}
 thread_locks: dict[int, WaitSums] = {}
 
 
-def tally_for(key: object, kind: str, name: str) -> WaitSums:
-    tally = tallies.get(key)
-    if tally is None:
-        tally = tallies[key] = WaitSums(kind, name, stacks.here())
-    return tally
+def sums_for(key: object, kind: str, name: str) -> WaitSums:
+    sums = all_sums.get(key)
+    if sums is None:
+        sums = all_sums[key] = WaitSums(kind, name, stacks.here())
+    return sums
