@@ -118,6 +118,7 @@ class Command(_Order):
     action: Literal["prepare", "run", "go_on", "cancel", "save", "restore", "copy", "hang_up", "headers"]
     name: str = ""
     pausing: bool = False
+    seeded: bool = False
     round: int = 0
     data_json: bytes = b"null"
 
@@ -225,6 +226,7 @@ class Obeyed(Reply):
     problems: list[Problem] = []
     paused: bool = False
     headers: dict[str, str] = {}
+    locations: list[str] = []
 
 
 class Ended(Reply):

@@ -6,7 +6,21 @@ import msgspec
 
 from loadgen.results.steps import StoreStep
 
-RaceKind = Literal["lost update", "duplicate", "check then act", "write skew", "stale fill", "deadlock", "error"]
+RaceKind = Literal[
+    "lost update",
+    "duplicate",
+    "check then act",
+    "write skew",
+    "stale fill",
+    "deadlock",
+    "error",
+    "before commit",
+    "shared state",
+    "read skew",
+    "lock in one process",
+    "unexpected outcome",
+]
+Severity = Literal["data", "error", "answer"]
 Actor = Literal["A", "B"]
 Coverage = Literal["raced", "read-only", "never ok", "skipped"]
 
@@ -59,6 +73,11 @@ class Race(msgspec.Struct, kw_only=True):
     accepted: str | None = None
     replay: str = ""
     traceback: str | None = None
+    severity: Severity = "data"
+    crowd: int = 0
+    """How many requests were released together. It is 0 for a race that was found by holding a step."""
+    seen: tuple[int, int] | None = None
+    """In how many of how many runs of its schedule it showed."""
 
 
 class Skip(msgspec.Struct, kw_only=True):
@@ -67,6 +86,14 @@ class Skip(msgspec.Struct, kw_only=True):
     variant: str
     tasks: list[str]
     reason: str
+
+
+class Unjudged(msgspec.Struct, kw_only=True):
+    """Something that the search could not judge, so that it is no pass. `reason` says how to mend or ignore it."""
+
+    what: str
+    reason: str
+    variant: str = ""
 
 
 class Covered(msgspec.Struct, kw_only=True):
@@ -118,3 +145,4 @@ class Explored(msgspec.Struct, kw_only=True):
     search_s: float = 0.0
     recordings: list[Recorded] = []
     operations: list[Covered] = []
+    unjudged: list[Unjudged] = []

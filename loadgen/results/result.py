@@ -133,6 +133,7 @@ class Result(msgspec.Struct, kw_only=True):
     capacity: Capacity | None = None
     trace: list[TracedRequest] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
+    warnings: list[Race] = field(default_factory=list)
     explored: Explored | None = None
     notes: list[str] = field(default_factory=list)
     seed: int = 0

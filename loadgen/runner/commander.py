@@ -25,6 +25,8 @@ class Performed:
 
     operations: list[Operation]
     problems: list[Problem]
+    locations: Sequence[str] = ()
+    """Where the answer to each operation sent its caller, if the task was paused between its requests."""
 
 
 class Commander:
@@ -33,7 +35,9 @@ class Commander:
     Operations go into the session's history, and nothing goes onto its scorecard. Any call may raise LoadProcessLost.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, seeded: bool = False) -> None:
+        """If `seeded`, the `random` module gives a user's task the same numbers each time that it runs."""
+        self._seeded = seeded
         self._session, self._driver = session, session.driver
         self._round = len(session.rounds)
         self.data: Any = None
@@ -67,10 +71,10 @@ class Commander:
         """
         writer = self._session.writer
         position = writer.position
-        command = Command(next(_tickets), user, "run", task, pausing=between is not None)
+        command = Command(next(_tickets), user, "run", task, pausing=between is not None, seeded=self._seeded)
         reply = await self._ask(command, between)
         operations = [operation for operation in writer.since(position) if operation.user == user]
-        return Performed(sorted(operations, key=lambda operation: operation.sent), reply.problems)
+        return Performed(sorted(operations, key=lambda operation: operation.sent), reply.problems, reply.locations)
 
     async def save(self, users: Sequence[int], point: str = "") -> None:
         """Remembers these users' vars, cookies, headers, `random` and `unique()`, under the name `point`."""
@@ -81,10 +85,20 @@ class Commander:
         for user in users:
             await self._ask(Command(next(_tickets), user, "restore", point))
 
-    async def copy_first_user(self) -> int:
-        """Adds a user who is now just as user 0 is, like the same person in a second tab, and returns its number."""
-        await self._ask(Command(next(_tickets), number := self._session.card.load.users, "copy"))
+    async def copy_first_user(self, seat: int = 0) -> int:
+        """Gives the number of a further user, who is now just as user 0 is: the same person in a second tab.
+
+        One with a `seat` is a member of a crowd, and gets new unique texts each time.
+        """
+        number = self._session.card.load.users + seat
+        await self._ask(Command(next(_tickets), number, "copy", "anew" if seat else ""))
         return number
+
+    async def catch_up(self) -> None:
+        """Returns once the tasks that were told to go on have had the time to send their requests."""
+        for _ in range(2):
+            await self.headers(0)
+        await asyncio.sleep(0.001)
 
     async def headers(self, user: int) -> dict[str, str]:
         """Gives what this user sends with each request: the service's headers, its own, and its cookies."""

@@ -102,6 +102,11 @@ class Meaning(ABC):
         return False
 
     @property
+    def effects(self) -> list[tuple[str, object]]:
+        """What it sends to the world outside, each as where to and what: a published message, a job or a call."""
+        return []
+
+    @property
     def waits_for_work(self) -> bool:
         """Whether the store answers only once there is something to take, as a queue does."""
         return False

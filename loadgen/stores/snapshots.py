@@ -73,8 +73,12 @@ class Snapshots(ABC, Generic[M]):
         """The space that it takes to keep the marks."""
         return 0
 
-    async def move_ids(self) -> None:
-        """Until the next restore, the ids that the store generates are numbers that can be told from any other."""
+    async def move_ids(self, shift: int) -> None:
+        """Until the next restore, new ids are numbers that can be told from any other. Each is higher by `shift`."""
+
+    async def overwrite(self, change: Change) -> None:
+        """Makes a row or a key that is there what `change.after` says, in the middle of a run."""
+        raise CannotRestore("its values cannot be set")
 
     async def raise_counter(self, counter: IdCounter, by: int) -> None:
         """Does the same for one counter. Only a store whose changes are keys is asked."""

@@ -1,27 +1,28 @@
-"""Picks out of a text what differs from run to run by itself: times and random tokens."""
+"""Cuts a text into words, and tells which of them look like times or random tokens.
 
-import collections
+Looks serve only to group keys and steps. What a comparison leaves out is measured.
+"""
+
 import contextlib
 import datetime
 import functools
 import re
-from collections.abc import Iterable
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?"
+ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?"
 # What user.unique() gives after a save. It looks random, but each schedule gets the same.
 UNIQUE = re.compile(r"[0-9a-f]{12}-\d+(?:-\d+)?")
 # The time and the signature that end a signed value, as Django and Flask write them. The time has digits in some
 # seconds and not in others, so on its own it would not always be the same number of words.
 _SIGNATURE = r"[\w-]{6}[:.][A-Za-z\d_-]{27}(?:[A-Za-z\d_-]{16})?(?![\w-])"
 _SPECIAL = re.compile(
-    f"((?<=[\\w-]{{16}}[:.]){_SIGNATURE}|{UNIQUE.pattern}(?![\\w-])|{_UUID}|{_ISO_TIME}|(?<![\\w.])\\d+\\.\\d+(?![\\w.]))"
+    f"((?<=[\\w-]{{16}}[:.]){_SIGNATURE}|{UNIQUE.pattern}(?![\\w-])|{_UUID}|{ISO_TIME}|(?<![\\w.])\\d+\\.\\d+(?![\\w.]))"
 )
 _WORD = re.compile(r"([\w+/$-]+)", re.ASCII)
 _DIGITS = re.compile(r"(\d+)")
 _CHANGE_OF_KIND = re.compile(r"(?=\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z])")
 _SHORTEST_TOKEN = 12
-_YEAR_S = 366 * 86400
+_NEAR_S = 10 * 366 * 86400
 
 
 def split(text: str) -> list[str]:
@@ -35,7 +36,7 @@ def split(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=16384)
 def looks_random(word: str) -> bool:
-    if len(word) < _SHORTEST_TOKEN or UNIQUE.fullmatch(word) or re.fullmatch(_ISO_TIME, word):
+    if len(word) < _SHORTEST_TOKEN or UNIQUE.fullmatch(word) or re.fullmatch(ISO_TIME, word):
         return False
     return len(_CHANGE_OF_KIND.findall(word)) >= 3 or bool(re.fullmatch(f"{_UUID}|{_SIGNATURE}", word))
 
@@ -45,11 +46,11 @@ def as_time(word: str, now: float) -> float | None:
     if len(word) < 10 or not word[0].isdigit():
         return None
     with contextlib.suppress(ValueError, OverflowError):
-        if re.fullmatch(_ISO_TIME, word):
+        if re.fullmatch(ISO_TIME, word):
             moment = datetime.datetime.fromisoformat(word)
             return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
         scaled = (float(word) / 1000**power for power in range(4))
-        return next((seconds for seconds in scaled if now - 86400 < seconds < now + _YEAR_S), None)
+        return next((seconds for seconds in scaled if abs(seconds - now) < _NEAR_S), None)
     return None
 
 
@@ -58,23 +59,3 @@ def pattern(name: str) -> str:
     """A key or a path with a * for each part that may be a value."""
     masked = "".join("*" if looks_random(word) or _SPECIAL.fullmatch(word) else word for word in split(name))
     return re.sub(r"\*(?:[_-]?\*)+", "*", re.sub(r"[A-Za-z\d]*\d[A-Za-z\d]*", "*", masked))
-
-
-class Tokens:
-    """A word that looks random is a constant once two runs, more than a second apart, have both had it.
-
-    Runs within one second prove nothing: a signature over the time is the same in both.
-    """
-
-    def __init__(self) -> None:
-        self.constants: set[str] = set()
-        self._first_seen: dict[str, float] = collections.defaultdict(lambda: float("inf"))
-
-    def note(self, texts: Iterable[str], started: float, finished: float) -> None:
-        for word in {word for text in texts for word in split(text) if looks_random(word)}:
-            if started - self._first_seen[word] > 1:
-                self.constants.add(word)
-            self._first_seen[word] = min(self._first_seen[word], finished)
-
-    def is_fresh(self, word: str) -> bool:
-        return looks_random(word) and word not in self.constants

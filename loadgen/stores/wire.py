@@ -20,7 +20,7 @@ class WireStep(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     `text` is the SQL, the command's name, or the method and path. `connection` is the port that the service connected
     from, and `backend` Postgres's process for it. Times are the tap's `time.monotonic()`; `started` is when the step
     was let through, which is later than it `arrived` if it or one before it was held. `in_transaction` is as of the
-    store's last answer, and `tag` sums up this step's own.
+    store's last answer, and `tag` sums up this step's own. `values` are the first few in its answer.
     """
 
     id: int = 0
@@ -36,6 +36,8 @@ class WireStep(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     finished: float | None = None
     rows: int | None = None
     tag: str = ""
+    values: list[str | None] = []
+    has_all_values: bool = False
     error: str | None = None
 
 

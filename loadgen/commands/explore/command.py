@@ -16,7 +16,7 @@ from loadgen.commands.explore.verdict import COVERAGE, ExploreCard, reason
 from loadgen.drive.driver import LoadProcessLost
 from loadgen.errors import UsageError
 from loadgen.results.judgement import inconclusive
-from loadgen.results.races import Explored, Skip
+from loadgen.results.races import Explored, Skip, Unjudged
 from loadgen.results.result import Result
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
@@ -127,9 +127,11 @@ def _add_to_result(run: Run, card: ExploreCard, seconds: float, ending: str) -> 
     result, explored, variant, findings = run.result, run.result.explored, card.plan.name, card.found
     assert explored is not None
     words = ["--variant", variant] if len(run.scenario.variants) > 1 else []
-    for race in findings.races:
+    for race in findings.races + findings.warnings:
         race.replay = run.command("explore", *words, "--replay", race.id).removesuffix(f" --seed {SEED}") + ending
     result.races += findings.races
+    result.warnings += findings.warnings
+    explored.unjudged += [Unjudged(what=what, reason=why, variant=variant) for what, why in findings.unjudged.items()]
     explored.skips += [Skip(variant=variant, tasks=list(names), reason=why) for names, why in findings.skips.items()]
     explored.skipped = len(explored.skips)
     explored.pairs += findings.pairs

@@ -1,18 +1,25 @@
 """What one run of a schedule did."""
 
+import collections
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from loadgen.commands.explore.oracle.patterns import Span
 from loadgen.commands.explore.schedules import Actor, Point
 from loadgen.history.operation import Operation
-from loadgen.stores.access import Access, Resources, total
+from loadgen.stores.access import Access, Resource, Resources, total
+from loadgen.stores.kinds import KINDS
 from loadgen.stores.meaning import Meaning
-from loadgen.stores.snapshots import Change, IdCounter
+from loadgen.stores.snapshots import Change, IdCounter, Row
 from loadgen.tap.attribution import Seen
 
 Answer = Literal["ok", "refused", "error"]
+Pauses = Mapping[tuple[Actor, int, Point], float]
+"""How long each step, by its actor, request and point, is to take at least."""
+# Every id that was moved or raised is in this range. It is far from any count, price or year that a test has.
+MOVED_IDS = range(600_000_000, 1_000_000_000)
 
 
 @dataclass(eq=False)
@@ -67,11 +74,17 @@ class Outcome:
     gap_s: dict[Actor, float] = field(default_factory=dict)
     started: float = 0.0
     finished: float = 0.0
-    ids_moved: bool = False
-    """Whether the sequences were moved to numbers that nothing else has."""
+    locations: dict[tuple[Actor, int], str] = field(default_factory=dict)
+    """Where each request's answer sent its caller."""
+    collided: bool = False
+    was_cold: bool = False
+    """Whether it was this task's first run in new processes."""
+    died: bool = False
     raised: Mapping[IdCounter, int] = field(default_factory=dict)
-    """The counters that were moved likewise, and by how much."""
+    """The counters that hand out ids and were raised, and by how much."""
     silent: bool = False
+    stood_still: bool = False
+    """Whether B got neither to its answer nor to a further step while A was held."""
     one_at_a_time: bool = False
     held_too_long: bool = False
     traceback: str | None = None
@@ -79,6 +92,47 @@ class Outcome:
     @property
     def held(self) -> Step | None:
         return next((step for step in self.steps if step.held), None)
+
+    @property
+    def span(self) -> Span:
+        return Span(self.started, self.finished)
+
+    @property
+    def verdicts(self) -> dict[Actor, list[tuple[str, str, Answer]]]:
+        return {actor: self.answers(actor) for actor in self.operations}
+
+    @property
+    def outline(self) -> object:
+        """What is the same in two runs whose tasks fare alike, whatever their ids and tokens."""
+        own = (step for step in self.steps if step.access.touched and not step.later)
+        found_nothing = {(step.actor, step.point.label) for step in own if step.seen.wire.rows == 0}
+        return self.verdicts, found_nothing, len(self.failures)
+
+    @property
+    def pauses(self) -> Pauses:
+        """How long each step of a request took, from the end of the one before."""
+        pauses, ends = {}, dict[tuple[Actor, int], float]()
+        for step in (step for step in self.steps if not step.later):
+            wire, request = step.seen.wire, (step.actor, step.request)
+            end = wire.finished or wire.started
+            pauses[*request, step.point], ends[request] = end - ends.get(request, wire.arrived), end
+        return pauses
+
+    def without_raised(self, change: Change) -> Change | None:
+        """Gives what is left of a change without the counters that hand out ids, whose gaps mean nothing."""
+        own = {
+            each.field for each in self.raised if (*each[:2], (each.key,)) == (change.store, change.table, change.key)
+        }
+        if not own:
+            return change
+
+        def rest(row: Row | None) -> Row | None:
+            fields = {name: value for name, value in row["value"].items() if name not in own} if row else {}
+            return {**row, "value": fields} if row and fields else None
+
+        if None in own or rest(change.before) == rest(change.after):
+            return None
+        return replace(change, before=rest(change.before), after=rest(change.after))
 
     @property
     def overlapped(self) -> bool:
@@ -118,7 +172,41 @@ class Outcome:
 
 
 def answer_of(operation: Operation) -> Answer:
-    """By its status, whatever the task allows: a form that is accepted answers with a redirect."""
-    if operation.error or (operation.status or 0) >= 500:
+    """It goes by the status, whatever the task counts as ok: a form that is accepted answers with a redirect."""
+    if operation.error or ((operation.status or 0) >= 500 and not operation.allowed):
         return "error"
     return "refused" if operation.sent_to_login or (operation.status or 0) >= 400 else "ok"
+
+
+def committed(steps: Iterable[Step]) -> list[Step]:
+    """Gives the steps that did what they asked for and were not rolled back, in the order that this became so."""
+    kept: list[Step] = []
+    pending: dict[tuple[str, int], list[Step]] = collections.defaultdict(list)
+    for step in steps:
+        connection = step.seen.wire.store, step.seen.wire.connection
+        if step.ends:
+            inside = pending.pop(connection, [])
+            kept += inside if step.meaning.took_effect else []
+        elif step.meaning.took_effect:
+            (pending[connection] if step.in_transaction else kept).append(step)
+    return [*kept, *itertools.chain(*pending.values())]
+
+
+def written(steps: Iterable[Step]) -> Resources:
+    return total(step.access for step in committed(steps)).writes
+
+
+def filled(outcome: Outcome) -> Resources:
+    """Gives the keys that a request missed, and then set after reading another store. They are a cache."""
+    found: set[Resource] = set()
+    missed: dict[tuple[Actor, int], set[Resource]] = collections.defaultdict(set)
+    fetched: dict[tuple[Actor, int], set[Resource]] = collections.defaultdict(set)
+    for step in outcome.steps:
+        wire, request = step.seen.wire, (step.actor, step.request)
+        if not KINDS[wire.store].is_cache and step.access.reads:
+            fetched[request] |= missed[request]
+        elif step.meaning.can_fill:
+            found |= fetched[request] & step.access.writes
+        elif not step.access.writes and not wire.rows:
+            missed[request] |= step.access.reads
+    return frozenset(found)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 _ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{3})([0-9a-f]{3})")
+CROWD = 8
 
 
 class RecordedState(NamedTuple):
@@ -21,6 +22,7 @@ class Actor(NamedTuple):
     """A task as one user runs it. A `twin` has that user's index, cookies and random choices, as a second tab has.
 
     Of a recording, `task` names an operation, and the actor sends the request with the index `request` from `start`.
+    The twins of a crowd each have a `seat`, from 1.
     """
 
     task: str
@@ -28,6 +30,7 @@ class Actor(NamedTuple):
     twin: bool = False
     request: int | None = None
     start: RecordedState | None = None
+    seat: int = 0
 
 
 class ActorPair(NamedTuple):
@@ -84,7 +87,13 @@ class LetGo(NamedTuple):
     """The held step goes on, and each actor ends the request that it is in."""
 
 
-Action = Send | Hold | Overtake | LetGo
+class Collide(NamedTuple):
+    """The next requests of these actors are released at the same instant, and no step is held."""
+
+    actors: tuple[Actor, ...]
+
+
+Action = Send | Hold | Overtake | LetGo | Collide
 
 
 @dataclass(frozen=True)
@@ -92,17 +101,36 @@ class Schedule:
     """A sends `request` requests first, or with None all. Then, if it has more to send:
 
     With a `hold`, its next request is kept back at that step while B runs. Without, B sends `others` requests, or with
-    None all, before A's next one. B then finishes, and A last. Only a schedule with a hold has requests that overlap.
+    None all, before A's next one. B then finishes, and A last.
+
+    With `together`, A's next request collides with B's next. A `crowd` of that many twins of A takes the place of the
+    pair, and with `only_a` B is left out. Requests overlap only with a hold or together.
     """
 
     pair: ActorPair
     request: int | None = None
     hold: Point | None = None
     others: int | None = None
+    together: bool = False
+    crowd: int = 0
+    only_a: bool = False
+
+    @property
+    def actors(self) -> tuple[Actor, ...]:
+        if self.crowd:
+            return tuple(self.pair.a._replace(twin=True, seat=seat) for seat in range(1, self.crowd + 1))
+        return (self.pair.a,) if self.only_a else (self.pair.a, self.pair.b)
 
     @property
     def actions(self) -> list[Action]:
-        a, b = self.pair.a, self.pair.b
+        actors, a, b = self.actors, self.pair.a, self.pair.b
+        if self.crowd:
+            meeting: list[Action] = [Collide(actors)] if self.together else [Send(each, 1) for each in actors]
+            return [*(Send(each, self.request) for each in actors), *meeting, *map(Send, actors)]
+        if self.only_a:
+            return [Send(a)]
+        if self.together:
+            return [Send(a, self.request), Send(b, self.others), Collide(actors), Send(b), Send(a)]
         middle: list[Action] = (
             [Hold(a, self.hold), Overtake(b), LetGo()] if self.hold else [Send(b, self.others), Send(a, 1)]
         )
@@ -119,7 +147,7 @@ class RaceId(NamedTuple):
     @classmethod
     def of(cls, schedule: Schedule, request_names: Sequence[str]) -> "RaceId":
         *earlier, name = request_names[: (schedule.request or 0) + 1]
-        step = tuple(schedule.hold or ())
+        step = ("together", schedule.crowd, schedule.others) if schedule.together else tuple(schedule.hold or ())
         return cls(pair_hash(schedule.pair), _hash((name, earlier.count(name)), 3), _hash(step, 3))
 
     @classmethod

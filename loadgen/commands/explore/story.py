@@ -7,20 +7,19 @@ from pathlib import Path
 
 import msgspec
 
-from loadgen.commands.explore.oracle.rules import Anomaly, filled
-from loadgen.commands.explore.oracle.state import KEY, Comparer, Fact
-from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.differences import other_differences, state_differences
+from loadgen.commands.explore.oracle.expectation import Expectation
+from loadgen.commands.explore.oracle.facts import Fact
+from loadgen.commands.explore.oracle.rules import Anomaly
+from loadgen.commands.explore.outcome import Outcome, Step, filled
 from loadgen.commands.explore.schedules import Actor, Schedule
 from loadgen.probe.code import Code
-from loadgen.results.races import Difference, Race, RaceKind, RaceStep
+from loadgen.results.races import Difference, Race, RaceKind, RaceStep, Severity
 from loadgen.stores.access import Resource, Resources, common
 from loadgen.stores.kinds import KINDS
 from loadgen.tap.shown_steps import store_step
-from loadgen.wording import counted
 
 _MOST_ALIKE = 3
-_MOST_DIFFERENCES = 6
-_LONGEST_VALUE = 300
 _REMEDIES: dict[RaceKind, list[str]] = {
     "lost update": [
         "Change the value in one statement, as in UPDATE ... SET n = n + 1.",
@@ -60,15 +59,27 @@ class RaceEvidence:
     schedule: Schedule
     anomaly: Anomaly
     raced: Outcome
-    a_then_b: Outcome
-    b_then_a: Outcome
+    orders: tuple[Expectation, Expectation]
+    """What A and then B end in, and B and then A. Both are the same for a crowd."""
+    seen: tuple[int, int] = (1, 1)
+
+    @property
+    def a_then_b(self) -> Outcome:
+        return self.orders[0].runs[-1]
+
+    @property
+    def b_then_a(self) -> Outcome:
+        return self.orders[1].runs[-1]
 
 
-def tell(evidence: RaceEvidence, id: str, variant: str, comparer: Comparer, code: Code) -> Race:
+def tell(evidence: RaceEvidence, id: str, variant: str, code: Code) -> Race:
     pair, raced = evidence.schedule.pair, evidence.raced
-    facts = [comparer.facts(each) for each in (raced, evidence.a_then_b, evidence.b_then_a)]
-    kind, steps = _kind(evidence, facts), _steps_that_matter(evidence)
-    differences = [*_state_differences(_most_telling_first(evidence), facts), *_other_differences(evidence)]
+    anomaly, schedule = evidence.anomaly, evidence.schedule
+    kind, steps = _kind(evidence), _steps_that_matter(evidence)
+    differences = (
+        state_differences(_most_telling_first(evidence), anomaly, evidence.orders) if anomaly.resources else []
+    )
+    differences += other_differences(anomaly, schedule.actors, [raced, evidence.a_then_b, evidence.b_then_a])
     return Race(
         id=id,
         variant=variant,
@@ -79,23 +90,39 @@ def tell(evidence: RaceEvidence, id: str, variant: str, comparer: Comparer, code
         steps=list(_shown(steps, evidence, code)),
         differences=differences,
         remedies=_remedies(kind, evidence),
-        traceback=raced.traceback if evidence.anomaly.group != "state" else None,
+        traceback=raced.traceback if evidence.anomaly.group in ("error", "deadlock") else None,
+        severity=_severity(anomaly),
+        crowd=len(schedule.actors) if schedule.together else 0,
+        seen=evidence.seen,
     )
 
 
 def contested(evidence: RaceEvidence) -> Resources:
     """What A's request and B both use, and at least one of them writes or locks."""
-    pair = evidence.schedule.pair
-    theirs = evidence.raced.access(pair.b) | evidence.b_then_a.access(pair.b)
-    return evidence.raced.access(pair.a, evidence.schedule.request).conflicts(theirs)
+    a, b = evidence.schedule.actors[:2]
+    ours = evidence.a_then_b if evidence.schedule.together else evidence.raced
+    return ours.access(a, evidence.schedule.request).conflicts(evidence.raced.access(b) | evidence.b_then_a.access(b))
 
 
-def _kind(evidence: RaceEvidence, facts: Sequence[list[Fact]]) -> RaceKind:
+def _severity(anomaly: Anomaly) -> Severity:
+    if anomaly.resources or any(each.kind == "check" for each in anomaly.failures):
+        return "data"
+    return "error" if anomaly.group in ("error", "deadlock") else "answer"
+
+
+def _kind(evidence: RaceEvidence) -> RaceKind:
     anomaly, raced = evidence.anomaly, evidence.raced
-    if anomaly.group != "state":
+    if anomaly.group == "deadlock" or anomaly.group == "error":
         return anomaly.group
-    if not (anomaly.resources or anomaly.too_many_ok):
-        return "error"
+    if anomaly.waited_inside:
+        return "lock in one process"
+    if anomaly.answers.unexplained:
+        return "shared state"
+    if anomaly.answers.by_reading:
+        return "read skew"
+    if not (anomaly.closest and (anomaly.resources or anomaly.too_many_ok)):
+        return "check then act" if anomaly.answers.is_race and not anomaly.failures else "unexpected outcome"
+    facts: list[list[Fact]] = [anomaly.closest.facts, *(order.facts[-1] for order in evidence.orders)]
 
     def more(verb: str, less: str = "") -> set[Resource]:
         counts = [collections.Counter[Resource]() for _ in facts]
@@ -124,6 +151,8 @@ def _kind(evidence: RaceEvidence, facts: Sequence[list[Fact]]) -> RaceKind:
 def _before_the_switch(evidence: RaceEvidence) -> list[Step]:
     """The steps of A's request before B began. Between two requests, those of all A's earlier ones."""
     schedule, steps = evidence.schedule, evidence.raced.steps
+    if schedule.together:
+        return [step for step in evidence.a_then_b.steps_of(schedule.actors[0], schedule.request) if not step.ends]
     switch = next((index for index, step in enumerate(steps) if step.actor != schedule.pair.a or step.held), None)
     return [step for step in steps[:switch] if not schedule.hold or step.request == schedule.request]
 
@@ -131,7 +160,7 @@ def _before_the_switch(evidence: RaceEvidence) -> list[Step]:
 def _steps_that_matter(evidence: RaceEvidence) -> list[Step]:
     """Of the requests that met: what touches the contested data, and whatever waited, failed or committed it."""
     raced, schedule, anomaly = evidence.raced, evidence.schedule, evidence.anomaly
-    a, shared = schedule.pair.a, contested(evidence)
+    a, shared = schedule.actors[0], contested(evidence)
     decided_on = common(shared, frozenset(each for step in _before_the_switch(evidence) for each in step.access.reads))
     focus = anomaly.resources | (decided_on or shared)
     if anomaly.resources & filled(raced):  # A stale fill is told by the row that the entry came from, too.
@@ -151,8 +180,10 @@ def _steps_that_matter(evidence: RaceEvidence) -> list[Step]:
         return bool(step.held or step.waited or step.seen.wire.error or common(step.access.touched, focus))
 
     last = schedule.request or 0
-    requests = {(a, index) for index in range(last if schedule.hold else 0, last + 1)}
-    others = [step for step in raced.steps if step.actor != a and step.access.touched and matters(step)]
+    requests = {(a, index) for index in range(last if schedule.hold or schedule.together else 0, last + 1)}
+    others = [
+        step for step in raced.steps if step.actor == schedule.actors[1] and step.access.touched and matters(step)
+    ]
     own = raced.access(a, schedule.request)
     meeting = [step for step in others if step.waited or step.access.writes] or others
     meeting = [step for step in meeting if step.waited or step.access.conflicts(own)] or meeting
@@ -176,7 +207,7 @@ def _shown(steps: Sequence[Step], evidence: RaceEvidence, code: Code) -> Iterato
         operations = evidence.raced.operations[step.actor]
         yield RaceStep(
             **msgspec.structs.asdict(store_step(step.seen, code, steps[0].seen.wire.started)),
-            actor="A" if step.actor == evidence.schedule.pair.a else "B",
+            actor="A" if step.actor == evidence.schedule.actors[0] else "B",
             request=operations[step.request].name if step.request < len(operations) else step.actor.task,
             held=step.held,
             waited=step.waited,
@@ -193,76 +224,15 @@ def _most_telling_first(evidence: RaceEvidence) -> list[Resource]:
     return sorted(resources, key=lambda each: (each not in read, (written + resources).index(each)))
 
 
-def _state_differences(resources: Sequence[Resource], facts: Sequence[list[Fact]]) -> list[Difference]:
-    differences = []
-    for resource in resources:
-        groups: dict[str, list[list[Fact]]] = collections.defaultdict(lambda: [[], [], []])
-        for index, own in enumerate(facts):
-            for fact in (fact for fact in own if fact.resource == resource):
-                key = str(fact.cells.get(KEY, ""))
-                what = f"{resource.name} {key}".strip() if fact.form == "row" else key
-                groups[what][index].append(fact)
-        texts = {what: [_describe(each) for each in sides] for what, sides in groups.items()}
-        unlike_both = {what: sides for what, sides in texts.items() if sides[0] not in sides[1:]}
-        unlike_one = {what: sides for what, sides in texts.items() if len(set(sides)) > 1}
-        for what, sides in (unlike_both or unlike_one or texts).items():
-            raced, first, second = (_cut(side) for side in sides)
-            raced += " (with other times, or linked to other rows)" * (len(set(sides)) == 1)
-            differences.append(
-                Difference(store=resource.store, what=what, raced=raced, a_then_b=first, b_then_a=second)
-            )
-    return differences[:_MOST_DIFFERENCES]
-
-
-def _describe(facts: Sequence[Fact]) -> str:
-    """Each value follows its column's name, by which the redactor knows a credential."""
-
-    def cells(fact: Fact) -> str:
-        hidden = (KEY, "type", "expires") if fact.form == "key" else (KEY,)
-        return ", ".join(f"{name.strip()}={cell}" for name, cell in fact.cells.items() if name not in hidden)
-
-    if len(facts) == 1 and KEY in facts[0].cells:
-        return "removed" if facts[0].verb == "removed" else cells(facts[0]) or facts[0].text
-    parts = []
-    for verb in ("added", "changed", "removed"):
-        if rows := sorted(f"({cells(fact)})" for fact in facts if fact.verb == verb):
-            parts.append(f"{counted(len(rows), 'row')} {verb}: {' '.join(rows)}")
-    return "; ".join(parts) or "no change"
-
-
-def _cut(text: str) -> str:
-    """At a space, since the redactor would not know half a secret."""
-    text = " ".join(text.splitlines())
-    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE].rpartition(" ")[0] + " ..."
-
-
-def _other_differences(evidence: RaceEvidence) -> Iterator[Difference]:
-    pair = evidence.schedule.pair
-
-    def statuses(outcome: Outcome) -> str:
-        lists = (
-            [str(each.status or each.error or "no answer") for each in outcome.operations[actor]]
-            for actor in pair[:2]
-            if actor
-        )
-        return "; ".join(
-            f"{name}: {_cut(', '.join(own)) or 'no answer'}" for name, own in zip("AB", lists, strict=True)
-        )
-
-    raced, first, second = map(statuses, (evidence.raced, evidence.a_then_b, evidence.b_then_a))
-    if raced not in (first, second):
-        yield Difference(store="answers", what="answers", raced=raced, a_then_b=first, b_then_a=second)
-    for failure in evidence.anomaly.failures:
-        if failure.kind in ("check", "assert"):
-            what = failure.name if failure.kind == "check" else f"an assert in {failure.name}"
-            yield Difference(store="check", what=what, raced=failure.message, a_then_b="holds", b_then_a="holds")
-
-
 def _message(evidence: RaceEvidence, kind: RaceKind, steps: Sequence[Step], differences: Sequence[Difference]) -> str:
     pair, anomaly, held = evidence.schedule.pair, evidence.anomaly, evidence.raced.held
     other = f"{'another ' * (pair.a.task == pair.b.task)}{pair.b.task}{' by the same user' * pair.has_twin}"
     before = [step for step in _before_the_switch(evidence) if step in steps]
-    if held is None:
+    if evidence.schedule.together:
+        count, seen = len(evidence.schedule.actors), "seen in {} of {}".format(*evidence.seen)
+        other = f"{pair.a.task}" if count > 2 else other
+        where = f"at the same instant as {f'{count - 1} others' if count > 2 else pair.a.task} ({seen})"
+    elif held is None:
         where = f"between two requests of {pair.a.task}"
     elif before:
         reads = [step for step in before if common(step.access.reads, held.access.touched)] or before
@@ -287,6 +257,8 @@ def _message(evidence: RaceEvidence, kind: RaceKind, steps: Sequence[Step], diff
             effects.append(f"{state.what} ends in a state that no serial order gives")
         else:
             effects.append(f"{state.what} ends with {raced}, and serially with {' or '.join(dict.fromkeys(serial))}")
+    elif anomaly.answers.what:
+        effects.append(anomaly.answers.what)
     effects += [f"{each.what} fails" for each in differences if each.store == "check"]
     after = f"After {pair.after.task}, when" if pair.after else "When"
     return f"{after} {other} runs {where}, {'; and '.join(effects)}."
@@ -303,7 +275,9 @@ def _place(step: Step) -> str:
 
 def _remedies(kind: RaceKind, evidence: RaceEvidence) -> list[str]:
     stores = [KINDS[name] for name in {each.store for each in evidence.anomaly.resources or contested(evidence)}]
-    if evidence.schedule.hold is None and kind != "error":
+    if kind not in _REMEDIES or not (stores or kind == "error"):
+        return []
+    if not (evidence.schedule.hold or evidence.schedule.together) and kind != "error":
         return _ACROSS_REQUESTS
     if kind in ("stale fill", "deadlock", "error"):
         return _REMEDIES[kind]

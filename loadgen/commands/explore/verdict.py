@@ -1,13 +1,13 @@
 """Turns what a search found into a variant's verdict. A pass needs steps to have been seen, and nothing skipped."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from loadgen.analysis.tally import tally
 from loadgen.commands.explore.outcome import answer_of
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.player import Player
 from loadgen.commands.explore.recorded.requests import RecordedRequest
-from loadgen.commands.explore.search.search import Findings
+from loadgen.commands.explore.search.findings import Findings
 from loadgen.commands.run import command
 from loadgen.results.judgement import failed, inconclusive, passed
 from loadgen.results.races import Covered, Recorded
@@ -53,6 +53,8 @@ class ExploreCard(Scorecard):
             self.traceback = self.traceback or traceback
         if player is None:
             return
+        if player.deaths:
+            found.unjudged = {"the service": f"it died during the search: {player.deaths[0]}"} | found.unjudged
         if self.recorded and self.recorded.problem:
             said = ". ".join(self.recorded.problem.partition("\n")[0].split(". ")[:2]).removesuffix(".")
             self.judge(CLIENT, inconclusive(said[0].lower() + said[1:]), None, "The client runs to its end.")
@@ -70,7 +72,7 @@ class ExploreCard(Scorecard):
             if name not in player.judged:
                 self.judge(name, inconclusive(why), None)
         self.notes += [f"With {pair}: {note}." for note, pair in found.notes.items()]
-        self.notes += _notes(player, {names[0] for names in found.skips if len(names) == 1})
+        self.notes += _notes(player, found.varying, {names[0] for names in found.skips if len(names) == 1})
 
     def _judge_races(self) -> None:
         found, rule = self.found, "Every interleaving ends as some serial order does."
@@ -94,15 +96,15 @@ class ExploreCard(Scorecard):
             self.judge(REFUSALS, inconclusive(message, refused), None, "Each operation is accepted at least once.")
         if unread:
             lack = " ".join(dict.fromkeys(unread))
-        elif not stage.stores:
-            lack = "the scenario has no store to stand in front of; add postgres=, redis= or upstream=, or use a burst"
+        elif self.found.unjudged:
+            lack = "{} was not judged: {}".format(*next(iter(self.found.unjudged.items())))
         elif skips:
             names, why = next(iter(skips.items()))
             more = f" and {len(skips) - 1:,} more" * (len(skips) > 1)
             lack = f"{' with '.join(names)}{more} {'were' if more else 'was'} skipped: {why}"
         elif self.recorded and (unraced := self._too_little_raced()):
             lack = unraced
-        elif not player.steps_seen:
+        elif stage.stores and not player.steps_seen:
             places = " and ".join(f"{{{name}}}" for name in stage.stores)
             lack = f"no request reached a store through the tap; does the service connect to {places}?"
         else:
@@ -123,12 +125,11 @@ class ExploreCard(Scorecard):
         return ""
 
 
-def _notes(player: Player, skipped: Set[str]) -> list[str]:
-    notes, comparer = [], player.comparer
-    varying = sorted({f"{resource.name}.{column}" for (resource, column), parts in comparer.varying.items() if parts})
-    if varying:
+def _notes(player: Player, varying: Iterable[str], skipped: Set[str]) -> list[str]:
+    notes = []
+    if varying := sorted(varying):
         notes.append(f"Not compared, or only in part, because they differ between equal runs: {some(varying)}.")
-    if background := sorted(each.name for each in comparer.background):
+    if background := sorted(each.name for each in player.observer.background):
         notes.append(f"Not compared where the service also changes them when idle: {some(background)}.")
     if restarted := sorted(task for task, habits in player.parts.habits.items() if habits.needs_restart):
         notes.append(f"The service was restarted for each schedule of {some(restarted)}: it keeps state in memory.")
@@ -141,7 +142,7 @@ def habit_notes(habits: Mapping[str, Habits]) -> list[str]:
     notes = []
     if futile := sorted(task for task, each in habits.items() if each.posts and each.most and not each.writes):
         notes.append(
-            f"No write was seen of {some(futile)}, except to sessions. A form that is turned down also gets a 200 or "
+            f"No write was seen of {some(futile)}. A form that is turned down also gets a 200 or "
             "a redirect, so make sure that it is accepted."
         )
     if reading := sorted(task for task, each in habits.items() if each.reads_late and not each.later):

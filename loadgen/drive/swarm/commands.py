@@ -5,6 +5,7 @@ import copy
 import functools
 import itertools
 import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
@@ -58,11 +59,12 @@ class Commands:
         self._running: dict[int, tuple[Any, SimpleQueue[None]]] = {}
         self._points: dict[tuple[int, str], _SavedUser] = {}
         self._stems: dict[int, str] = {}
+        self._locations: dict[int, list[str]] = {}
         self._problems: dict[int, list[Problem]] = {}
 
     def obey(self, command: Command) -> None:
         if command.action == "copy" and 0 in self._members:
-            self._copy_first_user(command.user)
+            self._copy_first_user(command.user, anew=bool(command.name))
         if (member := self._members.get(command.user)) is None:
             return
         user, running = member.user, self._running.get(command.ticket)
@@ -90,7 +92,7 @@ class Commands:
                 self._group.recorder.flush()
                 self._reply(Obeyed(self._group.process_index, command.ticket, headers=headers))
 
-    def _copy_first_user(self, number: int) -> None:
+    def _copy_first_user(self, number: int, anew: bool) -> None:
         """Makes user `number` a copy of user 0.
 
         The copy has user 0's index, but a connection, unique texts and a number in the history of its own.
@@ -98,6 +100,7 @@ class Commands:
         if number not in self._members:
             self._members[number] = self._group._member(0)
             self._group.members.append(self._members[number])
+        if anew or number not in self._stems:
             self._stems[number] = self._group.unique()
         _SavedUser.of(self._members[0].user, self._stems[number]).put_back(self._members[number].user)
 
@@ -135,7 +138,7 @@ class Commands:
         task = next(task for task in group.scenario.tasks if task.name == command.name)
         send, sent = user.request, itertools.count()
 
-        wakes = 0.0
+        wakes, locations = 0.0, self._locations.setdefault(command.ticket, [])
 
         def put_off_sleep(seconds: float) -> None:
             """Puts a sleep off until the next request, so that think time after the last one costs nothing."""
@@ -143,15 +146,24 @@ class Commands:
             sleeps.sleep_until(wakes)
             wakes = monotonic() + seconds
 
+        def seed() -> None:
+            """Other users' tasks have drawn from the same generator while this one waited."""
+            if command.seeded:
+                random.seed(f"{user.index} {task.name} {len(locations)}")
+
         def pause_then_send(*arguments: Any, **options: Any) -> Any:
             if next(sent):
                 gevent.spawn(self._reply, Obeyed(group.process_index, command.ticket, paused=True))
                 self._running[command.ticket][1].get()
                 sleeps.sleep_until(wakes)
-            return send(*arguments, **options)
+            response = send(*arguments, **options)
+            locations.append(response.landed or response.headers.get("location", ""))
+            seed()
+            return response
 
         def run_task(user: User) -> object:
             try:
+                seed()
                 return task.function(user)
             finally:
                 for response in user._held:
@@ -172,7 +184,8 @@ class Commands:
 
     def _answer(self, command: Command) -> None:
         self._group.recorder.flush()
-        self._reply(Obeyed(self._group.process_index, command.ticket, self._problems.pop(command.ticket, [])))
+        problems, locations = self._problems.pop(command.ticket, []), self._locations.pop(command.ticket, [])
+        self._reply(Obeyed(self._group.process_index, command.ticket, problems, locations=locations))
 
 
 def _copied(values: dict[str, Any]) -> dict[str, Any]:

@@ -82,9 +82,9 @@ _LAYOUT = f"""
 _SEQUENCES = f"select c.oid::bigint, c.oid::regclass::text from {USERS_RELATIONS} and c.relkind = 'S'"
 # Far from any count, price or year that a test has, and with room for each sequence to have a range of its own.
 _MOVE_SEQUENCES = """
-    select setval(seqrelid, 730000000 + 100000 * place)
+    select setval(seqrelid, 730000000 + 100000 * place + $2::bigint)
     from (select *, row_number() over (order by seqrelid) as place from pg_sequence) each
-    where seqincrement > 0 and seqmax >= 2147483647 and place < 10000 and seqrelid <> $1::text::regclass
+    where seqincrement > 0 and seqmax >= 2147483647 and place < 1900 and seqrelid <> $1::text::regclass
     and coalesce(pg_sequence_last_value(seqrelid), seqstart) < 700000000
 """
 _decode_row = msgspec.json.Decoder(dict, float_hook=Decimal).decode
@@ -167,8 +167,8 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         except asyncpg.PostgresError as error:
             raise CannotRestore(f"Postgres says: {error.args[0]}") from None
 
-    async def move_ids(self) -> None:
-        await self._db.execute(_MOVE_SEQUENCES, f"{SCHEMA}.log_id_seq")
+    async def move_ids(self, shift: int) -> None:
+        await self._db.execute(_MOVE_SEQUENCES, f"{SCHEMA}.log_id_seq", shift)
 
     async def is_blocked(self, step: WireStep) -> bool:
         return bool(step.backend and await self._db.fetchval("select pg_blocking_pids($1)", step.backend))

@@ -47,6 +47,8 @@ class RedisReader(Reader):
                     step.error = as_text(first or b"")
                 else:
                     step.rows = int(first is not None) if value.count is None else value.count
+                    step.values = [None if word is None else as_text(word) for word in value.words]
+                    step.has_all_values = (value.count or 0) <= len(value.words)
                     step.tag = as_text(first) if first is not None and value.kind in b"+:" else ""
                 self.end(step)
 

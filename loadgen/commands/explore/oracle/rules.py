@@ -1,263 +1,195 @@
-"""Whether an interleaving did something that no serial order of the same requests does."""
+"""Whether an overlap did something that no serial order of the same requests does."""
 
 import collections
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from loadgen.commands.explore.oracle.numbering import only_numbers_differ
-from loadgen.commands.explore.oracle.state import Comparer
-from loadgen.commands.explore.outcome import Failure, Outcome, Step, answer_of
-from loadgen.commands.explore.schedules import Actor, Schedule
-from loadgen.stores.access import Access, Resource, Resources, common, total
-from loadgen.stores.kinds import KINDS
-
-_AUDIT = re.compile(r"audit(?!or|ion)", re.IGNORECASE)
-_LOG = re.compile(r"(^|_)(logs?|logentry|history|historical\w+)$", re.IGNORECASE)
-# A second DELETE that is told 204 instead of 404 got what it asked for.
-_HARMLESS_TWICE = frozenset({"DELETE", "GET", "HEAD"})
+from loadgen.commands.explore.conflicts import Catalogues
+from loadgen.commands.explore.oracle.answers import Verdict, is_conflict, judge_answers
+from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
+from loadgen.commands.explore.oracle.facts import ANSWERS, Request
+from loadgen.commands.explore.outcome import Failure, Outcome, answer_of, filled, written
+from loadgen.commands.explore.schedules import Schedule
+from loadgen.stores.access import Resource, Resources, common, total
 
 
 @dataclass(frozen=True, kw_only=True)
 class Anomaly:
-    """Any of: `failures` that no serial order has, `resources` in a state that none gives, and requests that
-    succeeded more often than in any, by name.
+    """Any of: `failures` that no serial order has, `resources` in a state that none gives, and `answers` that none
+    gives along with that state. `closest` is the comparison with the order that explains the most.
     """
 
     failures: Sequence[Failure] = ()
     resources: Resources = frozenset()
-    too_many_ok: Sequence[str] = ()
+    answers: Verdict = field(default_factory=Verdict)
+    too_many_ok: bool = False
     deadlock: bool = False
+    waited_inside: bool = False
+    closest: Mismatch | None = None
 
     @property
-    def group(self) -> Literal["deadlock", "error", "state"]:
+    def is_race(self) -> bool:
+        """What is not a race is a warning."""
+        return bool(self.failures or self.resources or self.answers.is_race)
+
+    @property
+    def group(self) -> Literal["deadlock", "error", "state", "warning"]:
         if self.deadlock:
             return "deadlock"
-        return "error" if any(failure.kind == "error" for failure in self.failures) else "state"
-
-
-@dataclass(frozen=True)
-class Ruling:
-    anomaly: Anomaly | None = None
-    note: str | None = None
+        if any(failure.kind == "error" for failure in self.failures):
+            return "error"
+        return "state" if self.is_race else "warning"
 
 
 @dataclass
 class Serial:
-    """Runs of the same pair in which no two requests overlapped. In `whole`, one task ended before the other began.
+    """What the same requests do when none overlaps another. `fewer` are orders without those that were refused.
 
-    `alone` has, for each actor, runs of just that one.
+    `bookkeeping` is what the service writes even for a request that it refuses or that only reads.
     """
 
-    whole: list[Outcome]
-    mixed: list[Outcome] = field(default_factory=list)
-    alone: dict[Actor, list[Outcome]] = field(default_factory=dict)
+    orders: list[Expectation]
+    catalogue: Catalogues
+    fewer: list[Expectation] = field(default_factory=list)
+    bookkeeping: Resources = frozenset()
+    failures: Sequence[Failure] = ()
 
     @property
-    def all(self) -> list[Outcome]:
-        return self.whole + self.mixed
+    def runs(self) -> list[Outcome]:
+        return [run for order in self.orders for run in order.runs]
 
 
-def judge(schedule: Schedule, raced: Outcome, serial: Serial, comparer: Comparer) -> Ruling:
-    """For a schedule with a hold."""
-    failures = _new_failures(schedule, raced, serial.all)
+def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
+    """Judges a schedule in which requests overlap."""
+    failures = _new_failures(schedule, raced, serial.failures)
     if raced.hung:
-        return Ruling(Anomaly(failures=failures, deadlock=True) if failures else None)
+        return Anomaly(failures=failures, deadlock=True) if failures else None
     if any(failure.kind == "error" for failure in failures):
-        deadlock = any(step.meaning.lost_a_deadlock for step in raced.steps)
-        return Ruling(Anomaly(failures=failures, deadlock=deadlock))
-    differences = {each: _differing(raced, each, comparer) for each in serial.all}
-    resources, too_many = min(differences.values(), key=len), _too_many_ok(schedule, raced, serial.all)
-    note = None
-    if resources and (refused := _cleanly_refused(raced, serial, comparer)):
-        resources, note = frozenset(), f"{refused} was refused, with no effect, where serially it is not"
-    elif resources and any(_only_logs_differ(found, raced, each, comparer) for each, found in differences.items()):
-        resources, note = frozenset(), f"only the rows of {', '.join(sorted(r.name for r in resources))} differ"
-    elif resources and any(only_numbers_differ(found, raced, each, comparer) for each, found in differences.items()):
-        resources, note = frozenset(), "new rows were numbered in another order than serially"
-    if failures or resources or too_many:
-        return Ruling(Anomaly(failures=failures, resources=resources, too_many_ok=too_many))
-    return Ruling(note=note or _other_answer(raced, serial.all))
+        return Anomaly(failures=failures, deadlock=any(step.meaning.lost_a_deadlock for step in raced.steps))
+    if schedule.crowd and any(len(own) > 1 for own in raced.operations.values()):
+        return None  # The requests of a crowd of such tasks have too many serial orders to try.
+    compared = [(_state(each := order.compare(raced), raced), each) for order in serial.orders]
+    fitting = [mismatch for state, mismatch in compared if not state]
+    if refused := losers(raced, serial.runs):
+        fewer = (order.compare(raced) for order in serial.fewer)
+        fitting += [each for each in fewer if _only_bookkeeping_differs(each, raced, compared, serial)]
+        if not failures and _lost_cleanly_in_a_longer_task(schedule, raced, refused, compared, serial):
+            return None
+    resources, closest = min(compared, key=lambda each: (len(each[0]), len(each[1])))
+    verdicts = [(judge_answers(schedule, raced, each, serial.runs, serial.catalogue), each) for each in fitting]
+    answers = Verdict()
+    if verdicts:
+        resources, (answers, closest) = frozenset(), min(verdicts, key=lambda each: each[0].weight)
+    if not (failures or resources or answers.weight):
+        return None
+    too_many_ok = all(_accepted(raced) > _accepted(run) for run in serial.runs)
+    return Anomaly(failures=failures, resources=resources, answers=answers, too_many_ok=too_many_ok, closest=closest)
 
 
-def judge_between_requests(schedule: Schedule, raced: Outcome, serial: Serial, comparer: Comparer) -> Ruling:
-    """B ran between two of A's requests. Many outcomes of that are right, and that neither whole order gives.
+def judge_between_requests(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
+    """B ran between two of A's requests. Many outcomes of that are right, though neither whole order gives them.
 
     It is a race if a check fails, or if A wrote something on the strength of what an earlier request of its own read.
     """
     pair, index = schedule.pair, schedule.request or 0
-    failures = _new_failures(schedule, raced, serial.whole)
+    failures = _new_failures(schedule, raced, serial.failures)
     earlier = total(raced.access(pair.a, request) for request in range(index))
     carried = common(earlier.reads - earlier.writes, raced.access(pair.a, index).writes)
-    resources: Resources = frozenset()
-    too_many: list[str] = []
-    if carried and not pair.has_twin and not _newly_refused(raced, serial.whole):
-        too_many = _too_many_ok(schedule, raced, serial.whole)
-        differing = min((_differing(raced, each, comparer) for each in serial.whole), key=len)
-        disputed = frozenset().union(*(comparer.differing(serial.whole[0], each) for each in serial.whole))
-        resources = common(carried, differing if too_many else differing - disputed)
-    if failures or resources or too_many:
-        return Ruling(Anomaly(failures=failures, resources=resources, too_many_ok=too_many))
-    return Ruling()
+    if not carried or pair.has_twin or _newly_refused(raced, serial.runs):
+        return Anomaly(failures=failures) if failures else None
+    too_many_ok = all(_accepted(raced) > _accepted(run) for run in serial.runs)
+    closest = min((order.compare(raced) for order in serial.orders), key=lambda each: len(_state(each, raced)))
+    disputed = _state(serial.orders[0].compare(other := serial.orders[1].runs[-1]), other)
+    resources = common(carried, _state(closest, raced) - (frozenset() if too_many_ok else disputed))
+    if not (failures or resources or too_many_ok):
+        return None
+    answers = Verdict("both succeed, where one after the other one is refused", True) if too_many_ok else Verdict()
+    return Anomaly(failures=failures, resources=resources, answers=answers, too_many_ok=too_many_ok, closest=closest)
 
 
-def filled(outcome: Outcome) -> Resources:
-    """The keys that a request missed, and then set after reading another store: they are a cache."""
-    found: set[Resource] = set()
-    missed: dict[tuple[Actor, int], set[Resource]] = collections.defaultdict(set)
-    fetched: dict[tuple[Actor, int], set[Resource]] = collections.defaultdict(set)
-    for step in outcome.steps:
-        wire, request = step.seen.wire, (step.actor, step.request)
-        if not KINDS[wire.store].is_cache and step.access.reads:
-            fetched[request] |= missed[request]
-        elif step.meaning.can_fill:
-            found |= fetched[request] & step.access.writes
-        elif not step.access.writes and not wire.rows:
-            missed[request] |= step.access.reads
-    return frozenset(found)
+def losers(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
+    """Gives the requests that were told of a conflict, and that some serial order accepts."""
+    return [(actor, at) for actor, at in _newly_refused(raced, serial) if is_conflict(raced.operations[actor][at])]
 
 
-def _new_failures(schedule: Schedule, raced: Outcome, serial: Iterable[Outcome]) -> list[Failure]:
-    """A task's asserts may take it that nobody else is using its account, so with a twin they do not count."""
-    known = {failure[:2] for each in serial for failure in each.failures}
-    fresh = (failure for failure in raced.failures if failure[:2] not in known)
-    return [failure for failure in fresh if not (schedule.pair.has_twin and failure.kind == "assert")]
+def _state(mismatch: Mismatch, raced: Outcome) -> Resources:
+    """Gives the stored state and the effects that differ. A cache that lacks an entry is not wrong."""
+    caches = frozenset().union(*map(filled, [raced, *mismatch.expected.runs]))
+    extra = {fact.resource for fact in mismatch.extra if fact.resource not in caches or fact.verb != "removed"}
+    missing = {fact.resource for fact in mismatch.missing if fact.resource not in caches or fact.verb == "removed"}
+    # A link that leads into an answer is that answer's fault.
+    relinked = () if any(each.store == ANSWERS for each in mismatch.relinked) else mismatch.relinked
+    return frozenset(each for each in {*extra, *missing, *relinked} if each.store != ANSWERS)
 
 
-def _differing(raced: Outcome, serial: Outcome, comparer: Comparer) -> Resources:
-    """A cache that lacks an entry is not wrong."""
-    differing = comparer.differing(raced, serial)
-    if caches := differing & (filled(raced) | filled(serial)):
-        kept = {(fact.resource, fact.text) for fact in comparer.facts(serial)}
-        facts = (fact for fact in comparer.facts(raced) if fact.verb != "removed")
-        differing -= caches - {fact.resource for fact in facts if (fact.resource, fact.text) not in kept}
-    return differing
+def _only_bookkeeping_differs(
+    without: Mismatch, raced: Outcome, compared: Sequence[tuple[Resources, Mismatch]], serial: Serial
+) -> bool:
+    """Whether the state is as if the refused requests had not been sent. What they count must add up, though."""
+    counted = {fact.resource for fact in without.facts if fact.verb == "changed" or _expires(fact.cells)}
+    miscounted = counted.intersection(*(state for state, _ in compared))
+    refusals = {*_refusals(raced)}
+    is_like_serial = not raced.collided and any({*_refusals(run)} == refusals for run in serial.runs)
+    if is_like_serial and any(miscounted & written(raced.steps_of(*request)) for request in refusals):
+        return False
+    return _state(without, raced) <= _bookkeeping(without, serial) - miscounted
 
 
-def _count(outcome: Outcome, answer: str) -> collections.Counter[tuple[str, str]]:
-    operations = (each for own in outcome.operations.values() for each in own)
-    return collections.Counter((each.name, each.method) for each in operations if answer_of(each) == answer)
+def _bookkeeping(mismatch: Mismatch, serial: Serial) -> set[Resource]:
+    expiring = {fact.resource for fact in mismatch.facts if _expires(fact.cells)}
+    return expiring.union(serial.bookkeeping, *(order.only_times_change() for order in serial.orders))
 
 
-def _too_many_ok(schedule: Schedule, raced: Outcome, serial: Sequence[Outcome]) -> list[str]:
-    def writes(outcome: Outcome) -> int:
-        return sum(count for (_, method), count in _count(outcome, "ok").items() if method not in ("GET", "HEAD"))
-
-    ok, refused = _count(raced, "ok"), [_count(each, "refused") for each in serial]
-    # Where each of two requests shuts out the other, neither name is ok more often than it can be, but the two are.
-    if all(refused) and not _count(raced, "refused"):
-        names = {name for each in refused for name in each if name in ok}
-    elif all(writes(raced) > writes(each) for each in serial):
-        names = {name for name in ok for each in serial if ok[name] > _count(each, "ok")[name]}
-    else:
-        names = {n for n in ok if all(ok[n] > _count(each, "ok")[n] and _count(each, "refused")[n] for each in serial)}
-    harmless = _HARMLESS_TWICE if schedule.pair.has_twin else _HARMLESS_TWICE - {"DELETE"}
-    return sorted({name for name, method in names if method not in harmless or _writes_by_get(raced, name, method)})
+def _expires(cells: dict[str, object]) -> bool:
+    return cells.get("expires") is not None and "value" in cells
 
 
-def _writes_by_get(raced: Outcome, name: str, method: str) -> bool:
-    return method == "GET" and any(
-        _effects(raced.steps_of(actor, index)) - filled(raced)
-        for actor, own in raced.operations.items()
-        for index, operation in enumerate(own)
-        if operation.name == name
+def _lost_cleanly_in_a_longer_task(
+    schedule: Schedule,
+    raced: Outcome,
+    refused: Sequence[Request],
+    compared: Sequence[tuple[Resources, Mismatch]],
+    serial: Serial,
+) -> bool:
+    """A task goes its own way after a refusal, and no serial order shows that way. So only the request is judged."""
+    if all(len(own) == 1 for run in (raced, *serial.runs) for own in run.operations.values()):
+        return False
+    if any({*_refusals(run)} == {*_refusals(raced)} for run in serial.runs):
+        return False
+    if raced.collided:  # Whose each step was is only a guess here. The schedules with a hold have judged such refusals.
+        return True
+    held, mismatch = (schedule.pair.a, schedule.request or 0), compared[0][1]
+    stored = {fact.resource for fact in mismatch.facts} - _bookkeeping(mismatch, serial)
+    ours = total(run.access(*held) for run in (raced, *serial.runs))
+    return any(
+        (request == held or total(run.access(*request) for run in (raced, *serial.runs)).conflicts(ours))
+        and not written(raced.steps_of(*request)) & stored
+        for request in refused
     )
 
 
-def _refusals(outcome: Outcome) -> Iterator[tuple[Actor, int]]:
-    for actor, own in outcome.operations.items():
-        yield from ((actor, index) for index, operation in enumerate(own) if answer_of(operation) == "refused")
+def _new_failures(schedule: Schedule, raced: Outcome, serial: Iterable[Failure]) -> list[Failure]:
+    """A task's asserts may take it that nobody else is using its account, so with a twin they do not count."""
+    known = {failure[:2] for failure in serial}
+    fresh = (failure for failure in raced.failures if failure[:2] not in known)
+    return [
+        failure for failure in fresh if not (any(actor.twin for actor in schedule.actors) and failure.kind == "assert")
+    ]
 
 
-def _newly_refused(raced: Outcome, serial: Sequence[Outcome]) -> list[tuple[Actor, int]]:
-    """Those that some serial order accepts."""
-    always = set.intersection(*(set(_refusals(each)) for each in serial))
-    return [refusal for refusal in _refusals(raced) if refusal not in always]
+def _accepted(outcome: Outcome) -> int:
+    """Counts the requests that may write and were accepted."""
+    operations = (each for own in outcome.operations.values() for each in own)
+    return collections.Counter(answer_of(each) for each in operations if each.method not in ("GET", "HEAD"))["ok"]
 
 
-def _cleanly_refused(raced: Outcome, serial: Serial, comparer: Comparer) -> str | None:
-    """The name of a request that lost and left nothing behind. The rest then ran one after another."""
-    contenders, refusals = _contenders(raced, serial.all), set(_refusals(raced))
-    usual = frozenset().union(*(_effects(each.steps_of(*one)) for each in serial.all for one in _refusals(each)))
-    expiring = {fact.resource for fact in comparer.facts(raced) if str(fact.cells.get("expires")) == "true"}
-    facts = list(comparer.facts(raced))
-    compared = {fact.resource for fact in facts}
-    changed = {fact.resource for fact in facts if fact.verb == "changed"}
-    alike = [_differing(raced, each, comparer) for each in serial.all if {*_refusals(each)} == refusals]
-    for actor, index in _newly_refused(raced, serial.all):
-        if (actor, index) not in contenders:
-            continue
-        # What it writes even when refused, such as a count of attempts, must end as when it is refused serially.
-        written = _effects(raced.steps_of(actor, index)) & usual & changed
-        if alike and all(written & differing for differing in alike):
-            continue
-        # Of several requests, one that a serial order refuses too does not account for what the others did.
-        is_held = raced.held is not None and raced.held.actor == actor
-        if not is_held and len(raced.operations[actor]) > 1 and any(refusals <= {*_refusals(e)} for e in serial.all):
-            continue
-        left = (_effects(raced.steps_of(actor, index)) & compared) - usual - expiring
-        without = [each for other, runs in serial.alone.items() if other != actor for each in runs]
-        if all(_AUDIT.search(each.name) or _LOG.search(each.name) for each in left) or any(
-            not _differing(raced, each, comparer) for each in without
-        ):
-            return raced.operations[actor][index].name
-    return None
+def _refusals(outcome: Outcome) -> list[Request]:
+    requests = ((actor, *each) for actor, own in outcome.operations.items() for each in enumerate(own))
+    return [(actor, index) for actor, index, operation in requests if answer_of(operation) == "refused"]
 
 
-def _contenders(raced: Outcome, serial: Sequence[Outcome]) -> set[tuple[Actor, int]]:
-    """The held request, and the other's that can have lost to it. Any further refusal explains nothing."""
-    if (held := raced.held) is None:
-        return set()
-
-    def access(actor: Actor, index: int) -> Access:
-        return total(each.access(actor, index) for each in (raced, *serial))
-
-    ours = access(held.actor, held.request)
-    return {(held.actor, held.request)} | {
-        (actor, index)
-        for actor, own in raced.operations.items()
-        for index in range(len(own))
-        if actor != held.actor and access(actor, index).conflicts(ours)
-    }
-
-
-def _effects(steps: Iterable[Step]) -> Resources:
-    """What these steps wrote and did not roll back."""
-    kept: set[Resource] = set()
-    pending: dict[int, set[Resource]] = collections.defaultdict(set)
-    for step in steps:
-        wire = step.seen.wire
-        if step.ends:
-            written = pending.pop(wire.connection, set())
-            kept |= written if step.meaning.took_effect else set()
-        elif step.meaning.took_effect:
-            (pending[wire.connection] if step.in_transaction else kept).update(step.access.writes)
-    return frozenset(kept.union(*pending.values()))
-
-
-def _only_logs_differ(resources: Resources, raced: Outcome, serial: Outcome, comparer: Comparer) -> bool:
-    """An audit trail says what happened, so it differs when the order does. A log of emails must not grow, though."""
-    ours, theirs = ([fact for fact in comparer.facts(each) if fact.resource in resources] for each in (raced, serial))
-    if any(fact.verb != "added" or fact.form != "row" for fact in ours + theirs):
-        return False
-    return all(_AUDIT.search(each.name) or (_LOG.search(each.name) and len(ours) == len(theirs)) for each in resources)
-
-
-def _other_answer(raced: Outcome, serial: Sequence[Outcome]) -> str | None:
-    """Only numbers are compared, and only in reads: other bodies are full of ids, times and wording."""
-    for actor, own in raced.operations.items():
-        for index, operation in enumerate(own):
-            seen = [each.operations[actor][index] for each in serial if index < len(each.operations.get(actor, []))]
-            if seen and answer_of(operation) not in map(answer_of, seen):
-                return f"{operation.name} was answered {operation.status}, and serially {seen[0].status}"
-            is_read = (
-                operation.method == "GET" and (held := raced.held) and (held.actor, held.request) == (actor, index)
-            )
-            if is_read and seen and _numbers(operation.body) not in [_numbers(each.body) for each in seen]:
-                return f"{operation.name} can answer with a body that no serial order gives (a read skew)"
-    return None
-
-
-def _numbers(body: str) -> list[str]:
-    return re.findall(r"(?<![\w.+-])(?<!\d:)-?\d{1,6}(?:\.\d\d?)?(?![\w.:-])", body)
+def _newly_refused(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
+    """A crowd's serial order has its refusals at the end, though any of its members could have been first."""
+    always = set.intersection(*({*_refusals(each)} for each in serial))
+    return [(actor, index) for actor, index in _refusals(raced) if actor.seat or (actor, index) not in always]

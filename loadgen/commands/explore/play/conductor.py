@@ -14,7 +14,7 @@ from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.processes import Processes
 from loadgen.commands.explore.play.stores import Stores
 from loadgen.commands.explore.play.turns import ActorState, Turns
-from loadgen.commands.explore.schedules import Actor, Hold, LetGo, Overtake, Point, Schedule, Send
+from loadgen.commands.explore.schedules import Actor, Collide, Hold, LetGo, Overtake, Point, Schedule, Send
 from loadgen.runner.commander import Performed
 from loadgen.tap.client import Tap
 
@@ -25,6 +25,8 @@ _RESTLESS_S = 2.0
 _RESTLESS_AT_END_S = 0.05
 _LONGEST_SETTLING_S = 5.0
 _SPARE_REPEATS = 2
+# A stopped service takes no more connections than its listen backlog holds, and that can be as few as five.
+_MOST_AT_THE_GATE = 5
 
 
 class Users(Protocol):
@@ -38,7 +40,9 @@ class Users(Protocol):
 
     async def restore(self, users: Sequence[int]) -> None: ...
 
-    async def copy_first_user(self) -> int: ...
+    async def copy_first_user(self, seat: int = 0) -> int: ...
+
+    async def catch_up(self) -> None: ...
 
     async def hang_up(self, user: int) -> None: ...
 
@@ -81,12 +85,19 @@ class Play:
     async def alone(self, actor: Actor) -> None:
         await self._run_on(self._side(actor, actor.user))
 
-    async def together(self, schedule: Schedule, sooner: Point | None = None) -> None:
-        """With `sooner`, A is kept from sending its held step by getting no answer to that one."""
-        pair, commander = schedule.pair, self._parts.commander
-        twin = await commander.copy_first_user() if pair.has_twin else 0
-        sides = {actor: self._side(actor, twin if actor.twin else actor.user) for actor in (pair.a, pair.b)}
-        if schedule.hold and self._parts.processes.are_several:
+    async def together(
+        self, schedule: Schedule, sooner: Point | None = None, between: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """With `sooner`, A is kept from sending its held step by getting no answer to that one.
+
+        `between` is called after the schedule's first action.
+        """
+        commander = self._parts.commander
+        sides = {
+            actor: self._side(actor, await commander.copy_first_user(actor.seat) if actor.twin else actor.user)
+            for actor in schedule.actors
+        }
+        if (schedule.hold or schedule.together) and self._parts.processes.are_several:
             for side in sides.values():
                 await commander.hang_up(self._users[side])
         for action in schedule.actions:
@@ -100,6 +111,11 @@ class Play:
                     await self._overtake(sides[held.actor], sides[actor])
                 case LetGo() if self._turns.held and not await self._let_go():
                     return
+                case Collide(actors):
+                    await self._collide([sides[actor] for actor in actors if not sides[actor].done])
+            if between:
+                await between()
+                between = None
 
     async def end(self) -> None:
         """Stop what still runs, and write down what each actor did."""
@@ -123,6 +139,7 @@ class Play:
     def _write_down(self, side: ActorState, performed: Performed) -> None:
         outcome, task = self._outcome, side.actor.task
         outcome.operations[side.actor], outcome.gap_s[side.actor] = performed.operations, side.gap_s
+        outcome.locations |= {(side.actor, index): each for index, each in enumerate(performed.locations)}
         for each in (operation for operation in performed.operations if operation.error):
             if each.error != "timeout":
                 outcome.failures.append(Failure("error", each.name, f"{each.name} gets {each.status or each.error}"))
@@ -177,6 +194,21 @@ class Play:
         if not self._turns.held:
             self._turns.release()
 
+    async def _collide(self, sides: Sequence[ActorState]) -> None:
+        parts, turns = self._parts, self._turns
+        self._outcome.collided = turns.colliding = True
+        async with parts.processes.gate():
+            for side in sides[:_MOST_AT_THE_GATE]:
+                self._send_next(side)
+            await parts.commander.catch_up()
+        for side in sides[_MOST_AT_THE_GATE:]:
+            await asyncio.sleep(0.001)
+            self._send_next(side)
+        await self._until(lambda: not any(side.busy for side in sides))
+        turns.colliding = False
+        if turns.turn:  # Work after the answers is put down to this one.
+            await self._settle(turns.turn, sum(side.habits.later[side.request] for side in sides))
+
     async def _overtake(self, a: ActorState, b: ActorState) -> None:
         """Runs B as far as it gets while A is held."""
         turns, parts = self._turns, self._parts
@@ -187,6 +219,7 @@ class Play:
                 await self._until(lambda: bool(b.steps) or not b.busy, lambda: self._is_stuck(b))
             while await self._run_until_stuck(b) and not b.done and b.request < b.habits.requests + _SPARE_REPEATS:
                 self._send_next(b)
+            self._outcome.stood_still = b.busy and not b.unanswered()
             if b.busy and not b.steps:
                 await self._ask_why_silent(a)
         turns.held.later |= not a.busy and parts.may_be_stray(turns.held)
@@ -250,9 +283,10 @@ class Play:
             step.waited = True
         return bool(running)
 
-    async def _settle(self, side: ActorState) -> None:
-        """Wait for what the request set off: a job for a worker, or work after the answer."""
-        parts, began, expected = self._parts, time.monotonic(), side.habits.later[side.request]
+    async def _settle(self, side: ActorState, expected: int | None = None) -> None:
+        """Waits for what the request set off, a job or work after the answer, which usually has `expected` steps."""
+        parts, began = self._parts, time.monotonic()
+        expected = side.habits.later[side.request] if expected is None else expected
         held = self._turns.held
         while time.monotonic() - began < _LONGEST_SETTLING_S + parts.linger_s:
             await parts.tap.catch_up()
@@ -282,8 +316,8 @@ class Play:
         if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
             return 0.0
         wait_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S if expected else 0.0
-        reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) * side.habits.reads_late
-        return max(wait_s, reading_s, parts.linger_s * self._lingering, parts.pollers.wait_s(side))
+        reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) if side.habits.reads_late else 0.0
+        return max(wait_s, reading_s, parts.linger_s if self._lingering else 0.0, parts.pollers.wait_s(side))
 
     async def _until(self, ready: Callable[[], bool], stuck: Callable[[], Awaitable[bool]] | None = None) -> None:
         while not ready() and not (stuck and await stuck()):

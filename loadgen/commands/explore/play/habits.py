@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from loadgen.commands.explore.outcome import Outcome, answer_of
 from loadgen.commands.explore.schedules import Actor
+from loadgen.history.operation import READ_METHODS
 
 
 @dataclass
@@ -26,13 +27,19 @@ class Habits:
     needs_restart: bool = False
     posts: bool = False
     writes: bool = False
-    """Whether it was seen to write anything but a session."""
+
+    @property
+    def may_use_memory(self) -> bool:
+        """Whether it was seen to depend on the service's memory, or is accepted as a change and writes to no store."""
+        return self.needs_restart or (self.posts and not self.writes)
 
     def learn(self, outcome: Outcome, actor: Actor) -> None:
         """From a run in which no requests overlapped."""
         self.requests = max(self.requests, count := len(outcome.operations[actor]))
-        self.posts |= any(each.method == "POST" and answer_of(each) == "ok" for each in outcome.operations[actor])
-        self.writes |= any("session" not in each.name.lower() for each in outcome.access(actor).writes)
+        self.posts |= any(
+            each.method not in READ_METHODS and answer_of(each) == "ok" for each in outcome.operations[actor]
+        )
+        self.writes |= bool(outcome.access(actor).writes)
         for index in range(count):
             steps = [step for step in outcome.steps_of(actor, index) if step.access.touched]
             self.successions.update(itertools.pairwise(["", *(step.meaning.shape for step in steps)]))

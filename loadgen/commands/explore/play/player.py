@@ -4,12 +4,14 @@ import asyncio
 import collections
 import contextlib
 import copy
+import itertools
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 
-from loadgen.commands.explore.oracle.state import Comparer
-from loadgen.commands.explore.outcome import Failure, Outcome
+from loadgen.commands.explore.oracle.facts import Observer
+from loadgen.commands.explore.oracle.patterns import Span
+from loadgen.commands.explore.outcome import Failure, Outcome, Pauses, answer_of, written
 from loadgen.commands.explore.play.conductor import Parts, Play
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.pollers import Pollers
@@ -17,15 +19,16 @@ from loadgen.commands.explore.play.processes import Processes
 from loadgen.commands.explore.play.stores import open_stores
 from loadgen.commands.explore.play.turns import Turns
 from loadgen.commands.explore.schedules import Actor, Point, Schedule
-from loadgen.history.operation import Operation
+from loadgen.history.operation import READ_METHODS, Operation
 from loadgen.machine import logs
+from loadgen.machine.workspace import Process
 from loadgen.probe.code import Code
 from loadgen.runner.commander import Commander
 from loadgen.runner.judging import Judges
 from loadgen.runner.session import Session
 from loadgen.runner.watchers.locating import Locator
 from loadgen.stage.state import State
-from loadgen.stores.access import total
+from loadgen.stores.access import Resources, total
 from loadgen.stores.snapshots import CannotRestore, IdCounter
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen
@@ -33,6 +36,9 @@ from loadgen.tap.client import Tap
 
 _LINGER_S, _WORKER_LINGER_S = 0.1, 0.3
 _OVERTIME_S = 5
+# Each run's ids are higher by this. Every number up to 16 divides it, so what goes by an id's remainder stays the same.
+_ID_STRIDE = 720_720
+_FIRST_RAISED, _RAISED_APART = 610_000_000, 100_000
 _RESTORE_TRIES_S = 2.0
 _IDLE_AFTER_RESTART_S = 1.1
 
@@ -51,7 +57,11 @@ class Player:
     def __init__(self, session: Session, parts: Parts, code: Code, wire: list[WireStep], deadline: float) -> None:
         self.session, self.parts, self.code, self.deadline, self._wire = session, parts, code, deadline, wire
         self._stage = stage = session.stage
-        self.comparer = Comparer(parts.stores.catalogue, stage.scenario.ignored)
+        self.observer, self.timeout_s = Observer(stage.scenario.ignored), stage.scenario.timeout
+        self.bookkeeping: Resources = frozenset()
+        """What the service was seen to write for a request that it refused or that only reads."""
+        self.deaths: list[str] = []
+        self._shifts = itertools.cycle(range(0, 100 * _ID_STRIDE, _ID_STRIDE))
         self.seen: list[Operation] = []
         self.steps_seen = self.restarts = 0
         self.unjudged: dict[str, str] = {}
@@ -74,14 +84,34 @@ class Player:
         *,
         restart: bool = False,
         move_ids: bool = False,
-        raised: Mapping[IdCounter, int] | None = None,
+        counters: Collection[IdCounter] = (),
         hang_s: float = math.inf,
         sooner: Point | None = None,
+        pauses: Pauses | None = None,
+        between: Callable[[], Awaitable[None]] | None = None,
+        is_trial: bool = False,
     ) -> Outcome:
+        """`counters` are raised as ids are moved. In a trial we tamper with the stores, so a crash there is ours."""
         self.on_begin(schedule.pair.a)
-        outcome = Outcome(ids_moved=move_ids, raised=raised or {})
+        shift, in_order = next(self._shifts), enumerate(sorted(counters, key=str))
+        outcome = Outcome(raised={each: _FIRST_RAISED + shift + at * _RAISED_APART for at, each in in_order})
         play = Play(self.parts, outcome, hang_s)
-        return await self._run(play, outcome, lambda: play.together(schedule, sooner), restart, schedule.pair.after)
+
+        async def run() -> None:
+            self.parts.turns.pauses = pauses or {}
+            await play.together(schedule, sooner, between)
+
+        expects_trouble = is_trial or bool(schedule.hold) or schedule.together
+        deaths = len(self.deaths)
+        await self._run(
+            play, outcome, run, restart, schedule.pair.after, not is_trial, shift if move_ids else None, expects_trouble
+        )
+        if is_trial:
+            del self.deaths[deaths:]
+        return outcome
+
+    async def restart(self) -> None:
+        await self._reset(restart=True)
 
     async def watch(self, seconds: float) -> list[Seen]:
         """What the service sends meanwhile, with no request to serve."""
@@ -91,11 +121,15 @@ class Player:
 
     async def learn_idling(self, seconds: float) -> None:
         await self._reset(restart=False)
-        steps, parts = await self.watch(seconds), self.parts
-        self.comparer.leave_out(await parts.stores.changes())
+        steps, parts = await self._watch_idling(seconds), self.parts
         parts.turns.idle, self.has_idled = IdleWork(steps, seconds), True
         reading = (step.wire for step in steps if not step.meaning.is_control)
         parts.pollers = Pollers(total(map(parts.stores.catalogue.access, reading)).reads, parts.turns.idle.period_s)
+
+    async def _watch_idling(self, seconds: float) -> list[Seen]:
+        started, steps = time.time(), await self.watch(seconds)
+        self.observer.learn_idle(await self.parts.stores.changes(), Span(started, time.time()))
+        return steps
 
     async def _run(
         self,
@@ -105,14 +139,16 @@ class Player:
         restart: bool,
         after: Actor | None = None,
         judged: bool = True,
+        id_shift: int | None = None,
+        expects_trouble: bool = False,
     ) -> Outcome:
         if time.monotonic() > self.deadline:
             raise OutOfTime
-        await self._reset(restart, outcome.ids_moved)
+        await self._reset(restart, id_shift)
         await self.parts.stores.raise_counters(outcome.raised)
         judges, writer = Judges(self._scenario), self.session.writer
-        position, log = writer.position, self._stage.service and self._stage.service.log
-        log_size = logs.size(log) if log else 0
+        position = writer.position
+        log_sizes = {each: logs.size(each.log) for each in self._stage.processes if each.log}
         if judged:
             await judges.before(self._state(position))
         outcome.started = time.time()
@@ -125,16 +161,43 @@ class Player:
         for actor, user in play.user_numbers().items():  # Also of a task that was cut short.
             own = (operation for operation in history if operation.user == user)
             outcome.operations.setdefault(actor, sorted(own, key=lambda operation: operation.sent))
-        outcome.changes, outcome.background = await self.parts.stores.changes(), self.comparer.background
-        self._must_restart = outcome.hung or outcome.held_too_long or bool(self._stage.exits())
+        outcome.changes, outcome.background = await self.parts.stores.changes(), self.observer.background
+        await self._note_deaths(outcome, expects_trouble)
+        self._must_restart = outcome.hung or outcome.held_too_long or outcome.died
         if judged and not self._must_restart:
             await self._judge(judges, position, outcome)
-        if outcome.failures and log:
-            outcome.traceback = logs.first_traceback(log, log_size)
-        self.comparer.note(outcome)
+        self._read_logs(outcome, log_sizes)
+        if not expects_trouble:
+            self._note_bookkeeping(outcome)
         self.seen += history
         self.steps_seen += sum(bool(step.access.touched) for step in outcome.steps)
         return outcome
+
+    async def _note_deaths(self, outcome: Outcome, expects_trouble: bool) -> None:
+        """Only in an overlap can a death be the finding. Elsewhere it spoils the run."""
+        if any(each.error == "connection lost" for own in outcome.operations.values() for each in own):
+            await asyncio.sleep(_LINGER_S)  # A process closes its connections before its end is known.
+        if exits := self._stage.exits():
+            self.deaths += exits
+            outcome.died = self._must_restart = True
+            outcome.failures.insert(0, Failure("error", "", said := exits[0].partition(". ")[0]))
+            if not expects_trouble:
+                raise Unexplorable(f"{said} in the middle of a run")
+
+    def _read_logs(self, outcome: Outcome, sizes: Mapping[Process, int]) -> None:
+        """A worker has no answer to fail, so an exception in its log is its failure."""
+        for process, size in sizes.items():
+            is_worker = process is not self._stage.service
+            if process.log and (is_worker or outcome.failures) and (trace := logs.first_traceback(process.log, size)):
+                outcome.traceback = outcome.traceback or trace
+                if is_worker:
+                    outcome.failures.append(Failure("error", "a worker", f"{process.name} logs an exception"))
+
+    def _note_bookkeeping(self, outcome: Outcome) -> None:
+        for actor, operations in outcome.operations.items():
+            for index, each in enumerate(operations):
+                if answer_of(each) == "refused" or each.method in READ_METHODS:
+                    self.bookkeeping |= written(outcome.steps_of(actor, index))
 
     async def _finish(self, play: Play, run: Callable[[], Awaitable[None]]) -> None:
         patience_s = 4 * self._scenario.timeout + 10
@@ -150,45 +213,44 @@ class Player:
         finally:
             await play.end()
 
-    async def _reset(self, restart: bool, move_ids: bool = False) -> None:
+    async def _reset(self, restart: bool, id_shift: int | None = None) -> None:
         parts = self.parts
         if not (restart or self._must_restart):
             with contextlib.suppress(CannotRestore):  # Such as for a lock that the service has not let go of.
-                return await self._restore(move_ids)
+                return await self._restore(id_shift)
         self.restarts, self._must_restart = self.restarts + 1, False
         await parts.processes.stop()
         await self._restore()  # A service may read its state when it starts, and may write some too.
         await parts.processes.start()
         if parts.turns.idle.steps and not self._has_idled_after_restart:
             await self._learn_idling_after_restart()
-        await self._restore(move_ids)
+        await self._restore(id_shift)
 
     async def _learn_idling_after_restart(self) -> None:
         """New processes may do what the first had done before the start, such as to register themselves."""
         turns, self._has_idled_after_restart = self.parts.turns, True
         await self._restore()
-        steps = await self.watch(_IDLE_AFTER_RESTART_S)
-        self.comparer.leave_out(await self.parts.stores.changes())
+        steps = await self._watch_idling(_IDLE_AFTER_RESTART_S)
         turns.idle = IdleWork([*turns.idle.steps, *steps], _IDLE_AFTER_RESTART_S)
 
-    async def _restore(self, move_ids: bool = False) -> None:
+    async def _restore(self, id_shift: int | None = None) -> None:
         parts = self.parts
         with parts.turns.shut():
             restoring = parts.commander.restore(range(self.session.card.load.users))
-            for result in await asyncio.gather(restoring, self._restore_stores(move_ids), return_exceptions=True):
+            for result in await asyncio.gather(restoring, self._restore_stores(id_shift), return_exceptions=True):
                 if result:
                     raise result
         self._wire.clear()
         parts.turns.clear()
 
-    async def _restore_stores(self, move_ids: bool) -> None:
+    async def _restore_stores(self, id_shift: int | None) -> None:
         """Each background transaction that had begun may end meanwhile, and spoil one try."""
         deadline = time.monotonic() + _RESTORE_TRIES_S
         while time.monotonic() < deadline:
             with contextlib.suppress(CannotRestore):
-                return await self.parts.stores.restore(move_ids)
+                return await self.parts.stores.restore(id_shift)
             await asyncio.sleep(0.01)
-        await self.parts.stores.restore(move_ids)
+        await self.parts.stores.restore(id_shift)
 
     async def _judge(self, judges: Judges, position: int, outcome: Outcome) -> None:
         for name, judgement in (await judges.judge(self._state(position))).items():
@@ -208,7 +270,7 @@ class Player:
 @contextlib.asynccontextmanager
 async def open_player(session: Session, tap: Tap, locator: Locator, budget_s: float) -> AsyncIterator[Player]:
     """Runs the scenario's set-up, and takes the state that it leaves for the start. It may raise SetUpFailed."""
-    stage, commander, deadline = session.stage, Commander(session), time.monotonic() + budget_s
+    stage, commander, deadline = session.stage, Commander(session, seeded=True), time.monotonic() + budget_s
     users: Sequence[int] = range(session.card.load.users)
     await commander.set_up(users)
     await commander.save(users)

@@ -29,7 +29,7 @@ class Pollers:
             common(step.access.writes, self._fruitful) or _key(step) not in self._unheeded
             for step in self._writes(side)
         )
-        return 1.1 * self.period_s * any(heeded)
+        return 1.1 * self.period_s if any(heeded) else 0.0
 
     def learn(self, side: ActorState, polls: Sequence[WireStep], catalogue: Catalogues) -> None:
         """Once the request and whatever it set off have ended."""

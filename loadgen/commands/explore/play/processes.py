@@ -39,6 +39,16 @@ class Processes:
         return len(self._service) > 1
 
     @property
+    def several_accept(self) -> bool:
+        """Whether more than one process takes requests. A supervisor with one child does not count as two."""
+        return self.are_several and not (self._stage.listeners and len(self._stage.listeners.acceptors()) == 1)
+
+    def gate(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """The service is stopped in this block, so that it finds all the requests that were sent at once."""
+        listeners = self._stage.listeners
+        return listeners.paused() if listeners and listeners.holders else contextlib.nullcontext()
+
+    @property
     def have_workers(self) -> bool:
         return bool(self._stage.workers)
 

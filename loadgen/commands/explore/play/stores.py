@@ -34,14 +34,17 @@ class Stores:
     async def kept_bytes(self) -> int:
         return sum([await each.kept_bytes() for each in self._snapshots.values()])
 
-    async def restore(self, move_ids: bool = False) -> None:
+    async def restore(self, id_shift: int | None = None) -> None:
         await _together(snapshots.restore(mark) for snapshots, mark in self.start.items())
-        if move_ids:
-            await _together(each.move_ids() for each in self._snapshots.values())
+        if id_shift is not None:
+            await _together(each.move_ids(id_shift) for each in self._snapshots.values())
 
     async def raise_counters(self, offsets: Mapping[IdCounter, int]) -> None:
         for counter, offset in offsets.items():
             await self._snapshots[counter.store].raise_counter(counter, offset)
+
+    async def overwrite(self, change: Change) -> None:
+        await self._snapshots[change.store].overwrite(change)
 
     async def changes(self) -> list[Change]:
         found = await _together(snapshots.changes(mark) for snapshots, mark in self.start.items())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from loadgen.commands.explore.conflicts import Catalogues
-from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.outcome import Outcome, Pauses, Step
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.schedules import Actor, Point
 from loadgen.stores import tokens
@@ -20,6 +20,10 @@ from loadgen.tap.attribution import IdleWork, Seen
 from loadgen.tap.client import Tap
 
 _Connection = tuple[str, int]
+# In a collision, a step waits this long for the others' steps. The first ones may have to connect first.
+_IN_STEP_S, _FIRST_IN_STEP_S = 0.002, 0.02
+# In a control, a worker waits no longer than this for the answer, since the request may be waiting for the worker.
+_JOB_WAITS_S = 1.0
 
 
 @dataclass(eq=False)
@@ -92,6 +96,9 @@ class Turns:
         self._target: _Place | None = None
         self._sooner: _Place | None = None
         self._released = True
+        self.pauses: Pauses = {}
+        self.colliding = False
+        self._in_step: asyncio.Event | None = None
         self._owners: dict[_Connection, ActorState] = {}
         self._transactions: dict[_Connection, tuple[ActorState, Access]] = {}
         self.give_turn(None)
@@ -146,11 +153,32 @@ class Turns:
             self.held = step
             self._tap.changed.set()
             await self._until(lambda: self._released)
-        elif not seen.by_worker:
+        elif seen.by_worker:
+            await self._wait_for_answer(side)
+        elif self.colliding:
+            await self._wait_for_the_others()
+        else:
             await self._until(lambda: self.turn in (side, None) or not side.busy)
+            if pause_s := self.pauses.get((side.actor, step.request, step.point)):
+                await asyncio.sleep(pause_s)
         self.kept.discard(step)
         side.stirred = time.monotonic()
         steps.append(step)
+
+    async def _wait_for_answer(self, side: ActorState) -> None:
+        """A control's pauses must not let a job overtake its own request."""
+        deadline = time.monotonic() + _JOB_WAITS_S
+        while self.pauses and side.busy and time.monotonic() < deadline:
+            await asyncio.sleep(_IN_STEP_S)
+
+    async def _wait_for_the_others(self) -> None:
+        """Lets the steps of colliding requests go together, so that those that left together stay together."""
+        if self._in_step is None or self._in_step.is_set():
+            self._in_step = asyncio.Event()
+            asyncio.get_running_loop().call_later(_IN_STEP_S if self.steps else _FIRST_IN_STEP_S, self._in_step.set)
+        if all(side.unanswered() for side in self.sides if side.busy):
+            self._in_step.set()
+        await self._in_step.wait()
 
     async def _hold_answer(self, side: ActorState, step: Step) -> None:
         self._tap.keep_answer(step.seen.wire)

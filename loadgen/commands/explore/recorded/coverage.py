@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from loadgen.commands.explore.recorded.requests import RecordedRequest
 from loadgen.commands.explore.recorded.search import MOST_CASES, RecordedSearch
-from loadgen.commands.explore.search.search import Findings
+from loadgen.commands.explore.search.findings import Findings
 from loadgen.results.races import Coverage, Covered
 from loadgen.wording import counted
 

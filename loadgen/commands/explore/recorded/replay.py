@@ -1,5 +1,6 @@
 """Sends recorded requests again, in the place of a scenario's users."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import msgspec
@@ -76,10 +77,13 @@ class Replayer:
         stage.workspace.redactor.learn(credentials_given(again))
         operation = as_operation(again, task, user, sent, stage.scenario.body_limit)
         self._session.writer.write(msgspec.json.encode(operation) + b"\n")
-        return Performed([operation], [])
+        return Performed([operation], [], [header(again.answer_headers, "location")])
 
-    async def copy_first_user(self) -> int:
-        return len(self._exchanges)
+    async def copy_first_user(self, seat: int = 0) -> int:
+        return len(self._exchanges) + seat
+
+    async def catch_up(self) -> None:
+        await asyncio.sleep(0.003)
 
     async def restore(self, users: Sequence[int]) -> None:
         """A recorded request carries all that its sender knew."""

@@ -19,8 +19,9 @@ from loadgen.commands.explore.recorded.requests import (
     starts,
 )
 from loadgen.commands.explore.schedules import Actor, ActorPair
+from loadgen.commands.explore.search.findings import Findings
 from loadgen.commands.explore.search.pairing import can_conflict
-from loadgen.commands.explore.search.search import OUT_OF_TIME, Findings, Search
+from loadgen.commands.explore.search.search import OUT_OF_TIME, Search
 from loadgen.stores.access import total
 
 Names = tuple[str, str]
@@ -76,7 +77,11 @@ class RecordedSearch:
         self._choose_cases(each for each in self._requests if each.name in names)
         if not await self._run_cases_alone():
             return
-        twins = [case for case in self.cases if case.writes and only in (None, (case.name, case.name))]
+        twins = [
+            case
+            for case in self.cases
+            if (case.writes or case.answer == "ok") and only in (None, (case.name, case.name))
+        ]
         others = {key: two for key, two in conflicting(self.cases).items() if {*(only or ())} <= {*key}}
         waiting: list[tuple[str, ...]] = [*((case.name, case.name) for case in twins), *others]
         try:
@@ -120,11 +125,7 @@ class RecordedSearch:
 
     async def _run_cases_alone(self) -> bool:
         """Also those that seem only to read, since what a request sets off may come after its answer."""
-        surveyed = {
-            case: case.requests[0].actor()
-            for case in self.cases
-            if case.writes or (case.answer == "ok" and (case.access.touched or not case.requests[0].is_read))
-        }
+        surveyed = {case: case.requests[0].actor() for case in self.cases if case.writes or case.answer == "ok"}
         for actor in (actor for actor in surveyed.values() if time.monotonic() < self._player.deadline):
             await self._settle(actor)
         if not await self._search.run_alone(list(surveyed.values())):
@@ -146,15 +147,18 @@ class RecordedSearch:
         requests, reasons = case.requests, []
         pairs: list[ActorPair] = []
         for request in dict.fromkeys([requests[0], requests[-1], requests[len(requests) // 2]]):
-            if pairs and request not in (requests[0], requests[-1]):
+            if pairs and not (case.writes and request is requests[-1]):
                 break
             if why := self._difference(request, await self._alone(request.actor())):
                 reasons.append(why)
             else:
                 pairs.append(self._double_click(request.actor()))
-        if not pairs:
+        if not pairs and case.writes:
             self._skip(case.name, reasons[0])
             self._unfit.add(case)
+        if pairs and (other := next((each for each in requests if each.sender != requests[0].sender), None)):
+            # Two users may share memory in one handler, even where their steps do not meet.
+            pairs += filter(None, [await self._where_both_are_valid(requests[0], other, must_conflict=False)])
         return pairs
 
     def _double_click(self, actor: Actor) -> ActorPair:
@@ -174,13 +178,19 @@ class RecordedSearch:
                 pairs.append(self._double_click(actor))
         return pairs
 
-    async def _where_both_are_valid(self, first: RecordedRequest, second: RecordedRequest) -> ActorPair | None:
+    async def _where_both_are_valid(
+        self, first: RecordedRequest, second: RecordedRequest, must_conflict: bool = True
+    ) -> ActorPair | None:
         for start in starts(first, second, self._requests):
             if start.without is not None and not await self._replayer.restore_to(start):
                 continue
             a, b = first.actor(start), second.actor(start)
             theirs = await self._valid(second, b)
-            if theirs and (ours := await self._valid(first, a)) and can_conflict(ours, theirs, self._catalogue):
+            if (
+                theirs
+                and (ours := await self._valid(first, a))
+                and (not must_conflict or can_conflict(ours, theirs, self._catalogue))
+            ):
                 return ActorPair(a, b)
         return None
 

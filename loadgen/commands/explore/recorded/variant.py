@@ -59,6 +59,7 @@ class FromClient:
             await search.run(names, only)
         finally:
             card.found.races = self._told(card.found.races, requests)
+            card.found.warnings = self._told(card.found.warnings, requests)
         chosen = [each for each in requests if each.name in (only or names)]
         whole = not (self.operations or self.wanted)
         card.operations = list(coverage(card.plan.name, chosen, search, card.found, gaps.unsent if whole else {}))

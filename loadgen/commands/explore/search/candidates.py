@@ -160,3 +160,16 @@ def _acts_on_a_read(before: Sequence[Step], step: Step, other: Access) -> bool:
     read = total(each.access for each in before).reads
     changes = not (step.only_reads or step.meaning.is_control)
     return changes and bool(common(read, other.writes))
+
+
+def waited_inside(raced: Outcome, b_first: Outcome, catalogue: Catalogues) -> bool:
+    """Whether B stood still while A was held, though no store can have told it of A, and their steps do conflict."""
+    if (held := raced.held) is None or not raced.stood_still or blocked_behind_hold(raced):
+        return False
+    before = raced.steps[: raced.steps.index(held)]
+    ours, theirs = ([step for step in before if (step.actor == held.actor) == is_ours] for is_ours in (True, False))
+    usual = [step for step in b_first.steps if step.actor != held.actor]
+    could_know = any(step.waited for step in theirs) or any(
+        itertools.starmap(catalogue.can_meet, itertools.product(ours, theirs))
+    )
+    return not could_know and any(itertools.starmap(catalogue.can_meet, itertools.product([*ours, held], usual)))

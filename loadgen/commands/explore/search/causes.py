@@ -1,11 +1,9 @@
 """Tells whether two schedules fail for the same cause."""
 
-import collections
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from loadgen.commands.explore.oracle.state import KEY, Comparer
-from loadgen.commands.explore.outcome import Outcome
+from loadgen.commands.explore.oracle.facts import ANSWERS
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story import RaceEvidence, contested
 from loadgen.stores.access import Resources, common
@@ -36,8 +34,10 @@ class RaceCause:
     @classmethod
     def of(cls, evidence: RaceEvidence) -> "RaceCause":
         schedule, anomaly = evidence.schedule, evidence.anomaly
-        a, b = schedule.pair.a, schedule.pair.b
-        others = frozenset(_handler(evidence, b, index) for index in range(len(evidence.b_then_a.operations[b])))
+        a, b = schedule.actors[:2]
+        others = frozenset(
+            _handler(evidence, b, index) for index in range(len(evidence.b_then_a.operations.get(b, ())))
+        )
         held = _handler(evidence, a, schedule.request or 0)
         return cls(anomaly.group, held, others, anomaly.resources or contested(evidence))
 
@@ -48,22 +48,24 @@ class RaceCause:
         return self.group == other.group and same_data and (self.held.is_same(other.held) or swapped)
 
 
-def harms(evidence: RaceEvidence, comparer: Comparer) -> set[tuple[str, ...]]:
-    """The columns that end as in neither serial order, the requests that succeed too often, and what fails."""
+def harms(evidence: RaceEvidence) -> set[tuple[str, ...]]:
+    """Gives the columns that end as in no serial order, whether the answers do, and what fails.
+
+    Which request gets an error is left out, since that changes with the way round in which a pair is run.
+    """
     anomaly = evidence.anomaly
-
-    def cells(outcome: Outcome) -> collections.Counter[tuple[str, str, str]]:
-        facts = (fact for fact in comparer.facts(outcome) if fact.resource in anomaly.resources)
-        found = ((fact.resource.name, name, str(cell)) for fact in facts for name, cell in fact.cells.items())
-        return collections.Counter(each for each in found if each[1] != KEY)
-
-    raced, orders = cells(evidence.raced), map(cells, (evidence.a_then_b, evidence.b_then_a))
-    columns = min(({each[:2] for each in (raced - serial) + (serial - raced)} for serial in orders), key=len)
-    return {*columns, *((name,) for name in anomaly.too_many_ok), *(each[:2] for each in anomaly.failures)}
+    found: set[tuple[str, ...]] = {
+        each[:2] if each.kind in ("check", "assert") else (each.kind,) for each in anomaly.failures
+    }
+    if anomaly.too_many_ok or anomaly.answers.what:
+        found.add((ANSWERS,))
+    for resource in anomaly.resources:
+        found |= {(resource.name, name) for name in (anomaly.closest.columns(resource) if anomaly.closest else ())}
+    return found
 
 
 def _handler(evidence: RaceEvidence, actor: Actor, request: int) -> _Handler:
-    outcome = evidence.a_then_b if actor == evidence.schedule.pair.a else evidence.b_then_a
+    outcome = evidence.a_then_b if actor == evidence.schedule.actors[0] else evidence.b_then_a
     operation = outcome.operations[actor][request]
     steps = (step for step in outcome.steps_of(actor, request) if step.access.writes)
     path = pattern(operation.path.partition("?")[0])

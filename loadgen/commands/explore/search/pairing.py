@@ -3,7 +3,7 @@
 import dis
 import itertools
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Outcome, answer_of
@@ -33,10 +33,17 @@ class Pairing:
         self._alone, self._catalogue = alone, catalogue
         self._behaviours = {actor: _behaviour(outcome, actor) for actor, outcome in alone.items()}
 
-    def conflicting(self, tasks: Sequence[str]) -> list[ActorPair]:
-        """Each task with itself comes first, since most races are of that kind."""
-        both = [*((task, task) for task in tasks), *itertools.combinations(tasks, 2)]
-        return [pair for first, second in both for pair in self.of(first, second) if self._conflicts(pair)]
+    def conflicting(self, tasks: Sequence[str], in_memory: Collection[str] = ()) -> list[ActorPair]:
+        """Each task with itself comes first, since most races are of that kind.
+
+        Its two runs may share memory even where their steps do not meet, and so may any two tasks of `in_memory`.
+        """
+        alike = (pair for task in tasks for pair in self.of(task, task))
+        unlike = (pair for first, second in itertools.combinations(tasks, 2) for pair in self.of(first, second))
+        return [
+            *(pair for pair in alike if not pair.has_twin or pair.a.task in in_memory or self._conflicts(pair)),
+            *(pair for pair in unlike if {*pair.tasks} <= {*in_memory} or self._conflicts(pair)),
+        ]
 
     def of(self, first: str, second: str) -> Iterator[ActorPair]:
         """Users who send the same as one another are tried only once."""

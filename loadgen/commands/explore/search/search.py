@@ -4,17 +4,19 @@ import contextlib
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Protocol
 
-from loadgen.commands.explore.outcome import Failure, Outcome
+from loadgen.commands.explore.oracle.blind_spots import name_of
+from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import OutOfTime, Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor, ActorPair, RaceId, Schedule
-from loadgen.commands.explore.search.causes import RaceCause, harms
+from loadgen.commands.explore.search.confirming import confirm
+from loadgen.commands.explore.search.dependence import unjudged_values
+from loadgen.commands.explore.search.findings import Findings, Reports, names_of
 from loadgen.commands.explore.search.pair import PairSearch
 from loadgen.commands.explore.search.pairing import Pairing
 from loadgen.commands.explore.search.survey import Survey
-from loadgen.commands.explore.story import RaceEvidence, tell
+from loadgen.commands.explore.story import RaceEvidence
 from loadgen.errors import UsageError
 from loadgen.results.races import Race
 from loadgen.wording import counted
@@ -22,27 +24,10 @@ from loadgen.wording import counted
 OUT_OF_TIME = "the budget ran out; raise --budget, or name fewer tasks with --task"
 # What is already suspected when the budget runs out is still worth this long to confirm.
 _GRACE_S = 5
-
-
-@dataclass(kw_only=True)
-class Findings:
-    """Pairs are by their tasks' names, sorted. `bugs` fail in a serial order too, each with where and a traceback."""
-
-    races: list[Race] = field(default_factory=list)
-    conflicting: set[tuple[str, ...]] = field(default_factory=set)
-    skips: dict[tuple[str, ...], str] = field(default_factory=dict)
-    pruned: int = 0
-    schedules: int = 0
-    bugs: dict[tuple[str, str], tuple[Failure, str, str | None]] = field(default_factory=dict)
-    notes: dict[str, str] = field(default_factory=dict)
-    """Each with the first pair that gave it."""
-    accepted: set[str] = field(default_factory=set)
-    raced: dict[str, ActorPair] = field(default_factory=dict)
-    """The pair in which each race was found, by the race's id."""
-
-    @property
-    def pairs(self) -> int:
-        return len(self.conflicting - self.skips.keys())
+# How often two requests collide, and from how many cold starts each crowd does, before they may pass.
+_COLLISIONS, _COLD_STARTS = 2, 2
+# Where the race would be in memory, no step lines the two requests up, so more of it is left to chance.
+_COLLISIONS_IN_MEMORY = 6
 
 
 class Ways(Protocol):
@@ -63,8 +48,8 @@ class Search:
         """Each pair with the ways round in which it still has schedules, or with None until it is begun."""
         self._searches: dict[ActorPair, PairSearch] = {}
         self._suspects: list[tuple[PairSearch, RaceEvidence]] = []
-        self._causes: list[tuple[RaceCause, set[tuple[str, ...]], Race]] = []
-        """Each race with the harms of all the schedules that it stands for."""
+        self._reports = Reports(player, findings)
+        self._collided: set[ActorPair] = set()
 
     async def everything(self, actors: Sequence[Actor]) -> None:
         tasks = list(dict.fromkeys(actor.task for actor in actors))
@@ -74,7 +59,8 @@ class Search:
         pairing = Pairing(
             {actor: runs[-1] for actor, runs in self.survey.alone.items()}, self.player.parts.stores.catalogue
         )
-        await self.explore(pairing.conflicting(fit), pairing)
+        in_memory = [task for task in fit if self.player.parts.habits[task].may_use_memory]
+        await self.explore(pairing.conflicting(fit, in_memory), pairing)
         await self.finish()
         self._findings.pruned = len(fit) * (len(fit) + 1) // 2 - len(self._findings.conflicting)
 
@@ -102,8 +88,10 @@ class Search:
                     f"nothing. Run explore with --task {pair.a.task} --task {pair.b.task} instead."
                 )
             if schedule := search.find(wanted):
-                await self._attempt(search, schedule)
-                await self._confirm(everything=True)
+                for _ in range(_COLLISIONS_IN_MEMORY if schedule.together else 1):
+                    if not self._findings.races:
+                        await self._attempt(search, schedule, cold=bool(schedule.crowd))
+                        await self._confirm(everything=True)
             else:
                 self._note("the step that was held is no longer sent, so each of the request's was", pair)
             while self._todo[pair] is None and not self._findings.races:
@@ -112,6 +100,7 @@ class Search:
                 await self._attempt(search, schedule)
                 await self._confirm(everything=True)
             self._todo[pair] = []
+        self._collided.add(pair)
         await self.finish()
 
     async def run_alone(self, actors: Sequence[Actor]) -> bool:
@@ -127,13 +116,13 @@ class Search:
 
     def _add(self, pairs: Sequence[ActorPair]) -> None:
         self._todo |= {pair: None for pair in pairs if pair not in self._todo}
-        self._findings.conflicting |= {_names(pair) for pair in pairs}
+        self._findings.conflicting |= {names_of(pair) for pair in pairs}
 
     async def _begin(self, pair: ActorPair) -> PairSearch:
         self._searches[pair] = search = PairSearch(pair, self.player, self.survey.alone)
-        await search.run_serially()
+        await search.controls.begin()
         if not (pair.has_twin or pair.after):  # The scenario may never have been meant to be run in those ways.
-            self._note_bugs(search.whole, f"when {pair.a.task} and {pair.b.task} run one after the other")
+            self._note_bugs(search.controls.whole, f"when {pair.a.task} and {pair.b.task} run one after the other")
         return search
 
     async def _explore(self, pair: ActorPair, pairing: Ways, likely_only: bool) -> None:
@@ -152,20 +141,21 @@ class Search:
                 self._todo[pair] = []
         await self._confirm()
 
-    async def _attempt(self, search: PairSearch, schedule: Schedule) -> None:
-        raced, ruling = await search.attempt(schedule)
-        search.settle(schedule, raced)
+    async def _attempt(
+        self, search: PairSearch, schedule: Schedule, cold: bool = False, restarted: bool = False
+    ) -> None:
+        if cold:
+            await self.player.restart()
+        suspect = await search.attempt(schedule, was_cold=cold or restarted)
         self._findings.schedules += 1
-        self._note(ruling.note, search.pair)
-        if suspect := search.evidence(schedule, raced, ruling):
-            if not raced.hung:
-                self._suspects.append((search, suspect))
-            elif (race := await self._make_sure(search, suspect)) and not race.accepted:
-                # Each further hang of the same request would cost a wait and a restart, to show the same.
-                search.give_up_request(schedule)
+        if suspect and not suspect.raced.hung:
+            self._suspects.append((search, suspect))
+        elif suspect and (race := await self._make_sure(search, suspect)) and not race.accepted:
+            # Each further hang of the same request would cost a wait and a restart, to show the same.
+            search.give_up_request(schedule)
 
     async def _confirm(self, everything: bool = False) -> None:
-        """A suspect waits until its serial orders are a second old, and the search goes on meanwhile."""
+        """A suspect waits until its controls are a second old, and the search goes on meanwhile."""
         while self._suspects and (everything or time.time() - self._suspects[0][1].raced.finished > 1):
             search, suspect = self._suspects[0]
             with self._skipping(search.pair):
@@ -174,51 +164,77 @@ class Search:
 
     async def _make_sure(self, search: PairSearch, suspect: RaceEvidence) -> Race | None:
         """Only a race that this pair is already known to have needs no replay."""
-        id, tasks = str(search.id(suspect.schedule)), suspect.schedule.pair.tasks
-        if not (race := self._join_known(suspect, id, of=tasks)):
-            self._status(f"replaying a schedule of {search.pair}")
-            evidence, note = await search.confirm(suspect)
-            self._note(note, search.pair)
-            if evidence is None:
+        schedule, id = suspect.schedule, str(search.id(suspect.schedule))
+        if schedule.together and self._reports.has_race(search.pair):
+            return None
+        if not (suspect.anomaly.waited_inside or suspect.raced.hung or search.controls.is_outdated(suspect.raced)):
+            if not (anomaly := await search.controls.judge(schedule, suspect.raced, thorough=True)):
                 return None
-            if not (race := self._join_known(evidence, id)):
-                race = tell(evidence, id, self._session.card.plan.name, self.player.comparer, self.player.code)
-                self._causes.append((RaceCause.of(evidence), harms(evidence, self.player.comparer), race))
-                self._findings.races.append(race)
-                self._findings.raced.setdefault(id, evidence.schedule.pair)
-                self._session.options.progress.note(f"{self._session.label}: {race.kind} in {search.pair}")
-        if not _is_between(race, tasks):
-            race.also.append(tasks)
-        if reason := self._session.stage.scenario.accepted_races.get(id):
-            race.accepted = reason
-            self._findings.accepted.add(id)
-        return race
-
-    def _join_known(self, evidence: RaceEvidence, id: str, of: Sequence[str] = ()) -> Race | None:
-        """The race with the same cause, unless to join the two would accept a harm that the user has not been shown."""
-        cause, done = RaceCause.of(evidence), harms(evidence, self.player.comparer)
-        is_accepted = id in self._session.stage.scenario.accepted_races
-        for known, known_harms, race in self._causes:
-            hides = not done <= known_harms if race.accepted else is_accepted and not known_harms <= done
-            if known.is_same(cause) and not hides and (not of or _is_between(race, of)):
-                known_harms |= done
-                return race
-        return None
+            suspect = search.evidence(schedule, suspect.raced, anomaly)
+        if race := self._reports.known(suspect, id):
+            return race
+        self._status(f"replaying a schedule of {search.pair}")
+        evidence = suspect if suspect.anomaly.waited_inside else await confirm(search, suspect)
+        return self._reports.add(evidence, id) if evidence else None
 
     async def finish(self) -> None:
+        """Confirms what is suspected. A pair with no race so far must also get through collisions and crowds."""
+        with contextlib.suppress(OutOfTime):
+            await self._confirm(everything=True)
+            await self._collide(searches := [each for each in self._searches.values() if self._may_pass(each)])
+            await self._confirm(everything=True)
+            await self._send_crowds([each for each in searches if self._may_pass(each)])
+            await self._confirm(everything=True)
+            for search in filter(self._may_pass, self._searches.values()):
+                with self._skipping(search.pair):
+                    self._findings.unjudged |= await unjudged_values(search.controls, search.overwritten, self.player)
+            self._collided |= self._todo.keys()
         self.player.deadline = max(self.player.deadline, time.monotonic() + _GRACE_S)
         with contextlib.suppress(OutOfTime):
             await self._confirm(everything=True)
-        unfinished = [pair for pair, todo in self._todo.items() if todo != []]
-        for pair in unfinished + [search.pair for search, _ in self._suspects]:
-            self._findings.skips.setdefault(_names(pair), OUT_OF_TIME)
+        for pair, todo in self._todo.items():
+            is_suspected = any(search.pair == pair for search, _ in self._suspects)
+            if todo != [] or is_suspected or not (pair in self._collided or self._reports.has_race(pair)):
+                self._findings.skips.setdefault(names_of(pair), OUT_OF_TIME)
+        for search in self._searches.values():
+            for note in search.notes:
+                self._note(note, search.pair)
+            self._findings.varying |= {name_of(each) for each in search.controls.variations if each.fact.change}
+        self._reports.sort()
+
+    def _may_pass(self, search: PairSearch) -> bool:
+        pair = search.pair
+        return not (pair in self._collided or names_of(pair) in self._findings.skips or self._reports.has_race(pair))
+
+    async def _collide(self, searches: Sequence[PairSearch]) -> None:
+        for search in searches:
+            self._status(f"releasing {search.pair} together")
+            habits = [self.player.parts.habits[task] for task in search.pair.tasks]
+            times = _COLLISIONS_IN_MEMORY if any(each.may_use_memory for each in habits) else _COLLISIONS
+            with self._skipping(search.pair):
+                for schedule in list(search.collisions()) * times:
+                    await self._attempt(search, schedule)
+
+    async def _send_crowds(self, searches: Sequence[PairSearch]) -> None:
+        """Each task meets a crowd of its like on its first use in new processes. One restart serves all the tasks."""
+        alike = (each for each in reversed(searches) if each.pair.a.task == each.pair.b.task and not each.pair.after)
+        chosen = list({search.pair.a.task: search for search in alike}.values())
+        for _ in range(_COLD_STARTS if chosen else 0):
+            # Only the first meets what all the tasks share, such as a pool, while it is still being made.
+            chosen.reverse()
+            await self.player.restart()
+            for search in chosen:
+                self._status(f"releasing a crowd of {search.pair.a.task}")
+                with self._skipping(search.pair):
+                    for schedule in search.crowds():
+                        await self._attempt(search, schedule, restarted=True)
 
     @contextlib.contextmanager
     def _skipping(self, pair: ActorPair) -> Iterator[None]:
         try:
             yield
         except Unexplorable as reason:
-            self._findings.skips.setdefault(_names(pair), str(reason))
+            self._findings.skips.setdefault(names_of(pair), str(reason))
             self._todo[pair] = []
 
     def _note_bugs(self, outcomes: Sequence[Outcome], when: str) -> None:
@@ -250,11 +266,3 @@ def _near(search: PairSearch, request: int) -> Iterator[Schedule]:
         ours, theirs = search.first(pair).access(pair.a, request), search.first(pair.swapped)
         swapped = (each for _, each in search.schedules(pair.swapped))
         yield from (each for each in swapped if theirs.access(pair.b, each.request).conflicts(ours))
-
-
-def _is_between(race: Race, tasks: Sequence[str]) -> bool:
-    return sorted(tasks) in map(sorted, [race.tasks, *race.also])
-
-
-def _names(pair: ActorPair) -> tuple[str, ...]:
-    return tuple(sorted(pair.tasks))

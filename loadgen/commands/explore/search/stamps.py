@@ -3,7 +3,8 @@
 import collections
 from collections.abc import Iterator, Mapping, Sequence
 
-from loadgen.commands.explore.oracle.state import Comparer
+from loadgen.commands.explore.oracle.expectation import Expectation
+from loadgen.commands.explore.oracle.facts import Observer
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.schedules import Actor
 
@@ -11,12 +12,12 @@ from loadgen.commands.explore.schedules import Actor
 _FEWEST_TASKS = 4
 
 
-def find_stamps(alone: Mapping[Actor, Sequence[Outcome]], comparer: Comparer) -> frozenset[str]:
+def find_stamps(alone: Mapping[Actor, Sequence[Outcome]], observer: Observer) -> frozenset[str]:
     """The shapes of UPDATEs that most tasks send, outside any transaction, and that only set a time to the present."""
     senders: dict[str, set[str]] = collections.defaultdict(set)
     others: set[str] = set()
     for actor, outcomes in alone.items():
-        for step, is_stamp in (each for outcome in outcomes for each in _updates(outcome, comparer)):
+        for step, is_stamp in _updates(Expectation(outcomes, observer)):
             senders[step.meaning.shape].add(actor.task)
             if not is_stamp:
                 others.add(step.meaning.shape)
@@ -24,8 +25,8 @@ def find_stamps(alone: Mapping[Actor, Sequence[Outcome]], comparer: Comparer) ->
     return frozenset(each for each, tasks in senders.items() if len(tasks) >= fewest) - others
 
 
-def _updates(outcome: Outcome, comparer: Comparer) -> Iterator[tuple[Step, bool]]:
-    changed = {fact.resource for fact in comparer.facts(outcome)}
-    for step in outcome.steps:
+def _updates(expected: Expectation) -> Iterator[tuple[Step, bool]]:
+    changed = {fact.resource for facts in expected.facts for fact in facts} - expected.only_times_change()
+    for step in (step for run in expected.runs for step in run.steps):
         if step.meaning.is_lone_update:
             yield step, bool(step.seen.wire.rows) and not (step.in_transaction or step.access.writes & changed)

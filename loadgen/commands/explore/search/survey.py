@@ -1,19 +1,24 @@
 """Runs each task alone, twice, to learn what it touches and what varies by itself."""
 
 import itertools
+import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 
-from loadgen.commands.explore.oracle.state import Comparer
+from loadgen.commands.explore.oracle.expectation import Expectation, Variation
+from loadgen.commands.explore.oracle.patterns import Bag, Hole, Pattern, Text
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.search.stamps import find_stamps
+from loadgen.stores.tokens import looks_random, split
 
 # Long enough to see a poller that wakes once a second, and for a clock of whole seconds to move between two runs.
 IDLE_S = 1.1
 _GLANCE_S = 0.25
-# A number that has gone up by no more than this may be a count that the service keeps in memory.
-_SMALL_RISE = 20
+# After this long, a clock of whole seconds has moved.
+SECOND_S = 1.01
+_MORE_RUNS = 3
 NOT_REPEATED = (
     "it does not do the same twice from the same state, even after a restart ({}). If it keeps state in files or "
     "elsewhere, only a burst can test it; if work follows late, set settle=; if it is chance, use scenario.ignore"
@@ -44,7 +49,7 @@ class Survey:
                 self.unfit[actor.task] = str(reason)
             else:
                 player.parts.habits[actor.task].time(self.alone[actor], actor)
-        player.parts.stores.catalogue.stamps = find_stamps(self.alone, player.comparer)
+        player.parts.stores.catalogue.stamps = find_stamps(self.alone, player.observer)
 
     async def _each(self, actors: Iterable[Actor], doing: str, lingering: bool) -> dict[Actor, Outcome]:
         outcomes, habits = {}, self._player.parts.habits
@@ -74,51 +79,82 @@ class Survey:
         return late or bool(steps and player.session.stage.workers)
 
     async def _repeated(self, actor: Actor, first: Outcome, second: Outcome) -> list[Outcome]:
-        player, comparer = self._player, self._player.comparer
+        """Gives runs that show how the task always fares. If it keeps state in memory, each follows a restart."""
+        player, habits = self._player, self._player.parts.habits[actor.task]
         if first.troubles and not first.failures:
             raise Unexplorable(first.troubles[0])
-        if not _counts_up(first, second, comparer) and not mismatch(first, second, comparer):
-            return [first, second]
-        # The first run may have ended before its late work did.
-        third = await player.alone(actor, lingering=True)
-        is_steady = not _counts_up(second, third, comparer) and not mismatch(second, third, comparer)
-        if is_steady and first.answers(actor) == second.answers(actor) and first.changed <= second.changed:
-            return [second, third]
-        fresh = [await player.alone(actor, restart=True, lingering=True) for _ in range(2)]
-        is_chance = _counts_up(first, second, comparer) and bool(comparer.differing(*fresh))
-        if reason := mismatch(fresh[0], fresh[1], comparer):
-            raise Unexplorable(NOT_REPEATED.format(reason))
-        if _refusals(fresh[0], actor) > _refusals(first, actor):
-            raise Unexplorable(
-                "it does not do the same twice, and after a restart it is answered otherwise still. The service keeps "
-                "state outside its stores, so only a burst can test it"
-            )
-        player.parts.habits[actor.task].needs_restart |= not is_chance
-        player.parts.habits[actor.task].learn(fresh[0], actor)
+        if not habits.needs_restart:
+            if not _telling_holes(Expectation([first, second], player.observer)):
+                return [first, second]
+            # The first run may have ended before its late work did.
+            later = [second, *[await player.alone(actor, lingering=not turn) for turn in range(_MORE_RUNS)]]
+            expected = Expectation(later, player.observer)
+            if not (_may_be_memory(expected) or self._differs(first, expected)):
+                return later
+        fresh, warm = [await player.alone(actor, restart=True, lingering=True)], []
+        if not habits.needs_restart:
+            warm.append(await player.alone(actor))
+            await player.watch(max(0, fresh[0].finished + SECOND_S - time.time()))
+        fresh.append(await player.alone(actor, restart=True, lingering=True))
+        if fresh[0].verdicts != fresh[1].verdicts:
+            raise Unexplorable(NOT_REPEATED.format(f"{actor.task} is answered otherwise"))
+        if not habits.needs_restart:
+            warm.append(await player.alone(actor))
+            expected = Expectation(fresh, player.observer)
+            if not (all(expected.compare(run) for run in warm) or all(map(expected.compare, later))):
+                return later
+            if _refusals(fresh[0], actor) > _refusals(first, actor):
+                raise Unexplorable(
+                    "it does not do the same twice, and after a restart it is answered otherwise still. The service "
+                    "keeps state outside its stores, so only a burst can test it"
+                )
+        habits.needs_restart = True
+        habits.learn(fresh[0], actor)
         return fresh
 
-
-def mismatch(one: Outcome, other: Outcome, comparer: Comparer) -> str | None:
-    """How two runs that should be alike differ, once whatever can be put down to chance has been."""
-    for actor in one.operations:
-        if one.answers(actor) != other.answers(actor):
-            return f"{actor.task} is answered otherwise"
-    comparer.learn(one, other)
-    differing = comparer.differing(one, other)
-    return f"{', '.join(sorted(each.name for each in differing))} ends otherwise" if differing else None
+    def _differs(self, first: Outcome, later: Expectation) -> bool:
+        """The later runs were too close together to show what moves with the clock, so times do not count."""
+        if not later.compare(first):
+            return False
+        known = {_place(each) for each in _telling_holes(later)}
+        return any(
+            _place(each) not in known
+            for each in _telling_holes(Expectation([first, *later.runs], self._player.observer))
+        )
 
 
 def _refusals(outcome: Outcome, actor: Actor) -> int:
     return sum(answer != "ok" for _, _, answer in outcome.answers(actor))
 
 
-def _counts_up(first: Outcome, second: Outcome, comparer: Comparer) -> bool:
-    before, after = (
-        [word for fact in comparer.facts(each) for cell in fact.cells.values() for word in cell.words]
-        for each in (first, second)
+def _telling_holes(expected: Expectation) -> list[tuple[Variation, Pattern]]:
+    """Gives what varied and is no time and no random token. It may be chance, or come from the service's memory."""
+    parts = (
+        (each, part)
+        for each in expected.variations
+        for part in (each.pattern.leaves() if isinstance(each.pattern, Text) else [each.pattern])
     )
-    pairs = [pair for pair in itertools.zip_longest(before, after, fillvalue="") if pair[0] != pair[1]]
-    numbers = [
-        (int(old), int(new)) for old, new in pairs if old.isdecimal() and new.isdecimal() and len(old + new) < 20
+    return [
+        (each, part)
+        for each, part in parts
+        if isinstance(part, Bag) or (isinstance(part, Hole) and not all(map(_is_token, part.samples)))
     ]
-    return any(abs(new - old) <= _SMALL_RISE for old, new in numbers)
+
+
+def _is_token(sample: object) -> bool:
+    return isinstance(sample, str) and any(map(looks_random, [sample, *split(sample)]))
+
+
+def _place(hole: tuple[Variation, Pattern]) -> object:
+    return hole[0].fact.group, hole[0].path
+
+
+def _may_be_memory(expected: Expectation) -> bool:
+    """A number that goes up and down is chance or a duration. Anything else is worth a restart to find out."""
+    for _, part in _telling_holes(expected):
+        if isinstance(part, Hole):
+            numbers = [float(each) for each in part.samples if re.fullmatch(r"-?\d+(\.\d+)?", str(each))]
+            rises = {round(new - old, 9) for old, new in itertools.pairwise(numbers)}
+            if len(numbers) < len(part.samples) or len(rises) == 1 or len(set(numbers)) == 2:
+                return True
+    return False

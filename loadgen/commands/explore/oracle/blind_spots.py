@@ -1,0 +1,84 @@
+"""Finds the values in which a lost update could hide, because they differ between equal runs.
+
+Such a value is safe if the new one does not depend on the old, as with a fresh token. To find that out, the value is
+spoilt between two requests. It depends on the old one if the second then fares otherwise, or carries on from it.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from loadgen.commands.explore.conflicts import Catalogues
+from loadgen.commands.explore.oracle.expectation import Expectation, Variation
+from loadgen.commands.explore.oracle.facts import KEY, plain
+from loadgen.commands.explore.oracle.patterns import Bag, Hole, Path, Same, Text
+from loadgen.commands.explore.outcome import MOVED_IDS
+from loadgen.stores.access import Resources, common
+
+_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
+# The text keeps its form, so that it is still a UUID or base64 if it was one.
+_SCRAMBLED = str.maketrans("0123456789abcdefghijklmnopqrstuvwxyz", "1032547698badcfehgjilknmporqtsvuxwzy")
+
+
+def blind_spots(expected: Expectation, overwritten: Resources, catalogue: Catalogues) -> Iterator[Variation]:
+    """`overwritten` is what a request wrote after the other had changed what it read there."""
+    for each in expected.variations:
+        change = each.fact.change
+        if change is None or not change.after or not common(frozenset({change.resource}), overwritten):
+            continue
+        table = catalogue.table_of(change)
+        ids = [column.name for column in table.columns if column.in_key or column.references] if table else []
+        if not (each.path and each.path[0] in (KEY, *ids)) and _is_opaque(each):
+            yield each
+
+
+def name_of(spot: Variation) -> str:
+    """Gives the name by which scenario.ignore knows it."""
+    assert spot.fact.change is not None
+    column = spot.path[0] if spot.path and spot.fact.change.form == "row" else None
+    return f"{spot.fact.resource.name}.{column}" if column else spot.fact.resource.name
+
+
+def spoil(cell: Any, path: Path) -> tuple[Any, str] | None:
+    """Gives the cell with another value at that path, and that value. It gives None if no text stands there."""
+    if not isinstance(old := _at(plain(cell), path), str):
+        return None
+    new = str(abs(int(Decimal(old))) * 1000 + 20_000) if _NUMBER.fullmatch(old) else old.translate(_SCRAMBLED)
+    text = msgspec.json.Encoder(decimal_format="number").encode(cell).decode().replace(old, new, 1)
+    return (msgspec.json.Decoder(float_hook=Decimal).decode(text), new) if new in text and new != old else None
+
+
+def carries_on_from(spoilt: str, cell: Any, path: Path) -> bool:
+    """Whether the value at that path was made from the spoilt one."""
+    if (value := _at(cell, path)) == spoilt:
+        return False
+    if _NUMBER.fullmatch(spoilt) and _NUMBER.fullmatch(str(value)):
+        return abs(Decimal(value)) > Decimal(spoilt) / 2
+    return spoilt in str(value)
+
+
+def _at(value: Any, path: Path) -> Any:
+    with contextlib.suppress(LookupError, TypeError):
+        for key in path:
+            value = value[key]
+        return value
+    return None
+
+
+def _is_opaque(variation: Variation) -> bool:
+    """A time is still compared, an id is only renamed, and a text that mostly stays the same shows what it holds."""
+    pattern = variation.pattern
+    leaves = list(pattern.leaves()) if isinstance(pattern, Text) else [pattern]
+    holes = [str(each.samples[-1]) for each in leaves if isinstance(each, Hole) and not _is_id(each)]
+    shown = sum(len(each.value) for each in leaves if isinstance(each, Same))
+    return isinstance(pattern, Bag) or any(map(_NUMBER.fullmatch, holes)) or sum(map(len, holes)) > shown
+
+
+def _is_id(hole: Hole) -> bool:
+    return any(
+        int(number) in MOVED_IDS for sample in hole.samples for number in re.findall(r"(?<!\d)\d{9}(?!\d)", str(sample))
+    )

@@ -1,0 +1,159 @@
+"""What the runs of one serial order have in common, and how another run differs from that."""
+
+import collections
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from loadgen.commands.explore.oracle.facts import KEY, Fact, Observer
+from loadgen.commands.explore.oracle.patterns import Bag, Clock, Fitting, Path, Pattern, learn_bag
+from loadgen.commands.explore.outcome import Outcome
+from loadgen.stores.access import Resource, Resources
+
+# Two values that vary by themselves and are this long are not equal by chance.
+_SHORTEST_LINK = 8
+
+_Place = tuple[Resource, str, int]
+"""A hole: its fact's resource and pattern, and its number in that pattern."""
+
+
+class Variation(NamedTuple):
+    """A value that differed between equal runs, at `path` in the cells of `fact`. A Bag's members come and go."""
+
+    fact: Fact
+    path: Path
+    pattern: Pattern
+
+
+@dataclass
+class Mismatch:
+    """`extra` are the run's facts that fit no pattern, and `missing` the serial order's that it lacks.
+
+    `words` are those that do not fit in each extra answer. `relinked` has the resources in which ids or tokens stand
+    in other places than serially, as when a line belongs to the other user's order.
+    """
+
+    expected: "Expectation"
+    facts: list[Fact]
+    extra: list[Fact] = field(default_factory=list)
+    missing: list[Fact] = field(default_factory=list)
+    words: dict[Fact, set[str]] = field(default_factory=dict)
+    relinked: Resources = frozenset()
+
+    def columns(self, resource: Resource) -> set[str]:
+        """Gives those of a resource's columns in which the run differs. Those that vary by themselves are left out."""
+        varying = {
+            each.path[0] for each in self.expected.variations if each.fact.resource == resource and len(each.path) == 1
+        }
+        sides = [[fact for fact in facts if fact.resource == resource] for facts in (self.extra, self.missing)]
+        names = {name for facts in sides for fact in facts for name in fact.cells}
+
+        def values(facts: list[Fact], name: str) -> list[str]:
+            return sorted(repr(fact.cells.get(name)) for fact in facts)
+
+        differing = {name for name in names if values(sides[0], name) != values(sides[1], name)}
+        return (differing - varying or differing) - {KEY} or {KEY}
+
+    def __len__(self) -> int:
+        return len(self.extra) + len(self.missing) + len(self.relinked)
+
+
+class Expectation:
+    def __init__(self, runs: Sequence[Outcome], observer: Observer) -> None:
+        self.runs, self._observer = list(runs), observer
+        self.facts = [observer.facts(run) for run in runs]
+        self._groups = [_grouped(facts) for facts in self.facts]
+        self._bags: dict[object, Bag] = {}
+        for group in dict.fromkeys(group for groups in self._groups for group in groups):
+            members = ([fact.cells for fact in groups.get(group, [])] for groups in self._groups)
+            self._bags[group] = learn_bag([(cells, run.span) for cells, run in zip(members, runs, strict=True)])
+
+    def compare(self, outcome: Outcome) -> Mismatch:
+        mismatch = Mismatch(self, self._observer.facts(outcome))
+        groups, fitted = _grouped(mismatch.facts), []
+        for group in dict.fromkeys([*self._bags, *groups]):
+            bag, facts = self._bags.get(group, Bag([], [])), groups.get(group, [])
+            given, unused = bag.assign([fact.cells for fact in facts], Fitting(outcome.span))
+            extra = [fact for fact, pattern in zip(facts, given, strict=True) if pattern is None]
+            mismatch.extra += extra
+            mismatch.missing += [self._example(group, bag.always[index]) for index in unused]
+            fitted += [(fact, pattern) for fact, pattern in zip(facts, given, strict=True) if pattern]
+            for fact in (fact for fact in extra if fact.request):
+                ways = ({*bag.always[index].misfits(fact.cells, Fitting(outcome.span))} for index in unused)
+                mismatch.words[fact] = min(ways, key=len, default={""})
+        mismatch.relinked = self._relinked(fitted, outcome, mismatch)
+        return mismatch
+
+    @functools.cached_property
+    def variations(self) -> list[Variation]:
+        found = []
+        for group, bag in self._bags.items():
+            found += [Variation(self._example(group, each), (), bag) for each in bag.sometimes]
+            for pattern in bag.always:
+                if varying := list(pattern.varying()):
+                    found += [Variation(self._example(group, pattern), *each) for each in varying]
+        return found
+
+    def only_times_change(self) -> Resources:
+        """Gives the resources in which this order does no more than to set times, such as "last seen"."""
+        clocks = {(each.fact, *each.path) for each in self.variations if isinstance(each.pattern, Clock)}
+        other = (
+            fact.resource
+            for fact in self.facts[0]
+            if fact.verb != "changed" or any(name and (fact, name) not in clocks for name in fact.cells)
+        )
+        return frozenset(fact.resource for fact in self.facts[0]).difference(other)
+
+    def _example(self, group: object, pattern: Pattern) -> Fact:
+        facts = [
+            (fact, run.span)
+            for groups, run in zip(self._groups, self.runs, strict=True)
+            for fact in groups.get(group, [])
+        ]
+        return next((fact for fact, span in facts if pattern.fits(fact.cells, Fitting(span))), facts[0][0])
+
+    def _relinked(self, fitted: Sequence[tuple[Fact, Pattern]], outcome: Outcome, mismatch: Mismatch) -> Resources:
+        """Links are compared among the resources in which every fact fits. Those of any one of the runs will do."""
+        left_out = {fact.resource for fact in mismatch.extra + mismatch.missing}
+        ours = _links(fitted, outcome, left_out)
+        theirs = (_links(own, run, left_out) for own, run in zip(self._fitted, self.runs, strict=True))
+        closest = min(((ours - each) + (each - ours) for each in theirs), key=len)
+        return frozenset(place[0] for link in closest for place in link)
+
+    @functools.cached_property
+    def _fitted(self) -> list[list[tuple[Fact, Pattern]]]:
+        found: list[list[tuple[Fact, Pattern]]] = []
+        for groups, run in zip(self._groups, self.runs, strict=True):
+            found.append([])
+            for group, facts in groups.items():
+                given, _ = self._bags[group].assign([fact.cells for fact in facts], Fitting(run.span))
+                found[-1] += [(fact, pattern) for fact, pattern in zip(facts, given, strict=True) if pattern]
+        return found
+
+
+def _grouped(facts: Iterable[Fact]) -> dict[object, list[Fact]]:
+    groups: dict[object, list[Fact]] = collections.defaultdict(list)
+    for fact in facts:
+        groups[fact.group].append(fact)
+    return dict(groups)
+
+
+def _links(
+    fitted: Iterable[tuple[Fact, Pattern]], outcome: Outcome, left_out: set[Resource]
+) -> collections.Counter[tuple[_Place, ...]]:
+    """Gives the places of each id or token that stands in several. Renaming the ids and tokens changes none."""
+    places: dict[str, list[_Place]] = collections.defaultdict(list)
+    for fact, pattern in fitted:
+        if fact.resource not in left_out:
+            for number, value in enumerate(_long_values(fact, pattern, outcome)):
+                places[value].append((fact.resource, repr((fact.group, pattern)), number))
+    places.pop("", None)
+    return collections.Counter(tuple(sorted(found)) for found in places.values() if len(found) > 1)
+
+
+def _long_values(fact: Fact, pattern: Pattern, outcome: Outcome) -> Iterator[str]:
+    """Yields what stands in each of the pattern's holes, or "" if that is too short to be known again."""
+    pattern.fits(fact.cells, fitting := Fitting(outcome.span))
+    for _, value in fitting.filled:
+        yield value if isinstance(value, str) and len(value) >= _SHORTEST_LINK else ""

@@ -1,0 +1,146 @@
+"""All that a user could see of one run, as a list of facts: stored state, effects and answers."""
+
+import collections
+import contextlib
+import fnmatch
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+
+from loadgen.commands.explore.oracle.patterns import WORDS, Clock, Fitting, Hole, Pattern, Span, Unordered, learn
+from loadgen.commands.explore.outcome import Outcome, committed
+from loadgen.commands.explore.schedules import Actor
+from loadgen.stores.access import Resource, Resources
+from loadgen.stores.snapshots import Change
+from loadgen.stores.tokens import pattern
+
+KEY = ""
+"""The cell that holds a row's primary key, a cache's key or a path. No column can have this name."""
+ANSWERS = "answers"
+# Where a long body was cut off depends on the length of each token in it, so only its start is compared.
+_WORDS_OF_A_CUT_BODY = 2000
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+Request = tuple[Actor, int]
+Verb = Literal["added", "changed", "removed", "sent", "answered"]
+
+
+@dataclass(eq=False)
+class Fact:
+    """Of a changed row, `cells` has the key and what changed. Only facts of an equal `group` are compared."""
+
+    resource: Resource
+    verb: Verb
+    group: tuple[object, ...]
+    cells: dict[str, Any]
+    change: Change | None = None
+    request: Request | None = None
+
+
+@dataclass
+class Observer:
+    """Reads a run's facts, without what the user `ignored` and what the service also does when it is idle."""
+
+    ignored: Sequence[str] = ()
+    idle_cells: dict[tuple[str, str, str], set[str]] = field(default_factory=dict)
+    """For each row or key that changed with no request, the cells that did."""
+    hidden: set[Resource] = field(default_factory=set)
+    """Those with an idle cell that is not a time, so that a request's change to it would go unseen."""
+    _idle_rows: dict[Resource, list[tuple[Any, Span]]] = field(default_factory=dict)
+    _idle_patterns: dict[Resource, Pattern] = field(default_factory=dict)
+    _idle: set[Resource] = field(default_factory=set)
+
+    @property
+    def background(self) -> Resources:
+        return frozenset(self._idle)
+
+    def learn_idle(self, changes: Iterable[Change], span: Span) -> None:
+        """These came about with no request. New rows that look like them are the background's, and so are the cells."""
+        for fact in filter(None, map(self._of_change, changes)):
+            assert fact.change is not None
+            self._idle.add(fact.resource)
+            if fact.verb == "added":
+                self._idle_rows.setdefault(fact.resource, []).append((fact.cells, span))
+                self._idle_patterns[fact.resource] = learn(self._idle_rows[fact.resource])
+            if fact.verb != "added" or fact.change.form != "row":
+                self.idle_cells.setdefault(_identity(fact.change), set()).update(fact.cells.keys() - {KEY})
+                moved = (value for name, value in fact.cells.items() if name != KEY)
+                if not all(Clock(0, span.finished - span.started + 2).fits(each, Fitting(span)) for each in moved):
+                    self.hidden.add(fact.resource)
+
+    def facts(self, outcome: Outcome) -> list[Fact]:
+        changes = (change for change in map(outcome.without_raised, outcome.changes) if change)
+        state = (self._without_idling(fact, outcome.span) for fact in map(self._of_change, changes) if fact)
+        return [*filter(None, state), *self._effects(outcome), *_answers(outcome)]
+
+    def _is_ignored(self, *names: str) -> bool:
+        return any(fnmatch.fnmatchcase(name, each) for name in names for each in self.ignored)
+
+    def _of_change(self, change: Change) -> Fact | None:
+        before, after = change.before, change.after
+        # A table outside the usual schema is known by its whole name, and can be ignored by its own name too.
+        names = {change.table, change.table.rpartition(".")[2]} if change.form == "row" else {str(change.key[0])}
+        cells = {
+            column: plain(value)
+            for column, value in (after or (before if change.form == "row" else None) or {}).items()
+            if not (before and after and before.get(column) == value)
+            and not self._is_ignored(*(f"{name}.{column}" for name in names))
+        }
+        if self._is_ignored(*names) or (before and after and not cells):
+            return None
+        verb: Verb = "changed" if before and after else "added" if after else "removed"
+        group = change.store, change.table, verb
+        return Fact(change.resource, verb, group, {KEY: plain(list(change.key)), **cells}, change)
+
+    def _without_idling(self, fact: Fact, span: Span) -> Fact | None:
+        assert fact.change is not None
+        if (idle := self.idle_cells.get(_identity(fact.change))) is not None:
+            fact.cells = {name: value for name, value in fact.cells.items() if name not in idle}
+            return fact if len(fact.cells) > 1 else None
+        looks_idle = self._idle_patterns.get(fact.resource, Hole([]))
+        is_idle = fact.verb == "added" and fact.resource in self._idle_patterns
+        return None if is_idle and looks_idle.fits(fact.cells, Fitting(span)) else fact
+
+    def _effects(self, outcome: Outcome) -> Iterator[Fact]:
+        for step in committed(outcome.steps):
+            for target, content in step.meaning.effects:
+                if not self._is_ignored(target):
+                    store, cells = step.seen.wire.store, {KEY: [target], "content": plain(content)}
+                    yield Fact(Resource(store, pattern(target)), "sent", (store, "sent"), cells)
+
+
+def plain(value: Any) -> Any:
+    """Gives a value as texts, None, lists and dicts. JSON in a text is opened, so that its order does not count."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            return plain(_decode(value))
+    if isinstance(value, dict):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, frozenset):
+        return Unordered(map(plain, sorted(value, key=str)))
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _identity(change: Change) -> tuple[str, str, str]:
+    return change.store, change.table, repr(change.key or change.before)
+
+
+def _answers(outcome: Outcome) -> Iterator[Fact]:
+    """Of equal reads in a row only the last counts, since a task may poll. A crowd's members are not told apart."""
+    for actor, operations in outcome.operations.items():
+        earlier = collections.Counter[str]()
+        for index, each in enumerate(operations):
+            following = operations[index + 1 : index + 2]
+            if each.method == "GET" and [(one.method, one.path) for one in following] == [("GET", each.path)]:
+                continue
+            body = "".join(WORDS.findall(each.body)[:_WORDS_OF_A_CUT_BODY]) if each.truncated else each.body
+            location = outcome.locations.get((actor, index), "")
+            cells = {"status": str(each.status or each.error), "location": location, "body": plain(body)}
+            group = ANSWERS, actor._replace(seat=0), each.name, earlier[each.name]
+            earlier[each.name] += 1
+            yield Fact(Resource(ANSWERS, each.name), "answered", group, cells, request=(actor, index))

@@ -1,0 +1,225 @@
+"""The controls of one pair: runs of the same requests with no overlap, which show what an overlap may end in."""
+
+import asyncio
+import collections
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Any
+
+from loadgen.commands.explore.oracle.counters import id_counters
+from loadgen.commands.explore.oracle.expectation import Expectation, Variation
+from loadgen.commands.explore.oracle.rules import Anomaly, Serial, judge, judge_between_requests, losers
+from loadgen.commands.explore.outcome import Outcome, Pauses
+from loadgen.commands.explore.play.player import Player, Unexplorable
+from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule
+from loadgen.commands.explore.search.survey import NOT_REPEATED, SECOND_S
+from loadgen.stores.access import common, total
+from loadgen.stores.snapshots import IdCounter
+
+
+class Controls:
+    """Each serial order is run only when an outcome needs it, and again only while that outcome is not explained.
+
+    Every run of the pair goes through `play`, so that all have the same conditions.
+    """
+
+    def __init__(self, pair: ActorPair, player: Player, alone: Mapping[Actor, list[Outcome]]) -> None:
+        self._pair, self._player = pair, player
+        self._alone = {} if pair.after else alone
+        self.restart = any(player.parts.habits[actor.task].needs_restart for actor in pair if actor)
+        self._move_ids = False
+        self._counters: frozenset[IdCounter] = frozenset()
+        self._tried_counters: set[IdCounter] = set()
+        self._runs: dict[Schedule, list[Outcome]] = collections.defaultdict(list)
+        self._expectations: dict[Schedule, Expectation] = {}
+        self._spaced: set[Schedule] = set()
+        self.orders = Schedule(pair), Schedule(pair.swapped)
+
+    @property
+    def whole(self) -> list[Outcome]:
+        """The runs in which one task ended before the other began."""
+        return [outcome for order in self.orders for outcome in self._runs[order]]
+
+    def first(self, pair: ActorPair) -> Outcome:
+        """Gives a run of the serial order in which `pair.a` goes first."""
+        return self._runs[Schedule(pair)][-1]
+
+    @property
+    def variations(self) -> list[Variation]:
+        return [each for order in self.orders if self._runs[order] for each in self.expectation(order).variations]
+
+    def is_outdated(self, raced: Outcome) -> bool:
+        """Whether it ran before the counters that hand out ids were known, so that it cannot be compared."""
+        return raced.raised.keys() != self._counters
+
+    def expectation(self, order: Schedule) -> Expectation:
+        known = self._expectations.get(order)
+        if known is None or known.runs != self._runs[order]:
+            self._expectations[order] = known = Expectation(self._runs[order], self._player.observer)
+        return known
+
+    async def play(self, schedule: Schedule, **options: Any) -> Outcome:
+        usual: dict[str, Any] = {"restart": self.restart, "move_ids": self._move_ids, "counters": self._counters}
+        return await self._player.play(schedule, **usual | options)
+
+    async def begin(self) -> None:
+        """Runs both whole orders. If they add rows, every later run gets ids of its own, which then show as varying."""
+        self._runs.clear()
+        self._move_ids, self._counters = False, frozenset()
+        for order in self.orders:
+            outcome = await self.play(order)
+            if self._has_drifted(order.pair.a, outcome):
+                return await self._start_restarting(f"{order.pair.a.task} is answered otherwise than at first")
+            self._runs[order].append(outcome)
+            for actor in order.actors:
+                self._player.parts.habits[actor.task].learn(outcome, actor)
+        if any(change.form == "row" and not change.before for run in self.whole for change in run.changes):
+            self._move_ids = await self._fare_the_same(move_ids=True)
+
+    async def begin_cold(self) -> None:
+        """From here on, the service is restarted before each run."""
+        self.restart = True
+        await self.begin()
+
+    async def begin_warm(self) -> None:
+        self.restart = False
+        await self.begin()
+
+    async def repeat(
+        self, order: Schedule, pauses: Pauses | None = None, between: Callable[[], Awaitable[None]] | None = None
+    ) -> Outcome:
+        run, runs = await self.play(order, pauses=pauses, between=between), self._runs[order]
+        if run.overlapped or self._ran_a_job_twice(run):
+            return run
+        if not runs or run.verdicts == runs[0].verdicts:
+            runs.append(run)
+        elif order in self.orders and not (pauses or between):
+            await self._start_restarting(f"{order.pair} are answered otherwise than at first")
+        return run
+
+    async def judge(self, schedule: Schedule, raced: Outcome, thorough: bool = False) -> Anomaly | None:
+        """Unless it is `thorough`, the controls may have been too close together to show what moves with the clock."""
+        main, further, fewer = self._orders_for(schedule, raced)
+        for order in main:
+            if not self._runs[order]:
+                await self.repeat(order)
+        if not schedule.hold and not schedule.together and not self._runs[schedule]:
+            self._runs[schedule].append(raced)
+
+        def rule() -> Anomaly | None:
+            serial = self._serial(schedule, [*main, *further], fewer)
+            return (judge if schedule.hold or schedule.together else judge_between_requests)(schedule, raced, serial)
+
+        anomaly = rule()
+        for order in (*main, *further, *fewer) if not raced.hung else ():
+            for _ in range(2 - len(self._runs[order])):
+                if anomaly is None:
+                    return None
+                await self.repeat(order)
+                anomaly = rule()
+        if thorough and anomaly and anomaly.closest:
+            for order in (*main, *further, *fewer):
+                runs = self._runs[order]
+                if anomaly and runs and runs[-1].started < max(raced.finished, runs[0].finished + SECOND_S):
+                    await self._player.watch(max(0, runs[0].finished + SECOND_S - time.time()))
+                    await self.repeat(order, raced.pauses)
+                    anomaly = rule()
+            if anomaly and anomaly.closest and anomaly.closest.relinked and await self._space_out(anomaly):
+                anomaly = rule()
+        return anomaly
+
+    async def repeat_closest(self, anomaly: Anomaly, raced: Outcome) -> None:
+        """Gives what is rare, or shows only in a slow request, another chance to show itself with no overlap."""
+        await self.repeat(self._closest(anomaly), raced.pauses)
+
+    async def raise_id_counters(self, raced: Outcome) -> bool:
+        """Whether it found a further counter that hands out ids. Runs from before that can no longer be judged."""
+        catalogue, found = self._player.parts.stores.catalogue, False
+        for counter in sorted(id_counters(raced, catalogue) - self._tried_counters, key=str):
+            self._tried_counters.add(counter)
+            tried = await self.play(self.orders[0], counters=self._counters | {counter})
+            if counter in id_counters(tried, catalogue) and tried.outline == self.first(self._pair).outline:
+                self._counters, found = self._counters | {counter}, True
+        if found:
+            self._runs.clear()
+            for order in self.orders:
+                await self.repeat(order)
+        return found
+
+    def _serial(self, schedule: Schedule, orders: list[Schedule], fewer: list[Schedule]) -> Serial:
+        """What fails between two requests is reported there. No other of the mixed orders is tried for its own sake."""
+        serial = Serial(
+            [self.expectation(order) for order in orders if self._runs[order]],
+            self._player.parts.stores.catalogue,
+            [self.expectation(order) for order in fewer if self._runs[order]],
+            self._player.bookkeeping,
+        )
+        tried = (order for order in orders if order.hold is None and (order.others is None or schedule.together))
+        serial.failures = [failure for order in tried for run in self._runs[order] for failure in run.failures]
+        return serial
+
+    def _orders_for(self, schedule: Schedule, raced: Outcome) -> tuple[list[Schedule], list[Schedule], list[Schedule]]:
+        """Gives the orders to compare with first, those to try next, and those without a request that was refused."""
+        if schedule.crowd:
+            order = dataclasses.replace(schedule, together=False)
+            accepted = schedule.crowd - len(losers(raced, [raced]))
+            return [order], [], [dataclasses.replace(order, crowd=accepted)] if 0 < accepted < schedule.crowd else []
+        if not (schedule.hold or schedule.together):
+            return [*self.orders], [], []
+        lost = {actor for actor, _ in losers(raced, self.whole)}
+        ways = (way for way in (self._pair, self._pair.swapped) if way.b in lost)
+        return [*self.orders], list(self._mixed_orders(schedule)), [Schedule(way, only_a=True) for way in ways]
+
+    def _mixed_orders(self, schedule: Schedule) -> Iterator[Schedule]:
+        """A's request goes at each place among B's, and either task between the other's answer and its late work."""
+        pair, index = schedule.pair, schedule.request or 0
+        yield from (
+            Schedule(pair, at) for at in (index, index + 1) if 0 < at < len(self.first(pair).operations[pair.a])
+        )
+        others = max(len(outcome.operations[pair.b]) for outcome in self.whole)
+        yield from (Schedule(pair, index, others=count) for count in range(1, others))
+        for each in (pair, pair.swapped):
+            outcome = self.first(each)
+            for request in range(len(outcome.operations[each.a])):
+                steps = outcome.steps_with_effect(each.a, request)
+                read = total(step.access for step in steps if not (step.later or step.access.writes)).reads
+                late = next((step for step in steps if step.later), None)
+                if late and not common(read, late.access.writes):
+                    yield Schedule(each, request, late.point)
+
+    def _closest(self, anomaly: Anomaly) -> Schedule:
+        run = anomaly.closest.expected.runs[0] if anomaly.closest else None
+        return next((order for order, runs in self._runs.items() if run in runs), self.orders[0])
+
+    async def _space_out(self, anomaly: Anomaly) -> bool:
+        """Two tokens that are made from the clock are equal within one second, and that is no link between them."""
+        if (order := self._closest(anomaly)) in self._spaced:
+            return False
+        self._spaced.add(order)
+        await self.repeat(order, between=lambda: asyncio.sleep(SECOND_S))
+        return True
+
+    async def _fare_the_same(self, **options: Any) -> bool:
+        """Tasks fare otherwise with other ids if they name an id that they expect to be given."""
+        runs = {order: await self.play(order, **options) for order in self.orders}
+        if same := all(run.outline == self._runs[order][0].outline for order, run in runs.items()):
+            for order, run in runs.items():
+                self._runs[order].append(run)
+        return same
+
+    def _ran_a_job_twice(self, outcome: Outcome) -> bool:
+        """Holding a job's first step only delays it, unless that step is the claim and another worker takes it too."""
+        if (held := outcome.held) is None:
+            return False
+        counts = [sum(step.point.label == held.point.label for step in each.steps) for each in (outcome, *self.whole)]
+        return counts[0] > max(counts[1:])
+
+    def _has_drifted(self, actor: Actor, outcome: Outcome) -> bool:
+        alone = self._alone.get(actor)
+        return bool(alone and outcome.answers(actor) != alone[-1].answers(actor))
+
+    async def _start_restarting(self, reason: str) -> None:
+        if self.restart:
+            raise Unexplorable(NOT_REPEATED.format(reason))
+        await self.begin_cold()

@@ -1,0 +1,69 @@
+"""Tests whether a value that varies by itself depends on the old one, and so could hide a lost update."""
+
+import dataclasses
+
+from loadgen.commands.explore.oracle.answers import stale_reads
+from loadgen.commands.explore.oracle.blind_spots import blind_spots, carries_on_from, name_of, spoil
+from loadgen.commands.explore.oracle.expectation import Variation
+from loadgen.commands.explore.outcome import Outcome
+from loadgen.commands.explore.play.player import Player
+from loadgen.commands.explore.schedules import Schedule
+from loadgen.commands.explore.search.controls import Controls
+from loadgen.stores.access import Resources, common
+from loadgen.stores.snapshots import CannotRestore
+
+_MAY_HIDE = (
+    "{pair} both read it and then wrote it, and {why}, so a lost update there cannot be seen. Add a check on it, or "
+    "scenario.ignore({name!r})"
+)
+
+
+def overwritten(raced: Outcome, player: Player) -> Resources:
+    """Gives what a request read and then wrote, while the other wrote it in between."""
+    found = stale_reads(raced, player.parts.stores.catalogue)
+    kept = (common(read.access.reads, write.access.writes) for read, write in found if write.meaning.took_effect)
+    return frozenset().union(*kept)
+
+
+async def unjudged_values(controls: Controls, resources: Resources, player: Player) -> dict[str, str]:
+    """Gives the reason for each value among those resources that the comparison is blind to."""
+    pair, reasons, tested = controls.orders[0].pair, {}, set()
+    for each in common(resources, frozenset(player.observer.hidden)):
+        reasons[each.name] = _MAY_HIDE.format(pair=pair, why="the idle service changes it too", name=each.name)
+    for order in controls.orders:
+        for spot in blind_spots(controls.expectation(order), resources, player.parts.stores.catalogue):
+            name = name_of(spot)
+            if (name, spot.path) not in tested and (found := await _depends(controls, order, spot, player)) is not None:
+                tested.add((name, spot.path))
+                if found:
+                    why = "it differs between equal runs and may depend on its old value"
+                    reasons[name] = _MAY_HIDE.format(pair=pair, why=why, name=name)
+    return reasons
+
+
+async def _depends(controls: Controls, order: Schedule, spot: Variation, player: Player) -> bool | None:
+    """Gives None if the first actor of this order leaves no such value to spoil."""
+    if not spot.path or None in spot.path:
+        return True
+    stores, column, path = player.parts.stores, str(spot.path[0]), spot.path[1:]
+    spoilt: list[str | None] = []
+
+    async def spoil_it() -> None:
+        for change in await stores.changes():
+            if change.resource == spot.fact.resource and change.after and change.after.get(column) is not None:
+                if change.before and change.before.get(column) == change.after[column]:
+                    continue
+                cell, text = spoil(change.after[column], path) or (None, None)
+                spoilt.append(text)
+                if text:
+                    await stores.overwrite(dataclasses.replace(change, after=change.after | {column: cell}))
+
+    try:
+        run = await controls.play(order, between=spoil_it, is_trial=True)
+    except CannotRestore:
+        return True
+    if not spoilt:
+        return None
+    cells = [fact.cells.get(column) for fact in player.observer.facts(run) if fact.resource == spot.fact.resource]
+    is_carried = any(carries_on_from(text, cell, path) for text in spoilt if text for cell in cells)
+    return None in spoilt or is_carried or run.outline != controls.first(order.pair).outline
