@@ -1,0 +1,75 @@
+"""Picks the steps that tell a race."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from loadgen.commands.explore.outcome import Step, filled
+from loadgen.commands.explore.schedules import Actor
+from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch, contested
+from loadgen.probe.code import Code
+from loadgen.results.races import RaceStep
+from loadgen.stores.access import common
+from loadgen.tap.shown_steps import store_step
+
+_MOST_ALIKE = 3
+
+
+def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
+    """Of the requests that met: what touches the contested data, and whatever waited, failed or committed it."""
+    raced, schedule, anomaly = evidence.raced, evidence.schedule, evidence.anomaly
+    a, shared = schedule.actors[0], contested(evidence)
+    decided_on = common(shared, frozenset(each for step in before_the_switch(evidence) for each in step.access.reads))
+    focus = anomaly.resources | (decided_on or shared)
+    if anomaly.resources & filled(raced):  # A stale fill is told by the row that the entry came from, too.
+        focus |= shared
+    if common(anomaly.resources, decided_on) and not (anomaly.too_many_ok or anomaly.resources & filled(raced)):
+        focus = anomaly.resources
+        # What is written may come from another table, as a total does from the rows that it sums.
+        last_read = [step for step in before_the_switch(evidence) if not step.access.writes][-1:]
+        focus |= common(shared, frozenset(each for step in last_read for each in step.access.reads))
+
+    def matters(step: Step) -> bool:
+        if anomaly.deadlock and not raced.hung and not (step.held or step.waited or step.seen.wire.error):
+            blocked = [each for each in raced.steps if each.waited or each.seen.wire.error]
+            wanted = frozenset(resource for each in blocked for resource in each.access.touched)
+            is_earlier = any(raced.steps.index(step) < raced.steps.index(each) for each in blocked)
+            return is_earlier and bool(common(step.access.writes | step.access.locks, wanted))
+        return bool(step.held or step.waited or step.seen.wire.error or common(step.access.touched, focus))
+
+    last = schedule.request or 0
+    requests = {(a, index) for index in range(last if schedule.hold or schedule.together else 0, last + 1)}
+    others = [
+        step for step in raced.steps if step.actor == schedule.actors[1] and step.access.touched and matters(step)
+    ]
+    own = raced.access(a, schedule.request)
+    meeting = [step for step in others if step.waited or step.access.writes] or others
+    meeting = [step for step in meeting if step.waited or step.access.conflicts(own)] or meeting
+    requests |= {(step.actor, step.request) for step in meeting}
+    alike = collections.Counter[tuple[Actor, str]]()
+    kept = []
+    for step in raced.steps:
+        if (step.actor, step.request) in requests and step.access.touched and matters(step):
+            alike[key := (step.actor, step.meaning.shape)] += 1
+            if alike[key] <= _MOST_ALIKE or step.held or step.seen.wire.error:
+                kept.append(step)
+    return kept
+
+
+def shown_steps(steps: Sequence[Step], evidence: RaceEvidence, code: Code) -> Iterator[RaceStep]:
+    omitted = collections.Counter[tuple[Actor, int]]()
+    for step in evidence.raced.steps:
+        if step not in steps:
+            omitted[step.actor, step.request] += bool(step.access.touched)
+            continue
+        operations = evidence.raced.operations[step.actor]
+        yield RaceStep(
+            **msgspec.structs.asdict(store_step(step.seen, code, steps[0].seen.wire.started)),
+            actor="A" if step.actor == evidence.schedule.actors[0] else "B",
+            request=operations[step.request].name if step.request < len(operations) else step.actor.task,
+            held=step.held,
+            waited=step.waited,
+            by_worker=step.seen.by_worker,
+            omitted=omitted.pop((step.actor, step.request), 0),
+        )
