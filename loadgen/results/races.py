@@ -38,6 +38,8 @@ class RaceStep(StoreStep, kw_only=True):
     waited: bool = False
     by_worker: bool = False
     omitted: int = 0
+    data: str = ""
+    """Which rows the step named and what it read, as in "id=1, read 90". It is empty where that is not known."""
 
 
 class Difference(msgspec.Struct, kw_only=True):

@@ -50,7 +50,7 @@ class Turn:
             facts.append(f"waited for {'B' if self.actor == 'A' else 'A'}'s lock")
         if step.rows is not None and store_kinds.speaks_sql(step.store):
             facts.append(counted(step.rows, "row"))
-        return ", ".join(facts)
+        return ", ".join([*facts, one_line(step.data, 300)] if step.data else facts)
 
 
 def in_order(result: Result) -> list[Race]:
