@@ -18,6 +18,7 @@ from unittest import mock
 
 import loadgen
 from loadgen.commands.explore.schedules import Actor, RaceId, find_pair
+from loadgen.commands.explore.search.confirming import confirm
 from loadgen.commands.explore.search.pair import PairSearch
 from loadgen.commands.explore.search.search import Search
 from scripts.benchmarks import rig
@@ -61,15 +62,15 @@ def run_once(service: str, out: Path) -> Trial:
         raise SystemExit(f"{service} was not explored: {result['reason']}")
     planted, reported = set(PLANTED[service].split()), set().union(*map(pairs_of, result["races"]))
     races, per_second = {race["id"]: race for race in result["races"]}, explored["schedules"] / explored["search_s"]
-    trial = Trial(races, planted - reported, reported - planted, explored["skipped"], seconds, per_second)
+    trial = Trial(races, planted - reported, reported - planted, len(explored["unjudged"]), seconds, per_second)
     print(
         f"  found {len(planted & reported)} of {len(planted)}, missed {listed(trial.missed)}, false alarms "
         f"{listed(trial.false)}, skipped {trial.skipped}; {seconds:.1f} s; {explored['pairs']} pairs, "
         f"{explored['schedules']} schedules, {per_second:.1f} a second",
         flush=True,
     )
-    for skip in explored["skips"]:
-        print(f"    skipped {' with '.join(skip['tasks'])}: {skip['reason']}")
+    for skip in explored["unjudged"]:
+        print(f"    not judged: {skip['what']}: {skip['reason']}")
     return trial
 
 
@@ -85,14 +86,13 @@ def replay(service: str, races: dict[str, Any], times: int, out: Path) -> dict[s
         await search.run_alone([actor for actor in actors if actor in needed])
         for id, pair in pairs.items():
             own = PairSearch(pair, search.player, search.survey.alone)
-            await own.run_serially()
+            await own.controls.begin()
             if (schedule := own.find(id)) is None:
                 continue
-            suspects = [own.evidence(schedule, *await own.attempt(schedule))]
             # Only once it is confirmed has all that varies by itself been left out of the comparison.
-            if suspects[0] and (confirmed := (await own.confirm(suspects[0]))[0]):
-                suspects += [await own.replay(confirmed) for _ in range(times - 1)]
-                raced[str(id)] = sum(map(bool, suspects))
+            if (suspect := await own.attempt(schedule)) and await confirm(own, suspect):
+                replays = [await own.attempt(schedule) for _ in range(times - 1)]
+                raced[str(id)] = 1 + sum(bool(each and each.anomaly.is_race) for each in replays)
 
     with mock.patch.object(Search, "everything", replay_all):
         loadgen.explore(SERVICES / service / "scenario.py", budget=1000, out=out)

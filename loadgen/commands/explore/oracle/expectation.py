@@ -65,9 +65,11 @@ class Expectation:
         self.facts = [observer.facts(run) for run in runs]
         self._groups = [_grouped(facts) for facts in self.facts]
         self._bags: dict[object, Bag] = {}
+        resources = {id(fact.cells): fact.resource for facts in self.facts for fact in facts}
         for group in dict.fromkeys(group for groups in self._groups for group in groups):
             members = ([fact.cells for fact in groups.get(group, [])] for groups in self._groups)
-            self._bags[group] = learn_bag([(cells, run.span) for cells, run in zip(members, runs, strict=True)])
+            samples = [(cells, run.span) for cells, run in zip(members, runs, strict=True)]
+            self._bags[group] = learn_bag(samples, lambda cells: resources[id(cells)])
 
     def compare(self, outcome: Outcome) -> Mismatch:
         mismatch = Mismatch(self, self._observer.facts(outcome))

@@ -7,7 +7,7 @@ unless it moved with the clock: then it must be as far from its own run's start.
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -234,8 +234,11 @@ def learn(samples: Sequence[Sample], cut: int = 0) -> Pattern:
     return _clock(samples) or Hole(values)
 
 
-def learn_bag(samples: Sequence[Sample]) -> Bag:
-    """Each sample is a list of members. Those of different runs that are most alike are taken for the same member."""
+def learn_bag(samples: Sequence[Sample], kind: Callable[[Any], Hashable] = id) -> Bag:
+    """Each sample is a list of members. Those of different runs that are most alike are taken for the same member.
+
+    Members that only some runs have are learnt together if they are of one `kind`.
+    """
     groups: list[list[Sample]] = []
     for members, span in samples:
         partners = _line_up([group[0][0] for group in groups], members)
@@ -245,7 +248,10 @@ def learn_bag(samples: Sequence[Sample]) -> Bag:
             else:
                 groups.append([(member, span)])
     always = [learn(group) for group in groups if len(group) == len(samples)]
-    return Bag(always, [learn(group) for group in groups if len(group) < len(samples)])
+    sometimes: dict[Hashable, list[Sample]] = {}
+    for group in (group for group in groups if len(group) < len(samples)):
+        sometimes.setdefault(kind(group[0][0]), []).extend(group)
+    return Bag(always, list(map(learn, sometimes.values())))
 
 
 def words_of(value: Any) -> set[str]:

@@ -1,13 +1,18 @@
 """Makes sure of what looks like a race: it must come again in replays, and never in as many controls."""
 
+from loadgen.commands.explore.oracle.answers import Verdict
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import Unexplorable
+from loadgen.commands.explore.search.controls import Controls
 from loadgen.commands.explore.search.pair import PairSearch
 from loadgen.commands.explore.story import RaceEvidence
+from loadgen.stores.access import common, total
 
 # A hold decides the order of the steps, so it nearly always replays. A collision leaves that order to chance.
 _SURE_AFTER, _MOST_HOLDS, _MOST_COLLISIONS, _MOST_COLD_STARTS = 3, 6, 16, 6
+# What shows in one run of n could be chance, until it has stayed away from this many times n controls.
+_CONTROLS_FOR_EACH = 8
 
 
 async def confirm(search: PairSearch, suspect: RaceEvidence) -> RaceEvidence | None:
@@ -32,6 +37,9 @@ async def confirm(search: PairSearch, suspect: RaceEvidence) -> RaceEvidence | N
         return None
     raced, anomaly = found[-1]
     is_certain = len(found) > 1 or (schedule.together and anomaly.group in ("error", "deadlock") and not raced.died)
+    if anomaly.is_race and not is_certain and _is_a_side_effect(anomaly, controls):
+        what = f"rows were added to {_what(anomaly)}, once in {len(runs)} runs and never serially"
+        anomaly = Anomaly(answers=Verdict(what), closest=anomaly.closest)
     if anomaly.is_race and not is_certain:
         raise Unexplorable(
             f"one run ended as no serial order does ({_what(anomaly)}), but none of {len(runs) - 1} replays did. "
@@ -43,16 +51,28 @@ async def confirm(search: PairSearch, suspect: RaceEvidence) -> RaceEvidence | N
 async def _replay(search: PairSearch, suspect: RaceEvidence, runs: list[Outcome]) -> list[tuple[Outcome, Anomaly]]:
     """Adds to `runs`, and gives those that no control explains. A replay that only warns does not confirm a race."""
     schedule, controls = suspect.schedule, search.controls
-    most = _MOST_HOLDS if not schedule.together else _MOST_COLD_STARTS if controls.restart else _MOST_COLLISIONS
+    most = _MOST_COLD_STARTS if controls.restart else _MOST_COLLISIONS if schedule.together else _MOST_HOLDS
+    found, repeats = [(run, suspect.anomaly) for run in runs], 0
     while True:
-        judged = [(run, await controls.judge(schedule, run, thorough=True)) for run in runs]
+        judged = [(run, await controls.judge(schedule, run, thorough=True)) for run, _ in found]
         found = [(run, anomaly) for run, anomaly in judged if anomaly]
-        found = [each for each in found if each[1].is_race] or found
-        if not found or len(runs) >= most or len(found) >= (_SURE_AFTER if found[0][1].is_race else 1):
+        if not (races := [each for each in found if each[1].is_race]):
             return found
-        runs.append(await search.interleave(schedule))
-        if found[-1][1].closest:
-            await controls.repeat_closest(found[-1][1], found[-1][0])
+        if len(races) < _SURE_AFTER and len(runs) < most:
+            runs.append(await search.interleave(schedule))
+            found.append((runs[-1], suspect.anomaly))
+        elif len(races) == len(runs) or repeats >= min(_CONTROLS_FOR_EACH * len(runs) / len(races), 3 * most):
+            return races
+        await controls.repeat_closest(schedule, *races[-1])
+        repeats += 1
+
+
+def _is_a_side_effect(anomaly: Anomaly, controls: Controls) -> bool:
+    """Whether all that differs is rows that were added where no serial order looks, as by one request in a hundred."""
+    touched = total(step.access for run in controls.whole for step in run.steps).touched
+    differing = [*anomaly.closest.extra, *anomaly.closest.missing] if anomaly.closest else []
+    is_added = all(fact.verb == "added" and fact.change and fact.change.form == "row" for fact in differing)
+    return bool(differing) and is_added and not (anomaly.failures or common(anomaly.resources, touched))
 
 
 def _what(anomaly: Anomaly) -> str:

@@ -33,6 +33,7 @@ class Controls:
         self._tried_counters: set[IdCounter] = set()
         self._runs: dict[Schedule, list[Outcome]] = collections.defaultdict(list)
         self._expectations: dict[Schedule, Expectation] = {}
+        self._now_and_then: list[Failure] = []
         self._spaced: set[Schedule] = set()
         self.orders = Schedule(pair), Schedule(pair.swapped)
 
@@ -129,9 +130,11 @@ class Controls:
                 anomaly = rule()
         return anomaly
 
-    async def repeat_closest(self, anomaly: Anomaly, raced: Outcome) -> None:
+    async def repeat_closest(self, schedule: Schedule, raced: Outcome, anomaly: Anomaly) -> None:
         """Gives what is rare, or shows only in a slow request, another chance to show itself with no overlap."""
-        await self.repeat(self._closest(anomaly), raced.pauses)
+        fewest = min(self._orders_for(schedule, raced)[0], key=lambda order: len(self._runs[order]))
+        run = await self.repeat(self._closest(anomaly) if anomaly.closest else fewest, raced.pauses)
+        self._now_and_then += run.failures if raced.failures else []
 
     async def raise_id_counters(self, raced: Outcome) -> bool:
         """Whether it found a further counter that hands out ids. Runs from before that can no longer be judged."""
@@ -157,6 +160,7 @@ class Controls:
         )
         tried = (order for order in orders if order.hold is None and (order.others is None or schedule.together))
         serial.failures = [failure for order in tried for run in self._runs[order] for failure in run.failures]
+        serial.failures = [*serial.failures, *self._now_and_then]
         return serial
 
     def _orders_for(self, schedule: Schedule, raced: Outcome) -> tuple[list[Schedule], list[Schedule], list[Schedule]]:
