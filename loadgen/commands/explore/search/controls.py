@@ -10,7 +10,7 @@ from typing import Any
 from loadgen.commands.explore.oracle.counters import id_counters
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.rules import Anomaly, Serial, judge, judge_between_requests, losers
-from loadgen.commands.explore.outcome import Outcome, Pauses
+from loadgen.commands.explore.outcome import Failure, Outcome, Pauses
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule
 from loadgen.commands.explore.search.survey import NOT_REPEATED, SECOND_S
