@@ -24,7 +24,7 @@ class Change:
     it is gone.
 
     `key` holds the values of the primary key. It is empty in a table that has none, where an update is two changes.
-    The row of a cache's key has its "type", its "value" and whether it "expires".
+    The row of a cache's key has its "type", its "value" and when it "expires", as an ISO time or None.
     """
 
     store: str

@@ -98,7 +98,7 @@ def test_redis_comes_back_with_its_times_to_live():
             assert {c.key[0]: c.after and c.after["value"] for c in changes} == {
                 "n": "2",
                 "brief": None,
-                "\\xff": ["1", "2"],
+                "\\xff": {"1", "2"},
             }
             for _ in range(2):
                 await snapshots.restore(mark)

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from loadgen.stores.payloads import PAYLOAD_BYTES
+from loadgen.stores.redis.command import SENDING
 from loadgen.stores.wire import KEPT_BYTES, MOST_PARAMETERS, PARAMETER_BYTES, CannotFollow
 
 _BULK, _SIMPLE = b"$=!", b"+-:_#,("
 _ITEMS_FOR_EACH = {ord("*"): 1, ord("~"): 1, ord(">"): 1, ord("%"): 2, ord("|"): 2}
 _ATTRIBUTES = ord("|")
+_SENDING = frozenset(name.encode() for name in SENDING)
 _DEEPEST = 128
 _TLS_HANDSHAKE = 0x16
 _NOT_RESP = "it is encrypted, or is not Redis's protocol"
@@ -68,6 +71,8 @@ class RespParser:
         kind, count = line[0], int(line[1:])
         if kind in _BULK and count >= 0:
             self._bulk, self._missing, self._wanted = bytearray(), count + 2, min(count, PARAMETER_BYTES)
+            if count > PARAMETER_BYTES and (words := self._value.words) and (words[0] or b"").upper() in _SENDING:
+                self._wanted = min(count, PAYLOAD_BYTES)
             return False
         if (kind not in _ITEMS_FOR_EACH and kind not in _BULK) or len(self._open) >= _DEEPEST:
             raise CannotFollow(_NOT_RESP)

@@ -1,35 +1,43 @@
-"""Puts a private Redis back. Its keyspace events say which keys to look at again."""
+"""Puts a private Redis back, with the time that each key had left to live."""
 
+import asyncio
 import contextlib
+import datetime
 import itertools
-import pickletools
-import re
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from loadgen.stores.redis.command import RedisCommand
 from loadgen.stores.redis.journal import Journal
 from loadgen.stores.redis.keys import KeyCatalogue
+from loadgen.stores.redis.tracking import Tracker, open_tracker
+from loadgen.stores.redis.values import Command, commands_to_set, value_of
 from loadgen.stores.snapshots import CannotRestore, Change, IdCounter, Row, Snapshots
+from loadgen.stores.wire import WireStep, as_text
 
 Key = tuple[int, bytes]
 """The number of the database, and the name."""
 
-_BARRIER = b"loadgen:barrier"
-# It also counts the commands that change keys with no event.
-_RAISE_BARRIER = """
-    redis.call('publish', ARGV[1], '')
-    local counts, sum = redis.call('info', 'commandstats'), 0
-    for _, name in ipairs({'flushall', 'flushdb', 'swapdb'}) do
-        sum = sum + (string.match(counts, 'cmdstat_' .. name .. ':calls=(%d+)') or 0)
-    end
-    return sum
-"""
+# These commands change keys without naming them.
+_FLUSHES = ("cmdstat_flushall", "cmdstat_flushdb", "cmdstat_swapdb")
 _BATCH = 500
-# A key with less time than this to live gets that time back at each restore, or it would expire during a search.
-_SHORT_LIVED_MS = 3_600_000
+# Redis 6 has no PEXPIRETIME. There, the sum is exact if the clock stood still while the time to live was read.
 _READ = """
+    local function now()
+        local time = redis.call('time')
+        return time[1] * 1000 + math.floor(time[2] / 1000)
+    end
+    local function expiry(name)
+        if redis.call('pttl', name) < 0 then return 0 end
+        local at = redis.pcall('pexpiretime', name)
+        while type(at) ~= 'number' do
+            local before, left = now(), redis.call('pttl', name)
+            if now() == before then at = before + left end
+        end
+        return at
+    end
     redis.call('select', ARGV[1])
     local readers = {string = {'get'}, list = {'lrange', 0, -1}, set = {'smembers'}, hash = {'hgetall'},
                      zset = {'zrange', 0, -1, 'withscores'}, stream = {'xrange', '-', '+'}}
@@ -37,75 +45,63 @@ _READ = """
     for i = 2, #ARGV do
         local kind = redis.call('type', ARGV[i]).ok
         local reader = readers[kind] or {'dump'}
-        found[i - 1] = kind == 'none' and {} or {kind, redis.call('dump', ARGV[i]), redis.call('pttl', ARGV[i]),
+        found[i - 1] = kind == 'none' and {} or {kind, redis.call('dump', ARGV[i]), expiry(ARGV[i]),
                                                  redis.call(reader[1], ARGV[i], unpack(reader, 2))}
     end
     return found
 """
-_SCAN = "redis.call('select', ARGV[1]); return redis.call('scan', ARGV[2], 'count', 5000)"
-_PAUSE_MS = 60_000
-# A key whose expiry was set anew meanwhile keeps that.
-_RESUME = f"""
-    redis.call('select', ARGV[1])
-    local left = redis.call('pttl', ARGV[2])
-    if left > tonumber(ARGV[3]) + {_PAUSE_MS // 2} and left <= tonumber(ARGV[3]) + {_PAUSE_MS} then
-        redis.call('pexpire', ARGV[2], ARGV[3])
-    end
-"""
-_PICKLE = re.compile(rb"\x80[\x02-\x05].*\.", re.DOTALL)
-_PICKLE_PLUMBING = re.compile(r"PROTO|FRAME|\w*(PUT|GET)")
 _TRY = "redis.call('select', ARGV[1]); return redis.pcall(unpack(ARGV, 2)) and 0"
 _CALL = "redis.call('select', ARGV[1]); return redis.call(unpack(ARGV, 2))"
+# The service can read a time to live, so a paused key is only ever given a little more than it has.
+_LEAST_LEFT_MS, _TOP_UP_EVERY_S = 1500, 0.25
+_LAST_MS = 253_402_300_799_000
 
 
 @dataclass(frozen=True)
 class StoredKey:
-    """`ttl_ms` is the time that it had left when it was read, or 0 if it does not expire."""
+    """`expires_ms` is on the snapshots' clock, or None if the key does not expire."""
 
     kind: str
     dump: bytes
-    ttl_ms: int
-    value: Any
-    read_at: float = field(default_factory=time.monotonic, compare=False)
-
-    def left_ms(self, at: float) -> int:
-        return self.ttl_ms and max(1, self.ttl_ms - round(1000 * (at - self.read_at)))
-
-    def row(self) -> Row:
-        return {"type": self.kind, "value": self.value, "expires": self.ttl_ms > 0}
+    expires_ms: int | None
+    raw: Any = field(compare=False)
 
 
 @dataclass(frozen=True)
 class RedisMark:
-    """The first `length` pages of the journal, less those in `gap`, as they stood at `time`."""
+    """The first `length` pages of the journal, less those in `gap`, as they stood at `time_ms`."""
 
     length: int
-    time: float = 0.0
+    time_ms: int = 0
     gap: range = range(0)
 
 
 class RedisSnapshots(Snapshots[RedisMark]):
-    """Each mark adds a page of what has changed to a journal. A change's table is "db0", and its key the name."""
+    """Each mark adds a page of what has changed to a journal. A change's table is "db0", and its key the name.
 
-    def __init__(self, client: Any, events: Any) -> None:
-        self._client, self._events, self.catalogue = client, events, KeyCatalogue()
+    The snapshots have a clock of their own, which a restore sets back to the mark's time. It is `_behind_ms` behind.
+    """
+
+    def __init__(self, client: Any, tracker: Tracker) -> None:
+        self._client, self._tracker, self.catalogue = client, tracker, KeyCatalogue()
         self._entries: dict[Key, StoredKey] = {}
         self._flushes: int | None = None
+        self._databases: set[int] = set()
         self._streams: set[Key] = set()
         self._journal = Journal[Key, StoredKey]()
-        # Where `_entries` may differ from the journal's present page, and where its times to live are out of date.
         self._touched: set[Key] = set()
-        self._renewed: set[Key] = set()
-        self._kept_bytes = 0
+        """The keys at which `_entries` may differ from the journal's present page."""
+        self._postponed: dict[Key, tuple[int, int]] = {}
+        """The expiry that a pause gave a key, with the one that it stands for."""
+        self._kept_bytes = self._behind_ms = 0
 
     async def mark(self) -> RedisMark:
         await self._refresh()
-        await self._read(self._renewed)
         page = {key: self._entries.get(key) for key in self._differing(RedisMark(len(self._journal)))}
         self._journal.add(page)
         self._kept_bytes += sum(len(entry.dump) for entry in page.values() if entry)
-        self._touched, self._renewed = set(), set()
-        return RedisMark(len(self._journal), time.monotonic())
+        self._touched = set()
+        return RedisMark(len(self._journal), self._now_ms())
 
     def without(self, mark: RedisMark, first: RedisMark, last: RedisMark) -> RedisMark:
         return replace(mark, gap=range(first.length, last.length))
@@ -114,47 +110,114 @@ class RedisSnapshots(Snapshots[RedisMark]):
         return self._kept_bytes
 
     async def changes(self, since: RedisMark) -> list[Change]:
+        """A key that is gone because the time that it had at the mark ran out is no change."""
         await self._refresh()
         changes = []
         for key in self._differing(since):
-            entries = self._journal.values.get(key), self._entries.get(key)
-            before, after = (entry.row() if entry else None for entry in entries)
-            if before != after:
-                changes.append(Change("redis", f"db{key[0]}", (_text(key[1]),), before, after, "key"))
+            old, new = self._journal.values.get(key), self._entries.get(key)
+            if old and not new and old.expires_ms is not None and old.expires_ms <= self._now_ms():
+                continue
+            if (before := self._row(old)) != (after := self._row(new)):
+                changes.append(Change("redis", f"db{key[0]}", (as_text(key[1]),), before, after, "key"))
         return changes
 
     async def restore(self, mark: RedisMark) -> None:
         await self._refresh()
         keys, kept = {*self._differing(mark)}, self._journal.values
-        keys |= {key for key, entry in kept.items() if 0 < entry.left_ms(mark.time) < _SHORT_LIVED_MS}
-        pipeline = self._client.pipeline(transaction=True)
-        for number, name in keys:
+        self._behind_ms += self._now_ms() - mark.time_ms
+        commands: list[tuple[int, Command]] = []
+        for number, name in sorted(keys):
             entry = kept.get((number, name))
-            words = ("restore", name, entry.left_ms(mark.time), entry.dump, "replace") if entry else ("del", name)
-            pipeline.eval(_CALL, 0, number, *words)
-        # In the same transaction, so that only the events of the restore itself are passed over.
-        if keys:
-            await pipeline.publish(_BARRIER, "").execute()
-            await self._announced()
-        for key in keys:
-            self._put(key, kept.get(key))
-        self._touched, self._renewed = set(), self._renewed | {key for key in keys if key in kept and kept[key].ttl_ms}
+            commands.append((number, ("restore", name, 0, entry.dump, "replace") if entry else ("del", name)))
+            self._put((number, name), entry)
+        self._touched, self._postponed = set(), {}
+        expiries = {key: entry.expires_ms for key, entry in kept.items() if entry.expires_ms is not None}
+        await self._tracker.write([*commands, *self._expiring(expiries)])
+
+    async def overwrite(self, change: Change) -> None:
+        await self._refresh()
+        key = int(change.table.removeprefix("db")), change.key[0].encode()
+        if not (change.after and (entry := self._entries.get(key))):
+            raise CannotRestore("the key to be set is not there")
+        commands = commands_to_set(key[1], entry.kind, entry.raw, change.after["value"])
+        await self._tracker.write((key[0], command) for command in commands)
+        await self._read([key])
 
     async def raise_counter(self, counter: IdCounter, by: int) -> None:
         words = ("incrby", counter.key) if counter.field is None else ("hincrby", counter.key, counter.field)
         await self._client.eval(_TRY, 0, counter.table.removeprefix("db"), *words, by)
 
+    async def is_blocked(self, step: WireStep) -> bool:
+        """Redis knows only the tap's end of a connection, so the client is found by what it waits for."""
+        if not (command := RedisCommand(step)).waits_for_work:
+            return False
+        for client in await self._client.client_list():
+            if "b" in client["flags"] and client["cmd"].upper() == step.text:
+                # A stream is there while it is waited on. A list or a sorted set is not.
+                if step.text.startswith("X") or not (keys := command.awaited_keys):
+                    return True
+                if not await self._client.eval(_CALL, 0, client["db"], "exists", *keys):
+                    return True
+        return False
+
     @contextlib.asynccontextmanager
     async def expiry_paused(self, since: RedisMark) -> AsyncIterator[None]:
-        """No key that was written since the mark expires in this block, and each then has the time that it had."""
+        """No key that was written since the mark expires in this block, and each then has about the time that it had.
+
+        A key is left alone while it has time to spare, since to set its expiry fails a transaction that watches it.
+        """
         await self._refresh()
         written = ((key, self._entries.get(key)) for key in self._differing(since))
-        left_ms = {key: entry.ttl_ms for key, entry in written if entry and 0 < entry.ttl_ms < _PAUSE_MS}
-        for (number, name), ttl_ms in left_ms.items():
-            await self._client.eval(_CALL, 0, number, "pexpire", name, ttl_ms + _PAUSE_MS)
-        yield
-        for (number, name), ttl_ms in left_ms.items():
-            await self._client.eval(_RESUME, 0, number, name, ttl_ms)
+        expiries = {key: entry.expires_ms for key, entry in written if entry and entry.expires_ms is not None}
+        had_ms, ended = {key: self._left_ms(key, at) for key, at in expiries.items()}, asyncio.Event()
+
+        async def top_up() -> None:
+            short = (key for key, at in expiries.items() if self._left_ms(key, at) < _LEAST_LEFT_MS)
+            await self._postpone(dict.fromkeys(short, _LEAST_LEFT_MS), expiries)
+
+        async def keep_alive() -> None:
+            while expiries and not ended.is_set():
+                try:
+                    await asyncio.wait_for(ended.wait(), _TOP_UP_EVERY_S)
+                except TimeoutError:
+                    await top_up()
+
+        await top_up()
+        keeping = asyncio.create_task(keep_alive())
+        try:
+            yield
+        finally:
+            ended.set()
+            await keeping
+        off = {key: had for key, had in had_ms.items() if abs(self._left_ms(key, expiries[key]) - had) > had / 10}
+        await self._postpone(off, expiries)
+
+    async def _postpone(self, left_ms: Mapping[Key, int], expiries: Mapping[Key, int]) -> None:
+        """Gives keys that much time to live. One whose expiry the service has set anew meanwhile keeps that."""
+        await self._read(left_ms)
+        same = (key for key in left_ms if key in self._entries and self._entries[key].expires_ms == expiries[key])
+        later = {key: self._now_ms() + max(1, left_ms[key]) for key in same}
+        self._postponed |= {key: (at, expiries[key]) for key, at in later.items()}
+        await self._tracker.write(self._expiring(later))
+
+    def _left_ms(self, key: Key, expires_ms: int) -> int:
+        given, stands_for = self._postponed.get(key, (0, None))
+        return (given if stands_for == expires_ms else expires_ms) - self._now_ms()
+
+    def _expiring(self, expiries: Mapping[Key, int]) -> list[tuple[int, Command]]:
+        return [(number, ("pexpireat", name, at + self._behind_ms)) for (number, name), at in expiries.items()]
+
+    def _now_ms(self) -> int:
+        return time.time_ns() // 1_000_000 - self._behind_ms
+
+    def _row(self, entry: StoredKey | None) -> Row | None:
+        if entry is None:
+            return None
+        expires = None
+        if entry.expires_ms is not None:
+            seconds = min(entry.expires_ms + self._behind_ms, _LAST_MS) / 1000
+            expires = datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
+        return {"type": entry.kind, "value": value_of(entry.kind, entry.raw), "expires": expires}
 
     def _differing(self, mark: RedisMark) -> list[Key]:
         """It also turns the journal to that mark."""
@@ -170,30 +233,21 @@ class RedisSnapshots(Snapshots[RedisMark]):
             self._entries.pop(key, None)
 
     async def _refresh(self) -> None:
-        flushes = await self._client.eval(_RAISE_BARRIER, 0, _BARRIER)
-        keys = await self._announced()
-        if flushes != self._flushes:
+        names = await self._tracker.changed_names()
+        counts, in_use = await self._client.pipeline(transaction=False).info("commandstats").info("keyspace").execute()
+        self._databases |= {int(name.removeprefix("db")) for name in in_use}
+        keys = set(itertools.product(self._databases, names))
+        if (flushes := sum(counts[name]["calls"] for name in _FLUSHES if name in counts)) != self._flushes:
             self._flushes, keys = flushes, {*self._entries, *await self._all_keys()}
-        # Reading from a stream as a group changes it, with no event.
+        # Reading from a stream as a group changes it, and that is not reported.
         await self._read(keys | self._streams)
-
-    async def _announced(self) -> set[Key]:
-        """The keys of the events up to the barrier."""
-        keys: set[Key] = set()
-        while True:
-            if (event := await self._events.get_message(timeout=10)) is None:
-                raise CannotRestore("Redis does not answer")
-            if event["channel"] == _BARRIER and event["type"] == "message":
-                return keys
-            if event["type"] == "pmessage" and (match := re.match(rb"__keyspace@(\d+)__:", event["channel"])):
-                keys.add((int(match[1]), event["channel"][match.end() :]))
 
     async def _all_keys(self) -> list[Key]:
         keys: list[Key] = []
-        for number in (int(name.removeprefix("db")) for name in await self._client.info("keyspace")):
+        for number in self._databases:
             cursor = None
             while cursor != b"0":
-                cursor, names = await self._client.eval(_SCAN, 0, number, cursor or 0)
+                cursor, names = await self._client.eval(_CALL, 0, number, "scan", cursor or 0, "count", 5000)
                 keys += [(number, name) for name in names]
         return keys
 
@@ -201,55 +255,18 @@ class RedisSnapshots(Snapshots[RedisMark]):
         for number, group in itertools.groupby(sorted(keys), lambda key: key[0]):
             while names := [name for _, name in itertools.islice(group, _BATCH)]:
                 for name, found in zip(names, await self._client.eval(_READ, 0, number, *names), strict=True):
-                    if found:
-                        kind, dump, ttl_ms, value = found
-                        ttl_ms = 0 if ttl_ms < 0 else max(1, ttl_ms)
-                        entry = StoredKey(
-                            _text(kind), dump, ttl_ms, _value(_text(kind), _unpickled(value) or _text(value))
-                        )
-                        # Or it would be written again for nothing.
-                        if ttl_ms or entry != self._entries.get((number, name)):
-                            self._put((number, name), entry)
-                    else:
-                        self._put((number, name), None)
+                    entry = self._entry((number, name), *found) if found else None
+                    # An equal entry is not replaced, or a restore would write it again for nothing.
+                    if entry != self._entries.get((number, name)):
+                        self._put((number, name), entry)
 
-
-def _text(value: Any) -> Any:
-    return [_text(item) for item in value] if isinstance(value, list) else value.decode(errors="backslashreplace")
-
-
-def _unpickled(value: Any) -> list[Any] | None:
-    """The numbers and texts in a pickle, which is how Python's caches store things. None of it is run."""
-    if not (isinstance(value, bytes) and _PICKLE.fullmatch(value)):
-        return None
-    try:
-        codes = [(code.name, item) for code, item, _ in pickletools.genops(value)]
-    except ValueError:
-        return None
-    constants = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
-    return [
-        constants.get(name, item.hex() if isinstance(item, bytes | bytearray) else item)
-        for name, item in codes
-        if name in constants or not (item is None or _PICKLE_PLUMBING.fullmatch(name))
-    ]
-
-
-def _value(kind: str, value: Any) -> Any:
-    """A stream is a list of its entries' fields, without the ids, which are times."""
-    if kind in ("hash", "zset"):
-        return dict(zip(value[::2], value[1::2], strict=True))
-    if kind == "stream":
-        return [_value("hash", fields) for _, fields in value]
-    return sorted(value) if kind == "set" else value
+    def _entry(self, key: Key, kind: bytes, dump: bytes, expires_ms: int, raw: Any) -> StoredKey:
+        at = expires_ms - self._behind_ms if expires_ms else None
+        given, stands_for = self._postponed.get(key, (None, None))
+        return StoredKey(as_text(kind), dump, stands_for if at == given else at, raw)
 
 
 @contextlib.asynccontextmanager
 async def open_redis_snapshots(client: Any) -> AsyncIterator[RedisSnapshots]:
-    await client.config_set("notify-keyspace-events", "KA")
-    await client.config_set("client-output-buffer-limit", "pubsub 0 0 0")
-    async with client.pubsub() as events:
-        await events.psubscribe("__keyspace@*")
-        await events.subscribe(_BARRIER)
-        for _ in range(2):  # Until both are confirmed, an event could be missed.
-            await events.get_message(timeout=10)
-        yield RedisSnapshots(client, events)
+    async with open_tracker(client) as tracker:
+        yield RedisSnapshots(client, tracker)

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from loadgen.stores.access import Access, Catalogue, Resource
 from loadgen.stores.meaning import Meaning, StepGroup, without_ids
 from loadgen.stores.names import Names
+from loadgen.stores.payloads import start_of
 from loadgen.stores.tokens import pattern
 from loadgen.stores.wire import WireStep
 
@@ -15,6 +16,14 @@ class UpstreamCall(Meaning):
     @property
     def shape(self) -> str:
         return without_ids(self.wire.text.partition("?")[0])
+
+    @property
+    def effects(self) -> list[tuple[str, object]]:
+        method, _, target = self.wire.text.partition(" ")
+        path, _, query = target.partition("?")
+        fields = sorted(parse_qsl(query, keep_blank_values=True), key=lambda field: field[0])
+        body = start_of("".join(filter(None, self.wire.parameters)))
+        return [(path, {"method": method, "query": fields, "body": body})]
 
     def shown(self, names: Names | None = None, files: Sequence[str] = ()) -> str:
         text, mark, query = self.wire.text.partition("?")

@@ -1,10 +1,11 @@
-"""Follows an HTTP/1.1 connection to the upstream."""
+"""Follows an HTTP/1.1 connection to the upstream. A step's one parameter and its one value are the two bodies."""
 
 import collections
 from collections.abc import Callable
 
 import httptools
 
+from loadgen.stores.payloads import PAYLOAD_BYTES
 from loadgen.stores.wire import KEPT_BYTES, MOST_PENDING, CannotFollow, Reader, Sent, WireStep, as_text
 
 _LONGEST_HEAD = 4 * KEPT_BYTES
@@ -15,6 +16,7 @@ class _Side:
 
     parser: httptools.HttpRequestParser | httptools.HttpResponseParser
     _stalled = 0
+    _body = b""
 
     def feed(self, data: bytes) -> None:
         if self._stalled > _LONGEST_HEAD:
@@ -28,7 +30,7 @@ class _Side:
             raise CannotFollow("it is encrypted, or is not HTTP/1.1") from None
 
     def on_body(self, body: bytes) -> None:
-        self._stalled = 0
+        self._stalled, self._body = 0, self._body + body[: PAYLOAD_BYTES - len(self._body)]
 
 
 class _Requests(_Side):
@@ -41,8 +43,13 @@ class _Requests(_Side):
         self._url = (self._url + url)[:KEPT_BYTES]
 
     def on_headers_complete(self) -> None:
-        self.steps.append(WireStep(text=as_text(self._parser.get_method() + b" " + self._url)))
+        self._step = WireStep(text=as_text(self._parser.get_method() + b" " + self._url))
+        self.steps.append(self._step)
         self._url, self._stalled = b"", 0
+
+    def on_message_complete(self) -> None:
+        """The step has begun by now, so its body is reported with its end."""
+        self._step.parameters, self._body = [as_text(self._body)] if self._body else [], b""
 
 
 class _Responses(_Side):
@@ -59,10 +66,11 @@ class _Responses(_Side):
             self.spent = True
 
     def on_message_complete(self) -> None:
-        status = self._parser.get_status_code()
+        status, body, self._body = self._parser.get_status_code(), self._body, b""
         if self._awaited and status >= 200 and not self.spent:
             step = self._awaited.popleft()
             step.tag, step.error = str(status), f"status {status}" if status >= 400 else None
+            step.values, step.has_all_values = [as_text(body)] if body else [], len(body) < PAYLOAD_BYTES
             self._end(step)
 
 
