@@ -3,10 +3,12 @@
 Looks serve only to group keys and steps. What a comparison leaves out is measured.
 """
 
+import base64
 import contextlib
 import datetime
 import functools
 import re
+import zlib
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?"
@@ -19,6 +21,9 @@ _SPECIAL = re.compile(
     f"((?<=[\\w-]{{16}}[:.]){_SIGNATURE}|{UNIQUE.pattern}(?![\\w-])|{_UUID}|{ISO_TIME}|(?<![\\w.])\\d+\\.\\d+(?![\\w.]))"
 )
 _WORD = re.compile(r"([\w+/$-]+)", re.ASCII)
+# JSON in base64 that is signed, as in a JWT and in the sessions of Django and Flask. A dot before it says it is packed.
+_SIGNED = re.compile(r"(?:eyJ[\w-]+\.(?=eyJ))?(?P<packed>\.)?(?P<payload>[\w-]{4,})(?:[:.][\w-]{6})?[:.][\w-]{27,}")
+_MOST_UNPACKED_BYTES = 2**20
 _DIGITS = re.compile(r"(\d+)")
 _CHANGE_OF_KIND = re.compile(r"(?=\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z])")
 _SHORTEST_TOKEN = 12
@@ -59,3 +64,14 @@ def pattern(name: str) -> str:
     """A key or a path with a * for each part that may be a value."""
     masked = "".join("*" if looks_random(word) or _SPECIAL.fullmatch(word) else word for word in split(name))
     return re.sub(r"\*(?:[_-]?\*)+", "*", re.sub(r"[A-Za-z\d]*\d[A-Za-z\d]*", "*", masked))
+
+
+
+def signed_payload(text: str) -> str | None:
+    """Gives the JSON inside a signed value. Its time and its signature hold nothing else."""
+    if match := _SIGNED.fullmatch(text):
+        with contextlib.suppress(ValueError, zlib.error):
+            raw = base64.urlsafe_b64decode(match["payload"] + "==")
+            payload = (zlib.decompressobj().decompress(raw, _MOST_UNPACKED_BYTES) if match["packed"] else raw).decode()
+            return payload if payload.startswith("{") else None
+    return None

@@ -199,12 +199,6 @@ def test_a_step_that_waited_behind_another_is_given_to_who_could_send_it_when_it
     assert steps_adopted([held, step(("GET", "b"), arrived=arrived, started=6)], began=(0, 2)) == [A, owner]
 
 
-@pytest.mark.parametrize(("table", "alike"), [("audit", True), ("orders", False)])
-def test_a_background_change_does_not_make_a_run_with_moved_ids_look_different(table, alike):
-    change, background = Change("postgres", table, (1,), None, {"id": 1}), frozenset({Resource("postgres", "audit")})
-    assert (_outline(Outcome(changes=[change], background=background)) == _outline(Outcome())) == alike
-
-
 def repeated(texts, at, theirs, inside=False, blocked_until=None):
     ours, others = request(*texts, inside=inside), request(*theirs, actor=B)
     ours[at].held = True

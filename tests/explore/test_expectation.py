@@ -1,0 +1,157 @@
+"""What is learnt from equal runs, each beside a near-twin that must still differ."""
+
+import random
+import uuid
+
+import pytest
+from django.core.signing import TimestampSigner
+
+from loadgen.commands.explore.oracle.blind_spots import blind_spots, carries_on_from, name_of, spoil
+from loadgen.commands.explore.oracle.counters import id_counters
+from loadgen.commands.explore.oracle.expectation import Expectation
+from loadgen.commands.explore.oracle.facts import Observer
+from loadgen.commands.explore.oracle.patterns import Span
+from loadgen.stores.access import Resource
+from loadgen.stores.snapshots import Change, IdCounter
+from tests.explore.runs import (
+    CATALOGUE,
+    NOW,
+    added,
+    expect,
+    key,
+    outcome,
+)
+
+
+def differs(raced, *controls, ignored=()):
+    mismatch = expect(*controls, ignored=ignored).compare(raced)
+    return {each.name for each in {fact.resource for fact in mismatch.extra + mismatch.missing} | mismatch.relinked}
+
+
+def cell(value, at=0, column="n", table="stock"):
+    return outcome(Change("postgres", table, (1,), {"id": 1, column: None}, {"id": 1, column: value}), at=at)
+
+
+@pytest.mark.parametrize("column", ["n", "total_duration", "pid", "key", "updated_at"])
+@pytest.mark.parametrize("table", ["stock", "audit", "balance_history"])
+def test_only_what_was_seen_to_vary_is_left_out_whatever_its_name(table, column):
+    def run(value):
+        return cell(value, column=column, table=table)
+
+    assert differs(run(30), run(60), run(60)) == {table}
+    assert not differs(run(30), run(60), run(61))
+    assert not differs(run(30), run(60), ignored=[f"{table}.{column}"])
+
+
+def test_a_number_is_a_time_only_if_it_moves_with_the_clock():
+    assert differs(cell(NOW + 1, at=1), cell(NOW + 2), cell(NOW + 2, at=2))
+    assert not differs(cell(NOW + 40, at=40), cell(NOW), cell(NOW + 2, at=2))
+
+
+def test_a_time_must_be_as_far_from_the_start_of_its_run():
+    def lease(hours, at):
+        return cell(f"2027-01-15T{8 + hours:02}:00:{at:02}+00:00", at)
+
+    assert not differs(lease(2, 40), lease(2, 0), lease(2, 2))
+    assert differs(lease(1, 40), lease(2, 0), lease(2, 2))
+
+
+@pytest.mark.parametrize(
+    "form", ["code {}, tries {}", '{{"code": "{}", "tries": {}}}', "{}:{}", "<p>{}</p>\n<b>{}</b>"]
+)
+def test_the_rest_of_a_value_that_varies_is_still_compared(form):
+    controls = cell(form.format("qwerty", 2)), cell(form.format("asdfgh", 2))
+    assert not differs(cell(form.format("zxcvbn", 2)), *controls)
+    assert differs(cell(form.format("zxcvbn", 1)), *controls)
+
+
+def test_what_varies_in_one_row_is_still_compared_in_another():
+    def settings(token, count):
+        return outcome(added("orders", 1, name="token", value=token), added("orders", 2, name="count", value=count))
+
+    assert not differs(settings("x", 2), settings("y", 2), settings("z", 2))
+    assert differs(settings("x", 1), settings("y", 2), settings("z", 2))
+
+
+def test_random_tokens_of_any_common_form_fit_what_three_of_them_taught():
+    chance = random.Random(0)
+    forms = (
+        lambda: str(uuid.UUID(int=chance.getrandbits(128), version=4)),
+        lambda: "".join(chance.choices("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+/", k=43)) + "=",
+        lambda: f"{chance.random():.6f}",
+    )
+    for form in forms * 100:
+        assert not differs(*(cell({"token": form(), "note": f"use {form()} now"}) for _ in range(4)))
+
+
+def test_ids_are_compared_up_to_renaming_and_their_links_are_kept():
+    def orders(first, owners, with_line):
+        rows = [added("orders", id, owner=owner) for id, owner in enumerate(owners, first)]
+        return outcome(*rows, added("lines", first + 100_000, order_id=first + with_line))
+
+    controls = orders(730_000_001, "ab", 0), orders(731_000_001, "ab", 0)
+    assert not differs(orders(732_000_001, "ba", 1), *controls)
+    assert "lines" in differs(orders(732_000_001, "ba", 0), *controls)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_signed_session_is_compared_by_what_it_holds(compress):
+    def session(*cart):
+        signer = TimestampSigner(key=str(random.random()), fallback_keys=[])
+        return cell(signer.sign_object({"cart": cart, "note": "x" * 99}, compress=compress))
+
+    assert not differs(session(1, 2), session(1, 2))
+    assert differs(session(2), session(1, 2), session(1, 2))
+
+
+def test_a_list_has_its_order_and_a_set_has_none():
+    assert differs(outcome(key("feed", ["b", "a"])), outcome(key("feed", ["a", "b"])))
+    assert not differs(*(outcome(key("tags", frozenset({"new", word}))) for word in ("apple", "zebra", "pear")))
+
+
+def test_a_row_that_comes_and_goes_excuses_only_its_like():
+    def run(*kinds):
+        return outcome(*(added("orders", random.random(), kind=kind) for kind in kinds))
+
+    controls = run("paid"), run("paid", "sample"), run("sample", "paid", "sample")
+    assert not differs(run("sample", "sample", "sample", "paid"), *controls)
+    assert differs(run("paid", "paid"), *controls)
+
+
+def test_only_the_rows_that_look_like_the_idle_services_are_left_out():
+    observer = Observer()
+    observer.learn_idle([added("orders", id, kind="heartbeat") for id in (1, 2)], Span(NOW, NOW + 1))
+    expected = Expectation([outcome(added("orders", 1, kind="payout"))], observer)
+    assert not expected.compare(outcome(added("orders", 1, kind="payout"), added("orders", 9, kind="heartbeat")))
+    assert expected.compare(outcome(added("orders", 1, kind="payout"), added("orders", 9, kind="payout")))
+
+
+def test_a_counter_hands_out_ids_only_if_its_numbers_name_something_new():
+    counter = IdCounter("redis", "db0", "next")
+    raised = {"raised": {counter: 610_000_000}}
+    assert id_counters(outcome(key("next", "1"), key("post:1", "seen")), CATALOGUE) == {counter}
+    assert not id_counters(outcome(key("next", "610000001"), key("post:1", "seen"), **raised), CATALOGUE)
+    assert id_counters(outcome(key("next", "610000001"), key("post:610000001", "seen"), **raised), CATALOGUE)
+
+
+@pytest.mark.parametrize(
+    ("values", "spots"),
+    [
+        (("gAAAAABnx1Qm", "gAAAAABnx7Zk"), ["stock.n"]),
+        ((12, 31), ["stock.n"]),
+        ((NOW, NOW + 2), []),
+        ((1, 730_100_001), []),
+        (("a long payload that shows what it holds:1aB", "a long payload that shows what it holds:7xY"), []),
+    ],
+)
+def test_a_lost_update_could_hide_only_in_a_value_that_is_opaque(values, spots):
+    expected = expect(cell(values[0]), cell(values[1], at=2))
+    assert list(map(name_of, blind_spots(expected, frozenset({Resource("postgres", "stock")}), CATALOGUE))) == spots
+    assert not list(blind_spots(expected, frozenset({Resource("postgres", "orders")}), CATALOGUE))
+
+
+def test_a_spoilt_value_is_known_again_in_what_is_made_from_it():
+    assert spoil({"total": 12, "n": 3}, ("total",)) == ({"total": 32_000, "n": 3}, "32000")
+    assert carries_on_from("32000", {"total": "32019"}, ("total",))
+    assert not carries_on_from("32000", {"total": "19"}, ("total",))
+    assert uuid.UUID(spoil(old := str(uuid.UUID(int=7)), ())[0]) != uuid.UUID(old)

@@ -1,0 +1,147 @@
+import asyncio
+import dataclasses
+from types import SimpleNamespace
+
+import pytest
+
+from loadgen.commands.explore.oracle.facts import Observer
+from loadgen.commands.explore.oracle.rules import Anomaly
+from loadgen.commands.explore.play.conductor import Parts
+from loadgen.commands.explore.play.habits import Habits
+from loadgen.commands.explore.play.player import Unexplorable
+from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule, find_pair, pair_hash
+from loadgen.commands.explore.search.causes import RaceCause
+from loadgen.commands.explore.search.pair import PairSearch
+from loadgen.commands.explore.search.stamps import find_stamps
+from loadgen.commands.explore.story import RaceEvidence
+from loadgen.commands.explore.verdict import habit_notes
+from loadgen.stores.access import Resource
+from loadgen.stores.snapshots import Change
+from tests.explore.runs import (
+    CATALOGUE,
+    NOW,
+    SCHEDULE,
+    TABLES,
+    A,
+    expect,
+    outcome,
+    step,
+    stock,
+)
+from tests.explore.stores import catalogues
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "meet"),
+    [
+        (step("select n from stock where id = $1", "1"), step("update stock set n = 1 where id = 1"), True),
+        (step("select n from stock where id = $1", "2"), step("update stock set n = 1 where id = 1"), False),
+        (step("select n from stock where id = 2 or n = 3"), step("update stock set n = 1 where id = 1"), True),
+        (step("select id from stock where n = 1"), step("update stock set n = 1 where n = 2"), True),
+        (step("select from orders where owner = 'ann'"), step("insert into orders (owner) values ('bob')"), False),
+        (step("select from orders where owner = 'ann'"), step("insert into orders (owner) values ('Ann')"), True),
+        (step("insert into audit (n) values (1)"), step("insert into audit (n) values (1)"), False),
+        (step("insert into lines (order_id) values (1)"), step("delete from orders where id = 1"), True),
+        (step("select * from in_stock where id = 2"), step("select sell()"), True),
+        (step("select n from stock"), step("select n from stock"), False),
+    ],
+)
+def test_which_statements_can_meet(one, other, meet):
+    assert CATALOGUE.can_meet(one, other) == CATALOGUE.can_meet(other, one) == meet
+
+
+def test_a_race_has_one_cause_whatever_else_was_read_but_not_whatever_was_written():
+    def cause(task, *texts):
+        a, b = Actor(task), Actor(task, 1)
+        run = outcome(steps=[dataclasses.replace(step(text), actor=a) for text in texts])
+        run.operations = dict(zip((a, b), run.operations.values(), strict=True))
+        anomaly = Anomaly(resources=frozenset({Resource("postgres", "stock")}))
+        return RaceCause.of(RaceEvidence(Schedule(ActorPair(a, b), 0), anomaly, run, (expect(run), expect(run))))
+
+    sell, log = "update stock set n = 8", "insert into audit default values"
+    assert cause("buy", sell).is_same(cause("buy", "select from orders", log, sell))
+    assert cause("buy", sell).is_same(cause("buy again", "select from orders", sell))
+    assert not cause("buy", sell).is_same(cause("return", log, sell))
+
+
+def search_with_late_work(late_text, held_run):
+    """Each serial order leaves 7 in stock, and sends that statement after its answer."""
+    late = dataclasses.replace(step(late_text), later=True)
+
+    async def play(schedule, **_):
+        return held_run(schedule) if schedule.hold else outcome(stock(7), steps=[late])
+
+    parts = Parts(
+        **dict.fromkeys(["tap", "turns", "commander"]),
+        stores=SimpleNamespace(catalogue=CATALOGUE),
+        processes=SimpleNamespace(several_accept=False),
+        habits={"buy": Habits()},
+        serves_others={},
+    )
+    search = PairSearch(
+        SCHEDULE.pair, SimpleNamespace(parts=parts, observer=Observer(), bookkeeping=frozenset(), play=play), {}
+    )
+    asyncio.run(search.controls.begin())
+    return search, late.point
+
+
+@pytest.mark.parametrize("was_late", [True, False])
+def test_to_delay_late_work_is_a_serial_order_unless_the_pause_fell_on_the_request_itself(was_late):
+    def held_run(schedule):
+        held = dataclasses.replace(step("delete from orders", held=True), later=was_late and schedule != SCHEDULE)
+        return outcome(stock(8), steps=[held])
+
+    search, _ = search_with_late_work("delete from orders", held_run)
+    assert (asyncio.run(search.attempt(SCHEDULE)) is None) == was_late
+
+
+def test_a_step_that_comes_and_goes_skips_its_pair_unless_it_is_a_background_read():
+    search, point = search_with_late_work("select from orders", lambda _: outcome(stock(7)))
+    assert asyncio.run(search.attempt(Schedule(SCHEDULE.pair, 0, point))) is None
+    assert "background" in search.notes.pop()
+    search, point = search_with_late_work("delete from orders", lambda _: outcome(stock(7)))
+    with pytest.raises(Unexplorable, match="in some runs"):
+        asyncio.run(search.attempt(Schedule(SCHEDULE.pair, 0, point)))
+
+
+SEEN = "update orders set at = now(), owner = 'ann' where id = 1"
+
+
+def stamps(tasks=4, others=0, owner="ann", in_transaction=False):
+    seen = dataclasses.replace(step(SEEN), in_transaction=in_transaction)
+
+    def run(at):
+        before, after = {"id": 1, "owner": "ann", "at": NOW - 60}, {"id": 1, "owner": owner, "at": NOW + at}
+        return outcome(Change("postgres", "orders", (1,), before, after), at=at, steps=[seen])
+
+    alone = {Actor(f"t{n}"): [run(0), run(2)] for n in range(tasks)}
+    return find_stamps(alone | {Actor(f"other{n}"): [outcome()] for n in range(others)}, Observer())
+
+
+def test_a_time_that_most_tasks_set_makes_no_pair_of_them():
+    assert not (stamps(tasks=3) or stamps(others=4) or stamps(owner="bob") or stamps(in_transaction=True))
+    catalogue = catalogues(TABLES)
+    catalogue.stamps = stamps()
+
+    def meets(text, task):
+        return catalogue.can_meet(step(SEEN), dataclasses.replace(step(text), actor=Actor(task)))
+
+    assert not (meets(SEEN, "sell") or meets("select from orders", "sell"))
+    assert meets(SEEN, "buy")
+    assert meets("update orders set owner = 'bob' where id = 1", "sell")
+
+
+@pytest.mark.parametrize(("text", "count"), [("select from orders", 0), ("delete from orders", 2)])
+def test_work_after_the_answer_is_waited_for_to_its_end_if_it_writes(text, count):
+    habits = Habits()
+    habits.learn(
+        outcome(steps=[dataclasses.replace(step(each), later=True) for each in ("select from stock", text)]), A
+    )
+    assert (habits.later[0], habits.reads_late) == (count, True)
+    assert any("settle=" in note for note in habit_notes({"buy": habits})) == (not count)
+
+
+def test_an_id_leads_back_to_its_pair():
+    pair = ActorPair(Actor("pay", twin=True), Actor("pay"), after=Actor("order", 1))
+    assert find_pair(pair_hash(pair), ["order", "pay"], 2) == pair
+    assert find_pair(pair_hash(pair), ["order", "charge"], 2) is None
