@@ -66,7 +66,6 @@ def pattern(name: str) -> str:
     return re.sub(r"\*(?:[_-]?\*)+", "*", re.sub(r"[A-Za-z\d]*\d[A-Za-z\d]*", "*", masked))
 
 
-
 def signed_payload(text: str) -> str | None:
     """Gives the JSON inside a signed value. Its time and its signature hold nothing else."""
     if match := _SIGNED.fullmatch(text):

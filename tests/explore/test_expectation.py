@@ -1,5 +1,6 @@
 """What is learnt from equal runs, each beside a near-twin that must still differ."""
 
+import itertools
 import random
 import uuid
 
@@ -97,7 +98,7 @@ def test_ids_are_compared_up_to_renaming_and_their_links_are_kept():
 @pytest.mark.parametrize("compress", [False, True])
 def test_a_signed_session_is_compared_by_what_it_holds(compress):
     def session(*cart):
-        signer = TimestampSigner(key=str(random.random()), fallback_keys=[])
+        signer = TimestampSigner(key=uuid.uuid4().hex, fallback_keys=[])
         return cell(signer.sign_object({"cart": cart, "note": "x" * 99}, compress=compress))
 
     assert not differs(session(1, 2), session(1, 2))
@@ -110,8 +111,10 @@ def test_a_list_has_its_order_and_a_set_has_none():
 
 
 def test_a_row_that_comes_and_goes_excuses_only_its_like():
+    ids = itertools.count(730_000_000)
+
     def run(*kinds):
-        return outcome(*(added("orders", random.random(), kind=kind) for kind in kinds))
+        return outcome(*(added("orders", next(ids), kind=kind) for kind in kinds))
 
     controls = run("paid"), run("paid", "sample"), run("sample", "paid", "sample")
     assert not differs(run("sample", "sample", "sample", "paid"), *controls)

@@ -22,8 +22,8 @@ from tests.explore.runs import (
 READ, WRITE = "select n from stock", "update stock set n = 8"
 
 
-def ruling(raced, a_then_b, fewer=(), bookkeeping=()):
-    serial = Serial([expect(a_then_b), expect(mirrored(a_then_b))], CATALOGUE, list(map(expect, fewer)))
+def ruling(raced, a_then_b, fewer=(), bookkeeping=(), b_then_a=None):
+    serial = Serial([expect(a_then_b), expect(b_then_a or mirrored(a_then_b))], CATALOGUE, list(map(expect, fewer)))
     serial.failures = a_then_b.failures
     serial.bookkeeping = frozenset(Resource("postgres", name) for name in bookkeeping)
     anomaly = judge(SCHEDULE, raced, serial)
@@ -83,9 +83,9 @@ def test_another_users_data_is_a_race_unless_the_request_read_it(shared):
         return own + [step(text, by=who) for text in shared for who in (A, B)]
 
     serial = outcome(bodies=("ann", "bob"), steps=steps("ann"))
-    assert ruling(outcome(bodies=("bob", "bob"), steps=steps("ann")), serial) == "race"
+    assert ruling(outcome(bodies=("bob", "bob"), steps=steps("ann")), serial, b_then_a=serial) == "race"
     if shared:
-        assert ruling(outcome(bodies=("bob", "bob"), steps=steps("bob")), serial) == "warning"
+        assert ruling(outcome(bodies=("bob", "bob"), steps=steps("bob")), serial, b_then_a=serial) == "warning"
 
 
 @pytest.mark.parametrize(("status", "verdict"), [(409, None), (429, None), (400, "race"), (404, "race")])

@@ -12,12 +12,10 @@ from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.turns import ActorState, Turns
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
 from loadgen.commands.explore.search.candidates import Other, candidates, repeated_by
-from loadgen.commands.explore.search.pair import _outline
 from loadgen.commands.explore.search.pairing import Pairing
 from loadgen.stores.access import Resource
 from loadgen.stores.kinds import meaning
 from loadgen.stores.postgres.tables import ON_READ, Column, StoredTable
-from loadgen.stores.snapshots import Change
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen
 from tests.explore.stores import catalogues

@@ -80,7 +80,7 @@ class Expectation:
             extra = [fact for fact, pattern in zip(facts, given, strict=True) if pattern is None]
             mismatch.extra += extra
             mismatch.missing += [self._example(group, bag.always[index]) for index in unused]
-            fitted += [(fact, pattern) for fact, pattern in zip(facts, given, strict=True) if pattern]
+            fitted += _regular(facts, given, bag)
             for fact in (fact for fact in extra if fact.request):
                 ways = ({*bag.always[index].misfits(fact.cells, Fitting(outcome.span))} for index in unused)
                 mismatch.words[fact] = min(ways, key=len, default={""})
@@ -130,7 +130,7 @@ class Expectation:
             found.append([])
             for group, facts in groups.items():
                 given, _ = self._bags[group].assign([fact.cells for fact in facts], Fitting(run.span))
-                found[-1] += [(fact, pattern) for fact, pattern in zip(facts, given, strict=True) if pattern]
+                found[-1] += _regular(facts, given, self._bags[group])
         return found
 
 
@@ -139,6 +139,12 @@ def _grouped(facts: Iterable[Fact]) -> dict[object, list[Fact]]:
     for fact in facts:
         groups[fact.group].append(fact)
     return dict(groups)
+
+
+def _regular(facts: Sequence[Fact], given: Sequence[Pattern | None], bag: Bag) -> list[tuple[Fact, Pattern]]:
+    """Gives each fact with its pattern, except for those that come and go."""
+    always = set(map(id, bag.always))
+    return [(fact, pattern) for fact, pattern in zip(facts, given, strict=True) if pattern and id(pattern) in always]
 
 
 def _links(
