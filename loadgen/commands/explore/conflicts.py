@@ -16,8 +16,7 @@ class Catalogues:
         """The shapes of the statements that only note when a user was last seen, once they are known."""
 
     def access(self, step: WireStep) -> Access:
-        means = meaning(step)
-        return Access() if means.is_control or means.waits_for_work else self._by_store[step.store].access(step)
+        return Access() if meaning(step).is_control else self._by_store[step.store].access(step)
 
     def table_of(self, change: Change) -> StoredTable | None:
         return self._by_store[change.store].tables.get(change.table)

@@ -123,7 +123,7 @@ class Player:
         await self._reset(restart=False)
         steps, parts = await self._watch_idling(seconds), self.parts
         parts.turns.idle, self.has_idled = IdleWork(steps, seconds), True
-        reading = (step.wire for step in steps if not step.meaning.is_control)
+        reading = (step.wire for step in steps if not (step.meaning.is_control or step.meaning.waits_for_work))
         parts.pollers = Pollers(total(map(parts.stores.catalogue.access, reading)).reads, parts.turns.idle.period_s)
 
     async def _watch_idling(self, seconds: float) -> list[Seen]:

@@ -58,6 +58,8 @@ class ActorState:
     def unanswered(self) -> list[Step]:
         self.stirred = max([self.stirred, *(step.seen.wire.finished or 0 for step in self.open)])
         self.open = [step for step in self.open if step.seen.wire.finished is None]
+        if not self.busy:  # A wait that outlasts the request is a background thread's.
+            self.open = [step for step in self.open if not step.meaning.waits_for_work]
         return self.open
 
     def could_send(self, at: float) -> bool:
@@ -199,7 +201,7 @@ class Turns:
         side, so_far = self._transactions.get(connection, (None, Access()))
         if seen.meaning.is_control and not (ends and side):
             return None
-        if side is None and (seen.meaning.waits_for_work or self._is_idling(seen) or not (side := self._sender(seen))):
+        if side is None and (self._is_idle_wait(seen) or self._is_idling(seen) or not (side := self._sender(seen))):
             return None
         access = self._catalogue.access(wire)
         if ends:
@@ -218,6 +220,11 @@ class Turns:
         side.open.append(step)
         self._owners[connection] = side
         return step
+
+    def _is_idle_wait(self, seen: Seen) -> bool:
+        """A blocking command is a step only if a request can have sent it."""
+        is_a_requests = not seen.by_worker and any(side.could_send(seen.wire.arrived) for side in self.sides)
+        return seen.meaning.waits_for_work and not is_a_requests
 
     def _is_idling(self, seen: Seen) -> bool:
         """With no stack, only its values can tell a request's statement from the same one of a background thread's."""
