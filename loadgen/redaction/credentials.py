@@ -106,6 +106,18 @@ def in_field(name: str, value: object) -> Telling | None:
     return sort if sort == "sure" or could_be_credential(name, str(value)) else None
 
 
+def mask_by_name(names: Sequence[str], value: str) -> str:
+    """Masks a stored value by all that it is filed under: its key, its column, and the fields that lead to it.
+
+    Any part of a key can tell, as in `token:17`. A count is evidence wherever it stands, and is too short for a secret.
+    """
+    parts = [part for name in names for part in name.replace("/", ":").split(":")]
+    is_secret = any(telling(part) == "sure" for part in parts) or (parts and in_field(parts[-1], value))
+    return (
+        MASK if is_secret and value not in ("", "true", "false") and not (value.isdigit() and len(value) < 3) else value
+    )
+
+
 def _in_body(body: bytes) -> list[tuple[Telling, str]]:
     with contextlib.suppress(ValueError, RecursionError):
         return list(_in_json("", msgspec.json.decode(body)))

@@ -33,7 +33,8 @@ _BARE = re.compile(r"""(?:[^\s&"'`\\,;)<>]|\\/)*""")
 _REST_OF_LINE = re.compile(r"""[^\r\n"'`\\<]*+""")
 _NUMBER = re.compile(r"\d++(?![.\w])")
 _SHORT_NUMBERS = re.compile(r"pin|otp|cv[vc]|pass|pw|code", re.I)
-_WHOLE_LINE = re.compile(r"(?:authorization|cookie)$", re.I)
+_WHOLE_LINE = ("authorization", "cookie")
+_BEFORE_A_PARAMETER = ("?", "&", "&amp;", "\\u0026", "%3F", "%26")
 
 is_placeholder = re.compile(
     r"(?i:(?:bearer|basic|token) ?(?=[%${\[]|$))?"
@@ -42,7 +43,7 @@ is_placeholder = re.compile(
 # The quote closed a string that ends in the name, as in "token: " + token.
 _BETWEEN_STRINGS = re.compile(r"[\s,:)\]}]|\.\w+\(|\+[\w.()]+(?:\+|\)?$)").match
 _CONSTANTS = frozenset({"none", "null", "nil", "true", "false", "undefined", "await", "lambda", "str", "required"})
-_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[]|[(\[{]|:[a-z_]+$|[a-z]{1,2}$").match
+_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*[(\[]|[(\[{]|:[a-z_]+$").match
 _ANNOTATION = re.compile(r"[A-Z][A-Za-z]+(?:,|\)| [=|] )").match
 _IDENTIFIER = re.compile(
     r"(?:[a-z_]+\d{0,3})(?:[._][A-Za-z_]+\d{0,3})+|[A-Z]+(?:_[A-Z]+)+|(?:[A-Z]?[a-z]{2,})(?:[A-Z][a-z]{2,})+"
@@ -56,9 +57,11 @@ def value_after(text: str, position: int) -> Found | None:
     assert before and after
     start = position - before.end()
     name = text[start : after.end()]
-    if not (strength := telling(name)) or not (joint := _JOINT.match(text, after.end())):
-        return None
     lead = text[max(0, start - 12) : start]
+    # In a URL, `code` is how OAuth and log-in links hand over a credential. Elsewhere it names an error or a product.
+    strength = "possible" if name == "code" and lead.endswith(_BEFORE_A_PARAMETER) else telling(name)
+    if not strength or not (joint := _JOINT.match(text, after.end())):
+        return None
     end = _quoted_end(text, name, lead, joint) if joint["quote"] else _bare_end(text, name, lead, joint)
     value = text[joint.end() : end]
     if is_placeholder(value) or (strength == "possible" and not could_be_credential(name, value)):
@@ -72,7 +75,7 @@ def _quoted_end(text: str, name: str, lead: str, joint: re.Match[str]) -> int:
     end = _end(_QUOTED.get(joint["quote"], _OTHERWISE_QUOTED), text, start)
     if sign == ",":  # A comma counts only in a pair, such as (b'cookie', b'...').
         is_value = bool(re.search(r"""\(b?["']$""", lead)) and text[end + 1 : end + 2] == ")"
-        is_value &= "-" in name or name.lower() in ("authorization", "cookie")
+        is_value &= "-" in name or name.lower() in _WHOLE_LINE
     elif joint["joint"] == " ":  # A space counts only in SQL's PASSWORD 'x', or after a flag.
         is_value = name.startswith("-") or "passw" in name.lower()
     else:
@@ -95,11 +98,11 @@ def _bare_end(text: str, name: str, lead: str, joint: re.Match[str]) -> int:
     end = start + len(value)
     if sign.lower() == "%3d":
         return start + len(value.partition("%26")[0])
-    if name.startswith("-") or (sign == "=" and lead.endswith(("?", "&", "&amp;", "\\u0026"))):
+    if name.startswith("-") or (sign == "=" and lead.endswith(_BEFORE_A_PARAMETER)):
         return start if value.startswith("-") and sign == " " else end
     if sign.strip() in ("", ",") or value.lower() in _CONSTANTS or _EXPRESSION(value):
         return start
-    if ":" in sign and _WHOLE_LINE.search(name):
+    if ":" in sign and name.lower().endswith(_WHOLE_LINE):
         return _end(_REST_OF_LINE, text, start)
     if sign == ": " and _ANNOTATION(text, start):
         return start
@@ -109,15 +112,20 @@ def _bare_end(text: str, name: str, lead: str, joint: re.Match[str]) -> int:
 def _is_code_or_prose(name: str, sign: str, value: str, following: str) -> bool:
     if value.lower() == name.lower() or (name.lower() == "pwd" and value.startswith("/")):
         return True
+    word = value.rstrip(".:")
+    is_variable = bool(_IDENTIFIER(word))
+    if following in (",", ")", "`") and "=" in sign and (is_variable or (len(value) < 6 and value.isalpha())):
+        return True
     if sign == "=":
-        if following in (",", ")", "`") and (_IDENTIFIER(value) or (len(value) < 6 and value.isalpha())):
-            return True
-        return "." in value and bool(_IDENTIFIER(value) and telling(value))
+        return is_variable and "." in word and bool(telling(word))
+    # Prose says "invalid token: expired", but it has no `api_key` or `db_password`, and no "password: x" ends its line.
+    is_compound = "_" in name or "-" in name or not is_plain(name)
+    ends_line = "passw" in name.lower() and following in ("", "\n", "\r")
+    if telling(name) == "sure" and (is_compound or ends_line) and sign != ":":
+        return is_variable and ("." in word or name.lower() in word.lower())
     if value.isdigit():
         return len(value) < (4 if _SHORT_NUMBERS.search(name) else 6)
-    if sign == ": " and "passw" in name.lower() and following in ("", "\n", "\r") and value.islower():
-        return False
-    return len(value) < 6 or is_plain(value.rstrip(".:")) or bool(_IDENTIFIER(value.rstrip(".:")))
+    return len(value) < 6 or is_plain(word) or is_variable
 
 
 def _end(pattern: re.Pattern[str], text: str, start: int) -> int:

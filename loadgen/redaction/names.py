@@ -20,6 +20,7 @@ NAME_MARKS = (
     *_LONG,
     *(name + after for name in _SHORT for after in _AFTER_A_NAME),
     *(f"{name}{joint}code" for name in _CODES for joint in ("", "_")),
+    *("code=", "code%3d"),
     *(f"-{name} " for name in ("key", "pass", "pwd", "auth")),
 )
 """In lower case, any text with a telling name before a value holds one of these. They are quick to search for."""
@@ -31,8 +32,9 @@ _SURE = re.compile(
     rf"|secret_key_base|card_?number|code_verifier|client_assertion|(?:{'|'.join(_CODES)})_?code"
     r"|(?:^|_)(?:pwd|pw|pass|pin|t?otp|cv[vc]|[cx]srf))$"
 )
-_POSSIBLE = re.compile(r"(?:^key|(?:^|_)(?:o?auth|session|sess|sid|sig|signature))$")
-_OFTEN_A_KEY = re.compile(r"(?:idempotency|request|fencing|lock|page)_token$")
+_POSSIBLE = re.compile(
+    r"(?:^key|(?:^|_)(?:o?auth|session|sess|sid|sig|signature)|(?:idempotency|request|fencing|lock|page)_token)$"
+)
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _PLAIN_WORDS = re.compile(r"[A-Z]?[a-z]{1,15}(?:_[a-z]{1,15})*|[A-Z]{1,10}(?:_[A-Z]{1,10})*").fullmatch
 
@@ -41,7 +43,7 @@ _PLAIN_WORDS = re.compile(r"[A-Z]?[a-z]{1,15}(?:_[a-z]{1,15})*|[A-Z]{1,10}(?:_[A
 def telling(name: str) -> Telling | None:
     """Judges a name by its end: `access_token` and `user[password]` are telling, and `token_type` is not."""
     words = re.sub(r"[\W_]+", "_", _WORD_START.sub("_", name[-80:])).strip("_").lower()
-    if _POSSIBLE.search(words) or _OFTEN_A_KEY.search(words):
+    if _POSSIBLE.search(words):
         return "possible"
     return "sure" if _SURE.search(words) else None
 

@@ -34,7 +34,6 @@ _TELLING = BytesAhoCorasick(
 _KEY_IN_LINE = re.compile(rb'(?<=\\")key\\": ?(?:\\"([^"\\]*)\\"|(\d+))|(?<=[?&])key=([\w.:-]*)[&"]').match
 _UNDER_A_FRAME = re.compile(r'(?:File ".*", line \d+.*|:\d+ in \S+)\n[ |]{2,}(.*)\Z')
 _OUTSIDE_STRINGS = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*""").fullmatch
-_GOES_ON = re.compile(r"[^\W_]").match
 
 
 class Redactor:
@@ -190,7 +189,7 @@ def _encodable(text: str) -> str:
 def _stands_alone(text: str, start: int, end: int) -> bool:
     """A word or a number may be part of a longer one by chance, as 123456 is of 0.1234567."""
     in_decimal = text[start].isdigit() and re.search(r"\d\.$", text[max(0, start - 2) : start])
-    return shapes.starts_a_word(text, start) and not _GOES_ON(text, end) and not in_decimal
+    return shapes.starts_a_word(text, start) and not text[end : end + 1].isalnum() and not in_decimal
 
 
 def _whole_number(text: str, start: int, end: int) -> tuple[int, int]:

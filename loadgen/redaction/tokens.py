@@ -21,6 +21,11 @@ _FORMS = {
     ("hvs.",): r"hvs\.[\w-]{24,}",  # Vault
     ("bearer ",): r"(?i:bearer) (?![a-z]{1,15}\b(?![.~+/=-]\w))([\w.~+/=-]{8,})",
     ("://",): r"://[^\s/:@\"]{0,200}:((?:[^\s/\"\\]|\\[^/]){1,500})(?=@)",
+    # Postgres's DETAIL lines quote a row without its columns' names, so any of its values may be a credential.
+    ("key (", "failing row contains ("): (
+        r"(?i:key \(.{1,300}?\)=|failing row contains )\("
+        r"((?s:.{1,4000}?)(?=\)(?: already exists| is (?:not|still|dup)| conflicts|\.(?:$|[\r\n\"'\\<&]| [(\[])))|.+)"
+    ),
     # A private key runs to its last line or, where that was cut off, for as long as it looks like a key.
     ("-----begin ",): (
         rf"-----BEGIN {_PEM_KIND}((?:[^\"-]|-(?!----)){{16,16000}}(?=-----END)|(?:[\w+/=\s]|\\+[nr/]){{16,}})"

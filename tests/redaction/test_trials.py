@@ -47,6 +47,17 @@ SEEN = {
     "spaced": (f"password = {S}", "password = hashed_password"),
     "YAML": (f"password: {S}", "def login(password: str, token: OAuthToken, key: EncodedT):"),
     "plain word": ("password: zqmadeup", "invalid token: expired"),
+    "setting": ("db_password = zqmadeup", "db_password = settings.db_pass"),
+    "setting of words": ("using db_password = zq_madeup now", "db_password = new_db_password"),
+    "setting in YAML": ("api_key: zqmadeup", "api_key: str"),
+    "short setting": ("apiKey: madeup, retrying", "apiKey: null, retrying"),
+    "OAuth code": (f"GET /back?code={S}&state=1", f"exit code={S} ?zipcode={S} ?code=404 &code=not_found"),
+    "OAuth code in a URL": (f"/in?next=%2Fback%3Fcode%3D{S}", f"/in?next=%2Fback%3Fbarcode%3D{S}"),
+    "Postgres's key": (f"DETAIL:  Key (a, lower(b))=(1, x) {S}) already exists.", "primary key (a, b)"),
+    "Postgres's two keys": (f"Key (a)=({S}) conflicts with existing key (a)=({S}).", "where (a, b)=(1, 2)"),
+    "Postgres's row": (f"DETAIL:  Failing row contains (1, Hi (you). Bye\n\tnow, {S}, -1).\n", "the row contains (1)"),
+    "Postgres's row in JSON": (f'{{"detail": "Failing row contains (1, {S}).", "a": "f(x)."}}', '{"a": "key (b)"}'),
+    "Postgres's row, cut": (f"Failing row contains (1, {S}, ab", "Failing row"),
     "bytes": (f"secret=b'{S}'", "secret=settings.SECRET_KEY"),
     "dict": (f"{{'pwd': '{S}'}}", "{'pwd': pwd, 'token': user.token}"),
     "QueryDict": (f"{{'password': ['{S}']}}", "fields = ['username', 'password', 'email']"),
@@ -123,6 +134,24 @@ def test_a_credential_that_we_never_sent_is_known_by_its_shape(text, twin):
     if text.startswith('{"') and "=>" not in text:
         assert json.loads(masked).keys() == json.loads(text).keys()
     assert Redactor().text(twin) == twin
+
+
+def test_only_the_values_of_a_detail_line_are_masked():
+    log = "DETAIL:  Key (a)=(x) already exists.\nSTATEMENT:  f(1).\nDETAIL:  Failing row contains (x, y).\nnext (2).\n"
+    assert Redactor().text(log) == log.replace("(x)", "([redacted])").replace("(x, y)", "([redacted])")
+
+
+@pytest.mark.parametrize(
+    ("names", "twin"),
+    [
+        (["user:1:api_token"], ["user:1:tokens"]),
+        (["token:17"], ["order:17"]),
+        (["users", "password", "new"], ["users", "passport", "new"]),
+        (["user:1:session"], ["session:1", "cart"]),
+    ],
+)
+def test_a_stored_value_is_known_by_what_it_is_filed_under(names, twin):
+    assert [credentials.mask_by_name(*each) for each in ((names, S), (twin, S), (names, "7"))] == ["[redacted]", S, "7"]
 
 
 def test_a_number_that_we_sent_is_masked_whole_and_json_stays_valid():
