@@ -111,11 +111,15 @@ def mask_by_name(names: Sequence[str], value: str) -> str:
 
     Any part of a key can tell, as in `token:17`. A count is evidence wherever it stands, and is too short for a secret.
     """
-    parts = [part for name in names for part in name.replace("/", ":").split(":")]
-    is_secret = any(telling(part) == "sure" for part in parts) or (parts and in_field(parts[-1], value))
+    is_secret = any(map(names_a_credential, names)) or (names and in_field(names[-1].rpartition(":")[2], value))
     return (
         MASK if is_secret and value not in ("", "true", "false") and not (value.isdigit() and len(value) < 3) else value
     )
+
+
+def names_a_credential(text: str) -> bool:
+    """Says whether any word of a text, such as a key or a statement, is a telling name."""
+    return any(telling(word) == "sure" for word in re.findall(r"[\w-]+", text))
 
 
 def _in_body(body: bytes) -> list[tuple[Telling, str]]:

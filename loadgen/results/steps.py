@@ -8,7 +8,9 @@ from loadgen.results.findings import Site
 class StoreStep(msgspec.Struct, kw_only=True):
     """`store` is the name of a kind of store, such as "postgres", and `text` has no values in it.
 
-    `file` and `line` are the innermost frame of the user's own code, and `sites` has the library's beside it.
+    `file` and `line` are the innermost frame of the user's own code, or in a race the innermost that tells this step
+    from the others. `sites` has the library's frame and the callers.
+
     `started_s` counts from when the request was sent. Steps of one `transaction` share its number, and those that
     differ only in their values share a `shape`.
     """

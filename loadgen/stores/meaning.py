@@ -62,6 +62,11 @@ class Meaning(ABC):
         return TableUse()
 
     @property
+    def named_rows(self) -> dict[str, list[str]]:
+        """The user's values by which it picks its rows, by their columns. A key has the column ""."""
+        return {}
+
+    @property
     def shown_error(self) -> str | None:
         """The store's error, without any of the user's values."""
         return self.wire.error

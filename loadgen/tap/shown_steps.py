@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 
-from loadgen.probe.code import Code, above_loop
+from loadgen.probe.code import Code, Frame, above_loop
 from loadgen.results.steps import StoreStep
 from loadgen.results.trace import TracedRequest
 from loadgen.stores.names import Names
@@ -32,23 +32,31 @@ def traced_request(request: SeenRequest, code: Code, names: Names) -> TracedRequ
 
 
 def store_step(
-    step: Seen, code: Code, sent: float | None = None, transaction: int | None = None, names: Names | None = None
+    step: Seen,
+    code: Code,
+    sent: float | None = None,
+    transaction: int | None = None,
+    names: Names | None = None,
+    frame: Frame | None = None,
 ) -> StoreStep:
+    """`frame` is the line to show, where that is not the innermost of the user's own."""
     wire, sender = step.wire, step.sender
+    frame = frame or (sender.frame if sender else None)
     text = step.meaning.shown(names, [frame.file for frame in sender.stack] if sender else ())
     same = step.meaning.shown_shape(text, names) if names else step.meaning.shape
     frames = [("sent at", sender.user), ("through", sender.library)] if sender else []
     if sender and sender.user:  # The innermost line is often a helper that all statements go through.
         outer = above_loop(sender.stack[sender.stack.index(sender.user) + 1 :])
-        frames += [("called from", frame) for frame in outer if code.is_users(frame)][:_MOST_CALLERS]
+        callers = [each for each in outer if code.is_users(each)]
+        frames += [("called from", each) for at, each in enumerate(callers) if at < _MOST_CALLERS or each == frame]
     return StoreStep(
         store=wire.store,
         text=text,
         rows=wire.rows,
         duration_s=None if wire.finished is None else wire.finished - wire.started,
-        file=sender.frame.file if sender else None,
-        line=sender.frame.line if sender else None,
-        sites=[frame.site(role) for role, frame in frames if frame],
+        file=frame.file if frame else None,
+        line=frame.line if frame else None,
+        sites=[each.site(role) for role, each in frames if each],
         error=step.meaning.shown_error,
         started_s=None if sent is None else wire.started - sent,
         transaction=transaction,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from loadgen.stores.meaning import Meaning, StepGroup, TableUse
 from loadgen.stores.names import Names
 from loadgen.stores.postgres.reader import SKIPPED
+from loadgen.stores.postgres.rows import known_values
 from loadgen.stores.postgres.sql import Sql, read_sql
 from loadgen.stores.wire import LOST
 
@@ -58,6 +59,10 @@ class PostgresStatement(Meaning):
     def table_use(self) -> TableUse:
         sql = self.sql
         return TableUse(sql.reads, sql.writes, sql.reads if sql.locks else sql.writes)
+
+    @property
+    def named_rows(self) -> dict[str, list[str]]:
+        return known_values(self.wire)
 
     @property
     def shown_error(self) -> str | None:

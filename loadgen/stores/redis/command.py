@@ -92,6 +92,11 @@ class RedisCommand(Meaning):
         return self.wire.text not in _FRAMING
 
     @property
+    def named_rows(self) -> dict[str, list[str]]:
+        """Any of its arguments may be a key."""
+        return {"": [word for word in self.wire.parameters if word]} if self.key else {}
+
+    @property
     def shown_error(self) -> str | None:
         error = self.wire.error
         return error if error is None or error == LOST else error.partition(" ")[0].removesuffix(":")

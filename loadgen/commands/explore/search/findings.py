@@ -62,7 +62,7 @@ class Reports:
         """Takes a schedule that has been confirmed."""
         session, pair = self._session, evidence.schedule.pair
         if not (race := self._same_cause(evidence, id)):
-            race = tell(evidence, id, session.card.plan.name, self._player.code)
+            race = tell(evidence, id, session.card.plan.name, self._player.code, session.stage.workspace.redactor.text)
             self._causes.append((RaceCause.of(evidence), harms(evidence), race))
             (self._findings.races if evidence.anomaly.is_race else self._findings.warnings).append(race)
             self._findings.raced.setdefault(id, pair)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from loadgen.commands.explore.oracle.expectation import Expectation
+from loadgen.commands.explore.oracle.facts import Fact
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.schedules import Schedule
 from loadgen.stores.access import Resources
+from loadgen.stores.wire import LOST
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,19 @@ class RaceEvidence:
     @property
     def b_then_a(self) -> Outcome:
         return self.orders[1].runs[-1]
+
+    @property
+    def facts(self) -> list[list[Fact]]:
+        """Those of the race, and of each serial order."""
+        return [self.anomaly.closest.facts if self.anomaly.closest else [], *(each.facts[-1] for each in self.orders)]
+
+    @property
+    def hangs_inside(self) -> bool:
+        """Whether it hangs though the stores have answered every step, and turned down no attempt to take a lock."""
+        last = {step.actor: step for step in self.raced.steps if step.access.touched}.values()
+        is_turned_down = any(step.access.writes and step.meaning.was_turned_down for step in last)
+        waits = any(step.seen.wire.finished is None or step.seen.wire.error == LOST for step in self.raced.steps)
+        return self.raced.hung and not (waits or is_turned_down)
 
 
 def contested(evidence: RaceEvidence) -> Resources:

@@ -1,14 +1,16 @@
-"""Names the kind of a race, from who read what and who wrote which rows."""
+"""Names the kind of a race, from who read what and who wrote which rows. A wrong name would lead to a wrong fix."""
 
 import collections
 
-from loadgen.commands.explore.oracle.facts import Fact
 from loadgen.commands.explore.oracle.rules import Anomaly
-from loadgen.commands.explore.outcome import filled
-from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch
+from loadgen.commands.explore.outcome import Step, filled
+from loadgen.commands.explore.story.evidence import RaceEvidence
+from loadgen.commands.explore.story.meetings import Meeting
 from loadgen.results.races import RaceKind, Severity
-from loadgen.stores.access import Resource
+from loadgen.stores.access import Resource, Resources
 from loadgen.stores.kinds import KINDS
+
+_NONE_FOUND = (["0"], ["f"], ["false"], [None])
 
 
 def severity_of(anomaly: Anomaly) -> Severity:
@@ -18,38 +20,74 @@ def severity_of(anomaly: Anomaly) -> Severity:
 
 
 def kind_of(evidence: RaceEvidence) -> RaceKind:
-    anomaly, raced = evidence.anomaly, evidence.raced
-    if anomaly.group == "deadlock" or anomaly.group == "error":
-        return anomaly.group
+    anomaly, meeting = evidence.anomaly, Meeting(evidence)
+    if anomaly.deadlock:
+        return "deadlock"
+    if anomaly.failures and not anomaly.resources and meeting.saw_half():
+        return "read skew"
+    if anomaly.group == "error":
+        return "error"
     if anomaly.waited_inside:
         return "lock in one process"
     if anomaly.answers.unexplained:
         return "shared state"
     if anomaly.answers.by_reading:
         return "read skew"
-    if not (anomaly.closest and (anomaly.resources or anomaly.too_many_ok)):
-        return "check then act" if anomaly.answers.is_race and not anomaly.failures else "unexpected outcome"
-    facts: list[list[Fact]] = [anomaly.closest.facts, *(order.facts[-1] for order in evidence.orders)]
-
-    def more(verb: str, less: str = "") -> set[Resource]:
-        counts = [collections.Counter[Resource]() for _ in facts]
-        for count, own in zip(counts, facts, strict=True):
-            count.update(fact.resource for fact in own if fact.verb == verb)
-            count.subtract(fact.resource for fact in own if fact.verb == less)
-        return {each for each in anomaly.resources if counts[0][each] > max(counts[1][each], counts[2][each])}
-
-    if anomaly.resources and anomaly.resources <= filled(raced):
+    if anomaly.resources and anomaly.resources <= filled(evidence.raced):
         return "stale fill"
-    before = [step for step in before_the_switch(evidence) if not step.access.writes]
-    looked_up = {each for step in before for each in step.access.reads}
-    found_none = {each for step in before if not step.seen.wire.rows for each in step.access.reads}
-    added = more("added", "removed")
-    if added and not added & {fact.resource for own in facts[1:] for fact in own if fact.verb == "added"}:
-        return "check then act"  # No serial order has even one such row, as when its parent has been deleted.
-    if added & (found_none if anomaly.too_many_ok else looked_up):
-        return "duplicate"
-    if (more("changed") | more("removed", "added")) & looked_up and anomaly.too_many_ok:
+    if anomaly.resources or anomaly.answers.is_race:
+        return _kind_of_writes(evidence, meeting)
+    return "unexpected outcome"
+
+
+def surplus(evidence: RaceEvidence) -> Resources:
+    """Gives the wrong resources that gained more rows, keys or messages than in either serial order."""
+    raced, *serial = _gains(evidence)
+    return frozenset(each for each in evidence.anomaly.resources if all(raced[each] > own[each] for own in serial))
+
+
+def _kind_of_writes(evidence: RaceEvidence, meeting: Meeting) -> RaceKind:
+    anomaly, stale = evidence.anomaly, [step for side in meeting.stale_reads for step in side]
+    raced, *serial = _gains(evidence)
+    extra = surplus(evidence)
+    if extra and not any(own[each] > 0 for each in extra for own in serial):
+        # No serial order has even one such row, as when its parent has been deleted.
+        return "check then act" if stale else "unexpected outcome"
+    if extra or any(KINDS[each.store].is_outside for each in anomaly.resources):
+        if any(_found_none(step, extra) for step in stale) or not (stale or anomaly.too_many_ok):
+            return "duplicate" if meeting.both_went_on else "unexpected outcome"
+        if meeting.both_went_on:
+            return "check then act"
+    # Where both went on, what else they wrote follows from that decision.
+    written = meeting.decided_on | (frozenset() if meeting.both_went_on else anomaly.resources)
+    overwritten = {each for each in written if meeting.may_overwrite(each) and not _is_apart(each, evidence, meeting)}
+    if all(meeting.stale_reads) and not overwritten:
         return "write skew"
-    if anomaly.too_many_ok:
-        return "check then act"
-    return "duplicate" if added or any(KINDS[each.store].is_outside for each in anomaly.resources) else "lost update"
+    if meeting.both_went_on or not anomaly.resources:
+        return "check then act" if stale or anomaly.too_many_ok else "unexpected outcome"
+    has_too_few = any(raced[each] < min(own[each] for own in serial) for each in overwritten)
+    return "lost update" if overwritten & anomaly.resources and (stale or has_too_few) else "unexpected outcome"
+
+
+def _found_none(read: Step, extra: Resources) -> bool:
+    """A statement that looks before it adds a row has found none, or it would not have added one."""
+    wire = read.seen.wire
+    return not wire.rows or wire.values in _NONE_FOUND or bool(read.access.writes & extra)
+
+
+def _gains(evidence: RaceEvidence) -> list[collections.Counter[Resource]]:
+    """Counts what was added or sent, less what was removed, in the race and in each serial order."""
+    counts = []
+    for facts in evidence.facts:
+        counts.append(count := collections.Counter(fact.resource for fact in facts if fact.verb in ("added", "sent")))
+        count.subtract(fact.resource for fact in facts if fact.verb == "removed")
+    return counts
+
+
+def _is_apart(resource: Resource, evidence: RaceEvidence, meeting: Meeting) -> bool:
+    """Whether the state shows that each wrote its own rows: each write added one, or more changed than serially."""
+    changes = [[fact.change for fact in facts if fact.resource == resource and fact.change] for facts in evidence.facts]
+    raced, *serial = (sum(change.before is not None for change in own) for own in changes)
+    writes = sum(resource in step.access.writes for side in meeting.writes for step in side)
+    only_adds = not raced and 0 < writes <= len(changes[0]) and all(change.form == "row" for change in changes[0])
+    return only_adds or raced > max(serial)

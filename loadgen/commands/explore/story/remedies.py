@@ -1,6 +1,8 @@
 """Gives the usual remedies for each kind of race."""
 
 from loadgen.commands.explore.story.evidence import RaceEvidence, contested
+from loadgen.commands.explore.story.kinds import surplus
+from loadgen.commands.explore.story.meetings import Meeting
 from loadgen.results.races import RaceKind
 from loadgen.stores.kinds import KINDS
 
@@ -30,6 +32,18 @@ _REMEDIES: dict[RaceKind, list[str]] = {
         "Take the locks in one order everywhere, such as by id.",
         "Or, where Postgres detects it, retry the transaction that it rolls back.",
     ],
+    "read skew": [
+        "Read it all in one statement, or in one REPEATABLE READ transaction.",
+        "And have the writer make all of its changes in one transaction.",
+    ],
+    "shared state": [
+        "Keep what belongs to one request in a local variable or a ContextVar, not in a global or on a shared object.",
+        "If it is a cache, put all that the answer depends on in its key, such as the user.",
+    ],
+    "lock in one process": [
+        "Lock in the store, which every process shares: SELECT ... FOR UPDATE, an advisory lock, or SET NX in Redis.",
+        "Or explore the service with as many processes as it has in production, to see whether it is then safe.",
+    ],
     "error": [
         "Expect the other request: handle the conflict or the missing row, and retry or refuse with a 409.",
         "Or do the steps in one transaction that locks what it reads.",
@@ -38,16 +52,50 @@ _REMEDIES: dict[RaceKind, list[str]] = {
 
 
 _ACROSS_REQUESTS = ["Have the write carry what was read (If-Match, or a version), and refuse it if that has changed."]
+_READ_ACROSS_REQUESTS = [
+    "Serve what must agree in one request, or give each answer a version for the caller to compare."
+]
+_READ_BACK = ["Take the value from the write itself, as with UPDATE ... RETURNING or the answer to INCR."]
+_READ_FROM_CACHE = ["Read it all in one command (MGET), MULTI or Lua script, and write it all in one too."]
+_INSIDE = [
+    "Take the service's own locks in one order everywhere, such as by id, or use one lock for both.",
+    "To see the lines that wait, send these tasks as a burst with `loadgen run`, which records the stacks of a hang.",
+]
+_IN_MEMORY = [
+    "No look-up was seen in a store, so the check is in memory, if anywhere. Claim the key before the first await or "
+    "call, and let other requests wait for that one result.",
+    "With several processes, claim it in a store: a unique constraint, or SET NX in Redis.",
+]
 
 
 def remedies(kind: RaceKind, evidence: RaceEvidence) -> list[str]:
-    stores = [KINDS[name] for name in {each.store for each in evidence.anomaly.resources or contested(evidence)}]
-    if kind not in _REMEDIES or not (stores or kind == "error"):
+    """A kind that is unsure has none."""
+    if kind not in _REMEDIES:
         return []
-    if not (evidence.schedule.hold or evidence.schedule.together) and kind != "error":
-        return _ACROSS_REQUESTS
-    if kind in ("stale fill", "deadlock", "error"):
+    schedule, meeting = evidence.schedule, Meeting(evidence)
+    stores = [
+        KINDS[name] for name in sorted({each.store for each in evidence.anomaly.resources or contested(evidence)})
+    ]
+    if kind in ("error", "stale fill", "shared state", "lock in one process"):
         return _REMEDIES[kind]
-    if len(stores) == 1 and stores[0].race_remedies:
-        return list(stores[0].race_remedies)
-    return [remedy for store in stores if store.is_outside for remedy in store.race_remedies] + _REMEDIES[kind]
+    if kind == "deadlock":
+        return _INSIDE if evidence.hangs_inside else _REMEDIES[kind]
+    if not (schedule.hold or schedule.together):
+        return _READ_ACROSS_REQUESTS if kind == "read skew" else _ACROSS_REQUESTS
+    if kind == "read skew":
+        if all(meeting.writes) and not meeting.saw_half():
+            return _READ_BACK
+        return _READ_FROM_CACHE if stores and all(store.is_cache for store in stores) else _REMEDIES[kind]
+    outside = [remedy for store in stores if store.is_outside for remedy in store.race_remedies]
+    if kind in ("duplicate", "check then act") and not any(meeting.stale_reads):
+        return _IN_MEMORY + outside
+    # The fix lies in the store that was read, wherever the harm is.
+    read = [KINDS[name] for name in sorted({each.store for each in meeting.decided_on})] or stores
+    if len(read) == 1 and read[0].race_remedies:
+        return [*dict.fromkeys([*outside, *read[0].race_remedies])]
+    # A row that is not there yet can be neither locked nor named in a condition.
+    return outside + _REMEDIES["write skew" if kind == "check then act" and _counts_rows(evidence, meeting) else kind]
+
+
+def _counts_rows(evidence: RaceEvidence, meeting: Meeting) -> bool:
+    return bool(meeting.decided_on) and meeting.decided_on <= surplus(evidence)

@@ -8,6 +8,9 @@ import msgspec
 from loadgen.commands.explore.outcome import Step, filled
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch, contested
+from loadgen.commands.explore.story.places import Places
+from loadgen.commands.explore.story.rows import step_data
+from loadgen.commands.explore.story.values import Redact
 from loadgen.probe.code import Code
 from loadgen.results.races import RaceStep
 from loadgen.stores.access import common
@@ -30,7 +33,15 @@ def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
         last_read = [step for step in before_the_switch(evidence) if not step.access.writes][-1:]
         focus |= common(shared, frozenset(each for step in last_read for each in step.access.reads))
 
+    if not (
+        focus or anomaly.deadlock
+    ):  # The two share nothing in the stores, so any step may be the last before the harm.
+        focus = raced.access(a, schedule.request).touched
+    last_steps = {step.actor: step for step in raced.steps if step.access.touched}.values()
+
     def matters(step: Step) -> bool:
+        if evidence.hangs_inside:  # No statement is to blame. These only show how far each request got.
+            return step.held or step in last_steps
         if anomaly.deadlock and not raced.hung and not (step.held or step.waited or step.seen.wire.error):
             blocked = [each for each in raced.steps if each.waited or each.seen.wire.error]
             wanted = frozenset(resource for each in blocked for resource in each.access.touched)
@@ -57,7 +68,9 @@ def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
     return kept
 
 
-def shown_steps(steps: Sequence[Step], evidence: RaceEvidence, code: Code) -> Iterator[RaceStep]:
+def shown_steps(
+    steps: Sequence[Step], evidence: RaceEvidence, code: Code, places: Places, redact: Redact
+) -> Iterator[RaceStep]:
     omitted = collections.Counter[tuple[Actor, int]]()
     for step in evidence.raced.steps:
         if step not in steps:
@@ -65,11 +78,12 @@ def shown_steps(steps: Sequence[Step], evidence: RaceEvidence, code: Code) -> It
             continue
         operations = evidence.raced.operations[step.actor]
         yield RaceStep(
-            **msgspec.structs.asdict(store_step(step.seen, code, steps[0].seen.wire.started)),
+            **msgspec.structs.asdict(store_step(step.seen, code, steps[0].seen.wire.started, frame=places.frame(step))),
             actor="A" if step.actor == evidence.schedule.actors[0] else "B",
             request=operations[step.request].name if step.request < len(operations) else step.actor.task,
             held=step.held,
             waited=step.waited,
             by_worker=step.seen.by_worker,
             omitted=omitted.pop((step.actor, step.request), 0),
+            data=step_data(step, evidence, redact),
         )

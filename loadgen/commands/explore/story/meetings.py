@@ -1,0 +1,115 @@
+"""Works out who read what before the other had written it, and whether the two wrote the same rows."""
+
+import collections
+import functools
+from collections.abc import Iterable, Sequence
+
+from loadgen.commands.explore.outcome import Outcome, Step, committed
+from loadgen.commands.explore.story.evidence import RaceEvidence
+from loadgen.stores.access import Resource, Resources, common
+from loadgen.stores.kinds import KINDS
+
+
+class Meeting:
+    """`sides` has the steps of A and of B.
+
+    In a collision it is only a guess whose each step was, so each side is what its actor does when it goes first.
+    """
+
+    def __init__(self, evidence: RaceEvidence) -> None:
+        self._evidence, schedule = evidence, evidence.schedule
+        a, b = schedule.actors[:2]
+        self.sides = evidence.raced.steps_of(a), evidence.raced.steps_of(b)
+        if schedule.together:
+            first = evidence.a_then_b.steps_of(a)
+            self.sides = first, first if schedule.crowd else evidence.b_then_a.steps_of(b)
+        self.writes = [_writes(side) for side in self.sides]
+
+    @functools.cached_property
+    def stale_reads(self) -> list[list[Step]]:
+        """Gives the reads of each side that missed a write of the other, and after which that side itself wrote."""
+        return [
+            [
+                read
+                for at, read in enumerate(own)
+                if self._looks(read)
+                and any(step.access.writes or step.meaning.effects for step in own[at:] if not step.ends)
+                and any(_may_see(read, write) and self._misses(read, write) for write in theirs)
+            ]
+            for own, theirs in zip(self.sides, reversed(self.writes), strict=True)
+        ]
+
+    @property
+    def decided_on(self) -> Resources:
+        """What a request read, and then acted on, though the other was changing it."""
+        read = frozenset(each for side in self.stale_reads for step in side for each in step.access.reads)
+        return common(read, frozenset(each for side in self.writes for step in side for each in step.access.writes))
+
+    @property
+    def both_went_on(self) -> bool:
+        """Whether, in each serial order, the second request is refused or leaves out something that it did here."""
+        evidence = self._evidence
+        deeds = _deeds(evidence.raced)
+        return evidence.anomaly.too_many_ok or all(deeds - _deeds(order.runs[-1]) for order in evidence.orders)
+
+    def may_overwrite(self, resource: Resource) -> bool:
+        """Whether both write to it, with nothing in their steps to show that they name different rows."""
+        ours, theirs = (
+            [step for step in side if common(step.access.writes, frozenset({resource}))] for side in self.writes
+        )
+        return any(_may_share_rows(one, other) for one in ours for other in theirs)
+
+    def saw_half(self) -> bool:
+        """Whether a reader, which writes in no order, saw some of what the other wrote and missed the rest."""
+        evidence = self._evidence
+        if evidence.schedule.together:
+            return False
+        for own, theirs in zip(self.sides, reversed(self.writes), strict=True):
+            readers = collections.defaultdict[int | None, list[Step]](list)
+            for step in filter(self._looks, own):
+                readers[step.request if evidence.schedule.hold else None].append(step)
+            for request, reads in readers.items():
+                runs = evidence.raced, evidence.a_then_b, evidence.b_then_a
+                if not any(run.access(reads[0].actor, request).writes for run in runs) and self._is_torn(reads, theirs):
+                    return True
+        return False
+
+    def _is_torn(self, reads: Sequence[Step], writes: Sequence[Step]) -> bool:
+        met = [(read, write) for read in reads for write in writes if _may_see(read, write)]
+        missed = {write for read, write in met if self._misses(read, write)}
+        seen = {write for read, write in met if not self._misses(read, write)}
+        # One write that takes a row away between two reads of it has no halves.
+        return bool(missed and seen) and (len(missed | seen) > 1 or all(read.seen.wire.rows for read, _ in met))
+
+    def _looks(self, step: Step) -> bool:
+        """Only a collision can come between the read and the write of one statement."""
+        if step.ends or not step.access.reads or KINDS[step.seen.wire.store].is_outside:
+            return False
+        return self._evidence.schedule.together or not (step.access.writes and step.meaning.may_write)
+
+    def _misses(self, read: Step, write: Step) -> bool:
+        """A transaction's write is hidden until the transaction ends."""
+        if self._evidence.schedule.together:
+            return True
+        steps = self._evidence.raced.steps
+        rest = steps[steps.index(write) :]
+        ends = (each for each in rest if each.ends and each.seen.wire.connection == write.seen.wire.connection)
+        return steps.index(read) < steps.index(next(ends, write) if write.in_transaction else write)
+
+
+def _writes(steps: Iterable[Step]) -> list[Step]:
+    return [step for step in committed(steps) if step.access.writes]
+
+
+def _deeds(outcome: Outcome) -> collections.Counter[str]:
+    steps = committed(outcome.steps)
+    return collections.Counter(step.point.label for step in steps if step.access.writes or step.meaning.effects)
+
+
+def _may_see(read: Step, write: Step) -> bool:
+    return bool(common(read.access.reads, write.access.writes)) and _may_share_rows(read, write)
+
+
+def _may_share_rows(one: Step, other: Step) -> bool:
+    ours, theirs = one.meaning.named_rows, other.meaning.named_rows
+    return all({*ours[column]} & {*theirs[column]} for column in ours.keys() & theirs.keys())

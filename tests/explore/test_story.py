@@ -1,0 +1,225 @@
+"""Stories of constructed races. A run is written as lines such as "A select n from stock", and a * marks the hold."""
+
+import json
+
+import msgspec
+import pytest
+
+from loadgen.commands.explore.oracle.answers import Verdict
+from loadgen.commands.explore.oracle.expectation import Expectation
+from loadgen.commands.explore.oracle.facts import ANSWERS, Observer
+from loadgen.commands.explore.oracle.rules import Anomaly
+from loadgen.commands.explore.outcome import Failure, Outcome, Step
+from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
+from loadgen.commands.explore.story import RaceEvidence, tell
+from loadgen.history.operation import Operation
+from loadgen.probe.code import Code, Frame
+from loadgen.probe.locate import Sender
+from loadgen.redaction.redactor import Redactor
+from loadgen.results.races import Unjudged
+from loadgen.stores.access import Access, Resource
+from loadgen.stores.kinds import meaning
+from loadgen.stores.snapshots import Change
+from loadgen.stores.wire import WireStep
+from loadgen.tap.attribution import Seen
+
+ACTORS = {"A": Actor("buy"), "B": Actor("buy", 1)}
+SECRET = "Zq8madeUp41x"
+READ, WRITE = "select n from stock where id = 1", "update stock set n = 8 where id = 1"
+
+
+def step(line, *lines, rows=1, values=(), finished=1.0):
+    """`lines` are those of its stack in app.py, innermost first."""
+    who, text = line.split(" ", 1)
+    wire = WireStep(store="postgres", text=text, rows=rows, values=list(values), finished=finished)
+    use = meaning(wire).table_use
+    access = Access(*(frozenset(Resource("postgres", name) for name in names) for names in (use.reads, use.writes)))
+    stack = tuple(Frame("/srv/app.py", number, "f") for number in lines)
+    seen = Seen(wire, Sender(stack[0], None, stack) if stack else None)
+    return Step(seen, ACTORS[who[0]], 0, Point(meaning(wire).label, 0), access, held="*" in who)
+
+
+def run(steps, *changes, bodies=("", ""), **more):
+    operations = {
+        actor: [Operation("buy", actor.user, 0, "POST", "/", "ok", 200, 0, 1, body=body)]
+        for actor, body in zip(ACTORS.values(), bodies, strict=True)
+    }
+    steps = [step(each) if isinstance(each, str) else each for each in steps]
+    return Outcome(steps=steps, changes=list(changes), operations=operations, **more)
+
+
+def changed(id, table="stock", **cells):
+    return Change("postgres", table, (id,), {"id": id, **dict.fromkeys(cells, 9)}, {"id": id, **cells})
+
+
+def added(id, table="orders", **cells):
+    return Change("postgres", table, (id,), None, {"id": id, **cells})
+
+
+def story(raced, first, second=None, together=False, redactor=None, **anomaly):
+    orders = Expectation([first], Observer()), Expectation([second or first], Observer())
+    closest = orders[0].compare(raced)
+    wrong = frozenset(fact.resource for fact in closest.extra + closest.missing if fact.resource.store != ANSWERS)
+    schedule = Schedule(ActorPair(*ACTORS.values()), 0, raced.held and raced.held.point, together=together)
+    evidence = RaceEvidence(schedule, Anomaly(resources=wrong, closest=closest, **anomaly), raced, orders, (3, 10))
+    return tell(evidence, "id", "default", Code([]), (redactor or Redactor()).text)
+
+
+def overlapping(read, ours, theirs=None, **found):
+    return [step(f"A {read}", **found), step(f"B {read}", **found), f"B {theirs or ours}", f"A* {ours}"]
+
+
+IN_TURN = [f"A {READ}", f"A {WRITE}", f"B {READ}", f"B {WRITE}"]
+
+
+def test_a_lost_update_shows_its_row_what_was_read_and_only_the_column_that_differs():
+    raced = run(overlapping(READ, WRITE, values=["9"]), changed(1, n=8, sold=1))
+    race = story(raced, run(IN_TURN, changed(1, n=7, sold=1)))
+    assert (race.kind, "n = n + 1" in race.remedies[0]) == ("lost update", True)
+    assert [each.data for each in race.steps] == ["id=1, read n=9"] * 2 + ["id=1"] * 2
+    assert [(each.what, each.raced, each.a_then_b) for each in race.differences] == [("stock id=1", "n=8", "n=7")]
+
+
+@pytest.mark.parametrize(("row", "kind"), [(2, "write skew"), (1, "check then act")])
+def test_two_that_pass_a_check_are_told_apart_by_their_rows_even_if_a_refusal_is_a_200(row, kind):
+    count, theirs = "select count(*) from stock where n > 0", f"update stock set n = 8 where id = {row}"
+    raced = run(overlapping(count, WRITE, theirs), *(changed(id, n=8) for id in {1, row}))
+    first = run([f"A {count}", f"A {WRITE}", f"B {count}"], changed(1, n=8))
+    second = run([f"B {count}", f"B {theirs}", f"A {count}"], changed(row, n=8))
+    race = story(raced, first, second, answers=Verdict("it differs", True, "buy"))
+    assert (race.kind, "n = n + 1" in str(race.remedies)) == (kind, False)
+
+
+def test_sums_that_each_miss_the_others_row_are_write_skew_with_no_refusal():
+    total, theirs = "select sum(n) from stock", "update stock set n = 8 where id = 2"
+    raced = run(overlapping(total, WRITE, theirs), changed(1, n=18), changed(2, n=18))
+    serial = run([f"A {total}", f"A {WRITE}", f"B {total}", f"B {theirs}"], changed(1, n=18), changed(2, n=27))
+    assert story(raced, serial).kind == "write skew"
+
+
+def test_writes_that_cross_with_no_read_are_of_no_sure_kind_and_get_no_remedy():
+    other = "update stock set n = 8 where id = 2"
+    raced = run([f"A {WRITE}", f"B {WRITE}", f"B {other}", f"A* {other}"], changed(1, n=2), changed(2, n=1))
+    race = story(raced, run([f"A {WRITE}", f"A {other}", f"B {WRITE}", f"B {other}"], changed(1, n=2), changed(2, n=2)))
+    assert (race.kind, race.remedies) == ("unexpected outcome", [])
+
+
+@pytest.mark.parametrize(("count", "kind"), [("0", "duplicate"), ("2", "check then act")])
+def test_a_row_too_many_is_a_duplicate_only_if_the_look_up_found_none(count, kind):
+    look, insert = "select count(*) from orders", "insert into orders default values"
+    raced = run(overlapping(look, insert, values=[count]), added(1), added(2))
+    race = story(raced, run([f"A {look}", f"A {insert}", f"B {look}"], added(1)))
+    assert (race.kind, race.steps[0].data, "FOR UPDATE" in str(race.remedies)) == (kind, f"read {count}", False)
+
+
+def test_a_collision_inside_one_statement_is_a_duplicate():
+    insert = "insert into orders (who) select 1 where not exists (select from orders)"
+    first, second = (run([f"{x} {insert}", step(f"{y} {insert}", rows=0)], added(1)) for x, y in ("AB", "BA"))
+    race = story(run([f"A {insert}", f"B {insert}"], added(1), added(2)), first, second, together=True)
+    assert race.kind == "duplicate"
+    assert race.message == (
+        "When 2 requests of buy arrive at the same instant, orders ends with 2 rows added, where a serial order gives "
+        "1 row added. It was seen in 3 of 10 tries."
+    )
+
+
+@pytest.mark.parametrize("failure", ["error", "assert", "check"])
+def test_a_failure_after_reading_half_of_a_transfer_is_read_skew(failure):
+    read, write, failures = READ.replace("1", "2"), WRITE.replace("1", "2"), [Failure(failure, "buy", "it fails")]
+    serial = run([f"A {READ}", f"A {read}", f"B {WRITE}", f"B {write}"])
+    torn = story(run([f"A {READ}", f"B {WRITE}", f"B {write}", f"A* {read}"]), serial, failures=failures)
+    whole = story(run([f"B {WRITE}", f"B {write}", f"A* {READ}", f"A {read}"]), serial, failures=failures)
+    assert (torn.kind, "REPEATABLE READ" in torn.remedies[0]) == ("read skew", True)
+    assert whole.kind == ("error" if failure == "error" else "unexpected outcome")
+
+
+@pytest.mark.parametrize(("finished", "is_inside"), [(1.0, True), (None, False)])
+def test_a_hang_blames_a_statement_only_if_one_waits(finished, is_inside):
+    failures = [Failure("hang", "", "neither gets an answer")]
+    raced = run([f"B {WRITE}", step(f"A* {WRITE}", 10, 20, finished=finished)], failures=failures)
+    race = story(raced, run(IN_TURN), failures=failures, deadlock=True)
+    assert ("inside the service" in race.message, "just before app.py:10" in race.message) == (is_inside, not is_inside)
+    assert ("Postgres" in str(race.remedies)) != is_inside
+
+
+@pytest.mark.parametrize(("inner", "lines"), [((10, 10), (21, 22)), ((10, 11), (10, 11))])
+def test_a_step_is_placed_at_the_innermost_line_that_is_its_own(inner, lines):
+    read, write = (inner[0], 21, 40), (inner[1], 22, 40)
+    steps = [
+        step(f"A {READ}", *read),
+        step(f"B {READ}", *read),
+        step(f"B {WRITE}", *write),
+        step(f"A* {WRITE}", *write),
+    ]
+    race = story(run(steps, changed(1, n=8)), run(IN_TURN, changed(1, n=7)))
+    assert "between app.py:{} and app.py:{} in".format(*lines) in race.message
+    assert [each.line for each in race.steps] == [lines[0], lines[0], lines[1], lines[1]]
+
+
+def answered(raced, serial, **more):
+    wrong = Verdict("buy gets another answer", True, "buy", unexplained=True)
+    steps, location = overlapping(READ, WRITE), {(ACTORS["A"], 0): f"/back?code={SECRET}"}
+    return story(
+        run(steps, bodies=(raced, ""), locations=location), run(IN_TURN, bodies=(serial, "")), answers=wrong, **more
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "shown"),
+    [
+        (lambda who: json.dumps({"rows": [{"a": "word " * 99, "owner": who}]}), "{rows[0].owner=bob}"),
+        (lambda who: f"{'word ' * 99}hello {who} {'word ' * 99}", "... word word hello bob word"),
+    ],
+)
+def test_only_the_part_of_a_long_answer_that_differs_is_shown(body, shown):
+    race = answered(body("bob"), body("ann"))
+    assert (race.kind, bool(race.remedies)) == ("shared state", True)
+    assert shown in race.differences[0].raced
+    assert len(race.differences[0].raced) < 200
+
+
+@pytest.mark.parametrize("padding", range(0, 320, 7))
+def test_a_secret_in_an_answer_is_masked_wherever_it_is_cut(padding):
+    redactor = Redactor()
+    redactor.learn(["madeUp pass phrase"])
+    text = f"{'x ' * (padding // 2)}madeUp pass phrase password = {SECRET} {'y ' * 99}"
+    for raced, serial in ((f"a {text}", f"b {text}"), (json.dumps({"a": text, "token": [SECRET]}), "{}")):
+        assert b"madeUp" not in msgspec.json.encode(answered(raced, serial, redactor=redactor))
+
+
+def key(name, value):
+    return Change("redis", "db0", (name,), None, {"type": "string", "value": value}, "key")
+
+
+@pytest.mark.parametrize(
+    ("change", "is_masked"),
+    [
+        (lambda value: key("user:1:api_token", value), True),
+        (lambda value: key("user:1:name", value), False),
+        (lambda value: changed(1, password_hash=f"two words{value}"), True),
+        (lambda value: changed(1, settings={"smtp": {"password": {"new": value}}}), True),
+        (lambda value: added(1, name="stripe_secret", content=value), True),
+        (lambda value: added(1, name="colour", content=value), False),
+    ],
+)
+def test_a_stored_value_is_masked_by_what_it_is_filed_under(change, is_masked):
+    race = story(run(overlapping(READ, WRITE), change(f"{SECRET}1")), run(IN_TURN, change(f"{SECRET}2")))
+    assert (SECRET.encode() not in msgspec.json.encode(race)) == is_masked
+
+
+@pytest.mark.parametrize(
+    ("read", "value", "data"),
+    [
+        (f"select n from stock where token = '{SECRET}'", "9", "token=[redacted], read n=9"),
+        ("select pin from stock where id = 1", "4821", "id=1"),
+        ("select name from stock where id = 1", SECRET, "id=1"),
+        (f"select n from stock where a = '{'word ' * 50}'", "x", f"a={'word ' * 7}word ..."),
+    ],
+)
+def test_what_a_step_touched_is_masked_and_bounded(read, value, data):
+    race = story(run(overlapping(read, WRITE, values=[value]), changed(1, n=8)), run(IN_TURN, changed(1, n=7)))
+    assert race.steps[0].data == data
+
+
+def test_why_something_was_not_judged_is_masked():
+    assert SECRET not in Redactor().record(Unjudged(what="a", reason=f"it died: db_password = {SECRET}")).reason
