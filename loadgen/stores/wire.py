@@ -31,6 +31,7 @@ class WireStep(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     cut: bool = False
     in_transaction: bool = False
     backend: int | None = None
+    database: str = ""
     arrived: float = 0.0
     started: float = 0.0
     finished: float | None = None
@@ -51,6 +52,9 @@ Sent = list[tuple[int, WireStep]]
 
 class Reader(ABC):
     """Follows one connection. Its bytes may be split and joined anywhere. `end` is called with each answered step."""
+
+    keeps_values = False
+    """Whether the values in answers are wanted. They are only while steps can be held, and never under load."""
 
     def __init__(self, end: Callable[[WireStep], None]) -> None:
         self.end = end

@@ -27,6 +27,10 @@ class Server:
         self._events: list[messages.Event] = []
         self._notes: set[str] = set()
 
+    @property
+    def is_holding(self) -> bool:
+        return self._mode == "hold"
+
     async def obey(self, order: messages.Order) -> None:
         if isinstance(order, messages.ReleaseStep):
             resume = self._held.get(order.id) if order.keep_answer else self._held.pop(order.id, None)
@@ -43,7 +47,7 @@ class Server:
         self._send(messages.OrderDone(port), now=True)
 
     def begin(self, step: WireStep, resume: Resume) -> bool:
-        held = self._mode == "hold"
+        held = self.is_holding
         if self._mode == "record" and self._writer.transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:
             self.unread("Steps came faster than they could be taken in, so some were left out.")
         elif self._mode != "pass":
@@ -57,7 +61,7 @@ class Server:
         if not step.id and self._mode != "pass" and step.started == step.finished:
             step.id = next(self._ids)
         if step.id:
-            self._send(messages.StepEnded(step), now=self._mode == "hold")
+            self._send(messages.StepEnded(step), now=self.is_holding)
 
     def unread(self, note: str) -> None:
         if note not in self._notes:

@@ -19,6 +19,9 @@ Resume = Callable[[bool], None]
 
 
 class Reporter(Protocol):
+    @property
+    def is_holding(self) -> bool: ...
+
     def begin(self, step: WireStep, resume: Resume) -> bool:
         """Returns whether the step is held, until `resume` is called."""
 
@@ -62,6 +65,8 @@ class Relay(_End):
 
     def data_received(self, data: bytes) -> None:
         start = 0
+        if self._reader:
+            self._reader.keeps_values = self._reporter.is_holding
         try:
             for offset, step in self._reader.from_service(data) if self._reader else ():
                 step.arrived = time.monotonic()

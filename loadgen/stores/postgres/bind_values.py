@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from loadgen.stores.wire import MOST_PARAMETERS, PARAMETER_BYTES, as_text
 
 # The key is the type's number in pg_type.
-_BINARY: dict[int, Callable[[bytes], object]] = {
+BINARY: dict[int, Callable[[bytes], object]] = {
     16: lambda raw: "true" if raw == b"\x01" else "false",
     **dict.fromkeys((20, 21, 23), lambda raw: int.from_bytes(raw, signed=True)),
     **dict.fromkeys((18, 19, 25, 114, 1042, 1043), as_text),
@@ -44,5 +44,5 @@ def parameters(body: bytes, types: Sequence[int]) -> list[str | None]:
 
 def _binary(raw: bytes, kind: int) -> str:
     with contextlib.suppress(KeyError, ValueError, struct.error):
-        return str(_BINARY[kind](raw))
+        return str(BINARY[kind](raw))
     return f"\\x{raw.hex()}"

@@ -37,6 +37,11 @@ def _value(token: SqlToken, negated: bool) -> _Value | None:
         return None
     if token.kind == "parameter":
         return int(token.text[1:])
+    return string_of(token)
+
+
+def string_of(token: SqlToken) -> str | None:
+    """Gives the text that a string constant stands for, or None if it has escapes."""
     if token.text.startswith("$"):
         return token.text.split("$", 2)[2].rsplit("$", 2)[0]
     plain = _PLAIN_STRING.fullmatch(token.text)

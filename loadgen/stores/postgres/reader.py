@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from loadgen.stores.postgres import bind_values
+from loadgen.stores.postgres import bind_values, row_values
 from loadgen.stores.postgres.frames import Frames
 from loadgen.stores.wire import MOST_PENDING, CannotFollow, Reader, Sent, WireStep, as_text
 
@@ -13,11 +13,17 @@ from loadgen.stores.wire import MOST_PENDING, CannotFollow, Reader, Sent, WireSt
 QUERY, PARSE, BIND, DESCRIBE, EXECUTE, SYNC, CLOSE, CALL, COPY_DONE, COPY_FAIL = b"QPBDESCFcf"
 # Postgres answers with these.
 ROW, COMPLETE, SUSPENDED, EMPTY, ERROR, READY, PARSED, TYPES, COPY_IN, BACKEND = b"DCsIEZ1tGK"
+COLUMNS, COPY_OUT = b"TH"
+_READ = frozenset(b"CEZtK")
+# The columns of a prepared statement are described only once, which can be long before its values are wanted.
+_READ_AFTER_TYPES = _READ | {COLUMNS}
+_READ_WITH_VALUES = _READ | {COLUMNS, ROW}
 
 T = TypeVar("T")
 
 _TLS, _GSS = 80877103, 80877104
 _LONGEST_STARTUP = 10_000
+_LONGEST_NAME = 63
 _MOST_NAMES = 10_000
 SKIPPED = "not run, after an earlier error in its pipeline"
 
@@ -27,15 +33,17 @@ class _Statement:
     text: str
     cut: bool = False
     types: tuple[int, ...] = ()
+    columns: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)
 class _Awaited:
-    """The answer to this message is still to come."""
+    """The answer to this message is still to come. `formats` are those of its rows, or None if they are not read."""
 
     kind: int
     step: WireStep | None = None
     statement: _Statement | None = None
+    formats: tuple[int, ...] | None = None
 
 
 _UNKNOWN = _Statement("(a statement that was prepared in SQL)")
@@ -45,12 +53,14 @@ class PostgresReader(Reader):
     def __init__(self, end: Callable[[WireStep], None]) -> None:
         super().__init__(end)
         self._asked = Frames(b"QPBDESCFcfdHXp", b"QPBDEC")
-        self._answered = Frames(b"RK23CdcGHWDIEVvnNAtS1sZT", b"CEZtK")
+        self._answered = Frames(b"RK23CdcGHWDIEVvnNAtS1sZT", bytes(_READ))
         self._startup: bytes | None = b""
         self._negotiating = self._copying = self._in_transaction = False
         self._backend: int | None = None
+        self._database = ""
+        self._described: _Statement | None = None
         self._statements: dict[bytes, _Statement] = {}
-        self._portals: dict[bytes, tuple[_Statement, list[str | None]]] = {}
+        self._portals: dict[bytes, tuple[_Statement, list[str | None], tuple[int, ...] | None]] = {}
         self._awaited: collections.deque[_Awaited] = collections.deque()
         self._rows, self._last_text = 0, ""
 
@@ -76,11 +86,21 @@ class PostgresReader(Reader):
             if data[:1] != b"N":
                 raise CannotFollow("it is encrypted. Let the service connect with sslmode=disable")
             self._negotiating, data = False, data[1:]
+        usual = _READ_WITH_VALUES if self.keeps_values else _READ
+        self._answered.wanted = _READ_AFTER_TYPES if self._described else usual
         for kind, body, _, _ in self._answered.feed(data):
             if kind == ROW:
                 self._rows += 1
+                if self.keeps_values:
+                    self._keep_row(body)
             else:
                 self._answer(kind, body)
+                self._answered.wanted = _READ_AFTER_TYPES if self._described else usual
+
+    def _keep_row(self, body: bytes) -> None:
+        first = self._awaited[0] if self._awaited else _Awaited(0)
+        if first.step and first.statement and first.formats is not None:
+            row_values.add_row(first.step, body, first.statement.columns, first.formats)
 
     def _start_up(self, data: bytes) -> int:
         """The first packets have no kind. Returns how much of `data` they took."""
@@ -93,15 +113,18 @@ class PostgresReader(Reader):
                 raise CannotFollow("it is encrypted" if self._startup[0] == 0x16 else "it is not Postgres's protocol")
             if len(self._startup) == length > 4:
                 self._negotiating = int.from_bytes(self._startup[4:8]) in (_TLS, _GSS)
+                words = self._startup[8:].split(b"\0")
+                given = dict(zip(words[::2], words[1::2], strict=False))
+                self._database = as_text((given.get(b"database") or given.get(b"user", b""))[:_LONGEST_NAME])
                 self._startup = b"" if self._negotiating else None
         return position
 
     def _ask(self, kind: int, body: bytes, cut: bool) -> WireStep | None:
         name, _, rest = body.partition(b"\0")
         if kind == QUERY:
-            return self._await_step(kind, _Statement(as_text(name), cut), [])
+            return self._await_step(kind, _Statement(as_text(name), cut), [], () if self.keeps_values else None)
         if kind == EXECUTE:
-            return self._await_step(kind, *self._portals.get(name, (_UNKNOWN, [])))
+            return self._await_step(kind, *self._portals.get(name, (_UNKNOWN, [], None)))
         if kind == PARSE:
             text, _, types = rest.partition(b"\0")
             statement = _Statement(as_text(text), cut, bind_values.type_list(types))
@@ -110,7 +133,8 @@ class PostgresReader(Reader):
         elif kind == BIND:
             statement_name, _, values = rest.partition(b"\0")
             statement = self._statements.get(statement_name, _UNKNOWN)
-            _remember(self._portals, name, (statement, bind_values.parameters(values, statement.types)))
+            formats = row_values.result_formats(values) if self.keeps_values else None
+            _remember(self._portals, name, (statement, bind_values.parameters(values, statement.types), formats))
         elif kind == DESCRIBE and name[:1] == b"S":
             self._awaited.append(_Awaited(kind, statement=self._statements.get(name[1:])))
         elif kind == CLOSE:
@@ -123,15 +147,19 @@ class PostgresReader(Reader):
             self._awaited.append(_Awaited(SYNC))
         return None
 
-    def _await_step(self, kind: int, statement: _Statement, parameters: list[str | None]) -> WireStep:
+    def _await_step(
+        self, kind: int, statement: _Statement, parameters: list[str | None], formats: tuple[int, ...] | None
+    ) -> WireStep:
         step = WireStep(
             text=statement.text,
             parameters=parameters,
             cut=statement.cut,
             in_transaction=self._in_transaction,
             backend=self._backend,
+            database=self._database,
+            has_all_values=formats is not None,
         )
-        self._awaited.append(_Awaited(kind, step))
+        self._awaited.append(_Awaited(kind, step, statement, formats))
         return step
 
     def _answer(self, kind: int, body: bytes) -> None:
@@ -139,7 +167,11 @@ class PostgresReader(Reader):
         while awaited and awaited[0].kind == COPY_DONE:
             awaited.popleft()
         first = awaited[0] if awaited else _Awaited(0)
-        if kind in (COMPLETE, SUSPENDED, EMPTY) and first.step:
+        described, self._described = self._described, None
+        if kind == COLUMNS:
+            if body and (statement := described or first.statement) and statement is not _UNKNOWN:
+                statement.columns = row_values.column_types(body)
+        elif kind in (COMPLETE, SUSPENDED, EMPTY) and first.step:
             self._complete(first.step, as_text(body.rstrip(b"\0")), suspended=kind == SUSPENDED)
             if first.kind == EXECUTE:
                 awaited.popleft()
@@ -148,12 +180,15 @@ class PostgresReader(Reader):
             awaited.popleft()
             if kind == TYPES and first.statement:
                 first.statement.types = bind_values.type_list(body)
+                self._described = first.statement
         elif kind == ERROR:
             self._fail(body)
         elif kind == READY:
             self._ready(body)
         elif kind == COPY_IN:
             self._start_copy()
+        elif kind == COPY_OUT and first.step:
+            first.step.has_all_values = False
         elif kind == BACKEND:
             self._backend = int.from_bytes(body[:4])
 
@@ -177,7 +212,9 @@ class PostgresReader(Reader):
             if awaited.kind == SYNC:
                 break
         if self._awaited:  # A statement could not be prepared, or an implied commit failed.
-            self.end(WireStep(text=text, error=error, in_transaction=self._in_transaction, backend=self._backend))
+            failed = WireStep(text=text, error=error, in_transaction=self._in_transaction, backend=self._backend)
+            failed.database = self._database
+            self.end(failed)
 
     def _ready(self, body: bytes) -> None:
         self._in_transaction = body != b"I"

@@ -88,6 +88,7 @@ _MOVE_SEQUENCES = """
     and coalesce(pg_sequence_last_value(seqrelid), seqstart) < 700000000
 """
 _decode_row = msgspec.json.Decoder(dict, float_hook=Decimal).decode
+_encode_row = msgspec.json.Encoder(decimal_format="number").encode
 _Sequence = tuple[int, int, bool]
 _Span = tuple[int, int, int]
 
@@ -169,6 +170,29 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
 
     async def move_ids(self, shift: int) -> None:
         await self._db.execute(_MOVE_SEQUENCES, f"{SCHEMA}.log_id_seq", shift)
+
+    async def overwrite(self, change: Change) -> None:
+        """In a table with no key, the row that is set is the one that differs least."""
+        wanted = _encode_row(change.after).decode()
+        try:
+            for table in (each for each in self.tables.values() if each.name == change.table):
+                if await self._overwrite(table, wanted):
+                    return
+        except asyncpg.PostgresError as error:
+            raise CannotRestore(f"Postgres refuses the value, with error {error.sqlstate}") from None
+        raise CannotRestore(f"{change.table} has no such row")
+
+    async def _overwrite(self, table: StoredTable, wanted: str) -> bool:
+        given = f"json_populate_record(null::{table.quoted}, $1::text::json) given"
+        match = " and ".join(f"whole.{column.quoted} = given.{column.quoted}" for column in table.key) or "true"
+        differing = "select key from jsonb_each(to_jsonb(whole.*)) where value <> $1::text::jsonb -> key"
+        rows = f"select whole.ctid, array({differing}) from only {table.quoted} whole, {given} where {match}"
+        found = await self._db.fetchrow(f"{rows} order by cardinality(array({differing})) limit 1", wanted)
+        if found and (columns := [column.quoted for column in table.columns if column.name in found[1]]):
+            values = ", ".join(f"{name} = given.{name}" for name in columns)
+            update = f"update only {table.quoted} whole set {values} from {given} where whole.ctid = $2"
+            await self._db.execute(update, wanted, found[0])
+        return found is not None
 
     async def is_blocked(self, step: WireStep) -> bool:
         return bool(step.backend and await self._db.fetchval("select pg_blocking_pids($1)", step.backend))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from loadgen.stores.meaning import Meaning, StepGroup, TableUse
 from loadgen.stores.names import Names
+from loadgen.stores.postgres.notifications import notifications
 from loadgen.stores.postgres.reader import SKIPPED
 from loadgen.stores.postgres.rows import known_values
 from loadgen.stores.postgres.sql import Sql, read_sql
@@ -92,6 +93,10 @@ class PostgresStatement(Meaning):
     def may_write(self) -> bool:
         sql = self.sql
         return (bool(sql.writes) and self.wire.rows != 0) or "other" in sql.verbs or "pg_notify" in sql.functions
+
+    @property
+    def effects(self) -> list[tuple[str, object]]:
+        return notifications(self.wire) if self.wire.rows != 0 else []
 
     @property
     def is_lone_update(self) -> bool:
