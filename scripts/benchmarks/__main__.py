@@ -1,6 +1,7 @@
 """Runs the benchmarks that are named, or the usual ones. Each is a module here with a `main`."""
 
 import importlib
+import itertools
 import sys
 
 USUAL = ("throughput", "arrival", "scale", "probe", "trace", "tap", "linearizability", "memory", "restore")
@@ -13,6 +14,7 @@ LONG = (
     "stopping_rule",
     "miss_rates",
     "races",
+    "generated",
     "explore_samples",
     "recording",
     "recording_scale",
@@ -21,7 +23,9 @@ LONG = (
     "soak",
 )
 
-names, sys.argv[1:] = sys.argv[1:] or USUAL, []
+# The flags that follow a name are left for its `main`.
+named = list(itertools.takewhile(lambda word: not word.startswith("-"), sys.argv[1:]))
+names, sys.argv[1:] = named or sys.argv[1:] or USUAL, sys.argv[1 + len(named) :]
 if not set(names) <= {*USUAL, *LONG}:
     print(f"Run by default: {' '.join(USUAL)}\nLonger, and run only by name: {' '.join(LONG)}")
     sys.exit(0 if names == ["--list"] else 2)

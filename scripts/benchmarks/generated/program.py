@@ -1,0 +1,44 @@
+"""Defines a generated service. The model and the real server run the same handlers, each with its own stores."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Table:
+    """`columns` has the SQL type of each but `id`. The `rows` get their ids from 1."""
+
+    name: str
+    columns: dict[str, str]
+    rows: list[dict[str, int]] = field(default_factory=list)
+    unique: str | None = None
+
+    @property
+    def sql(self) -> str:
+        columns = (f"{name} {kind}{' unique' if name == self.unique else ''}" for name, kind in self.columns.items())
+        lines = [f"create table {self.name} (id serial primary key, {', '.join(columns)});"]
+        for row in self.rows:
+            lines.append(f"insert into {self.name} ({', '.join(row)}) values ({', '.join(map(str, row.values()))});")
+        return "\n".join(lines)
+
+
+@dataclass
+class Handler:
+    """`source` defines `name` as a function of `db` and `redis` that returns a status and a body."""
+
+    name: str
+    source: str
+    method: str = "POST"
+
+
+@dataclass
+class Program:
+    """`caches` are the Redis keys that only copy what a table holds. Every name on a stage starts with its `prefix`."""
+
+    handlers: list[Handler]
+    tables: list[Table]
+    caches: frozenset[str] = frozenset()
+    prefix: str = ""
+
+    @property
+    def source(self) -> str:
+        return "\n\n".join([*(table.sql for table in self.tables), *(handler.source for handler in self.handlers)])

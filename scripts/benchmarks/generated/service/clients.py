@@ -1,0 +1,128 @@
+"""Gives generated handlers a real Postgres and a real Redis. The model has a twin of each method."""
+
+import datetime
+import json
+import threading
+import time
+import uuid
+import zlib
+from typing import Any
+
+import psycopg
+import redis
+from psycopg import errors
+
+request = threading.local()
+
+
+class Conflict(Exception):
+    pass
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat()
+
+
+def epoch() -> int:
+    return int(time.time())
+
+
+def token() -> str:
+    return uuid.uuid4().hex
+
+
+def elapsed() -> float:
+    return round(1000 * (time.monotonic() - request.began), 2)
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+
+    def begin(self, level: str) -> None:
+        self._run(f"begin isolation level {level}")
+
+    def commit(self) -> None:
+        self._run("commit")
+
+    def rollback(self) -> None:
+        if self._connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            self._run("rollback")
+
+    def advisory_lock(self, name: str) -> None:
+        self._run("select pg_advisory_xact_lock(%s)", zlib.crc32(name.encode()))
+
+    def get(self, table: str, id: int, column: str, for_update: bool = False) -> Any:
+        return self._value(f"select {column} from {table} where id = %s{' for update' if for_update else ''}", id)
+
+    def total(self, table: str, column: str) -> Any:
+        return self._value(f"select sum({column}) from {table}")
+
+    def count(self, table: str, column: str, value: Any) -> Any:
+        return self._value(f"select count(*) from {table} where {column} = %s", value)
+
+    def set(self, table: str, id: int, cells: dict[str, Any], only_if: tuple[str, Any] | None = None) -> bool:
+        where = {"id": id} | dict([only_if] if only_if else [])
+        sql = f"update {table} set {', '.join(_equals(cells))} where {' and '.join(_equals(where))}"
+        return self._run(sql, *cells.values(), *where.values()).rowcount > 0
+
+    def add(
+        self,
+        table: str,
+        id: int,
+        column: str,
+        amount: int,
+        also: dict[str, Any] | None = None,
+        floor: int | None = None,
+    ) -> Any:
+        changes = ", ".join([f"{column} = {column} + %s", *_equals(also or {})])
+        condition = "" if floor is None else f" and {column} >= {floor - amount}"
+        sql = f"update {table} set {changes} where id = %s{condition} returning {column}"
+        return self._value(sql, amount, *(also or {}).values(), id)
+
+    def insert(self, table: str, cells: dict[str, Any], or_nothing: bool = False) -> Any:
+        sql = f"insert into {table} ({', '.join(cells)}) values ({', '.join('%s' for _ in cells)})"
+        return self._value(f"{sql}{' on conflict do nothing' if or_nothing else ''} returning id", *cells.values())
+
+    def insert_unless_found(self, table: str, column: str, cells: dict[str, Any]) -> Any:
+        sql = f"insert into {table} ({', '.join(cells)}) select {', '.join('%s' for _ in cells)}"
+        absent = f"not exists (select from {table} where {column} = %s)"
+        return self._value(f"{sql} where {absent} returning id", *cells.values(), cells[column])
+
+    def _value(self, sql: str, *values: Any) -> Any:
+        row = self._run(sql, *values).fetchone()
+        return row[0] if row else None
+
+    def _run(self, sql: str, *values: Any) -> psycopg.Cursor[Any]:
+        try:
+            return self._connection.execute(sql, values or None)
+        except (errors.SerializationFailure, errors.DeadlockDetected, errors.UniqueViolation) as error:
+            raise Conflict from error
+
+
+def _equals(cells: dict[str, Any]) -> list[str]:
+    return [f"{name} = %s" for name in cells]
+
+
+class Keys:
+    def __init__(self, url: str) -> None:
+        self._redis: Any = redis.Redis.from_url(url)
+        self.incr, self.delete = self._redis.incr, self._redis.delete
+
+    def get(self, key: str) -> int | None:
+        value = self._redis.get(key)
+        return None if value is None else int(value)
+
+    def set(self, key: str, value: Any, only_new: bool = False, seconds: int | None = None) -> bool:
+        return bool(self._redis.set(key, value, nx=only_new, ex=seconds))
+
+    def lock(self, key: str, wait: bool = False) -> bool:
+        while not (is_ours := self.set(key, token(), only_new=True, seconds=60)) and wait:
+            time.sleep(0.01)
+        return is_ours
+
+    def push(self, queue: str, message: dict[str, Any]) -> None:
+        self._redis.rpush(queue, json.dumps(message))
+
+    def publish(self, channel: str, message: dict[str, Any]) -> None:
+        self._redis.publish(channel, json.dumps(message))
