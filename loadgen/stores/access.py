@@ -61,7 +61,8 @@ def common(these: Resources, those: Resources) -> Resources:
 class Column(msgspec.Struct, frozen=True):
     """`default` is its expression, or "identity". `references` is the table and column of its foreign key.
 
-    It is `in_unique` if its value can decide whether two rows break a unique or an exclusion constraint.
+    It is `in_unique` if its value can decide whether two rows break a unique or an exclusion constraint. A
+    `virtual` one is computed when it is read, and is not stored.
     """
 
     name: str
@@ -72,11 +73,14 @@ class Column(msgspec.Struct, frozen=True):
     in_key: bool
     references: tuple[str, str] | None
     in_unique: bool = False
+    virtual: bool = False
 
 
 @dataclass(frozen=True)
 class StoredTable:
-    """A table that holds rows. `name` has no schema, and a partition has that of the table which it is part of.
+    """A table that holds rows. A partition has the names of the table which it is part of.
+
+    `name` tells it from every other table, so outside the usual schema it is qualified. `bare_name` never is.
 
     It is `unique` if one insert can shut out another: by a constraint other than a primary key that is generated.
     """
@@ -85,6 +89,7 @@ class StoredTable:
     quoted: str
     columns: list[Column]
     unique: bool = False
+    bare_name: str = ""
 
     @property
     def key(self) -> list[Column]:

@@ -87,6 +87,14 @@ class Snapshots(ABC, Generic[M]):
         """Whether an unanswered step is waiting for another connection's lock."""
         return False
 
+    async def unwatched(self) -> dict[str, str]:
+        """Gives the name of each thing that was touched and that is neither compared nor restored, with the reason."""
+        return {}
+
+    def commits_delayed(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """In this block a write waits a moment before it commits, so that steps which are sent together overlap."""
+        return contextlib.nullcontext()
+
     def expiry_paused(self, since: M) -> contextlib.AbstractAsyncContextManager[None]:
         """Nothing written since the mark expires in this block. A lease must not run out because its owner is held."""
         return contextlib.nullcontext()

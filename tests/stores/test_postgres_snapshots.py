@@ -1,9 +1,13 @@
+import asyncio
 import dataclasses
+import random
 
+import asyncpg
 import pytest
 
 from loadgen import Postgres
 from loadgen.stores.snapshots import CannotRestore
+from loadgen.stores.wire import WireStep
 from tests.stores.test_restore import on_store
 
 
@@ -25,5 +29,146 @@ def test_a_row_can_be_overwritten_with_or_without_a_key():
                     await snapshots.overwrite(dataclasses.replace(change, after=change.after | {"n": 9}))
             await snapshots.restore(mark)
             assert await db.fetchval("select sum(keyed.n + loose.n) from keyed, loose") == 0
+
+    on_store(work, postgres=Postgres())
+
+
+def test_rows_keep_their_order_and_the_service_sees_nothing_of_the_log():
+    async def work(database):
+        db, chance = await asyncpg.connect(database.dsn), random.Random(5)
+        await db.execute("""
+            create function inside(text) returns text language sql immutable as 'select lower($1)';
+            create function outside(text) returns text language sql immutable as 'select public.inside($1)';
+            create function is_fine(text) returns bool language plpgsql as 'begin return inside($1) is not null; end';
+            create table seats (id serial primary key, note text check (is_fine(note)));
+            create index on seats (outside(note));
+            create table marks (seat int references seats on delete cascade, kind regclass default 'seats');
+            insert into seats select n, repeat('x', n * 37 % 300) from generate_series(1, 200) n order by md5(n::text);
+            insert into marks values (3), (1), (3), (2); select setval('seats_id_seq', 5000)
+        """)
+        writes = [
+            "update seats set note = note where id % 50 = {}",
+            "update seats set note = 'taken' where id % 50 = {}",
+            "delete from seats where id % 4 = {} % 4",
+            "update marks set seat = seat where seat = {} % 4",
+            "insert into seats (note) values ('{}')",
+        ]
+
+        async def contents():
+            return [await db.fetch(f"select t::text from {name} t") for name in ("seats", "marks")]
+
+        async def after_a_run():
+            await db.execute("update seats set note = 'a' where id < 9; insert into seats (note) values ('new')")
+            assert await db.fetchval("select lastval()") == 5001
+            return await contents()
+
+        async with database.snapshots() as snapshots:
+            mark, before = await snapshots.mark(), await contents()
+            runs = []
+            for _ in range(12):
+                for write in chance.choices(writes, k=2):
+                    await db.execute(write.format(chance.randrange(50)))
+                await snapshots.restore(mark)
+                assert await contents() == before
+                runs.append(await after_a_run())
+                await snapshots.restore(mark)
+            assert all(run == runs[1] for run in runs[1:])
+        await db.close()
+
+    on_store(work, postgres=Postgres())
+
+
+def test_truncate_is_undone_whatever_its_snapshot_showed_and_a_deferrable_wait_is_seen():
+    async def work(database):
+        db, other = database.writer, await asyncpg.connect(database.dsn)
+        await db.execute("create table hits (n int); insert into hits values (1), (2)")
+        async with database.snapshots() as snapshots:
+            mark = await snapshots.mark()
+            for level in ("read committed", "repeatable read", "serializable"):
+                for meanwhile in ("delete from hits where n = 1", "insert into hits values (3); truncate hits"):
+                    await other.execute(f"begin isolation level {level}; select 1")
+                    await db.execute(f"{meanwhile}; insert into hits values (4)")
+                    await other.execute("insert into hits values (5); truncate hits; truncate hits")
+                    await other.execute("insert into hits values (6); commit")
+                    changes = {str((each.before, each.after)) for each in await snapshots.changes(mark)}
+                    assert changes == {"({'n': 1}, None)", "({'n': 2}, None)", "(None, {'n': 6})"}
+                    await snapshots.restore(mark)
+                    assert await db.fetchval("select array_agg(n) from hits") == [1, 2]
+            truncate, insert = (
+                snapshots.catalogue.access(WireStep(text=text))
+                for text in ("truncate hits", "insert into hits values (1)")
+            )
+            assert truncate.conflicts(insert) and not insert.conflicts(insert)
+
+            step = WireStep(text="", backend=other.get_server_pid())
+            async with db.acquire() as writer, writer.transaction(isolation="serializable"):
+                await writer.execute("update hits set n = 0")
+                assert not await snapshots.is_blocked(step)
+                report = asyncio.create_task(
+                    other.execute("begin isolation level serializable read only deferrable; select 1")
+                )
+                async with asyncio.timeout(5):
+                    while not await snapshots.is_blocked(step):
+                        await asyncio.sleep(0.01)
+            await report
+        await other.close()
+
+    on_store(work, postgres=Postgres())
+
+
+def test_every_schema_and_database_is_watched_and_the_rest_is_named():
+    async def work(database):
+        db = database.writer
+        await db.execute("create database billing")
+        billing = await asyncpg.connect(database.dsn, database="billing")
+        await billing.execute("create table orders (id serial primary key)")
+        await db.execute("""
+            create schema old; create schema api; create table ledger (n int);
+            create table orders (id serial primary key); create table old.orders (total int);
+            create view api.orders as select sum(n) from ledger;
+            create materialized view totals as select count(*) from ledger;
+            create unique index on totals (count); select lo_from_bytea(7, 'a')
+        """)
+        async with database.snapshots() as snapshots:
+
+            def reads(text, name):
+                return {each.name for each in snapshots.catalogue.access(WireStep(text=text, database=name)).reads}
+
+            assert reads("select * from orders", "postgres") == {"orders", "old.orders", "ledger"}
+            assert reads("select * from orders", "billing") == {"billing.public.orders"}
+            mark = await snapshots.mark()
+            await snapshots.move_ids(0)
+            await db.execute("insert into orders default values; insert into old.orders values (1)")
+            await billing.execute("insert into orders default values")
+            keys = {change.table: change.key for change in await snapshots.changes(mark)}
+            assert keys == {"orders": (730_100_000 + 1,), "old.orders": (), "billing.public.orders": (730_200_000 + 1,)}
+            await snapshots.restore(mark)
+            assert await billing.fetch("select * from orders") == []
+            await db.execute("select lo_get(7), * from totals")
+            assert await snapshots.unwatched() == {}
+            await db.execute("insert into ledger values (1); select lo_put(7, 0, 'b')")
+            await db.execute("refresh materialized view concurrently totals")
+            assert reads("select * from orders", "later") == {""}
+            assert (await snapshots.unwatched()).keys() == {"pg_largeobject", "totals", "later"}
+        await billing.close()
+
+    on_store(work, postgres=Postgres())
+
+
+def test_with_commits_delayed_two_statements_that_are_sent_together_overlap():
+    claim = "insert into {0} select $1::int where not exists (select from {0} where n = $1) on conflict do nothing"
+
+    async def work(database):
+        db = database.writer
+        await db.execute("create table loose (n int); create table strict (n int unique)")
+        async with database.snapshots() as snapshots:
+            for table, copies in (("loose", 2), ("strict", 1)):
+                await asyncio.gather(*(db.execute("select pg_sleep(0.01) from (select) t") for _ in range(2)))
+                async with snapshots.commits_delayed():
+                    for n in range(5):
+                        await asyncio.gather(*(db.execute(claim.format(table), n) for _ in range(2)))
+                assert (
+                    await db.fetchval(f"select max(count) from (select count(*) from {table} group by n) t") == copies
+                )
 
     on_store(work, postgres=Postgres())

@@ -74,7 +74,7 @@ def test_postgres_comes_back_from_any_writes_and_says_what_changed():
             item = changes.pop("item")
             assert (item.key, item.before["twice"], item.after["twice"]) == ((1,), 2, 14)
             assert [(name, change.after) for name, change in changes.items()] == [("audit", {"whole": "UPDATE"})]
-            (columns,) = (table.columns for table in snapshots.tables.values() if table.name == "item")
+            columns = snapshots.catalogue.tables["item"].columns
             assert (columns[0].default, columns[3].references) == ("identity", ("Odd owner", "id"))
             await db.execute("create table late (n int)")
             with pytest.raises(CannotRestore, match="table"):

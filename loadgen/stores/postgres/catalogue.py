@@ -11,7 +11,7 @@ from loadgen.stores.postgres.sql import Sql, read_sql
 from loadgen.stores.postgres.tables import ON_READ
 from loadgen.stores.wire import WireStep
 
-_LOOKS_FIRST = re.compile(r"\b(select|conflict|update|delete|merge)\b", re.IGNORECASE)
+_LOOKS_FIRST = re.compile(r"\b(select|conflict|update|delete|merge|truncate)\b", re.IGNORECASE)
 _TAKES_ADVISORY = re.compile(r"pg_(try_)?advisory_(xact_)?(un)?lock(_shared)?")
 # Prepared statements, materialised views and the values of sequences lead to tables that are not known.
 _TOUCHES_ANY = re.compile(
@@ -25,15 +25,21 @@ _ANY_TABLE = frozenset({Resource("postgres", "")})
 
 
 class TableCatalogue(Catalogue):
-    """`definitions` has the text behind each name that leads to tables: a view, a function, or a table's triggers."""
+    """`definitions` has the text behind each name that leads to tables: a view, a function, or a table's triggers.
+
+    A name in a statement is read without its schema, and stands for every table, view and function that has it.
+    """
 
     def __init__(self, tables: Iterable[StoredTable] = (), definitions: Mapping[str, str] | None = None) -> None:
-        self.tables = {table.name: table for table in tables}
+        self._named: dict[str, list[StoredTable]] = {}
+        for table in tables:
+            self._named.setdefault(_bare(table), []).append(table)
+        self.tables = {table.name: table for same in self._named.values() for table in same}
         self._mentions = {name: _names(text) for name, text in (definitions or {}).items()}
         self._children: dict[str, set[tuple[str, str]]] = collections.defaultdict(set)
         for table in self.tables.values():
             for parent, column in (each.references for each in table.columns if each.references):
-                self._children[parent].add((table.name, column))
+                self._children[parent].add((_bare(table), column))
         self._of_sql = functools.lru_cache(maxsize=4096)(self._read_sql)
 
     def access(self, step: WireStep) -> Access:
@@ -43,15 +49,16 @@ class TableCatalogue(Catalogue):
         """Whatever is not a plain statement on one table meets all that it conflicts with."""
         if len(shared) > 1 or one.cut or other.cut:
             return True
-        ((_, table),) = shared
+        ((_, whole_name),) = shared
         sqls = [read_sql(wire.text) for wire in (one, other)]
-        if not all(sql.parsed and self._is_plain(sql) for sql in sqls) or table not in self.tables:
+        if not all(sql.parsed and self._is_plain(sql) for sql in sqls) or whole_name not in self.tables:
             return True
+        table = _bare(self.tables[whole_name])
         if any(table in self._dependants(sql) for sql in sqls):
             return True
         if not all(table in sql.reads for sql in sqls):  # One only refers to it by a foreign key.
             return any(table in sql.reads and (sql.locks or sql.removes) for sql in sqls)
-        columns = self.tables[table].columns
+        columns = [column for each in self._named[table] for column in each.columns]
         ours, theirs = known_values(one), known_values(other)
         telling = (ours.keys() & theirs.keys()) - {column.name for column in columns if column.computed}
         are_inserts = all(sql.verbs == ("insert",) for sql in sqls)
@@ -88,10 +95,10 @@ class TableCatalogue(Catalogue):
         """Whether it takes or gives up a value that only one row of that table may have."""
         if name not in sql.writes:
             return False
-        table = self.tables[name]
-        if table.unique and (sql.removes or sql.verbs != ("update",)):
+        tables = self._named[name]
+        if any(table.unique for table in tables) and (sql.removes or sql.verbs != ("update",)):
             return True
-        unique = [column for column in table.columns if column.in_unique]
+        unique = [column for table in tables for column in table.columns if column.in_unique]
         return any(column.computed or sql.assigned & {column.name, "*"} for column in unique)
 
     def _read_sql(self, text: str) -> Access:
@@ -105,8 +112,8 @@ class TableCatalogue(Catalogue):
         if {"delete", "truncate", "merge"} & behind:  # It may cascade.
             behind |= self._descendants(behind)
             behind |= self._behind(behind)
-        written = [self.tables[name] for name in sql.writes if name in self.tables]
-        unread = {table.name for table in written if not self._can_collide(sql, table.name)}
+        written = [table for name in sql.writes for table in self._named.get(name, ())]
+        unread = {name for name in map(_bare, written) if not self._can_collide(sql, name)}
         if _LOOKS_FIRST.search(sql.shown):
             unread = set()
         parents = {column.references[0] for table in written for column in table.columns if column.references}
@@ -121,7 +128,7 @@ class TableCatalogue(Catalogue):
 
     def _read_through(self, sql: Sql) -> set[str]:
         """Reading a table fires none of its triggers."""
-        return {name + ON_READ if name in self.tables else name for name in sql.reads}
+        return {name + ON_READ if name in self._named else name for name in sql.reads}
 
     def _behind(self, names: Iterable[str]) -> set[str]:
         found: set[str] = set()
@@ -133,7 +140,37 @@ class TableCatalogue(Catalogue):
         return found
 
     def _resources(self, names: Iterable[str]) -> Resources:
-        return frozenset(Resource("postgres", name) for name in names if name in self.tables)
+        return frozenset(Resource("postgres", table.name) for name in names for table in self._named.get(name, ()))
+
+
+class ClusterCatalogue(Catalogue):
+    """Asks the catalogue of each step's database. `unknown` has the databases that were used and have none."""
+
+    def __init__(self) -> None:
+        self._by_database: dict[str, TableCatalogue] = {}
+        self.unknown: set[str] = set()
+
+    def add(self, database: str, catalogue: TableCatalogue) -> None:
+        self._by_database[database] = catalogue
+        self.tables = {**self.tables, **catalogue.tables}
+
+    def access(self, step: WireStep) -> Access:
+        if catalogue := self._of(step):
+            return catalogue.access(step)
+        self.unknown.add(step.database)
+        return Access(_ANY_TABLE, _ANY_TABLE)
+
+    def can_meet(self, one: WireStep, other: WireStep, shared: Resources) -> bool:
+        catalogue = self._of(one)
+        return not catalogue or catalogue is not self._of(other) or catalogue.can_meet(one, other, shared)
+
+    def _of(self, step: WireStep) -> TableCatalogue | None:
+        """A step that was rebuilt from its text names no database, and is taken to be in the first."""
+        return self._by_database.get(step.database or next(iter(self._by_database)))
+
+
+def _bare(table: StoredTable) -> str:
+    return table.bare_name or table.name
 
 
 def _names(text: str) -> set[str]:

@@ -11,9 +11,19 @@ USERS_RELATIONS = f"""
     pg_class c join pg_namespace n on n.oid = c.relnamespace
     where n.nspname not in ('information_schema', '{SCHEMA}') and n.nspname !~ '^pg_'
 """
+
+
+def name_sql(relation: str, schema: str) -> str:
+    """Gives the SQL for a relation's name, from those two aliases. $1 is "" or another database's name and a dot."""
+    qualifier = f"case when $1 = '' and {schema}.nspname = 'public' then '' else {schema}.nspname || '.' end"
+    return f"$1 || {qualifier} || {relation}.relname"
+
+
 _TABLES = f"""
     select c.oid::bigint, format('%I.%I', n.nspname, c.relname) as quoted,
-        (select relname from pg_class where oid = coalesce(pg_partition_root(c.oid), c.oid)) as name,
+        (select array[{name_sql("root", "home")}, root.relname::text]
+         from pg_class root join pg_namespace home on home.oid = root.relnamespace
+         where root.oid = coalesce(pg_partition_root(c.oid), c.oid)) as names,
         exists (
             select from pg_index where indrelid = c.oid and (indisunique or indisexclusion) and not (
                 indnatts = 1 and indisprimary and exists (
@@ -21,7 +31,7 @@ _TABLES = f"""
                     and (atthasdef or attidentity <> '')))) as is_unique,
         (select json_agg(json_build_object(
             'name', attname, 'quoted', quote_ident(attname), 'type', format_type(atttypid, null),
-            'computed', attgenerated <> '',
+            'computed', attgenerated <> '', 'virtual', attgenerated = 'v',
             'default', case when attidentity <> '' then 'identity' else pg_get_expr(adbin, adrelid) end,
             'in_key', exists (
                 select from pg_constraint where conrelid = c.oid and contype = 'p' and attnum = any(conkey)),
@@ -51,7 +61,8 @@ _DEFINITIONS = f"""
     from pg_inherits join pg_class parent on parent.oid = inhrelid join pg_class child on child.oid = inhparent
     where parent.relispartition
     union all
-    select c.relname, pg_get_ruledef(r.oid) from pg_rewrite r, {USERS_RELATIONS} and c.oid = ev_class and relkind <> 'm'
+    select c.relname || case when ev_type = '1' then '{ON_READ}' else '' end, pg_get_ruledef(r.oid)
+    from pg_rewrite r, {USERS_RELATIONS} and c.oid = ev_class and relkind <> 'm'
     union all
     select c.relname, refobjid::regproc::text
     from pg_depend, (select tableoid, oid, adrelid from pg_attrdef union all
@@ -66,20 +77,24 @@ _DEFINITIONS = f"""
 """
 
 
-async def read_tables(connection: asyncpg.Connection) -> dict[int, StoredTable]:
-    """By their ids in pg_class."""
+async def read_tables(connection: asyncpg.Connection, prefix: str) -> dict[int, StoredTable]:
+    """Gives them by their ids in pg_class. `prefix` begins the names in a database other than the scenario's own."""
     return {
         row["oid"]: StoredTable(
-            row["name"], row["quoted"], msgspec.json.decode(row["columns"], type=list[Column]), row["is_unique"]
+            row["names"][0],
+            row["quoted"],
+            msgspec.json.decode(row["columns"], type=list[Column]),
+            row["is_unique"],
+            row["names"][1],
         )
-        for row in await connection.fetch(_TABLES)
+        for row in await connection.fetch(_TABLES, prefix)
         if row["columns"]
     }
 
 
 async def read_definitions(connection: asyncpg.Connection) -> dict[str, str]:
-    """A text that names what each name leads to: a view's query, a function's body, a table's triggers, rules,
-    defaults and checks. Under a table's name with ON_READ are its row security policies and the tables that inherit it.
+    """A text that names what each name leads to: a function's body, or a table's triggers, rules, defaults and
+    checks. Under a name with ON_READ are a view's query, or a table's row security policies and child tables.
     """
     definitions: dict[str, str] = {}
     for name, text in await connection.fetch(_DEFINITIONS):

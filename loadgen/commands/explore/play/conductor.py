@@ -112,7 +112,8 @@ class Play:
                 case LetGo() if self._turns.held and not await self._let_go():
                     return
                 case Collide(actors):
-                    await self._collide([sides[actor] for actor in actors if not sides[actor].done])
+                    async with self._parts.stores.commits_delayed():
+                        await self._collide([sides[actor] for actor in actors if not sides[actor].done])
             if between:
                 await between()
                 between = None

@@ -53,6 +53,16 @@ class Stores:
     async def is_blocked(self, step: WireStep) -> bool:
         return await self._snapshots[step.store].is_blocked(step)
 
+    async def unwatched(self) -> dict[str, str]:
+        return {name: why for each in self._snapshots.values() for name, why in (await each.unwatched()).items()}
+
+    @contextlib.asynccontextmanager
+    async def commits_delayed(self) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            for snapshots in self._snapshots.values():
+                await stack.enter_async_context(snapshots.commits_delayed())
+            yield
+
     @contextlib.asynccontextmanager
     async def expiry_paused(self) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:

@@ -1,0 +1,207 @@
+"""Puts one database back in place, so that the service's connections stay open.
+
+A trigger on each table logs every row that is added or removed. Restoring undoes the sum of that log, so its cost
+follows what was changed, and not the size of the database. The log is kept up to the last mark, so that it can be
+done again as well as undone.
+"""
+
+import collections
+import itertools
+from dataclasses import dataclass
+from decimal import Decimal
+
+import asyncpg
+import msgspec
+
+from loadgen.stores.access import StoredTable
+from loadgen.stores.postgres import triggers
+from loadgen.stores.postgres.row_order import MOST_ROWS, RowOrder
+from loadgen.stores.postgres.tables import SCHEMA, USERS_RELATIONS
+from loadgen.stores.postgres.triggers import SETTLE_TRUNCATIONS, UNMARKED
+from loadgen.stores.snapshots import CannotRestore, Change, Row
+
+_ENTRIES = f"""
+    unnest($1::bigint[], $2::bigint[], $3::integer[]) span (low, high, weight)
+    join {SCHEMA}.log on mark > low and mark <= high
+"""
+_NET = f"""
+    select relation::bigint, content, sum(copies * weight) from {_ENTRIES}
+    group by 1, 2 having sum(copies * weight) <> 0 order by min(at), 2
+"""
+# In one statement, or an entry that is committed between the sum and the deletion would be lost.
+_NET_AND_FORGET = f"""
+    with gone as (delete from {SCHEMA}.log where mark = {UNMARKED}), cuts as (delete from {SCHEMA}.truncations) {_NET}
+"""
+_TOUCHED = f"select relation::bigint, bool_or(copies * weight < 0) from {_ENTRIES} group by 1"
+_MARK = f"""
+    with marked as (update {SCHEMA}.log set mark = $1 where mark = {UNMARKED} returning *)
+    select relation::bigint, (array_agg(md5(content) order by at))[:{MOST_ROWS}] from marked where copies > 0 group by 1
+"""
+_SETTLE_AND_READ_LAYOUT = f"""
+    with {SETTLE_TRUNCATIONS}
+    select array_agg(c.oid::bigint * 2000 + relnatts order by c.oid) from {USERS_RELATIONS} and c.relkind = 'r'
+"""
+_SEQUENCES = f"select c.oid::bigint, format('%I.%I', nspname, relname) from {USERS_RELATIONS} and c.relkind = 'S'"
+# Far from any count, price or year that a test has, and with room for each sequence to have a range of its own.
+_MOVE_SEQUENCES = """
+    select setval(seqrelid, 730000000 + 100000 * place + $2::bigint)
+    from (select *, $3 + row_number() over (order by seqrelid) as place
+          from pg_sequence where seqrelid = any($1::bigint[]::oid[])) each
+    where seqincrement > 0 and seqmax >= 2147483647 and place < 1900
+    and coalesce(pg_sequence_last_value(seqrelid), seqstart) < 700000000
+"""
+_decode_row = msgspec.json.Decoder(dict, float_hook=Decimal).decode
+_encode_row = msgspec.json.Encoder(decimal_format="number").encode
+_Sequence = tuple[int, int, bool]
+_Span = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class LogMark:
+    """The sum of the log up to `log_id`, less the entries after the first id of `gap`, up to its second."""
+
+    log_id: int
+    sequences: tuple[_Sequence, ...] = ()
+    gap: tuple[int, int] = (0, 0)
+
+    def has(self, log_id: int) -> bool:
+        return log_id <= self.log_id and not self.gap[0] < log_id <= self.gap[1]
+
+
+class UndoLog:
+    """`tables` are by their ids in pg_class. Values in changes are as to_json gives them."""
+
+    def __init__(self, connection: asyncpg.Connection, tables: dict[int, StoredTable]) -> None:
+        self._db, self.tables = connection, tables
+        self._order = RowOrder(connection, tables)
+        self.sequence_ids: list[int] = []
+        self._read_sequences = ""
+        self._layout: list[int] | None = None
+        # The database is as at `_at`, but for what has been logged since `_last`.
+        self._at = self._last = LogMark(0)
+
+    async def install(self) -> None:
+        sequences = await self._db.fetch(_SEQUENCES)
+        # A session that kept numbers in hand would give them out again after a restore.
+        cached = await self._db.fetch("select seqrelid::regclass::text from pg_sequence where seqcache > 1")
+        script = [triggers.INSTALL, *map(triggers.watch, self.tables.values())]
+        await self._db.execute(";".join([*script, *(f"alter sequence {name} cache 1" for (name,) in cached)]))
+        self.sequence_ids = [oid for oid, _ in sequences]
+        self._read_sequences = " union all ".join(
+            f"select {oid}::bigint, last_value, is_called from {name}" for oid, name in sequences
+        )
+        self._layout = await self._db.fetchval(_SETTLE_AND_READ_LAYOUT)
+        await self._order.install()
+
+    async def mark(self) -> LogMark:
+        log_id = self._last.log_id + 1
+        await self._db.execute(f"select {SCHEMA}.wait_for_writers(); with {SETTLE_TRUNCATIONS} select")
+        if spans := _spans(self._at, self._last):
+            columns = zip(*spans, strict=True)
+            await self._db.execute(f"insert into {SCHEMA}.log (relation, content, copies) {_NET}", *columns)
+        for relation, digests in await self._db.fetch(_MARK, log_id):
+            self._order.add(relation, digests)
+        known = {each: each for each in self._last.sequences}  # Thousands of marks share those that stood still.
+        sequences = tuple(known.get(each, each) for each in await self._sequences())
+        self._at = self._last = LogMark(log_id, sequences)
+        return self._last
+
+    async def kept_bytes(self) -> int:
+        return int(await self._db.fetchval(f"select pg_total_relation_size('{SCHEMA}.log')"))
+
+    async def changes(self, since: LogMark) -> list[Change]:
+        await self._settle()
+        changes = []
+        for table, net in await self._net(since):
+            query = f"select to_json(content::{table.quoted})::text from unnest($1::text[]) content"
+            rows = [_decode_row(text) for (text,) in await self._db.fetch(query, list(net))]
+            changes += _paired(table, list(zip(rows, net.values(), strict=True)))
+        return changes
+
+    async def restore(self, mark: LogMark) -> None:
+        await self._settle()
+        async with self._db.transaction():
+            # A row that was changed and changed back is not in the sum, but it has moved.
+            lost_rows = dict(await self._db.fetch(_TOUCHED, *self._spans_since(mark)))
+            for table, net in await self._net(mark) if lost_rows else ():
+                await self._undo(table, net)
+            moved = {each for each, lost in lost_rows.items() if lost and await self._order.put_back(each)}
+            if left := await self._net(mark, _NET_AND_FORGET):
+                raise CannotRestore(f"{left[0][0].name} changed again meanwhile")
+        self._at = mark
+        if advanced := {*mark.sequences} - {*await self._sequences()}:
+            await self._db.executemany("select setval($1::bigint::oid, $2, $3)", advanced)
+        if lost_rows:
+            await self._order.compact(lost_rows, moved)
+
+    async def move_ids(self, shift: int, ranges_taken: int) -> None:
+        if self.sequence_ids:
+            await self._db.execute(_MOVE_SEQUENCES, self.sequence_ids, shift, ranges_taken)
+
+    async def delay_commits(self, on: bool) -> None:
+        await self._db.execute(f"select setval('{triggers.DELAYING}', 1, $1)", on)
+
+    async def overwrite(self, table: StoredTable, row: Row | None) -> bool:
+        """Returns whether the table has the row. With no key, the row that is set is the one that differs least."""
+        wanted = _encode_row(row).decode()
+        given = f"json_populate_record(null::{table.quoted}, $1::text::json) given"
+        match = " and ".join(f"whole.{column.quoted} = given.{column.quoted}" for column in table.key) or "true"
+        differing = "select key from jsonb_each(to_jsonb(whole.*)) where value <> $1::text::jsonb -> key"
+        rows = f"select whole.ctid, array({differing}) from only {table.quoted} whole, {given} where {match}"
+        found = await self._db.fetchrow(f"{rows} order by cardinality(array({differing})) limit 1", wanted)
+        stored = (column for column in table.columns if not column.computed)
+        if found and (columns := [column.quoted for column in stored if column.name in found[1]]):
+            values = ", ".join(f"{name} = given.{name}" for name in columns)
+            update = f"update only {table.quoted} whole set {values} from {given} where whole.ctid = $2"
+            await self._db.execute(update, wanted, found[0])
+        return found is not None
+
+    async def _sequences(self) -> list[_Sequence]:
+        return list(map(tuple, await self._db.fetch(self._read_sequences) if self._read_sequences else ()))
+
+    async def _settle(self) -> None:
+        """Completes the log, and checks that it still covers every table."""
+        if await self._db.fetchval(_SETTLE_AND_READ_LAYOUT) != self._layout:
+            raise CannotRestore("the service has made, dropped or altered a table")
+
+    def _spans_since(self, mark: LogMark) -> list[tuple[int, ...]]:
+        return list(zip(*_spans(self._at, mark), (self._last.log_id, UNMARKED, 1), strict=True))
+
+    async def _net(self, mark: LogMark, query: str = _NET) -> list[tuple[StoredTable, dict[str, int]]]:
+        """Gives for each table the text of each row, with the copies of it that were gained or lost."""
+        by_table: dict[int, dict[str, int]] = collections.defaultdict(dict)
+        for relation, content, copies in await self._db.fetch(query, *self._spans_since(mark)):
+            by_table[relation][content] = copies
+        return [(self.tables[relation], net) for relation, net in by_table.items()]
+
+    async def _undo(self, table: StoredTable, net: dict[str, int]) -> None:
+        gained = [content for content, copies in net.items() for _ in range(copies)]
+        lost = [content for content, copies in net.items() for _ in range(-copies)]
+        rows = f"unnest($1::text[]::{table.quoted}[])"
+        if gained and table.key:
+            match = " and ".join(f"whole.{column.quoted} = gone.{column.quoted}" for column in table.key)
+            await self._db.execute(f"delete from only {table.quoted} whole using {rows} gone where {match}", gained)
+        elif gained:
+            one = f"select ctid from only {table.quoted} whole where {triggers.row_text(table)} = $1 limit 1"
+            await self._db.executemany(f"delete from only {table.quoted} where ctid = ({one})", zip(gained))
+        if lost:
+            await self._db.execute(triggers.insert_rows(table, "$1::text[]"), lost)
+
+
+def _spans(one: LogMark, other: LogMark) -> list[_Span]:
+    """The runs of the log that only one of the two has, with 1 if that is the first and -1 if the second."""
+    edges = itertools.pairwise(sorted({one.log_id, *one.gap, other.log_id, *other.gap}))
+    return [(low, high, weight) for low, high in edges if (weight := one.has(high) - other.has(high))]
+
+
+def _paired(table: StoredTable, rows: list[tuple[Row, int]]) -> list[Change]:
+    if not table.key:
+        sides = [(row, None) if copies < 0 else (None, row) for row, copies in rows for _ in range(abs(copies))]
+        return [Change("postgres", table.name, (), *side) for side in sides]
+    by_key: dict[str, list[Row | None]] = {}
+    for row, copies in rows:
+        by_key.setdefault(repr([row[column.name] for column in table.key]), [None, None])[copies > 0] = row
+    return [
+        Change("postgres", table.name, tuple((after or before or {})[c.name] for c in table.key), before, after)
+        for before, after in by_key.values()
+    ]

@@ -1,0 +1,39 @@
+"""Tells whether large objects or materialized views have changed. They can have no trigger, so no log has them."""
+
+import asyncpg
+
+from loadgen.stores.postgres.tables import USERS_RELATIONS, name_sql
+
+_VIEWS = f"""
+    select {name_sql("c", "n")}, format('%I.%I', nspname, relname), relispopulated
+    from {USERS_RELATIONS} and relkind = 'm'
+"""
+# Each version of a row bears the id of the transaction that wrote it.
+_VERSION = "select count(*), sum(xmin::text::bigint) from {}"
+_LARGE_OBJECTS = "(select xmin from pg_largeobject union all select xmin from pg_largeobject_metadata) every"
+
+
+class Unwatched:
+    """`prefix` begins the names in this database."""
+
+    def __init__(self, connection: asyncpg.Connection, prefix: str) -> None:
+        self._db, self._prefix = connection, prefix
+        self._at_first: dict[tuple[str, str], object] = {}
+
+    async def begin(self) -> None:
+        self._at_first = await self._versions()
+
+    async def changed(self) -> dict[str, str]:
+        """Gives the name of each, with what happened to it. None is ever restored, so one look at the end is enough."""
+        return dict(each for each, version in (await self._versions()).items() if self._at_first.get(each) != version)
+
+    async def _versions(self) -> dict[tuple[str, str], object]:
+        objects = f"{self._prefix}pg_largeobject", "the service changed large objects"
+        versions: dict[tuple[str, str], object] = {objects: await self._version(_LARGE_OBJECTS)}
+        for name, quoted, is_populated in await self._db.fetch(_VIEWS, self._prefix):
+            view = name, "the service refreshed this materialized view"
+            versions[view] = await self._version(quoted) if is_populated else ()
+        return versions
+
+    async def _version(self, rows: str) -> object:
+        return tuple(await self._db.fetchrow(_VERSION.format(rows)))
