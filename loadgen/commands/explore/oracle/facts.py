@@ -76,7 +76,7 @@ class Observer:
         state = (self._without_idling(fact, outcome.span) for fact in map(self._of_change, changes) if fact)
         return [*filter(None, state), *self._effects(outcome), *_answers(outcome)]
 
-    def _is_ignored(self, *names: str) -> bool:
+    def is_ignored(self, *names: str) -> bool:
         return any(fnmatch.fnmatchcase(name, each) for name in names for each in self.ignored)
 
     def _of_change(self, change: Change) -> Fact | None:
@@ -87,9 +87,9 @@ class Observer:
             column: plain(value)
             for column, value in (after or (before if change.form == "row" else None) or {}).items()
             if not (before and after and before.get(column) == value)
-            and not self._is_ignored(*(f"{name}.{column}" for name in names))
+            and not self.is_ignored(*(f"{name}.{column}" for name in names))
         }
-        if self._is_ignored(*names) or (before and after and not cells):
+        if self.is_ignored(*names) or (before and after and not cells):
             return None
         verb: Verb = "changed" if before and after else "added" if after else "removed"
         group = change.store, change.table, verb
@@ -107,7 +107,7 @@ class Observer:
     def _effects(self, outcome: Outcome) -> Iterator[Fact]:
         for step in committed(outcome.steps):
             for target, content in step.meaning.effects:
-                if not self._is_ignored(target):
+                if not self.is_ignored(target):
                     store, cells = step.seen.wire.store, {KEY: [target], "content": plain(content)}
                     yield Fact(Resource(store, pattern(target)), "sent", (store, "sent"), cells)
 

@@ -22,6 +22,7 @@ from loadgen.results.races import Race
 from loadgen.wording import counted
 
 OUT_OF_TIME = "the budget ran out; raise --budget, or name fewer tasks with --task"
+_UNWATCHED = "{why}, and explore can neither compare nor restore that. To do without, add scenario.ignore({name!r})"
 # What is already suspected when the budget runs out is still worth this long to confirm.
 _GRACE_S = 5
 # How often two requests collide, and from how many cold starts each crowd does, before they may pass.
@@ -200,6 +201,9 @@ class Search:
             for note in search.notes:
                 self._note(note, search.pair)
             self._findings.varying |= {name_of(each) for each in search.controls.variations if each.fact.change}
+        for name, why in (await self.player.parts.stores.unwatched()).items():
+            if not self.player.observer.is_ignored(name):
+                self._findings.unjudged[name] = _UNWATCHED.format(why=why, name=name)
         self._reports.sort()
 
     def _may_pass(self, search: PairSearch) -> bool:
