@@ -67,6 +67,7 @@ class Senders:
         self._stacks: dict[tuple[str, bytes], Stack] = {}
         self._sends: dict[tuple[int, int], list[_Send]] = defaultdict(list)
         self._read_at = 0.0
+        self._peers: set[tuple[str, int]] = set()
         self._sender = functools.cache(sender)
 
     def locate(self, step: WireStep, code: Code) -> Sender | None:
@@ -80,6 +81,11 @@ class Senders:
                 stack = sends[before - 1].stack
                 return self._sender(stack, code) if stack else None
         return None
+
+    def peers(self) -> set[tuple[str, int]]:
+        """Gives the host and port of each server to which Python's sockets have sent."""
+        self._read()
+        return self._peers
 
     def _read(self) -> None:
         self._read_at = time.monotonic()
@@ -97,6 +103,9 @@ class Senders:
         if line.startswith(b"stack "):
             _, number, frames = line.split(b" ", 2)
             self._stacks[path, number] = _stack(frames)
+        elif line.startswith(b"peer "):
+            _, host, port = line.split()
+            self._peers.add((host.decode(), int(port)))
         else:
             _, moment, port, number, checksum = line.split()
             send = _Send(float(moment), self._stacks.get((path, number), ()))

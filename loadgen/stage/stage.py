@@ -136,7 +136,7 @@ class Stage:
             if isinstance(running, BaseException):
                 raise running
             self.stores[store.name] = running
-        tmp = self.workspace.scratch()
+        self.tmp = tmp = self.workspace.scratch()
         stack.callback(shutil.rmtree, tmp, ignore_errors=True)
         self._values = {"port": str(free_port()), "tmp": str(tmp)}
         for name, running in self.stores.items():
@@ -156,7 +156,11 @@ class Stage:
             exempt = env.get("no_proxy") or env.get("NO_PROXY")
             local = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1,localhost"]))
             env |= {"no_proxy": local, "NO_PROXY": local}
-        return env | {name: fill(value, self._values) for name, value in self.plan.env.items()}
+        return env | self.filled_env()
+
+    def filled_env(self) -> dict[str, str]:
+        """Gives the variables that the scenario sets, with their placeholders filled in."""
+        return {name: fill(value, self._values) for name, value in self.plan.env.items()}
 
     def _launch(
         self, name: str, command: str, log: str, env: Mapping[str, str]

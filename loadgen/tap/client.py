@@ -29,6 +29,7 @@ class Tap:
         self._writer = writer
         self.pid: int | None = None
         self.notes: list[str] = []
+        self.ports: list[int] = []
         self.changed = asyncio.Event()
         self.running: dict[int, WireStep] = {}
         """These steps have begun, or are held, and have no answer yet."""
@@ -52,7 +53,8 @@ class Tap:
             return address
         kind = KINDS[store]
         order = messages.Listen(store, f"{kind.reader.__module__}:{kind.reader.__qualname__}", *kind.socket(address))
-        return Address("127.0.0.1", await self._ask(order))
+        self.ports.append(port := await self._ask(order))
+        return Address("127.0.0.1", port)
 
     @contextlib.asynccontextmanager
     async def recording(self, hold: Hold | None = None) -> AsyncIterator[list[WireStep]]:

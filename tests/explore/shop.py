@@ -134,6 +134,11 @@ def edit():
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        """Even a page that is not there reads the session first."""
+        shared("GET", "session")
+        self.send_error(404)
+
     def do_POST(self):
         _, name, user = self.path.split("/")
         if asyncio.iscoroutinefunction(handler := globals()[name]):

@@ -108,7 +108,6 @@ def test_requests_that_share_a_connection_race_in_turn_or_while_an_earlier_answe
     told = {race.tasks[0]: [(step.actor, step.text.split()[0]) for step in race.steps] for race in found.races}
     assert told["vote"][-4:] == [("A", "GET"), ("B", "GET"), ("A", "SET"), ("B", "SET")]
     assert told["copy"] == [("A", "GET"), ("B", "SET"), ("B", "SET"), ("A", "SET")]
-    assert any("both use one connection to redis" in note for note in found.variants[0].notes)
 
 
 def test_races_are_found_across_processes_and_queue_workers_and_by_the_users_check(tmp_path):

@@ -94,6 +94,11 @@ def test_a_refusal_with_no_effect_must_tell_of_a_conflict(status, verdict):
     assert ruling(outcome(stock(8), statuses=(status, 200)), outcome(stock(7)), [only_b]) == verdict
 
 
+def test_a_conflict_that_is_told_after_the_work_was_done_is_a_race():
+    only_b = mirrored(outcome(stock(8), statuses=(200,)))
+    assert ruling(outcome(stock(7), statuses=(409, 200)), outcome(stock(7)), [only_b]) == "race"
+
+
 def test_a_refusal_may_leave_only_what_every_request_does():
     only_b, raced = (
         mirrored(outcome(stock(8), statuses=(200,))),

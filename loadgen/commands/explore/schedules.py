@@ -128,7 +128,7 @@ class Schedule:
             meeting: list[Action] = [Collide(actors)] if self.together else [Send(each, 1) for each in actors]
             return [*(Send(each, self.request) for each in actors), *meeting, *map(Send, actors)]
         if self.only_a:
-            return [Send(a)]
+            return [Send(a, self.request)]
         if self.together:
             return [Send(a, self.request), Send(b, self.others), Collide(actors), Send(b), Send(a)]
         middle: list[Action] = (

@@ -7,7 +7,7 @@ from _weakrefset import WeakSet
 from functools import cache, wraps
 
 from .imports import after_import
-from .senders import note, note_calls
+from .senders import note, note_calls, note_peer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,6 +69,8 @@ def _sockets(cls: Any) -> None:
     def port(sock: Any) -> Any:
         # The loop sends the rest of a long message later, when the code that wrote it is on no stack.
         leftover = sys._getframe(3).f_code.co_name in ("_write_ready", "_write_send", "_write_sendmsg", "_sock_sendall")
+        if sock in clients and sock.type == 1:  # This is SOCK_STREAM. What is sent as a datagram is no store's data.
+            note_peer(sock.getpeername())
         return sock in clients and not leftover and _port(sock.getsockname())
 
     cls.connect, cls.connect_ex = connecting(cls.connect), connecting(cls.connect_ex)

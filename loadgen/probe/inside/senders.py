@@ -3,7 +3,8 @@
 Asking for a stack while a step is held would need a thread, since no signal handler runs inside libpq, and would leave
 open which of several blocked requests owns the connection. Noted at the send, the answer is exact and needs no hold.
 
-Each line is one write: `stack NUMBER REPR`, or `sent TIME PORT NUMBER CHECKSUM`. Stack 0 means that the call is over.
+Each line is one write: `stack NUMBER REPR`, `peer HOST PORT`, or `sent TIME PORT NUMBER CHECKSUM`.
+Stack 0 means that the call is over.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _PATH = ""
 _numbers: dict[Stack, int] = {}
+_peers: set[Any] = set()
 _next_number = count(1)
 
 
@@ -43,6 +45,12 @@ def note(port_of: Callable[[Any], int], subject: Any, *, checksum: int = 0, over
             _write(f"sent {monotonic()!r} {port} {number} {checksum}\n")
     except Exception:
         pass  # The connection is closed, or the library is another version. The call itself must go on.
+
+
+def note_peer(address: Any) -> None:
+    if isinstance(address, tuple) and address[:2] not in _peers:
+        _peers.add(address[:2])
+        _write(f"peer {address[0]} {address[1]}\n")
 
 
 def note_calls(cls: Any, methods: str, port_of: Callable[[Any], int]) -> None:

@@ -33,6 +33,9 @@ class Locator(Watcher):
         """Gives the Python code that sent the step, or None if that is unknown. Ask while the session is open."""
         return self._senders.locate(step, code) if self._senders else None
 
+    def peers(self) -> set[tuple[str, int]]:
+        return self._senders.peers() if self._senders else set()
+
 
 def names_of(run: Run, plan: Plan) -> Names:
     """A scenario's file counts as source only where the service is in it too."""

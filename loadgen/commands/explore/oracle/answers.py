@@ -57,7 +57,13 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
     usual = [run.operations[who][at] for who, at in lacked if at < len(run.operations[who])]
     were = {answer_of(each) for each in usual}
     if is_conflict(operation):
-        return Verdict()
+        # Had it left nothing, the order without it would fit, and there no answer is expected of it.
+        has_effect = "ok" in were and operation.method != "GET" and not _is_tried_again(raced, fact)
+        return (
+            Verdict(f"{name} is refused with {operation.status}, but has taken effect", True, name)
+            if has_effect
+            else Verdict()
+        )
     if answer_of(operation) != "ok":
         if "refused" in were or (fact not in mismatch.extra):
             return Verdict(f"{name} is refused in another way than serially", name=name)
@@ -86,7 +92,7 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
     is_plain_read = _pieces(words) - _pieces(each.body for each in usual) <= read and (
         words == {""} or _pieces(words) & read
     )
-    is_stale = any(stale_reads(serial[0] if raced.collided else raced, catalogue, in_order=not raced.collided))
+    is_stale = not raced.collided and any(stale_reads(raced, catalogue))
     if writes_otherwise or (is_stale and not is_plain_read and attempts):
         return Verdict(
             f"{name} acts on what the other has changed, and gets an answer that no serial order gives", True, name
@@ -94,31 +100,35 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
     return Verdict(f"{name} gets an answer that no serial order gives", name=name, by_reading=True)
 
 
-def stale_reads(outcome: Outcome, catalogue: Catalogues, in_order: bool = True) -> Iterator[tuple[Step, Step]]:
-    """Yields each read with a later write of its request, if another actor wrote what it read between the two.
-
-    Unless `in_order`, it is enough that the other wrote it at any time.
-    """
-    steps, kept = outcome.steps, committed(outcome.steps)
+def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step, Step]]:
+    """Yields each read with each later write of its request, if another actor wrote what it read between the two."""
+    steps, kept = outcome.steps, set(committed(outcome.steps))
     for at, read in enumerate(steps):
-        if read.access.reads and not read.access.writes:
-            later = steps[at + 1 :]
-            ours = [each for each in later if (each.actor, each.request) == (read.actor, read.request)]
-            if writes := [each for each in ours if each.access.writes and not each.ends]:
-                # A write that came before the read is hidden from it until its transaction ends.
-                before = steps[: steps.index(writes[-1])] if in_order else steps
-                theirs = (each for each in before if each.actor != read.actor and each in kept and each.access.writes)
-                if any(
-                    (not in_order or _lands_after(each, read, steps)) and catalogue.can_meet(read, each)
-                    for each in theirs
-                ):
-                    yield from ((read, write) for write in writes)
+        ours = (each for each in steps[at + 1 :] if (each.actor, each.request) == (read.actor, read.request))
+        if (
+            read.access.reads
+            and not read.access.writes
+            and (writes := [e for e in ours if e.access.writes and not e.ends])
+        ):
+            theirs = (each for each in steps[: steps.index(writes[-1])] if each.actor != read.actor and each in kept)
+            if any(
+                each.access.writes and catalogue.can_meet(read, each) and _lands_after(each, read, steps)
+                for each in theirs
+            ):
+                yield from ((read, write) for write in writes)
 
 
 def _lands_after(write: Step, read: Step, steps: Sequence[Step]) -> bool:
+    """A write that came before the read is hidden from it until its transaction ends."""
     rest = steps[steps.index(write) :]
     ends = (each for each in rest if each.ends and each.seen.wire.connection == write.seen.wire.connection)
     return steps.index(next(ends, write) if write.in_transaction else write) > steps.index(read)
+
+
+def _is_tried_again(raced: Outcome, refusal: Fact) -> bool:
+    assert refusal.request is not None
+    actor, index = refusal.request
+    return any(each.name == refusal.resource.name for each in raced.operations[actor][index + 1 :])
 
 
 def _has_the_others_data(fact: Fact, words: set[str], raced: Outcome, serial: Sequence[Outcome]) -> bool:

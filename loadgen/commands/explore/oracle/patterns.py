@@ -132,12 +132,19 @@ class Text(Pattern):
             yield ""
             return
         pieces = _CUTS[self.cut].findall(value)
-        # A random word has a slash in it now and then, so its parts are compared only if there are as many.
-        if len(pieces) == len(self.pieces.items) or self.cut < len(_CUTS) - 1:
+        # A token in base64 has a slash in it now and then, and is then cut into more parts than usual.
+        is_base64 = (
+            self.cut == len(_CUTS) - 1 and value.lower() != value != value.upper() and "/" in value + self._usual
+        )
+        if len(pieces) == len(self.pieces.items) or not is_base64:
             yield from self.pieces.misfits(pieces, fitting)
 
     def varying(self, path: Path = ()) -> Iterator[tuple[Path, Pattern]]:
         yield path, self
+
+    @property
+    def _usual(self) -> str:
+        return "".join(each.value for each in self.pieces.items if isinstance(each, Same))
 
     def leaves(self) -> Iterator[Pattern]:
         for piece in self.pieces.items:

@@ -18,6 +18,7 @@ from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.processes import Processes
 from loadgen.commands.explore.play.stores import open_stores
 from loadgen.commands.explore.play.turns import Turns
+from loadgen.commands.explore.play.unwatched import Unwatched
 from loadgen.commands.explore.schedules import Actor, Point, Schedule
 from loadgen.history.operation import READ_METHODS, Operation
 from loadgen.machine import logs
@@ -54,12 +55,17 @@ class Unexplorable(Exception):
 class Player:
     """No run begins after `deadline`. `seen` has every operation, and `steps_seen` counts those that touched data."""
 
-    def __init__(self, session: Session, parts: Parts, code: Code, wire: list[WireStep], deadline: float) -> None:
+    def __init__(
+        self, session: Session, parts: Parts, code: Code, wire: list[WireStep], deadline: float, locator: Locator
+    ) -> None:
         self.session, self.parts, self.code, self.deadline, self._wire = session, parts, code, deadline, wire
         self._stage = stage = session.stage
         self.observer, self.timeout_s = Observer(stage.scenario.ignored), stage.scenario.timeout
         self.bookkeeping: Resources = frozenset()
         """What the service was seen to write for a request that it refused or that only reads."""
+        self.onlookers: list[Actor] = []
+        """The tasks that only read, and whose answers depend on the service's memory."""
+        self._locator, self._unwatched = locator, Unwatched(stage, parts.tap.ports, session.run_folder.path)
         self.deaths: list[str] = []
         self._shifts = itertools.cycle(range(0, 100 * _ID_STRIDE, _ID_STRIDE))
         self.seen: list[Operation] = []
@@ -100,6 +106,9 @@ class Player:
         async def run() -> None:
             self.parts.turns.pauses = pauses or {}
             await play.together(schedule, sooner, between)
+            for actor in self.onlookers if restart and not outcome.hung else ():
+                if actor.task not in schedule.pair.tasks:
+                    await play.alone(actor)
 
         expects_trouble = is_trial or bool(schedule.hold) or schedule.together
         deaths = len(self.deaths)
@@ -109,6 +118,11 @@ class Player:
         if is_trial:
             del self.deaths[deaths:]
         return outcome
+
+    def look_for_unwatched(self) -> dict[str, str]:
+        """Gives the reason for each server or file that is unjudged. A file must have changed since the last look."""
+        self._unwatched.look(self._locator.peers())
+        return {name: why for name, why in self._unwatched.found.items() if not self.observer.is_ignored(name)}
 
     async def restart(self) -> None:
         await self._reset(restart=True)
@@ -297,4 +311,4 @@ async def open_player(session: Session, tap: Tap, locator: Locator, budget_s: fl
             settle_s=settle_s,
         )
         async with tap.recording(turns.hold) as wire:
-            yield Player(session, parts, code, wire, deadline)
+            yield Player(session, parts, code, wire, deadline, locator)

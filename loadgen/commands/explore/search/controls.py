@@ -27,7 +27,9 @@ class Controls:
     def __init__(self, pair: ActorPair, player: Player, alone: Mapping[Actor, list[Outcome]]) -> None:
         self._pair, self._player = pair, player
         self._alone = {} if pair.after else alone
-        self.restart = any(player.parts.habits[actor.task].needs_restart for actor in pair if actor)
+        habits = [player.parts.habits[actor.task] for actor in pair if actor]
+        # What a task changes only in memory can be seen only through an onlooker, and only a restart puts it back.
+        self.restart = any(each.needs_restart or (each.may_use_memory and player.onlookers) for each in habits)
         self._move_ids = False
         self._counters: frozenset[IdCounter] = frozenset()
         self._tried_counters: set[IdCounter] = set()
@@ -165,15 +167,21 @@ class Controls:
 
     def _orders_for(self, schedule: Schedule, raced: Outcome) -> tuple[list[Schedule], list[Schedule], list[Schedule]]:
         """Gives the orders to compare with first, those to try next, and those without a request that was refused."""
+        nobody = Schedule(self._pair, 0, only_a=True)
         if schedule.crowd:
             order = dataclasses.replace(schedule, together=False)
             accepted = schedule.crowd - len(losers(raced, [raced]))
-            return [order], [], [dataclasses.replace(order, crowd=accepted)] if 0 < accepted < schedule.crowd else []
+            fewer = dataclasses.replace(order, crowd=accepted) if accepted > 0 else nobody
+            return [order], [], [fewer] if accepted < schedule.crowd else []
         if not (schedule.hold or schedule.together):
             return [*self.orders], [], []
         lost = {actor for actor, _ in losers(raced, self.whole)}
         ways = (way for way in (self._pair, self._pair.swapped) if way.b in lost)
-        return [*self.orders], list(self._mixed_orders(schedule)), [Schedule(way, only_a=True) for way in ways]
+        return (
+            [*self.orders],
+            list(self._mixed_orders(schedule)),
+            [*(Schedule(way, only_a=True) for way in ways), *([nobody] if len(lost) > 1 else [])],
+        )
 
     def _mixed_orders(self, schedule: Schedule) -> Iterator[Schedule]:
         """A's request goes at each place among B's, and either task between the other's answer and its late work."""

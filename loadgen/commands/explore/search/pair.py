@@ -140,7 +140,10 @@ class PairSearch:
                 return raced  # The step is not sent every time.
             if (raced := await play(schedule, hang_s=hang_s)).held is None:
                 raise Unexplorable(f"{a.task} sends its {schedule.hold.label} in some runs and not in others")
-        if raced.one_at_a_time:
+        if raced.one_at_a_time and blocked_behind_hold(raced):
+            # B was served. Its step only had to go down the same connection, as did that of our own request.
+            parts.serves_others[a.task, schedule.request or 0] = True
+        elif raced.one_at_a_time:
             raise Unexplorable(ONE_AT_A_TIME.format(a.task))
         if raced.held_too_long:
             raise Unexplorable(f"{a.task} gave up on its request while it was held; give it a longer timeout")

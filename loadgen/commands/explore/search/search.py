@@ -111,6 +111,7 @@ class Search:
             self._findings.skips |= {(actor.task,): OUT_OF_TIME for actor in actors}
             return False
         self._findings.skips |= {(task,): reason for task, reason in self.survey.unfit.items()}
+        self._findings.unjudged |= self.survey.unwatched
         for actor, runs in self.survey.alone.items():
             self._note_bugs(runs, f"when {actor.task} runs alone")
         return True

@@ -32,12 +32,14 @@ class Survey:
         self._player, self._status = player, status
         self.alone: dict[Actor, list[Outcome]] = {}
         self.unfit: dict[str, str] = {}
+        self.unwatched: dict[str, str] = {}
 
     async def run(self, actors: Sequence[Actor]) -> None:
         player = self._player
         if not player.has_idled:
             await player.learn_idling(IDLE_S if player.session.stage.workers else _GLANCE_S)
         first = await self._each(actors, "warming up", lingering=True)
+        player.look_for_unwatched()
         self._status("watching the idle service")
         lingering = await self._has_late_work()
         for actor, outcome in first.items():
@@ -49,6 +51,11 @@ class Survey:
                 self.unfit[actor.task] = str(reason)
             else:
                 player.parts.habits[actor.task].time(self.alone[actor], actor)
+        self.unwatched = player.look_for_unwatched()
+        in_memory = (actor for actor in self.alone if player.parts.habits[actor.task].needs_restart and not actor.user)
+        player.onlookers = [
+            actor for actor in in_memory if actor.request is None and not player.parts.habits[actor.task].posts
+        ]
         player.parts.stores.catalogue.stamps = find_stamps(self.alone, player.observer)
 
     async def _each(self, actors: Iterable[Actor], doing: str, lingering: bool) -> dict[Actor, Outcome]:
