@@ -126,7 +126,7 @@ def test_a_cache_may_lack_an_entry_but_not_hold_an_old_one():
 
 def test_a_message_must_go_out_as_often_as_serially_and_the_newest_value_last():
     def published(*values):
-        return outcome(stock(7), steps=[step("PUBLISH", "feed", str(each), rows=0) for each in values])
+        return outcome(stock(7), steps=[step("PUBLISH", "feed", str(each)) for each in values])
 
     assert ruling(published(8, 7), published(8, 7)) is None
     assert ruling(published(8, 7, 7), published(8, 7)) == "race"
