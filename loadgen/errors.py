@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import errno
+import traceback
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from pathlib import Path
@@ -30,9 +31,24 @@ class UsageError(LoadgenError):
 
 
 class StageError(LoadgenError):
-    """The service, a store, a load process or the run folder could not be set up."""
+    """The service, a store, a load process or the run folder could not be set up, or a store has died."""
 
     exit_code = ExitCode.STAGE
+
+
+class InternalError(LoadgenError):
+    """loadgen itself has failed. That proves nothing about the service, so it must never look like a fail."""
+
+    exit_code = ExitCode.STAGE
+
+
+def describe_crash(error: BaseException) -> str:
+    """Names an unexpected exception, and the last line of ours that it passed."""
+    package, frames = Path(__file__).parent, traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if Path(frame.filename).is_relative_to(package)]
+    place = f" at {Path(ours[-1].filename).relative_to(package.parent)}:{ours[-1].lineno}" if ours else ""
+    said = ": ".join([type(error).__name__, *str(error).splitlines()[:1]]).removesuffix(".")
+    return f"An unexpected error{place} ended the command: {said}. It is no verdict on the service."
 
 
 @contextlib.contextmanager

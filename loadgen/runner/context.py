@@ -9,6 +9,7 @@ import functools
 import secrets
 import shlex
 import sys
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from pathlib import Path
 from loadgen import interrupts
 from loadgen.drive.driver import Driver, LoadProcessLost, open_driver
 from loadgen.drive.messages import Begin, End, Ended
-from loadgen.errors import LoadgenError, UsageError
+from loadgen.errors import InternalError, LoadgenError, UsageError, describe_crash
 from loadgen.history.writer import HistoryWriter
 from loadgen.machine.needs import raise_open_files
 from loadgen.machine.workspace import Workspace
@@ -39,6 +40,7 @@ from loadgen.stage.stage import declare_secrets, open_stage
 from loadgen.stores.base import Address, RunningStore
 
 _END_TIMEOUT_S = 3
+_CRASH_LOG = "crash.log"
 
 
 class Run:
@@ -160,7 +162,7 @@ class Run:
                     label=label,
                     beside=beside,
                 )
-                async with self._users(session):
+                async with stage.watching_stores(), self._users(session):
                     yield session
         card.running = False
 
@@ -195,6 +197,18 @@ class Run:
         self.folder.write_text(RESULT, redacted.to_json())
         return redacted
 
+    def crash(self, error: Exception) -> InternalError:
+        """Ends the run after an exception that nothing expected, and keeps its traceback in the run folder."""
+        redactor = self.workspace.redactor
+        message = redactor.text(describe_crash(error))
+        # What has failed once may fail again while the reports are written.
+        with contextlib.suppress(Exception):
+            if self.result.folder:
+                log = self.folder.write_text(_CRASH_LOG, redactor.text("".join(traceback.format_exception(error))))
+                message += f" The traceback is in {log}."
+            self.break_off(message)
+        return InternalError(message)
+
     def break_off(self, reason: str) -> None:
         """Ends the run early and writes what it has. A violation that was proven before the end still stands."""
         if self.result.folder:
@@ -227,6 +241,8 @@ def execute(result: Result, source: ScenarioFile, options: Options, body: Callab
             if result.folder:
                 options.progress.note(f"What was recorded so far is in {result.folder}")
             raise
+        except Exception as error:
+            raise run.crash(error) from error
         result.complete = True
         redacted = run.save()
         write_reports(run.folder, redacted)

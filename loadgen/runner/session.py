@@ -108,6 +108,7 @@ class Session:
         except LoadProcessLost as lost:
             self._stop("generator", inconclusive(f"{lost}, so the history is not whole"))
             result = None
+        await self.stage.require_stores()
         if exited := judge_exits(self.stage):
             self._stop("service", exited)
         if result:
@@ -155,6 +156,7 @@ class Session:
         state = self._state(load, position, data, striking.records)
         by_name = tally(state.history, [record for _, record in self._struck], self.card.limits.per or ())
         counts = by_name.blend()
+        await stage.require_stores(after_errors=bool(counts.errors.total()) and not striking.records)
         result = self._round_result(load, driven, counts, by_name.last_finished, stagger_s)
         result.measured, result.faults = measured, striking.records
         if cue and cue.slices:
@@ -250,7 +252,9 @@ class Session:
             self._record(TASKS, passed(f"{counted(held, 'assert')} held", examined=held), TASKS_RULE)
         if not counts.requests.ok and not (self._has_measured_ok() and self.judges.is_sold_out(state)):
             self._record("load", inconclusive(_nothing_ok(counts), state.history))
-        for name, judgement in (await self.judges.judge(state)).items():
+        judgements = await self.judges.judge(state)
+        await self.stage.require_stores()
+        for name, judgement in judgements.items():
             check = self.judges.checks[name]
             self._record(name, judgement, check.rule, check.source)
         if counts.errors.total() > self.card.limits.error_rate * counts.requests.total:

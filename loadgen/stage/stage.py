@@ -28,6 +28,8 @@ from loadgen.stores.kinds import shared_commands, stores_of
 from loadgen.wire.target import Target
 
 SETUP_TIMEOUT_S = 600
+# A server that is dying drops its connections before its end is known.
+_DYING_S = 0.3
 
 Environment = Callable[[dict[str, str], Path], dict[str, str]]
 """Changes the environment of the service and its workers. It also gets a private scratch directory."""
@@ -76,6 +78,31 @@ class Stage:
         """Gives a sentence for each process that has ended by itself."""
         ended = [(process, process.exit_status()) for process in self.processes]
         return [f"{process.name} {status}. {logs.ending(process.log)}" for process, status in ended if status]
+
+    async def require_stores(self, *, after_errors: bool = False) -> None:
+        """Raises a StageError if a private store has died. Call it before judging, since the errors are its doing."""
+        servers = [(store.title, store.process) for store in self.stores.values() if store.process]
+        deadline = time.monotonic() + (_DYING_S if after_errors else 0)
+        while servers:
+            for title, server in servers:
+                if status := server.exit_status():
+                    raise StageError(
+                        f"The private {title} {status} during the run, so the rest was not judged. "
+                        f"{logs.ending(server.log)}"
+                    )
+            if time.monotonic() >= deadline:
+                return
+            await asyncio.sleep(0.01)
+
+    @contextlib.asynccontextmanager
+    async def watching_stores(self) -> AsyncIterator[None]:
+        """A store's death ends the block with its own message, in place of whatever it caused."""
+        try:
+            yield
+        except Exception:
+            await self.require_stores(after_errors=True)
+            raise
+        await self.require_stores()
 
     def model(self) -> ServiceModel:
         tree = self.service.tree() if self.service else []

@@ -69,6 +69,7 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
             except LoadProcessLost as lost:
                 card.judge("generator", inconclusive(f"{lost}, so the trace is not whole"), None)
             card.service = stage.model()
+            await stage.require_stores()
             _judge(card, stage, traced, tapping.tap.notes)
             card.traceback = logs.first_traceback_in(log_sizes)
             await errors.read(session)

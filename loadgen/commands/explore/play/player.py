@@ -191,6 +191,7 @@ class Player:
         """Only in an overlap can a death be the finding. Elsewhere it spoils the run."""
         if any(each.error == "connection lost" for own in outcome.operations.values() for each in own):
             await asyncio.sleep(_LINGER_S)  # A process closes its connections before its end is known.
+        await self._stage.require_stores()
         if exits := self._stage.exits():
             self.deaths += exits
             outcome.died = self._must_restart = True
