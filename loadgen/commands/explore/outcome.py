@@ -148,6 +148,12 @@ class Outcome:
         return frozenset(change.resource for change in self.changes)
 
     @property
+    def signals(self) -> Resources:
+        """The lists on which a request itself waited. What is pushed there wakes it, as a lock does, and is no job."""
+        waits = (step for step in self.steps if step.meaning.waits_for_work and step.seen.wire.finished)
+        return total(step.access for step in waits if not step.later).reads
+
+    @property
     def unexplained(self) -> Resources:
         """What changed though no step names it, as through a cascade, a rule or a script."""
         return self.changed - total(step.access for step in self.steps).writes - self.background

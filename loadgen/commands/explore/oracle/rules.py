@@ -118,6 +118,8 @@ def _state(mismatch: Mismatch, raced: Outcome) -> Resources:
     caches = frozenset().union(*map(filled, [raced, *mismatch.expected.runs]))
     extra = {fact.resource for fact in mismatch.extra if fact.resource not in caches or fact.verb != "removed"}
     missing = {fact.resource for fact in mismatch.missing if fact.resource not in caches or fact.verb == "removed"}
+    signals = raced.signals - {fact.resource for fact in (*mismatch.extra, *mismatch.missing) if fact.verb != "sent"}
+    extra, missing = extra - signals, missing - signals
     # A link that leads into an answer is that answer's fault.
     relinked = () if any(each.store == ANSWERS for each in mismatch.relinked) else mismatch.relinked
     return frozenset(each for each in {*extra, *missing, *relinked} if each.store != ANSWERS)
