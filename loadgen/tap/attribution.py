@@ -70,37 +70,37 @@ class IdleWork:
 
     def __init__(self, steps: Sequence[Seen], seconds: float) -> None:
         self.steps, self._seconds = steps, seconds
-        self._counts = collections.Counter(map(_likeness, steps))
+        self._counts = collections.Counter(map(likeness, steps))
 
     def __contains__(self, step: Seen) -> bool:
-        return _likeness(step) in self._counts
+        return likeness(step) in self._counts
 
     def and_polls_in(self, steps: Sequence[Seen]) -> "IdleWork":
         """Adds the polls among steps that followed requests. Only what keeps coming and changes nothing is a poll."""
         times = collections.defaultdict(list)
         for step in steps:
             if step not in self and not step.meaning.may_write:
-                times[_likeness(step)].append(step.wire.started)
-        polls = {likeness for likeness, seen in times.items() if seen[-1] - seen[0] >= _POLLS_APART_S}
-        return IdleWork([*self.steps, *(step for step in steps if _likeness(step) in polls)], self._seconds)
+                times[likeness(step)].append(step.wire.started)
+        polls = {kind for kind, seen in times.items() if seen[-1] - seen[0] >= _POLLS_APART_S}
+        return IdleWork([*self.steps, *(step for step in steps if likeness(step) in polls)], self._seconds)
 
     @functools.cached_property
     def period_s(self) -> float:
         """This is at least the time between two rounds of the slowest poller, or 0 with none. A ping is no poll."""
         polls = [step for step in self.steps if step.meaning.touches_data and not step.meaning.waits_for_work]
-        return self._seconds / max(1, min(self._counts[_likeness(step)] for step in polls) - 1) if polls else 0.0
+        return self._seconds / max(1, min(self._counts[likeness(step)] for step in polls) - 1) if polls else 0.0
 
     def split(self, steps: Sequence[Seen], seconds: float) -> tuple[list[Seen], list[Seen]]:
         """Splits the steps of `seconds` into those that requests sent, and those that they set off elsewhere.
 
         Whole transactions are judged, so a request keeps its BEGIN, and a poll that found a job stays with the job.
         """
-        counts = collections.Counter(map(_likeness, steps))
+        counts = collections.Counter(map(likeness, steps))
 
         def is_idle(step: Seen) -> bool:
             # With no stack to tell them apart, more of a statement than idling could explain are the request's.
-            usual = self._counts[likeness := _likeness(step)]
-            return usual > 0 and (step.sender is not None or counts[likeness] <= usual * (1 + seconds / self._seconds))
+            usual = self._counts[kind := likeness(step)]
+            return usual > 0 and (step.sender is not None or counts[kind] <= usual * (1 + seconds / self._seconds))
 
         own: set[Seen] = set()
         elsewhere: set[Seen] = set()
@@ -146,7 +146,7 @@ def choose(warm_up: list[SeenRequest], warm: list[SeenRequest]) -> list[SeenRequ
     return warm
 
 
-def _likeness(step: Seen) -> Hashable:
+def likeness(step: Seen) -> Hashable:
     return step.wire.store, step.meaning.shape, step.sender.stack if step.sender else step.by_worker
 
 

@@ -5,7 +5,7 @@ import collections
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from loadgen.commands.explore.conflicts import Catalogues
@@ -16,7 +16,7 @@ from loadgen.stores import tokens
 from loadgen.stores.access import Access
 from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
-from loadgen.tap.attribution import IdleWork, Seen
+from loadgen.tap.attribution import IdleWork, Seen, likeness
 from loadgen.tap.client import Tap
 
 _Connection = tuple[str, int]
@@ -86,11 +86,16 @@ class Turns:
         self._moved = asyncio.Event()
         self._shut = False
         self._begun: set[_Connection] = set()
+        self._consumers: set[Hashable] = set()
+        """The blocking commands that were seen to wait on after a task had ended."""
+        self.steps: list[Step] = []
         self.clear()
 
     def clear(self) -> None:
+        waits = (step.seen for step in self.steps if step.meaning.waits_for_work)
+        self._consumers |= {likeness(seen) for seen in waits if seen.wire.finished is None}
         self.sides: list[ActorState] = []
-        self.steps: list[Step] = []
+        self.steps = []
         self.unowned: list[Seen] = []
         self.polls: list[WireStep] = []
         self.kept: set[Step] = set()
@@ -224,7 +229,7 @@ class Turns:
     def _is_idle_wait(self, seen: Seen) -> bool:
         """A blocking command is a step only if a request can have sent it."""
         is_a_requests = not seen.by_worker and any(side.could_send(seen.wire.arrived) for side in self.sides)
-        return seen.meaning.waits_for_work and not is_a_requests
+        return seen.meaning.waits_for_work and (not is_a_requests or likeness(seen) in self._consumers)
 
     def _is_idling(self, seen: Seen) -> bool:
         """With no stack, only its values can tell a request's statement from the same one of a background thread's."""
