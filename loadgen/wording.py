@@ -6,6 +6,10 @@ def counted(count: float, noun: str, plural: str | None = None) -> str:
     return f"{count:,.0f} {noun if round(count) == 1 else plural or f'{noun}s'}"
 
 
+def rate(per_second: float) -> str:
+    return f"{per_second:,.0f}" if per_second >= 10 else f"{per_second:.1f}"
+
+
 def times(ratio: float) -> str:
     """Writes a ratio with enough digits that 0.899 does not read as 0.90, nor 0.004 as nothing."""
     return f"{ratio:.2g}" if ratio < 0.01 else f"{ratio:.3f}" if ratio < 2 else f"{ratio:,.1f}"

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from loadgen.analysis.tally import SENT_TO_LOGIN, Counts
-from loadgen.history.operation import Operation
+from loadgen.history.operation import CONTENDED, Operation
 from loadgen.results.figures import OTHER_NAMES
 from loadgen.results.judgement import Judgement, inconclusive
+from loadgen.wire.redirects import REDIRECTS
 
 # No race gives these: the request was not logged in, or was not one that the endpoint takes.
 MALFORMED = frozenset({401, 405, 407, 415, SENT_TO_LOGIN})
-# These are how a service turns away the loser of a race, which any load can bring about.
-CONTENDED = frozenset({409, 410, 412, 423, 429})
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
 TOLERATED = 0.01
 _MOST_NAMED = 3
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from loadgen.history.history import blocks, is_fault
+from loadgen.history.history import blocks, split_faults
 from loadgen.history.operation import FaultRecord
 from loadgen.results.histogram import Histogram
 
@@ -93,13 +93,10 @@ class Timeline:
 
     def read(self, path: Path, folder: str, starts_s: Mapping[int, float], *, listed_only: bool = False) -> None:
         """Adds a history. A round not in `starts_s` starts with its first operation, or `listed_only` leaves it out."""
-        for block in blocks(path):
-            if b'{"fault":' in block:
-                lines = block.splitlines()
-                for line in filter(is_fault, lines):
-                    fault = msgspec.json.decode(line, type=FaultRecord)
-                    self._faults[folder, fault.round].append(fault)
-                block = b"\n".join(line for line in lines if not is_fault(line))
+        for block, faults in map(split_faults, blocks(path)):
+            for line in faults:
+                fault = msgspec.json.decode(line, type=FaultRecord)
+                self._faults[folder, fault.round].append(fault)
             operations = _timings.decode_lines(block)
             if listed_only:
                 operations = [operation for operation in operations if operation.round in starts_s]

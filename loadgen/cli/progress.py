@@ -17,9 +17,9 @@ from rich.text import Text
 
 from loadgen.report.terminal import say
 from loadgen.report.text import milliseconds, one_line, printable
-from loadgen.runner.live import LiveRow, Snapshot
+from loadgen.runner.live import Snapshot
 from loadgen.runner.options import Progress
-from loadgen.wording import counted
+from loadgen.wording import counted, rate
 
 LONGEST_SILENCE_S = 4.0
 _FIGURES_WIDTH = 50
@@ -139,7 +139,7 @@ def headline(snapshot: Snapshot) -> str:
 
 def plain_line(snapshot: Snapshot) -> str:
     total = snapshot.total
-    parts = [headline(snapshot), counted(total.requests, "request"), f"{_rate(total)} a second"]
+    parts = [headline(snapshot), counted(total.requests, "request"), f"{rate(total.per_second)} a second"]
     parts += [f"p95 {milliseconds(total.p95_s)}"] if total.p95_s is not None else []
     parts += [f"{total.not_ok:,} not ok"] if total.not_ok else []
     most = max(snapshot.rows, key=lambda row: row.errors, default=total)
@@ -156,13 +156,9 @@ def table(snapshot: Snapshot, width: int) -> Table:
         shown.add_row(
             Text(one_line(row.name, max(12, min(60, width - _FIGURES_WIDTH)))),
             f"{row.requests:,}",
-            _rate(row),
+            rate(row.per_second),
             milliseconds(row.p95_s),
             Text(f"{row.not_ok:,}", "yellow" if row.not_ok else ""),
             Text(f"{row.errors:,}", "bold red" if row.errors else ""),
         )
     return shown
-
-
-def _rate(row: LiveRow) -> str:
-    return f"{row.per_second:,.0f}" if row.per_second >= 10 else f"{row.per_second:.1f}"

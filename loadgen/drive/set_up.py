@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 
-from loadgen.history.operation import READ_METHODS, Operation
+from loadgen.history.operation import CONTENDED, READ_METHODS, Operation
 
 _DENIED = (401, 403, 407, 429)
 # A sign-up that finds its account there already has what it wanted.
 _ALREADY_THERE = 409
-# The losers of a fair race get these, logged in or not.
-_LOST_A_RACE = (409, 410, 412, 423, 429)
 _LONGEST_QUOTED = 200
 
 
@@ -46,7 +44,7 @@ def _is_denied_write(operation: Operation) -> bool:
 
 def went_wrong(operation: Operation) -> bool:
     """Says whether this request of a task could be the result of a set-up that failed."""
-    return operation.outcome != "ok" and not operation.allowed and operation.status not in (None, *_LOST_A_RACE)
+    return operation.outcome != "ok" and not operation.allowed and operation.status not in (None, *CONTENDED)
 
 
 def explain(refusal: Operation) -> str:

@@ -1,6 +1,7 @@
 """Reads a history back. A large one is streamed from disk on each pass, so memory does not grow with it."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
@@ -12,6 +13,7 @@ from loadgen.history.operation import Operation
 _BLOCK_BYTES = 2**20
 _CACHE_BYTES = 32 * 2**20
 _FAULT = b'{"fault":'
+_FAULT_LINE = re.compile(rb"^%s.*\n" % re.escape(_FAULT), re.MULTILINE)
 _operations = msgspec.json.Decoder(Operation)
 
 
@@ -25,8 +27,11 @@ def blocks(path: Path, start: int = 0, end: int | None = None) -> Iterator[bytes
             yield block[: block.rfind(b"\n") + 1]
 
 
-def is_fault(line: bytes) -> bool:
-    return line.startswith(_FAULT)
+def split_faults(block: bytes) -> tuple[bytes, list[bytes]]:
+    """Returns a block without the lines of its faults, and those lines."""
+    if _FAULT not in block:
+        return block, []
+    return _FAULT_LINE.sub(b"", block), _FAULT_LINE.findall(block)
 
 
 class History(Sequence[Operation]):
@@ -74,6 +79,4 @@ class History(Sequence[Operation]):
 
 
 def _decode(block: bytes) -> list[Operation]:
-    if _FAULT in block:
-        block = b"\n".join(line for line in block.splitlines() if not is_fault(line))
-    return [operation for operation in _operations.decode_lines(block) if operation.phase == "task"]
+    return [each for each in _operations.decode_lines(split_faults(block)[0]) if each.phase == "task"]

@@ -11,6 +11,8 @@ Phase = Literal["task", "on_start", "prepare"]
 Key = str | int | float | tuple[str | int | float | None, ...]
 
 READ_METHODS = ("GET", "HEAD")
+# These are how a service turns away the loser of a race, which any load can bring about.
+CONTENDED = frozenset({409, 410, 412, 423, 429})
 
 
 class BodyError(ValueError):

@@ -8,8 +8,9 @@ from loadgen.probe.code import Code, Frame, Stack, caller, lock_line
 from loadgen.probe.mailbox import Charge, Waits
 from loadgen.profiler.explain.gil import GilQueue
 from loadgen.profiler.explain.ranking import LEADING_SHARE
-from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest, rate
+from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest
 from loadgen.results.findings import Finding
+from loadgen.wording import rate
 
 _STREAMS = [("starlette/responses.py", "stream_response"), ("starlette/responses.py", "listen_for_disconnect")]
 _LEAST_POOL_USE = 0.5

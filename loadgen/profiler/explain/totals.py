@@ -43,7 +43,3 @@ def total_share(findings: Iterable[Finding]) -> float:
 
 def heaviest(weights: Mapping[T, float]) -> T | None:
     return max(weights, key=weights.__getitem__, default=None)
-
-
-def rate(per_second: float) -> str:
-    return f"{per_second:,.0f}" if per_second >= 10 else f"{per_second:.1f}"
