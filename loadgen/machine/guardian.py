@@ -97,8 +97,8 @@ def end_marked(token: str, number: int | None = None) -> None:
         if not (processes := marked(token, number)):
             return
         if attempt == 0:
-            _signal(processes, signal.SIGTERM)
-            _signal(processes, signal.SIGCONT)
+            signal_each(processes, signal.SIGTERM)
+            signal_each(processes, signal.SIGCONT)
             _wait(processes, 0.5)
         _kill(processes)
 
@@ -139,7 +139,7 @@ def is_running(process: psutil.Process) -> bool:
         return False
 
 
-def _signal(processes: Sequence[psutil.Process], number: int) -> None:
+def signal_each(processes: Sequence[psutil.Process], number: int) -> None:
     import psutil
 
     for process in processes:
@@ -149,7 +149,7 @@ def _signal(processes: Sequence[psutil.Process], number: int) -> None:
 
 def _kill(processes: list[psutil.Process]) -> None:
     if processes:
-        _signal(processes, signal.SIGKILL)
+        signal_each(processes, signal.SIGKILL)
         _wait(processes, 5)
 
 

@@ -6,7 +6,7 @@ lists the hosts of its own kind of URL.
 
 import ipaddress
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from urllib.parse import SplitResult, urlsplit
 
 from loadgen.errors import UsageError
@@ -27,6 +27,13 @@ def is_loopback(host: str) -> bool:
 def require_allowed(host: str, allowed: Collection[str]) -> None:
     if not is_loopback(host) and host.lower() not in {name.lower().strip("[]") for name in allowed}:
         raise UsageError(f"{host} is not loopback. If it is yours to test, add --allow-host {host}")
+
+
+def proxy_exemptions(env: Mapping[str, str]) -> dict[str, str]:
+    """Gives the variables that exempt loopback from proxies. With HTTP_PROXY set, most clients send even that there."""
+    exempt = env.get("no_proxy") or env.get("NO_PROXY")
+    exempt = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1,localhost"]))
+    return {"no_proxy": exempt, "NO_PROXY": exempt}
 
 
 def hosts_of(url: str) -> list[str]:

@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import psutil
 
+from loadgen.machine import guardian
 from loadgen.probe.code import Frame, Stack
 from loadgen.probe.mailbox import ThreadOrTask
 
@@ -157,10 +157,7 @@ async def _readable(pids: Sequence[int]) -> dict[int, list[_Dumped]]:
 
 
 def _roots(pids: list[int]) -> list[int]:
-    descendants = set()
-    for pid in pids:
-        with contextlib.suppress(psutil.Error):
-            descendants |= {child.pid for child in psutil.Process(pid).children(recursive=True)}
+    descendants = {child.pid for pid in pids for child in guardian.tree(pid)[1:]}
     return [pid for pid in pids if pid not in descendants]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from loadgen.errors import StageError, UsageError
 from loadgen.machine import logs
+from loadgen.machine.hosts import proxy_exemptions
 from loadgen.machine.workspace import Process, Workspace
 from loadgen.recording.proxy.server import Proxy
 from loadgen.wording import counted
@@ -74,9 +75,10 @@ async def run_client(
     """
     words = [word.replace("{url}", proxy.url) for word in command]
     log, deadline = workspace.scratch() / LOG, time.monotonic() + timeout_s
+    env = {"PYTHONUNBUFFERED": "1", **os.environ, "LOADGEN_URL": proxy.url, **proxy_exemptions(os.environ)}
     try:
         check_command(words)
-        async with workspace.process("the client", words, log=log, env=_environment(proxy.url)) as process:
+        async with workspace.process("the client", words, log=log, env=env) as process:
             code, stopped = await _wait(process, proxy, log, deadline, silence_s)
             status = process.exit_status() if code else None
             if code == 0:
@@ -88,13 +90,6 @@ async def run_client(
             logs.publish(log, folder / LOG, workspace.redactor)
     problem = _problem(command, proxy, status, stopped)
     return workspace.redactor.text(f"{problem} {logs.ending(folder / LOG)}") if problem else ""
-
-
-def _environment(url: str) -> dict[str, str]:
-    """Exempts loopback from proxies. With a company's HTTP_PROXY set, most clients would send even that there."""
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    direct = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))
-    return {"PYTHONUNBUFFERED": "1", **os.environ, "LOADGEN_URL": url, "no_proxy": direct, "NO_PROXY": direct}
 
 
 async def _wait(process: Process, proxy: Proxy, log: Path, deadline: float, silence_s: float) -> tuple[int | None, str]:

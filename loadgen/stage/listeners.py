@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 import psutil
 
-from loadgen.machine.guardian import signal_group
+from loadgen.machine.guardian import signal_each, signal_group
 from loadgen.machine.workspace import Process
 
 # The promise is 250 ms; the rest is for the timer to be late.
@@ -84,11 +84,11 @@ class Listeners:
                 on_resume()
                 if only is None and self._service.pid:
                     signal_group(self._service.pid, signal.SIGCONT)  # One call wakes them all together.
-                _signal(processes, signal.SIGCONT)
+                signal_each(processes, signal.SIGCONT)
 
         timer = asyncio.get_running_loop().call_later(MAX_PAUSE_S, resume)
         try:
-            _signal(processes, signal.SIGSTOP)
+            signal_each(processes, signal.SIGSTOP)
             # Until it has stopped, a process can still pick up the first requests without the rest.
             deadline = time.monotonic() + MAX_PAUSE_S / 2
             stopped = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE, None)
@@ -105,9 +105,3 @@ def _status(process: psutil.Process) -> str | None:
         return process.status()
     except psutil.Error:
         return None
-
-
-def _signal(processes: Sequence[psutil.Process], number: int) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.send_signal(number)

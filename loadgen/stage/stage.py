@@ -13,6 +13,7 @@ import psutil
 
 from loadgen.errors import StageError
 from loadgen.machine import logs
+from loadgen.machine.hosts import proxy_exemptions
 from loadgen.machine.needs import free_port
 from loadgen.machine.workspace import Process, Workspace
 from loadgen.redaction import credentials
@@ -152,10 +153,7 @@ class Stage:
         if self._host != "127.0.0.1":
             env["UVICORN_HOST"] = self._host
         if any(name.lower() in ("http_proxy", "all_proxy") for name in env):
-            # Loopback is exempted, or the service's calls to {upstream} would go to the proxy.
-            exempt = env.get("no_proxy") or env.get("NO_PROXY")
-            local = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1,localhost"]))
-            env |= {"no_proxy": local, "NO_PROXY": local}
+            env |= proxy_exemptions(env)  # Otherwise the service's calls to {upstream} would go to the proxy.
         return env | {name: fill(value, self._values) for name, value in self.plan.env.items()}
 
     def _launch(

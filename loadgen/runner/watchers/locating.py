@@ -1,10 +1,7 @@
 """Tells which line of a Python service sent each step that the tap saw."""
 
-import contextlib
 import re
 from pathlib import Path
-
-import psutil
 
 from loadgen.errors import writing
 from loadgen.probe.code import Code
@@ -12,6 +9,7 @@ from loadgen.probe.locate import Sender, Senders
 from loadgen.probe.mailbox import Probe
 from loadgen.runner.context import Run
 from loadgen.runner.watchers.base import Watcher
+from loadgen.stage.listeners import sockets
 from loadgen.stage.plan import Plan
 from loadgen.stage.stage import Stage
 from loadgen.stores.names import Names
@@ -43,8 +41,4 @@ def names_of(run: Run, plan: Plan) -> Names:
 
 def worker_ports(stage: Stage) -> set[int]:
     """Lists the ports from which the scenario's workers are connected. This takes milliseconds."""
-    ports: set[int] = set()
-    for process in (member for worker in stage.workers for member in worker.tree()):
-        with contextlib.suppress(psutil.Error):
-            ports.update(each.laddr.port for each in process.net_connections("tcp") if each.laddr)
-    return ports
+    return {port for worker in stage.workers for member in worker.tree() for _, port, _ in sockets(member)}
