@@ -7,7 +7,9 @@ together, so only the order of blocks is open. The test is that of Gibbons and K
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable
+from functools import partial
 from itertools import accumulate
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
@@ -59,7 +61,7 @@ def find_stale(reads: Iterable[TimedAccess], writes: Iterable[TimedAccess], grac
     by_value = {write.value: write for write in writes}
     by_end = sorted(by_value.values(), key=lambda write: write.end_s)
     ends = [write.end_s for write in by_end]
-    newest: list[TimedAccess] = list(accumulate(by_end, _later_write))
+    newest: list[TimedAccess] = list(accumulate(by_end, partial(max, key=attrgetter("start_s"))))
     anomalies = []
     for read in reads:
         source = by_value.get(read.value)
@@ -69,14 +71,6 @@ def find_stale(reads: Iterable[TimedAccess], writes: Iterable[TimedAccess], grac
         elif source and ended and source.end_s < newest[ended - 1].start_s:
             anomalies.append(Misordering("stale", [read], [source, newest[ended - 1]]))
     return anomalies
-
-
-def _later_write(one: TimedAccess, other: TimedAccess) -> TimedAccess:
-    return other if other.start_s > one.start_s else one
-
-
-def _later_block(one: _Block, other: _Block) -> _Block:
-    return other if other.last_to_start.start_s > one.last_to_start.start_s else one
 
 
 def _impossible(read: TimedAccess, write: TimedAccess | None) -> Misordering | None:
@@ -92,7 +86,7 @@ def _find_cycle(blocks: Iterable[_Block]) -> Misordering | None:
     """
     ordered = sorted(blocks, key=lambda block: block.first_to_end.end_s)
     ends = [block.first_to_end.end_s for block in ordered]
-    latest: list[_Block] = list(accumulate(ordered, _later_block))
+    latest: list[_Block] = list(accumulate(ordered, partial(max, key=attrgetter("last_to_start.start_s"))))
     for position, block in enumerate(ordered):
         # Each pair is met once, from the member that sorts later, so a block is never compared with itself.
         preceding = min(position, bisect_left(ends, block.last_to_start.start_s))

@@ -5,7 +5,6 @@ Checks must not read the redacted copy. A masked key would match no row, and so 
 
 from io import FileIO
 from pathlib import Path
-from types import TracebackType
 
 import msgspec
 
@@ -30,7 +29,7 @@ class HistoryWriter:
     def __enter__(self) -> "HistoryWriter":
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._private.close()
         self._public.close()
         self._private_path.unlink(missing_ok=True)

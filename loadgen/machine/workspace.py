@@ -15,7 +15,6 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import psutil
@@ -46,7 +45,7 @@ class Workspace:
         interrupts.last_steps.append(self._finish)
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         with self.held:
             self._finish()
             interrupts.last_steps.remove(self._finish)

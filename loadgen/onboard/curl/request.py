@@ -34,7 +34,6 @@ class CurlRequest(msgspec.Struct):
     headers: dict[str, str | list[str] | None] = {}
     body: str | bytes | None = None
     login: str | None = None
-    insecure: bool = False
     body_file: str | None = None
     form: list[FormPart] = []
     implied_type: bool = False
@@ -78,7 +77,6 @@ def build_request(options: Sequence[Option]) -> CurlRequest:
     last = {option.name: option.value or "" for option in options}
     request = CurlRequest(
         login=last.get("user"),
-        insecure="insecure" in last,
         follow="location" in last,
         timeout=_seconds(last.get("max-time", "0")) or None,
         ca=last.get("cacert"),

@@ -28,45 +28,36 @@ def record(
 ) -> tuple[list[Exchange], list[str]]:
     """Returns the recorded exchanges and notes. `source` is a scenario for `folder`, and `secrets` its variables."""
     check_command(command)
-    with tempfile.TemporaryDirectory() as scratch, Workspace() as workspace:
-        (path := Path(scratch, "scenario.py")).write_text(source, encoding="utf-8")
-        with patch.dict(os.environ, secrets):
-            scenario = loader.load(loader.find(path))
-        scenario.directory = folder.resolve()
-        workspace.redactor.declare(scenario.secrets)
-        exchanges: list[Exchange] = []
-        notes: list[str] = []
-        try:
-            interrupts.run(_record(scenario, workspace, Path(scratch), command, exchanges, notes))
-        except LoadgenError as error:
-            raise type(error)(workspace.redactor.text(str(error))) from None
-    return exchanges, notes
+    exchanges: list[Exchange] = []
+    notes: list[str] = []
 
-
-async def _record(
-    scenario: Scenario,
-    workspace: Workspace,
-    logs: Path,
-    command: Sequence[str],
-    exchanges: list[Exchange],
-    notes: list[str],
-) -> None:
     @contextlib.asynccontextmanager
     async def keep(exchange: Exchange) -> AsyncIterator[None]:
         exchange.sent_s = time.monotonic()
         exchanges.append(exchange)
         yield
 
-    # The proxy adds no load of ours: only the user's own client sends, to the host that the user named.
-    named = [urlsplit(scenario.service.url or "").hostname or ""]
-    plan = make_plan(scenario, "default", scenario.variant("default"), named)
-    async with (
-        open_stage(scenario, plan, workspace, logs, "127.0.0.1", lambda env, _: env) as stage,
-        open_proxy(stage.client.target, keep, workspace.redactor.learn) as proxy,
-    ):
-        problem = await run_client(command, proxy, workspace, logs, _LONGEST_S)
-    if not exchanges:
-        raise UsageError(problem)
-    notes += proxy.notes
-    if problem:
-        notes.append(problem)
+    async def run(scenario: Scenario, workspace: Workspace, logs: Path) -> None:
+        # The proxy adds no load of ours: only the user's own client sends, to the host that the user named.
+        named = [urlsplit(scenario.service.url or "").hostname or ""]
+        plan = make_plan(scenario, "default", scenario.variant("default"), named)
+        async with (
+            open_stage(scenario, plan, workspace, logs, "127.0.0.1", lambda env, _: env) as stage,
+            open_proxy(stage.client.target, keep, workspace.redactor.learn) as proxy,
+        ):
+            problem = await run_client(command, proxy, workspace, logs, _LONGEST_S)
+        if not exchanges:
+            raise UsageError(problem)
+        notes.extend(filter(None, [*proxy.notes, problem]))
+
+    with tempfile.TemporaryDirectory() as scratch, Workspace() as workspace:
+        (path := Path(scratch, "scenario.py")).write_text(source, encoding="utf-8")
+        with patch.dict(os.environ, secrets):
+            scenario = loader.load(loader.find(path))
+        scenario.directory = folder.resolve()
+        workspace.redactor.declare(scenario.secrets)
+        try:
+            interrupts.run(run(scenario, workspace, Path(scratch)))
+        except LoadgenError as error:
+            raise type(error)(workspace.redactor.text(str(error))) from None
+    return exchanges, notes

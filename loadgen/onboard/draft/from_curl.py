@@ -11,6 +11,7 @@ from loadgen.onboard.draft.curl_call import DraftedCall
 from loadgen.onboard.draft.service import Destination, Preparation, is_url, service_parts, store_notes
 from loadgen.onboard.draft.source import Draft, opening, scenario_settings, secrets_for
 from loadgen.onboard.literals import literal
+from loadgen.onboard.script.bodies import standard_imports
 
 _TASK = """\
 
@@ -45,7 +46,8 @@ def draft(name: str, request: CurlRequest, service: str | None, cwd: Path, prepa
     code = "".join(settings + call.arguments)
     used = re.findall(r'os\.environ\["(\w+)"\]', code)
     variables = {each: secrets.wanted.get(each, f"${each} in the curl command") for each in used}
-    source = opening(_imports(code, variables, call), ["Burst", "checks", *parts], variables, _uploads(call), settings)
+    imports = standard_imports(code) + ("from pathlib import Path\n" if call.files else "")
+    source = opening(imports, ["Burst", "checks", *parts], variables, _uploads(call), settings)
     source += _TASK.format(
         task=call.task,
         method=call.method,
@@ -61,17 +63,6 @@ def _destination(request: CurlRequest, service: str | None, command: str | None)
     if prefix == urlsplit(request.url).path:  # No path would be left for the task, and "/" is another resource.
         prefix = ""
     return Destination(None if command else f"{base.scheme}://{authority}", prefix, unquote(login))
-
-
-def _imports(code: str, variables: dict[str, str], call: DraftedCall) -> str:
-    needs = {
-        "import base64\n": "base64.b64encode(" in code,
-        "import os\n": variables,
-        "import shlex\n": "shlex." in code,
-        "from pathlib import Path\n": call.files,
-        "from urllib.parse import quote_plus\n": "quote_plus(os" in code,
-    }
-    return "".join(line for line, needed in needs.items() if needed)
 
 
 def _uploads(call: DraftedCall) -> str:

@@ -160,8 +160,8 @@ def standard_imports(code: str) -> str:
     """Writes the imports that `code` needs. Recorded text that looks like a call costs only a needless import."""
     modules = {"base64": r"base64\.b64|\bIMAGE\b", "os": r"os\.environ", "re": r"\bre\.search", "shlex": r"shlex\."}
     lines = [f"import {name}\n" for name, use in (modules | {"uuid": r"uuid\.uuid4"}).items() if re.search(use, code)]
-    names = [name for name in ("parse_qs", "quote", "unquote", "urlsplit") if re.search(rf"(?<![\w.]){name}\(", code)]
-    if names:
+    functions = ("parse_qs", "quote", "quote_plus", "unquote", "urlsplit")
+    if names := [name for name in functions if re.search(rf"(?<![\w.]){name}\(", code)]:
         lines.append(f"from urllib.parse import {', '.join(names)}\n")
     return "".join(lines)
 

@@ -51,66 +51,55 @@ Parts = tuple[str, ...]
 
 def name_operations(exchanges: Iterable[Exchange], templates: Iterable[str] = ()) -> list[str]:
     """Returns a name for each exchange. `templates` are paths such as /items/{item_id}, which win where they match."""
-    namer = _Namer(templates)
+    # A fixed part wins over a parameter, as /users/me does over /users/{id}.
+    ordered = sorted(set(templates), key=lambda path: (["{" in part for part in path.split("/")], -len(path), path))
+    patterns = [(_pattern(template), template) for template in ordered]
+    values: set[str] = set()
+    requests: list[tuple[str, Parts, str]] = []
     for exchange in exchanges:
-        namer.add(exchange)
-    return namer.names()
-
-
-class _Namer:
-    """Takes answered exchanges in their order."""
-
-    def __init__(self, templates: Iterable[str] = ()) -> None:
-        # A fixed part wins over a parameter, as /users/me does over /users/{id}.
-        ordered = sorted(set(templates), key=lambda path: (["{" in part for part in path.split("/")], -len(path), path))
-        self._templates = [(_pattern(template), template) for template in ordered]
-        self._values: set[str] = set()
-        self._added: list[tuple[str, Parts, str]] = []
-
-    def add(self, exchange: Exchange) -> None:
         query = dict(parse_qsl(exchange.target.partition("?")[2]))
         sent = document(exchange.body, header(exchange.headers, "content-type"))
-        self._added.append((exchange.method, self._parts(exchange), call_of(exchange, query, sent)))
-        if len(self._values) < _MOST_VALUES:
-            self._values.update(_values_in(sent), _values_in(document(exchange.answer, "")))
+        requests.append((exchange.method, _parts(exchange, patterns, values), call_of(exchange, query, sent)))
+        if len(values) < _MOST_VALUES:
+            values.update(_values_in(sent), _values_in(document(exchange.answer, "")))
             if exchange.status == 201:
-                self._values.add(unquote(header(exchange.answer_headers, "location").rstrip("/").rpartition("/")[2]))
+                values.add(unquote(header(exchange.answer_headers, "location").rstrip("/").rpartition("/")[2]))
+    paths = {parts: parts for _, parts, _ in requests}
+    for place in range(2, min(_MOST_PARTS, max(map(len, paths), default=0))):
+        merged = _merge_siblings(set(paths.values()), place)
+        paths = {first: merged.get(parts, parts) for first, parts in paths.items()}
+    return [_name(method, paths[parts], call) for method, parts, call in requests]
 
-    def names(self) -> list[str]:
-        paths = {parts: parts for _, parts, _ in self._added}
-        for place in range(2, min(_MOST_PARTS, max(map(len, paths), default=0))):
-            merged = _merge_siblings(set(paths.values()), place)
-            paths = {first: merged.get(parts, parts) for first, parts in paths.items()}
-        return [_name(method, paths[parts], call) for method, parts, call in self._added]
 
-    def _parts(self, exchange: Exchange) -> Parts:
-        """Splits the path, with placeholders for its values. A path whose name is already final stays one part."""
-        path = exchange.path
-        if template := next((template for pattern, template in self._templates if pattern.fullmatch(path)), None):
-            return (template,)
-        parts: list[str] = []
-        for part in path.split("/"):
-            parts.append(self._part(part, parts[-1]) if parts and part else part)
-        if exchange.method in READ_METHODS and _FILE(path) and len(parts) > 2 and not _PREFIX(parts[1]):
-            return (f"/{parts[1]}/{{file}}",)
-        return tuple(parts)
+def _parts(exchange: Exchange, templates: list[tuple[re.Pattern[str], str]], values: set[str]) -> Parts:
+    """Splits the path, with placeholders for its values. A path whose name is already final stays one part."""
+    path = exchange.path
+    if template := next((template for pattern, template in templates if pattern.fullmatch(path)), None):
+        return (template,)
+    parts: list[str] = []
+    for part in path.split("/"):
+        parts.append(_part(part, parts[-1], values) if parts and part else part)
+    if exchange.method in READ_METHODS and _FILE(path) and len(parts) > 2 and not _PREFIX(parts[1]):
+        return (f"/{parts[1]}/{{file}}",)
+    return tuple(parts)
 
-    def _part(self, part: str, parent: str) -> str:
-        text, ending = unquote(part), ""
-        if split := _ENDING(text):
-            text, ending = split.groups()
-        if text.lower() in _ROUTE_WORDS or _NUMBERED_ROUTE.fullmatch(text):
-            return part
-        if parent == "api" and re.fullmatch(r"\d(\.\d+)?", text):
-            return part
-        if len(text) > 200 or _LOOKS_LIKE_ID(text):
-            return ID + ending
-        if parent == ID:  # What follows an id is an action, even if an answer lists it by name.
-            return part
-        # An index or a list of permissions also has names, such as "orders", and those are routes.
-        given = text in self._values and not (_PREFIX(parent) and (parent or _is_collection(text)))
-        is_code = (_is_collection(parent) and text[-1].isdigit()) or (text.isupper() and not _PREFIX(parent))
-        return _WORD + ending if given or is_code else part
+
+def _part(part: str, parent: str, values: set[str]) -> str:
+    text, ending = unquote(part), ""
+    if split := _ENDING(text):
+        text, ending = split.groups()
+    if text.lower() in _ROUTE_WORDS or _NUMBERED_ROUTE.fullmatch(text):
+        return part
+    if parent == "api" and re.fullmatch(r"\d(\.\d+)?", text):
+        return part
+    if len(text) > 200 or _LOOKS_LIKE_ID(text):
+        return ID + ending
+    if parent == ID:  # What follows an id is an action, even if an answer lists it by name.
+        return part
+    # An index or a list of permissions also has names, such as "orders", and those are routes.
+    given = text in values and not (_PREFIX(parent) and (parent or _is_collection(text)))
+    is_code = (_is_collection(parent) and text[-1].isdigit()) or (text.isupper() and not _PREFIX(parent))
+    return _WORD + ending if given or is_code else part
 
 
 def _name(method: str, parts: Parts, call: str) -> str:
