@@ -7,6 +7,7 @@ import typer
 from loadgen.cli import common
 from loadgen.commands.compare import command as runner
 from loadgen.commands.compare.baseline_and_candidate import Against, Named
+from loadgen.commands.compare.statistics.samples import Tolerances
 from loadgen.errors import UsageError
 from loadgen.report.comparison.terminal import show_comparison
 from loadgen.runner.options import Options
@@ -14,13 +15,11 @@ from loadgen.scenario.loader import find
 
 Tolerance = Annotated[
     float | None,
-    typer.Option(metavar="T", help=f"The share of throughput that may be lost. Default {runner.TOLERANCE:g}."),
+    typer.Option(metavar="T", help=f"The share of throughput that may be lost. Default {Tolerances.throughput:g}."),
 ]
 LatencyTolerance = Annotated[
     float | None,
-    typer.Option(
-        metavar="T", help=f"The share by which an operation may be slower. Default {runner.LATENCY_TOLERANCE:g}."
-    ),
+    typer.Option(metavar="T", help=f"The share by which an operation may be slower. Default {Tolerances.latency:g}."),
 ]
 
 

@@ -27,8 +27,6 @@ from loadgen.scenario.loads import Load, Rate, Steady
 
 PAIRS = 8
 """Rounds are shortened so that about this many pairs fit in the budget."""
-TOLERANCE = Tolerances.throughput
-LATENCY_TOLERANCE = Tolerances.latency
 BUDGET_S = 60.0
 # Where a service is slow to start, a minute holds so few pairs that even a fivefold slowdown is not sure.
 _FEWEST_PAIRS_BY_DEFAULT = 6
