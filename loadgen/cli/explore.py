@@ -25,6 +25,11 @@ OpenApi = Annotated[
 WriteTest = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the first race, or the replayed one, as a pytest test.")
 ]
+Strict = Annotated[bool, typer.Option("--strict", help="Let warnings fail the run too.")]
+BaselineFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Accept what this baseline lists.")]
+WriteBaseline = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the races, and what was not judged, as a baseline.")
+]
 
 
 class ExploreCommand(TyperCommand):
@@ -49,6 +54,9 @@ def explore(
     replay: Replay = None,
     openapi: OpenApi = None,
     write_test: WriteTest = None,
+    strict: Strict = False,
+    baseline: BaselineFile = None,
+    write_baseline: WriteBaseline = None,
     seed: common.Seed = None,
     out: common.Out = None,
     as_json: common.Json = False,
@@ -65,7 +73,19 @@ def explore(
         writer = RaceWriter(write_test, source, client, replay)
     with common.running(Options(out=out, seed=SEED), seed) as options:
         keep = writer.keep if writer else None
-        result = explore_variants(source, variant or (), task or (), options, budget, replay, client, keep)
+        result = explore_variants(
+            source,
+            variant or (),
+            task or (),
+            options,
+            budget,
+            replay,
+            client,
+            keep,
+            strict=strict,
+            baseline=baseline,
+            write_baseline=write_baseline,
+        )
         written = writer.write(result, options.progress) if writer else []
     try:
         common.finish(result, as_json, show_races)

@@ -54,6 +54,9 @@ def explore(
     replay: str | None = None,
     command: str | Sequence[str | PathLike[str]] | None = None,
     openapi: str | PathLike[str] | None = None,
+    strict: bool = False,
+    baseline: str | PathLike[str] | None = None,
+    write_baseline: str | PathLike[str] | None = None,
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
 ) -> Result:
@@ -68,4 +71,15 @@ def explore(
 
     variants, tasks = ([names] if isinstance(names, str) else names or () for names in (variant, task))
     options = Options(seed=SEED if seed is None else seed, out=None if out is None else Path(out))
-    return explore_variants(find(path), variants, tasks, options, budget, replay, RecordedClient.of(command, openapi))
+    return explore_variants(
+        find(path),
+        variants,
+        tasks,
+        options,
+        budget,
+        replay,
+        RecordedClient.of(command, openapi),
+        strict=strict,
+        baseline=None if baseline is None else Path(baseline),
+        write_baseline=None if write_baseline is None else Path(write_baseline),
+    )

@@ -39,12 +39,12 @@ def brief(result: Result) -> str:
         lead = "No single check was proven broken, but this is no pass. report.html has what was recorded."
     heading = [f"# Brief for {plain(title(result))}", f"**{result.verdict.upper()}.** {plain(result.reason)}"]
     recording = covered(result, "##")
-    notes = [*result.notes, *coverage.searched(result), *coverage.skips(result)]
+    notes = [*result.notes, *coverage.searched(result), *coverage.unjudged(result)]
     return document([*heading, *(f"> {with_code(note)}" for note in notes), lead, *sections, *shown, *recording])
 
 
 def _sections(result: Result) -> Iterator[str]:
-    for race in result.races:
+    for race in stories.in_order(result):
         if race.accepted is None and result.command != "demo":
             yield from briefed(result, race)
     if result.comparison and result.comparison.verdict == "fail" and not comparison_exemption(result):

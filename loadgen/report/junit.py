@@ -50,13 +50,16 @@ def _add_run(root: Element, result: Result) -> None:
 
 def _add_races(suite: Element, result: Result) -> None:
     for race in stories.in_order(result):
-        details = [story(race), stories.also(race), race.traceback or ""]
+        details = [stories.severity(race), story(race), stories.also(race), race.traceback or ""]
         details += [*(f"remedy: {each}" for each in race.remedies), race.replay and f"{stories.REPLAY}: {race.replay}"]
-        exempt = PLANTED if result.command == "demo" else stories.acceptance(race)
-        _add_case(suite, f"race {race.id}: {stories.heading(result, race)}", "fail", race.message, details, exempt)
+        exempt = PLANTED if result.command == "demo" else stories.exemption(result, race)
+        name = f"{stories.noun(result, race)} {race.id}: {stories.heading(result, race)}"
+        _add_case(suite, name, "fail", race.message, details, exempt)
     if explored := result.explored:
-        for skip in explored.skips:
-            _add_case(suite, f"{coverage.skipped(result, skip)}: explored", "inconclusive", f"Skipped: {skip.reason}")
+        for each in coverage.entries(result):
+            accepted = each.accepted and f"Accepted: {each.accepted}"
+            name = f"{coverage.subject(result, each)}: explored"
+            _add_case(suite, name, "inconclusive", f"Not judged: {each.reason}", exempt=accepted)
         _add_case(suite, "explored", "pass" if explored.pairs else result.verdict, " ".join(coverage.searched(result)))
         _add_recording(suite, result)
 

@@ -58,8 +58,8 @@ class Difference(msgspec.Struct, kw_only=True):
 class Race(msgspec.Struct, kw_only=True):
     """`steps` are those that matter, in the order that they ran. `users` are the `user.index` of A and of B.
 
-    `also` lists the other pairs of tasks that race for the same cause. `accepted` is the scenario's reason for living
-    with it, and then it does not fail the run. `replay` is the command that runs just this schedule.
+    `also` lists the other pairs of tasks that race for the same cause. `accepted` is the scenario's or the baseline's
+    reason for living with it, and then it does not fail the run. `replay` is the command that runs just this schedule.
     """
 
     id: str
@@ -96,6 +96,8 @@ class Unjudged(msgspec.Struct, kw_only=True):
     what: str
     reason: str
     variant: str = ""
+    accepted: str | None = None
+    """The baseline's reason for living with it. It then does not stop a pass."""
 
 
 class Covered(msgspec.Struct, kw_only=True):
@@ -148,3 +150,9 @@ class Explored(msgspec.Struct, kw_only=True):
     recordings: list[Recorded] = []
     operations: list[Covered] = []
     unjudged: list[Unjudged] = []
+    strict: bool = False
+    """Whether warnings fail the run."""
+    replayed: str = ""
+    """The id of the one race that was run again, in place of a whole search."""
+    crowd: int = 0
+    """The size of the search's crowds. It is 0 in a run from before there were collisions and `unjudged`."""

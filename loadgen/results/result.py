@@ -148,5 +148,10 @@ class Result(msgspec.Struct, kw_only=True):
     def exit_code(self) -> ExitCode:
         return {"pass": ExitCode.PASS, "fail": ExitCode.FAIL, "inconclusive": ExitCode.INCONCLUSIVE}[self.verdict]
 
+    def failing_races(self) -> list[Race]:
+        """Lists the races that fail the run, and with --strict the warnings that do."""
+        warnings = self.warnings if self.explored and self.explored.strict else []
+        return [race for race in self.races + warnings if race.accepted is None]
+
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self), indent=2).decode() + "\n"

@@ -187,7 +187,10 @@ class Scenario:
         self.accepted_races[id.strip()] = reason
 
     def ignore(self, *names: str) -> None:
-        """`explore` does not compare these: "table", "table.column", a Redis key or an upstream path. * is any text."""
+        """`explore` does not compare these: "table", "table.column", a Redis key or an upstream path. * is any text.
+
+        It also takes the `what` of something that `explore` could not judge, which then does not stop a pass.
+        """
         with Validator("scenario.ignore") as rules:
             rules.require(
                 all(isinstance(name, str) and name for name in names), 'give each as text, like "users.seen".'

@@ -54,6 +54,9 @@ class ScenarioRunner:
         seed: int | None = None,
         command: str | Sequence[str | PathLike[str]] = (),
         openapi: str | PathLike[str] | None = None,
+        strict: bool = False,
+        baseline: str | PathLike[str] | None = None,
+        write_baseline: str | PathLike[str] | None = None,
         statuses: Mapping[str, int] | None = None,
         expect: Literal["pass", "fail"] = "pass",
     ) -> Result:
@@ -63,11 +66,17 @@ class ScenarioRunner:
         """
         __tracebackhide__ = True
         flags = _flags(variant=variant, budget=budget, replay=replay, seed=seed, openapi=openapi)
+        flags += _flags(baseline=self._beside(baseline), write_baseline=self._beside(write_baseline))
+        flags += ["--strict"] if strict else []
         flags += [f"--task={name}" for name in ([task] if isinstance(task, str) else task)]
         words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
         result = self._run("explore", scenario, [*flags, "--", *words] if words else flags, expect)
         _require_statuses(result, statuses or {})
         return result
+
+    def _beside(self, file: str | PathLike[str] | None) -> str | PathLike[str] | None:
+        """Looks for a file beside the test first, as for a scenario."""
+        return beside if file is not None and (beside := self._request.path.parent / file).is_file() else file
 
     def _run(self, verb: str, scenario: str | PathLike[str], flags: Sequence[str], expect: str) -> Result:
         __tracebackhide__ = True
@@ -105,7 +114,7 @@ class ScenarioRunner:
 
 
 def _flags(**options: object) -> list[str]:
-    return [f"--{name}={value}" for name, value in options.items() if value is not None]
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
 
 
 def _require_statuses(result: Result, wanted: Mapping[str, int]) -> None:

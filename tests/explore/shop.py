@@ -141,6 +141,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         _, name, user = self.path.split("/")
+        if name == "forbidden":
+            return self.send_error(403)
         if asyncio.iscoroutinefunction(handler := globals()[name]):
             asyncio.run_coroutine_threadsafe(in_postgres(handler, int(user)), loop).result()
         else:

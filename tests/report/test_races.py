@@ -15,7 +15,7 @@ from loadgen.report.markdown import summary
 from loadgen.report.races import stories
 from loadgen.report.races.terminal import show_races
 from loadgen.results.findings import Site
-from loadgen.results.races import Covered, Difference, Explored, Race, RaceStep, Recorded, Skip
+from loadgen.results.races import Covered, Difference, Explored, Race, RaceStep, Recorded, Skip, Unjudged
 from loadgen.results.result import CheckResult, Result, VariantResult
 
 READ = 'SELECT "shop_item"."id", "shop_item"."name", "shop_item"."stock" FROM "shop_item" WHERE "shop_item"."id" = $1'
@@ -127,6 +127,50 @@ def test_junit_fails_a_race_errs_on_a_skip_and_spares_an_accepted_race():
         "races": "failure",
     }
     assert "nothing to fix" in brief(result_with(accepted, verdict="pass"))
+
+
+def newer_result(*races, verdict="pass", warnings=(), unjudged=(), strict=False):
+    result = result_with(*races, verdict=verdict)
+    result.warnings = list(warnings)
+    result.explored = replace(result.explored, crowd=8, unjudged=list(unjudged), strict=strict)
+    return result
+
+
+def test_a_warning_is_told_like_a_race_and_fails_only_when_strict(report):
+    warning = replace(RACE, kind="read skew", severity="answer", seen=(3, 3))
+    lenient = report(newer_result(warnings=[warning]))
+    assert all(part in lenient for part in ("Read skew", "item.save()", "severity: answer", "only with --strict"))
+    assert "only with --strict" not in report(newer_result(verdict="fail", warnings=[warning], strict=True))
+    assert "severity" not in report(result_with(RACE))
+
+
+def test_what_was_not_judged_is_listed_and_coverage_is_said_once(report):
+    text = report(newer_result(unjudged=[Unjudged(what="POST /ban", reason="it was only answered 403")]))
+    assert "POST /ban" in text and "only answered 403" in text
+    assert text.count("A pass covers") == 1 and "crowds of 8" in text and "takes a burst" not in text
+
+
+def test_junit_is_green_with_warnings_and_with_accepted_entries():
+    result = newer_result(warnings=[RACE], unjudged=[Unjudged(what="POST /ban", reason="403", accepted="Later.")])
+    root = ElementTree.fromstring(junit(result))
+    assert [root.get(name) for name in ("failures", "errors", "skipped")] == ["0", "0", "2"]
+
+
+def test_a_crowd_is_not_told_as_a_pause(report):
+    text = report(newer_result(replace(RACE, tasks=("buy", "buy"), crowd=8), verdict="fail"))
+    assert "No step was paused" in text and "7 more of" in text and "one at a time" in text
+    assert "paused before" not in text and "B, then A" not in text
+
+
+def test_a_job_runs_in_the_second_column():
+    race = replace(RACE, kind="before commit", steps=[step("mailer", READ), step("A", WRITE, held=True)])
+    assert stories.columns(race)[1] == "A's job, in mailer"
+    assert [(turn.actor, turn.number) for turn in stories.turns(race)] == [("A", None), ("B", 1), ("A", 2)]
+
+
+def test_a_failed_cell_leads_to_its_race(tmp_path):
+    html = page(newer_result(replace(RACE, accepted="Known."), RACE, verdict="fail"), tmp_path, tmp_path)
+    assert '<a href="#race-0"><span class="badge fail">' in html
 
 
 def recorded_result(reason="it got 403, and 200 when recorded", problem="The client failed. Its log:\n  E  no cart"):

@@ -4,19 +4,23 @@ import math
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 
 from loadgen.commands.entry import BUDGET_S
+from loadgen.commands.explore import baseline as baselines
+from loadgen.commands.explore.baseline import Baseline
 from loadgen.commands.explore.play.player import Player, open_player
 from loadgen.commands.explore.recorded.client import RecordedClient
 from loadgen.commands.explore.recorded.variant import FromClient, Keep
-from loadgen.commands.explore.schedules import Actor, ActorPair, RaceId, find_pair
+from loadgen.commands.explore.schedules import CROWD, Actor, ActorPair, RaceId, find_pair
+from loadgen.commands.explore.search.findings import Findings, worst_first
 from loadgen.commands.explore.search.pairing import reads_index
 from loadgen.commands.explore.search.search import Search
-from loadgen.commands.explore.verdict import COVERAGE, ExploreCard, reason
+from loadgen.commands.explore.unjudged import COVERAGE
+from loadgen.commands.explore.verdict import ExploreCard, reason
 from loadgen.drive.driver import LoadProcessLost
 from loadgen.errors import UsageError
-from loadgen.results.judgement import inconclusive
-from loadgen.results.races import Explored, Skip, Unjudged
+from loadgen.results.races import Explored, Skip
 from loadgen.results.result import Result
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
@@ -30,6 +34,7 @@ from loadgen.scenario.model import Scenario
 from loadgen.stage.plan import Plan
 from loadgen.stores.kinds import stores_of
 from loadgen.stores.snapshots import CannotRestore
+from loadgen.wording import counted
 
 # Not random, as other commands' seeds are: the same races, with the same ids, are to be found each time.
 SEED = 0
@@ -46,6 +51,10 @@ def explore_variants(
     replay: str | None = None,
     client: RecordedClient | None = None,
     keep: Keep | None = None,
+    *,
+    strict: bool = False,
+    baseline: Path | None = None,
+    write_baseline: Path | None = None,
 ) -> Result:
     """With no `variants` or `tasks`, all of them. The variants share the budget.
 
@@ -54,6 +63,10 @@ def explore_variants(
     if not (isinstance(budget_s, int | float) and 0 < budget_s < math.inf):
         raise UsageError(f"--budget is {budget_s!r}. Give the seconds that the search may take, such as 60.")
     id = _parse_id(replay) if replay is not None else None
+    if id and write_baseline:
+        raise UsageError("--write-baseline needs a whole search, and --replay runs one race. Leave one of them out.")
+    known = baselines.read(baseline) if baseline else Baseline()
+    replaced = baselines.replaced_by_writing(write_baseline) if write_baseline else Baseline()
     if client:
         client.check()
 
@@ -64,26 +77,57 @@ def explore_variants(
         _require_private_stores(scenario)
         plans = [_own_service(run.plan(name)) for name in dict.fromkeys(variants or scenario.variants)]
         flags = [("--variant", name) for name in variants] + [("--task", name) for name in tasks]
-        flags += [("--budget", f"{budget_s:g}")] * (budget_s != BUDGET_S) + [("--replay", str(replay))] * bool(id)
+        given = {"--budget": budget_s != BUDGET_S and f"{budget_s:g}", "--replay": replay, "--baseline": baseline}
+        flags += [(flag, str(value)) for flag, value in given.items() if value]
+        words = [word for flag in flags for word in flag] + (["--strict"] if strict else [])
         ending = f" {shlex.join(client.words)}" if client else ""
-        result.repeat = run.command("explore", *(word for flag in flags for word in flag)) + ending
-        result.explored = explored = Explored(tasks=names)
+        result.repeat = run.command("explore", *words) + ending
+        result.explored = explored = Explored(tasks=names, strict=strict, replayed=str(id or ""), crowd=CROWD)
         cards: list[ExploreCard] = []
         for index, plan in enumerate(plans):
             usual = run.scorecard(plan, load)
-            cards.append(card := ExploreCard(plan, load, usual.limits, usual.repeat))
+            found = Findings(baseline=known, exhaustive=write_baseline is not None)
+            cards.append(card := ExploreCard(plan, load, usual.limits, usual.repeat, found, strict))
             run.cards.append(card)
             share_s = (budget_s - explored.search_s) / (len(plans) - index)
             await _explore_variant(run, card, method, share_s, ending)
-        if not (id or tasks or explored.skipped):
-            unmet = scenario.accepted_races.keys() - {each for card in cards for each in card.found.accepted}
-            result.notes += [
-                f"The accepted race {each} was not found. If it is fixed, remove it." for each in sorted(unmet)
-            ]
+        if not (id or tasks):
+            result.notes += _no_longer_met(scenario, known, cards, strict)
+        if write_baseline:
+            result.notes += _write_baseline(write_baseline, replaced, cards, strict)
         judged = [card.result() for card in cards]
-        result.verdict, result.reason = worst(each.verdict for each in judged), reason(judged, result, replay)
+        result.verdict, result.reason = worst(each.verdict for each in judged), reason(judged, result)
 
     return execute(Result(verdict="inconclusive", command="explore"), source, options, body)
+
+
+def _met(cards: Sequence[ExploreCard], strict: bool) -> Baseline:
+    return Baseline(
+        races=[each for card in cards for each in card.found.met.races],
+        warnings=[each for card in cards for each in card.found.met.warnings if strict],
+        unjudged=[each for card in cards for each in card.found.met.unjudged],
+    )
+
+
+def _no_longer_met(scenario: Scenario, known: Baseline, cards: Sequence[ExploreCard], strict: bool) -> list[str]:
+    """A search that was cut short cannot tell what is gone."""
+    whole = [card.plan.name for card in cards if card.is_whole]
+    entries = dict.fromkeys(known.unmet(_met(cards, strict), whole, strict))
+    notes = [f"The baseline's {each} was not met. If it is fixed, remove it." for each in entries]
+    if all(card.is_whole and not card.found.skips for card in cards):
+        unmet = scenario.accepted_races.keys() - {each for card in cards for each in card.found.accepted}
+        notes += [f"The accepted race {each} was not found. If it is fixed, remove it." for each in sorted(unmet)]
+    return notes
+
+
+def _write_baseline(path: Path, replaced: Baseline, cards: Sequence[ExploreCard], strict: bool) -> list[str]:
+    met = _met(cards, strict)
+    baselines.write(path, met, replaced, (card.plan.name for card in cards))
+    count = counted(len(met.races) + len(met.warnings) + len(met.unjudged), "entry", "entries")
+    notes = [f"Wrote {count} to {path}. With --baseline {shlex.quote(str(path))}, only what is new fails the run."]
+    if not all(card.is_whole for card in cards):
+        notes.append("The search was cut short, which no baseline accepts. Mend that, and write the baseline again.")
+    return notes
 
 
 def _from_tasks(scenario: Scenario, load: Load, tasks: Sequence[str], id: RaceId | None) -> tuple[list[str], _Method]:
@@ -100,7 +144,9 @@ def _from_tasks(scenario: Scenario, load: Load, tasks: Sequence[str], id: RaceId
 async def _explore_variant(run: Run, card: ExploreCard, method: _Method, budget_s: float, ending: str) -> None:
     """`ending` goes at the end of each command that repeats a part of this run."""
     if run.lost:
-        return card.judge("generator", inconclusive(f"not run, because {run.lost}"), None)
+        card.cut_short("generator", f"it was not run, because {run.lost}")
+        card.conclude([], [])
+        return _add_to_result(run, card, 0, ending)
     tapping, locator = TapWatcher(), Locator()
     async with run.session(card, watchers=[tapping, locator]) as session:
         began, card.service = time.monotonic(), session.stage.model()
@@ -108,16 +154,16 @@ async def _explore_variant(run: Run, card: ExploreCard, method: _Method, budget_
             async with open_player(session, tapping.tap, locator, budget_s) as card.player:
                 await method(card.player, card, locator)
         except SetUpFailed as failure:
-            card.judge(failure.hook, inconclusive(str(failure)), None)
+            card.cut_short(failure.hook, str(failure))
         except LoadProcessLost as lost:
-            card.judge("generator", inconclusive(f"{lost}, so the search is not whole"), None)
+            card.cut_short("generator", str(lost))
         except CannotRestore as why:
-            card.judge(COVERAGE, inconclusive(f"the stores' state could not be put back: {why}"), None)
+            card.cut_short(COVERAGE, f"the stores' state could not be put back: {why}")
         except BaseException:
             card.broke_off = True
             raise
         finally:
-            card.conclude(session.stage, tapping.tap.notes)
+            card.conclude(tapping.tap.notes, run.scenario.ignored)
             _add_to_result(run, card, time.monotonic() - began, ending)
             assert run.result.explored is not None
             run.result.explored.stores = list(dict.fromkeys([*run.result.explored.stores, *session.stage.stores]))
@@ -128,10 +174,11 @@ def _add_to_result(run: Run, card: ExploreCard, seconds: float, ending: str) -> 
     assert explored is not None
     words = ["--variant", variant] if len(run.scenario.variants) > 1 else []
     for race in findings.races + findings.warnings:
-        race.replay = run.command("explore", *words, "--replay", race.id).removesuffix(f" --seed {SEED}") + ending
-    result.races += findings.races
+        flags = [*words, "--replay", race.id, *(["--strict"] if race in findings.warnings else [])]
+        race.replay = run.command("explore", *flags).removesuffix(f" --seed {SEED}") + ending
+    result.races = sorted(result.races + findings.races, key=worst_first)
     result.warnings += findings.warnings
-    explored.unjudged += [Unjudged(what=what, reason=why, variant=variant) for what, why in findings.unjudged.items()]
+    explored.unjudged += card.unjudged
     explored.skips += [Skip(variant=variant, tasks=list(names), reason=why) for names, why in findings.skips.items()]
     explored.skipped = len(explored.skips)
     explored.pairs += findings.pairs

@@ -1,140 +1,134 @@
-"""Turns what a search found into a variant's verdict. A pass needs steps to have been seen, and nothing skipped."""
+"""Turns what a search found into a variant's verdict. A pass needs all to have been judged, or to be accepted."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
 from loadgen.analysis.tally import tally
-from loadgen.commands.explore.outcome import answer_of
+from loadgen.commands.explore.baseline import KnownUnjudged
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.player import Player
-from loadgen.commands.explore.recorded.requests import RecordedRequest
 from loadgen.commands.explore.search.findings import Findings
+from loadgen.commands.explore.unjudged import COVERAGE, Gap, gaps
 from loadgen.commands.run import command
 from loadgen.results.judgement import failed, inconclusive, passed
-from loadgen.results.races import Covered, Recorded
+from loadgen.results.races import Covered, Race, Recorded, Unjudged
 from loadgen.results.result import Result, VariantResult
 from loadgen.results.verdict import worst
-from loadgen.runner.scorecard import ERRORS, REFUSALS, TASKS, Scorecard
+from loadgen.runner.scorecard import ERRORS, TASKS, Scorecard
 from loadgen.scenario.limits import Limits
 from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
-from loadgen.stage.stage import Stage
 from loadgen.wording import counted
 
-RACES, COVERAGE, CLIENT = "races", "coverage", "client"
+RACES, CLIENT = "races", "client"
 _MOST_NAMED = 8
 
 
 class ExploreCard(Scorecard):
     """It has no rounds: requests that are held give no figure of speed."""
 
-    def __init__(self, plan: Plan, load: Load, limits: Limits, repeat: str) -> None:
+    def __init__(self, plan: Plan, load: Load, limits: Limits, repeat: str, found: Findings, strict: bool) -> None:
         super().__init__(plan, load, limits, repeat)
-        self.found = Findings()
+        self.found, self._strict = found, strict
         self.player: Player | None = None
         self.broke_off = False
         self.recorded: Recorded | None = None
         self.operations: list[Covered] = []
-        self.failing: list[RecordedRequest] = []
+        self.gaps: list[Gap] = []
+        self.unjudged: list[Unjudged] = []
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the search ran to its end, with no accident."""
+        return self.player is not None and not self.broke_off and all(gap.lasting for gap in self.gaps)
+
+    def cut_short(self, check: str, reason: str, what: str = "the rest of the search") -> None:
+        """Notes an accident, which nothing can accept."""
+        self.gaps.append(Gap(what, reason, check, lasting=False))
 
     def result(self) -> VariantResult:
         result = super().result()
-        result.load = f"two {'requests' if self.recorded else 'tasks'} at a time, with one switch between them"
+        result.load = f"overlapping {'requests' if self.recorded else 'tasks'}"
         if self.player:
             counts = tally(self.player.seen, [], ()).blend()
             result.requests, result.errors = counts.requests, counts.errors.total()
         return result
 
-    def conclude(self, stage: Stage, unread: Sequence[str]) -> None:
+    def conclude(self, unread: Sequence[str], ignored: Sequence[str]) -> None:
         found, player = self.found, self.player
         for failure, when, traceback in found.bugs.values():
             name = {"check": failure.name, "assert": TASKS}.get(failure.kind, ERRORS)
             message = f"{failure.message}, {when}: a bug, and no race"
             self.judge(name, failed(message, expected="it holds in a serial order", observed=failure.message), None)
             self.traceback = self.traceback or traceback
-        if player is None:
-            return
-        if player.deaths:
-            found.unjudged = {"the service": f"it died during the search: {player.deaths[0]}"} | found.unjudged
+        if player and player.deaths:
+            self.cut_short(COVERAGE, f"it died during the search: {player.deaths[0]}", "the service")
         if self.recorded and self.recorded.problem:
             said = ". ".join(self.recorded.problem.partition("\n")[0].split(". ")[:2]).removesuffix(".")
-            self.judge(CLIENT, inconclusive(said[0].lower() + said[1:]), None, "The client runs to its end.")
-        if names := list(dict.fromkeys(each.name for each in self.failing)):
-            answer = self.failing[0].exchange.status or self.failing[0].exchange.error
-            message = (
-                f"the service failed {some(names)} during the recording ({answer}), so what that does when it works "
-                "was not explored. Its log in the run folder may say why"
-            )
-            self.judge(ERRORS, inconclusive(message), None, "No operation only ever fails.")
-        if not self.broke_off and (self.recorded is None or self.recorded.requests):
-            self._judge_coverage(stage, player, unread)
-        self._judge_races()
-        for name, why in player.unjudged.items():
-            if name not in player.judged:
-                self.judge(name, inconclusive(why), None)
-        self.notes += [f"With {pair}: {note}." for note, pair in found.notes.items()]
-        self.notes += _notes(player, found.varying, {names[0] for names in found.skips if len(names) == 1})
+            self.cut_short(CLIENT, said[0].lower() + said[1:], "the rest of the client's requests")
+        if player and not self.broke_off and (self.recorded is None or self.recorded.requests):
+            self.gaps += gaps(found, player, unread, self.recorded is not None)
+            if self.recorded and player.steps_seen and not self._has_writes():
+                why = "none wrote to a store, so none was raced. Give a client that changes something"
+                self.gaps.append(Gap("the recorded requests", why))
+        self._judge_gaps(ignored)
+        if player:
+            self._judge_races()
+            self.notes += [f"With {pair}: {note}." for note, pair in found.notes.items()]
+            self.notes += _notes(player, found.varying, {names[0] for names in found.skips if len(names) == 1})
+
+    def _has_writes(self) -> bool:
+        """Whether the recording had something to race, even if that was then skipped."""
+        return any(each.coverage in ("raced", "skipped") for each in self.operations)
 
     def _judge_races(self) -> None:
         found, rule = self.found, "Every interleaving ends as some serial order does."
-        if races := [race for race in found.races if not race.accepted]:
+        judged = found.races + found.warnings if self._strict else found.races
+        if races := [race for race in judged if not race.accepted]:
             named = "; ".join(f"{race.kind} in {' and '.join(dict.fromkeys(race.tasks))}" for race in races)
-            message = f"{counted(len(races), 'race')}: {named}"
-            self.judge(RACES, failed(message, expected="no race", observed=counted(len(races), "race")), None, rule)
+            count = _counted(races, found.warnings)
+            self.judge(RACES, failed(f"{count}: {named}", expected="no race", observed=count), None, rule)
         elif all(check.verdict != "inconclusive" for check in self.result().checks) and not self.broke_off:
-            message = f"no {'new ' * bool(found.races)}race in {counted(found.schedules, 'schedule')}"
+            message = f"no {'new race' if found.races else 'race'} in {counted(found.schedules, 'schedule')}"
             self.judge(RACES, passed(message, examined=found.schedules), None, rule)
 
-    def _judge_coverage(self, stage: Stage, player: Player, unread: Sequence[str]) -> None:
-        skips, rule = self.found.skips, "Every pair of tasks that can conflict is explored."
-        accepted = {each.name for each in player.seen if answer_of(each) != "refused" or each.outcome == "ok"}
-        accepted |= {each.name for each in player.seen if each.allowed and each.status not in (401, 407)}
-        if not self.recorded and (refused := [each for each in player.seen if each.name not in accepted]):
-            message = (
-                f"{refused[0]} was refused each time, so what it does when accepted was not explored. Give the task "
-                f"what it needs in on_start, before_round or prepare, or add allow=[{refused[0].status}]"
-            )
-            self.judge(REFUSALS, inconclusive(message, refused), None, "Each operation is accepted at least once.")
-        if unread:
-            lack = " ".join(dict.fromkeys(unread))
-        elif self.found.unjudged:
-            lack = "{} was not judged: {}".format(*next(iter(self.found.unjudged.items())))
-        elif skips:
-            names, why = next(iter(skips.items()))
-            more = f" and {len(skips) - 1:,} more" * (len(skips) > 1)
-            lack = f"{' with '.join(names)}{more} {'were' if more else 'was'} skipped: {why}"
-        elif self.recorded and (unraced := self._too_little_raced()):
-            lack = unraced
-        elif stage.stores and not player.steps_seen:
-            places = " and ".join(f"{{{name}}}" for name in stage.stores)
-            lack = f"no request reached a store through the tap; does the service connect to {places}?"
-        else:
-            return
-        self.judge(COVERAGE, inconclusive(lack), None, rule)
-
-    def _too_little_raced(self) -> str:
-        """A suite has its refusals. But one that is refused more writes than it is granted has not logged in."""
-        raced = sum(each.coverage == "raced" for each in self.operations)
-        never = [each for each in self.operations if each.coverage == "never ok" and each.requests]
-        if len(refused := [each for each in never if not each.name.startswith(("GET ", "HEAD "))]) > raced:
-            return (
-                f"{counted(len(refused), 'operation')} that may write never succeeded, and {raced:,} did. As for "
-                f"{refused[0].name}, {refused[0].reason}. Does the client log in, and is the data that it needs there?"
-            )
-        if not raced and self.player and self.player.steps_seen:
-            return "no recorded request wrote to a store, so none was raced; give a client that changes something"
-        return ""
+    def _judge_gaps(self, ignored: Sequence[str]) -> None:
+        """Accidents come first, since they explain the rest."""
+        by_what: dict[str, Gap] = {}
+        for gap in sorted(self.gaps, key=lambda gap: gap.lasting):
+            if not gap.is_ignored(ignored):
+                by_what.setdefault(gap.what, gap)
+        by_check: dict[str, list[Gap]] = {}
+        for gap in by_what.values():
+            entry, accepted = KnownUnjudged(variant=self.plan.name, what=gap.what), None
+            if gap.lasting:
+                self.found.met.unjudged.append(entry)
+                accepted = self.found.baseline.accepts_unjudged(entry)
+            self.unjudged.append(Unjudged(what=gap.what, reason=gap.advice, variant=entry.variant, accepted=accepted))
+            if not accepted:
+                by_check.setdefault(gap.check, []).append(gap)
+        for check, (first, *rest) in by_check.items():
+            subject = f"{first.what} and {len(rest):,} more" if rest else first.what
+            judgement = inconclusive(f"could not judge {subject}: {first.reason}", first.operations)
+            self.judge(check, judgement, None, "All that could hide a race is judged.")
 
 
-def _notes(player: Player, varying: Iterable[str], skipped: Set[str]) -> list[str]:
+def _counted(races: Sequence[Race], warnings: Sequence[Race]) -> str:
+    """Counts them as in "2 races and 1 warning"."""
+    warned = sum(race in warnings for race in races)
+    counts = {"race": len(races) - warned, "warning": warned}
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+
+def _notes(player: Player, varying: Set[str], skipped: Set[str]) -> list[str]:
     notes = []
-    if varying := sorted(varying):
-        notes.append(f"Not compared, or only in part, because they differ between equal runs: {some(varying)}.")
+    if named := sorted(varying - {name.rpartition(".")[0] for name in varying}):
+        notes.append(f"Not compared, or only in part, because they differ between equal runs: {some(named)}.")
     if background := sorted(each.name for each in player.observer.background):
         notes.append(f"Not compared where the service also changes them when idle: {some(background)}.")
     if restarted := sorted(task for task, habits in player.parts.habits.items() if habits.needs_restart):
         notes.append(f"The service was restarted for each schedule of {some(restarted)}: it keeps state in memory.")
     if silent := sorted(task for task, habits in player.parts.habits.items() if not (habits.most or task in skipped)):
-        notes.append(f"No step was seen of {some(silent)}. Only a burst can find a race in the service's memory.")
+        notes.append(f"No step was seen of {some(silent)}, so there was nothing to pause, and only collisions.")
     return notes + habit_notes(player.parts.habits)
 
 
@@ -157,22 +151,25 @@ def some(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
 
 
-def reason(variants: Sequence[VariantResult], result: Result, replay: str | None) -> str:
-    """A pass says what it covered."""
+def reason(variants: Sequence[VariantResult], result: Result) -> str:
+    """The reports say elsewhere what a pass covers."""
     explored = result.explored
-    if races := [race for race in result.races if not race.accepted]:
+    if races := result.failing_races():
         places = (race.variant if len(variants) > 1 else race.tasks[0] for race in races)
-        return f"{counted(len(races), 'race')}, in {some(list(dict.fromkeys(places)))}."
+        return f"{_counted(races, result.warnings)}, in {some(list(dict.fromkeys(places)))}."
     if worst(variant.verdict for variant in variants) != "pass" or explored is None:
         return command.reason(variants)
-    accepted = f", but for {counted(len(result.races), 'accepted one')}" * bool(result.races)
-    if replay and not result.races:
-        return f"The race {replay} is gone: none of {counted(explored.schedules, 'schedule')} of its request races."
-    if not explored.pairs:
+    schedules = counted(explored.schedules, "schedule")
+    counts = {
+        "accepted race": len(result.races),
+        "warning": len(result.warnings),
+        "accepted unjudged item": len(explored.unjudged),
+    }
+    if explored.replayed and not any(counts.values()):
+        return f"The race {explored.replayed} is gone: none of {schedules} of its request races."
+    if not (explored.pairs or any(counts.values())):
         return "No two tasks can conflict: none writes what another reads."
-    never = sum(each.coverage == "never ok" for each in explored.operations)
-    return (
-        f"No race in {counted(explored.schedules, 'schedule')} of {counted(explored.pairs, 'pair')}{accepted}. That "
-        f"covers two {'recorded requests' if explored.recordings else 'tasks'} at a time, with one switch, at steps to "
-        f"{' and '.join(explored.stores)}."
-    ) + f" It leaves out {counted(never, 'operation')} that never succeeded." * bool(never)
+    rest = [counted(count, noun) for noun, count in counts.items() if count]
+    return f"No {'new race' if result.races else 'race'} in {schedules} of {counted(explored.pairs, 'pair')}" + (
+        f", with {' and '.join(rest)}." if rest else "."
+    )

@@ -37,7 +37,7 @@ def replaying_test(race: Race, scenario: str, statuses: dict[str, int], options:
     """Writes a test that replays the race. `scenario` is a path from the test's folder, or a sample's name."""
     source = _DOCSTRING + _test(race, list(race.tasks), literal(scenario), race.id, statuses, options)
     if race.accepted:
-        source += "    assert not result.races  # The scenario accepts this one.\n"
+        source += "    assert not result.races + result.warnings  # It would pass otherwise, if this one is accepted.\n"
     return RaceTest(source, race.id, statuses)
 
 

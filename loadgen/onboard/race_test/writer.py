@@ -49,9 +49,14 @@ class RaceWriter:
 
         If it cannot be written, the search's result still stands.
         """
-        race = min(result.races, key=lambda each: (each.id != self._replay, bool(each.accepted)), default=None)
-        if race is None or not result.complete:
-            return [f"{self._file} was not written: " + ("the search broke off." if race else "no race was found.")]
+        is_strict = bool(result.explored and result.explored.strict)
+        races = result.races + result.warnings if is_strict else result.races
+        race = min(races, key=lambda each: (each.id != self._replay, bool(each.accepted)), default=None)
+        if race is None:
+            hint = " To write a warning as a test, add --strict." if result.warnings else ""
+            return [f"{self._file} was not written: no race was found.{hint}"]
+        if not result.complete:
+            return [f"{self._file} was not written: the search broke off."]
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
             test, notes = self._choose(race, result, progress)
@@ -62,7 +67,10 @@ class RaceWriter:
         except UsageError as error:
             return [f"{self._file} was not written: {error}"]
         notes += [f"It reads {name} from the environment: {holds}." for name, holds in test.secrets.wanted.items()]
-        if any(other.id != race.id for other in result.races):
+        if race.crowd and race.seen and race.seen[0] < race.seen[1]:
+            seen = "{} of {}".format(*race.seen)
+            notes.append(f"The race showed in {seen} collisions, so the test can miss it, though it tries several.")
+        if any(other.id != race.id for other in races):
             notes.append("For another of the races, add --replay with its id.")
         run = shlex.join(["pytest", str(self._file)])
         return [f"Wrote {self._file}, which fails until the race {race.id} is fixed. Run it with: {run}", *notes]
@@ -71,6 +79,7 @@ class RaceWriter:
         scenario = loader.load(self._source)
         options: dict[str, Any] = {"variant": race.variant} if len(scenario.variants) > 1 else {}
         options |= {"seed": result.seed} if result.seed != SEED else {}
+        options |= {"strict": True} if race in result.warnings else {}
         if self._client is None:
             return self._replaying(race, result, options), []
         is_logged_in = bool(self._client.openapi and (scenario.on_starts or scenario.service.headers))
@@ -122,7 +131,8 @@ class RaceWriter:
         ):
             draft.write(test.source)
             draft.flush()
-            flags = [f"--{name}={value}" for name, value in {**options, "replay": test.replay, "out": out}.items()]
+            given = {**options, "replay": test.replay, "out": out}
+            flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
             command = [sys.executable, "-P", "-m", "loadgen", "explore", os.path.abspath(draft.name), "--json", *flags]
             env = os.environ | test.secrets.values
             done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=env, check=False)
@@ -130,7 +140,7 @@ class RaceWriter:
                 return done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             result = msgspec.json.decode(done.stdout, type=Result)
             seen = statuses_by_name(out, result.variants[0])
-        if all(each.kind != race.kind for each in result.races):
+        if all(each.kind != race.kind for each in result.races + result.warnings):
             return result.reason
         lacking = [name for name, status in test.statuses.items() if status not in seen.get(name, ())]
         return f"{lacking[0]} was not answered as it had been." if lacking else ""

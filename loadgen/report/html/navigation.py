@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from loadgen.report import tables
 from loadgen.report.comparison import tables as comparison_tables
+from loadgen.report.races import stories
 from loadgen.report.tables import Cell, Mark, Table
 from loadgen.results.capacity import Capacity, CapacityStep
 from loadgen.results.comparison import Comparison, Observation
@@ -48,7 +49,7 @@ def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
         ("evidence", "Evidence", any(variant.problems() for variant in variants)),
     ]
     every = [
-        ("races", "Races", result.races),
+        ("races", "Races" if result.races else "Warnings", result.races or result.warnings),
         ("explored", "What was explored", result.explored),
         ("trace", "Requests", result.trace),
         ("capacity", "Capacity", result.capacity),
@@ -89,8 +90,17 @@ class Navigation:
                 checks.setdefault("all checks", problems[0])
             for row, cells in enumerate(table.rows):
                 if isinstance(cells[column], Mark) and (check := checks.get(str(cells[0]))):
-                    links[row, column] = LinkedCell(self.anchor(check), cells[column])
+                    links[row, column] = LinkedCell(self._evidence(variant, check), cells[column])
         return links
+
+    def _evidence(self, variant: VariantResult, check: CheckResult) -> str:
+        """Gives the id of a check's evidence. For the check that counts races, that is the first one's story."""
+        result = self._result
+        if check.name == "races" and check.verdict == "fail":
+            for number, race in enumerate(stories.in_order(result)):
+                if race.variant == variant.name and stories.fails(result, race):
+                    return f"race-{number}"
+        return self.anchor(check)
 
     def operations(self, variant: VariantResult) -> Links:
         """Links each operation to the worst of the limits that it broke."""

@@ -1,4 +1,4 @@
-"""Words what a search covered and skipped, and for a recording how its client ended and how each operation fared."""
+"""Words what a search covered and left unjudged, and for a recording how its client and each operation fared."""
 
 import collections
 from typing import get_args
@@ -6,12 +6,12 @@ from typing import get_args
 from loadgen.report import store_kinds
 from loadgen.report.tables import Cell, Table
 from loadgen.report.text import one_line
-from loadgen.results.races import Coverage, Covered, Recorded, Skip
+from loadgen.results.races import Coverage, Covered, Explored, Recorded, Unjudged
 from loadgen.results.result import Result
 from loadgen.wording import counted
 
 HEADING = "Coverage"
-MOST_OPERATIONS, MOST_SKIPS = 60, 20
+MOST_OPERATIONS, MOST_UNJUDGED = 60, 20
 _RACED = "Raced means put to the test, whether or not a race was found."
 # What a pass does not cover comes first, so that a table which is cut short keeps it.
 _ORDER: tuple[Coverage, ...] = ("skipped", "never ok", "raced", "read-only")
@@ -24,8 +24,6 @@ def searched(result: Result) -> list[str]:
     recordings = [_summary(result, each) for each in explored.recordings]
     if recordings and not (explored.pairs or explored.schedules):
         return recordings
-    stores = ", ".join(map(store_kinds.in_a_sentence, explored.stores))
-    where = f", at a step in {stores}" if stores else ""
     why = "did not conflict as the client sent them" if explored.recordings else "could not conflict"
     pruned = f" {counted(explored.pruned, 'other pair')} {why}." if explored.pruned else ""
     tasks = "requests" if explored.recordings else "tasks"
@@ -33,26 +31,56 @@ def searched(result: Result) -> list[str]:
         *recordings,
         f"Explored {counted(explored.pairs, 'pair')} of {tasks} in {counted(explored.schedules, 'schedule')} "
         f"and {explored.search_s:.1f} s.{pruned}",
-        f"That covers two {tasks} at a time and one switch between them{where}. "
-        "A race in the service's memory, or among three requests, takes a burst: `loadgen run`.",
+        _what_is_covered(result, explored, tasks),
     ]
 
 
-def skips(result: Result) -> list[str]:
-    """Lists what was skipped. Skips with the same reason share a line, since a budget that runs out leaves many."""
-    by_reason: dict[str, list[str]] = {}
-    for skip in result.explored.skips if result.explored else ():
-        by_reason.setdefault(skip.reason, []).append(skipped(result, skip))
+def _what_is_covered(result: Result, explored: Explored, tasks: str) -> str:
+    stores = ", ".join(map(store_kinds.in_a_sentence, explored.stores))
+    if not explored.crowd:
+        where = f", at a step in {stores}" if stores else ""
+        return (
+            f"That covers two {tasks} at a time and one switch between them{where}. "
+            "A race in the service's memory, or among three requests, takes a burst: `loadgen run`."
+        )
+    if explored.replayed:
+        return "A replay covers one race and the schedules near it. Explore without `--replay` for the rest."
+    ways = [f"two {tasks} with one paused between its steps in {stores} while the other runs"] if stores else []
+    ways += ["two released at the same instant", f"crowds of {explored.crowd} from a cold start"]
+    if any(variant.service and variant.service.workers for variant in result.variants):
+        ways.append("each request against its own job")
+    return (
+        f"A pass covers {'; '.join(ways[:-1])}; and {ways[-1]}. What only a release together shows is left to chance."
+    )
+
+
+def entries(result: Result) -> list[Unjudged]:
+    """Gives what was not judged, with what is accepted last. An older run folder has only its skips."""
+    if not (explored := result.explored):
+        return []
+    if explored.crowd:
+        return sorted(explored.unjudged, key=lambda each: each.accepted is not None)
+    return [
+        Unjudged(what=" against ".join(skip.tasks) or "every task", reason=skip.reason, variant=skip.variant)
+        for skip in explored.skips
+    ]
+
+
+def unjudged(result: Result) -> list[str]:
+    """Lists what was not judged. Entries with one reason share a line, since a budget that runs out leaves many."""
+    by_reason: dict[tuple[str, str], list[str]] = {}
+    for each in entries(result):
+        key = ("Not judged, and accepted", each.accepted) if each.accepted else ("Not judged", each.reason)
+        by_reason.setdefault(key, []).append(subject(result, each))
     lines = []
-    for reason, names in by_reason.items():
+    for (lead, reason), names in by_reason.items():
         more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-        lines.append(f"Skipped {', '.join(names[:5])}{more}: {one_line(reason, 600)}")
-    return [*lines[:MOST_SKIPS], "result.json lists more that was skipped."] if len(lines) > MOST_SKIPS else lines
+        lines.append(f"{lead} ({', '.join(names[:5])}{more}): {one_line(reason, 800)}")
+    return [*lines[:MOST_UNJUDGED], "result.json lists more that was not judged."] if lines[MOST_UNJUDGED:] else lines
 
 
-def skipped(result: Result, skip: Skip) -> str:
-    variant = f" in {skip.variant}" if len(result.variants) > 1 else ""
-    return one_line(f"{' against '.join(skip.tasks) or 'every task'}{variant}", 200)
+def subject(result: Result, entry: Unjudged) -> str:
+    return one_line(entry.what, 200) + _in_variant(result, entry.variant)
 
 
 def operations(result: Result) -> list[Covered]:

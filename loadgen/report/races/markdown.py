@@ -15,16 +15,17 @@ def summarised(result: Result) -> Iterator[str]:
     ordered = stories.in_order(result)
     told = [race for race in ordered[:_MOST_STORIES] if race.accepted is None]
     for race in told:
-        yield from (f"### {_title(result, race)}", plain(race.message), fenced(story(race)))
+        yield from (f"### {_title(result, race)}", plain(race.message), plain(stories.exemption(result, race)))
+        yield fenced(story(race))
         yield race.replay and f"{stories.REPLAY}: {code(race.replay)}"
     listed = ordered[len(told) : _MOST_LISTED]
     if told and listed:
-        yield "### Other races"
+        yield "### The others"
     yield bullets(f"{_title(result, race)}: {plain(stories.acceptance(race) or race.message, 600)}" for race in listed)
     if rest := ordered[_MOST_LISTED:]:
         yield f"{len(rest):,} more are in report.html."
     yield from map(with_code, coverage.searched(result))
-    yield bullets(map(plain, coverage.skips(result)))
+    yield bullets(map(plain, coverage.unjudged(result)))
     yield from covered(result, "###")
 
 
@@ -40,7 +41,8 @@ def covered(result: Result, level: str) -> Iterator[str]:
 
 def briefed(result: Result, race: Race) -> Iterator[str]:
     yield from (f"## {_title(result, race)}", plain(race.message), plain(stories.also(race)))
-    yield from ("### The steps, in the order that they ran", fenced(story(race)))
+    yield plain(stories.exemption(result, race))
+    yield from ("### What happened" if race.crowd else "### The steps, in the order that they ran", fenced(story(race)))
     places = (
         f"{code(f'{turn.step.file}:{turn.step.line}')} {code(turn.source)}".rstrip()
         for turn in stories.turns(race)
@@ -61,4 +63,5 @@ def briefed(result: Result, race: Race) -> Iterator[str]:
 
 
 def _title(result: Result, race: Race) -> str:
-    return f"{plain(stories.heading(result, race))} (race {code(race.id)})"
+    label = ", ".join(filter(None, [f"{stories.noun(result, race)} {code(race.id)}", stories.severity(race)]))
+    return f"{plain(stories.heading(result, race))} ({label})"

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Literal
 
 from loadgen.report import store_kinds
 from loadgen.report.tables import Table
 from loadgen.report.text import one_line
 from loadgen.report.waterfall import StepRow
-from loadgen.results.races import Actor, Race, RaceStep
+from loadgen.results.races import Race, RaceStep
 from loadgen.results.result import CheckResult, Result
 from loadgen.wording import counted
 
@@ -20,9 +21,9 @@ _IS_RECORDED = re.compile(r"[A-Z]+ /").match
 
 @dataclass(frozen=True)
 class Turn:
-    """A turn is a line of the story, in its actor's column. A turn with no `step` is a remark."""
+    """A turn is a line of the story, in the column of A or of B. A turn with no `step` is a remark."""
 
-    actor: Actor
+    actor: Literal["A", "B"]
     text: str
     step: RaceStep | None = None
     number: int | None = None
@@ -46,6 +47,8 @@ class Turn:
         if not (step := self.step):
             return ""
         facts = ["sent by a worker"] if step.by_worker else []
+        if step.actor not in ("A", "B"):
+            facts = [f"sent by {one_line(step.actor, 80)}"]
         if step.waited:
             facts.append(f"waited for {'B' if self.actor == 'A' else 'A'}'s lock")
         if step.rows is not None and store_kinds.speaks_sql(step.store):
@@ -54,27 +57,74 @@ class Turn:
 
 
 def in_order(result: Result) -> list[Race]:
-    """Puts first the races that fail the run."""
-    return sorted(result.races, key=lambda race: race.accepted is not None)
+    """Gives the races and then the warnings, with those that are accepted last."""
+    return sorted(result.races + result.warnings, key=lambda race: race.accepted is not None)
+
+
+def fails(result: Result, race: Race) -> bool:
+    return race in result.failing_races()
+
+
+def noun(result: Result, race: Race) -> str:
+    return "warning" if race in result.warnings else "race"
+
+
+def label(result: Result, race: Race) -> str:
+    return ", ".join(filter(None, [f"{noun(result, race)} {race.id}", severity(race)]))
+
+
+def severity(race: Race) -> str:
+    """A race from a release that did not rate them has no `seen` either."""
+    return f"severity: {race.severity}" if race.seen else ""
 
 
 def is_told(result: Result, check: CheckResult) -> bool:
     """Says whether this is the check that only counts the races, of which their stories say more."""
-    return bool(result.explored and result.races) and check.name == "races"
+    return bool(result.explored and (result.races or result.warnings)) and check.name == "races"
 
 
 def heading(result: Result, race: Race) -> str:
     first, second = (one_line(task, 80) for task in race.tasks)
     variant = f", in {one_line(race.variant, 80)}" if len(result.variants) > 1 else ""
-    return f"{race.kind.capitalize()}: {first} against {'itself' if first == second else second}{variant}"
+    other = "itself" if first == second else second
+    if race.crowd > 2:
+        other = f"{race.crowd - 1} more of itself"
+    elif _workers(race):
+        other = "its own job"
+    return f"{race.kind.capitalize()}: {first} against {other}{variant}"
 
 
 def columns(race: Race) -> list[str]:
     """Returns the headers of A and B. A recorded request names no user, since it is sent as the client sent it."""
-    return [
+    a, b = (
         f"{actor}: {one_line(task, 80)}" + ("" if _IS_RECORDED(task) else f", user {user}")
         for actor, task, user in zip("AB", race.tasks, race.users, strict=True)
-    ]
+    )
+    if workers := _workers(race):
+        b = f"A's job, in {one_line(', '.join(workers), 80)}"
+    elif race.crowd > 2:
+        b = f"B: {race.crowd - 1} more of {one_line(race.tasks[0], 80)}, by the same user"
+    return [a, b]
+
+
+def how(race: Race) -> str:
+    """Says how to read the steps of a race in which none was paused."""
+    if not race.crowd:
+        return ""
+    text = f"No step was paused: {race.crowd} requests were released at the same instant."
+    return (
+        f"{text} The order of their steps, and whose each was, can differ from what is shown." if race.steps else text
+    )
+
+
+def _workers(race: Race) -> list[str]:
+    """Names the workers that have the second column to themselves."""
+    actors = list(dict.fromkeys(step.actor for step in race.steps if step.actor != "A"))
+    return [] if "B" in actors else list(actors)
+
+
+def _column(step: RaceStep) -> Literal["A", "B"]:
+    return "A" if step.actor == "A" else "B"
 
 
 def turns(race: Race) -> list[Turn]:
@@ -82,27 +132,31 @@ def turns(race: Race) -> list[Turn]:
     found: list[Turn] = []
     requests = dict(zip("AB", race.tasks, strict=True))
     for number, step in enumerate(race.steps[:MOST_STEPS], 1):
-        remarks, at = [], len(found)
-        if step.request and step.request != requests[step.actor]:
+        remarks, at, column = [], len(found), _column(step)
+        if step.request and step.request != requests.get(step.actor, step.request):
             requests[step.actor] = step.request
             remarks.append(f"request {one_line(step.request, 80)}")
         if step.omitted:
             remarks.append(counted(step.omitted, "other step"))
-        if step.held:
+        if step.held and not race.crowd:
             remarks.append(f"paused before step {number}")
-            at = max((index + 1 for index, turn in enumerate(found) if turn.actor == step.actor), default=0)
-        found[at:at] = [Turn(step.actor, remark) for remark in remarks]
-        found.append(Turn(step.actor, one_line(StepRow([step]).brief, 240), step, number))
+            at = max((index + 1 for index, turn in enumerate(found) if turn.actor == column), default=0)
+        found[at:at] = [Turn(column, remark) for remark in remarks]
+        found.append(Turn(column, one_line(StepRow([step]).brief, 240), step, number))
     if rest := race.steps[MOST_STEPS:]:
-        found.append(Turn(rest[0].actor, f"result.json has {counted(len(rest), 'more step')}"))
+        found.append(Turn(_column(rest[0]), f"result.json has {counted(len(rest), 'more step')}"))
     return found
 
 
 def differences(race: Race) -> Table:
     shown, rest = race.differences[:MOST_DIFFERENCES], race.differences[MOST_DIFFERENCES:]
+    raced = "released together" if race.crowd else "in this order"
+    # A crowd has one serial order, and so has a request with its job.
+    serial = ["one at a time"] if race.crowd > 2 or _workers(race) else ["A, then B", "B, then A"]
+    rows = [(each.what, each.raced, each.a_then_b, each.b_then_a)[: 2 + len(serial)] for each in shown]
     return Table(
-        ["what differs", "in this order", "A, then B", "B, then A"],
-        [[one_line(cell, 300) for cell in (each.what, each.raced, each.a_then_b, each.b_then_a)] for each in shown],
+        ["what differs", raced, *serial],
+        [[one_line(cell, 300) for cell in row] for row in rows],
         prose=(1, 2, 3),
         note=f"result.json has {counted(len(rest), 'more difference')}." if rest else "",
     )
@@ -114,4 +168,9 @@ def also(race: Race) -> str:
 
 
 def acceptance(race: Race) -> str:
-    return "" if race.accepted is None else f"The scenario accepts this race: {one_line(race.accepted, 600)}"
+    return "" if race.accepted is None else f"Accepted: {one_line(race.accepted, 600)}"
+
+
+def exemption(result: Result, race: Race) -> str:
+    """Says why it does not fail the run, and is empty if it does."""
+    return acceptance(race) or ("" if fails(result, race) else "A warning fails the run only with --strict.")

@@ -21,14 +21,14 @@ _MOST_RACES = 20
 def show_races(console: Console, result: Result) -> None:
     for race in stories.in_order(result)[:_MOST_RACES]:
         show_race(console, result, race)
-    if rest := result.races[_MOST_RACES:]:
+    if rest := stories.in_order(result)[_MOST_RACES:]:
         say(console, f"{len(rest):,} more are in report.html.", "yellow")
     show_table(console, coverage.table(result))
     if result.explored:
         say(console)
     for line in coverage.searched(result):
         _wrapped(console, line, indent=0)
-    for line in coverage.skips(result):
+    for line in coverage.unjudged(result):
         _wrapped(console, line, "yellow", indent=0)
     for said, output in coverage.problems(result):
         _wrapped(console, said, "yellow", indent=0)
@@ -37,11 +37,12 @@ def show_races(console: Console, result: Result) -> None:
 
 
 def show_race(console: Console, result: Result, race: Race, *, remedies: bool = True) -> None:
+    style = "yellow" if stories.exemption(result, race) else "bold red"
     say(console)
-    say(console, f"{stories.heading(result, race)} (race {race.id})", "bold red" if race.accepted is None else "yellow")
+    say(console, f"{stories.heading(result, race)} ({stories.label(result, race)})", style)
     _wrapped(console, race.message)
+    _wrapped(console, stories.exemption(result, race), "yellow")
     if race.accepted is not None:
-        _wrapped(console, stories.acceptance(race), "yellow")
         return
     _show_story(console, race)
     show_traceback(console, race.traceback)
@@ -66,6 +67,7 @@ def story(race: Race) -> str:
 
 
 def _show_story(console: Console, race: Race) -> None:
+    _wrapped(console, stories.how(race))
     for table in (_steps(race), _differences(race)):
         if table.rows:
             say(console)
@@ -104,7 +106,7 @@ def _cell(turn: stories.Turn, *, with_source: bool) -> Text:
 def _differences(race: Race) -> Table:
     content = stories.differences(race)
     table = Table(box=box.MINIMAL, show_edge=False, pad_edge=False)
-    for header, style in zip(content.headers, ("", "red", "", ""), strict=True):
+    for header, style in zip(content.headers, ("", "red", "", ""), strict=False):
         table.add_column(header, style=style, overflow="fold")
     for row in content.rows:
         table.add_row(*(Text(str(cell)) for cell in row))

@@ -43,6 +43,13 @@ def name_of(spot: Variation) -> str:
     return f"{spot.fact.resource.name}.{column}" if column else spot.fact.resource.name
 
 
+def is_generated_id(spot: Variation) -> bool:
+    """Whether it is a row's key or an id that a store gave out. Those are renamed, and still compared."""
+    leaves = list(spot.pattern.leaves()) if isinstance(spot.pattern, Text) else [spot.pattern]
+    varying = [each for each in leaves if not isinstance(each, Same)]
+    return spot.path[:1] == (KEY,) or all(isinstance(each, Hole) and _is_id(each) for each in varying)
+
+
 def spoil(cell: Any, path: Path) -> tuple[Any, str] | None:
     """Gives the cell with another value at that path, and that value. It gives None if no text stands there."""
     if not isinstance(old := _at(plain(cell), path), str):

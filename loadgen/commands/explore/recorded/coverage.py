@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from loadgen.commands.explore.recorded.requests import RecordedRequest
 from loadgen.commands.explore.recorded.search import MOST_CASES, RecordedSearch
 from loadgen.commands.explore.search.findings import Findings
+from loadgen.commands.explore.unjudged import Gap
 from loadgen.results.races import Coverage, Covered
+from loadgen.runner.scorecard import ERRORS
 from loadgen.wording import counted
 
 
@@ -31,10 +33,22 @@ def coverage(
         yield Covered(variant=variant, name=name, coverage="never ok", reason=f"it was not sent: {reason}")
 
 
-def failing(requests: Sequence[RecordedRequest]) -> list[RecordedRequest]:
-    """Those that the service failed, of the operations that it never accepted."""
-    accepted = {each.name for each in requests if each.answer == "ok" or each.exchange.skip_reason}
-    return [each for each in requests if each.answer == "error" and each.name not in accepted]
+def untested(
+    operations: Sequence[Covered], requests: Sequence[RecordedRequest], search: RecordedSearch
+) -> Iterator[Gap]:
+    """Yields each operation that may write and was never accepted, and each that the service only ever failed."""
+    for operation in operations:
+        name, own = operation.name, [each for each in requests if each.name == operation.name]
+        if count := search.left_out[name]:
+            ways = f"it takes over {MOST_CASES} ways through its code, and {counted(count, 'way')} not raced"
+            yield Gap(f"more ways of {name}", f"{ways}. Record those tests apart")
+        if operation.coverage != "never ok":
+            continue
+        lack = f"{operation.reason}, so what it does when accepted was not explored"
+        if any(each.answer == "error" for each in own):
+            yield Gap(name, f"{lack}. The service's log in the run folder may say why", ERRORS)
+        elif name.partition(" ")[0] not in ("GET", "HEAD", "OPTIONS") or any(each.access.writes for each in own):
+            yield Gap(name, f"{lack}. Send it with the log-in and the data that it needs")
 
 
 def _unrepeatable(own: Sequence[RecordedRequest]) -> str | None:
@@ -65,5 +79,5 @@ def _judge(
     if skips and not explored and any(each.access.writes for each in own):
         return "skipped", next(iter(skips.values()))
     if not any(each.is_read or each.steps for each in own):
-        lacks.append("it reached no store; only a burst can find a race in the service's memory")
+        lacks.append("it reached no store")
     return "read-only", "; ".join(lacks)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loadgen.commands.explore.play.player import Player
 from loadgen.commands.explore.recorded.capture import ClientRecorder
 from loadgen.commands.explore.recorded.client import RecordedClient
-from loadgen.commands.explore.recorded.coverage import coverage, failing
+from loadgen.commands.explore.recorded.coverage import coverage, untested
 from loadgen.commands.explore.recorded.replay import Replayer
 from loadgen.commands.explore.recorded.requests import RecordedRequest, Recording
 from loadgen.commands.explore.recorded.search import Names, RecordedSearch
@@ -63,11 +63,11 @@ class FromClient:
         chosen = [each for each in requests if each.name in (only or names)]
         whole = not (self.operations or self.wanted)
         card.operations = list(coverage(card.plan.name, chosen, search, card.found, gaps.unsent if whole else {}))
-        card.failing = failing(chosen)
+        card.gaps += untested(card.operations, chosen, search)
         if apart := [f"{one} with {other}" for one, other in search.apart]:
             card.notes.append(f"Not raced, because the client never sent both for the same id: {some(apart)}.")
         if self.keep:
-            raced = {race.id: card.found.raced[race.id] for race in card.found.races}
+            raced = {race.id: card.found.raced[race.id] for race in card.found.races + card.found.warnings}
             self.keep(Recording(card.plan.name, requests, raced))
 
     def _choose(self, requests: Sequence[RecordedRequest], card: ExploreCard) -> tuple[list[str], Names | None]:
@@ -91,7 +91,7 @@ class FromClient:
     def _told(self, races: Sequence[Race], requests: Sequence[RecordedRequest]) -> list[Race]:
         """An id names operations and a step, so what other requests of theirs show at that step is the same race."""
         by_id: dict[str, Race] = {}
-        for race in races:
+        for race in sorted(races, key=lambda race: race.accepted is not None):  # No accepted one may hide a new one.
             first = by_id.setdefault(race.id, race)
             first.also += [tasks for tasks in race.also if tasks not in first.also]
             a, b = (requests[user] for user in race.users)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from loadgen.commands.explore.oracle.facts import ANSWERS
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story import RaceEvidence, contested
+from loadgen.redaction.credentials import mask_by_shape
 from loadgen.stores.access import Resources, common
 from loadgen.stores.tokens import pattern
 
@@ -48,20 +48,29 @@ class RaceCause:
         return self.group == other.group and same_data and (self.held.is_same(other.held) or swapped)
 
 
-def harms(evidence: RaceEvidence) -> set[tuple[str, ...]]:
-    """Gives the columns that end as in no serial order, whether the answers do, and what fails.
+def harms(evidence: RaceEvidence) -> set[str]:
+    """Names what fails, the columns that end as in no serial order, and what is wrong with the answers.
 
-    Which request gets an error is left out, since that changes with the way round in which a pair is run.
+    Which request gets an error is left out, since that changes with the way round in which a pair is run. Baselines
+    hold these names, so they must stay as they are.
     """
-    anomaly = evidence.anomaly
-    found: set[tuple[str, ...]] = {
-        each[:2] if each.kind in ("check", "assert") else (each.kind,) for each in anomaly.failures
-    }
-    if anomaly.too_many_ok or anomaly.answers.what:
-        found.add((ANSWERS,))
+    anomaly, found = evidence.anomaly, set()
+    for each in anomaly.failures:
+        if each.kind in ("check", "assert"):
+            found.add(f"{each.kind} {each.name}")
+        else:
+            found.add("deadlock" if anomaly.deadlock else each.kind)
     for resource in anomaly.resources:
-        found |= {(resource.name, name) for name in (anomaly.closest.columns(resource) if anomaly.closest else ())}
-    return found
+        columns = anomaly.closest.columns(resource) if anomaly.closest else {""}
+        found |= {f"{resource.store} {resource.name}" + (f".{name}" if name else "") for name in columns}
+    if anomaly.waited_inside:
+        found.add("lock in one process")
+    elif anomaly.answers.unexplained:
+        found.add("answers that the stores do not explain")
+    elif (anomaly.too_many_ok or anomaly.answers.what) and not (evidence.schedule.together and anomaly.resources):
+        # Where a collision spoils data, chance and the size of the crowd decide whether that shows in the answers too.
+        found.add("answers")
+    return set(map(mask_by_shape, found))
 
 
 def _handler(evidence: RaceEvidence, actor: Actor, request: int) -> _Handler:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
+from loadgen.commands.explore.baseline import Baseline, KnownRace
 from loadgen.commands.explore.outcome import Failure
 from loadgen.commands.explore.play.player import Player
-from loadgen.commands.explore.schedules import ActorPair
+from loadgen.commands.explore.schedules import CROWD, Actor, ActorPair, RaceId, Schedule, pair_hash
 from loadgen.commands.explore.search.causes import RaceCause, harms
 from loadgen.commands.explore.story import RaceEvidence, tell
 from loadgen.results.races import Race, Severity
@@ -16,6 +17,11 @@ from loadgen.results.races import Race, Severity
 class Findings:
     """Pairs are by their tasks' names, sorted. `bugs` fail in a serial order too, each with where and a traceback."""
 
+    baseline: Baseline = field(default_factory=Baseline)
+    exhaustive: bool = False
+    """Whether a pair is searched on after its first race, as it will be once a baseline accepts that race."""
+    met: Baseline = field(default_factory=Baseline)
+    """What was found, as a baseline would list it."""
     races: list[Race] = field(default_factory=list)
     warnings: list[Race] = field(default_factory=list)
     unjudged: dict[str, str] = field(default_factory=dict)
@@ -37,25 +43,32 @@ class Findings:
         return len(self.conflicting - self.skips.keys())
 
 
+@dataclass
+class _Told:
+    """A race with the harms of all the schedules that it stands for. The baseline accepts all of those, or none."""
+
+    race: Race
+    cause: RaceCause
+    harms: set[str]
+    in_baseline: bool
+
+
 class Reports:
     """Adds races and warnings to the findings."""
 
     def __init__(self, player: Player, findings: Findings) -> None:
         self._player, self._findings, self._session = player, findings, player.session
         self._accepted = player.session.stage.scenario.accepted_races
-        self._causes: list[tuple[RaceCause, set[tuple[str, ...]], Race]] = []
-        """Each race with the harms of all the schedules that it stands for."""
+        self._told: list[_Told] = []
 
     def has_race(self, pair: ActorPair) -> bool:
-        """Whether its tasks have one that fails the run."""
-        return any(_is_between(race, pair.tasks) and not race.accepted for race in self._findings.races)
+        """Whether its tasks have one that fails the run, so that there is no need to look for more."""
+        races = [] if self._findings.exhaustive else self._findings.races
+        return any(_is_between(race, pair.tasks) and not race.accepted for race in races)
 
     def known(self, evidence: RaceEvidence, id: str) -> Race | None:
         """Gives the race or the warning that these tasks are already known to have, if this is more of the same."""
-        tasks = evidence.schedule.pair.tasks
-        if not evidence.anomaly.is_race:
-            return next((each for each in self._findings.warnings if _is_between(each, tasks)), None)
-        race = self._same_cause(evidence, id, of=tasks)
+        race = self._same_cause(evidence, id, of=evidence.schedule.pair.tasks)
         return race and self._note(race, evidence, id)
 
     def add(self, evidence: RaceEvidence, id: str) -> Race:
@@ -63,7 +76,9 @@ class Reports:
         session, pair = self._session, evidence.schedule.pair
         if not (race := self._same_cause(evidence, id)):
             race = tell(evidence, id, session.card.plan.name, self._player.code, session.stage.workspace.redactor.text)
-            self._causes.append((RaceCause.of(evidence), harms(evidence), race))
+            listed = self._in_baseline(evidence)
+            race.accepted = listed or self._accepted_collision(evidence.schedule, id)
+            self._told.append(_Told(race, RaceCause.of(evidence), harms(evidence), bool(listed)))
             (self._findings.races if evidence.anomaly.is_race else self._findings.warnings).append(race)
             self._findings.raced.setdefault(id, pair)
             session.options.progress.note(f"{session.label}: {race.kind} in {pair}")
@@ -71,11 +86,15 @@ class Reports:
 
     def sort(self) -> None:
         """Puts the worst first. A warning about tasks that also race would only repeat that race."""
-        races = self._findings.races
-        races.sort(key=lambda race: get_args(Severity).index(race.severity))
-        self._findings.warnings = [
-            each for each in self._findings.warnings if not any(_is_between(race, each.tasks) for race in races)
-        ]
+        found = self._findings
+        found.races.sort(key=worst_first)
+
+        def has_no_race(tasks: Sequence[str]) -> bool:
+            return not any(_is_between(race, tasks) for race in found.races)
+
+        found.warnings = [each for each in found.warnings if any(map(has_no_race, [each.tasks, *each.also]))]
+        shown = {each.id for each in found.warnings}
+        found.met.warnings = [each for each in found.met.warnings if each.id in shown or has_no_race(each.tasks)]
 
     def _note(self, race: Race, evidence: RaceEvidence, id: str) -> Race:
         if not _is_between(race, tasks := evidence.schedule.pair.tasks):
@@ -83,22 +102,80 @@ class Reports:
         if reason := self._accepted.get(id):
             race.accepted = reason
             self._findings.accepted.add(id)
+        met = self._findings.met.races if evidence.anomaly.is_race else self._findings.met.warnings
+        entry = self._entry(evidence)
+        entry.id, entry.kind = race.id, race.kind
+        if earlier := next((each for each in met if (each.id, each.where) == (entry.id, entry.where)), None):
+            earlier.absorb(entry)
+        else:
+            met.append(entry)
         return race
+
+    def _entry(self, evidence: RaceEvidence) -> KnownRace:
+        """Between two tasks, the same race may next be found with any request of the other one paused."""
+        a, b = evidence.schedule.actors[0], evidence.schedule.actors[-1]
+        others = evidence.b_then_a.operations.get(b, ()) if a.task != b.task else ()
+        first, second = sorted(evidence.schedule.pair.tasks)
+        return KnownRace(
+            variant=self._session.card.plan.name,
+            tasks=(first, second),
+            requests=sorted({_request_of(evidence), *(each.name for each in others)}),
+            harms=sorted(harms(evidence)),
+        )
+
+    def _in_baseline(self, evidence: RaceEvidence) -> str | None:
+        paused = None if evidence.schedule.together else _request_of(evidence)
+        return self._findings.baseline.accepts_race(self._entry(evidence), paused, evidence.anomaly.is_race)
+
+    def _accepted_collision(self, schedule: Schedule, id: str) -> str | None:
+        """Chance decides whether two requests or a crowd show a race first, so the id of either accepts the other.
+
+        Once the accepted one has been met, its harms are known, and they decide.
+        """
+        if not (schedule.together and (own := RaceId.parse(id))):
+            return None
+        a, b = schedule.pair.tasks
+        pairs = [schedule.pair, *(ActorPair(Actor(a), other) for other in (Actor(b, 1), Actor(b, twin=True)))]
+        ways = [Schedule(schedule.pair, others=schedule.request, together=True)]
+        ways.append(Schedule(schedule.pair, together=True, crowd=CROWD))
+        ids = {str(RaceId(pair_hash(pair), own.request, RaceId.of(way, [""]).step)) for pair in pairs for way in ways}
+        unmet = sorted(ids & self._accepted.keys()) if ids.isdisjoint(self._findings.accepted) else []
+        self._findings.accepted.update(unmet)
+        return self._accepted[unmet[0]] if unmet else None
 
     def _same_cause(self, evidence: RaceEvidence, id: str, of: Sequence[str] = ()) -> Race | None:
         """Two are not joined if that would accept a harm that the user has not been shown."""
-        cause, done = RaceCause.of(evidence), harms(evidence)
-        for known, known_harms, race in self._causes:
-            hides = not done <= known_harms if race.accepted else id in self._accepted and not known_harms <= done
-            if evidence.schedule.together and race.accepted and _is_between(race, evidence.schedule.pair.tasks):
-                # A collision shows any mix of the harms of its pair's schedules.
-                shown = (harm for _, harm, each in self._causes if each.accepted and _is_between(each, race.tasks))
-                if done <= set().union(*shown):
-                    return race
-            if known.is_same(cause) and not hides and (not of or _is_between(race, of)):
-                known_harms |= done
+        cause, done, tasks = RaceCause.of(evidence), harms(evidence), evidence.schedule.pair.tasks
+        listed, is_race = bool(self._in_baseline(evidence)), evidence.anomaly.is_race
+        alike = [each for each in self._told if (each.cause.group != "warning") == is_race]
+        if evidence.schedule.together:
+            # A collision shows any mix of the harms of its pair's schedules.
+            own = [each for each in alike if _is_between(each.race, tasks)]
+            own = [each for each in own if each.race.accepted or self._findings.exhaustive]
+            if own and done <= set().union(*(each.harms for each in own)):
+                meant = [each.race for each in own if each.harms & done and (each.race.accepted or not listed)]
+                if meant:
+                    return min(meant, key=lambda race: bool(race.accepted))
+        for known in (each for each in alike if each.in_baseline == listed):
+            race = known.race
+            if race.accepted:
+                hides = not (listed or done <= known.harms)
+            else:
+                hides = id in self._accepted and not known.harms <= done
+            is_same = known.cause.is_same(cause) or (not is_race and _is_between(race, tasks))
+            if is_same and not hides and (not of or _is_between(race, of)):
+                known.harms |= done
                 return race
         return None
+
+
+def worst_first(race: Race) -> int:
+    return get_args(Severity).index(race.severity)
+
+
+def _request_of(evidence: RaceEvidence) -> str:
+    schedule = evidence.schedule
+    return evidence.a_then_b.operations[schedule.actors[0]][schedule.request or 0].name
 
 
 def names_of(pair: ActorPair) -> tuple[str, ...]:

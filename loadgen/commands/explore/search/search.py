@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
-from loadgen.commands.explore.oracle.blind_spots import name_of
+from loadgen.commands.explore.oracle.blind_spots import is_generated_id, name_of
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import OutOfTime, Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor, ActorPair, RaceId, Schedule
@@ -152,7 +152,7 @@ class Search:
         self._findings.schedules += 1
         if suspect and not suspect.raced.hung:
             self._suspects.append((search, suspect))
-        elif suspect and (race := await self._make_sure(search, suspect)) and not race.accepted:
+        elif suspect and await self._make_sure(search, suspect) and self._reports.has_race(search.pair):
             # Each further hang of the same request would cost a wait and a restart, to show the same.
             search.give_up_request(schedule)
 
@@ -201,7 +201,8 @@ class Search:
         for search in self._searches.values():
             for note in search.notes:
                 self._note(note, search.pair)
-            self._findings.varying |= {name_of(each) for each in search.controls.variations if each.fact.change}
+            varying = (each for each in search.controls.variations if each.fact.change and not is_generated_id(each))
+            self._findings.varying |= set(map(name_of, varying))
         for name, why in (await self.player.parts.stores.unwatched()).items():
             if not self.player.observer.is_ignored(name):
                 self._findings.unjudged[name] = _UNWATCHED.format(why=why, name=name)
