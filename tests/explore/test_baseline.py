@@ -99,4 +99,5 @@ def test_a_baseline_passes_what_it_lists_and_nothing_else(tmp_path):
     assert explore(baseline=file, task="rent").verdict == "fail"
 
     explore(write_baseline=file, budget=0.01)
+    assert json.loads(file.read_text())["races"] == content["races"]
     assert explore(baseline=file, budget=0.01).verdict == "inconclusive"

@@ -105,18 +105,19 @@ def replaced_by_writing(path: Path) -> Baseline:
 
 
 def write(path: Path, met: Baseline, old: Baseline, variants: Iterable[str]) -> None:
-    """Keeps the reasons that people gave in the `old` one, and its entries for variants other than these."""
+    """Keeps the reasons that people gave in the `old` one, and its entries for all but these fully searched variants."""
     names = set(variants)
 
     def races(new: list[KnownRace], earlier: list[KnownRace]) -> list[KnownRace]:
         for each in new:
             each.reason = next((one.reason for one in earlier if one.reason and one.overlaps(each)), "")
         kept = [each for each in earlier if each.variant not in names]
-        return sorted(new + kept, key=lambda each: (each.where, each.harms, each.id))
+        return sorted(kept + [each for each in new if each not in kept], key=lambda each: (each.where, each.harms, each.id))
 
     for each in met.unjudged:
         each.reason = next((one.reason for one in old.unjudged if one.reason and one.overlaps(each)), "")
-    unjudged = met.unjudged + [each for each in old.unjudged if each.variant not in names]
+    unjudged = [each for each in old.unjudged if each.variant not in names]
+    unjudged += [each for each in met.unjudged if each not in unjudged]
     whole = Baseline(
         races=races(met.races, old.races),
         warnings=races(met.warnings, old.warnings),

@@ -122,7 +122,7 @@ def _no_longer_met(scenario: Scenario, known: Baseline, cards: Sequence[ExploreC
 
 def _write_baseline(path: Path, replaced: Baseline, cards: Sequence[ExploreCard], strict: bool) -> list[str]:
     met = _met(cards, strict)
-    baselines.write(path, met, replaced, (card.plan.name for card in cards))
+    baselines.write(path, met, replaced, (card.plan.name for card in cards if card.is_whole))
     count = counted(len(met.races) + len(met.warnings) + len(met.unjudged), "entry", "entries")
     notes = [f"Wrote {count} to {path}. With --baseline {shlex.quote(str(path))}, only what is new fails the run."]
     if not all(card.is_whole for card in cards):
