@@ -112,7 +112,9 @@ def write(path: Path, met: Baseline, old: Baseline, variants: Iterable[str]) -> 
         for each in new:
             each.reason = next((one.reason for one in earlier if one.reason and one.overlaps(each)), "")
         kept = [each for each in earlier if each.variant not in names]
-        return sorted(kept + [each for each in new if each not in kept], key=lambda each: (each.where, each.harms, each.id))
+        return sorted(
+            kept + [each for each in new if each not in kept], key=lambda each: (each.where, each.harms, each.id)
+        )
 
     for each in met.unjudged:
         each.reason = next((one.reason for one in old.unjudged if one.reason and one.overlaps(each)), "")
