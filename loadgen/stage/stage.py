@@ -179,7 +179,6 @@ class Stage:
         env = {"PYTHONUNBUFFERED": "1", **inherited}
         if self._host != "127.0.0.1":
             env["UVICORN_HOST"] = self._host
-        if any(name.lower() in ("http_proxy", "all_proxy") for name in env):
         env |= proxy_exemptions(env)
         return env | self.filled_env()
 
