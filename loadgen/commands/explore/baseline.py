@@ -105,7 +105,7 @@ def replaced_by_writing(path: Path) -> Baseline:
 
 
 def write(path: Path, met: Baseline, old: Baseline, variants: Iterable[str]) -> None:
-    """Keeps the reasons that people gave in the `old` one, and its entries for all but these fully searched variants."""
+    """Keeps the reasons that people gave in the `old` one, and its entries for all but these variants."""
     names = set(variants)
 
     def races(new: list[KnownRace], earlier: list[KnownRace]) -> list[KnownRace]:
