@@ -179,7 +179,8 @@ class Stage:
         env = {"PYTHONUNBUFFERED": "1", **inherited}
         if self._host != "127.0.0.1":
             env["UVICORN_HOST"] = self._host
-        env |= proxy_exemptions(env)
+        if any(name.lower() in ("http_proxy", "all_proxy") for name in env):
+            env |= proxy_exemptions(env)  # Otherwise the service's calls to {upstream} would go to the proxy.
         return env | self.filled_env()
 
     def filled_env(self) -> dict[str, str]:
