@@ -8,7 +8,7 @@ import msgspec
 from ahocorasick_rs import AhoCorasick, BytesAhoCorasick, Implementation
 
 from loadgen.redaction import shapes
-from loadgen.redaction.credentials import POSSIBLE, in_field, key_texts
+from loadgen.redaction.credentials import POSSIBLE, in_field, key_texts, names_a_credential
 from loadgen.redaction.known import KnownSecrets
 from loadgen.redaction.names import could_be_credential, is_plain
 
@@ -33,6 +33,8 @@ _TELLING = BytesAhoCorasick(
 )
 _KEY_IN_LINE = re.compile(rb'(?<=\\")key\\": ?(?:\\"([^"\\]*)\\"|(\d+))|(?<=[?&])key=([\w.:-]*)[&"]').match
 _UNDER_A_FRAME = re.compile(r'(?:File ".*", line \d+.*|:\d+ in \S+)\n[ |]{2,}(.*)\Z')
+# A literal that follows another argument or a name, is no name itself, and is one word.
+_LITERAL_VALUE = re.compile(r"""[,=:] [bf]?(["'])(\w[^\s"'{]{5}[^\s"']*)\1(?!:)""")
 _OUTSIDE_STRINGS = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*""").fullmatch
 
 
@@ -127,6 +129,8 @@ class Redactor:
         for start, end, sort in shapes.find(text, names=place != "key"):
             if sort == "sure" or text[start:end] not in self._keys:
                 yield start, end
+        if place == "source" and names_a_credential(text):  # As in cache.set("api_token", "a1b2c3d4").
+            yield from (match.span(2) for match in _LITERAL_VALUE.finditer(text) if not is_plain(match[2]))
         if place != "key":
             for start, end in self._possible.find(text):
                 if text[start:end] not in self._keys and _stands_alone(text, start, end):

@@ -97,6 +97,15 @@ def test_sums_that_each_miss_the_others_row_are_write_skew_with_no_refusal():
     assert story(raced, serial).kind == "write skew"
 
 
+def test_a_tasks_later_request_has_no_part_in_the_kind():
+    count, theirs = "select count(*) from stock", "update stock set n = 8 where id = 2"
+    later = [step(f"{who} {text}") for who in "BA" for text in ("select n from hits", "update hits set n = 1")]
+    for each in later:
+        each.request = 1
+    raced = run(overlapping(count, WRITE, theirs) + later, changed(1, n=8), changed(2, n=8))
+    assert story(raced, run(IN_TURN, changed(1, n=8)), too_many_ok=True).kind == "write skew"
+
+
 def test_writes_that_cross_with_no_read_are_of_no_sure_kind_and_get_no_remedy():
     other = "update stock set n = 8 where id = 2"
     raced = run([f"A {WRITE}", f"B {WRITE}", f"B {other}", f"A* {other}"], changed(1, n=2), changed(2, n=1))

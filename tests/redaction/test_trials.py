@@ -191,6 +191,17 @@ def test_a_password_that_is_also_a_word_spares_names_and_code():
     assert kept.sites[1].source == "f('[redacted]')"
 
 
+def test_a_literal_is_masked_in_a_line_of_source_that_names_a_credential():
+    sources = [
+        f'r.set("user:1:api_token", "{S}")',
+        f'r.set("user:1:name", "{S}")',
+        'f(token, "created_at", "/a/b/c/d")',
+    ]
+    finding = Finding(kind="lock", message="", sites=[Site("at", "a.py", 1, "f", source) for source in sources])
+    kept = [site.source for site in Redactor().record(finding).sites]
+    assert kept == [sources[0].replace(S, "[redacted]"), *sources[1:]]
+
+
 def test_masking_keeps_any_json_valid():
     chance = random.Random(1)
     words = ["password", "token", "key", "pin", "Cookie", "Bearer ", "://", "@", "=", ":", ": ", " ", "'", '"', "\\"]

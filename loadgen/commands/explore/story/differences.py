@@ -4,7 +4,9 @@ import collections
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from loadgen.commands.explore.oracle.facts import ANSWERS, KEY, Fact, plain
+import msgspec
+
+from loadgen.commands.explore.oracle.facts import ANSWERS, KEY, Fact
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch
@@ -54,8 +56,12 @@ def _title(fact: Fact, redact: Redact) -> str:
         return ", ".join(map(as_text, fact.cells[KEY]))
     if fact.verb != "changed":
         return fact.resource.name
-    before = fact.change.before or {}
-    names = [next((name for name, value in before.items() if value == part), "") for part in fact.change.key]
+    # A change has its key's values without their names, so each is looked for among the columns that stayed the same.
+    left = {name: value for name, value in (fact.change.before or {}).items() if name not in fact.cells}
+    names = []
+    for part in fact.change.key:
+        names.append(next((name for name, value in left.items() if value == part), ""))
+        left.pop(names[-1], None)
     parts = zip(names, fact.cells[KEY], strict=True)
     return f"{fact.resource.name} " + ", ".join(
         f"{name}={as_text(masked(part, [name], redact))}" for name, part in parts
@@ -121,12 +127,19 @@ def _contents(runs: Sequence[Outcome], name: str, redact: Redact) -> list[dict[t
             for index, each in enumerate(operations):
                 if each.name == name:
                     body = cut(each.body, len(each.body) - 1) if each.truncated else each.body.strip()
-                    bodies[actor, index][at] = masked(plain(redact(body)), [], redact)
+                    bodies[actor, index][at] = masked(_opened(redact(body)), [], redact)
     contents: list[dict[tuple[Actor, int], str]] = [{} for _ in runs]
     for request, by_run in bodies.items():
         for at, part in zip(by_run, differing_parts(list(by_run.values())), strict=True):
             contents[at][request] = f"{redact(runs[at].locations.get(request, ''))} {part}".strip()
     return contents
+
+
+def _opened(body: str) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except (msgspec.DecodeError, RecursionError):
+        return body
 
 
 def _answers(run: Outcome, actors: Sequence[Actor], contents: dict[tuple[Actor, int], str]) -> str:

@@ -19,10 +19,15 @@ class Meeting:
     def __init__(self, evidence: RaceEvidence) -> None:
         self._evidence, schedule = evidence, evidence.schedule
         a, b = schedule.actors[:2]
-        self.sides = evidence.raced.steps_of(a), evidence.raced.steps_of(b)
+        last = schedule.request or 0
+        # A's other requests overlap nothing, unless B runs between two of them.
+        ours = [
+            step for step in evidence.raced.steps_of(a) if step.request in range(last if schedule.hold else 0, last + 1)
+        ]
+        self.sides = ours, evidence.raced.steps_of(b)
         if schedule.together:
-            first = evidence.a_then_b.steps_of(a)
-            self.sides = first, first if schedule.crowd else evidence.b_then_a.steps_of(b)
+            first = evidence.a_then_b.steps_of(a, last)
+            self.sides = first, first if schedule.crowd else evidence.b_then_a.steps_of(b, schedule.others)
         self.writes = [_writes(side) for side in self.sides]
 
     @functools.cached_property

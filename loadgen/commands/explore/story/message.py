@@ -9,6 +9,8 @@ from loadgen.commands.explore.story.places import Places
 from loadgen.results.races import Difference, RaceKind
 from loadgen.stores.access import common
 
+_LONGEST_STATE = 60
+
 
 def message(
     evidence: RaceEvidence, kind: RaceKind, steps: Sequence[Step], differences: Sequence[Difference], places: Places
@@ -81,6 +83,6 @@ def _effects(evidence: RaceEvidence, kind: RaceKind, differences: Sequence[Diffe
 
 def _state(state: Difference) -> str:
     raced, *serial = (text.partition(": (")[0] for text in (state.raced, state.a_then_b, state.b_then_a))
-    if raced in serial or raced.startswith(f"{serial[0]} ("):
+    if len(raced) > _LONGEST_STATE or raced in serial or raced.startswith(f"{serial[0]} ("):
         return f"{state.what} ends in a state that no serial order gives"
     return f"{state.what} ends with {raced}, where a serial order gives {' or '.join(dict.fromkeys(serial))}"

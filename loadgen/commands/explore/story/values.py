@@ -21,7 +21,10 @@ def masked(value: Any, names: Sequence[str], redact: Redact) -> Any:
         return {redact(name): masked(item, [*names, name], redact) for name, item in value.items()}
     if isinstance(value, list):
         return [masked(item, names, redact) for item in value]
-    return None if value is None else redact(mask_by_name(names, str(value)))
+    if value is None or isinstance(value, bool):
+        return value
+    clean = redact(mask_by_name(names, str(value)))
+    return value if clean == str(value) else clean
 
 
 def as_text(value: object) -> str:
