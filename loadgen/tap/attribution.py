@@ -22,6 +22,8 @@ class Seen:
     wire: WireStep
     sender: Sender | None = None
     by_worker: bool = False
+    worker: str = ""
+    """That worker's name, where it was looked up."""
 
     @functools.cached_property
     def meaning(self) -> Meaning:

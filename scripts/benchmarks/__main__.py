@@ -15,6 +15,7 @@ LONG = (
     "miss_rates",
     "races",
     "generated",
+    "workers",
     "explore_samples",
     "recording",
     "recording_scale",

@@ -7,12 +7,14 @@ import time
 import pytest
 
 from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.play.bookkeeping import Bookkeeping
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.turns import ActorState, Turns
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
 from loadgen.commands.explore.search.candidates import Other, candidates, repeated_by
 from loadgen.commands.explore.search.pairing import Pairing
+from loadgen.probe.code import Code
 from loadgen.stores.access import Resource
 from loadgen.stores.kinds import meaning
 from loadgen.stores.postgres.tables import ON_READ, Column, StoredTable
@@ -174,7 +176,7 @@ def test_a_task_is_paired_with_whichever_user_owns_the_row_that_it_names(named, 
 
 def steps_adopted(sent, idle=(), began=(0,)):
     """Whose each of `sent` is taken to be. Each side's request is under way from its time in `began`."""
-    turns = Turns(None, CATALOGUE, Seen)
+    turns = Turns(None, CATALOGUE, Seen, Bookkeeping(Code([])), timeout_s=10)
     turns.idle = IdleWork([step(text).seen for text in idle], 1)
     turns.sides = [
         ActorState(actor, Habits(), busy=True, free_from=at) for actor, at in zip((A, B), began, strict=False)

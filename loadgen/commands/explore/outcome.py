@@ -39,6 +39,8 @@ class Step:
     ends: bool = False
     held: bool = False
     waited: bool = False
+    queues_a_job: bool = False
+    """Whether it writes to what a worker waits on or polls."""
 
     @property
     def meaning(self) -> Meaning:
@@ -92,6 +94,26 @@ class Outcome:
     @property
     def held(self) -> Step | None:
         return next((step for step in self.steps if step.held), None)
+
+    @property
+    def meanwhile(self) -> list[Step]:
+        """The steps that began while one was held."""
+        held = self.held
+        before = self.steps[: self.steps.index(held)] if held else []
+        return [step for step in before if held and step.seen.wire.started >= held.seen.wire.arrived]
+
+    @property
+    def queuing(self) -> Step | None:
+        """The step with which the held request handed out a job. If none wrote to a known queue, it is a guess."""
+        held = self.held
+        before = self.steps[: self.steps.index(held)] if held else []
+        own = [step for step in before if held and step.request == held.request and not step.later]
+
+        def likelihood(step: Step) -> tuple[bool, ...]:
+            is_visible = step.ends or not step.in_transaction or step.meaning.is_queued
+            return step.queues_a_job, is_visible, bool(step.meaning.effects), bool(step.access.writes)
+
+        return max(own, key=likelihood, default=None)
 
     @property
     def span(self) -> Span:

@@ -49,11 +49,17 @@ class ActorPair(NamedTuple):
         return self.a.twin or self.b.twin
 
     @property
+    def is_one(self) -> bool:
+        """Whether it is one actor twice, which stands for that actor and the jobs that it hands out."""
+        return self.a == self.b
+
+    @property
     def tasks(self) -> tuple[str, str]:
         return self.a.task, self.b.task
 
     def __str__(self) -> str:
-        return f"{self.a.task} and {self.b.task}" + (f" after {self.after.task}" if self.after else "")
+        other = "its job" if self.is_one else self.b.task
+        return f"{self.a.task} and {other}" + (f" after {self.after.task}" if self.after else "")
 
 
 class Point(NamedTuple):
@@ -78,7 +84,10 @@ class Hold(NamedTuple):
 
 
 class Overtake(NamedTuple):
-    """While a step is held, the actor goes as far as it can: to its end, or until it waits for the held request."""
+    """While a step is held, the actor goes as far as it can: to its end, or until it waits for the held request.
+
+    If it is the held actor itself, the jobs that it has handed out do so.
+    """
 
     actor: Actor
 
@@ -148,6 +157,7 @@ class RaceId(NamedTuple):
     def of(cls, schedule: Schedule, request_names: Sequence[str]) -> "RaceId":
         *earlier, name = request_names[: (schedule.request or 0) + 1]
         step = ("together", schedule.crowd, schedule.others) if schedule.together else tuple(schedule.hold or ())
+        step = ("job", *step) if schedule.pair.is_one else step
         return cls(pair_hash(schedule.pair), _hash((name, earlier.count(name)), 3), _hash(step, 3))
 
     @classmethod
@@ -169,6 +179,7 @@ def find_pair(wanted: str, tasks: Sequence[str], users: int) -> ActorPair | None
 
 
 def _all_pairs(tasks: Sequence[str], users: int) -> Iterator[ActorPair]:
+    yield from (ActorPair(Actor(task, user), Actor(task, user)) for task in tasks for user in range(users))
     for first, second in itertools.product(tasks, repeat=2):
         others = [Actor(second, user) for user in range(1, users)] + [Actor(second, twin=True)]
         preludes = tasks if first == second else (first, second)

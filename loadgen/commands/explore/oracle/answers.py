@@ -79,6 +79,8 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
         if operation.method == "DELETE" and len(paths) == 1:
             return Verdict(f"both {name} succeed, where one after the other one is refused", name=name)
         return Verdict("both succeed, where one after the other one is refused", True, name)
+    if len(raced.operations) == 1:
+        return Verdict()  # It overlapped only its own job, and its answer may well say how far that has got.
     words = mismatch.words.get(fact, {""})
     is_met = any(catalogue.can_meet(ours, theirs) for ours in _distinct(own) for theirs in _distinct(others))
     if not is_met or (not raced.collided and _has_the_others_data(fact, words, raced, serial)):

@@ -24,6 +24,8 @@ _SHORTEST_SILENCE_S = 0.03
 _RESTLESS_S = 2.0
 _RESTLESS_AT_END_S = 0.05
 _LONGEST_SETTLING_S = 5.0
+# A worker's steps of bookkeeping follow one another within this, unless it computes in between.
+_BOOKS_CLOSED_S = 0.005
 _SPARE_REPEATS = 2
 # A stopped service takes no more connections than its listen backlog holds, and that can be as few as five.
 _MOST_AT_THE_GATE = 5
@@ -81,6 +83,7 @@ class Play:
         self._go: dict[ActorState, asyncio.Event] = {}
         self._users: dict[ActorState, int] = {}
         self._released = math.inf
+        self._expects_job = False
 
     async def alone(self, actor: Actor) -> None:
         await self._run_on(self._side(actor, actor.user))
@@ -95,7 +98,7 @@ class Play:
         commander = self._parts.commander
         sides = {
             actor: self._side(actor, await commander.copy_first_user(actor.seat) if actor.twin else actor.user)
-            for actor in schedule.actors
+            for actor in dict.fromkeys(schedule.actors)
         }
         if (schedule.hold or schedule.together) and self._parts.processes.are_several:
             for side in sides.values():
@@ -107,6 +110,8 @@ class Play:
                 case Hold(actor, point) if not sides[actor].done:
                     self._turns.aim(sides[actor], point, sooner)
                     await self._run_until_held(sides[actor])
+                case Overtake(actor) if self._turns.held and schedule.pair.is_one:
+                    await self._let_job_overtake(sides[actor])
                 case Overtake(actor) if held := self._turns.held:
                     await self._overtake(sides[held.actor], sides[actor])
                 case LetGo() if self._turns.held and not await self._let_go():
@@ -131,7 +136,7 @@ class Play:
                 self._write_down(side, result)
             elif not isinstance(result, asyncio.CancelledError):
                 raise result
-        self._outcome.steps = self._turns.steps
+        self._outcome.steps = self._turns.own_steps()
         self._turns.clear()
 
     def user_numbers(self) -> dict[Actor, int]:
@@ -226,6 +231,13 @@ class Play:
         turns.held.later |= not a.busy and parts.may_be_stray(turns.held)
         self._outcome.held_too_long = not a.busy and not turns.held.later
 
+    async def _let_job_overtake(self, side: ActorState) -> None:
+        """From here on, a job that does less than usual is given all the time that late work may take."""
+        self._expects_job = True
+        async with self._parts.stores.expiry_paused():
+            await self._settle(side)
+        self._outcome.held_too_long = not side.busy
+
     async def _let_go(self) -> bool:
         """Lets each actor end the request that it is in. Gives False if they never do."""
         turns, sides = self._turns, self._turns.sides
@@ -288,20 +300,28 @@ class Play:
         """Waits for what the request set off, a job or work after the answer, which usually has `expected` steps."""
         parts, began = self._parts, time.monotonic()
         expected = side.habits.later[side.request] if expected is None else expected
-        held = self._turns.held
+        held, books, done = self._turns.held, self._turns.bookkeeping, 0
+        if held and expected and parts.processes.have_workers:
+            side.stirred = began  # Its job may only now get its turn with a worker.
         while time.monotonic() - began < _LONGEST_SETTLING_S + parts.linger_s:
+            if done < min(_later(side), expected):  # A long row of jobs may take its time while it gets on.
+                done, began = _later(side), time.monotonic()
             await parts.tap.catch_up()
             if any(step not in self._turns.kept for step in side.unanswered()):
                 if await self._is_blocked(side):
                     return
             elif self._turns.held is not held:
                 return
+            elif self._turns.is_job_running(_LONGEST_SETTLING_S):
+                pass
             elif (silent_s := side.silent_s()) >= (wait_s := self._wait_s(side, expected)):
-                if silent_s > wait_s + (_RESTLESS_S if expected else _RESTLESS_AT_END_S):
+                looked = time.monotonic()
+                is_restless = silent_s > wait_s + (_RESTLESS_S if expected else _RESTLESS_AT_END_S)
+                if is_restless and looked > books.ended + _RESTLESS_S:
                     break
-                if not parts.processes.are_at_work():
+                if looked > books.ended + _BOOKS_CLOSED_S and await self._is_at_rest(_later(side) < expected):
                     await parts.tap.catch_up()
-                    if side.silent_s() >= silent_s:
+                    if side.silent_s() >= silent_s and books.ended < looked:
                         break
             else:
                 await self._pause(wait_s - silent_s)
@@ -310,15 +330,21 @@ class Play:
         if not parts.processes.have_workers:
             parts.pollers.learn(side, self._turns.polls, parts.stores.catalogue)
 
+    async def _is_at_rest(self, is_short: bool) -> bool:
+        """A job that `is_short` of its usual steps may be waiting for a store to accept its connection."""
+        processes = self._parts.processes
+        return await processes.is_all_still() if is_short and processes.have_workers else not processes.are_at_work()
+
     def _wait_s(self, side: ActorState, expected: int) -> float:
         parts = self._parts
-        later = sum(step.later and bool(step.access.touched) for step in side.steps)
+        later = _later(side)
         is_holding = any(step.held for step in side.unanswered())
         if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
             return 0.0
         wait_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S if expected else 0.0
         reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) if side.habits.reads_late else 0.0
-        return max(wait_s, reading_s, parts.linger_s if self._lingering else 0.0, parts.pollers.wait_s(side))
+        lingers = self._lingering or (self._expects_job and expected and not (is_holding and later))
+        return max(wait_s, reading_s, parts.linger_s if lingers else 0.0, parts.pollers.wait_s(side))
 
     async def _until(self, ready: Callable[[], bool], stuck: Callable[[], Awaitable[bool]] | None = None) -> None:
         while not ready() and not (stuck and await stuck()):
@@ -330,3 +356,8 @@ class Play:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._parts.tap.changed.wait()
+
+
+def _later(side: ActorState) -> int:
+    """Counts the steps that its request has set off so far."""
+    return sum(step.later and bool(step.access.touched) for step in side.steps)

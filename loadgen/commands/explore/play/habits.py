@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from loadgen.commands.explore.outcome import Outcome, answer_of
-from loadgen.commands.explore.schedules import Actor
+from loadgen.commands.explore.schedules import Actor, Point
 from loadgen.history.operation import READ_METHODS
 
 
@@ -27,6 +27,10 @@ class Habits:
     needs_restart: bool = False
     posts: bool = False
     writes: bool = False
+    waits_for_job: set[int] = field(default_factory=set)
+    """The requests that are not answered until a worker has begun their job."""
+    queues_early: dict[int, Point] = field(default_factory=dict)
+    """The requests that were found to race their own jobs, each with the step that hands the job out."""
 
     @property
     def may_use_memory(self) -> bool:

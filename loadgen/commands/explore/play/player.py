@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from loadgen.commands.explore.oracle.facts import Observer
 from loadgen.commands.explore.oracle.patterns import Span
 from loadgen.commands.explore.outcome import Failure, Outcome, Pauses, answer_of, written
+from loadgen.commands.explore.play.bookkeeping import Bookkeeping
 from loadgen.commands.explore.play.conductor import Parts, Play
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.pollers import Pollers
@@ -125,13 +126,15 @@ class Player:
         return {name: why for name, why in self._unwatched.found.items() if not self.observer.is_ignored(name)}
 
     async def restart(self) -> None:
-        await self._reset(restart=True)
+        """Gives the service a cold start. Its workers go on, since they are slow to start and take no requests."""
+        await self._reset(restart=True, workers=self._must_restart)
 
     async def watch(self, seconds: float) -> list[Seen]:
-        """What the service sends meanwhile, with no request to serve."""
-        self.parts.turns.clear()
+        """What the service sends meanwhile, with no request to serve. The workers' bookkeeping is left out."""
+        turns = self.parts.turns
+        turns.clear()
         await asyncio.sleep(seconds)
-        return list(self.parts.turns.unowned)
+        return [each for each in turns.unowned if each not in turns.bookkeeping]
 
     async def learn_idling(self, seconds: float) -> None:
         await self._reset(restart=False)
@@ -141,7 +144,9 @@ class Player:
         parts.pollers = Pollers(total(map(parts.stores.catalogue.access, reading)).reads, parts.turns.idle.period_s)
 
     async def _watch_idling(self, seconds: float) -> list[Seen]:
-        started, steps = time.time(), await self.watch(seconds)
+        started = time.time()
+        await self.watch(seconds)
+        steps = list(self.parts.turns.unowned)
         self.observer.learn_idle(await self.parts.stores.changes(), Span(started, time.time()))
         return steps
 
@@ -175,7 +180,9 @@ class Player:
         for actor, user in play.user_numbers().items():  # Also of a task that was cut short.
             own = (operation for operation in history if operation.user == user)
             outcome.operations.setdefault(actor, sorted(own, key=lambda operation: operation.sent))
-        outcome.changes, outcome.background = await self.parts.stores.changes(), self.observer.background
+        books = self.parts.turns.bookkeeping.written - total(step.access for step in outcome.steps).touched
+        outcome.changes = [each for each in await self.parts.stores.changes() if each.resource not in books]
+        outcome.background = self.observer.background | self.parts.turns.bookkeeping.written
         await self._note_deaths(outcome, expects_trouble)
         self._must_restart = outcome.hung or outcome.held_too_long or outcome.died
         if judged and not self._must_restart:
@@ -228,15 +235,17 @@ class Player:
         finally:
             await play.end()
 
-    async def _reset(self, restart: bool, id_shift: int | None = None) -> None:
+    async def _reset(self, restart: bool, id_shift: int | None = None, workers: bool = True) -> None:
         parts = self.parts
         if not (restart or self._must_restart):
             with contextlib.suppress(CannotRestore):  # Such as for a lock that the service has not let go of.
                 return await self._restore(id_shift)
         self.restarts, self._must_restart = self.restarts + 1, False
-        await parts.processes.stop()
+        await parts.processes.stop(workers)
         await self._restore()  # A service may read its state when it starts, and may write some too.
-        await parts.processes.start()
+        await parts.processes.start(workers)
+        if workers and parts.turns.bookkeeping.is_kept:
+            await parts.processes.wait_for_workers(parts.tap)
         if parts.turns.idle.steps and not self._has_idled_after_restart:
             await self._learn_idling_after_restart()
         await self._restore(id_shift)
@@ -292,14 +301,16 @@ async def open_player(session: Session, tap: Tap, locator: Locator, budget_s: fl
     code, processes = Code([stage.scenario.directory, stage.plan.cwd]), Processes(stage)
 
     def see(step: WireStep) -> Seen:
-        return Seen(step, locator.locate(step, code), processes.is_workers(step.connection))
+        worker = processes.worker_at(step.connection)
+        return Seen(step, locator.locate(step, code), bool(worker), worker)
 
     settle_s = min(stage.scenario.settle, 2)
     linger_s = max(_WORKER_LINGER_S if stage.workers else _LINGER_S, settle_s)
-    await asyncio.sleep(linger_s)  # For what the set-up has set off.
+    starting = [processes.wait_for_workers(tap)] if stage.workers else []
+    await asyncio.gather(asyncio.sleep(linger_s), *starting)  # The sleep is for what the set-up has set off.
     async with open_stores(stage) as stores:
         await stores.mark()
-        turns = Turns(tap, stores.catalogue, see)
+        turns = Turns(tap, stores.catalogue, see, Bookkeeping(code), stage.scenario.timeout)
         parts = Parts(
             tap=tap,
             turns=turns,

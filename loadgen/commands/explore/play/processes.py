@@ -4,31 +4,39 @@ import asyncio
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Iterable
 
 import psutil
 
+from loadgen.machine.workspace import Process
 from loadgen.stage.listeners import sockets
 from loadgen.stage.stage import Stage
+from loadgen.stores.kinds import meaning
+from loadgen.tap.client import Tap
 
 _BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 _PROBE_PATH = "/loadgen-is-anyone-there"
 _PROBE_S = 0.7
 # Only recent connections are remembered, since a port that is closed comes round again.
 _MOST_OWNERS = 50
+_LIST_LASTS_S = 0.1
+# A worker that is starting may stand still for a second, as when it listens for others of its kind.
+_STARTED_AFTER_S, _LONGEST_START_S = 1.2, 15.0
 
 
 class Processes:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._by_worker: dict[int, bool] = {}
+        self._by_worker: dict[int, str] = {}
         self._owners: dict[int, psutil.Process | None] = {}
         self._look()
 
     def _look(self) -> None:
         stage = self._stage
         self._service = stage.service.tree() if stage.service else []
-        self._workers = [member for worker in stage.workers for member in worker.tree()]
+        self._workers: list[psutil.Process] = []
+        self._listed = 0.0
         self._by_worker.clear()
         self._owners.clear()
         if stage.listeners:
@@ -52,14 +60,27 @@ class Processes:
     def have_workers(self) -> bool:
         return bool(self._stage.workers)
 
-    def is_workers(self, port: int) -> bool:
-        """Whether a connection from that port is a worker's."""
-        if self._stage.workers and port not in self._by_worker:
-            self._by_worker[port] = _owner(port, self._service) is None
-        return self._by_worker.get(port, False)
+    def worker_at(self, port: int) -> str:
+        """Gives the name of the worker that has connected from that port, or "" if the service has."""
+        if not (workers := self._stage.workers):
+            return ""
+        if (name := self._by_worker.pop(port, None)) is None:
+            owners = (each for each in workers[1:] if _owner(port, each.tree()))
+            name = "" if _owner(port, self._service) else next(owners, workers[0]).name
+        if len(self._by_worker) > _MOST_OWNERS:
+            del self._by_worker[next(iter(self._by_worker))]
+        self._by_worker[port] = name
+        return name
 
     def are_at_work(self) -> bool:
-        return any(map(_is_at_work, self._service + self._workers))
+        return any(map(_is_at_work, self._service)) or self.workers_are_at_work()
+
+    def workers_are_at_work(self) -> bool:
+        """Their processes are listed anew now and then, since a worker may fork for each job."""
+        if time.monotonic() > self._listed + _LIST_LASTS_S:
+            self._workers = [member for worker in self._stage.workers for member in worker.tree()]
+            self._listed = time.monotonic()
+        return any(map(_is_at_work, self._workers))
 
     async def is_all_still(self) -> bool:
         """Whether nothing that this run started wants a core. On a busy machine, a silence alone proves little."""
@@ -84,12 +105,15 @@ class Processes:
     async def answers_another_request(self) -> bool:
         return (await self._stage.client.request("GET", _PROBE_PATH, timeout=_PROBE_S)).status is not None
 
-    async def stop(self) -> None:
-        await asyncio.gather(*(process.stop(signal.SIGKILL) for process in self._stage.processes))
+    async def stop(self, workers: bool = True) -> None:
+        await asyncio.gather(*(process.stop(signal.SIGKILL) for process in self._chosen(workers)))
 
-    async def start(self) -> None:
+    def _chosen(self, workers: bool) -> list[Process]:
+        return [each for each in self._stage.processes if workers or each is self._stage.service]
+
+    async def start(self, workers: bool = True) -> None:
         stage = self._stage
-        for process in stage.processes:
+        for process in self._chosen(workers):
             process.start()
         await stage.wait_until_ready(stage.client.target.port)
         if stage.listeners:
@@ -100,6 +124,21 @@ class Processes:
             if not self.are_at_work():
                 break
             await asyncio.sleep(0.01)
+
+    async def wait_for_workers(self, tap: Tap) -> None:
+        """Waits until the workers have started: for a while they have neither computed nor sent a new kind of step.
+
+        What they write as they start must be in the state that each run begins with, or restoring would delete it.
+        """
+        began = stirred = time.monotonic()
+        shapes, at_work = set[str](), 0
+        async with tap.recording() as steps:
+            while time.monotonic() < min(stirred + _STARTED_AFTER_S, began + _LONGEST_START_S):
+                await asyncio.sleep(0.03)
+                at_work = at_work + 1 if self.workers_are_at_work() else 0
+                fresh = {meaning(step).shape for step in steps} - shapes
+                stirred = time.monotonic() if fresh or at_work > 2 else stirred
+                shapes |= fresh
 
 
 def _owner(port: int, processes: Iterable[psutil.Process]) -> psutil.Process | None:

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Outcome, Pauses, Step
+from loadgen.commands.explore.play.bookkeeping import Bookkeeping
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.schedules import Actor, Point
 from loadgen.stores import tokens
-from loadgen.stores.access import Access
+from loadgen.stores.access import Access, Resources, common
 from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen, likeness
@@ -22,7 +23,7 @@ from loadgen.tap.client import Tap
 _Connection = tuple[str, int]
 # In a collision, a step waits this long for the others' steps. The first ones may have to connect first.
 _IN_STEP_S, _FIRST_IN_STEP_S = 0.002, 0.02
-# In a control, a worker waits no longer than this for the answer, since the request may be waiting for the worker.
+# A job waits no longer than this for its request's answer, since the request may be waiting for the job.
 _JOB_WAITS_S = 1.0
 
 
@@ -67,6 +68,12 @@ class ActorState:
         ends = (step.seen.wire.finished for step in self.steps if not step.later)
         return self.busy and self.free_from <= at and all(end is not None and end <= at for end in ends)
 
+    @property
+    def has_queued_early(self) -> bool:
+        """Whether it is in a request that is known to race its job, and has handed that job out."""
+        point = self.habits.queues_early.get(self.request)
+        return self.busy and any(step.point == point and not step.held for step in self.steps)
+
     def silent_s(self) -> float:
         self.unanswered()
         return time.monotonic() - self.stirred
@@ -80,7 +87,17 @@ class Turns:
     with no actor at work, and `polls` those that the service also sends when idle.
     """
 
-    def __init__(self, tap: Tap, catalogue: Catalogues, see: Callable[[WireStep], Seen]) -> None:
+    def __init__(
+        self,
+        tap: Tap,
+        catalogue: Catalogues,
+        see: Callable[[WireStep], Seen],
+        bookkeeping: Bookkeeping,
+        timeout_s: float,
+    ) -> None:
+        self.bookkeeping, self._timeout_s = bookkeeping, timeout_s
+        self._queues: Resources = frozenset()
+        self._waits: dict[str, WireStep] = {}
         self._tap, self._catalogue, self._see = tap, catalogue, see
         self.idle = IdleWork([], 1)
         self._moved = asyncio.Event()
@@ -108,6 +125,7 @@ class Turns:
         self._in_step: asyncio.Event | None = None
         self._owners: dict[_Connection, ActorState] = {}
         self._transactions: dict[_Connection, tuple[ActorState, Access]] = {}
+        self.bookkeeping.forget_recent()
         self.give_turn(None)
 
     def without_idling(self, outcome: Outcome) -> Outcome:
@@ -116,6 +134,18 @@ class Turns:
         senders = {(step.request, step.later) for step in own}
         ends = [step for step in outcome.steps if step.ends and (step.request, step.later) in senders]
         return replace(outcome, steps=[step for step in outcome.steps if step in own or step in ends])
+
+    def own_steps(self) -> list[Step]:
+        """Gives `steps` without the bookkeeping from before a worker was first seen to wait."""
+        for step in (step for step in self.steps if step.seen in self.bookkeeping):
+            self.bookkeeping.written |= step.access.writes
+        return [step for step in self.steps if step.seen not in self.bookkeeping]
+
+    def is_job_running(self, within_s: float) -> bool:
+        """Whether a worker has lately been given work and has not asked for more, and no step of its is kept back."""
+        given = (each.finished for each in self._waits.values() if each.rows and each.finished)
+        is_stopped = any(step.seen.by_worker for side in self.sides for step in side.unanswered())
+        return not is_stopped and any(time.monotonic() - at < within_s for at in given)
 
     def give_turn(self, side: ActorState | None) -> None:
         self.turn = side
@@ -142,9 +172,16 @@ class Turns:
 
     async def hold(self, wire: WireStep) -> None:
         seen, connection = self._see(wire), (wire.store, wire.connection)
+        self.bookkeeping.learn(seen, seen in self.idle)
+        if seen.by_worker and (seen.meaning.waits_for_work or seen in self.idle):
+            self._queues |= self._catalogue.access(wire).reads
+            if seen.meaning.waits_for_work:
+                self._waits[seen.worker] = wire
         if not wire.in_transaction:
             await self._until(lambda: not self._shut)
-        if (step := self._adopt(seen, connection)) is None:
+        if is_bookkeeping := seen in self.bookkeeping:
+            self.bookkeeping.note(seen, self._catalogue.access(wire).writes)
+        if is_bookkeeping or (step := self._adopt(seen, connection)) is None:
             if not self.sides:
                 self.unowned.append(seen)
             if seen in self.idle:
@@ -173,10 +210,28 @@ class Turns:
         steps.append(step)
 
     async def _wait_for_answer(self, side: ActorState) -> None:
-        """A control's pauses must not let a job overtake its own request."""
-        deadline = time.monotonic() + _JOB_WAITS_S
-        while self.pauses and side.busy and time.monotonic() < deadline:
+        """A job overtakes its request only while that is held, and then not if the two are already known to race."""
+        began, request = time.monotonic(), side.request
+        while any(each.has_queued_early for each in self.sides) or (
+            side.busy and request not in side.habits.waits_for_job and not self._is_held(side)
+        ):
+            # A request with writes that it has yet to commit is more likely slow than waiting.
+            is_writing = any(owner is side and so_far.writes for owner, so_far in self._transactions.values())
+            patience_s = self._timeout_s / 2 if is_writing else min(_JOB_WAITS_S, self._timeout_s / 2)
+            if self._is_holding:
+                began = time.monotonic()
+            elif time.monotonic() - began > patience_s + sum(self.pauses.values()):
+                if not (self._target or self.colliding):
+                    side.habits.waits_for_job.add(request)
+                return
             await asyncio.sleep(_IN_STEP_S)
+
+    @property
+    def _is_holding(self) -> bool:
+        return self.held is not None and not self._released
+
+    def _is_held(self, side: ActorState) -> bool:
+        return self._is_holding and self.held in side.steps
 
     async def _wait_for_the_others(self) -> None:
         """Lets the steps of colliding requests go together, so that those that left together stay together."""
@@ -220,6 +275,7 @@ class Turns:
         name += "" if access.touched else " nothing"
         step = Step(seen, side.actor, side.request, Point(name, side.labels[name]), access)
         step.later, step.ends, step.in_transaction = seen.by_worker or not side.busy, ends, inside or begins
+        step.queues_a_job = bool(common(access.writes, self._queues))
         side.labels[name] += 1
         side.steps.append(step)
         side.open.append(step)

@@ -115,7 +115,7 @@ class ClientRecorder:
             # A statement that names no table can still move a sequence.
             if access.writes or not (access.reads or meaning(wire).is_control):
                 self._marked_until = 0.0
-            if own is None or self._parts.processes.is_workers(wire.connection):
+            if own is None or self._parts.processes.worker_at(wire.connection):
                 self.unowned.add(meaning(wire).label)
             elif access.touched and len(alike := own.setdefault(meaning(wire).shape, [])) < _MOST_ALIKE:
                 alike.append(wire)

@@ -77,6 +77,7 @@ class RecordedSearch:
         self._choose_cases(each for each in self._requests if each.name in names)
         if not await self._run_cases_alone():
             return
+        await self._search.race_jobs()
         twins = [
             case
             for case in self.cases

@@ -39,7 +39,8 @@ class RaceCause:
             _handler(evidence, b, index) for index in range(len(evidence.b_then_a.operations.get(b, ())))
         )
         held = _handler(evidence, a, schedule.request or 0)
-        return cls(anomaly.group, held, others, anomaly.resources or contested(evidence))
+        group = "job" if schedule.pair.is_one else anomaly.group
+        return cls(group, held, others, anomaly.resources or contested(evidence))
 
     def is_same(self, other: "RaceCause") -> bool:
         """The same handler loses the same data, or two handlers meet with their parts swapped."""

@@ -173,6 +173,8 @@ class Controls:
             accepted = schedule.crowd - len(losers(raced, [raced]))
             fewer = dataclasses.replace(order, crowd=accepted) if accepted > 0 else nobody
             return [order], [], [fewer] if accepted < schedule.crowd else []
+        if schedule.pair.is_one:
+            return [self.orders[0]], [], []
         if not (schedule.hold or schedule.together):
             return [*self.orders], [], []
         lost = {actor for actor, _ in losers(raced, self.whole)}

@@ -13,6 +13,7 @@ from loadgen.commands.explore.schedules import Actor, ActorPair, RaceId, Schedul
 from loadgen.commands.explore.search.confirming import confirm
 from loadgen.commands.explore.search.dependence import unjudged_values
 from loadgen.commands.explore.search.findings import Findings, Reports, names_of
+from loadgen.commands.explore.search.jobs import JobSearch, with_jobs
 from loadgen.commands.explore.search.pair import PairSearch
 from loadgen.commands.explore.search.pairing import Pairing
 from loadgen.commands.explore.search.survey import Survey
@@ -56,6 +57,7 @@ class Search:
         tasks = list(dict.fromkeys(actor.task for actor in actors))
         if not await self.run_alone(actors):
             return
+        await self.race_jobs()
         fit = [task for task in tasks if task not in self.survey.unfit]
         pairing = Pairing(
             {actor: runs[-1] for actor, runs in self.survey.alone.items()}, self.player.parts.stores.catalogue
@@ -72,11 +74,37 @@ class Search:
                 for index in itertools.takewhile(lambda index: index < len(self._todo), itertools.count()):
                     await self._explore(list(self._todo)[index], pairing, likely_only)
 
+    async def race_jobs(self, is_told: bool = True) -> None:
+        """Races each request against its own job. It comes before any pair, in which that race would show again."""
+        for actor in with_jobs(self.survey.alone):
+            search = JobSearch(actor, self.player, self.survey.alone)
+            self._status(f"racing {search.pair}")
+            try:
+                await self._race_job(search, is_told)
+            except (OutOfTime, Unexplorable) as reason:
+                self._findings.skips.setdefault(names_of(search.pair), str(reason) or OUT_OF_TIME)
+
+    async def _race_job(self, search: JobSearch, is_told: bool) -> None:
+        await search.controls.begin()
+        while left := search.schedules(search.pair):
+            suspect = await search.attempt(schedule := left[0][1])
+            self._findings.schedules += 1
+            if suspect and (evidence := await confirm(search, suspect)):
+                search.give_up_request(schedule)
+                if is_told:
+                    self._reports.add(evidence, str(search.id(schedule)))
+                if queuing := evidence.raced.queuing:
+                    self.player.parts.habits[queuing.actor.task].queues_early[queuing.request] = queuing.point
+        self._findings.conflicting.add(names_of(search.pair))
+
     async def replay(self, pair: ActorPair, wanted: RaceId) -> None:
         """If that schedule no longer races, those near it are tried too: a fix may only have moved the race."""
         if not await self.run_alone(list(dict.fromkeys(each._replace(twin=False) for each in pair if each))):
             return
         if self.survey.unfit:
+            return
+        await self.race_jobs(is_told=pair.is_one)
+        if pair.is_one:
             return
         self._add([pair])
         with contextlib.suppress(OutOfTime), self._skipping(pair):

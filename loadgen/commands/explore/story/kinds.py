@@ -21,6 +21,8 @@ def severity_of(anomaly: Anomaly) -> Severity:
 
 def kind_of(evidence: RaceEvidence) -> RaceKind:
     anomaly, meeting = evidence.anomaly, Meeting(evidence)
+    if evidence.schedule.pair.is_one:
+        return "before commit"
     if anomaly.deadlock:
         return "deadlock"
     if anomaly.failures and not anomaly.resources and meeting.saw_half():

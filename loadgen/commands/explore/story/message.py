@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from loadgen.commands.explore.outcome import Step, filled
 from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch
+from loadgen.commands.explore.story.jobs import when_job_overtakes
 from loadgen.commands.explore.story.meetings import Meeting
 from loadgen.commands.explore.story.places import Places
 from loadgen.results.races import Difference, RaceKind
@@ -28,6 +29,8 @@ def message(
 
 def _when(evidence: RaceEvidence, steps: Sequence[Step], places: Places) -> str:
     schedule, held = evidence.schedule, evidence.raced.held
+    if schedule.pair.is_one:
+        return when_job_overtakes(evidence, places)
     a, b = schedule.pair.tasks
     by = " by the same user" if schedule.pair.has_twin or schedule.crowd else ""
     if schedule.together:

@@ -44,6 +44,11 @@ _REMEDIES: dict[RaceKind, list[str]] = {
         "Lock in the store, which every process shares: SELECT ... FOR UPDATE, an advisory lock, or SET NX in Redis.",
         "Or explore the service with as many processes as it has in production, to see whether it is then safe.",
     ],
+    "before commit": [
+        "Queue the job after the commit, and after all else that the job depends on.",
+        "Or have the framework do so, as with Django's transaction.on_commit or Celery's delay_on_commit.",
+        "Or write the job to an outbox table in the same transaction, and have a worker take it from there.",
+    ],
     "error": [
         "Expect the other request: handle the conflict or the missing row, and retry or refuse with a 409.",
         "Or do the steps in one transaction that locks what it reads.",
@@ -76,7 +81,7 @@ def remedies(kind: RaceKind, evidence: RaceEvidence) -> list[str]:
     stores = [
         KINDS[name] for name in sorted({each.store for each in evidence.anomaly.resources or contested(evidence)})
     ]
-    if kind in ("error", "stale fill", "shared state", "lock in one process"):
+    if kind in ("error", "before commit", "stale fill", "shared state", "lock in one process"):
         return _REMEDIES[kind]
     if kind == "deadlock":
         return _INSIDE if evidence.hangs_inside else _REMEDIES[kind]

@@ -8,6 +8,7 @@ import msgspec
 from loadgen.commands.explore.outcome import Step, filled
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch, contested
+from loadgen.commands.explore.story.jobs import steps_around_job
 from loadgen.commands.explore.story.places import Places
 from loadgen.commands.explore.story.rows import step_data
 from loadgen.commands.explore.story.values import Redact
@@ -22,6 +23,8 @@ _MOST_ALIKE = 3
 def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
     """Of the requests that met: what touches the contested data, and whatever waited, failed or committed it."""
     raced, schedule, anomaly = evidence.raced, evidence.schedule, evidence.anomaly
+    if schedule.pair.is_one:
+        return steps_around_job(evidence)
     a, shared = schedule.actors[0], contested(evidence)
     decided_on = common(shared, frozenset(each for step in before_the_switch(evidence) for each in step.access.reads))
     focus = anomaly.resources | (decided_on or shared)
@@ -77,9 +80,10 @@ def shown_steps(
             omitted[step.actor, step.request] += bool(step.access.touched)
             continue
         operations = evidence.raced.operations[step.actor]
+        worker = step.seen.worker if evidence.schedule.pair.is_one else ""
         yield RaceStep(
             **msgspec.structs.asdict(store_step(step.seen, code, steps[0].seen.wire.started, frame=places.frame(step))),
-            actor="A" if step.actor == evidence.schedule.actors[0] else "B",
+            actor=worker or ("A" if step.actor == evidence.schedule.actors[0] else "B"),
             request=operations[step.request].name if step.request < len(operations) else step.actor.task,
             held=step.held,
             waited=step.waited,
