@@ -133,3 +133,9 @@ def test_a_service_given_by_url_cannot_be_restarted(cli, write):
     done = cli("run", "scenario.py")
     assert done.code == 2
     assert "restart=True needs a service that loadgen started" in done.stderr
+
+
+def test_a_serial_failure_may_be_a_race_where_work_follows_the_answer(write, tmp_path):
+    [variant] = loadgen.run(write("scenario.py", SCENARIO % "settle=0.1"), out=tmp_path / "run").variants
+    assert variant.notes[0].startswith('"wrong" fails with one user at a time too. That may still be a race')
+    assert not any("no race" in note for note in variant.notes)

@@ -66,11 +66,14 @@ def _notes(run: Run, card: Scorecard, session: Session) -> list[str]:
         return [f'"{name}"' for name, outcome in card.serially.items() if outcome == verdict]
 
     notes, cut = [], bool(session.turns_missed)
-    if names := named("fail"):
-        doubts = ["it needs the users that were left out"] if cut else []
-        if run.scenario.workers:
-            doubts.append("it is among the workers, which still ran side by side")
-        unless = f", unless {' or '.join(doubts)}" if doubts else ""
+    late = "its workers" if run.scenario.workers else "the work that follows its answers" if run.scenario.settle else ""
+    if (names := named("fail")) and late:
+        notes.append(
+            f"{_subject(names, 'fail')} with one user at a time too. That may still be a race, since the service's "
+            f"requests overlap with {late}. See {session.card.folder}."
+        )
+    elif names:
+        unless = ", unless it needs the users that were left out" if cut else ""
         notes.append(f"{_subject(names, 'fail')} serially too: this is no race{unless}. See {session.card.folder}.")
     if names := named("pass"):
         notes.append(f"{_subject(names, 'hold')} with one user at a time, so this {'may be' if cut else 'is'} a race.")
@@ -78,7 +81,7 @@ def _notes(run: Run, card: Scorecard, session: Session) -> list[str]:
         notes.append(f"One user at a time did not show whether {' or '.join(names)} fails by a race.")
     if cut:
         notes.append(f"The serial run ended early, and left out {session.turns_missed:,} users' turns.")
-    if named("pass") or named("inconclusive"):
+    if named("pass") or named("inconclusive") or (named("fail") and late):
         notes.append(_next_step(run, card))
     return notes
 
