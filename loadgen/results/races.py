@@ -21,18 +21,18 @@ RaceKind = Literal[
     "unexpected outcome",
 ]
 Severity = Literal["data", "error", "answer"]
-Actor = Literal["A", "B"]
 Coverage = Literal["raced", "read-only", "never ok", "skipped"]
 
 
 class RaceStep(StoreStep, kw_only=True):
     """`actor` "A" is the first of the race's tasks, and `request` the name of the operation that sent the step.
+    Where a request races its own job, the other actor is a worker, and has that worker's name.
 
     The other actor ran while the `held` step was kept back. A step that `waited` did so for the other's lock.
     `omitted` counts this actor's steps that were left out just before this one.
     """
 
-    actor: Actor
+    actor: str
     request: str = ""
     held: bool = False
     waited: bool = False
