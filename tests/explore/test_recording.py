@@ -113,9 +113,10 @@ def test_what_no_longer_replays_is_skipped_with_the_reason_and_is_no_bug(found):
     assert verdicts == {"races": "fail", **dict.fromkeys(["coverage", "client", "errors"], "inconclusive")}
 
 
-def test_an_operation_that_only_fails_is_no_pass_and_one_that_is_only_refused_may_be(found):
+def test_an_operation_that_only_fails_is_no_pass_and_nor_is_a_write_that_is_only_refused(found):
+    assert {"POST /crash", "POST /books/{id}/burn"} <= {each.what for each in found.explored.unjudged}
     (errors,) = (check for check in found.variants[0].checks if check.name == "errors")
-    assert "failed POST /crash during the recording (500)" in errors.message
+    assert "POST /crash: it was only answered 500" in errors.message
 
 
 def test_a_client_that_fails_is_told_of(found):

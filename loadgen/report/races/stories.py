@@ -46,9 +46,7 @@ class Turn:
     def outcome(self) -> str:
         if not (step := self.step):
             return ""
-        facts = ["sent by a worker"] if step.by_worker else []
-        if step.actor not in ("A", "B"):
-            facts = [f"sent by {one_line(step.actor, 80)}"]
+        facts = ["sent by a worker"] if step.by_worker and step.actor in ("A", "B") else []
         if step.waited:
             facts.append(f"waited for {'B' if self.actor == 'A' else 'A'}'s lock")
         if step.rows is not None and store_kinds.speaks_sql(step.store):
@@ -89,7 +87,7 @@ def heading(result: Result, race: Race) -> str:
     other = "itself" if first == second else second
     if race.crowd > 2:
         other = f"{race.crowd - 1} more of itself"
-    elif _workers(race):
+    elif _is_with_job(race):
         other = "its own job"
     return f"{race.kind.capitalize()}: {first} against {other}{variant}"
 
@@ -100,8 +98,9 @@ def columns(race: Race) -> list[str]:
         f"{actor}: {one_line(task, 80)}" + ("" if _IS_RECORDED(task) else f", user {user}")
         for actor, task, user in zip("AB", race.tasks, race.users, strict=True)
     )
-    if workers := _workers(race):
-        b = f"A's job, in {one_line(', '.join(workers), 80)}"
+    if _is_with_job(race):
+        workers = dict.fromkeys(step.actor for step in race.steps if step.actor not in ("A", "B"))
+        b = f"A's job, in {one_line(', '.join(workers) or 'a worker', 80)}"
     elif race.crowd > 2:
         b = f"B: {race.crowd - 1} more of {one_line(race.tasks[0], 80)}, by the same user"
     return [a, b]
@@ -117,10 +116,8 @@ def how(race: Race) -> str:
     )
 
 
-def _workers(race: Race) -> list[str]:
-    """Names the workers that have the second column to themselves."""
-    actors = list(dict.fromkeys(step.actor for step in race.steps if step.actor != "A"))
-    return [] if "B" in actors else list(actors)
+def _is_with_job(race: Race) -> bool:
+    return race.kind == "before commit"
 
 
 def _column(step: RaceStep) -> Literal["A", "B"]:
@@ -152,7 +149,7 @@ def differences(race: Race) -> Table:
     shown, rest = race.differences[:MOST_DIFFERENCES], race.differences[MOST_DIFFERENCES:]
     raced = "released together" if race.crowd else "in this order"
     # A crowd has one serial order, and so has a request with its job.
-    serial = ["one at a time"] if race.crowd > 2 or _workers(race) else ["A, then B", "B, then A"]
+    serial = ["one at a time"] if race.crowd > 2 or _is_with_job(race) else ["A, then B", "B, then A"]
     rows = [(each.what, each.raced, each.a_then_b, each.b_then_a)[: 2 + len(serial)] for each in shown]
     return Table(
         ["what differs", raced, *serial],

@@ -71,7 +71,8 @@ def harms(evidence: RaceEvidence) -> set[str]:
     elif (anomaly.too_many_ok or anomaly.answers.what) and not (evidence.schedule.together and anomaly.resources):
         # Where a collision spoils data, chance and the size of the crowd decide whether that shows in the answers too.
         found.add("answers")
-    return set(map(mask_by_shape, found))
+    whose = ", with its own job" if evidence.schedule.pair.is_one else ""
+    return {mask_by_shape(harm) + whose for harm in found}
 
 
 def _handler(evidence: RaceEvidence, actor: Actor, request: int) -> _Handler:

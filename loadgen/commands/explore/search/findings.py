@@ -51,6 +51,7 @@ class _Told:
     cause: RaceCause
     harms: set[str]
     in_baseline: bool
+    is_race: bool
 
 
 class Reports:
@@ -78,7 +79,9 @@ class Reports:
             race = tell(evidence, id, session.card.plan.name, self._player.code, session.stage.workspace.redactor.text)
             listed = self._in_baseline(evidence)
             race.accepted = listed or self._accepted_collision(evidence.schedule, id)
-            self._told.append(_Told(race, RaceCause.of(evidence), harms(evidence), bool(listed)))
+            self._told.append(
+                _Told(race, RaceCause.of(evidence), harms(evidence), bool(listed), evidence.anomaly.is_race)
+            )
             (self._findings.races if evidence.anomaly.is_race else self._findings.warnings).append(race)
             self._findings.raced.setdefault(id, pair)
             session.options.progress.note(f"{session.label}: {race.kind} in {pair}")
@@ -147,7 +150,7 @@ class Reports:
         """Two are not joined if that would accept a harm that the user has not been shown."""
         cause, done, tasks = RaceCause.of(evidence), harms(evidence), evidence.schedule.pair.tasks
         listed, is_race = bool(self._in_baseline(evidence)), evidence.anomaly.is_race
-        alike = [each for each in self._told if (each.cause.group != "warning") == is_race]
+        alike = [each for each in self._told if each.is_race == is_race]
         if evidence.schedule.together:
             # A collision shows any mix of the harms of its pair's schedules.
             own = [each for each in alike if _is_between(each.race, tasks)]
