@@ -12,7 +12,7 @@ from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.turns import ActorState, Turns
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
-from loadgen.commands.explore.search.candidates import Other, candidates, repeated_by
+from loadgen.commands.explore.search.candidates import Other, candidates, repeated_by, second_holds
 from loadgen.commands.explore.search.pairing import Pairing
 from loadgen.probe.code import Code
 from loadgen.stores.access import Resource
@@ -243,3 +243,13 @@ def test_a_poller_is_waited_for_until_it_is_seen_to_find_nothing(rows, waits):
         poll = WireStep(store="postgres", text="select from stock where n = 1", started=1, finished=2, rows=count)
         pollers.learn(side, [poll], CATALOGUE)
     assert bool(pollers.wait_s(side)) == waits
+
+
+@pytest.mark.parametrize(
+    ("read", "count"), [("select from stock where id = 1", 1), ("select from stock where id = 2", 0)]
+)
+def test_a_fill_from_a_row_that_is_not_yet_committed_is_held_in_its_turn(read, count):
+    written, commit, clear = request(SET_STOCK, "commit", ("DEL", "n"), inside=True)
+    commit.held, theirs = True, request(read, ("SET", "n", "9"), actor=B)
+    found = second_holds(Schedule(PAIR, 0, commit.point), run([written, *theirs, commit, clear]), CATALOGUE)
+    assert [each.second for each in found] == [(0, theirs[1].point)] * count

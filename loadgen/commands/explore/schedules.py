@@ -90,6 +90,7 @@ class Overtake(NamedTuple):
     """
 
     actor: Actor
+    until: tuple[int, Point] | None = None
 
 
 class LetGo(NamedTuple):
@@ -123,6 +124,8 @@ class Schedule:
     together: bool = False
     crowd: int = 0
     only_a: bool = False
+    second: tuple[int, Point] | None = None
+    """A request and a step of B's, at which B stops in its turn until the held request has ended."""
 
     @property
     def actors(self) -> tuple[Actor, ...]:
@@ -141,7 +144,7 @@ class Schedule:
         if self.together:
             return [Send(a, self.request), Send(b, self.others), Collide(actors), Send(b), Send(a)]
         middle: list[Action] = (
-            [Hold(a, self.hold), Overtake(b), LetGo()] if self.hold else [Send(b, self.others), Send(a, 1)]
+            [Hold(a, self.hold), Overtake(b, self.second), LetGo()] if self.hold else [Send(b, self.others), Send(a, 1)]
         )
         return [Send(a, self.request), *middle, Send(b), Send(a)]
 
@@ -156,7 +159,8 @@ class RaceId(NamedTuple):
     @classmethod
     def of(cls, schedule: Schedule, request_names: Sequence[str]) -> "RaceId":
         *earlier, name = request_names[: (schedule.request or 0) + 1]
-        step = ("together", schedule.crowd, schedule.others) if schedule.together else tuple(schedule.hold or ())
+        step: tuple[object, ...] = (*(schedule.hold or ()), *(schedule.second or ()))
+        step = ("together", schedule.crowd, schedule.others) if schedule.together else step
         step = ("job", *step) if schedule.pair.is_one else step
         return cls(pair_hash(schedule.pair), _hash((name, earlier.count(name)), 3), _hash(step, 3))
 

@@ -112,7 +112,8 @@ class Play:
                     await self._run_until_held(sides[actor])
                 case Overtake(actor) if self._turns.held and schedule.pair.is_one:
                     await self._let_job_overtake(sides[actor])
-                case Overtake(actor) if held := self._turns.held:
+                case Overtake(actor, until) if held := self._turns.held:
+                    self._turns.second = (sides[actor], *until) if until else None
                     await self._overtake(sides[held.actor], sides[actor])
                 case LetGo() if self._turns.held and not await self._let_go():
                     return

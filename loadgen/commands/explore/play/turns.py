@@ -119,6 +119,8 @@ class Turns:
         self.held: Step | None = None
         self._target: _Place | None = None
         self._sooner: _Place | None = None
+        self.second: _Place | None = None
+        """The other actor stops here until the held step has been released, and then waits for its turn."""
         self._released = True
         self.pauses: Pauses = {}
         self.colliding = False
@@ -202,6 +204,8 @@ class Turns:
         elif self.colliding:
             await self._wait_for_the_others()
         else:
+            if self.second == (side, step.request, step.point):
+                await self._until(lambda: self._released)
             await self._until(lambda: self.turn in (side, None) or not side.busy)
             if pause_s := self.pauses.get((side.actor, step.request, step.point)):
                 await asyncio.sleep(pause_s)

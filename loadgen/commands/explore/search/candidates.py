@@ -1,6 +1,7 @@
 """Which schedules of a pair are worth trying, which first, and which would only repeat one that has been run."""
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -76,6 +77,25 @@ def candidates(
             if repeats[kind] <= _MOST_REPEATS or last[kind] is step:
                 likely = conflicts[position] and _acts_on_a_read(steps[:position], step, other.access)
                 yield likely, Schedule(pair, index, step.point)
+
+
+def second_holds(schedule: Schedule, raced: Outcome, catalogue: Catalogues) -> Iterator[Schedule]:
+    """Yields those in which B, having read past what A has yet to commit, writes only after A has ended.
+
+    To hold B alone at that write does the same, unless B then has a lock that A needs in order to begin.
+    """
+    if (held := raced.held) is None or not held.in_transaction or schedule.second:
+        return
+    at = raced.steps.index(held)
+    uncommitted = [step for step in raced.steps[:at] if _continues(step, held) and step.access.writes]
+    rest = [step for step in raced.steps[at:] if step.actor == held.actor and step.access.touched]
+    has_read_past = False
+    for step in (step for step in raced.steps[:at] if step.actor != held.actor and not step.waited):
+        if step.only_reads:
+            has_read_past |= any(catalogue.can_meet(step, each) for each in uncommitted)
+        elif has_read_past and not step.meaning.is_queued and any(catalogue.can_meet(step, each) for each in rest):
+            yield dataclasses.replace(schedule, second=(step.request, step.point))
+            return
 
 
 def blocked_behind_hold(raced: Outcome) -> bool:

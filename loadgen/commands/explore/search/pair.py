@@ -1,5 +1,6 @@
 """One pair of actors: which of its schedules are left, and what each of them ends in."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 
@@ -13,6 +14,7 @@ from loadgen.commands.explore.search.candidates import (
     blocked_behind_hold,
     candidates,
     repeated_by,
+    second_holds,
     step_before_on_another_connection,
     waited_inside,
 )
@@ -45,6 +47,7 @@ class PairSearch:
         self.notes: set[str] = set()
         self._only_raced: list[Step] = []
         self._candidates: dict[ActorPair, list[tuple[bool, Schedule]]] = {}
+        self._second_holds: list[Schedule] = []
         self._settled: set[Schedule] = set()
         self._repeated: set[Schedule] = set()
 
@@ -60,6 +63,7 @@ class PairSearch:
         in_turn = {step.point for step in self.first(pair).steps if step.seen.wire.store in parts.shared_stores}
         done = self._settled | {each for each in self._repeated if each.hold not in in_turn}
         own = [*self._candidates[pair], *((False, each) for each in self._holds_for_memory(pair))]
+        own += [(False, each) for each in self._second_holds if each.pair == pair]
         return [each for each in own if each[1] not in done]
 
     def collisions(self) -> Iterator[Schedule]:
@@ -84,7 +88,9 @@ class PairSearch:
         pair, first = self.pair, self.first(self.pair)
         between = [Schedule(pair, index) for index in range(1, len(first.operations[pair.a]))]
         held = [Schedule(pair, step.request, step.point) for step in first.steps_of(pair.a)]
-        every = (*between, *held, *self.collisions(), *self.crowds())
+        writes = [step for run in self.controls.whole for step in run.steps_of(pair.b) if not step.only_reads]
+        twice = (dataclasses.replace(each, second=(step.request, step.point)) for each in held for step in writes)
+        every = (*between, *held, *self.collisions(), *self.crowds(), *twice)
         return next((each for each in every if self.id(each) == wanted), None)
 
     def give_up_request(self, schedule: Schedule) -> None:
@@ -116,7 +122,8 @@ class PairSearch:
         parts, anomaly = self._player.parts, await self.controls.judge(schedule, raced)
         if not schedule.together:
             self._learn_paths(schedule.pair, raced)
-            self._repeated |= repeated_by(schedule, raced, parts.stores.catalogue)
+            self._repeated |= set() if schedule.second else repeated_by(schedule, raced, parts.stores.catalogue)
+            self._second_holds += () if anomaly else second_holds(schedule, raced, parts.stores.catalogue)
             self.overwritten |= overwritten(raced, self._player) if schedule.hold else frozenset()
         is_alone = not parts.processes.several_accept
         if not anomaly and is_alone and waited_inside(raced, self.first(schedule.pair.swapped), parts.stores.catalogue):
