@@ -42,7 +42,7 @@ def test_throughput():
 def test_a_fault_excuses_only_its_own_kinds_of_error_in_its_own_time(sent, finished, error, excused):
     fault = FaultRecord(fault="Kill", round=0, started=1, finished=2, excused_until=3, explains=("5xx",), detail="")
     counts = tally([Operation("a", 0, 0, "GET", "/", "unknown", None, sent, finished, error=error)], [fault])
-    assert (counts.excused, counts.errors.total()) == (excused, 1 - excused)
+    assert (counts.excused, counts.blend().errors.total()) == (excused, 1 - excused)
 
 
 @pytest.mark.parametrize(
