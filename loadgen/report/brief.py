@@ -21,7 +21,7 @@ _MOST_FINDINGS = 3
 _MOST_REQUESTS, _MOST_ROWS = 30, 60
 
 _SERIALLY = {
-    "fail": "It also failed with one user at a time, so look for a plain bug first, then at work that follows an answer.",
+    "fail": "It also failed with one user at a time. Look for a plain bug first, then at work after an answer.",
     "pass": "It held with one user at a time, so look for a race.",
 }
 

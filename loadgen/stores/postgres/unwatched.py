@@ -1,4 +1,4 @@
-"""Tells whether large objects or materialized views have changed. They can have no trigger, so no log has them."""
+"""Finds what no log of ours has: changes to large objects and materialized views, and the rows of foreign tables."""
 
 import asyncpg
 
@@ -8,6 +8,7 @@ _VIEWS = f"""
     select {name_sql("c", "n")}, format('%I.%I', nspname, relname), relispopulated
     from {USERS_RELATIONS} and relkind = 'm'
 """
+_FOREIGN_TABLES = f"select {name_sql('c', 'n')} from {USERS_RELATIONS} and relkind = 'f'"
 # Each version of a row bears the id of the transaction that wrote it.
 _VERSION = "select count(*), sum(xmin::text::bigint) from {}"
 _LARGE_OBJECTS = "(select xmin from pg_largeobject union all select xmin from pg_largeobject_metadata) every"
@@ -25,7 +26,9 @@ class Unwatched:
 
     async def changed(self) -> dict[str, str]:
         """Gives the name of each, with what happened to it. None is ever restored, so one look at the end is enough."""
-        return dict(each for each, version in (await self._versions()).items() if self._at_first.get(each) != version)
+        found = dict(each for each, version in (await self._versions()).items() if self._at_first.get(each) != version)
+        foreign = await self._db.fetch(_FOREIGN_TABLES, self._prefix)
+        return found | {name: "this foreign table keeps its rows on another server" for (name,) in foreign}
 
     async def _versions(self) -> dict[tuple[str, str], object]:
         objects = f"{self._prefix}pg_largeobject", "the service changed large objects"
