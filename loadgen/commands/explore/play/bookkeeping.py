@@ -42,6 +42,11 @@ class Bookkeeping:
     def __contains__(self, seen: Seen) -> bool:
         return seen.by_worker and self._has_seen_users_code and next(self._origins_of(seen), None) in self._origins
 
+    def is_librarys(self, seen: Seen) -> bool:
+        """Whether a step went through the queue's library to the queue's store, whoever called that library."""
+        known = {(store, package) for store, _, package in self._origins}
+        return any((store, package) in known for store, _, package in self._origins_of(seen))
+
     def note(self, seen: Seen, writes: Resources) -> None:
         self.written |= writes
         if not seen.meaning.waits_for_work:

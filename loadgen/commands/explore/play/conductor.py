@@ -301,6 +301,7 @@ class Play:
         """Waits for what the request set off, a job or work after the answer, which usually has `expected` steps."""
         parts, began = self._parts, time.monotonic()
         expected = side.habits.later[side.request] if expected is None else expected
+        may_get_job = self._lingering and parts.processes.have_workers
         held, books, done = self._turns.held, self._turns.bookkeeping, 0
         if held and expected and parts.processes.have_workers:
             side.stirred = began  # Its job may only now get its turn with a worker.
@@ -316,11 +317,11 @@ class Play:
             elif self._turns.is_job_running(_LONGEST_SETTLING_S):
                 pass
             elif (silent_s := side.silent_s()) >= (wait_s := self._wait_s(side, expected)):
-                looked = time.monotonic()
-                is_restless = silent_s > wait_s + (_RESTLESS_S if expected else _RESTLESS_AT_END_S)
+                looked, is_short = time.monotonic(), may_get_job or _later(side) < expected
+                is_restless = silent_s > wait_s + (_RESTLESS_S if expected or may_get_job else _RESTLESS_AT_END_S)
                 if is_restless and looked > books.ended + _RESTLESS_S:
                     break
-                if looked > books.ended + _BOOKS_CLOSED_S and await self._is_at_rest(_later(side) < expected):
+                if looked > books.ended + _BOOKS_CLOSED_S and await self._is_at_rest(is_short):
                     await parts.tap.catch_up()
                     if side.silent_s() >= silent_s and books.ended < looked:
                         break

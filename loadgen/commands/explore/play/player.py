@@ -31,6 +31,7 @@ from loadgen.runner.session import Session
 from loadgen.runner.watchers.locating import Locator
 from loadgen.stage.state import State
 from loadgen.stores.access import Resources, total
+from loadgen.stores.kinds import meaning
 from loadgen.stores.snapshots import CannotRestore, IdCounter
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen
@@ -306,11 +307,14 @@ async def open_player(session: Session, tap: Tap, locator: Locator, budget_s: fl
 
     settle_s = min(stage.scenario.settle, 2)
     linger_s = max(_WORKER_LINGER_S if stage.workers else _LINGER_S, settle_s)
-    starting = [processes.wait_for_workers(tap)] if stage.workers else []
-    await asyncio.gather(asyncio.sleep(linger_s), *starting)  # The sleep is for what the set-up has set off.
+    bookkeeping, settled = Bookkeeping(code), time.monotonic() + linger_s
+    for step in await processes.wait_for_workers(tap) if stage.workers else ():
+        if meaning(step).waits_for_work:  # A worker may wait in this one step for minutes.
+            bookkeeping.learn(see(step), is_idle=False)
+    await asyncio.sleep(settled - time.monotonic())  # For what the set-up has set off.
     async with open_stores(stage) as stores:
         await stores.mark()
-        turns = Turns(tap, stores.catalogue, see, Bookkeeping(code), stage.scenario.timeout)
+        turns = Turns(tap, stores.catalogue, see, bookkeeping, stage.scenario.timeout)
         parts = Parts(
             tap=tap,
             turns=turns,

@@ -13,6 +13,7 @@ from loadgen.machine.workspace import Process
 from loadgen.stage.listeners import sockets
 from loadgen.stage.stage import Stage
 from loadgen.stores.kinds import meaning
+from loadgen.stores.wire import WireStep
 from loadgen.tap.client import Tap
 
 _BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
@@ -125,10 +126,11 @@ class Processes:
                 break
             await asyncio.sleep(0.01)
 
-    async def wait_for_workers(self, tap: Tap) -> None:
+    async def wait_for_workers(self, tap: Tap) -> list[WireStep]:
         """Waits until the workers have started: for a while they have neither computed nor sent a new kind of step.
 
         What they write as they start must be in the state that each run begins with, or restoring would delete it.
+        It gives the steps that were sent meanwhile.
         """
         began = stirred = time.monotonic()
         shapes, at_work = set[str](), 0
@@ -139,6 +141,7 @@ class Processes:
                 fresh = {meaning(step).shape for step in steps} - shapes
                 stirred = time.monotonic() if fresh or at_work > 2 else stirred
                 shapes |= fresh
+        return steps
 
 
 def _owner(port: int, processes: Iterable[psutil.Process]) -> psutil.Process | None:

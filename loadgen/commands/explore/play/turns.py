@@ -23,8 +23,10 @@ from loadgen.tap.client import Tap
 _Connection = tuple[str, int]
 # In a collision, a step waits this long for the others' steps. The first ones may have to connect first.
 _IN_STEP_S, _FIRST_IN_STEP_S = 0.002, 0.02
-# A job waits no longer than this for its request's answer, since the request may be waiting for the job.
-_JOB_WAITS_S = 1.0
+# A job waits no longer than this for its request's answer, since the request may be waiting for the job. It
+# waits less if the request is seen to ask a store for something that has yet to come.
+_JOB_WAITS_S, _ASKED_JOB_WAITS_S = 2.5, 0.5
+_POLLING_FROM = 3
 
 
 @dataclass(eq=False)
@@ -74,6 +76,15 @@ class ActorState:
         point = self.habits.queues_early.get(self.request)
         return self.busy and any(step.point == point and not step.held for step in self.steps)
 
+    @property
+    def is_asking(self) -> bool:
+        """Whether its request is in a blocking read, or sends the very same read again and again."""
+        own = [step for step in self.steps if not step.later][-_POLLING_FROM:]
+        if own and own[-1].meaning.waits_for_work:
+            return True
+        reads = [(step.seen.wire.text, *step.seen.wire.parameters) for step in own if step.only_reads]
+        return len(reads) == _POLLING_FROM and len(set(reads)) == 1
+
     def silent_s(self) -> float:
         self.unanswered()
         return time.monotonic() - self.stirred
@@ -96,7 +107,8 @@ class Turns:
         timeout_s: float,
     ) -> None:
         self.bookkeeping, self._timeout_s = bookkeeping, timeout_s
-        self._queues: Resources = frozenset()
+        self.queues: Resources = frozenset()
+        """What the workers wait on or poll."""
         self._waits: dict[str, WireStep] = {}
         self._tap, self._catalogue, self._see = tap, catalogue, see
         self.idle = IdleWork([], 1)
@@ -176,7 +188,7 @@ class Turns:
         seen, connection = self._see(wire), (wire.store, wire.connection)
         self.bookkeeping.learn(seen, seen in self.idle)
         if seen.by_worker and (seen.meaning.waits_for_work or seen in self.idle):
-            self._queues |= self._catalogue.access(wire).reads
+            self.queues |= self._catalogue.access(wire).reads
             if seen.meaning.waits_for_work:
                 self._waits[seen.worker] = wire
         if not wire.in_transaction:
@@ -219,9 +231,7 @@ class Turns:
         while any(each.has_queued_early for each in self.sides) or (
             side.busy and request not in side.habits.waits_for_job and not self._is_held(side)
         ):
-            # A request with writes that it has yet to commit is more likely slow than waiting.
-            is_writing = any(owner is side and so_far.writes for owner, so_far in self._transactions.values())
-            patience_s = self._timeout_s / 2 if is_writing else min(_JOB_WAITS_S, self._timeout_s / 2)
+            patience_s = min(_ASKED_JOB_WAITS_S if side.is_asking else _JOB_WAITS_S, self._timeout_s / 2)
             if self._is_holding:
                 began = time.monotonic()
             elif time.monotonic() - began > patience_s + sum(self.pauses.values()):
@@ -279,7 +289,7 @@ class Turns:
         name += "" if access.touched else " nothing"
         step = Step(seen, side.actor, side.request, Point(name, side.labels[name]), access)
         step.later, step.ends, step.in_transaction = seen.by_worker or not side.busy, ends, inside or begins
-        step.queues_a_job = bool(common(access.writes, self._queues))
+        step.queues_a_job = bool(common(access.writes, self.queues))
         side.labels[name] += 1
         side.steps.append(step)
         side.open.append(step)

@@ -16,6 +16,7 @@ from loadgen.recording.naming.paths import name_operations
 from loadgen.recording.proxy.server import open_proxy
 from loadgen.results.races import Recorded
 from loadgen.runner.watchers.locating import Locator
+from loadgen.stores.access import common
 from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import Seen
@@ -37,7 +38,8 @@ class _Full(Exception):
 class ClientRecorder:
     """`marks` has the state before each of `exchanges`, and then the state after the last.
 
-    `unowned` has the labels of the steps that a worker sent, or that came between two requests.
+    `unowned` has the labels of the steps that a worker sent, that came between two requests, or that a replay
+    may lack since they only set up a queue.
     """
 
     def __init__(self, player: Player, locator: Locator) -> None:
@@ -87,8 +89,19 @@ class ClientRecorder:
                 for wire in alike
                 if not self._is_idling(wire)
             ]
+            self.unowned |= self._sent_once(request.steps)
             requests.append(request)
         return requests
+
+    def _sent_once(self, steps: Sequence[Step]) -> set[str]:
+        """Beside the job itself, a queue's library writes some things only on a new connection, such as its routes."""
+        turns, code = self._parts.turns, self._player.code
+        return {
+            step.point.label
+            for step in (steps if turns.bookkeeping.is_kept else ())
+            if not (step.meaning.effects or common(step.access.writes, turns.queues))
+            and turns.bookkeeping.is_librarys(Seen(step.seen.wire, self._locator.locate(step.seen.wire, code)))
+        }
 
     def _is_idling(self, wire: WireStep) -> bool:
         idle = self._parts.turns.idle
