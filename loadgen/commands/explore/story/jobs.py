@@ -19,5 +19,5 @@ def when_job_overtakes(evidence: RaceEvidence, places: Places) -> str:
     held, queuing = evidence.raced.held, evidence.raced.queuing
     assert held is not None
     where = f" at {places.name(queuing)}" if queuing else ""
-    before = "the request has committed" if held.in_transaction else f"the request has got to {places.name(held)}"
+    before = "the request has committed" if held.ends else f"the request has got to {places.name(held)}"
     return f"a worker takes the job that {held.actor.task} queues{where} before {before}"
