@@ -75,7 +75,7 @@ def test_a_race_is_told_from_a_plain_bug(cli, write):
         "To find its lines, if it goes through a store: loadgen explore scenario.py",
     ]
     assert "fails serially too: this is no race" in done.stdout
-    assert "look for a plain bug" in (done.out / "brief.md").read_text()
+    assert "Look for a plain bug" in (done.out / "brief.md").read_text()
     assert done.variant()["requests"]["ok"] == 4
     lines = (done.out / "variants/default/serial/history.jsonl").read_text().splitlines()
     turns = sorted(map(json.loads, lines), key=lambda each: each["sent"])
