@@ -105,6 +105,15 @@ def test_a_signed_session_is_compared_by_what_it_holds(compress):
     assert differs(session(2), session(1, 2), session(1, 2))
 
 
+def test_it_does_not_matter_which_member_of_a_set_an_answer_names():
+    def run(first, second, stored):
+        return outcome(key("recent", dict.fromkeys(stored, "1")), bodies=({"ref": first}, {"ref": second}))
+
+    a, b, c, d, e, f = (letter * 12 for letter in "abcdef")
+    assert not differs(run(e, f, (f, e)), run(a, b, (a, b)), run(c, d, (c, d)))
+    assert differs(run(e, e, (f, e)), run(a, b, (a, b)), run(c, d, (c, d)))
+
+
 def test_a_list_has_its_order_and_a_set_has_none():
     assert differs(outcome(key("feed", ["b", "a"])), outcome(key("feed", ["a", "b"])))
     assert not differs(*(outcome(key("tags", frozenset({"new", word}))) for word in ("apple", "zebra", "pear")))

@@ -124,6 +124,26 @@ def test_a_cache_may_lack_an_entry_but_not_hold_an_old_one():
     assert ruling(outcome(stock(8), key("n", "9"), steps=fill), serial) == "race"
 
 
+@pytest.mark.parametrize(("asked", "verdict"), [("n:2", None), ("n:1", "race")])
+def test_an_entry_under_a_key_that_nobody_asks_for_again_is_harmless(asked, verdict):
+    def fill(name, value):
+        return key(name, value), [step("GET", name, rows=0), step(READ), step("SET", name, value)]
+
+    old, new, wrong = fill("n:1", "9"), fill(asked, "8"), fill("n:1", "7")
+    reader_first = outcome(stock(8), old[0], steps=[*old[1], step(WRITE, by=B)])
+    writer_first = outcome(stock(8), new[0], steps=[step(WRITE, by=B), *new[1]])
+    assert ruling(outcome(stock(8), wrong[0], steps=wrong[1]), reader_first, b_then_a=writer_first) == verdict
+
+
+def test_where_the_last_writer_wins_its_message_must_be_the_last_however_it_is_spelt():
+    def priced(stored, *sent):
+        return outcome(stock(stored), steps=[step("PUBLISH", "feed", each) for each in sent])
+
+    orders = {"a_then_b": priced(1500, "12.00", "15.00"), "b_then_a": priced(1200, "15.00", "12.00")}
+    assert ruling(priced(1500, "15.00", "12.00"), **orders) == "race"
+    assert ruling(priced(1200, "15.00", "12.00"), **orders) is None
+
+
 def test_a_message_must_go_out_as_often_as_serially_and_the_newest_value_last():
     def published(*values):
         return outcome(stock(7), steps=[step("PUBLISH", "feed", str(each)) for each in values])

@@ -3,6 +3,7 @@ from unittest import mock
 
 import pytest
 
+from loadgen.commands.explore.baseline import KnownRace
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.outcome import Failure
 from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule
@@ -25,6 +26,8 @@ def test_another_pair_is_named_in_a_race_only_if_it_replays(monkeypatch, replays
     suspects = [suspect_of("edit"), suspect_of("edit"), suspect_of("export")]
     confirm = mock.AsyncMock(side_effect=[suspects[0][1], suspects[2][1] if replays else None])
     monkeypatch.setattr(reporting, "RaceCause", mock.Mock(**{"of.return_value.is_same.return_value": True}))
+    monkeypatch.setattr(reporting, "_request_of", lambda _: "edit")
+    monkeypatch.setattr(reporting.Reports, "_entry", lambda *_: KnownRace(variant="v", tasks=("edit", "edit")))
     monkeypatch.setattr(reporting, "tell", lambda *_: race)
     monkeypatch.setattr(searching, "confirm", confirm)
     findings = Findings()

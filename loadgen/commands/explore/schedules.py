@@ -22,7 +22,7 @@ class Actor(NamedTuple):
     """A task as one user runs it. A `twin` has that user's index, cookies and random choices, as a second tab has.
 
     Of a recording, `task` names an operation, and the actor sends the request with the index `request` from `start`.
-    The twins of a crowd each have a `seat`, from 1.
+    The twins of a crowd each have a `seat`, from 1. An onlooker, who only reads once all is over, has seat -1.
     """
 
     task: str
@@ -31,6 +31,10 @@ class Actor(NamedTuple):
     request: int | None = None
     start: RecordedState | None = None
     seat: int = 0
+
+    @property
+    def is_onlooker(self) -> bool:
+        return self.seat < 0
 
 
 class ActorPair(NamedTuple):

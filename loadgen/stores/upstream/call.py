@@ -22,8 +22,12 @@ class UpstreamCall(Meaning):
         method, _, target = self.wire.text.partition(" ")
         path, _, query = target.partition("?")
         fields = sorted(parse_qsl(query, keep_blank_values=True), key=lambda field: field[0])
-        body = start_of("".join(filter(None, self.wire.parameters)))
-        return [(path, {"method": method, "query": fields, "body": body})]
+        body, *lines = (each or "" for each in self.wire.parameters or [""])
+        # The length only repeats the body, and would vary with each token in it.
+        headers = {
+            name: value for name, _, value in (line.partition(": ") for line in lines) if name != "content-length"
+        }
+        return [(path, {"method": method, "query": fields, "headers": headers, "body": start_of(body)})]
 
     def shown(self, names: Names | None = None, files: Sequence[str] = ()) -> str:
         text, mark, query = self.wire.text.partition("?")

@@ -1,4 +1,4 @@
-"""Follows an HTTP/1.1 connection to the upstream. A step's one parameter and its one value are the two bodies."""
+"""Follows an HTTP/1.1 connection to the upstream. A step's parameters are its body and its headers."""
 
 import collections
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import httptools
 
 from loadgen.stores.payloads import PAYLOAD_BYTES
-from loadgen.stores.wire import KEPT_BYTES, MOST_PENDING, CannotFollow, Reader, Sent, WireStep, as_text
+from loadgen.stores.wire import KEPT_BYTES, MOST_PARAMETERS, MOST_PENDING, CannotFollow, Reader, Sent, WireStep, as_text
 
 _LONGEST_HEAD = 4 * KEPT_BYTES
 
@@ -38,6 +38,11 @@ class _Requests(_Side):
         self.parser = self._parser = httptools.HttpRequestParser(self)
         self.steps: list[WireStep] = []
         self._url = b""
+        self._headers: list[str] = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self._headers) < MOST_PARAMETERS:
+            self._headers.append(as_text(name.lower() + b": " + value[:PAYLOAD_BYTES]))
 
     def on_url(self, url: bytes) -> None:
         self._url = (self._url + url)[:KEPT_BYTES]
@@ -49,7 +54,8 @@ class _Requests(_Side):
 
     def on_message_complete(self) -> None:
         """The step has begun by now, so its body is reported with its end."""
-        self._step.parameters, self._body = [as_text(self._body)] if self._body else [], b""
+        self._step.parameters = [as_text(self._body), *self._headers]
+        self._body, self._headers = b"", []
 
 
 class _Responses(_Side):

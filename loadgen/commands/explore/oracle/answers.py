@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Mismatch
-from loadgen.commands.explore.oracle.facts import ANSWERS, KEY, Fact, plain
+from loadgen.commands.explore.oracle.facts import Fact, plain
 from loadgen.commands.explore.oracle.patterns import words_of
 from loadgen.commands.explore.outcome import Outcome, Step, answer_of, committed, filled
 from loadgen.commands.explore.schedules import Schedule
@@ -46,7 +46,7 @@ def judge_answers(
     if not facts:
         facts = [fact for fact in mismatch.facts if fact.request and fact.resource in mismatch.relinked]
     judged = [_judge(fact, raced, mismatch, serial, catalogue) for fact in facts]
-    return max([*judged, _order_of_effects(mismatch, serial)], key=lambda verdict: verdict.weight)
+    return max(judged, key=lambda verdict: verdict.weight, default=Verdict())
 
 
 def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outcome], catalogue: Catalogues) -> Verdict:
@@ -70,9 +70,9 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
         is_read = operation.method == "GET"
         return Verdict(f"{name} is refused with {operation.status}, and serially it is not", not is_read, name)
     # In a collision it is only a guess whose each step was, so the serial runs tell what a request reads and writes.
-    runs = [*serial] if raced.collided else [raced, *serial]
-    own = [step for each in runs for step in each.steps_of(actor, index) if step.access.touched]
-    others = [step for each in runs for step in each.steps if step.actor != actor and step.access.writes]
+    runs = [*serial] if raced.collided and not actor.is_onlooker else [raced]
+    own = [step for each in runs for step in each.steps_of(actor) if step.access.touched and step.request <= index]
+    others = [step for each in (*runs, *serial) for step in each.steps if step.actor != actor and step.access.writes]
     attempts = _write_labels(runs[0].steps_of(actor, index), raced)
     if "refused" in were and (attempts or operation.method != "GET"):
         paths = {each.path for all in raced.operations.values() for each in all if each.method == "DELETE"}
@@ -109,7 +109,7 @@ def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step,
         ours = (each for each in steps[at + 1 :] if (each.actor, each.request) == (read.actor, read.request))
         if (
             read.access.reads
-            and not read.access.writes
+            and not (read.access.writes or read.meaning.is_queued)
             and (writes := [e for e in ours if e.access.writes and not e.ends])
         ):
             theirs = (each for each in steps[: steps.index(writes[-1])] if each.actor != read.actor and each in kept)
@@ -148,20 +148,6 @@ def _has_the_others_data(fact: Fact, words: set[str], raced: Outcome, serial: Se
     is_all_read = all(step.seen.wire.has_all_values for step in raced.steps_of(actor) if step.access.reads)
     foreign = (word for word in (words & said(False)) - said(True) if not word.replace(".", "").isdecimal())
     return is_all_read and any(not _pieces([word]) <= read | {"true", "false"} for word in foreign)
-
-
-def _order_of_effects(mismatch: Mismatch, serial: Sequence[Outcome]) -> Verdict:
-    """Messages that each carry a new value of something stored must go out in the order in which it was stored."""
-    sent = [[fact for fact in facts if fact.verb == "sent"] for facts in (mismatch.facts, mismatch.expected.facts[0])]
-    last = [{fact.resource: words_of(fact.cells) for fact in facts} for facts in sent]
-    changed = (fact.cells for fact in mismatch.facts if fact.verb == "changed")
-    stored = words_of([value for cells in changed for name, value in cells.items() if name != KEY])
-    for resource in last[0].keys() & last[1].keys():
-        told = words_of([fact.cells for fact in sent[0] if fact.resource == resource])
-        if resource.store != ANSWERS and (last[1][resource] & stored & told) - last[0][resource]:
-            what = f"the last message to {resource.name} has an older value than the one that is stored"
-            return Verdict(what, True, resource.name)
-    return Verdict()
 
 
 def _write_labels(steps: Iterable[Step], outcome: Outcome) -> collections.Counter[str]:

@@ -32,7 +32,7 @@ def blind_spots(expected: Expectation, overwritten: Resources, catalogue: Catalo
             continue
         table = catalogue.table_of(change)
         ids = [column.name for column in table.columns if column.in_key or column.references] if table else []
-        if not (each.path and each.path[0] in (KEY, *ids)) and _is_opaque(each):
+        if not (each.path and each.path[0] in (KEY, *ids)) and _is_opaque(each) and not _is_a_member(each):
             yield each
 
 
@@ -83,6 +83,11 @@ def _is_opaque(variation: Variation) -> bool:
     holes = [str(each.samples[-1]) for each in leaves if isinstance(each, Hole) and not _is_id(each)]
     shown = sum(len(each.value) for each in leaves if isinstance(each, Same))
     return isinstance(pattern, Bag) or any(map(_NUMBER.fullmatch, holes)) or sum(map(len, holes)) > shown
+
+
+def _is_a_member(variation: Variation) -> bool:
+    """A member of a set takes no other's place, so one that is lost shows in their number."""
+    return None in variation.path and not isinstance(variation.pattern, Bag)
 
 
 def _is_id(hole: Hole) -> bool:

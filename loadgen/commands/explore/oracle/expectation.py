@@ -2,20 +2,20 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.commands.explore.oracle.facts import KEY, Fact, Observer
-from loadgen.commands.explore.oracle.patterns import Bag, Clock, Fitting, Path, Pattern, learn_bag
+from loadgen.commands.explore.oracle.patterns import Bag, Clock, Fitting, Path, Pattern, holes, learn_bag
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.stores.access import Resource, Resources
 
 # Two values that vary by themselves and are this long are not equal by chance.
 _SHORTEST_LINK = 8
 
-_Place = tuple[Resource, str, int]
-"""A hole: its fact's resource and pattern, and its number in that pattern."""
+_Place = tuple[Resource, str, str]
+"""A hole: its fact's resource and pattern, and its path in that pattern."""
 
 
 class Variation(NamedTuple):
@@ -40,6 +40,8 @@ class Mismatch:
     missing: list[Fact] = field(default_factory=list)
     words: dict[Fact, set[str]] = field(default_factory=dict)
     relinked: Resources = frozenset()
+    reordered: Resources = frozenset()
+    """Those to which the same messages were sent, but another one last."""
 
     def columns(self, resource: Resource) -> set[str]:
         """Gives those of a resource's columns in which the run differs. Those that vary by themselves are left out."""
@@ -85,6 +87,9 @@ class Expectation:
                 ways = ({*bag.always[index].misfits(fact.cells, Fitting(outcome.span))} for index in unused)
                 mismatch.words[fact] = min(ways, key=len, default={""})
         mismatch.relinked = self._relinked(fitted, outcome, mismatch)
+        usual = [_last_sent(own, facts) for own, facts in zip(self._fitted, self.facts, strict=True)]
+        last = _last_sent(fitted, mismatch.facts).items()
+        mismatch.reordered = frozenset(to for to, sent in last if all(each.get(to, sent) != sent for each in usual))
         return mismatch
 
     @functools.cached_property
@@ -141,6 +146,11 @@ def _grouped(facts: Iterable[Fact]) -> dict[object, list[Fact]]:
     return dict(groups)
 
 
+def _last_sent(fitted: Iterable[tuple[Fact, Pattern]], facts: Sequence[Fact]) -> dict[Resource, str]:
+    patterns = dict(fitted)
+    return {fact.resource: repr(patterns[fact]) for fact in facts if fact.verb == "sent" and fact in patterns}
+
+
 def _regular(facts: Sequence[Fact], given: Sequence[Pattern | None], bag: Bag) -> list[tuple[Fact, Pattern]]:
     """Gives each fact with its pattern, except for those that come and go."""
     always = set(map(id, bag.always))
@@ -154,14 +164,9 @@ def _links(
     places: dict[str, list[_Place]] = collections.defaultdict(list)
     for fact, pattern in fitted:
         if fact.resource not in left_out:
-            for number, value in enumerate(_long_values(fact, pattern, outcome)):
-                places[value].append((fact.resource, repr((fact.group, pattern)), number))
-    places.pop("", None)
+            pattern.fits(fact.cells, fitting := Fitting(outcome.span))
+            paths = dict(holes(pattern)) if fitting.filled else {}
+            for hole, value in fitting.filled:
+                if isinstance(value, str) and len(value) >= _SHORTEST_LINK and hole in paths:
+                    places[value].append((fact.resource, repr((fact.group, pattern)), repr(paths[hole])))
     return collections.Counter(tuple(sorted(found)) for found in places.values() if len(found) > 1)
-
-
-def _long_values(fact: Fact, pattern: Pattern, outcome: Outcome) -> Iterator[str]:
-    """Yields what stands in each of the pattern's holes, or "" if that is too short to be known again."""
-    pattern.fits(fact.cells, fitting := Fitting(outcome.span))
-    for _, value in fitting.filled:
-        yield value if isinstance(value, str) and len(value) >= _SHORTEST_LINK else ""

@@ -143,6 +143,6 @@ def _answers(outcome: Outcome) -> Iterator[Fact]:
             body = "".join(WORDS.findall(each.body)[:_WORDS_OF_A_CUT_BODY]) if each.truncated else each.body
             location = outcome.locations.get((actor, index), "")
             cells = {"status": str(each.status or each.error), "location": location, "body": plain(body)}
-            group = ANSWERS, actor._replace(seat=0), each.name, earlier[each.name]
+            group = ANSWERS, actor._replace(seat=min(actor.seat, 0)), each.name, earlier[each.name]
             earlier[each.name] += 1
             yield Fact(Resource(ANSWERS, each.name), "answered", group, cells, request=(actor, index))

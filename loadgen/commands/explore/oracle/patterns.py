@@ -261,6 +261,16 @@ def learn_bag(samples: Sequence[Sample], kind: Callable[[Any], Hashable] = id) -
     return Bag(always, list(map(learn, sometimes.values())))
 
 
+def holes(pattern: Pattern, path: Path = ()) -> Iterator[tuple[Hole, Path]]:
+    """Yields each hole with a path to it. Members of a bag that are alike have the same path."""
+    if isinstance(pattern, Hole):
+        yield pattern, path
+    elif isinstance(pattern, Text | Fields):
+        yield from holes(pattern.pieces if isinstance(pattern, Text) else pattern.others, path)
+    for key, child in pattern.children():
+        yield from holes(child, (*path, repr(child) if key is None else key))
+
+
 def words_of(value: Any) -> set[str]:
     return {word for _, text in _leaves(value) for word in WORDS.findall(str(text)) if word.strip()}
 

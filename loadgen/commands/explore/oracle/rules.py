@@ -8,7 +8,8 @@ from typing import Literal
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.answers import Verdict, is_conflict, judge_answers
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
-from loadgen.commands.explore.oracle.facts import ANSWERS, Request
+from loadgen.commands.explore.oracle.facts import ANSWERS, KEY, Fact, Request
+from loadgen.commands.explore.oracle.patterns import words_of
 from loadgen.commands.explore.outcome import Failure, Outcome, answer_of, filled, written
 from loadgen.commands.explore.schedules import Schedule
 from loadgen.stores.access import Resource, Resources, common, total
@@ -69,7 +70,8 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
         return Anomaly(failures=failures, deadlock=any(step.meaning.lost_a_deadlock for step in raced.steps))
     if schedule.crowd and any(len(own) > 1 for own in raced.operations.values()):
         return None  # The requests of a crowd of such tasks have too many serial orders to try.
-    compared = [(_state(each := order.compare(raced), raced), each) for order in serial.orders]
+    mismatches = [order.compare(raced) for order in serial.orders]
+    compared = [(_state(each, raced, serial) | _sent_too_late(each, serial), each) for each in mismatches]
     fitting = [mismatch for state, mismatch in compared if not state]
     if refused := losers(raced, serial.runs):
         fewer = (order.compare(raced) for order in serial.fewer)
@@ -99,9 +101,9 @@ def judge_between_requests(schedule: Schedule, raced: Outcome, serial: Serial) -
     if not carried or pair.has_twin or _newly_refused(raced, serial.runs):
         return Anomaly(failures=failures) if failures else None
     too_many_ok = all(_accepted(raced) > _accepted(run) for run in serial.runs)
-    closest = min((order.compare(raced) for order in serial.orders), key=lambda each: len(_state(each, raced)))
-    disputed = _state(serial.orders[0].compare(other := serial.orders[1].runs[-1]), other)
-    resources = common(carried, _state(closest, raced) - (frozenset() if too_many_ok else disputed))
+    closest = min((order.compare(raced) for order in serial.orders), key=lambda each: len(_state(each, raced, serial)))
+    disputed = _state(serial.orders[0].compare(other := serial.orders[1].runs[-1]), other, serial)
+    resources = common(carried, _state(closest, raced, serial) - (frozenset() if too_many_ok else disputed))
     if not (failures or resources or too_many_ok):
         return None
     answers = Verdict("both succeed, where one after the other one is refused", True) if too_many_ok else Verdict()
@@ -113,16 +115,47 @@ def losers(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
     return [(actor, at) for actor, at in _newly_refused(raced, serial) if is_conflict(raced.operations[actor][at])]
 
 
-def _state(mismatch: Mismatch, raced: Outcome) -> Resources:
+def _state(mismatch: Mismatch, raced: Outcome, serial: Serial) -> Resources:
     """Gives the stored state and the effects that differ. A cache that lacks an entry is not wrong."""
     caches = frozenset().union(*map(filled, [raced, *mismatch.expected.runs]))
-    extra = {fact.resource for fact in mismatch.extra if fact.resource not in caches or fact.verb != "removed"}
+    extra = {
+        fact.resource for fact in mismatch.extra if fact.resource not in caches or _is_served(fact, mismatch, serial)
+    }
     missing = {fact.resource for fact in mismatch.missing if fact.resource not in caches or fact.verb == "removed"}
     signals = raced.signals - {fact.resource for fact in (*mismatch.extra, *mismatch.missing) if fact.verb != "sent"}
     extra, missing = extra - signals, missing - signals
     # A link that leads into an answer is that answer's fault.
     relinked = () if any(each.store == ANSWERS for each in mismatch.relinked) else mismatch.relinked
     return frozenset(each for each in {*extra, *missing, *relinked} if each.store != ANSWERS)
+
+
+def _is_served(entry: Fact, mismatch: Mismatch, serial: Serial) -> bool:
+    """Whether a later request would find this entry of a cache. It would not under a key of an older version."""
+    assert entry.change is not None
+    key, run = entry.change.key[0], mismatch.expected.runs[-1]
+    last = run.steps_of(run.steps[-1].actor) if run.steps else []
+    asked = [step.seen.wire.parameters for step in last if entry.resource in step.access.reads and step.only_reads]
+    is_fixed = any(change.key == entry.change.key for each in serial.runs for change in each.changes)
+    return entry.verb != "removed" and not (is_fixed and asked and all(key not in each for each in asked))
+
+
+def _sent_too_late(mismatch: Mismatch, serial: Serial) -> Resources:
+    """Gives those whose last message is not that of the last write, so that a listener is left with an old value.
+
+    That is so where the last writer wins, or where the message that should be last carries a value that is stored.
+    """
+    if not mismatch.reordered:
+        return frozenset()
+    between = serial.orders[0].compare(serial.orders[:2][-1].runs[-1])
+    if any(fact.change and (fact.verb == "changed" or fact.change.form == "key") for fact in between.extra):
+        return mismatch.reordered
+    changed = (fact.cells for fact in mismatch.facts if fact.change and fact.verb == "changed")
+    stored = words_of([value for cells in changed for name, value in cells.items() if name != KEY])
+    ours, usual = (
+        {fact.resource: words_of(fact.cells) for fact in facts if fact.verb == "sent"}
+        for facts in (mismatch.facts, mismatch.expected.facts[0])
+    )
+    return frozenset(each for each in mismatch.reordered if (usual[each] & stored) - ours[each])
 
 
 def _only_bookkeeping_differs(
@@ -135,7 +168,7 @@ def _only_bookkeeping_differs(
     is_like_serial = not raced.collided and any({*_refusals(run)} == refusals for run in serial.runs)
     if is_like_serial and any(miscounted & written(raced.steps_of(*request)) for request in refusals):
         return False
-    return _state(without, raced) <= _bookkeeping(without, serial) - miscounted
+    return _state(without, raced, serial) <= _bookkeeping(without, serial) - miscounted
 
 
 def _bookkeeping(mismatch: Mismatch, serial: Serial) -> set[Resource]:
@@ -194,4 +227,4 @@ def _refusals(outcome: Outcome) -> list[Request]:
 def _newly_refused(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
     """A crowd's serial order has its refusals at the end, though any of its members could have been first."""
     always = set.intersection(*({*_refusals(each)} for each in serial))
-    return [(actor, index) for actor, index in _refusals(raced) if actor.seat or (actor, index) not in always]
+    return [(actor, index) for actor, index in _refusals(raced) if actor.seat > 0 or (actor, index) not in always]

@@ -314,7 +314,7 @@ class Play:
                     return
             elif self._turns.held is not held:
                 return
-            elif self._turns.is_job_running(_LONGEST_SETTLING_S):
+            elif self._turns.is_job_running(_LONGEST_SETTLING_S) or self._turns.is_job_about_to_go(side):
                 pass
             elif (silent_s := side.silent_s()) >= (wait_s := self._wait_s(side, expected)):
                 looked, is_short = time.monotonic(), may_get_job or _later(side) < expected

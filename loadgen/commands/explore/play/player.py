@@ -98,6 +98,7 @@ class Player:
         pauses: Pauses | None = None,
         between: Callable[[], Awaitable[None]] | None = None,
         is_trial: bool = False,
+        onlookers: Sequence[Actor] = (),
     ) -> Outcome:
         """`counters` are raised as ids are moved. In a trial we tamper with the stores, so a crash there is ours."""
         self.on_begin(schedule.pair.a)
@@ -108,9 +109,8 @@ class Player:
         async def run() -> None:
             self.parts.turns.pauses = pauses or {}
             await play.together(schedule, sooner, between)
-            for actor in self.onlookers if restart and not outcome.hung else ():
-                if actor.task not in schedule.pair.tasks:
-                    await play.alone(actor)
+            for actor in () if outcome.hung else onlookers:
+                await play.alone(actor._replace(seat=-1))
 
         expects_trouble = is_trial or bool(schedule.hold) or schedule.together
         deaths = len(self.deaths)
@@ -125,6 +125,13 @@ class Player:
         """Gives the reason for each server or file that is unjudged. A file must have changed since the last look."""
         self._unwatched.look(self._locator.peers())
         return {name: why for name, why in self._unwatched.found.items() if not self.observer.is_ignored(name)}
+
+    def note_memory(self, actor: Actor) -> None:
+        """Its answers have turned out to depend on the service's memory."""
+        habits = self.parts.habits[actor.task]
+        habits.needs_restart = True
+        if actor.request is None and not habits.posts and Actor(actor.task) not in self.onlookers:
+            self.onlookers.append(Actor(actor.task))
 
     async def restart(self) -> None:
         """Gives the service a cold start. Its workers go on, since they are slow to start and take no requests."""

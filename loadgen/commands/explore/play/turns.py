@@ -240,6 +240,11 @@ class Turns:
                 return
             await asyncio.sleep(_IN_STEP_S)
 
+    def is_job_about_to_go(self, side: ActorState) -> bool:
+        """Whether a worker's step was waiting only for the answer that this side now has."""
+        waiting = (step for step in side.unanswered() if step in self.kept and step.seen.by_worker and not step.held)
+        return not (side.busy or any(each.has_queued_early for each in self.sides)) and any(waiting)
+
     @property
     def _is_holding(self) -> bool:
         return self.held is not None and not self._released

@@ -31,6 +31,7 @@ class Controls:
         # What a task changes only in memory can be seen only through an onlooker, and only a restart puts it back.
         self.restart = any(each.needs_restart or (each.may_use_memory and player.onlookers) for each in habits)
         self._move_ids = False
+        self._onlookers: list[Actor] = []
         self._counters: frozenset[IdCounter] = frozenset()
         self._tried_counters: set[IdCounter] = set()
         self._runs: dict[Schedule, list[Outcome]] = collections.defaultdict(list)
@@ -53,8 +54,9 @@ class Controls:
         return [each for order in self.orders if self._runs[order] for each in self.expectation(order).variations]
 
     def is_outdated(self, raced: Outcome) -> bool:
-        """Whether it ran before the counters that hand out ids were known, so that it cannot be compared."""
-        return raced.raised.keys() != self._counters
+        """Whether it ran before the id counters or the onlookers were known, so that it cannot be compared."""
+        watched = {actor.task for actor in raced.operations if actor.is_onlooker}
+        return raced.raised.keys() != self._counters or watched != {actor.task for actor in self._onlookers}
 
     def expectation(self, order: Schedule) -> Expectation:
         known = self._expectations.get(order)
@@ -63,12 +65,18 @@ class Controls:
         return known
 
     async def play(self, schedule: Schedule, **options: Any) -> Outcome:
-        usual: dict[str, Any] = {"restart": self.restart, "move_ids": self._move_ids, "counters": self._counters}
+        usual: dict[str, Any] = {
+            "restart": self.restart,
+            "move_ids": self._move_ids,
+            "counters": self._counters,
+            "onlookers": self._onlookers,
+        }
         return await self._player.play(schedule, **usual | options)
 
     async def begin(self) -> None:
         """Runs both whole orders. If they add rows, every later run gets ids of its own, which then show as varying."""
         self._runs.clear()
+        self._onlookers = list(self._player.onlookers) if self.restart else []
         self._move_ids, self._counters = False, frozenset()
         for order in self.orders:
             outcome = await self.play(order)
@@ -95,7 +103,9 @@ class Controls:
         run, runs = await self.play(order, pauses=pauses, between=between), self._runs[order]
         if run.overlapped or self._ran_a_job_twice(run):
             return run
-        if not runs or run.verdicts == runs[0].verdicts:
+        if order in self.orders and not (pauses or between or self.restart) and self._remembers(order.pair.a, run):
+            await self.begin_cold()
+        elif not runs or run.verdicts == runs[0].verdicts:
             runs.append(run)
         elif order in self.orders and not (pauses or between):
             await self._start_restarting(f"{order.pair} are answered otherwise than at first")
@@ -231,7 +241,24 @@ class Controls:
 
     def _has_drifted(self, actor: Actor, outcome: Outcome) -> bool:
         alone = self._alone.get(actor)
-        return bool(alone and outcome.answers(actor) != alone[-1].answers(actor))
+        is_refused = bool(alone and outcome.answers(actor) != alone[-1].answers(actor))
+        return is_refused or (not self.restart and self._remembers(actor, outcome))
+
+    def _remembers(self, actor: Actor, outcome: Outcome) -> bool:
+        """Whether the actor who went first is told something else than alone, though the stores were put back.
+
+        An answer that follows a write may have a generated id in it, so only those of a task that only reads count.
+        """
+        if not (alone := self._alone.get(actor)) or self._player.parts.habits[actor.task].writes:
+            return False
+        differing = Expectation(alone, self._player.observer).compare(outcome).extra
+        sent, usual = ({step.point.label for step in run.steps_with_effect(actor)} for run in (outcome, alone[0]))
+        # It could as well be the clock, unless the request also did without its steps.
+        if remembers := any(fact.request and fact.request[0] == actor for fact in differing) and (
+            sent < usual or not sent
+        ):
+            self._player.note_memory(actor)
+        return remembers
 
     async def _start_restarting(self, reason: str) -> None:
         if self.restart:

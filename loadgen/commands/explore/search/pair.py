@@ -48,12 +48,15 @@ class PairSearch:
         self._only_raced: list[Step] = []
         self._candidates: dict[ActorPair, list[tuple[bool, Schedule]]] = {}
         self._second_holds: list[Schedule] = []
+        self._were_cold = self.controls.restart
         self._settled: set[Schedule] = set()
         self._repeated: set[Schedule] = set()
 
     def schedules(self, pair: ActorPair) -> list[tuple[bool, Schedule]]:
         """Gives those left to try in which `pair.a` is held, each with whether it is a likely one."""
         parts, whole = self._player.parts, self.controls.whole
+        if self._were_cold != self.controls.restart:
+            self._were_cold, self._settled, self._repeated, self._candidates = self.controls.restart, set(), set(), {}
         if pair not in self._candidates:
             unnamed = frozenset().union(*(outcome.unexplained for outcome in whole))
             serial = [step for outcome in whole for step in outcome.steps_with_effect(pair.b)]

@@ -213,6 +213,8 @@ class Search:
             await self._confirm(everything=True)
             await self._collide(searches := [each for each in self._searches.values() if self._may_pass(each)])
             await self._confirm(everything=True)
+            if searches and not any(not race.accepted for race in self._findings.races):
+                self._findings.unjudged |= await self.survey.late_writes()
             await self._send_crowds([each for each in searches if self._may_pass(each)])
             await self._confirm(everything=True)
             for search in filter(self._may_pass, self._searches.values()):

@@ -11,6 +11,7 @@ from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.search.stamps import find_stamps
+from loadgen.stores.access import Resource, common
 from loadgen.stores.tokens import looks_random, split
 
 # Long enough to see a poller that wakes once a second, and for a clock of whole seconds to move between two runs.
@@ -19,6 +20,10 @@ _GLANCE_S = 0.25
 # After this long, a clock of whole seconds has moved.
 SECOND_S = 1.01
 _MORE_RUNS = 3
+_TOO_LATE = (
+    "it is read and then written long after the answers, where no schedule waited. Set settle= to the seconds that "
+    "such work takes, or add scenario.ignore({!r})"
+)
 NOT_REPEATED = (
     "it does not do the same twice from the same state, even after a restart ({}). If it keeps state in files or "
     "elsewhere, only a burst can test it; if work follows late, set settle=; if it is chance, use scenario.ignore"
@@ -52,11 +57,17 @@ class Survey:
             else:
                 player.parts.habits[actor.task].time(self.alone[actor], actor)
         self.unwatched = player.look_for_unwatched()
-        in_memory = (actor for actor in self.alone if player.parts.habits[actor.task].needs_restart and not actor.user)
-        player.onlookers = [
-            actor for actor in in_memory if actor.request is None and not player.parts.habits[actor.task].posts
-        ]
         player.parts.stores.catalogue.stamps = find_stamps(self.alone, player.observer)
+
+    async def late_writes(self) -> dict[str, str]:
+        """Gives what is still read and then written once all requests are over, and never was by the idle service."""
+        player, read, found = self._player, frozenset[Resource](), {}
+        for step in await player.watch(IDLE_S):
+            access = player.parts.stores.catalogue.access(step.wire)
+            if step not in player.parts.turns.idle and step.meaning.took_effect:
+                found |= {each.name: _TOO_LATE.format(each.name) for each in common(read, access.writes)}
+                read |= frozenset() if access.writes else access.reads
+        return {name: why for name, why in found.items() if not player.observer.is_ignored(name)}
 
     async def _each(self, actors: Iterable[Actor], doing: str, lingering: bool) -> dict[Actor, Outcome]:
         outcomes, habits = {}, self._player.parts.habits
@@ -115,7 +126,7 @@ class Survey:
                     "it does not do the same twice, and after a restart it is answered otherwise still. The service "
                     "keeps state outside its stores, so only a burst can test it"
                 )
-        habits.needs_restart = True
+        player.note_memory(actor)
         habits.learn(fresh[0], actor)
         return fresh
 
