@@ -219,6 +219,13 @@ class Drained(Reply):
     turns_missed: int = 0
 
 
+class AnswerHead(msgspec.Struct):
+    """Where an answer sent its caller, and the cookies that it changed. One that it deleted is None."""
+
+    location: str = ""
+    cookies: dict[str, str | None] = {}
+
+
 class Obeyed(Reply):
     """The answer to a Command. If the task has only `paused`, another answer follows a "go_on"."""
 
@@ -226,7 +233,7 @@ class Obeyed(Reply):
     problems: list[Problem] = []
     paused: bool = False
     headers: dict[str, str] = {}
-    locations: list[str] = []
+    heads: list[AnswerHead] = []
 
 
 class Ended(Reply):

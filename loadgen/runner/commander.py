@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from loadgen.drive.driver import LoadProcessLost
-from loadgen.drive.messages import Command, Obeyed, Problem
+from loadgen.drive.messages import AnswerHead, Command, Obeyed, Problem
 from loadgen.history.operation import Operation
 from loadgen.runner.session import Session, SetUpFailed
 
@@ -25,8 +25,8 @@ class Performed:
 
     operations: list[Operation]
     problems: list[Problem]
-    locations: Sequence[str] = ()
-    """Where the answer to each operation sent its caller, if the task was paused between its requests."""
+    heads: Sequence[AnswerHead] = ()
+    """There is one for each operation, if the task was paused between its requests."""
 
 
 class Commander:
@@ -74,7 +74,7 @@ class Commander:
         command = Command(next(_tickets), user, "run", task, pausing=between is not None, seeded=self._seeded)
         reply = await self._ask(command, between)
         operations = [operation for operation in writer.since(position) if operation.user == user]
-        return Performed(sorted(operations, key=lambda operation: operation.sent), reply.problems, reply.locations)
+        return Performed(sorted(operations, key=lambda operation: operation.sent), reply.problems, reply.heads)
 
     async def save(self, users: Sequence[int], point: str = "") -> None:
         """Remembers these users' vars, cookies, headers, `random` and `unique()`, under the name `point`."""

@@ -72,5 +72,5 @@ def signed_payload(text: str) -> str | None:
         with contextlib.suppress(ValueError, zlib.error):
             raw = base64.urlsafe_b64decode(match["payload"] + "==")
             payload = (zlib.decompressobj().decompress(raw, _MOST_UNPACKED_BYTES) if match["packed"] else raw).decode()
-            return payload if payload.startswith("{") else None
+            return payload if payload.startswith(("{", "[")) else None
     return None

@@ -4,6 +4,8 @@ import pytest
 
 from loadgen.commands.explore.oracle.rules import Serial, judge
 from loadgen.commands.explore.outcome import Failure
+from loadgen.drive.messages import AnswerHead
+from loadgen.history.operation import Operation
 from loadgen.stores.access import Resource
 from tests.explore.runs import (
     CATALOGUE,
@@ -158,3 +160,45 @@ def test_a_failure_that_a_serial_order_has_too_is_no_race():
     failures = [Failure("error", "buy", "buy gets 500")]
     assert ruling(outcome(failures=failures), outcome()) == "race"
     assert ruling(outcome(failures=failures), outcome(failures=failures)) is None
+
+
+def test_a_cookie_that_is_given_twice_is_a_race():
+    def logged_in(*actors, **more):
+        return outcome(
+            stock(8),
+            heads={(each, 0): AnswerHead("/", {"session": "x"} if each in actors else {}) for each in (A, B)},
+            **more,
+        )
+
+    serial = logged_in(A, steps=in_turn(READ, WRITE))
+    assert ruling(logged_in(A, B, steps=overlap()), serial, b_then_a=serial) == "race"
+    assert ruling(logged_in(A, steps=overlap()), serial, b_then_a=serial) is None
+
+
+def test_a_guess_that_is_tried_where_serially_the_limit_stops_it_is_a_race():
+    serial = outcome(stock(8), statuses=(401, 429), steps=in_turn(READ, WRITE, second=[READ]))
+    assert ruling(outcome(stock(8), statuses=(401, 401), steps=overlap()), serial) == "race"
+
+
+@pytest.mark.parametrize(("logged", "verdict"), [("denied", None), ("issued", "race")])
+def test_a_refusal_must_leave_what_a_serial_one_does_even_in_a_table_that_refusals_write(logged, verdict):
+    def events(*kinds, statuses=(200, 409)):
+        return outcome(*(added("audit", id, kind=kind) for id, kind in enumerate(kinds)), statuses=statuses)
+
+    only_a = events("issued", statuses=(200,))
+    assert ruling(events("issued", logged), events("issued", "denied"), [only_a], bookkeeping=["audit"]) == verdict
+
+
+def test_a_whole_order_does_not_excuse_two_writes_that_both_followed_both_reads():
+    def edits(times, statuses=(204, 204), seen=("v1", "v1")):
+        run = outcome(stock(8), steps=overlap())
+        for actor, (read, write), status, body in zip((A, B), times, statuses, seen, strict=True):
+            run.operations[actor] = [
+                Operation("get", 0, 0, "GET", "/", "ok", 200, read, read + 0.5, body),
+                Operation("put", 0, 0, "PUT", "/", "ok", status, write, write + 0.5),
+            ]
+        return run
+
+    whole, mixed = edits([(0, 1), (2, 3)], seen=("v1", "v2")), edits([(0, 2), (1, 3)], (204, 412))
+    assert ruling(edits([(0, 2), (1, 2.1)]), whole, b_then_a=mixed) == "race"
+    assert ruling(edits([(0, 2), (1, 2.1)], (204, 412)), whole, b_then_a=mixed) is None

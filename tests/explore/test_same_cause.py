@@ -27,7 +27,9 @@ def test_another_pair_is_named_in_a_race_only_if_it_replays(monkeypatch, replays
     confirm = mock.AsyncMock(side_effect=[suspects[0][1], suspects[2][1] if replays else None])
     monkeypatch.setattr(reporting, "RaceCause", mock.Mock(**{"of.return_value.is_same.return_value": True}))
     monkeypatch.setattr(reporting, "_request_of", lambda _: "edit")
-    monkeypatch.setattr(reporting.Reports, "_entry", lambda *_: KnownRace(variant="v", tasks=("edit", "edit")))
+    monkeypatch.setattr(
+        reporting.Reports, "_entry", lambda *_: KnownRace(variant="v", tasks=("edit", "edit"), requests=[], harms=[])
+    )
     monkeypatch.setattr(reporting, "tell", lambda *_: race)
     monkeypatch.setattr(searching, "confirm", confirm)
     findings = Findings()

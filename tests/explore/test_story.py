@@ -12,6 +12,7 @@ from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.outcome import Failure, Outcome, Step
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
 from loadgen.commands.explore.story import RaceEvidence, tell
+from loadgen.drive.messages import AnswerHead
 from loadgen.history.operation import Operation
 from loadgen.probe.code import Code, Frame
 from loadgen.probe.locate import Sender
@@ -169,7 +170,10 @@ def answered(raced, serial, **more):
     wrong = Verdict("buy gets another answer", True, "buy", unexplained=True)
     steps, location = overlapping(READ, WRITE), {(ACTORS["A"], 0): f"/back?code={SECRET}"}
     return story(
-        run(steps, bodies=(raced, ""), locations=location), run(IN_TURN, bodies=(serial, "")), answers=wrong, **more
+        run(steps, bodies=(raced, ""), heads={at: AnswerHead(to) for at, to in location.items()}),
+        run(IN_TURN, bodies=(serial, "")),
+        answers=wrong,
+        **more,
     )
 
 

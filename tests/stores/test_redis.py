@@ -175,8 +175,8 @@ def test_the_length_of_a_token_does_not_move_the_end_of_a_payload(rest):
 def test_an_upstream_call_is_an_effect_with_its_body():
     reader = UpstreamReader(lambda step: None)
     for body in ("n=1", "n=2"):
-        ((_, step),) = reader.from_service(b"POST /pay?b=1&a=2 HTTP/1.1\r\nContent-Length: 3\r\n\r\n")
+        ((_, step),) = reader.from_service(b"POST /pay?b=1&a=2 HTTP/1.1\r\nContent-Length: 3\r\nAccount: ann\r\n\r\n")
         reader.from_service(body.encode())
         reader.from_store(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
-        content = {"method": "POST", "query": [("a", "2"), ("b", "1")], "body": body}
+        content = {"method": "POST", "query": [("a", "2"), ("b", "1")], "headers": {"account": "ann"}, "body": body}
         assert (UpstreamCall(step).effects, step.values) == ([("/pay", content)], ["ok"])

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from loadgen.commands.explore.oracle.patterns import Span
 from loadgen.commands.explore.schedules import Actor, Point
+from loadgen.drive.messages import AnswerHead
 from loadgen.history.operation import Operation
 from loadgen.stores.access import Access, Resource, Resources, total
 from loadgen.stores.kinds import KINDS
@@ -76,8 +77,7 @@ class Outcome:
     gap_s: dict[Actor, float] = field(default_factory=dict)
     started: float = 0.0
     finished: float = 0.0
-    locations: dict[tuple[Actor, int], str] = field(default_factory=dict)
-    """Where each request's answer sent its caller."""
+    heads: dict[tuple[Actor, int], AnswerHead] = field(default_factory=dict)
     collided: bool = False
     was_cold: bool = False
     """Whether it was this task's first run in new processes."""
@@ -200,10 +200,11 @@ class Outcome:
 
 
 def answer_of(operation: Operation) -> Answer:
-    """It goes by the status, whatever the task counts as ok: a form that is accepted answers with a redirect."""
+    """A redirect is ok, since a form that is accepted answers with one. A 2xx is, unless its task says otherwise."""
     if operation.error or ((operation.status or 0) >= 500 and not operation.allowed):
         return "error"
-    return "refused" if operation.sent_to_login or (operation.status or 0) >= 400 else "ok"
+    is_turned_down = operation.outcome == "failed" and (operation.status or 0) // 100 == 2
+    return "refused" if is_turned_down or operation.sent_to_login or (operation.status or 0) >= 400 else "ok"
 
 
 def committed(steps: Iterable[Step]) -> list[Step]:

@@ -15,7 +15,7 @@ import gevent
 import msgspec
 from gevent.queue import SimpleQueue
 
-from loadgen.drive.messages import Command, Obeyed, Problem, Reply
+from loadgen.drive.messages import AnswerHead, Command, Obeyed, Problem, Reply
 from loadgen.drive.swarm import sleeps
 from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.drive.user import User
@@ -59,7 +59,7 @@ class Commands:
         self._running: dict[int, tuple[Any, SimpleQueue[None]]] = {}
         self._points: dict[tuple[int, str], _SavedUser] = {}
         self._stems: dict[int, str] = {}
-        self._locations: dict[int, list[str]] = {}
+        self._heads: dict[int, list[AnswerHead]] = {}
         self._problems: dict[int, list[Problem]] = {}
 
     def obey(self, command: Command) -> None:
@@ -138,7 +138,7 @@ class Commands:
         task = next(task for task in group.scenario.tasks if task.name == command.name)
         send, sent = user.request, itertools.count()
 
-        wakes, locations = 0.0, self._locations.setdefault(command.ticket, [])
+        wakes, heads = 0.0, self._heads.setdefault(command.ticket, [])
 
         def put_off_sleep(seconds: float) -> None:
             """Puts a sleep off until the next request, so that think time after the last one costs nothing."""
@@ -149,15 +149,19 @@ class Commands:
         def seed() -> None:
             """Other users' tasks have drawn from the same generator while this one waited."""
             if command.seeded:
-                random.seed(f"{user.index} {task.name} {len(locations)}")
+                random.seed(f"{user.index} {task.name} {len(heads)}")
 
         def pause_then_send(*arguments: Any, **options: Any) -> Any:
             if next(sent):
                 gevent.spawn(self._reply, Obeyed(group.process_index, command.ticket, paused=True))
                 self._running[command.ticket][1].get()
                 sleeps.sleep_until(wakes)
+            before = dict(user.cookies)
             response = send(*arguments, **options)
-            locations.append(response.landed or response.headers.get("location", ""))
+            cookies = {
+                name: now for name in before | user.cookies if (now := user.cookies.get(name)) != before.get(name)
+            }
+            heads.append(AnswerHead(response.landed or response.headers.get("location", ""), cookies))
             seed()
             return response
 
@@ -184,8 +188,8 @@ class Commands:
 
     def _answer(self, command: Command) -> None:
         self._group.recorder.flush()
-        problems, locations = self._problems.pop(command.ticket, []), self._locations.pop(command.ticket, [])
-        self._reply(Obeyed(self._group.process_index, command.ticket, problems, locations=locations))
+        problems, heads = self._problems.pop(command.ticket, []), self._heads.pop(command.ticket, [])
+        self._reply(Obeyed(self._group.process_index, command.ticket, problems, heads=heads))
 
 
 def _copied(values: dict[str, Any]) -> dict[str, Any]:

@@ -35,7 +35,11 @@ class Verdict(NamedTuple):
 
 def is_conflict(operation: Operation) -> bool:
     """Whether it is a refusal that tells the caller of a conflict, or one that its task expects."""
-    return answer_of(operation) == "refused" and (operation.status in _CONFLICTS or operation.allowed)
+    return answer_of(operation) == "refused" and (
+        operation.status in _CONFLICTS
+        or operation.allowed
+        or ((operation.status or 0) < 300 and not operation.sent_to_login)
+    )
 
 
 def judge_answers(
@@ -56,6 +60,8 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
     lacked = [each.request for each in mismatch.missing if each.group == fact.group and each.request]
     usual = [run.operations[who][at] for who, at in lacked if at < len(run.operations[who])]
     were = {answer_of(each) for each in usual}
+    if answer_of(operation) == "refused" and "refused" in were and _writes_more(raced, run, fact):
+        return Verdict(f"{name} gets as far as {operation.status}, where serially it is stopped sooner", True, name)
     if is_conflict(operation):
         # Had it left nothing, the order without it would fit, and there no answer is expected of it.
         has_effect = "ok" in were and operation.method != "GET" and not _is_tried_again(raced, fact)
@@ -90,12 +96,18 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
         writes_otherwise = _write_labels(committed(raced.steps), raced) != _write_labels(committed(run.steps), run)
     else:
         writes_otherwise = attempts.keys() != _write_labels(run.steps_of(actor, index), run).keys()
+    # A cookie is a grant, such as a log-in. It is never a plain read.
+    is_granted = any(
+        each.cells["cookies"].keys() != fact.cells["cookies"].keys()
+        for each in mismatch.missing
+        if each.group == fact.group
+    )
     read = _pieces(value for step in (raced.steps if raced.collided else own) for value in step.seen.wire.values)
     is_plain_read = _pieces(words) - _pieces(each.body for each in usual) <= read and (
         words == {""} or _pieces(words) & read
     )
     is_stale = not raced.collided and any(stale_reads(raced, catalogue))
-    if writes_otherwise or (is_stale and not is_plain_read and attempts):
+    if writes_otherwise or (is_stale and attempts and (is_granted or not is_plain_read)):
         return Verdict(
             f"{name} acts on what the other has changed, and gets an answer that no serial order gives", True, name
         )
@@ -125,6 +137,18 @@ def _lands_after(write: Step, read: Step, steps: Sequence[Step]) -> bool:
     rest = steps[steps.index(write) :]
     ends = (each for each in rest if each.ends and each.seen.wire.connection == write.seen.wire.connection)
     return steps.index(next(ends, write) if write.in_transaction else write) > steps.index(read)
+
+
+def _writes_more(raced: Outcome, serial: Outcome, answer: Fact) -> bool:
+    """Whether its request wrote something that it does not write serially, where it is refused with another status."""
+    assert answer.request is not None
+    actor, index = answer.request
+    if raced.collided or raced.operations[actor][index].status in [
+        each.status for each in serial.operations[actor][index:][:1]
+    ]:
+        return False
+    ours, usual = (_write_labels(committed(run.steps_of(actor, index)), run) for run in (raced, serial))
+    return bool(ours.keys() - usual.keys())
 
 
 def _is_tried_again(raced: Outcome, refusal: Fact) -> bool:

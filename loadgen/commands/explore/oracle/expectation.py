@@ -123,10 +123,16 @@ class Expectation:
     def _relinked(self, fitted: Sequence[tuple[Fact, Pattern]], outcome: Outcome, mismatch: Mismatch) -> Resources:
         """Links are compared among the resources in which every fact fits. Those of any one of the runs will do."""
         left_out = {fact.resource for fact in mismatch.extra + mismatch.missing}
-        ours = _links(fitted, outcome, left_out)
-        theirs = (_links(own, run, left_out) for own, run in zip(self._fitted, self.runs, strict=True))
-        closest = min(((ours - each) + (each - ours) for each in theirs), key=len)
-        return frozenset(place[0] for link in closest for place in link)
+
+        def differing(left_out: set[Resource]) -> set[Resource]:
+            ours = _links(fitted, outcome, left_out)
+            theirs = (_links(own, run, left_out) for own, run in zip(self._fitted, self.runs, strict=True))
+            closest = min(((ours - each) + (each - ours) for each in theirs), key=len)
+            return {place[0] for link in closest for place in link}
+
+        # A link that differs only where it leads into an answer is that answer's fault.
+        answers = {fact.resource for facts in (mismatch.facts, *self.facts) for fact in facts if fact.request}
+        return frozenset(differing(left_out | answers) or differing(left_out) & answers)
 
     @functools.cached_property
     def _fitted(self) -> list[list[tuple[Fact, Pattern]]]:

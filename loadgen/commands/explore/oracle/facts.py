@@ -13,6 +13,7 @@ import msgspec
 from loadgen.commands.explore.oracle.patterns import WORDS, Clock, Fitting, Hole, Pattern, Span, Unordered, learn
 from loadgen.commands.explore.outcome import Outcome, committed
 from loadgen.commands.explore.schedules import Actor
+from loadgen.drive.messages import AnswerHead
 from loadgen.stores.access import Resource, Resources
 from loadgen.stores.snapshots import Change
 from loadgen.stores.tokens import pattern, signed_payload
@@ -141,8 +142,13 @@ def _answers(outcome: Outcome) -> Iterator[Fact]:
             if each.method == "GET" and [(one.method, one.path) for one in following] == [("GET", each.path)]:
                 continue
             body = "".join(WORDS.findall(each.body)[:_WORDS_OF_A_CUT_BODY]) if each.truncated else each.body
-            location = outcome.locations.get((actor, index), "")
-            cells = {"status": str(each.status or each.error), "location": location, "body": plain(body)}
+            head = outcome.heads.get((actor, index), AnswerHead())
+            cells = {
+                "status": str(each.status or each.error),
+                "location": head.location,
+                "cookies": plain(head.cookies),
+                "body": plain(body),
+            }
             group = ANSWERS, actor._replace(seat=min(actor.seat, 0)), each.name, earlier[each.name]
             earlier[each.name] += 1
             yield Fact(Resource(ANSWERS, each.name), "answered", group, cells, request=(actor, index))

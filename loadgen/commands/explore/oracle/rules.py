@@ -1,6 +1,8 @@
 """Whether an overlap did something that no serial order of the same requests does."""
 
 import collections
+import itertools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,7 +10,7 @@ from typing import Literal
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.answers import Verdict, is_conflict, judge_answers
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
-from loadgen.commands.explore.oracle.facts import ANSWERS, KEY, Fact, Request
+from loadgen.commands.explore.oracle.facts import ANSWERS, Fact, Request
 from loadgen.commands.explore.oracle.patterns import words_of
 from loadgen.commands.explore.outcome import Failure, Outcome, answer_of, filled, written
 from loadgen.commands.explore.schedules import Schedule
@@ -72,6 +74,10 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
         return None  # The requests of a crowd of such tasks have too many serial orders to try.
     mismatches = [order.compare(raced) for order in serial.orders]
     compared = [(_state(each, raced, serial) | _sent_too_late(each, serial), each) for each in mismatches]
+    # An order in which a request comes before one that had ended when it began explains all, or it explains nothing.
+    compared = [
+        each for each in compared if not (each[0] or each[1]) or _keeps_order(each[1].expected.runs[0], raced)
+    ] or compared
     fitting = [mismatch for state, mismatch in compared if not state]
     if refused := losers(raced, serial.runs):
         fewer = (order.compare(raced) for order in serial.fewer)
@@ -115,6 +121,21 @@ def losers(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
     return [(actor, at) for actor, at in _newly_refused(raced, serial) if is_conflict(raced.operations[actor][at])]
 
 
+def _keeps_order(serial: Outcome, raced: Outcome) -> bool:
+    """Whether each two requests of different actors that did not overlap in the race are in the same order."""
+    if len(raced.operations) < 2 or any(actor.seat > 0 for actor in raced.operations):
+        return True
+    ours, theirs = (
+        list(zip(own, serial.operations.get(actor, ()), strict=False))
+        for actor, own in list(raced.operations.items())[:2]
+    )
+    return not any(
+        one[0].finished < other[0].sent and other[1].finished < one[1].sent
+        for two in itertools.product(ours, theirs)
+        for one, other in (two, two[::-1])
+    )
+
+
 def _state(mismatch: Mismatch, raced: Outcome, serial: Serial) -> Resources:
     """Gives the stored state and the effects that differ. A cache that lacks an entry is not wrong."""
     caches = frozenset().union(*map(filled, [raced, *mismatch.expected.runs]))
@@ -124,9 +145,7 @@ def _state(mismatch: Mismatch, raced: Outcome, serial: Serial) -> Resources:
     missing = {fact.resource for fact in mismatch.missing if fact.resource not in caches or fact.verb == "removed"}
     signals = raced.signals - {fact.resource for fact in (*mismatch.extra, *mismatch.missing) if fact.verb != "sent"}
     extra, missing = extra - signals, missing - signals
-    # A link that leads into an answer is that answer's fault.
-    relinked = () if any(each.store == ANSWERS for each in mismatch.relinked) else mismatch.relinked
-    return frozenset(each for each in {*extra, *missing, *relinked} if each.store != ANSWERS)
+    return frozenset(each for each in {*extra, *missing, *mismatch.relinked} if each.store != ANSWERS)
 
 
 def _is_served(entry: Fact, mismatch: Mismatch, serial: Serial) -> bool:
@@ -142,33 +161,32 @@ def _is_served(entry: Fact, mismatch: Mismatch, serial: Serial) -> bool:
 def _sent_too_late(mismatch: Mismatch, serial: Serial) -> Resources:
     """Gives those whose last message is not that of the last write, so that a listener is left with an old value.
 
-    That is so where the last writer wins, or where the message that should be last carries a value that is stored.
+    That is so where the last writer wins, or where the messages differ only in a number that rises the same in
+    every serial order.
     """
     if not mismatch.reordered:
         return frozenset()
     between = serial.orders[0].compare(serial.orders[:2][-1].runs[-1])
     if any(fact.change and (fact.verb == "changed" or fact.change.form == "key") for fact in between.extra):
         return mismatch.reordered
-    changed = (fact.cells for fact in mismatch.facts if fact.change and fact.verb == "changed")
-    stored = words_of([value for cells in changed for name, value in cells.items() if name != KEY])
     ours, usual = (
         {fact.resource: words_of(fact.cells) for fact in facts if fact.verb == "sent"}
         for facts in (mismatch.facts, mismatch.expected.facts[0])
     )
-    return frozenset(each for each in mismatch.reordered if (usual[each] & stored) - ours[each])
+    in_one_order = mismatch.reordered - between.reordered - {fact.resource for fact in between.extra}
+    return frozenset(each for each in in_one_order if all(re.search(r"\d", word) for word in ours[each] ^ usual[each]))
 
 
 def _only_bookkeeping_differs(
     without: Mismatch, raced: Outcome, compared: Sequence[tuple[Resources, Mismatch]], serial: Serial
 ) -> bool:
     """Whether the state is as if the refused requests had not been sent. What they count must add up, though."""
-    counted = {fact.resource for fact in without.facts if fact.verb == "changed" or _expires(fact.cells)}
-    miscounted = counted.intersection(*(state for state, _ in compared))
-    refusals = {*_refusals(raced)}
-    is_like_serial = not raced.collided and any({*_refusals(run)} == refusals for run in serial.runs)
-    if is_like_serial and any(miscounted & written(raced.steps_of(*request)) for request in refusals):
-        return False
-    return _state(without, raced, serial) <= _bookkeeping(without, serial) - miscounted
+    unlike_any = frozenset.intersection(*(state for state, _ in compared))
+    if not any({*_refusals(run)} == {*_refusals(raced)} for run in serial.runs):
+        # No serial order shows what such a refusal writes. Only what was read and then changed can have been lost.
+        read = total(step.access for step in raced.steps if step.only_reads).reads
+        unlike_any &= read & {fact.resource for fact in without.facts if fact.verb == "changed" or _expires(fact.cells)}
+    return _state(without, raced, serial) <= _bookkeeping(without, serial) - unlike_any
 
 
 def _bookkeeping(mismatch: Mismatch, serial: Serial) -> set[Resource]:

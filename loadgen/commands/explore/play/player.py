@@ -224,6 +224,12 @@ class Player:
                     outcome.failures.append(Failure("error", "a worker", f"{process.name} logs an exception"))
 
     def _note_bookkeeping(self, outcome: Outcome) -> None:
+        """A request that repeats another and writes less than it did, as with an idempotency key, is like a refusal."""
+        for first, second in itertools.pairwise(outcome.operations):
+            if first.task == second.task and (less := written(outcome.steps_of(second))) < written(
+                outcome.steps_of(first)
+            ):
+                self.bookkeeping |= less
         for actor, operations in outcome.operations.items():
             for index, each in enumerate(operations):
                 if answer_of(each) == "refused" or each.method in READ_METHODS:

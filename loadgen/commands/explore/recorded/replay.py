@@ -9,8 +9,9 @@ from loadgen.commands.explore.play.player import Player
 from loadgen.commands.explore.play.stores import Mark
 from loadgen.commands.explore.recorded.requests import RecordedRequest
 from loadgen.commands.explore.schedules import Actor, RecordedState
+from loadgen.drive.messages import AnswerHead
 from loadgen.history.operation import ErrorKind, Operation
-from loadgen.recording.exchange import Exchange, header
+from loadgen.recording.exchange import Exchange, all_of, header
 from loadgen.recording.proxy.server import credentials_given
 from loadgen.recording.sending import send
 from loadgen.runner.commander import Performed
@@ -77,7 +78,9 @@ class Replayer:
         stage.workspace.redactor.learn(credentials_given(again))
         operation = as_operation(again, task, user, sent, stage.scenario.body_limit)
         self._session.writer.write(msgspec.json.encode(operation) + b"\n")
-        return Performed([operation], [], [header(again.answer_headers, "location")])
+        cookies = (each.partition(";")[0].partition("=") for each in all_of(again.answer_headers, "set-cookie"))
+        head = AnswerHead(header(again.answer_headers, "location"), {name: value for name, _, value in cookies})
+        return Performed([operation], [], [head])
 
     async def copy_first_user(self, seat: int = 0) -> int:
         return len(self._exchanges) + seat

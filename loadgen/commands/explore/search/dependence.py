@@ -5,6 +5,7 @@ import dataclasses
 from loadgen.commands.explore.oracle.answers import stale_reads
 from loadgen.commands.explore.oracle.blind_spots import blind_spots, carries_on_from, name_of, spoil
 from loadgen.commands.explore.oracle.expectation import Variation
+from loadgen.commands.explore.oracle.patterns import Hole
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import Player
 from loadgen.commands.explore.schedules import Schedule
@@ -12,6 +13,8 @@ from loadgen.commands.explore.search.controls import Controls
 from loadgen.stores.access import Resources, common
 from loadgen.stores.snapshots import CannotRestore
 
+# Of a long value, the tap keeps only the start. A token's length differs by less than this from one to the next.
+_COMPARED_START, _LENGTH_SLACK = 64, 8
 _MAY_HIDE = (
     "{pair} both read it and then wrote it, and {why}, so a lost update there cannot be seen. Add a check on it, or "
     "scenario.ignore({name!r})"
@@ -47,6 +50,8 @@ async def _depends(controls: Controls, order: Schedule, spot: Variation, player:
         return True
     stores, column, path = player.parts.stores, str(spot.path[0]), spot.path[1:]
     spoilt: list[str | None] = []
+    assert spot.fact.change is not None
+    table = stores.catalogue.table_of(spot.fact.change)
 
     async def spoil_it() -> None:
         for change in await stores.changes():
@@ -66,4 +71,19 @@ async def _depends(controls: Controls, order: Schedule, spot: Variation, player:
         return None
     cells = [fact.cells.get(column) for fact in player.observer.facts(run) if fact.resource == spot.fact.resource]
     is_carried = any(carries_on_from(text, cell, path) for text in spoilt if text for cell in cells)
-    return None in spoilt or is_carried or run.outline != controls.first(order.pair).outline
+    if None in spoilt or is_carried:
+        return True
+    texts = [text for text in spoilt if text]
+    # What a service asks for by itself it has a use for, and what grows with the second request builds on the first.
+    answers = (step.seen.wire for step in run.steps_of(order.pair.b) if step.only_reads and step.seen.wire.rows)
+    narrow = (wire.values for wire in answers if not table or len(wire.values) < len(table.columns) * (wire.rows or 0))
+    is_asked_for = not path and any(
+        str(value).startswith(text[:_COMPARED_START])
+        for values in narrow
+        for value in values
+        for text in texts
+        if not text.isdecimal()
+    )
+    samples = spot.pattern.samples if isinstance(spot.pattern, Hole) else ()
+    has_grown = bool(samples) and all(len(str(each)) > len(text) + _LENGTH_SLACK for each in samples for text in texts)
+    return is_asked_for or has_grown or run.outline != controls.first(order.pair).outline

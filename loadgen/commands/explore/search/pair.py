@@ -174,12 +174,14 @@ class PairSearch:
         return raced
 
     def _holds_for_memory(self, pair: ActorPair) -> Iterator[Schedule]:
-        """Two runs of one handler may share memory where their steps share nothing.
+        """Two runs of one handler, or of any that keep state in memory, may share more than their steps show.
 
         What a request keeps there is at risk from its start to its end, so it is held at its first write and last step.
         """
         first = self.first(pair)
-        for index in range(len(first.operations[pair.a])) if pair.a.task == pair.b.task else ():
+        for index in (
+            range(len(first.operations[pair.a])) if pair.a.task == pair.b.task or self.controls.restart else ()
+        ):
             steps = [step for step in first.steps_of(pair.a, index) if step.access.touched and not step.later]
             writes = [step for step in steps if step.access.writes] if self.controls.restart else []
             unqueued = (step for step in writes[:1] + steps[-1:] if not step.meaning.is_queued)

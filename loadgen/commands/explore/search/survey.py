@@ -61,7 +61,7 @@ class Survey:
 
     async def late_writes(self) -> dict[str, str]:
         """Gives what is still read and then written once all requests are over, and never was by the idle service."""
-        player, read, found = self._player, frozenset[Resource](), {}
+        player, read, found = self._player, frozenset[Resource](), dict[str, str]()
         for step in await player.watch(IDLE_S):
             access = player.parts.stores.catalogue.access(step.wire)
             if step not in player.parts.turns.idle and step.meaning.took_effect:

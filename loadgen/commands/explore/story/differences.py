@@ -11,6 +11,7 @@ from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch
 from loadgen.commands.explore.story.values import Redact, as_text, cut, differing_parts, masked
+from loadgen.drive.messages import AnswerHead
 from loadgen.redaction.credentials import MASK, names_a_credential
 from loadgen.results.races import Difference
 from loadgen.stores.access import Resource
@@ -131,7 +132,7 @@ def _contents(runs: Sequence[Outcome], name: str, redact: Redact) -> list[dict[t
     contents: list[dict[tuple[Actor, int], str]] = [{} for _ in runs]
     for request, by_run in bodies.items():
         for at, part in zip(by_run, differing_parts(list(by_run.values())), strict=True):
-            contents[at][request] = f"{redact(runs[at].locations.get(request, ''))} {part}".strip()
+            contents[at][request] = f"{redact(runs[at].heads.get(request, AnswerHead()).location)} {part}".strip()
     return contents
 
 
