@@ -176,8 +176,10 @@ def test_a_cookie_that_is_given_twice_is_a_race():
 
 
 def test_a_guess_that_is_tried_where_serially_the_limit_stops_it_is_a_race():
-    serial = outcome(stock(8), statuses=(401, 429), steps=in_turn(READ, WRITE, second=[READ]))
-    assert ruling(outcome(stock(8), statuses=(401, 401), steps=overlap()), serial) == "race"
+    for second in ([READ], [READ, WRITE]):
+        serial = outcome(stock(8), statuses=(401, 429), steps=in_turn(READ, WRITE, second=second))
+        assert ruling(outcome(stock(8), statuses=(401, 401), steps=overlap()), serial) == "race"
+    assert ruling(outcome(stock(8), statuses=(401, 409), steps=overlap()), serial) is None
 
 
 @pytest.mark.parametrize(("logged", "verdict"), [("denied", None), ("issued", "race")])

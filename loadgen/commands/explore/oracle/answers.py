@@ -60,7 +60,7 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
     lacked = [each.request for each in mismatch.missing if each.group == fact.group and each.request]
     usual = [run.operations[who][at] for who, at in lacked if at < len(run.operations[who])]
     were = {answer_of(each) for each in usual}
-    if answer_of(operation) == "refused" and "refused" in were and _writes_more(raced, run, fact):
+    if answer_of(operation) == "refused" and "refused" in were and _got_further(raced, run, fact, catalogue):
         return Verdict(f"{name} gets as far as {operation.status}, where serially it is stopped sooner", True, name)
     if is_conflict(operation):
         # Had it left nothing, the order without it would fit, and there no answer is expected of it.
@@ -139,16 +139,17 @@ def _lands_after(write: Step, read: Step, steps: Sequence[Step]) -> bool:
     return steps.index(next(ends, write) if write.in_transaction else write) > steps.index(read)
 
 
-def _writes_more(raced: Outcome, serial: Outcome, answer: Fact) -> bool:
-    """Whether its request wrote something that it does not write serially, where it is refused with another status."""
+def _got_further(raced: Outcome, serial: Outcome, answer: Fact, catalogue: Catalogues) -> bool:
+    """Whether a request that is refused either way got past a check that stops it serially, as a guess past a limit."""
     assert answer.request is not None
     actor, index = answer.request
-    if raced.collided or raced.operations[actor][index].status in [
-        each.status for each in serial.operations[actor][index:][:1]
-    ]:
+    status = raced.operations[actor][index].status
+    if raced.collided or status in [each.status for each in serial.operations[actor][index:][:1]]:
         return False
     ours, usual = (_write_labels(committed(run.steps_of(actor, index)), run) for run in (raced, serial))
-    return bool(ours.keys() - usual.keys())
+    return bool(
+        ours.keys() - usual.keys() or (ours and status not in _CONFLICTS and any(stale_reads(raced, catalogue)))
+    )
 
 
 def _is_tried_again(raced: Outcome, refusal: Fact) -> bool:

@@ -218,6 +218,7 @@ class Search:
             await self._send_crowds([each for each in searches if self._may_pass(each)])
             await self._confirm(everything=True)
             for search in filter(self._may_pass, self._searches.values()):
+                await self._explore_again_if_memory_matters(search)
                 with self._skipping(search.pair):
                     self._findings.unjudged |= await unjudged_values(search.controls, search.overwritten, self.player)
             self._collided |= self._todo.keys()
@@ -237,6 +238,18 @@ class Search:
             if not self.player.observer.is_ignored(name):
                 self._findings.unjudged[name] = _UNWATCHED.format(why=why, name=name)
         self._reports.sort()
+
+    async def _explore_again_if_memory_matters(self, search: PairSearch) -> None:
+        """It may have turned out only in a later pair that one of its tasks keeps state in memory."""
+        habits = self.player.parts.habits
+        with self._skipping(search.pair):
+            if not search.controls.restart and any(habits[task].needs_restart for task in search.pair.tasks):
+                await search.controls.begin_cold()
+                for way in dict.fromkeys([search.pair, search.pair.swapped]):
+                    while left := search.schedules(way):
+                        await self._attempt(search, left[0][1])
+                await self._collide([search])
+        await self._confirm(everything=True)
 
     def _may_pass(self, search: PairSearch) -> bool:
         pair = search.pair

@@ -1,9 +1,10 @@
 """Runs each task alone, twice, to learn what it touches and what varies by itself."""
 
+import collections
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.patterns import Bag, Hole, Pattern, Text
@@ -49,7 +50,10 @@ class Survey:
         lingering = await self._has_late_work()
         for actor, outcome in first.items():
             player.parts.habits[actor.task].learn(player.parts.turns.without_idling(outcome), actor)
-        for actor, second in (await self._each(first, "running alone", lingering)).items():
+        seconds = await self._each(first, "running alone", lingering)
+        for actor in _served_from_memory(first, seconds):
+            player.note_memory(actor)
+        for actor, second in seconds.items():
             try:
                 self.alone[actor] = await self._repeated(actor, first[actor], second)
             except Unexplorable as reason:
@@ -139,6 +143,15 @@ class Survey:
             _place(each) not in known
             for each in _telling_holes(Expectation([first, *later.runs], self._player.observer))
         )
+
+
+def _served_from_memory(*rounds: Mapping[Actor, Outcome]) -> list[Actor]:
+    """Gives those who are sometimes answered with no step at all, though the same request at other times only reads."""
+    steps = collections.defaultdict(list)
+    for actor, run in (each for runs in rounds for each in runs.items() if not each[1].access(each[0]).writes):
+        sent = tuple((each.method, each.path, each.status) for each in run.operations[actor])
+        steps[actor.task, actor.request, sent].append((actor, bool(run.access(actor).reads)))
+    return [seen[0][0] for seen in steps.values() if len({reads for _, reads in seen}) > 1]
 
 
 def _refusals(outcome: Outcome, actor: Actor) -> int:
