@@ -16,7 +16,7 @@ UNMARKED = 2**62
 # The sequence is only a flag, which every transaction sees at once, whatever its isolation level.
 DELAYING = f"{SCHEMA}.delaying"
 MOVING = f"{SCHEMA}.moving"
-_DELAY_S = 0.01
+_DELAY_S = 0.005
 
 INSTALL = f"""
     create schema {SCHEMA};

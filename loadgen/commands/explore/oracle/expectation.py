@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -123,16 +123,21 @@ class Expectation:
     def _relinked(self, fitted: Sequence[tuple[Fact, Pattern]], outcome: Outcome, mismatch: Mismatch) -> Resources:
         """Links are compared among the resources in which every fact fits. Those of any one of the runs will do."""
         left_out = {fact.resource for fact in mismatch.extra + mismatch.missing}
+        values = list(_long_values(fitted, outcome))
 
         def differing(left_out: set[Resource]) -> set[Resource]:
-            ours = _links(fitted, outcome, left_out)
-            theirs = (_links(own, run, left_out) for own, run in zip(self._fitted, self.runs, strict=True))
+            ours = _links(values, left_out)
+            theirs = (_links(own, left_out) for own in self._long_values)
             closest = min(((ours - each) + (each - ours) for each in theirs), key=len)
             return {place[0] for link in closest for place in link}
 
         # A link that differs only where it leads into an answer is that answer's fault.
         answers = {fact.resource for facts in (mismatch.facts, *self.facts) for fact in facts if fact.request}
         return frozenset(differing(left_out | answers) or differing(left_out) & answers)
+
+    @functools.cached_property
+    def _long_values(self) -> list[list[tuple[str, _Place]]]:
+        return [list(_long_values(own, run)) for own, run in zip(self._fitted, self.runs, strict=True)]
 
     @functools.cached_property
     def _fitted(self) -> list[list[tuple[Fact, Pattern]]]:
@@ -163,16 +168,19 @@ def _regular(facts: Sequence[Fact], given: Sequence[Pattern | None], bag: Bag) -
     return [(fact, pattern) for fact, pattern in zip(facts, given, strict=True) if pattern and id(pattern) in always]
 
 
-def _links(
-    fitted: Iterable[tuple[Fact, Pattern]], outcome: Outcome, left_out: set[Resource]
-) -> collections.Counter[tuple[_Place, ...]]:
+def _long_values(fitted: Iterable[tuple[Fact, Pattern]], outcome: Outcome) -> Iterator[tuple[str, _Place]]:
+    """Yields each id or token that stands in a hole, with that hole's place."""
+    for fact, pattern in fitted:
+        pattern.fits(fact.cells, fitting := Fitting(outcome.span))
+        filled = [each for each in fitting.filled if isinstance(each[1], str) and len(each[1]) >= _SHORTEST_LINK]
+        paths, kind = (dict(holes(pattern)), repr((fact.group, pattern))) if filled else ({}, "")
+        yield from ((value, (fact.resource, kind, repr(paths[hole]))) for hole, value in filled if hole in paths)
+
+
+def _links(values: Iterable[tuple[str, _Place]], left_out: set[Resource]) -> collections.Counter[tuple[_Place, ...]]:
     """Gives the places of each id or token that stands in several. Renaming the ids and tokens changes none."""
     places: dict[str, list[_Place]] = collections.defaultdict(list)
-    for fact, pattern in fitted:
-        if fact.resource not in left_out:
-            pattern.fits(fact.cells, fitting := Fitting(outcome.span))
-            paths = dict(holes(pattern)) if fitting.filled else {}
-            for hole, value in fitting.filled:
-                if isinstance(value, str) and len(value) >= _SHORTEST_LINK and hole in paths:
-                    places[value].append((fact.resource, repr((fact.group, pattern)), repr(paths[hole])))
+    for value, place in values:
+        if place[0] not in left_out:
+            places[value].append(place)
     return collections.Counter(tuple(sorted(found)) for found in places.values() if len(found) > 1)

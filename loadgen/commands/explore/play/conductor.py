@@ -106,7 +106,9 @@ class Play:
         for action in schedule.actions:
             match action:
                 case Send(actor, requests):
-                    await self._run_on(sides[actor], requests)
+                    # Reads after an answer change nothing, so a crowd does not wait for each member's.
+                    is_hasty = 0 < actor.seat < schedule.crowd and not sides[actor].habits.later
+                    await self._run_on(sides[actor], requests, settling=not is_hasty)
                 case Hold(actor, point) if not sides[actor].done:
                     self._turns.aim(sides[actor], point, sooner)
                     await self._run_until_held(sides[actor])
@@ -184,13 +186,14 @@ class Play:
             self._tasks[side] = asyncio.create_task(performing)
             self._tasks[side].add_done_callback(lambda _: answered(True))
 
-    async def _run_on(self, side: ActorState, requests: int | None = None) -> None:
+    async def _run_on(self, side: ActorState, requests: int | None = None, settling: bool = True) -> None:
         """That many more requests, or all, with nothing in their way."""
         last = math.inf if requests is None else side.request + requests
         while not side.done and side.request < last:
             self._send_next(side)
             await self._until(lambda: not side.busy)
-            await self._settle(side)
+            if settling or side.unanswered() or self._turns.is_in_transaction(side):
+                await self._settle(side)
 
     async def _run_until_held(self, side: ActorState) -> None:
         self._send_next(side)

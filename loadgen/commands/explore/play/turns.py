@@ -240,6 +240,10 @@ class Turns:
                 return
             await asyncio.sleep(_IN_STEP_S)
 
+    def is_in_transaction(self, side: ActorState) -> bool:
+        """Whether it has writes that are yet to be committed, as where a framework commits after the answer."""
+        return any(owner is side and so_far.writes for owner, so_far in self._transactions.values())
+
     def is_job_about_to_go(self, side: ActorState) -> bool:
         """Whether a worker's step was waiting only for the answer that this side now has."""
         waiting = (step for step in side.unanswered() if step in self.kept and step.seen.by_worker and not step.held)

@@ -80,6 +80,13 @@ class PairSearch:
             if meet or (own == other if a.task == b.task else in_memory):
                 yield Schedule(self.pair, own, others=other, together=True)
 
+    @property
+    def conflicts(self) -> bool:
+        """Whether B's steps can meet A's in the stores."""
+        run, catalogue = self.first(self.pair), self._player.parts.stores.catalogue
+        both = itertools.product(run.steps_with_effect(self.pair.a), run.steps_with_effect(self.pair.b))
+        return any(itertools.starmap(catalogue.can_meet, both))
+
     def crowds(self) -> list[Schedule]:
         """Gives one for each of A's requests, unless so many in a row could outlast the caller's patience."""
         operations = self.first(self.pair).operations[self.pair.a]

@@ -268,11 +268,12 @@ class Search:
         """Each task meets a crowd of its like on its first use in new processes. One restart serves all the tasks."""
         alike = (each for each in reversed(searches) if each.pair.a.task == each.pair.b.task and not each.pair.after)
         chosen = list({search.pair.a.task: search for search in alike}.values())
-        for _ in range(_COLD_STARTS if chosen else 0):
-            # Only the first meets what all the tasks share, such as a pool, while it is still being made.
+        for again in range(_COLD_STARTS if chosen else 0):
+            # Only the first meets what all the tasks share, such as a pool, while it is still being made. The others
+            # go again only if their steps conflict, since the order of those is left to chance.
             chosen.reverse()
             await self.player.restart()
-            for search in chosen:
+            for search in [each for each in chosen if not again or each is chosen[0] or each.conflicts]:
                 self._status(f"releasing a crowd of {search.pair.a.task}")
                 with self._skipping(search.pair):
                     for schedule in search.crowds():
