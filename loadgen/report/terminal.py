@@ -73,9 +73,9 @@ def show_table(console: Console, content: tables.Table) -> None:
         say(console, content.note, "yellow")
 
 
-def show_traceback(console: Console, traceback: str | None) -> None:
+def show_traceback(console: Console, traceback: str | None, heading: str = "The service logged") -> None:
     if traceback:
-        say(console, "The service logged:", indent=2)
+        say(console, f"{heading}:", indent=2)
         say(console, traceback, "dim", indent=4)
 
 

@@ -1,6 +1,7 @@
 """Stories of constructed races. A run is written as lines such as "A select n from stock", and a * marks the hold."""
 
 import json
+import struct
 
 import msgspec
 import pytest
@@ -17,9 +18,11 @@ from loadgen.history.operation import Operation
 from loadgen.probe.code import Code, Frame
 from loadgen.probe.locate import Sender
 from loadgen.redaction.redactor import Redactor
+from loadgen.report.races import stories
 from loadgen.results.races import Unjudged
 from loadgen.stores.access import Access, Resource
 from loadgen.stores.kinds import meaning
+from loadgen.stores.postgres.bind_values import parameters
 from loadgen.stores.snapshots import Change
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import Seen
@@ -57,11 +60,15 @@ def added(id, table="orders", **cells):
     return Change("postgres", table, (id,), None, {"id": id, **cells})
 
 
-def story(raced, first, second=None, together=False, redactor=None, **anomaly):
-    orders = Expectation([first], Observer()), Expectation([second or first], Observer())
+def story(raced, first, second=None, together=False, redactor=None, crowd=0, **anomaly):
+    """A serial order is one run, or a list of them. What is blamed is what differs from the first."""
+    orders = tuple(
+        Expectation(each if isinstance(each, list) else [each], Observer()) for each in (first, second or first)
+    )
     closest = orders[0].compare(raced)
     wrong = frozenset(fact.resource for fact in closest.extra + closest.missing if fact.resource.store != ANSWERS)
-    schedule = Schedule(ActorPair(*ACTORS.values()), 0, raced.held and raced.held.point, together=together)
+    wrong |= closest.reordered
+    schedule = Schedule(ActorPair(*ACTORS.values()), 0, raced.held and raced.held.point, together=together, crowd=crowd)
     evidence = RaceEvidence(schedule, Anomaly(resources=wrong, closest=closest, **anomaly), raced, orders, (3, 10))
     return tell(evidence, "id", "default", Code([]), (redactor or Redactor()).text)
 
@@ -236,3 +243,155 @@ def test_what_a_step_touched_is_masked_and_bounded(read, value, data):
 
 def test_why_something_was_not_judged_is_masked():
     assert SECRET not in Redactor().record(Unjudged(what="a", reason=f"it died: db_password = {SECRET}")).reason
+
+
+RACED = overlapping(READ, WRITE)
+
+
+def table(race):
+    return [(each.what, each.raced, each.a_then_b, each.b_then_a) for each in race.differences]
+
+
+def other_step(line, store, *parameters, writes="", reads=""):
+    who, text = line.split(" ", 1)
+    wire = WireStep(store=store, text=text, parameters=list(parameters), rows=1, finished=1.0)
+    access = Access(*(frozenset({Resource(store, name)} if name else ()) for name in (reads, writes)))
+    return Step(Seen(wire, None), ACTORS[who[0]], 0, Point(meaning(wire).label, 0), access, held="*" in who)
+
+
+def published(*messages):
+    return [other_step("A PUBLISH", "redis", "news", each) for each in messages]
+
+
+def test_a_state_that_one_order_gives_is_shown_with_what_rules_that_order_out():
+    first, second = run(IN_TURN, added(1, items="ab")), run(IN_TURN, added(1, items="a"), key("cart", "b"))
+    race = story(run(RACED, added(1, items="a")), first, second)
+    assert table(race)[1:] == [("cart", "missing", "missing", "value=b")]
+    assert race.message.endswith("cart ends as if A had gone first, but orders as if B had.")
+
+
+def test_a_row_shows_the_columns_that_differ_from_either_order():
+    first, second = run(IN_TURN, changed(1, a=1)), run(IN_TURN, changed(1, b=1))
+    assert table(story(run(RACED, changed(1, a=1, b=1)), first, second)) == [("stock id=1", "a=1, b=1", "a=1", "b=1")]
+
+
+def test_an_answer_that_one_order_gives_is_shown_with_the_state_that_rules_that_order_out():
+    first, second = (run(IN_TURN, changed(1, n=n), bodies=(body, "")) for n, body in ((1, "x"), (2, "y")))
+    race = story(
+        run(RACED, changed(1, n=1), bodies=("y", "")), first, second, answers=Verdict("it differs", True, "buy")
+    )
+    assert (table(race)[0], race.message.endswith("it differs.")) == (("stock id=1", "n=1", "n=1", "n=2"), True)
+
+
+def test_rows_that_are_picked_by_chance_are_counted_and_not_named():
+    serial = [run(IN_TURN, changed(id, n=0), changed(id + 1, n=0)) for id in (1, 3, 5)]
+    race = story(run(RACED, changed(8, n=0)), serial)
+    assert [row[:3] for row in table(race)] == [("stock", "1 row changed: (n=0)", "2 rows changed: (n=0) 2 times")]
+
+
+@pytest.mark.parametrize("names", [["sess:1"] * 3, [f"sess:{digit * 31}f" for digit in "123"]])
+def test_a_key_that_is_kept_where_serially_it_is_removed_has_one_row(names):
+    before = {"type": "string", "value": "a"}
+    serial = [run(IN_TURN, Change("redis", "db0", (name,), before, None, "key")) for name in names[1:]]
+    race = story(run(RACED, Change("redis", "db0", (names[0],), before, {**before, "value": "b"}, "key")), serial)
+    assert [row[1:] for row in table(race)] == [("value=b", "removed", "removed")]
+    assert race.message.endswith("is still there, where a serial order removes it.")
+
+
+def test_a_key_that_is_missing_is_said_to_be():
+    race = story(run(RACED), [run(IN_TURN, key("points", value)) for value in ("apple", "pear")])
+    assert race.message.endswith("points is missing, where a serial order gives value=pear.")
+
+
+def test_long_messages_show_the_part_that_differs():
+    ann, bob = (json.dumps({"html": "word " * 99, "to": who}) for who in ("ann", "bob"))
+    [(_, raced, serial, _)] = table(story(run(published(bob, bob)), run(published(ann, bob)), together=True))
+    assert raced == "2 messages sent: (content={to=bob}) 2 times"
+    assert serial == "2 messages sent: (content={to=ann}) (content={to=bob})"
+
+
+def test_messages_in_the_wrong_order_are_shown_in_their_order():
+    first, second = run(published("x", "y"), changed(1, n=2)), run(published("y", "x"), changed(1, n=1))
+    race = story(run([*RACED, *published("y", "x")], changed(1, n=2)), first, second)
+    assert [row[1] for row in table(race)] == ["2 messages sent: (content=y), then (content=x)", "n=2"]
+    assert race.message.endswith("the last message to news is not that of the last write.")
+    assert (race.kind, race.remedies) == ("unexpected outcome", [])
+
+
+@pytest.mark.parametrize(("header", "shown"), [("account", f"{SECRET}b"), ("authorization", "[redacted]")])
+def test_only_the_headers_that_differ_are_shown(header, shown):
+    def calls(number, *accounts):
+        heads = ([f"{header}: {SECRET}{each}", "host: bank", f"trace: {number}{each}"] for each in accounts)
+        return run([other_step("A POST /pay", "upstream", "", *head) for head in heads])
+
+    race = story(calls(1, "b", "b"), [calls(2, "a", "b"), calls(3, "a", "b")], together=True)
+    [(_, raced, serial, _)] = table(race)
+    assert (shown in raced, raced != serial, "host" in raced, "trace" in raced) == (True, True, False, False)
+    assert (SECRET in raced + serial) == (header == "account")
+
+
+def test_masked_answers_say_which_are_equal():
+    raced, serial = (run(RACED, bodies=[json.dumps({"token": SECRET + x}) for x in two]) for two in ("ab", "cc"))
+    [row] = table(story(raced, serial, answers=Verdict("it differs", True, "buy")))
+    told = 'A: 200 {{"token":"[redacted]"}} (value {}); B: 200 {{"token":"[redacted]"}} (value {})'.format
+    assert row[1:3] == (told(1, 2), told(3, 3))
+
+
+def test_a_cookie_is_shown_by_its_name_alone():
+    raced = run(RACED, heads={(ACTORS["B"], 0): AnswerHead(cookies={"sid": SECRET})})
+    [row] = table(story(raced, run(IN_TURN), answers=Verdict("it differs", True, "buy")))
+    assert row[1:3] == ("A: 200; B: 200 (sets cookie sid)", "A: 200; B: 200")
+
+
+def test_an_onlookers_answer_has_its_own_row():
+    raced, serial = run(RACED), run(IN_TURN)
+    for each, body in ((raced, "old"), (serial, "new")):
+        each.operations[Actor("look", seat=-1)] = [Operation("look", 0, 0, "GET", "/", "ok", 200, 0, 1, body=body)]
+    race = story(raced, serial, answers=Verdict("it differs", True, "look"))
+    assert table(race) == [("look, afterwards", "200 old", "200 new", "200 new")]
+
+
+def test_two_users_who_pass_one_limit_are_no_duplicate():
+    look, insert = "select count(*) >= 3 from orders", "insert into orders default values"
+    first, second = (run([f"{x} {look}", f"{x} {insert}", f"{y} {look}"], added(1, who=x)) for x, y in ("AB", "BA"))
+    race = story(run(overlapping(look, insert, values=["f"]), added(1, who="A"), added(2, who="B")), first, second)
+    assert (race.kind, "unique" in str(race.remedies)) == ("check then act", False)
+
+
+def test_a_lost_update_in_redis_gets_no_sql_remedy_for_the_table_that_its_job_came_from():
+    def job(who, held=""):
+        get, put = (
+            other_step(f"{who} GET", "redis", "n", reads="n"),
+            other_step(f"{who}{held} SET", "redis", "n", writes="n"),
+        )
+        return [f"{who} select id from jobs", get, put, f"{who} update jobs set done = true"]
+
+    a, b = job("A", "*"), job("B")
+    race = story(run([*a[:2], *b, *a[2:]], key("n", "1")), run(job("A") + job("B"), key("n", "2")))
+    assert (race.kind, "INCR" in race.remedies[0], "UPDATE" in str(race.remedies)) == ("lost update", True, False)
+
+
+def test_a_crowd_shows_the_step_that_failed_whoever_sent_it():
+    failed = step(f"B {WRITE}")
+    failed.actor, failed.seen.wire.error = Schedule(ActorPair(*ACTORS.values()), 0, crowd=4).actors[-1], "23505: taken"
+    failures = [Failure("error", "buy", "buy gets 500")]
+    race = story(run([*IN_TURN, failed]), run(IN_TURN), together=True, crowd=4, failures=failures)
+    assert race.steps[-1].error
+
+
+def test_a_collision_has_steps_though_none_touches_what_is_wrong():
+    race = story(run([f"A {READ}", f"B {READ}"]), run([f"A {READ}", f"B {READ}"], key("n", "2")), together=True)
+    assert len(race.steps) == 2
+
+
+@pytest.mark.parametrize(("worker", "heading"), [("", "The service logged"), ("mailer", "A worker (mailer) logged")])
+def test_a_traceback_is_headed_by_who_logged_it(worker, heading):
+    race = story(run(RACED, traceback="KeyError", logged_by=worker), run(IN_TURN), failures=[Failure("error", "", "x")])
+    assert stories.logged(race) == heading
+
+
+@pytest.mark.parametrize(
+    ("microseconds", "text"), [(10**6, "2000-01-01 00:00:01+00"), (2**63 - 1, "\\x7fffffffffffffff")]
+)
+def test_a_binary_timestamp_is_read_unless_it_is_infinite(microseconds, text):
+    assert parameters(struct.pack("!HHHiq", 1, 1, 1, 8, microseconds), [1184]) == [text]

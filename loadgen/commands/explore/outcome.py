@@ -90,6 +90,8 @@ class Outcome:
     one_at_a_time: bool = False
     held_too_long: bool = False
     traceback: str | None = None
+    logged_by: str = ""
+    """The worker in whose log the traceback is. It is empty for the service."""
 
     @property
     def held(self) -> Step | None:

@@ -51,7 +51,7 @@ def briefed(result: Result, race: Race) -> Iterator[str]:
     if lines := bullets(dict.fromkeys(places)):
         yield from ("### The lines", lines)
     if race.traceback:
-        yield from ("The service logged:", fenced(race.traceback))
+        yield from (f"{plain(stories.logged(race))}:", fenced(race.traceback))
     if race.remedies:
         yield from (f"### {stories.REMEDIES}", bullets(map(with_code, race.remedies)))
     if race.replay:

@@ -159,6 +159,11 @@ def differences(race: Race) -> Table:
     )
 
 
+def logged(race: Race) -> str:
+    """Gives the heading of its traceback."""
+    return f"A worker ({one_line(race.logged_by, 80)}) logged" if race.logged_by else "The service logged"
+
+
 def also(race: Race) -> str:
     pairs = "; ".join(" against ".join(pair) for pair in race.also)
     return one_line(f"The same cause makes these race: {pairs}.", 600) if pairs else ""

@@ -45,7 +45,7 @@ def show_race(console: Console, result: Result, race: Race, *, remedies: bool = 
     if race.accepted is not None:
         return
     _show_story(console, race)
-    show_traceback(console, race.traceback)
+    show_traceback(console, race.traceback, stories.logged(race))
     _wrapped(console, stories.also(race))
     if remedies and race.remedies:
         say(console, f"{stories.REMEDIES}:", indent=2)

@@ -4,8 +4,16 @@ import contextlib
 import struct
 import uuid
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 
 from loadgen.stores.wire import MOST_PARAMETERS, PARAMETER_BYTES, as_text
+
+_EPOCH = datetime(2000, 1, 1)
+
+
+def _moment(raw: bytes) -> datetime:
+    return _EPOCH + timedelta(microseconds=int.from_bytes(raw, signed=True))
+
 
 # The key is the type's number in pg_type.
 BINARY: dict[int, Callable[[bytes], object]] = {
@@ -14,6 +22,10 @@ BINARY: dict[int, Callable[[bytes], object]] = {
     **dict.fromkeys((18, 19, 25, 114, 1042, 1043), as_text),
     700: lambda raw: struct.unpack("!f", raw)[0],
     701: lambda raw: struct.unpack("!d", raw)[0],
+    1082: lambda raw: _EPOCH.date() + timedelta(days=int.from_bytes(raw, signed=True)),
+    1083: lambda raw: _moment(raw).time(),
+    1114: _moment,
+    1184: lambda raw: f"{_moment(raw)}+00",
     2950: lambda raw: uuid.UUID(bytes=raw),
     3802: lambda raw: as_text(raw[1:]),
 }
@@ -43,6 +55,6 @@ def parameters(body: bytes, types: Sequence[int]) -> list[str | None]:
 
 
 def _binary(raw: bytes, kind: int) -> str:
-    with contextlib.suppress(KeyError, ValueError, struct.error):
+    with contextlib.suppress(KeyError, ValueError, OverflowError, struct.error):
         return str(BINARY[kind](raw))
     return f"\\x{raw.hex()}"

@@ -3,7 +3,6 @@
 import contextlib
 import struct
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
 from decimal import Decimal
 
 from loadgen.stores.fetched import shortest_real
@@ -12,7 +11,6 @@ from loadgen.stores.wire import WireStep, as_text
 
 MOST_VALUES = 256
 VALUE_BYTES = 2048
-_EPOCH = datetime(2000, 1, 1)
 _NOT_A_NUMBER = {0xC000: "NaN", 0xD000: "Infinity", 0xF000: "-Infinity"}
 _ARRAYS = frozenset({199, 1000, 1005, 1007, 1009, 1014, 1015, 1016, 1021, 1022, 1115, 1182, 1185, 1231, 2951, 3807})
 
@@ -93,19 +91,11 @@ def _array(raw: bytes) -> str | None:
     return "{" + ",".join(members) + "}"
 
 
-def _moment(raw: bytes) -> datetime:
-    return _EPOCH + timedelta(microseconds=int.from_bytes(raw, signed=True))
-
-
 # The key is the type's number in pg_type.
 _RESULTS: dict[int, Callable[[bytes], object]] = {
     **BINARY,
     17: lambda raw: f"\\x{raw.hex()}",
     26: int.from_bytes,
     700: lambda raw: shortest_real(struct.unpack("!f", raw)[0]),
-    1082: lambda raw: _EPOCH.date() + timedelta(days=int.from_bytes(raw, signed=True)),
-    1083: lambda raw: _moment(raw).time(),
-    1114: _moment,
-    1184: lambda raw: f"{_moment(raw)}+00",
     1700: _numeric,
 }

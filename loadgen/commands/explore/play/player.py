@@ -219,7 +219,8 @@ class Player:
         for process, size in sizes.items():
             is_worker = process is not self._stage.service
             if process.log and (is_worker or outcome.failures) and (trace := logs.first_traceback(process.log, size)):
-                outcome.traceback = outcome.traceback or trace
+                if not outcome.traceback:
+                    outcome.traceback, outcome.logged_by = trace, process.name if is_worker else ""
                 if is_worker:
                     outcome.failures.append(Failure("error", "a worker", f"{process.name} logs an exception"))
 

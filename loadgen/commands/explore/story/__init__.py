@@ -31,6 +31,7 @@ def tell(evidence: RaceEvidence, id: str, variant: str, code: Code, redact: Reda
         differences=differing,
         remedies=remedies(kind, evidence),
         traceback=raced.traceback if evidence.anomaly.group in ("error", "deadlock") else None,
+        logged_by=raced.logged_by,
         severity=severity_of(anomaly),
         crowd=len(schedule.actors) if schedule.together else 0,
         seen=evidence.seen,

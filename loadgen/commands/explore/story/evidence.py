@@ -1,8 +1,9 @@
 """All that is known of one race, and the questions that each part of its story asks of that."""
 
+import functools
 from dataclasses import dataclass
 
-from loadgen.commands.explore.oracle.expectation import Expectation
+from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import Fact
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.outcome import Outcome, Step
@@ -31,7 +32,32 @@ class RaceEvidence:
     @property
     def facts(self) -> list[list[Fact]]:
         """Those of the race, and of each serial order."""
-        return [self.anomaly.closest.facts if self.anomaly.closest else [], *(each.facts[-1] for each in self.orders)]
+        closest = self.anomaly.closest
+        return [[] if closest is None else closest.facts, *(each.facts[-1] for each in self.orders)]
+
+    @functools.cached_property
+    def mismatches(self) -> list[Mismatch]:
+        """How the race differs from each serial order."""
+        return [order.compare(self.raced) for order in self.orders]
+
+    @property
+    def unlike(self) -> list[Resources]:
+        """Gives for each serial order the resources and the answers in which the race differs from it."""
+        return [
+            frozenset(fact.resource for fact in each.extra + each.missing)
+            | each.relinked
+            | (each.reordered & self.reordered)
+            for each in self.mismatches
+        ]
+
+    @property
+    def reordered(self) -> Resources:
+        """The wrong resources that got the right messages, but in the wrong order."""
+        if (closest := self.anomaly.closest) is None:
+            return frozenset()
+        return (self.anomaly.resources & closest.reordered) - {
+            each.resource for each in closest.extra + closest.missing
+        }
 
     @property
     def hangs_inside(self) -> bool:

@@ -35,6 +35,8 @@ def kind_of(evidence: RaceEvidence) -> RaceKind:
         return "shared state"
     if anomaly.answers.by_reading:
         return "read skew"
+    if anomaly.resources and anomaly.resources == evidence.reordered:
+        return "unexpected outcome"
     if anomaly.resources and anomaly.resources <= filled(evidence.raced):
         return "stale fill"
     if anomaly.resources or anomaly.answers.is_race:
@@ -56,7 +58,7 @@ def _kind_of_writes(evidence: RaceEvidence, meeting: Meeting) -> RaceKind:
         # No serial order has even one such row, as when its parent has been deleted.
         return "check then act" if stale else "unexpected outcome"
     if extra or any(KINDS[each.store].is_outside for each in anomaly.resources):
-        if any(_found_none(step, extra) for step in stale) or not (stale or anomaly.too_many_ok):
+        if any(_found_none(step, extra, evidence) for step in stale) or not (stale or anomaly.too_many_ok):
             return "duplicate" if meeting.both_went_on else "unexpected outcome"
         if meeting.both_went_on:
             return "check then act"
@@ -71,10 +73,16 @@ def _kind_of_writes(evidence: RaceEvidence, meeting: Meeting) -> RaceKind:
     return "lost update" if overwritten & anomaly.resources and (stale or has_too_few) else "unexpected outcome"
 
 
-def _found_none(read: Step, extra: Resources) -> bool:
-    """A statement that looks before it adds a row has found none, or it would not have added one."""
+def _found_none(read: Step, extra: Resources, evidence: RaceEvidence) -> bool:
+    """A statement that looks before it adds a row has found none, or it would not have added one.
+
+    A 0 or a false may as well say that a limit is not reached yet, so it counts only if A and B add the same.
+    """
     wire = read.seen.wire
-    return not wire.rows or wire.values in _NONE_FOUND or bool(read.access.writes & extra)
+    if not wire.rows or read.access.writes & extra:
+        return True
+    between = evidence.orders[0].compare(evidence.b_then_a)
+    return wire.values in _NONE_FOUND and not any(fact.resource in extra for fact in between.extra)
 
 
 def _gains(evidence: RaceEvidence) -> list[collections.Counter[Resource]]:

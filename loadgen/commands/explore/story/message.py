@@ -1,16 +1,22 @@
 """Says when a race happens and what comes of it."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from loadgen.commands.explore.outcome import Step, filled
+from loadgen.commands.explore.story.differences import rules_out
 from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch
 from loadgen.commands.explore.story.jobs import when_job_overtakes
 from loadgen.commands.explore.story.meetings import Meeting
 from loadgen.commands.explore.story.places import Places
+from loadgen.commands.explore.story.state import MISSING, REMOVED, UNCHANGED
 from loadgen.results.races import Difference, RaceKind
 from loadgen.stores.access import common
 
 _LONGEST_STATE = 60
+_LIST = re.compile(r"[\d,]+ \w+ \w+: ")
+_IN_THE_RACE = {UNCHANGED: "is left as it was", MISSING: "is missing", REMOVED: "is removed"}
+_IN_TURN = {UNCHANGED: "leaves it as it was", MISSING: "does not create it", REMOVED: "removes it"}
 
 
 def message(
@@ -73,8 +79,10 @@ def _effects(evidence: RaceEvidence, kind: RaceKind, differences: Sequence[Diffe
         yield "more of them succeed than when they take turns"
     elif anomaly.too_many_ok:
         yield "both succeed, where one after the other one is refused"
-    elif states:
-        yield _state(next((each for each in states if " added: " in each.raced and kind == "duplicate"), states[0]))
+    elif anomaly.resources and anomaly.resources == evidence.reordered:
+        yield f"the last message to {min(anomaly.resources).name} is not that of the last write"
+    elif anomaly.resources and states:
+        yield _states(kind, states, differences)
     elif kind in ("check then act", "write skew") and Meeting(evidence).both_went_on:
         yield "both pass the check and act, where one after the other only the first does"
     elif anomaly.answers.what:
@@ -84,8 +92,26 @@ def _effects(evidence: RaceEvidence, kind: RaceKind, differences: Sequence[Diffe
     yield from (f"{each.what} fails" for each in differences if each.store == "check")
 
 
+def _states(kind: RaceKind, states: Sequence[Difference], differences: Sequence[Difference]) -> str:
+    if wrong := [each for each in states if rules_out(each, 0) and rules_out(each, 1)]:
+        return _state(next((each for each in wrong if " added: " in each.raced and kind == "duplicate"), wrong[0]))
+    like_a, like_b = (next((each.what for each in states if rules_out(each, order)), "") for order in (1, 0))
+    if like_a and like_b:
+        return f"{like_a} ends as if A had gone first, but {like_b} as if B had"
+    other = next((each.what for each in differences if each not in states), "the rest")
+    return f"no serial order gives this state of {states[0].what} together with {other}"
+
+
 def _state(state: Difference) -> str:
-    raced, *serial = (text.partition(": (")[0] for text in (state.raced, state.a_then_b, state.b_then_a))
-    if len(raced) > _LONGEST_STATE or raced in serial or raced.startswith(f"{serial[0]} ("):
+    raced, *serial = (
+        text.partition(": ")[0] if _LIST.match(text) else text for text in (state.raced, state.a_then_b, state.b_then_a)
+    )
+    if max(map(len, [raced, *serial])) > _LONGEST_STATE or raced in serial or raced.startswith(f"{serial[0]} ("):
         return f"{state.what} ends in a state that no serial order gives"
-    return f"{state.what} ends with {raced}, where a serial order gives {' or '.join(dict.fromkeys(serial))}"
+    ours = _IN_THE_RACE.get(raced, f"ends with {raced}")
+    if set(serial) == {REMOVED}:
+        return f"{state.what} is still there, where a serial order removes it"
+    if given := [text for text in dict.fromkeys(serial) if text not in _IN_TURN]:
+        given = [f"gives {' or '.join(given)}"]
+    theirs = [*given, *(said for text, said in _IN_TURN.items() if text in serial)]
+    return f"{state.what} {ours}, where a serial order {' or '.join(theirs)}"

@@ -4,6 +4,7 @@ from loadgen.commands.explore.story.evidence import RaceEvidence, contested
 from loadgen.commands.explore.story.kinds import surplus
 from loadgen.commands.explore.story.meetings import Meeting
 from loadgen.results.races import RaceKind
+from loadgen.stores.access import common
 from loadgen.stores.kinds import KINDS
 
 _REMEDIES: dict[RaceKind, list[str]] = {
@@ -95,9 +96,12 @@ def remedies(kind: RaceKind, evidence: RaceEvidence) -> list[str]:
     if kind in ("duplicate", "check then act") and not any(meeting.stale_reads):
         return _IN_MEMORY + outside
     # The fix lies in the store that was read, wherever the harm is.
-    read = [KINDS[name] for name in sorted({each.store for each in meeting.decided_on})] or stores
-    if len(read) == 1 and read[0].race_remedies:
-        return [*dict.fromkeys([*outside, *read[0].race_remedies])]
+    decided_on = meeting.decided_on
+    if kind == "lost update":  # What else was read, such as a table of jobs, has no part in it.
+        decided_on = common(decided_on, evidence.anomaly.resources)
+    read = [KINDS[name] for name in sorted({each.store for each in decided_on})] or stores
+    if read and all(store.race_remedies for store in read):
+        return [*dict.fromkeys([*outside, *(remedy for store in read for remedy in store.race_remedies)])]
     # A row that is not there yet can be neither locked nor named in a condition.
     return outside + _REMEDIES["write skew" if kind == "check then act" and _counts_rows(evidence, meeting) else kind]
 

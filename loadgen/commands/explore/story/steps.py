@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from loadgen.commands.explore.outcome import Step, filled
+from loadgen.commands.explore.outcome import Step, answer_of, filled
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story.evidence import RaceEvidence, before_the_switch, contested
 from loadgen.commands.explore.story.jobs import steps_around_job
@@ -17,7 +17,7 @@ from loadgen.results.races import RaceStep
 from loadgen.stores.access import common
 from loadgen.tap.shown_steps import store_step
 
-_MOST_ALIKE = 3
+_MOST_ALIKE, _MOST_UNCHOSEN = 3, 6
 
 
 def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
@@ -54,9 +54,8 @@ def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
 
     last = schedule.request or 0
     requests = {(a, index) for index in range(last if schedule.hold or schedule.together else 0, last + 1)}
-    others = [
-        step for step in raced.steps if step.actor == schedule.actors[1] and step.access.touched and matters(step)
-    ]
+    b = _other_actor(evidence)
+    others = [step for step in raced.steps if step.actor == b and step.access.touched and matters(step)]
     own = raced.access(a, schedule.request)
     meeting = [step for step in others if step.waited or step.access.writes] or others
     meeting = [step for step in meeting if step.waited or step.access.conflicts(own)] or meeting
@@ -68,7 +67,28 @@ def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
             alike[key := (step.actor, step.meaning.shape)] += 1
             if alike[key] <= _MOST_ALIKE or step.held or step.seen.wire.error:
                 kept.append(step)
-    return kept
+    return _completed(kept, raced.steps) if schedule.together else kept
+
+
+def _other_actor(evidence: RaceEvidence) -> Actor:
+    """Of a crowd, the one that is shown beside A is one that failed, or else one that wrote what is wrong."""
+    raced, wrong = evidence.raced, evidence.anomaly.resources
+
+    def weight(actor: Actor) -> tuple[bool, ...]:
+        steps = raced.steps_of(actor)
+        has_failed = any(answer_of(each) == "error" for each in raced.operations.get(actor, ()))
+        wrote = bool(common(raced.access(actor).writes, wrong))
+        return any(step.seen.wire.error for step in steps), has_failed and bool(steps), wrote, bool(steps)
+
+    return max(evidence.schedule.actors[1:], key=weight)
+
+
+def _completed(kept: Sequence[Step], steps: Sequence[Step]) -> list[Step]:
+    """Whose each step of a collision was is a guess, so the choice by actor can miss the one that failed, or all."""
+    kept = kept or [step for step in steps if step.access.touched][:_MOST_UNCHOSEN]
+    if not any(step.seen.wire.error for step in kept):
+        kept = [*kept, *[step for step in steps if step.seen.wire.error][:1]]
+    return [step for step in steps if step in kept]
 
 
 def shown_steps(
@@ -79,7 +99,7 @@ def shown_steps(
         if step not in steps:
             omitted[step.actor, step.request] += bool(step.access.touched)
             continue
-        operations = evidence.raced.operations[step.actor]
+        operations = evidence.raced.operations.get(step.actor, [])
         worker = step.seen.worker if evidence.schedule.pair.is_one else ""
         yield RaceStep(
             **msgspec.structs.asdict(store_step(step.seen, code, steps[0].seen.wire.started, frame=places.frame(step))),

@@ -1,5 +1,6 @@
 """Writes the user's values into a story. Each is masked before it is cut, or half a secret could be left."""
 
+import collections
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -60,6 +61,18 @@ def differing_parts(values: Sequence[Any]) -> list[str]:
     more = ", ..." if paths[_MOST_FIELDS:] else ""
     return [
         "{" + ", ".join(f"{path}={own[at]}" for path, own in shown.items()) + more + "}" for at in range(len(sides))
+    ]
+
+
+def numbered(texts: Sequence[str], values: Sequence[object]) -> list[str]:
+    """Where one text stands for several values, as when they are masked, equal values get the same number."""
+    behind: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    numbers = [
+        behind[text].setdefault(repr(value), len(behind[text]) + 1) for text, value in zip(texts, values, strict=True)
+    ]
+    return [
+        f"{text} (value {number})" if len(behind[text]) > 1 else text
+        for text, number in zip(texts, numbers, strict=True)
     ]
 
 
