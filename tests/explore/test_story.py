@@ -322,7 +322,8 @@ def test_messages_in_the_wrong_order_are_shown_in_their_order():
 def test_only_the_headers_that_differ_are_shown(header, shown):
     def calls(number, *accounts):
         heads = ([f"{header}: {SECRET}{each}", "host: bank", f"trace: {number}{each}"] for each in accounts)
-        return run([other_step("A POST /pay", "upstream", "", *head) for head in heads])
+        count = Change("upstream", "", ("/pay",), None, {"calls": 2}, "call")
+        return run([other_step("A POST /pay", "upstream", "", *head) for head in heads], count)
 
     race = story(calls(1, "b", "b"), [calls(2, "a", "b"), calls(3, "a", "b")], together=True)
     [(_, raced, serial, _)] = table(race)

@@ -37,7 +37,13 @@ def in_state(resource: Resource, evidence: RaceEvidence, redact: Redact) -> Iter
 class _Teller:
     def __init__(self, resource: Resource, evidence: RaceEvidence, redact: Redact) -> None:
         def own(runs: _Sides) -> _Sides:
-            return [[fact for fact in facts if fact.resource == resource] for facts in runs]
+            kept = [[fact for fact in facts if fact.resource == resource] for facts in runs]
+            # The number of calls to a path only repeats the list of them.
+            is_listed = any(fact.verb == "sent" for facts in kept for fact in facts)
+            return [
+                [fact for fact in facts if not (is_listed and fact.change and fact.change.form == "call")]
+                for facts in kept
+            ]
 
         self._resource, self._redact = resource, redact
         self._sides = own(evidence.facts)
@@ -60,7 +66,7 @@ class _Teller:
             for fact in side:
                 key = repr(fact.cells[KEY])
                 shared = self._resource.name if fact.change or by_chance else _title(fact, self._redact)
-                groups[(titles[key], key) if key in titles else (shared, "")][index].append(fact)
+                groups[(titles[key], key) if fact.change and key in titles else (shared, "")][index].append(fact)
         return dict(groups)
 
     def describe(self, sides: _Sides, *, is_one: bool, with_numbers: bool = False) -> list[str]:
