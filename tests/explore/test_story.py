@@ -344,6 +344,19 @@ def test_a_cookie_is_shown_by_its_name_alone():
     assert row[1:3] == ("A: 200; B: 200 (sets cookie sid)", "A: 200; B: 200")
 
 
+def test_cookies_of_one_name_say_which_are_equal():
+    raced, serial = (
+        run(
+            RACED,
+            heads={(ACTORS[who], 0): AnswerHead(cookies={"sid": SECRET + x}) for who, x in zip("AB", two, strict=True)},
+        )
+        for two in ("aa", "ab")
+    )
+    [row] = table(story(raced, serial, answers=Verdict("it differs", True, "buy")))
+    told = "A: 200 (sets cookie sid) (cookie value 1); B: 200 (sets cookie sid) (cookie value {})".format
+    assert row[1:3] == (told(1), told(2))
+
+
 def test_an_onlookers_answer_has_its_own_row():
     raced, serial = run(RACED), run(IN_TURN)
     for each, body in ((raced, "old"), (serial, "new")):

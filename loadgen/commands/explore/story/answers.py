@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from loadgen.commands.explore.oracle.facts import ANSWERS, Request
+from loadgen.commands.explore.oracle.facts import ANSWERS, Request, plain
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story.evidence import RaceEvidence
@@ -40,11 +40,13 @@ def _row(runs: Sequence[Outcome], actors: Sequence[Actor], names: Collection[str
     if names and texts[0] in texts[1:]:
         contents = _contents(runs, actors, names, redact)
         texts = [_answers(run, actors, contents) for run in runs]
-        if len(set(texts)) == 1:
-            keys = sorted(contents, key=lambda each: runs.index(each[0]))
-            whole = [(run.operations[who][at].body, _head(run, (who, at)).location) for run, (who, at) in keys]
-            contents = dict(zip(keys, numbered([contents[each] for each in keys], whole), strict=True))
-            texts = [_answers(run, actors, contents) for run in runs]
+        keys = sorted(contents, key=lambda each: runs.index(each[0]))
+        bodies = [(run.operations[who][at].body, _head(run, (who, at)).location) for run, (who, at) in keys]
+        cookies = [plain(_head(*each).cookies) for each in keys]
+        for hidden, noun in ((bodies, "value"), (cookies, "cookie value")):
+            if len(set(texts)) == 1:
+                contents = dict(zip(keys, numbered([contents[each] for each in keys], hidden, noun), strict=True))
+                texts = [_answers(run, actors, contents) for run in runs]
     return texts
 
 

@@ -64,14 +64,14 @@ def differing_parts(values: Sequence[Any]) -> list[str]:
     ]
 
 
-def numbered(texts: Sequence[str], values: Sequence[object]) -> list[str]:
+def numbered(texts: Sequence[str], values: Sequence[object], noun: str = "value") -> list[str]:
     """Where one text stands for several values, as when they are masked, equal values get the same number."""
     behind: dict[str, dict[str, int]] = collections.defaultdict(dict)
     numbers = [
         behind[text].setdefault(repr(value), len(behind[text]) + 1) for text, value in zip(texts, values, strict=True)
     ]
     return [
-        f"{text} (value {number})" if len(behind[text]) > 1 else text
+        f"{text} ({noun} {number})" if len(behind[text]) > 1 else text
         for text, number in zip(texts, numbers, strict=True)
     ]
 
