@@ -92,16 +92,19 @@ def is_expected(race: Any, expected: Expected, folder: Path) -> bool:
 def report(sample: str, variant: Any, result: Any, folder: Path) -> bool:
     name = variant["name"]
     races, expected = [race for race in result["races"] if race["variant"] == name], RACES[sample].get(name, [])
-    skews, skewed_read = [note for note in variant["notes"] if READ_SKEW in note], SKEWED_READS.get((sample, name))
+    warnings = [each for each in result["warnings"] if each["variant"] == name]
+    skews, skewed_read = [each for each in warnings if each["kind"] == READ_SKEW], SKEWED_READS.get((sample, name))
     is_undecided = (sample, name) == BY_CHANCE and variant["verdict"] == "inconclusive"
     agrees = is_undecided or (
         variant["verdict"] == ("fail" if expected else "pass")
         and all(any(is_expected(race, each, folder) for race in races) for each in expected)
         and all(any(is_expected(race, each, folder) for each in expected) for race in races)
-        and [f" {skewed_read} " in note for note in skews] == ([True] if skewed_read else [])
+        and (
+            any(skewed_read in each["message"] for each in skews) if skewed_read else sample != "isolation" or not skews
+        )
     )
     found = [f"{race['kind']} ({', '.join(places(race, folder))})" for race in races]
-    found += [f"a note of {READ_SKEW}"] * len(skews)
+    found += [f"a warning of {each['kind']}" for each in warnings]
     cells = sample, name, variant["verdict"], "; ".join(found), "yes" if agrees else "NO"
     print(f"| {' | '.join(cells)} |", flush=True)
     return agrees

@@ -39,8 +39,8 @@ def meets_target(variant: str, planted: set[str], seed: int) -> bool:
     print(
         f"{variant}: {result['verdict']}; found {len(found)} of {len(planted)}, missed {sorted(planted - found)}, "
         f"falsely reported {sorted(false_alarms)}; {seconds:.0f} s in all\n"
-        f"  {explored['recordings'][0]['requests']} requests, {explored['pairs']} pairs, {explored['skipped']} "
-        f"skipped, {explored['schedules']} schedules; operations: "
+        f"  {explored['recordings'][0]['requests']} requests, {explored['pairs']} pairs, {len(explored['unjudged'])} "
+        f"unjudged, {explored['schedules']} schedules; operations: "
         + ", ".join(f"{count} {kind}" for kind, count in coverage.most_common()),
         flush=True,
     )

@@ -42,14 +42,14 @@ def run_once(label: str, client: list[Any], planted: set[str], out: Path) -> boo
     reported = set().union(*map(pairs_of, result["races"]))
     print(
         f"{label}: {result['verdict']}; found {len(planted & reported)} of {len(planted)}, missed "
-        f"{listed(planted - reported)}, falsely reported {listed(reported - planted)}, skipped {explored['skipped']}; "
+        f"{listed(planted - reported)}, falsely reported {listed(reported - planted)}, unjudged {len(explored['unjudged'])}; "
         f"{sum(each['requests'] for each in explored['recordings'])} requests, {len(explored['operations'])} "
         f"operations, {explored['pairs']} pairs; {time.monotonic() - began:.1f} s in all",
         flush=True,
     )
     for skip in explored["skips"]:
         print(f"  Skipped {' with '.join(skip['tasks'])}: {skip['reason']}")
-    met = reported == planted and not explored["skips"] and result["verdict"] == ("fail" if planted else "pass")
+    met = reported == planted and not explored["unjudged"] and result["verdict"] == ("fail" if planted else "pass")
     if not met:
         print(f"  {result['reason']} See {out}")
     return met

@@ -58,7 +58,7 @@ class Mismatch:
         return (differing - varying or differing) - {KEY} or {KEY}
 
     def __len__(self) -> int:
-        return len(self.extra) + len(self.missing) + len(self.relinked)
+        return len(self.extra) + len(self.missing) + len(self.relinked) + len(self.reordered)
 
 
 class Expectation:
