@@ -220,10 +220,11 @@ class Drained(Reply):
 
 
 class AnswerHead(msgspec.Struct):
-    """Where an answer sent its caller, and the cookies that it changed. One that it deleted is None."""
+    """Where an answer sent its caller, the cookies that it changed, and its headers. A deleted cookie is None."""
 
     location: str = ""
     cookies: dict[str, str | None] = {}
+    headers: dict[str, str] = {}
 
 
 class Obeyed(Reply):

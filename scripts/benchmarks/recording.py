@@ -42,7 +42,8 @@ def run_once(label: str, client: list[Any], planted: set[str], out: Path) -> boo
     reported = set().union(*map(pairs_of, result["races"]))
     print(
         f"{label}: {result['verdict']}; found {len(planted & reported)} of {len(planted)}, missed "
-        f"{listed(planted - reported)}, falsely reported {listed(reported - planted)}, unjudged {len(explored['unjudged'])}; "
+        f"{listed(planted - reported)}, falsely reported {listed(reported - planted)}, "
+        f"unjudged {len(explored['unjudged'])}; "
         f"{sum(each['requests'] for each in explored['recordings'])} requests, {len(explored['operations'])} "
         f"operations, {explored['pairs']} pairs; {time.monotonic() - began:.1f} s in all",
         flush=True,

@@ -12,11 +12,13 @@ from loadgen.commands.explore.oracle.counters import id_counters
 from loadgen.commands.explore.oracle.expectation import Expectation
 from loadgen.commands.explore.oracle.facts import Observer
 from loadgen.commands.explore.oracle.patterns import Span
+from loadgen.drive.messages import AnswerHead
 from loadgen.stores.access import Resource
 from loadgen.stores.snapshots import Change, IdCounter
 from tests.explore.runs import (
     CATALOGUE,
     NOW,
+    A,
     added,
     expect,
     key,
@@ -90,9 +92,9 @@ def test_ids_are_compared_up_to_renaming_and_their_links_are_kept():
         rows = [added("orders", id, owner=owner) for id, owner in enumerate(owners, first)]
         return outcome(*rows, added("lines", first + 100_000, order_id=first + with_line))
 
-    controls = orders(730_000_001, "ab", 0), orders(731_000_001, "ab", 0)
-    assert not differs(orders(732_000_001, "ba", 1), *controls)
-    assert "lines" in differs(orders(732_000_001, "ba", 0), *controls)
+    controls = orders(730_000_001, "ab", 0), orders(730_720_721, "ab", 0)
+    assert not differs(orders(731_441_441, "ba", 1), *controls)
+    assert "lines" in differs(orders(731_441_441, "ba", 0), *controls)
 
 
 @pytest.mark.parametrize("compress", [False, True])
@@ -112,6 +114,36 @@ def test_it_does_not_matter_which_member_of_a_set_an_answer_names():
     a, b, c, d, e, f = (letter * 12 for letter in "abcdef")
     assert not differs(run(e, f, (f, e)), run(a, b, (a, b)), run(c, d, (c, d)))
     assert differs(run(e, e, (f, e)), run(a, b, (a, b)), run(c, d, (c, d)))
+
+
+def test_a_short_code_that_is_always_the_same_in_two_places_must_stay_so():
+    def run(stored, told):
+        return outcome(added("orders", 1, pin=stored), bodies=({"pin": stored}, {"pin": told}))
+
+    assert not differs(run(555, 555), run(123, 123), run(987, 987))
+    assert differs(run(555, 777), run(123, 123), run(987, 987))
+    assert not differs(run(555, 777), run(123, 123), run(987, 789))
+
+
+def test_a_running_number_at_the_end_of_a_word_that_varies_is_compared():
+    controls = cell("INV17988" + "0002"), cell("INV17993" + "0002")
+    assert not differs(cell("INV18041" + "0002"), *controls)
+    assert differs(cell("INV18041" + "0001"), *controls)
+
+
+def test_the_headers_of_an_answer_are_compared_but_for_those_of_http_itself():
+    def answered(**headers):
+        return outcome(heads={(A, 0): AnswerHead(headers=headers)})
+
+    assert differs(answered(offset="0"), answered(offset="100"))
+    assert not differs(answered(date="Mon"), answered(date="Sun"))
+
+
+def test_a_member_is_not_kept_from_the_only_pattern_that_it_fits():
+    def run(*rows):
+        return outcome(*(added("orders", 0, n=n, m=m) for n, m in rows))
+
+    assert not differs(run(("a", "b"), ("a", "z")), run(("a", "p"), ("q", "b")), run(("a", "r"), ("s", "b")))
 
 
 def test_a_list_has_its_order_and_a_set_has_none():
@@ -166,4 +198,5 @@ def test_a_spoilt_value_is_known_again_in_what_is_made_from_it():
     assert spoil({"total": 12, "n": 3}, ("total",)) == ({"total": 32_000, "n": 3}, "32000")
     assert carries_on_from("32000", {"total": "32019"}, ("total",))
     assert not carries_on_from("32000", {"total": "19"}, ("total",))
+    assert carries_on_from("k1", ["k2", "k1"], (0,))
     assert uuid.UUID(spoil(old := str(uuid.UUID(int=7)), ())[0]) != uuid.UUID(old)

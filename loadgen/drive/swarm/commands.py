@@ -161,7 +161,8 @@ class Commands:
             cookies = {
                 name: now for name in before | user.cookies if (now := user.cookies.get(name)) != before.get(name)
             }
-            heads.append(AnswerHead(response.landed or response.headers.get("location", ""), cookies))
+            headers = {name.lower(): value for name, value in response.headers.items()}
+            heads.append(AnswerHead(response.landed or headers.get("location", ""), cookies, headers))
             seed()
             return response
 

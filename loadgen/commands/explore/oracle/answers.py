@@ -103,11 +103,11 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
         if each.group == fact.group
     )
     read = _pieces(value for step in (raced.steps if raced.collided else own) for value in step.seen.wire.values)
-    is_plain_read = _pieces(words) - _pieces(each.body for each in usual) <= read and (
-        words == {""} or _pieces(words) & read
-    )
+    is_plain_read = _pieces(words) - _pieces(
+        map(str, words_of([each.cells for each in mismatch.missing if each.group == fact.group]))
+    ) <= read and (words == {""} or _pieces(words) & read)
     is_stale = not raced.collided and any(stale_reads(raced, catalogue))
-    if writes_otherwise or (is_stale and attempts and (is_granted or not is_plain_read)):
+    if writes_otherwise or (is_stale and attempts and (is_granted or fact not in mismatch.extra or not is_plain_read)):
         return Verdict(
             f"{name} acts on what the other has changed, and gets an answer that no serial order gives", True, name
         )
@@ -115,13 +115,16 @@ def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outc
 
 
 def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step, Step]]:
-    """Yields each read with each later write of its request, if another actor wrote what it read between the two."""
+    """Yields each read with each later write of its request, if another actor wrote what it read between the two.
+
+    A read that locks what it reads is not stale, though it may have had to wait for that write.
+    """
     steps, kept = outcome.steps, set(committed(outcome.steps))
     for at, read in enumerate(steps):
         ours = (each for each in steps[at + 1 :] if (each.actor, each.request) == (read.actor, read.request))
         if (
             read.access.reads
-            and not (read.access.writes or read.meaning.is_queued)
+            and not (read.access.writes or read.meaning.is_queued or (read.access.locks and read.in_transaction))
             and (writes := [e for e in ours if e.access.writes and not e.ends])
         ):
             theirs = (each for each in steps[: steps.index(writes[-1])] if each.actor != read.actor and each in kept)

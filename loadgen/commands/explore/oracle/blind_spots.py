@@ -63,9 +63,10 @@ def carries_on_from(spoilt: str, cell: Any, path: Path) -> bool:
     """Whether the value at that path was made from the spoilt one."""
     if (value := _at(cell, path)) == spoilt:
         return False
-    if _NUMBER.fullmatch(spoilt) and _NUMBER.fullmatch(str(value)):
-        return abs(Decimal(value)) > Decimal(spoilt) / 2
-    return spoilt in str(value)
+    if not _NUMBER.fullmatch(spoilt) and spoilt in str(cell):  # It has moved to another place in the value.
+        return True
+    are_numbers = _NUMBER.fullmatch(spoilt) and _NUMBER.fullmatch(str(value))
+    return bool(are_numbers and abs(Decimal(value)) > Decimal(spoilt) / 2)
 
 
 def _at(value: Any, path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from loadgen.stores.access import Resource, Resources
 
 # Two values that vary by themselves and are this long are not equal by chance.
 _SHORTEST_LINK = 8
+# Two shorter ones, down to this length, are linked only if they are equal in every control.
+_SHORTEST_CODE = 3
 
 _Place = tuple[Resource, str, str]
 """A hole: its fact's resource and pattern, and its path in that pattern."""
@@ -67,11 +70,14 @@ class Expectation:
         self.facts = [observer.facts(run) for run in runs]
         self._groups = [_grouped(facts) for facts in self.facts]
         self._bags: dict[object, Bag] = {}
+        # Among many members that are alike, some would be lined up for what they share by chance. Keys have no order.
+        is_crowd = any(actor.seat > 0 for run in runs for actor in run.operations)
+        keys = {fact.group for facts in self.facts for fact in facts if fact.change and fact.change.form != "row"}
         resources = {id(fact.cells): fact.resource for facts in self.facts for fact in facts}
         for group in dict.fromkeys(group for groups in self._groups for group in groups):
             members = ([fact.cells for fact in groups.get(group, [])] for groups in self._groups)
             samples = [(cells, run.span) for cells, run in zip(members, runs, strict=True)]
-            self._bags[group] = learn_bag(samples, lambda cells: resources[id(cells)])
+            self._bags[group] = learn_bag(samples, lambda cells: resources[id(cells)], is_crowd and group not in keys)
 
     def compare(self, outcome: Outcome) -> Mismatch:
         mismatch = Mismatch(self, self._observer.facts(outcome))
@@ -129,7 +135,8 @@ class Expectation:
             ours = _links(values, left_out)
             theirs = (_links(own, left_out) for own in self._long_values)
             closest = min(((ours - each) + (each - ours) for each in theirs), key=len)
-            return {place[0] for link in closest for place in link}
+            always = set.intersection(*(_pairs(own, left_out) for own in self._long_values))
+            return {place[0] for link in (*closest, *(always - _pairs(values, left_out))) for place in link}
 
         # A link that differs only where it leads into an answer is that answer's fault.
         answers = {fact.resource for facts in (mismatch.facts, *self.facts) for fact in facts if fact.request}
@@ -172,7 +179,7 @@ def _long_values(fitted: Iterable[tuple[Fact, Pattern]], outcome: Outcome) -> It
     """Yields each id or token that stands in a hole, with that hole's place."""
     for fact, pattern in fitted:
         pattern.fits(fact.cells, fitting := Fitting(outcome.span))
-        filled = [each for each in fitting.filled if isinstance(each[1], str) and len(each[1]) >= _SHORTEST_LINK]
+        filled = [each for each in fitting.filled if isinstance(each[1], str) and len(each[1]) >= _SHORTEST_CODE]
         paths, kind = (dict(holes(pattern)), repr((fact.group, pattern))) if filled else ({}, "")
         yield from ((value, (fact.resource, kind, repr(paths[hole]))) for hole, value in filled if hole in paths)
 
@@ -181,6 +188,15 @@ def _links(values: Iterable[tuple[str, _Place]], left_out: set[Resource]) -> col
     """Gives the places of each id or token that stands in several. Renaming the ids and tokens changes none."""
     places: dict[str, list[_Place]] = collections.defaultdict(list)
     for value, place in values:
-        if place[0] not in left_out:
+        if place[0] not in left_out and len(value) >= _SHORTEST_LINK:
             places[value].append(place)
     return collections.Counter(tuple(sorted(found)) for found in places.values() if len(found) > 1)
+
+
+def _pairs(values: Iterable[tuple[str, _Place]], left_out: set[Resource]) -> set[tuple[_Place, _Place]]:
+    """Gives each two places that hold the same value, however short."""
+    places: dict[str, set[_Place]] = collections.defaultdict(set)
+    for value, place in values:
+        if place[0] not in left_out:
+            places[value].add(place)
+    return {two for found in places.values() for two in itertools.combinations(sorted(found), 2)}

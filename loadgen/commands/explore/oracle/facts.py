@@ -23,6 +23,10 @@ KEY = ""
 ANSWERS = "answers"
 # Where a long body was cut off depends on the length of each token in it, so only its start is compared.
 _WORDS_OF_A_CUT_BODY = 2000
+# These carry the message or repeat a part of it that is compared by itself.
+OF_HTTP = frozenset(
+    {"connection", "content-length", "date", "keep-alive", "location", "set-cookie", "transfer-encoding"}
+)
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
 Request = tuple[Actor, int]
@@ -149,6 +153,7 @@ def _answers(outcome: Outcome) -> Iterator[Fact]:
                 "cookies": plain(head.cookies),
                 "body": plain(body),
             }
+            cells["headers"] = {name: plain(value) for name, value in head.headers.items() if name not in OF_HTTP}
             group = ANSWERS, actor._replace(seat=min(actor.seat, 0)), each.name, earlier[each.name]
             earlier[each.name] += 1
             yield Fact(Resource(ANSWERS, each.name), "answered", group, cells, request=(actor, index))

@@ -16,7 +16,9 @@ from loadgen.stores.tokens import ISO_TIME, as_time
 # A clock that counts whole seconds can be one ahead or behind.
 _CLOCK_SLACK_S = 1.5
 # Beyond this many, rows are lined up in their order, and not by trying each with each.
-_MOST_LINED_UP = 150
+_MOST_LINED_UP, _MOST_TRADED = 150, 30
+# Values that vary by themselves hardly ever end in so many equal digits by chance.
+_SHORTEST_ENDING = 4
 WORDS = re.compile(rf"""{ISO_TIME}|[^\s,;"'<>()\[\]{{}}&]+|.""", re.DOTALL)
 # A text is cut into lines, a line into words, and a word into parts such as those of a key or a path.
 _CUTS = (re.compile(r"[^\n]+|\n"), WORDS, re.compile(rf"{ISO_TIME}|[^:|/@?=#]+|."))
@@ -78,11 +80,14 @@ class Same(Pattern):
 
 @dataclass(eq=False)
 class Hole(Pattern):
+    """`ending` is the digits in which every sample ends, such as a running number after a time."""
+
     samples: list[Any] = field(repr=False)
+    ending: str = ""
 
     def misfits(self, value: Any, fitting: Fitting) -> Iterator[str]:
-        if value is None and None not in self.samples:
-            yield ""
+        if (value is None and None not in self.samples) or not str(value).endswith(self.ending):
+            yield str(value or "")
         fitting.filled.append((self, value))
 
     def varying(self, path: Path = ()) -> Iterator[tuple[Path, Pattern]]:
@@ -177,9 +182,26 @@ class Bag(Pattern):
             else:
                 given[at] = pattern
                 free.remove(at)
+        for index in list(unused) if free and len(members) <= _MOST_TRADED else ():
+            if (at := self._trade(self.always[index], members, given, set(), fitting.span)) is not None:
+                unused.remove(index)
+                free.remove(at)
         for at in free:
             given[at] = next((each for each in self.sometimes if each.fits(members[at], Fitting(fitting.span))), None)
         return given, unused
+
+    def _trade(
+        self, pattern: Pattern, members: Sequence[Any], given: list[Pattern | None], tried: set[int], span: Span
+    ) -> int | None:
+        """Takes a member from another pattern that can have a free one in its place. Gives the index of that one."""
+        for at, member in enumerate(members):
+            if at not in tried and pattern.fits(member, Fitting(span)):
+                tried.add(at)
+                owner = given[at]
+                if (taken := at if owner is None else self._trade(owner, members, given, tried, span)) is not None:
+                    given[at] = pattern
+                    return taken
+        return None
 
     def children(self) -> Iterator[tuple[None, Pattern]]:
         return ((None, pattern) for pattern in self.always)
@@ -238,17 +260,25 @@ def learn(samples: Sequence[Sample], cut: int = 0) -> Pattern:
             break
         if len(pieces[0]) > 1:
             return Text(each_of(pieces, at + 1), at)
-    return _clock(samples) or Hole(values)
+    digits = itertools.takewhile(
+        lambda each: len(set(each)) == 1 and each[0].isdigit(), zip(*map(reversed, values), strict=False)
+    )
+    ending = "".join(each[0] for each in digits)[::-1]
+    return _clock(samples) or Hole(values, ending if len(ending) >= _SHORTEST_ENDING else "")
 
 
-def learn_bag(samples: Sequence[Sample], kind: Callable[[Any], Hashable] = id) -> Bag:
+def learn_bag(samples: Sequence[Sample], kind: Callable[[Any], Hashable] = id, in_order: bool = False) -> Bag:
     """Each sample is a list of members. Those of different runs that are most alike are taken for the same member.
 
-    Members that only some runs have are learnt together if they are of one `kind`.
+    Members that only some runs have are learnt together if they are of one `kind`. If `in_order`, the runs have
+    their members in the same order.
     """
     groups: list[list[Sample]] = []
     for members, span in samples:
-        partners = _line_up([group[0][0] for group in groups], members)
+        known = [group[0][0] for group in groups]
+        partners = (
+            dict(enumerate(range(len(known)))) if in_order and len(known) == len(members) else _line_up(known, members)
+        )
         for at, member in enumerate(members):
             if at in partners:
                 groups[partners[at]].append((member, span))

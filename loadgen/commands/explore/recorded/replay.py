@@ -79,7 +79,8 @@ class Replayer:
         operation = as_operation(again, task, user, sent, stage.scenario.body_limit)
         self._session.writer.write(msgspec.json.encode(operation) + b"\n")
         cookies = (each.partition(";")[0].partition("=") for each in all_of(again.answer_headers, "set-cookie"))
-        head = AnswerHead(header(again.answer_headers, "location"), {name: value for name, _, value in cookies})
+        headers = {name.lower(): value for name, value in again.answer_headers}
+        head = AnswerHead(headers.get("location", ""), {name: value for name, _, value in cookies}, headers)
         return Performed([operation], [], [head])
 
     async def copy_first_user(self, seat: int = 0) -> int:

@@ -4,15 +4,16 @@ from loadgen.commands.explore.oracle.answers import Verdict
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import Unexplorable
+from loadgen.commands.explore.schedules import Schedule
 from loadgen.commands.explore.search.controls import Controls
 from loadgen.commands.explore.search.pair import PairSearch
 from loadgen.commands.explore.story import RaceEvidence
 from loadgen.stores.access import common, total
 
 # A hold decides the order of the steps, so it nearly always replays. A collision leaves that order to chance.
-_SURE_AFTER, _MOST_HOLDS, _MOST_COLLISIONS, _MOST_COLD_STARTS = 3, 6, 16, 6
+_SURE_AFTER, _MOST_HOLDS, _MOST_COLLISIONS, _MOST_COLD_STARTS = 4, 10, 16, 6
 # What shows in one run of n could be chance, until it has stayed away from this many times n controls.
-_CONTROLS_FOR_EACH = 8
+_CONTROLS_FOR_EACH, _MOST_CONTROLS = 24, 60
 
 
 async def confirm(search: PairSearch, suspect: RaceEvidence) -> RaceEvidence | None:
@@ -31,21 +32,35 @@ async def confirm(search: PairSearch, suspect: RaceEvidence) -> RaceEvidence | N
     found = await _replay(search, suspect, runs)
     if len(found) == 1 and suspect.raced.was_cold and not controls.restart:
         await controls.begin_cold()
-        found = await _replay(search, suspect, runs := [suspect.raced])
-        await controls.begin_warm()
+        runs = [suspect.raced]
+        try:
+            return await _conclude(search, schedule, await _replay(search, suspect, runs), len(runs))
+        finally:
+            await controls.begin_warm()
+    return await _conclude(search, schedule, found, len(runs))
+
+
+async def _conclude(
+    search: PairSearch, schedule: Schedule, found: list[tuple[Outcome, Anomaly]], tries: int
+) -> RaceEvidence | None:
     if not found:
         return None
     raced, anomaly = found[-1]
     is_certain = len(found) > 1 or (schedule.together and anomaly.group in ("error", "deadlock") and not raced.died)
-    if anomaly.is_race and not is_certain and _is_a_side_effect(anomaly, controls):
-        what = f"rows were added to {_what(anomaly)}, once in {len(runs)} runs and never serially"
+    if anomaly.resources and await _was_cut_short(search, schedule, anomaly):
+        raise Unexplorable(
+            f"{_what(anomaly)} is still written after the answers, later than a run waits. Set settle= to the seconds "
+            "that such work takes"
+        )
+    if anomaly.is_race and not is_certain and _is_a_side_effect(anomaly, search.controls):
+        what = f"rows were added to {_what(anomaly)}, once in {tries} runs and never serially"
         anomaly = Anomaly(answers=Verdict(what), closest=anomaly.closest)
     if anomaly.is_race and not is_certain:
         raise Unexplorable(
-            f"one run ended as no serial order does ({_what(anomaly)}), but none of {len(runs) - 1} replays did. "
+            f"one run ended as no serial order does ({_what(anomaly)}), but none of {tries - 1} replays did. "
             "Something other than the order of steps decides it; try a burst"
         )
-    return search.evidence(schedule, raced, anomaly, seen=(len(found), len(runs)))
+    return search.evidence(schedule, raced, anomaly, seen=(len(found), tries))
 
 
 async def _replay(search: PairSearch, suspect: RaceEvidence, runs: list[Outcome]) -> list[tuple[Outcome, Anomaly]]:
@@ -61,10 +76,22 @@ async def _replay(search: PairSearch, suspect: RaceEvidence, runs: list[Outcome]
         if len(races) < _SURE_AFTER and len(runs) < most:
             runs.append(await search.interleave(schedule))
             found.append((runs[-1], suspect.anomaly))
-        elif len(races) == len(runs) or repeats >= min(_CONTROLS_FOR_EACH * len(runs) / len(races), 3 * most):
+        elif len(races) == len(runs) or repeats >= min(
+            _CONTROLS_FOR_EACH * len(runs) / len(races), _MOST_CONTROLS if not controls.restart else most
+        ):
             return races
         await controls.repeat_closest(schedule, *races[-1])
         repeats += 1
+
+
+async def _was_cut_short(search: PairSearch, schedule: Schedule, anomaly: Anomaly) -> bool:
+    """Whether what differs is written after the answers, and more of it is if one waits, as with batched writes."""
+    runs = search.controls.whole
+    own = [total(step.access for step in run.steps if not step.later or step.seen.by_worker).writes for run in runs]
+    if 2 * sum(bool(common(anomaly.resources, each)) for each in own) >= len(runs):
+        return False
+    await search.interleave(schedule)
+    return bool(common(anomaly.resources, await search.written_afterwards()))
 
 
 def _is_a_side_effect(anomaly: Anomaly, controls: Controls) -> bool:

@@ -114,32 +114,31 @@ class Controls:
     async def judge(self, schedule: Schedule, raced: Outcome, thorough: bool = False) -> Anomaly | None:
         """Unless it is `thorough`, the controls may have been too close together to show what moves with the clock."""
         main, further, fewer = self._orders_for(schedule, raced)
-        for order in main:
-            if not self._runs[order]:
-                await self.repeat(order)
         if not schedule.hold and not schedule.together and not self._runs[schedule]:
             self._runs[schedule].append(raced)
 
-        def rule() -> Anomaly | None:
+        async def rule() -> Anomaly | None:
+            while unrun := [order for order in main if not self._runs[order]]:
+                await self.repeat(unrun[0])
             serial = self._serial(schedule, [*main, *further], fewer)
             return (judge if schedule.hold or schedule.together else judge_between_requests)(schedule, raced, serial)
 
-        anomaly = rule()
+        anomaly = await rule()
         for order in (*main, *further, *fewer) if not raced.hung else ():
             for _ in range(2 - len(self._runs[order])):
                 if anomaly is None:
                     return None
                 await self.repeat(order)
-                anomaly = rule()
+                anomaly = await rule()
         if thorough and anomaly and anomaly.closest:
             for order in (*main, *further, *fewer):
                 runs = self._runs[order]
                 if anomaly and runs and runs[-1].started < max(raced.finished, runs[0].finished + SECOND_S):
                     await self._player.watch(max(0, runs[0].finished + SECOND_S - time.time()))
                     await self.repeat(order, raced.pauses)
-                    anomaly = rule()
+                    anomaly = await rule()
             if anomaly and anomaly.closest and anomaly.closest.relinked and await self._space_out(anomaly):
-                anomaly = rule()
+                anomaly = await rule()
         return anomaly
 
     async def repeat_closest(self, schedule: Schedule, raced: Outcome, anomaly: Anomaly) -> None:

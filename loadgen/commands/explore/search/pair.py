@@ -20,8 +20,9 @@ from loadgen.commands.explore.search.candidates import (
 )
 from loadgen.commands.explore.search.controls import Controls
 from loadgen.commands.explore.search.dependence import overwritten
+from loadgen.commands.explore.search.survey import IDLE_S
 from loadgen.commands.explore.story import RaceEvidence
-from loadgen.stores.access import Resources
+from loadgen.stores.access import Resources, total
 
 _TRIES_FOR_ANOTHER_PROCESS = 4
 _SHORTEST_HANG_S = 1.5
@@ -86,6 +87,12 @@ class PairSearch:
         run, catalogue = self.first(self.pair), self._player.parts.stores.catalogue
         both = itertools.product(run.steps_with_effect(self.pair.a), run.steps_with_effect(self.pair.b))
         return any(itertools.starmap(catalogue.can_meet, both))
+
+    async def written_afterwards(self) -> Resources:
+        """Gives what the service goes on to write after the last run, and does not write when it is idle."""
+        parts = self._player.parts
+        steps = (step for step in await self._player.watch(IDLE_S) if step not in parts.turns.idle)
+        return total(parts.stores.catalogue.access(step.wire) for step in steps).writes
 
     def crowds(self) -> list[Schedule]:
         """Gives one for each of A's requests, unless so many in a row could outlast the caller's patience."""

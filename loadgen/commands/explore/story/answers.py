@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from loadgen.commands.explore.oracle.facts import ANSWERS, Request, plain
+from loadgen.commands.explore.oracle.facts import ANSWERS, OF_HTTP, Request, plain
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story.evidence import RaceEvidence
@@ -51,7 +51,7 @@ def _row(runs: Sequence[Outcome], actors: Sequence[Actor], names: Collection[str
 
 
 def _contents(runs: Sequence[Outcome], actors: Sequence[Actor], names: Collection[str], redact: Redact) -> _Contents:
-    """Gives the Location, the names of the cookies and the body of each answer to those requests, in each run."""
+    """Gives the Location, the cookies' names, the headers that differ and the body of each such answer, in each run."""
     bodies: dict[Request, dict[Outcome, Any]] = collections.defaultdict(dict)
     for run in runs:
         for actor in actors:
@@ -61,10 +61,15 @@ def _contents(runs: Sequence[Outcome], actors: Sequence[Actor], names: Collectio
                     bodies[actor, index][run] = masked(_opened(redact(body)), [], redact)
     contents: _Contents = {}
     for request, by_run in bodies.items():
-        for run, part in zip(by_run, differing_parts(list(by_run.values())), strict=True):
-            head = _head(run, request)
+        heads = [_head(run, request) for run in by_run]
+        for run, head, part in zip(by_run, heads, differing_parts(list(by_run.values())), strict=True):
+            headers = (
+                f"({name}: {value})"
+                for name, value in head.headers.items()
+                if name not in OF_HTTP and any(each.headers.get(name) != value for each in heads)
+            )
             cookies = (f"({'sets' if value else 'deletes'} cookie {name})" for name, value in head.cookies.items())
-            contents[run, request] = " ".join(filter(None, [*map(redact, [head.location, *cookies]), part]))
+            contents[run, request] = " ".join(filter(None, [*map(redact, [head.location, *cookies, *headers]), part]))
     return contents
 
 

@@ -31,7 +31,9 @@ def masked(value: Any, names: Sequence[str], redact: Redact) -> Any:
 def as_text(value: object) -> str:
     """An id that was moved would only confuse, so it is shown as <new>."""
     text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=list).decode()
-    return re.sub(r"(?<!\d)\d{9}(?!\d)", lambda number: "<new>" if int(number[0]) in MOVED_IDS else number[0], text)
+    return re.sub(
+        r"(?<![^\W_])\d{9}(?![^\W_])", lambda number: "<new>" if int(number[0]) in MOVED_IDS else number[0], text
+    )
 
 
 def cut(text: str, most: int = _LONGEST_TEXT) -> str:
