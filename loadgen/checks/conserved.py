@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from loadgen.checks.answer import Answer, Pick
 from loadgen.checks.base import Check, Names
 from loadgen.checks.reading import Unreadable
-from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.source import ReadingBefore, Source, Where
 from loadgen.checks.spelling import as_number
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import Change, Judgement, failed, passed, untested
@@ -77,7 +77,7 @@ class Conserved(Check):
         self.rule = f"The total never changes{', and every read sees all of it' if reads else ''}."
 
     def reset(self) -> None:
-        self._baseline = Baseline(self._source)
+        self._baseline = ReadingBefore(self._source)
 
     async def before(self, state: State) -> None:
         # With a stated total, the accounts need not exist yet.

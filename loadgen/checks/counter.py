@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.reading import Unreadable
-from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.source import ReadingBefore, Source, Where
 from loadgen.checks.spelling import Identity, as_number, identity
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import SHOWN, Judgement, failed, inconclusive, passed
@@ -81,7 +81,7 @@ class Counter(Check):
         self.rule = f"The number changes by {by} for each acknowledged {'key' if distinct else 'operation'}."
 
     def reset(self) -> None:
-        self._readings, self._matched = Baseline(self._source), False
+        self._readings, self._matched = ReadingBefore(self._source), False
         self._first: Decimal | None = None
         self._baseline = Decimal(0)
         self._last: tuple[Decimal, Effects] | None = None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.reading import Reading, Unreadable
-from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.source import ReadingBefore, Source, Where
 from loadgen.checks.spelling import Identity
 from loadgen.history.operation import Key, Operation
 from loadgen.results.judgement import Change, Judgement, failed, passed
@@ -59,7 +59,7 @@ class ExactlyOnce(Check):
         self.source = str(self._source)
 
     def reset(self) -> None:
-        self._baseline = Baseline(self._source)
+        self._baseline = ReadingBefore(self._source)
         self._before: collections.Counter[Identity] = collections.Counter()
         # Keys are kept as they were sent, since an empty source may not show yet how it spells them.
         self._acknowledged: set[Key] = set()

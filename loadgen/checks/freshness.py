@@ -16,7 +16,7 @@ from loadgen.checks.base import Check, Names
 from loadgen.checks.earlier_writes import EarlierWrites
 from loadgen.checks.reading import Reading, Unreadable
 from loadgen.checks.register import Misordering, TimedAccess, find_stale, find_unorderable
-from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.source import ReadingBefore, Source, Where
 from loadgen.checks.spelling import Identity, comparable, identity
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import Judgement, passed, untested
@@ -94,7 +94,7 @@ class _ReadsAndWrites(Check):
         return self._source is not None
 
     def reset(self) -> None:
-        self._baseline = self._source and Baseline(self._source)
+        self._baseline = self._source and ReadingBefore(self._source)
         self._earlier, self._whole_values = EarlierWrites(), False
         self._round_writes: list[Operation] = []
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Unpack
 from loadgen.checks.base import Check, Names
 from loadgen.checks.demand import Demand
 from loadgen.checks.reading import Reading, Unreadable
-from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.source import ReadingBefore, Source, Where
 from loadgen.checks.spelling import Identity, as_number, identity
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
@@ -85,7 +85,7 @@ class SingleFlight(Check):
         )
 
     def reset(self) -> None:
-        self._baseline = self._source and Baseline(self._source)
+        self._baseline = self._source and ReadingBefore(self._source)
         self._before: Mapping[Identity, int] = {}
 
     async def before(self, state: State) -> None:

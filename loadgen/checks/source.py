@@ -128,7 +128,7 @@ class Source:
         return value
 
 
-class Baseline:
+class ReadingBefore:
     """A source's reading before the round, to set against the one after it."""
 
     def __init__(self, source: Source) -> None:

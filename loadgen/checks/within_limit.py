@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from loadgen.checks.base import Check, Names
 from loadgen.checks.reading import Reading, Unreadable, as_row
-from loadgen.checks.source import Baseline, Source, Where
+from loadgen.checks.source import ReadingBefore, Source, Where
 from loadgen.checks.spelling import Identity, as_number
 from loadgen.results.judgement import Judgement, failed, passed
 from loadgen.scenario.validate import Validator
@@ -59,7 +59,7 @@ class WithinLimit(Check):
         self.rule = f"The number stays {self._bounds}."
 
     def reset(self) -> None:
-        self._baseline = Baseline(self._source)
+        self._baseline = ReadingBefore(self._source)
 
     async def before(self, state: State) -> None:
         with contextlib.suppress(Unreadable):  # It may be the round that makes the number.

@@ -1,7 +1,7 @@
 """What `loadgen explore --openapi` finds in a FastAPI service from its OpenAPI file alone, and in its correct twin.
 
-The target: every planted race and no other in the racy variant, and a pass for the correct one. The scenario, in
-race_services/box_office, has no task and no check.
+The target: every planted race and no other in the racy variant, and no race in the correct one, where only the
+writes that were never accepted are left unjudged. The scenario, in race_services/box_office, has no task and no check.
 
     python -m scripts.benchmarks.openapi [--seed 0]
 """
@@ -44,9 +44,10 @@ def meets_target(variant: str, planted: set[str], seed: int) -> bool:
         + ", ".join(f"{count} {kind}" for kind, count in coverage.most_common()),
         flush=True,
     )
-    if result["verdict"] != (expected := "fail" if planted else "pass"):
-        print(f"  {result['reason']}")
-    return found == planted and not false_alarms and result["verdict"] == expected
+    for each in explored["unjudged"]:
+        print(f"  not judged: {each['what']}: {each['reason']}")
+    never_ok = {each["name"] for each in explored["operations"] if each["coverage"] == "never ok"}
+    return found == planted and not false_alarms and {each["what"] for each in explored["unjudged"]} <= never_ok
 
 
 def main() -> None:

@@ -148,7 +148,8 @@ def habit_notes(habits: Mapping[str, Habits]) -> list[str]:
 
 
 def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def reason(variants: Sequence[VariantResult], result: Result) -> str:

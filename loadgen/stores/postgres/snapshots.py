@@ -12,7 +12,7 @@ from loadgen.stores.postgres.server.use import APPLICATION_NAME
 from loadgen.stores.postgres.tables import read_definitions, read_tables
 from loadgen.stores.postgres.triggers import SPELLING
 from loadgen.stores.postgres.undo_log import LogMark, UndoLog
-from loadgen.stores.postgres.unwatched import Unwatched
+from loadgen.stores.postgres.unwatched import UnloggedData
 from loadgen.stores.snapshots import CannotRestore, Change, Snapshots
 from loadgen.stores.wire import WireStep
 
@@ -54,7 +54,7 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
     def __init__(self, connection: asyncpg.Connection) -> None:
         self._db, self.catalogue = connection, ClusterCatalogue()
         self._logs: list[UndoLog] = []
-        self._unwatched: list[Unwatched] = []
+        self._unwatched: list[UnloggedData] = []
 
     async def watch(self, connection: asyncpg.Connection) -> None:
         """Begins to follow the database of that connection."""
@@ -64,7 +64,7 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         tables = await read_tables(connection, prefix)
         self.catalogue.add(database, TableCatalogue(tables.values(), await read_definitions(connection)))
         self._logs.append(log := UndoLog(connection, tables))
-        self._unwatched.append(unwatched := Unwatched(connection, prefix))
+        self._unwatched.append(unwatched := UnloggedData(connection, prefix))
         await log.install()
         await unwatched.begin()
 

@@ -14,7 +14,7 @@ _VERSION = "select count(*), sum(xmin::text::bigint) from {}"
 _LARGE_OBJECTS = "(select xmin from pg_largeobject union all select xmin from pg_largeobject_metadata) every"
 
 
-class Unwatched:
+class UnloggedData:
     """`prefix` begins the names in this database."""
 
     def __init__(self, connection: asyncpg.Connection, prefix: str) -> None:

@@ -1,15 +1,15 @@
 """Judges the answers of an overlap whose stored state and effects are those of a serial order."""
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Mismatch
 from loadgen.commands.explore.oracle.facts import Fact, plain
 from loadgen.commands.explore.oracle.patterns import words_of
+from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Outcome, Step, answer_of, committed, filled
-from loadgen.commands.explore.schedules import Schedule
 from loadgen.history.operation import Operation
 from loadgen.stores.tokens import split
 
@@ -42,140 +42,122 @@ def is_conflict(operation: Operation) -> bool:
     )
 
 
-def judge_answers(
-    schedule: Schedule, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outcome], catalogue: Catalogues
-) -> Verdict:
+def judge_answers(raced: Outcome, mismatch: Mismatch, serial: Sequence[Outcome], catalogue: Catalogues) -> Verdict:
     """Gives the worst that can be said of any answer."""
     facts = [fact for fact in mismatch.extra if fact.request]
     if not facts:
         facts = [fact for fact in mismatch.facts if fact.request and fact.resource in mismatch.relinked]
-    judged = [_judge(fact, raced, mismatch, serial, catalogue) for fact in facts]
+    judged = [_OddAnswer(fact, raced, mismatch, serial, catalogue).judge() for fact in facts]
     return max(judged, key=lambda verdict: verdict.weight, default=Verdict())
 
 
-def _judge(fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outcome], catalogue: Catalogues) -> Verdict:
-    assert fact.request is not None
-    (actor, index), run, name = fact.request, mismatch.expected.runs[0], fact.resource.name
-    operation = raced.operations[actor][index]
-    lacked = [each.request for each in mismatch.missing if each.group == fact.group and each.request]
-    usual = [run.operations[who][at] for who, at in lacked if at < len(run.operations[who])]
-    were = {answer_of(each) for each in usual}
-    if answer_of(operation) == "refused" and "refused" in were and _got_further(raced, run, fact, catalogue):
-        return Verdict(f"{name} gets as far as {operation.status}, where serially it is stopped sooner", True, name)
-    if is_conflict(operation):
-        # Had it left nothing, the order without it would fit, and there no answer is expected of it.
-        has_effect = "ok" in were and operation.method != "GET" and not _is_tried_again(raced, fact)
-        return (
-            Verdict(f"{name} is refused with {operation.status}, but has taken effect", True, name)
-            if has_effect
-            else Verdict()
-        )
-    if answer_of(operation) != "ok":
-        if "refused" in were or (fact not in mismatch.extra):
+class _OddAnswer:
+    """An answer that the serial order does not give. `_usual` are those that it gives in its place."""
+
+    def __init__(
+        self, fact: Fact, raced: Outcome, mismatch: Mismatch, serial: Sequence[Outcome], catalogue: Catalogues
+    ) -> None:
+        assert fact.request is not None
+        self._fact, self._raced, self._serial, self._catalogue = fact, raced, serial, catalogue
+        (self._actor, self._index), self._name = fact.request, fact.resource.name
+        self._operation, self._order = raced.operations[self._actor][self._index], mismatch.expected.runs[0]
+        self._is_relinked, self._words = fact not in mismatch.extra, mismatch.words.get(fact, {""})
+        self._usual = [each for each in mismatch.missing if each.group == fact.group]
+        requests = ((self._order.operations[each.request[0]], each.request[1]) for each in self._usual if each.request)
+        self._usually = {answer_of(own[index]) for own, index in requests if index < len(own)}
+        # In a collision it is only a guess whose each step was, so the serial runs tell what a request does.
+        self._runs = [*serial] if raced.collided and not self._actor.is_onlooker else [raced]
+        self._attempts = _write_labels(self._steps_in(self._runs[0]), raced)
+
+    def judge(self) -> Verdict:
+        if answer_of(self._operation) != "ok":
+            return self._judge_refusal()
+        if "refused" in self._usually and (self._attempts or self._operation.method != "GET"):
+            return self._judge_second_success()
+        if len(self._raced.operations) == 1:
+            return Verdict()  # It overlapped only its own job, and its answer may well say how far that has got.
+        what = f"{self._name} gets an answer that no serial order gives"
+        if not self._meets_the_other() or self._has_the_others_data():
+            return Verdict(f"{what}, and that nothing in the stores explains", True, self._name, unexplained=True)
+        if self._writes_otherwise() or (self._attempts and self._is_stale() and not self._only_repeats_its_reads()):
+            what = f"{self._name} acts on what the other has changed, and gets an answer that no serial order gives"
+            return Verdict(what, True, self._name)
+        return Verdict(what, name=self._name, by_reading=True)
+
+    def _judge_refusal(self) -> Verdict:
+        name, status, may_write = self._name, self._operation.status, self._operation.method != "GET"
+        if "refused" in self._usually and self._got_further():
+            return Verdict(f"{name} gets as far as {status}, where serially it is stopped sooner", True, name)
+        if is_conflict(self._operation):
+            # Had it left nothing, the order without it would fit, and there no answer is expected of it.
+            is_tried_again = any(each.name == name for each in self._raced.operations[self._actor][self._index + 1 :])
+            if "ok" in self._usually and may_write and not is_tried_again:
+                return Verdict(f"{name} is refused with {status}, but has taken effect", True, name)
+            return Verdict()
+        if "refused" in self._usually or self._is_relinked:
             return Verdict(f"{name} is refused in another way than serially", name=name)
-        is_read = operation.method == "GET"
-        return Verdict(f"{name} is refused with {operation.status}, and serially it is not", not is_read, name)
-    # In a collision it is only a guess whose each step was, so the serial runs tell what a request reads and writes.
-    runs = [*serial] if raced.collided and not actor.is_onlooker else [raced]
-    own = [step for each in runs for step in each.steps_of(actor) if step.access.touched and step.request <= index]
-    others = [step for each in (*runs, *serial) for step in each.steps if step.actor != actor and step.access.writes]
-    attempts = _write_labels(runs[0].steps_of(actor, index), raced)
-    if "refused" in were and (attempts or operation.method != "GET"):
-        paths = {each.path for all in raced.operations.values() for each in all if each.method == "DELETE"}
-        if operation.method == "DELETE" and len(paths) == 1:
-            return Verdict(f"both {name} succeed, where one after the other one is refused", name=name)
-        return Verdict("both succeed, where one after the other one is refused", True, name)
-    if len(raced.operations) == 1:
-        return Verdict()  # It overlapped only its own job, and its answer may well say how far that has got.
-    words = mismatch.words.get(fact, {""})
-    is_met = any(catalogue.can_meet(ours, theirs) for ours in _distinct(own) for theirs in _distinct(others))
-    if not is_met or (not raced.collided and _has_the_others_data(fact, words, raced, serial)):
-        what = f"{name} gets an answer that no serial order gives, and that nothing in the stores explains"
-        return Verdict(what, True, name, unexplained=True)
-    if raced.collided:
-        writes_otherwise = _write_labels(committed(raced.steps), raced) != _write_labels(committed(run.steps), run)
-    else:
-        writes_otherwise = attempts.keys() != _write_labels(run.steps_of(actor, index), run).keys()
-    # A cookie is a grant, such as a log-in. It is never a plain read.
-    is_granted = any(
-        each.cells["cookies"].keys() != fact.cells["cookies"].keys()
-        for each in mismatch.missing
-        if each.group == fact.group
-    )
-    read = _pieces(value for step in (raced.steps if raced.collided else own) for value in step.seen.wire.values)
-    is_plain_read = _pieces(words) - _pieces(
-        map(str, words_of([each.cells for each in mismatch.missing if each.group == fact.group]))
-    ) <= read and (words == {""} or _pieces(words) & read)
-    is_stale = not raced.collided and any(stale_reads(raced, catalogue))
-    if writes_otherwise or (is_stale and attempts and (is_granted or fact not in mismatch.extra or not is_plain_read)):
-        return Verdict(
-            f"{name} acts on what the other has changed, and gets an answer that no serial order gives", True, name
-        )
-    return Verdict(f"{name} gets an answer that no serial order gives", name=name, by_reading=True)
+        return Verdict(f"{name} is refused with {status}, and serially it is not", may_write, name)
+
+    def _judge_second_success(self) -> Verdict:
+        """A second DELETE of one thing that is told 204 instead of 404 has got what it asked for."""
+        paths = {each.path for own in self._raced.operations.values() for each in own if each.method == "DELETE"}
+        if self._operation.method == "DELETE" and len(paths) == 1:
+            return Verdict(f"both {self._name} succeed, where one after the other one is refused", name=self._name)
+        return Verdict("both succeed, where one after the other one is refused", True, self._name)
+
+    def _steps_in(self, run: Outcome) -> list[Step]:
+        return run.steps_of(self._actor, self._index)
+
+    def _steps_so_far(self) -> list[Step]:
+        steps = (step for run in self._runs for step in run.steps_of(self._actor))
+        return [step for step in steps if step.access.touched and step.request <= self._index]
+
+    def _is_stale(self) -> bool:
+        """The schedules with a hold have judged stale reads, so a collision's are not looked for."""
+        return not self._raced.collided and any(stale_reads(self._raced, self._catalogue))
+
+    def _meets_the_other(self) -> bool:
+        steps = (step for run in (*self._runs, *self._serial) for step in run.steps)
+        writes = _distinct(step for step in steps if step.actor != self._actor and step.access.writes)
+        return any(self._catalogue.can_meet(own, write) for own in _distinct(self._steps_so_far()) for write in writes)
+
+    def _writes_otherwise(self) -> bool:
+        raced, order = self._raced, self._order
+        if raced.collided:
+            return _write_labels(committed(raced.steps), raced) != _write_labels(committed(order.steps), order)
+        return self._attempts.keys() != _write_labels(self._steps_in(order), order).keys()
+
+    def _got_further(self) -> bool:
+        """Whether a request that is refused either way got past a check that stops it serially, such as a limit."""
+        status = self._operation.status
+        if self._raced.collided or any(each.cells["status"] == str(status) for each in self._usual):
+            return False
+        ours, usual = (_write_labels(committed(self._steps_in(run)), run) for run in (self._raced, self._order))
+        return bool(ours.keys() - usual.keys() or (ours and status not in _CONFLICTS and self._is_stale()))
+
+    def _only_repeats_its_reads(self) -> bool:
+        """Whether all that differs in it is values that its steps read. A cookie is a grant, and never such a value."""
+        cookies = self._fact.cells["cookies"].keys()
+        if self._is_relinked or any(each.cells["cookies"].keys() != cookies for each in self._usual):
+            return False
+        read, odd = _values_read(self._steps_so_far()), _pieces(self._words)
+        usual = _pieces(words_of([each.cells for each in self._usual]))
+        return odd - usual <= read and (self._words == {""} or bool(odd & read))
+
+    def _has_the_others_data(self) -> bool:
+        """Whether it has a word that is the other's alone, and that none of its own steps gave it."""
+        steps = self._raced.steps_of(self._actor)
+        if self._raced.collided or not all(step.seen.wire.has_all_values for step in steps if step.access.reads):
+            return False
+        said: dict[bool, set[str]] = collections.defaultdict(set)
+        for actor, own in (each for run in self._serial for each in run.operations.items()):
+            said[actor == self._actor] |= words_of([plain(each.body) for each in own])
+        foreign = (word for word in (self._words & said[False]) - said[True] if not word.replace(".", "").isdecimal())
+        return any(not _pieces([word]) <= _values_read(steps) | {"true", "false"} for word in foreign)
 
 
-def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step, Step]]:
-    """Yields each read with each later write of its request, if another actor wrote what it read between the two.
-
-    A read that locks what it reads is not stale, though it may have had to wait for that write.
-    """
-    steps, kept = outcome.steps, set(committed(outcome.steps))
-    for at, read in enumerate(steps):
-        ours = (each for each in steps[at + 1 :] if (each.actor, each.request) == (read.actor, read.request))
-        if (
-            read.access.reads
-            and not (read.access.writes or read.meaning.is_queued or (read.access.locks and read.in_transaction))
-            and (writes := [e for e in ours if e.access.writes and not e.ends])
-        ):
-            theirs = (each for each in steps[: steps.index(writes[-1])] if each.actor != read.actor and each in kept)
-            if any(
-                each.access.writes and catalogue.can_meet(read, each) and _lands_after(each, read, steps)
-                for each in theirs
-            ):
-                yield from ((read, write) for write in writes)
-
-
-def _lands_after(write: Step, read: Step, steps: Sequence[Step]) -> bool:
-    """A write that came before the read is hidden from it until its transaction ends."""
-    rest = steps[steps.index(write) :]
-    ends = (each for each in rest if each.ends and each.seen.wire.connection == write.seen.wire.connection)
-    return steps.index(next(ends, write) if write.in_transaction else write) > steps.index(read)
-
-
-def _got_further(raced: Outcome, serial: Outcome, answer: Fact, catalogue: Catalogues) -> bool:
-    """Whether a request that is refused either way got past a check that stops it serially, as a guess past a limit."""
-    assert answer.request is not None
-    actor, index = answer.request
-    status = raced.operations[actor][index].status
-    if raced.collided or status in [each.status for each in serial.operations[actor][index:][:1]]:
-        return False
-    ours, usual = (_write_labels(committed(run.steps_of(actor, index)), run) for run in (raced, serial))
-    return bool(
-        ours.keys() - usual.keys() or (ours and status not in _CONFLICTS and any(stale_reads(raced, catalogue)))
-    )
-
-
-def _is_tried_again(raced: Outcome, refusal: Fact) -> bool:
-    assert refusal.request is not None
-    actor, index = refusal.request
-    return any(each.name == refusal.resource.name for each in raced.operations[actor][index + 1 :])
-
-
-def _has_the_others_data(fact: Fact, words: set[str], raced: Outcome, serial: Sequence[Outcome]) -> bool:
-    """Whether it has a word that is the other's alone, and that none of its own steps gave it."""
-    assert fact.request is not None
-    actor = fact.request[0]
-
-    def said(to_it: bool) -> set[str]:
-        answers = (
-            each for run in serial for who, own in run.operations.items() if (who == actor) == to_it for each in own
-        )
-        return words_of([plain(each.body) for each in answers])
-
-    read = _pieces(value for step in raced.steps_of(actor) for value in step.seen.wire.values)
-    is_all_read = all(step.seen.wire.has_all_values for step in raced.steps_of(actor) if step.access.reads)
-    foreign = (word for word in (words & said(False)) - said(True) if not word.replace(".", "").isdecimal())
-    return is_all_read and any(not _pieces([word]) <= read | {"true", "false"} for word in foreign)
+def _values_read(steps: Iterable[Step]) -> set[str]:
+    return _pieces(value for step in steps for value in step.seen.wire.values)
 
 
 def _write_labels(steps: Iterable[Step], outcome: Outcome) -> collections.Counter[str]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.commands.explore.oracle.facts import KEY, Fact, Observer
-from loadgen.commands.explore.oracle.patterns import Bag, Clock, Fitting, Path, Pattern, holes, learn_bag
+from loadgen.commands.explore.oracle.learning import learn_bag
+from loadgen.commands.explore.oracle.patterns import Bag, Fitting, MovingTime, Path, Pattern, holes
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.stores.access import Resource, Resources
 
@@ -110,7 +111,7 @@ class Expectation:
 
     def only_times_change(self) -> Resources:
         """Gives the resources in which this order does no more than to set times, such as "last seen"."""
-        clocks = {(each.fact, *each.path) for each in self.variations if isinstance(each.pattern, Clock)}
+        clocks = {(each.fact, *each.path) for each in self.variations if isinstance(each.pattern, MovingTime)}
         other = (
             fact.resource
             for fact in self.facts[0]

@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from loadgen.commands.explore.oracle.patterns import WORDS, Clock, Fitting, Hole, Pattern, Span, Unordered, learn
+from loadgen.commands.explore.oracle.learning import learn
+from loadgen.commands.explore.oracle.patterns import WORDS, Fitting, Hole, MovingTime, Pattern, Span, Unordered
 from loadgen.commands.explore.outcome import Outcome, committed
 from loadgen.commands.explore.schedules import Actor
 from loadgen.drive.messages import AnswerHead
@@ -73,7 +74,7 @@ class Observer:
             if fact.verb != "added" or fact.change.form != "row":
                 self.idle_cells.setdefault(_identity(fact.change), set()).update(fact.cells.keys() - {KEY})
                 moved = (value for name, value in fact.cells.items() if name != KEY)
-                if not all(Clock(0, span.finished - span.started + 2).fits(each, Fitting(span)) for each in moved):
+                if not all(MovingTime(0, span.finished - span.started + 2).fits(each, Fitting(span)) for each in moved):
                     self.hidden.add(fact.resource)
 
     def facts(self, outcome: Outcome) -> list[Fact]:

@@ -85,7 +85,7 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
         if not failures and _lost_cleanly_in_a_longer_task(schedule, raced, refused, compared, serial):
             return None
     resources, closest = min(compared, key=lambda each: (len(each[0]), len(each[1])))
-    verdicts = [(judge_answers(schedule, raced, each, serial.runs, serial.catalogue), each) for each in fitting]
+    verdicts = [(judge_answers(raced, each, serial.runs, serial.catalogue), each) for each in fitting]
     answers = Verdict()
     if verdicts:
         resources, (answers, closest) = frozenset(), min(verdicts, key=lambda each: each[0].weight)

@@ -24,7 +24,7 @@ _FILE = (
 )
 
 
-class _File(NamedTuple):
+class _FileVersion(NamedTuple):
     """`digest` is of its first `length` bytes."""
 
     modified_ns: int
@@ -37,7 +37,7 @@ class Unwatched:
 
     def __init__(self, stage: Stage, tap_ports: Iterable[int], leave_out: Path) -> None:
         self._stage, self._known_ports, self._leave_out = stage, set(tap_ports), leave_out
-        self._files: dict[Path, _File] = {}
+        self._files: dict[Path, _FileVersion] = {}
         self.found: dict[str, str] = {}
         """The reason for each thing, by its name."""
 
@@ -71,7 +71,7 @@ class Unwatched:
             return
         with path.open("rb") as file:
             start = file.read(_MOST_READ_BYTES)
-        self._files[path] = _File(status.st_mtime_ns, len(start), hashlib.sha256(start).digest())
+        self._files[path] = _FileVersion(status.st_mtime_ns, len(start), hashlib.sha256(start).digest())
         if before and hashlib.sha256(start[: before.length]).digest() != before.digest:
             # In write-ahead mode, SQLite changes the files beside a database and leaves the database itself for later.
             database = path.with_name(path.name.removesuffix("-shm").removesuffix("-wal"))

@@ -98,7 +98,8 @@ class RecordedSearch:
                 if not (pairs or only or key in self._findings.conflicting):
                     self._findings.pruned += 1
                     fit = (two for two in others[key] if self._unfit.isdisjoint(two))
-                    self.apart += [key] * any(are_kept_apart(*two) for two in fit)
+                    if any(are_kept_apart(*two) for two in fit):
+                        self.apart.append(key)
         except OutOfTime:
             self._findings.conflicting |= {*waiting}
             self._findings.skips = dict.fromkeys(waiting, OUT_OF_TIME) | self._findings.skips

@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from loadgen.commands.explore.oracle.answers import stale_reads
 from loadgen.commands.explore.oracle.blind_spots import blind_spots, carries_on_from, name_of, spoil
 from loadgen.commands.explore.oracle.expectation import Variation
 from loadgen.commands.explore.oracle.patterns import Hole
+from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import Player
 from loadgen.commands.explore.schedules import Schedule
