@@ -204,3 +204,16 @@ def test_a_whole_order_does_not_excuse_two_writes_that_both_followed_both_reads(
     whole, mixed = edits([(0, 1), (2, 3)], seen=("v1", "v2")), edits([(0, 2), (1, 3)], (204, 412))
     assert ruling(edits([(0, 2), (1, 2.1)]), whole, b_then_a=mixed) == "race"
     assert ruling(edits([(0, 2), (1, 2.1)], (204, 412)), whole, b_then_a=mixed) is None
+
+
+def test_the_answer_that_is_judged_is_that_of_the_request_whose_read_was_stale():
+    steps = overlap(values=["9"])
+    steps[2].seen.wire.values, steps[3].seen.wire.values = ["8"], ["7"]
+    serial = outcome(stock(7), bodies=(8, 7), steps=in_turn(READ, WRITE))
+    assert ruling(outcome(stock(7), bodies=(8, 8), steps=steps), serial) == "race"
+
+
+def test_a_refusal_that_tells_of_no_conflict_is_a_race_even_where_serially_there_is_another():
+    serial = outcome(stock(8), statuses=(200, 409))
+    assert ruling(outcome(stock(8), statuses=(200, 400)), serial) == "race"
+    assert ruling(outcome(stock(8), statuses=(200, 423)), serial) is None

@@ -94,9 +94,9 @@ class _OddAnswer:
             if "ok" in self._usually and may_write and not is_tried_again:
                 return Verdict(f"{name} is refused with {status}, but has taken effect", True, name)
             return Verdict()
-        if "refused" in self._usually or self._is_relinked:
+        if self._is_relinked or any(each.cells["status"] == str(status) for each in self._usual):
             return Verdict(f"{name} is refused in another way than serially", name=name)
-        return Verdict(f"{name} is refused with {status}, and serially it is not", may_write, name)
+        return Verdict(f"{name} is refused with {status}, which no serial order gives", may_write, name)
 
     def _judge_second_success(self) -> Verdict:
         """A second DELETE of one thing that is told 204 instead of 404 has got what it asked for."""

@@ -12,6 +12,7 @@ from loadgen.commands.explore.oracle.answers import Verdict, is_conflict, judge_
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import ANSWERS, Fact, Request
 from loadgen.commands.explore.oracle.patterns import words_of
+from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Failure, Outcome, answer_of, filled, written
 from loadgen.commands.explore.schedules import Schedule
 from loadgen.stores.access import Resource, Resources, common, total
@@ -87,6 +88,10 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
     resources, closest = min(compared, key=lambda each: (len(each[0]), len(each[1])))
     verdicts = [(judge_answers(raced, each, serial.runs, serial.catalogue), each) for each in fitting]
     answers = Verdict()
+    if verdicts and all(verdict.weight for verdict, _ in verdicts) and not raced.collided:
+        # Of two orders, each may blame another answer. The one to judge is that of the request whose read was stale.
+        stale = {(read.actor, read.request) for read, _ in stale_reads(raced, serial.catalogue)}
+        verdicts = [each for each in verdicts if any(fact.request in stale for fact in each[1].extra)] or verdicts
     if verdicts:
         resources, (answers, closest) = frozenset(), min(verdicts, key=lambda each: each[0].weight)
     if not (failures or resources or answers.weight):
