@@ -7,7 +7,7 @@ import uuid
 import pytest
 from django.core.signing import TimestampSigner
 
-from loadgen.commands.explore.oracle.blind_spots import blind_spots, carries_on_from, name_of, spoil
+from loadgen.commands.explore.oracle.blind_spots import blind_spots, carries_on_from, is_stepped_from, name_of, spoil
 from loadgen.commands.explore.oracle.counters import id_counters
 from loadgen.commands.explore.oracle.expectation import Expectation
 from loadgen.commands.explore.oracle.facts import Observer
@@ -183,7 +183,7 @@ def test_a_counter_hands_out_ids_only_if_its_numbers_name_something_new():
     [
         (("gAAAAABnx1Qm", "gAAAAABnx7Zk"), ["stock.n"]),
         ((12, 31), ["stock.n"]),
-        ((NOW, NOW + 2), []),
+        ((NOW, NOW + 2), ["stock.n"]),
         ((1, 730_100_001), []),
         (("a long payload that shows what it holds:1aB", "a long payload that shows what it holds:7xY"), []),
     ],
@@ -192,6 +192,13 @@ def test_a_lost_update_could_hide_only_in_a_value_that_is_opaque(values, spots):
     expected = expect(cell(values[0]), cell(values[1], at=2))
     assert list(map(name_of, blind_spots(expected, frozenset({Resource("postgres", "stock")}), CATALOGUE))) == spots
     assert not list(blind_spots(expected, frozenset({Resource("postgres", "orders")}), CATALOGUE))
+
+
+def test_a_time_that_is_a_step_from_the_spoilt_one_is_told_from_a_fresh_one():
+    _, spoilt = spoil("2027-01-15T08:00:00.2+00:00", (), is_time=True)
+    assert is_stepped_from(spoilt, "2027-01-16T08:00:00.4+00:00", (), NOW + 43_200)
+    assert not is_stepped_from(spoilt, "2027-01-15T08:00:00.4+00:00", (), NOW + 43_200)
+    assert not is_stepped_from(spoilt, spoilt, (), NOW + 43_200)
 
 
 def test_a_spoilt_value_is_known_again_in_what_is_made_from_it():

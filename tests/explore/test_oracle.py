@@ -3,6 +3,7 @@
 import pytest
 
 from loadgen.commands.explore.oracle.rules import Serial, judge
+from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Failure
 from loadgen.drive.messages import AnswerHead
 from loadgen.history.operation import Operation
@@ -217,3 +218,9 @@ def test_a_refusal_that_tells_of_no_conflict_is_a_race_even_where_serially_there
     serial = outcome(stock(8), statuses=(200, 409))
     assert ruling(outcome(stock(8), statuses=(200, 400)), serial) == "race"
     assert ruling(outcome(stock(8), statuses=(200, 423)), serial) is None
+
+
+@pytest.mark.parametrize(("retries", "stale"), [(False, 1), (True, 0)])
+def test_a_write_does_not_rest_on_a_read_that_was_done_again(retries, stale):
+    steps = [step(READ), step(WRITE, by=B), *([step(READ)] if retries else []), step(WRITE)]
+    assert len(list(stale_reads(outcome(steps=steps), CATALOGUE))) == stale

@@ -5,7 +5,9 @@ spoilt between two requests. It depends on the old one if the second then fares 
 """
 
 import contextlib
+import datetime
 import re
+import time
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -15,10 +17,12 @@ import msgspec
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.facts import KEY, plain
-from loadgen.commands.explore.oracle.patterns import Bag, Hole, Path, Same, Text
+from loadgen.commands.explore.oracle.patterns import Bag, Hole, MovingTime, Path, Same, Text
 from loadgen.commands.explore.outcome import MOVED_IDS
 from loadgen.stores.access import Resources, common
+from loadgen.stores.tokens import ISO_TIME, as_time
 
+SPOILT_BY_S = 86_400
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
 # The text keeps its form, so that it is still a UUID or base64 if it was one.
 _SCRAMBLED = str.maketrans("0123456789abcdefghijklmnopqrstuvwxyz", "1032547698badcfehgjilknmporqtsvuxwzy")
@@ -50,11 +54,14 @@ def is_generated_id(spot: Variation) -> bool:
     return spot.path[:1] == (KEY,) or all(isinstance(each, Hole) and _is_id(each) for each in varying)
 
 
-def spoil(cell: Any, path: Path) -> tuple[Any, str] | None:
+def spoil(cell: Any, path: Path, is_time: bool = False) -> tuple[Any, str] | None:
     """Gives the cell with another value at that path, and that value. It gives None if no text stands there."""
     if not isinstance(old := _at(plain(cell), path), str):
         return None
-    new = str(abs(int(Decimal(old))) * 1000 + 20_000) if _NUMBER.fullmatch(old) else old.translate(_SCRAMBLED)
+    if is_time:
+        new = _a_day_later(old)
+    else:
+        new = str(abs(int(Decimal(old))) * 1000 + 20_000) if _NUMBER.fullmatch(old) else old.translate(_SCRAMBLED)
     text = msgspec.json.Encoder(decimal_format="number").encode(cell).decode().replace(old, new, 1)
     return (msgspec.json.Decoder(float_hook=Decimal).decode(text), new) if new in text and new != old else None
 
@@ -69,6 +76,19 @@ def carries_on_from(spoilt: str, cell: Any, path: Path) -> bool:
     return bool(are_numbers and abs(Decimal(value)) > Decimal(spoilt) / 2)
 
 
+def is_stepped_from(spoilt: str, cell: Any, path: Path, later_than: float) -> bool:
+    """Whether the time at that path is another one than the spoilt time, and yet as late."""
+    times = [as_time(str(each), later_than) or 0 for each in (_at(cell, path), spoilt)]
+    return times[0] > later_than and times[0] != times[1]
+
+
+def _a_day_later(text: str) -> str:
+    if re.fullmatch(ISO_TIME, text):
+        return str(datetime.date.fromisoformat(text[:10]) + datetime.timedelta(seconds=SPOILT_BY_S)) + text[10:]
+    per_second = round(float(text) / (as_time(text, time.time()) or 1))
+    return str(Decimal(text) + SPOILT_BY_S * per_second)
+
+
 def _at(value: Any, path: Path) -> Any:
     with contextlib.suppress(LookupError, TypeError):
         for key in path:
@@ -78,12 +98,12 @@ def _at(value: Any, path: Path) -> Any:
 
 
 def _is_opaque(variation: Variation) -> bool:
-    """A time is still compared, an id is only renamed, and a text that mostly stays the same shows what it holds."""
+    """An id is only renamed, and a text that mostly stays the same shows what it holds. A time is compared roughly."""
     pattern = variation.pattern
     leaves = list(pattern.leaves()) if isinstance(pattern, Text) else [pattern]
     holes = [str(each.samples[-1]) for each in leaves if isinstance(each, Hole) and not _is_id(each)]
     shown = sum(len(each.value) for each in leaves if isinstance(each, Same))
-    return isinstance(pattern, Bag) or any(map(_NUMBER.fullmatch, holes)) or sum(map(len, holes)) > shown
+    return isinstance(pattern, Bag | MovingTime) or any(map(_NUMBER.fullmatch, holes)) or sum(map(len, holes)) > shown
 
 
 def _is_a_member(variation: Variation) -> bool:

@@ -1,5 +1,6 @@
 """Finds the writes that a request made after the other had changed what it had read."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from loadgen.commands.explore.conflicts import Catalogues
@@ -7,24 +8,29 @@ from loadgen.commands.explore.outcome import Outcome, Step, committed
 
 
 def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step, Step]]:
-    """Yields each read with each later write of its request, if another actor wrote what it read between the two.
+    """Yields each read with each write that rests on it, if another actor wrote what it read between the two.
 
     A read that locks what it reads is not stale, though it may have had to wait for that write.
     """
     steps, kept = outcome.steps, set(committed(outcome.steps))
-    for at, read in enumerate(steps):
-        ours = (each for each in steps[at + 1 :] if (each.actor, each.request) == (read.actor, read.request))
-        if (
-            read.access.reads
-            and not (read.access.writes or read.meaning.is_queued or (read.access.locks and read.in_transaction))
-            and (writes := [e for e in ours if e.access.writes and not e.ends])
-        ):
-            theirs = (each for each in steps[: steps.index(writes[-1])] if each.actor != read.actor and each in kept)
-            if any(
-                each.access.writes and catalogue.can_meet(read, each) and _lands_after(each, read, steps)
-                for each in theirs
-            ):
-                yield from ((read, write) for write in writes)
+    for read in (step for step in steps if step.access.reads and not step.access.writes):
+        if read.meaning.is_queued or (read.access.locks and read.in_transaction):
+            continue
+        writes = _writes_after(read, steps)
+        before = steps[: steps.index(writes[-1])] if writes else []
+        theirs = (each for each in before if each.actor != read.actor and each in kept and each.access.writes)
+        if any(catalogue.can_meet(read, each) and _lands_after(each, read, steps) for each in theirs):
+            yield from ((read, write) for write in writes)
+
+
+def _writes_after(read: Step, steps: Sequence[Step]) -> list[Step]:
+    """Gives those of its request, until that reads the same again, as it does when it retries."""
+    sent = read.seen.wire.text, read.seen.wire.parameters
+    later = (
+        each for each in steps[steps.index(read) + 1 :] if (each.actor, each.request) == (read.actor, read.request)
+    )
+    until = itertools.takewhile(lambda each: (each.seen.wire.text, each.seen.wire.parameters) != sent, later)
+    return [each for each in until if each.access.writes and not each.ends]
 
 
 def _lands_after(write: Step, read: Step, steps: Sequence[Step]) -> bool:

@@ -2,11 +2,18 @@
 
 import dataclasses
 
-from loadgen.commands.explore.oracle.blind_spots import blind_spots, carries_on_from, name_of, spoil
+from loadgen.commands.explore.oracle.blind_spots import (
+    SPOILT_BY_S,
+    blind_spots,
+    carries_on_from,
+    is_stepped_from,
+    name_of,
+    spoil,
+)
 from loadgen.commands.explore.oracle.expectation import Variation
-from loadgen.commands.explore.oracle.patterns import Hole
+from loadgen.commands.explore.oracle.patterns import Hole, MovingTime
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
-from loadgen.commands.explore.outcome import Outcome
+from loadgen.commands.explore.outcome import Outcome, committed
 from loadgen.commands.explore.play.player import Player
 from loadgen.commands.explore.schedules import Schedule
 from loadgen.commands.explore.search.controls import Controls
@@ -23,9 +30,10 @@ _MAY_HIDE = (
 
 def overwritten(raced: Outcome, player: Player) -> Resources:
     """Gives what a request read and then wrote, while the other wrote it in between."""
-    found = stale_reads(raced, player.parts.stores.catalogue)
-    kept = (common(read.access.reads, write.access.writes) for read, write in found if write.meaning.took_effect)
-    return frozenset().union(*kept)
+    found, kept = stale_reads(raced, player.parts.stores.catalogue), set(committed(raced.steps))
+    return frozenset().union(
+        *(common(read.access.reads, write.access.writes) for read, write in found if write in kept)
+    )
 
 
 async def unjudged_values(controls: Controls, resources: Resources, player: Player) -> dict[str, str]:
@@ -49,6 +57,7 @@ async def _depends(controls: Controls, order: Schedule, spot: Variation, player:
     if not spot.path or None in spot.path:
         return True
     stores, column, path = player.parts.stores, str(spot.path[0]), spot.path[1:]
+    is_time = isinstance(spot.pattern, MovingTime)
     spoilt: list[str | None] = []
     assert spot.fact.change is not None
     table = stores.catalogue.table_of(spot.fact.change)
@@ -58,7 +67,7 @@ async def _depends(controls: Controls, order: Schedule, spot: Variation, player:
             if change.resource == spot.fact.resource and change.after and change.after.get(column) is not None:
                 if change.before and change.before.get(column) == change.after[column]:
                     continue
-                cell, text = spoil(change.after[column], path) or (None, None)
+                cell, text = spoil(change.after[column], path, is_time) or (None, None)
                 spoilt.append(text)
                 if text:
                     await stores.overwrite(dataclasses.replace(change, after=change.after | {column: cell}))
@@ -66,10 +75,14 @@ async def _depends(controls: Controls, order: Schedule, spot: Variation, player:
     try:
         run = await controls.play(order, between=spoil_it, is_trial=True)
     except CannotRestore:
-        return True
+        return not is_time
     if not spoilt:
         return None
     cells = [fact.cells.get(column) for fact in player.observer.facts(run) if fact.resource == spot.fact.resource]
+    if isinstance(spot.pattern, MovingTime):
+        # A time is compared, so only a small step from the old one can be lost unseen.
+        later_than = run.started + spot.pattern.ahead_s + SPOILT_BY_S / 2
+        return any(is_stepped_from(text, cell, path, later_than) for text in spoilt if text for cell in cells)
     is_carried = any(carries_on_from(text, cell, path) for text in spoilt if text for cell in cells)
     if None in spoilt or is_carried:
         return True

@@ -68,9 +68,10 @@ _INSIDE = [
     "To see the lines that wait, send these tasks as a burst with `loadgen run`, which records the stacks of a hang.",
 ]
 _IN_MEMORY = [
-    "No look-up was seen in a store, so the check is in memory, if anywhere. Claim the key before the first await or "
-    "call, and let other requests wait for that one result.",
-    "With several processes, claim it in a store: a unique constraint, or SET NX in Redis.",
+    "No look-up was seen as a step. If the check is in memory, claim the key before the first await or call, and let "
+    "other requests wait for that one result.",
+    "If it is in a trigger or a function, or there are several processes, claim it in a store: a unique constraint, or "
+    "SET NX in Redis.",
 ]
 
 
