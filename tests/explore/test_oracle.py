@@ -1,5 +1,7 @@
 """What counts as a race, as a warning and as nothing, each beside a near-twin."""
 
+import random
+
 import pytest
 
 from loadgen.commands.explore.oracle.rules import Serial, judge
@@ -145,6 +147,26 @@ def test_where_the_last_writer_wins_its_message_must_be_the_last_however_it_is_s
     orders = {"a_then_b": priced(1500, "12.00", "15.00"), "b_then_a": priced(1200, "15.00", "12.00")}
     assert ruling(priced(1500, "15.00", "12.00"), **orders) == "race"
     assert ruling(priced(1200, "15.00", "12.00"), **orders) is None
+
+
+def test_the_last_message_must_be_that_of_the_last_write_whichever_channel_it_goes_to():
+    def moved(stored, *channels):
+        return outcome(stock(stored), steps=[step("PUBLISH", each, "ann") for each in channels])
+
+    orders = {"a_then_b": moved(0, "joined", "left"), "b_then_a": moved(1, "left", "joined")}
+    assert ruling(moved(0, "left", "joined"), **orders) == "race"
+    assert ruling(moved(1, "left", "joined"), **orders) is None
+    assert ruling(moved(0, "left", "joined"), moved(0, "joined", "left")) is None
+
+
+@pytest.mark.parametrize(("stored", "verdict"), [(0, "race"), (1, None)])
+def test_the_code_that_is_mailed_last_must_be_the_one_that_is_stored(stored, verdict):
+    def resent(seed, stored):
+        codes = [random.Random(seed + each).randbytes(16).hex() for each in (0, 1)]
+        return outcome(key("code", codes[stored]), steps=[step("PUBLISH", "mail", each) for each in codes])
+
+    serial = Serial([expect(resent(10, 1), resent(20, 1))] * 2, CATALOGUE)
+    assert (judge(SCHEDULE, resent(30, stored), serial) and "race") == verdict
 
 
 def test_a_message_must_go_out_as_often_as_serially_and_the_newest_value_last():

@@ -63,8 +63,10 @@ class _OddAnswer:
         self._operation, self._order = raced.operations[self._actor][self._index], mismatch.expected.runs[0]
         self._is_relinked, self._words = fact not in mismatch.extra, mismatch.words.get(fact, {""})
         self._usual = [each for each in mismatch.missing if each.group == fact.group]
-        requests = ((self._order.operations[each.request[0]], each.request[1]) for each in self._usual if each.request)
-        self._usually = {answer_of(own[index]) for own, index in requests if index < len(own)}
+        # A crowd's members are not told apart, so it counts only how many of them fare otherwise.
+        ours = _answers((each for each in mismatch.extra if each.group == fact.group), raced)
+        usual, own = _answers(self._usual, self._order), answer_of(self._operation)
+        self._usually = {own} if 0 < ours[own] <= usual[own] else set(usual)
         # In a collision it is only a guess whose each step was, so the serial runs tell what a request does.
         self._runs = [*serial] if raced.collided and not self._actor.is_onlooker else [raced]
         self._attempts = _write_labels(self._steps_in(self._runs[0]), raced)
@@ -124,7 +126,9 @@ class _OddAnswer:
     def _writes_otherwise(self) -> bool:
         raced, order = self._raced, self._order
         if raced.collided:
-            return _write_labels(committed(raced.steps), raced) != _write_labels(committed(order.steps), order)
+            ours, usual = (_write_labels(committed(run.steps), run) for run in (raced, order))
+            # What a refused request may write has been judged with the state, against an order without that request.
+            return bool(usual - ours) if len(order.operations) < len(raced.operations) else ours != usual
         return self._attempts.keys() != _write_labels(self._steps_in(order), order).keys()
 
     def _got_further(self) -> bool:
@@ -154,6 +158,11 @@ class _OddAnswer:
             said[actor == self._actor] |= words_of([plain(each.body) for each in own])
         foreign = (word for word in (self._words & said[False]) - said[True] if not word.replace(".", "").isdecimal())
         return any(not _pieces([word]) <= _values_read(steps) | {"true", "false"} for word in foreign)
+
+
+def _answers(facts: Iterable[Fact], run: Outcome) -> collections.Counter[str]:
+    requests = ((run.operations[fact.request[0]], fact.request[1]) for fact in facts if fact.request)
+    return collections.Counter(answer_of(own[index]) for own, index in requests if index < len(own))
 
 
 def _values_read(steps: Iterable[Step]) -> set[str]:

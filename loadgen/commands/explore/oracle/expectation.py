@@ -12,6 +12,7 @@ from loadgen.commands.explore.oracle.learning import learn_bag
 from loadgen.commands.explore.oracle.patterns import Bag, Fitting, MovingTime, Path, Pattern, holes
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.stores.access import Resource, Resources
+from loadgen.stores.tokens import as_time
 
 # Two values that vary by themselves and are this long are not equal by chance.
 _SHORTEST_LINK = 8
@@ -46,6 +47,17 @@ class Mismatch:
     relinked: Resources = frozenset()
     reordered: Resources = frozenset()
     """Those to which the same messages were sent, but another one last."""
+    outdated: Resources = frozenset()
+    """Those whose last message has a token that is no longer stored. They are among the `relinked`."""
+
+    @property
+    def overtaken(self) -> Resources:
+        """The paths and channels that got their store's last message, where serially another one gets it."""
+        ours, *usual = (
+            {fact.resource.store: fact.resource for fact in facts if fact.verb == "sent"}
+            for facts in (self.facts, *self.expected.facts)
+        )
+        return frozenset(to for store, to in ours.items() if all(each.get(store, to) != to for each in usual))
 
     def columns(self, resource: Resource) -> set[str]:
         """Gives those of a resource's columns in which the run differs. Those that vary by themselves are left out."""
@@ -93,7 +105,8 @@ class Expectation:
             for fact in (fact for fact in extra if fact.request):
                 ways = ({*bag.always[index].misfits(fact.cells, Fitting(outcome.span))} for index in unused)
                 mismatch.words[fact] = min(ways, key=len, default={""})
-        mismatch.relinked = self._relinked(fitted, outcome, mismatch)
+        mismatch.outdated = _end_outdated(fitted, outcome).difference(*self._end_outdated)
+        mismatch.relinked = self._relinked(fitted, outcome, mismatch) | mismatch.outdated
         usual = [_last_sent(own, facts) for own, facts in zip(self._fitted, self.facts, strict=True)]
         last = _last_sent(fitted, mismatch.facts).items()
         mismatch.reordered = frozenset(to for to, sent in last if all(each.get(to, sent) != sent for each in usual))
@@ -148,6 +161,10 @@ class Expectation:
         return [list(_long_values(own, run)) for own, run in zip(self._fitted, self.runs, strict=True)]
 
     @functools.cached_property
+    def _end_outdated(self) -> list[Resources]:
+        return list(map(_end_outdated, self._fitted, self.runs))
+
+    @functools.cached_property
     def _fitted(self) -> list[list[tuple[Fact, Pattern]]]:
         found: list[list[tuple[Fact, Pattern]]] = []
         for groups, run in zip(self._groups, self.runs, strict=True):
@@ -168,6 +185,20 @@ def _grouped(facts: Iterable[Fact]) -> dict[object, list[Fact]]:
 def _last_sent(fitted: Iterable[tuple[Fact, Pattern]], facts: Sequence[Fact]) -> dict[Resource, str]:
     patterns = dict(fitted)
     return {fact.resource: repr(patterns[fact]) for fact in facts if fact.verb == "sent" and fact in patterns}
+
+
+def _end_outdated(fitted: Sequence[tuple[Fact, Pattern]], outcome: Outcome) -> Resources:
+    """Gives those that were sent a token that is stored, and after it a like message with one that is not."""
+    if len(sent := [each for each in fitted if each[0].verb == "sent"]) < 2:
+        return frozenset()
+    stored = {value for value, _ in _long_values((each for each in fitted if each[0].change), outcome)}
+    are_stored: dict[tuple[Resource, str], list[bool]] = collections.defaultdict(list)
+    for fact, pattern in sent:
+        tokens = {
+            value for value, _ in _long_values([(fact, pattern)], outcome) if as_time(value, outcome.started) is None
+        }
+        are_stored[fact.resource, repr(pattern)].append(bool(tokens & stored))
+    return frozenset(to for (to, _), each in are_stored.items() if any(each) and not each[-1])
 
 
 def _regular(facts: Sequence[Fact], given: Sequence[Pattern | None], bag: Bag) -> list[tuple[Fact, Pattern]]:

@@ -169,11 +169,11 @@ def _sent_too_late(mismatch: Mismatch, serial: Serial) -> Resources:
     That is so where the last writer wins, or where the messages differ only in a number that rises the same in
     every serial order.
     """
-    if not mismatch.reordered:
+    if not (late := mismatch.reordered | mismatch.overtaken):
         return frozenset()
     between = serial.orders[0].compare(serial.orders[:2][-1].runs[-1])
     if any(fact.change and (fact.verb == "changed" or fact.change.form == "key") for fact in between.extra):
-        return mismatch.reordered
+        return late
     ours, usual = (
         {fact.resource: words_of(fact.cells) for fact in facts if fact.verb == "sent"}
         for facts in (mismatch.facts, mismatch.expected.facts[0])

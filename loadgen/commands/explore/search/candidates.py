@@ -42,6 +42,11 @@ class Other:
             wire, changes = step.seen.wire, not step.only_reads
             meets = bool(step.access.conflicts(self._roughly) or (changes and self._unnamed))
             meets = meets or any(self._catalogue.can_meet(step, each) for each in self._steps)
+            # After steps that meet, it matters whose message is the last, whichever path or channel each goes to.
+            if step.meaning.effects and any(found):
+                meets = meets or any(
+                    each.meaning.effects and each.seen.wire.store == wire.store for each in self._steps
+                )
             found.append(meets or (step.ends and wire.connection in pending))
             if step.ends:
                 pending.discard(wire.connection)

@@ -17,6 +17,9 @@ from loadgen.commands.explore.search.survey import NOT_REPEATED, SECOND_S
 from loadgen.stores.access import common, total
 from loadgen.stores.snapshots import IdCounter
 
+# One control is this much slower at each step than the race, so that a duration varies even if it is rounded.
+_SLOWER_S = 0.015
+
 
 class Controls:
     """Each serial order is run only when an outcome needs it, and again only while that outcome is not explained.
@@ -135,7 +138,7 @@ class Controls:
                 runs = self._runs[order]
                 if anomaly and runs and runs[-1].started < max(raced.finished, runs[0].finished + SECOND_S):
                     await self._player.watch(max(0, runs[0].finished + SECOND_S - time.time()))
-                    await self.repeat(order, raced.pauses)
+                    await self.repeat(order, {step: took + _SLOWER_S for step, took in raced.pauses.items()})
                     anomaly = await rule()
             if anomaly and anomaly.closest and anomaly.closest.relinked and await self._space_out(anomaly):
                 anomaly = await rule()

@@ -46,7 +46,7 @@ class RaceEvidence:
         return [
             frozenset(fact.resource for fact in each.extra + each.missing)
             | each.relinked
-            | (each.reordered & self.reordered)
+            | ((each.reordered | each.overtaken) & self.reordered)
             for each in self.mismatches
         ]
 
@@ -55,7 +55,7 @@ class RaceEvidence:
         """The wrong resources that got the right messages, but in the wrong order."""
         if (closest := self.anomaly.closest) is None:
             return frozenset()
-        return (self.anomaly.resources & closest.reordered) - {
+        return (self.anomaly.resources & (closest.reordered | closest.overtaken | closest.outdated)) - {
             each.resource for each in closest.extra + closest.missing
         }
 
