@@ -1,5 +1,6 @@
 """What counts as a race, as a warning and as nothing, each beside a near-twin."""
 
+import dataclasses
 import random
 
 import pytest
@@ -177,6 +178,22 @@ def test_a_message_must_go_out_as_often_as_serially_and_the_newest_value_last():
     assert ruling(published(8, 7, 7), published(8, 7)) == "race"
     assert ruling(published(7, 8), published(8, 7)) == "race"
     assert ruling(published("bob", "ann"), published("ann", "bob")) is None
+
+
+@pytest.mark.parametrize(("statuses", "verdict"), [((409, 200, 409), "warning"), ((200, 200, 409), "race")])
+def test_in_a_crowd_it_counts_how_many_win_and_not_which_count_each_is_told(statuses, verdict):
+    def crowd(*statuses):
+        run = outcome(stock(8), steps=in_turn(WRITE))
+        run.operations = {
+            A._replace(seat=seat): [Operation("buy", 0, 0, "POST", "/", "ok", status, 0, 1, f"{99 - seat} left")]
+            for seat, status in enumerate(statuses)
+        }
+        run.steps[1].actor, run.collided = A._replace(seat=1), True
+        return run
+
+    schedule = dataclasses.replace(SCHEDULE, hold=None, together=True, crowd=3)
+    anomaly = judge(schedule, crowd(*statuses), Serial([expect(crowd(200, 409, 409))], CATALOGUE))
+    assert ("race" if anomaly.is_race else "warning") == verdict
 
 
 def test_a_failure_that_a_serial_order_has_too_is_no_race():

@@ -66,7 +66,7 @@ class _OddAnswer:
         # A crowd's members are not told apart, so it counts only how many of them fare otherwise.
         ours = _answers((each for each in mismatch.extra if each.group == fact.group), raced)
         usual, own = _answers(self._usual, self._order), answer_of(self._operation)
-        self._usually = {own} if 0 < ours[own] <= usual[own] else set(usual)
+        self._usually = {own} if 0 < ours[own] <= usual[own] else set(usual - ours)
         # In a collision it is only a guess whose each step was, so the serial runs tell what a request does.
         self._runs = [*serial] if raced.collided and not self._actor.is_onlooker else [raced]
         self._attempts = _write_labels(self._steps_in(self._runs[0]), raced)
