@@ -149,6 +149,9 @@ class Controls:
         fewest = min(self._orders_for(schedule, raced)[0], key=lambda order: len(self._runs[order]))
         run = await self.repeat(self._closest(anomaly) if anomaly.closest else fewest, raced.pauses)
         self._now_and_then += run.failures if raced.failures else []
+        # The state may fit the wrong order only because the right one has not yet shown all that varies in it.
+        if anomaly.answers.what and run not in self._runs[fewest]:
+            await self.repeat(fewest, raced.pauses)
 
     async def raise_id_counters(self, raced: Outcome) -> bool:
         """Whether it found a further counter that hands out ids. Runs from before that can no longer be judged."""
