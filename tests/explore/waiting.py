@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import redis
@@ -40,7 +41,7 @@ def queue():
 
 def consume():
     while cache.blpop("jobs"):
-        pass
+        time.sleep(0.02)  # A crowd queues jobs faster than this, and a run must wait until they are all done.
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -317,7 +317,11 @@ class Play:
                     return
             elif self._turns.held is not held:
                 return
-            elif self._turns.is_job_running(_LONGEST_SETTLING_S) or self._turns.is_job_about_to_go(side):
+            elif (
+                self._turns.is_job_running(_LONGEST_SETTLING_S)
+                or self._turns.is_job_about_to_go(side)
+                or (not self._turns.kept and await self._is_a_queue_being_emptied())
+            ):
                 pass
             elif (silent_s := side.silent_s()) >= (wait_s := self._wait_s(side, expected)):
                 looked, is_short = time.monotonic(), may_get_job or _later(side) < expected
@@ -334,6 +338,15 @@ class Play:
             await self._pause()
         if not parts.processes.have_workers:
             parts.pollers.learn(side, self._turns.polls, parts.stores.catalogue)
+
+    async def _is_a_queue_being_emptied(self) -> bool:
+        """Whether a thread of the service has taken work and not asked for more, or is about to be given more."""
+        for wait in list(self._turns.consumer_waits.values()):
+            if wait.finished is None and await self._parts.stores.is_blocked(wait):
+                continue
+            if wait.finished is None or (wait.rows and time.monotonic() - wait.finished < _LONGEST_SETTLING_S):
+                return True
+        return False
 
     async def _is_at_rest(self, is_short: bool) -> bool:
         """A job that `is_short` of its usual steps may be waiting for a store to accept its connection."""

@@ -116,7 +116,9 @@ class Turns:
         self._shut = False
         self._begun: set[_Connection] = set()
         self._consumers: set[Hashable] = set()
-        """The blocking commands that were seen to wait on after a task had ended."""
+        """The blocking commands that no request can have sent, or that went on waiting after their task had ended."""
+        self.consumer_waits: dict[Hashable, WireStep] = {}
+        """The latest of each of those."""
         self.steps: list[Step] = []
         self.clear()
 
@@ -191,6 +193,9 @@ class Turns:
             self.queues |= self._catalogue.access(wire).reads
             if seen.meaning.waits_for_work:
                 self._waits[seen.worker] = wire
+        elif seen.meaning.waits_for_work and self.sides and self._is_idle_wait(seen):
+            self._consumers.add(likeness(seen))
+            self.consumer_waits[likeness(seen)] = wire
         if not wire.in_transaction:
             await self._until(lambda: not self._shut)
         if is_bookkeeping := seen in self.bookkeeping:
