@@ -341,7 +341,7 @@ class Play:
 
     async def _is_a_queue_being_emptied(self) -> bool:
         """Whether a thread of the service has taken work and not asked for more, or is about to be given more."""
-        for wait in list(self._turns.consumer_waits.values()):
+        for wait in self._turns.consumer_waits:
             if wait.finished is None and await self._parts.stores.is_blocked(wait):
                 continue
             if wait.finished is None or (wait.rows and time.monotonic() - wait.finished < _LONGEST_SETTLING_S):

@@ -117,14 +117,12 @@ class Turns:
         self._begun: set[_Connection] = set()
         self._consumers: set[Hashable] = set()
         """The blocking commands that no request can have sent, or that went on waiting after their task had ended."""
-        self.consumer_waits: dict[Hashable, WireStep] = {}
-        """The latest of each of those."""
+        self._service_waits: dict[Hashable, WireStep] = {}
         self.steps: list[Step] = []
         self.clear()
 
     def clear(self) -> None:
-        waits = (step.seen for step in self.steps if step.meaning.waits_for_work)
-        self._consumers |= {likeness(seen) for seen in waits if seen.wire.finished is None}
+        self._consumers |= {kind for kind, wait in self._service_waits.items() if wait.finished is None}
         self.sides: list[ActorState] = []
         self.steps = []
         self.unowned: list[Seen] = []
@@ -156,6 +154,11 @@ class Turns:
         for step in (step for step in self.steps if step.seen in self.bookkeeping):
             self.bookkeeping.written |= step.access.writes
         return [step for step in self.steps if step.seen not in self.bookkeeping]
+
+    @property
+    def consumer_waits(self) -> list[WireStep]:
+        """The latest request for work by each of the service's own threads that consume a queue."""
+        return [wait for kind, wait in self._service_waits.items() if kind in self._consumers]
 
     def is_job_running(self, within_s: float) -> bool:
         """Whether a worker has lately been given work and has not asked for more, and no step of its is kept back."""
@@ -193,9 +196,10 @@ class Turns:
             self.queues |= self._catalogue.access(wire).reads
             if seen.meaning.waits_for_work:
                 self._waits[seen.worker] = wire
-        elif seen.meaning.waits_for_work and self.sides and self._is_idle_wait(seen):
-            self._consumers.add(likeness(seen))
-            self.consumer_waits[likeness(seen)] = wire
+        elif seen.meaning.waits_for_work:
+            self._service_waits[likeness(seen)] = wire
+            if self.sides and not any(side.busy for side in self.sides):
+                self._consumers.add(likeness(seen))
         if not wire.in_transaction:
             await self._until(lambda: not self._shut)
         if is_bookkeeping := seen in self.bookkeeping:
