@@ -52,6 +52,12 @@ def test_the_same_wait_blocks_the_loop_if_no_thread_computes_or_it_is_too_long_f
     assert found(HAND_OVER, computing=4, requests=8) == [("blocking-call", 34), ("cpu", 1)]
 
 
+@pytest.mark.parametrize(("call", "named"), [("self.transport.write", []), ("self.file.write", [("blocking-call", 1)])])
+def test_a_loop_that_loses_its_core_in_a_send_written_in_c_is_not_blocked(found, tmp_path, call, named):
+    (file := tmp_path / "server.py").write_text(f"{call}(content)\n")
+    assert found((Frame(str(file), 1, "send"), *LOOP), computing=0, requests=160) == named
+
+
 @pytest.mark.parametrize("requests", [4, 1000], ids=["in each request", "in few of many"])
 def test_a_real_blocking_call_beside_busy_threads_is_still_named(found, app, requests):
     assert found((app[1], *LOOP), computing=4, requests=requests) == [("blocking-call", 2), ("cpu", 1)]

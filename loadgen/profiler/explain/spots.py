@@ -57,7 +57,9 @@ def is_loops_own(stack: Stack) -> bool:
     """The loop's own select, send and recv, and waking a thread, are where it waits for the GIL or loses its core."""
     selecting = stack[0].within("selectors.py", "select") and all("/asyncio/" in frame.file for frame in stack[1:2])
     own = any(folder in stack[0].file for folder in ("/asyncio/", "/gevent/"))
-    return selecting or own or _wakes_thread(stack)
+    # uvloop's send has no frame, so it shows on the line that calls it. A transport's write never waits.
+    sending = "transport.write(" in stack[0].source
+    return selecting or own or sending or _wakes_thread(stack)
 
 
 def _wakes_thread(stack: Stack) -> bool:
