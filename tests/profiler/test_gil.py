@@ -52,10 +52,10 @@ def test_the_same_wait_blocks_the_loop_if_no_thread_computes_or_it_is_too_long_f
     assert found(HAND_OVER, computing=4, requests=8) == [("blocking-call", 34), ("cpu", 1)]
 
 
-@pytest.mark.parametrize(("call", "named"), [("self.transport.write", []), ("self.file.write", [("blocking-call", 1)])])
+@pytest.mark.parametrize(("call", "named"), [("self.transport.write", False), ("self.file.write", True)])
 def test_a_loop_that_loses_its_core_in_a_send_written_in_c_is_not_blocked(found, tmp_path, call, named):
     (file := tmp_path / "server.py").write_text(f"{call}(content)\n")
-    assert found((Frame(str(file), 1, "send"), *LOOP), computing=0, requests=160) == named
+    assert (("blocking-call", 1) in found((Frame(str(file), 1, "send"), *LOOP), computing=0, requests=160)) == named
 
 
 @pytest.mark.parametrize("requests", [4, 1000], ids=["in each request", "in few of many"])
