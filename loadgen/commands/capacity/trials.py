@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from loadgen.commands.capacity.other_load import OtherLoadWatcher
 from loadgen.commands.capacity.queueing import read_queueing
 from loadgen.commands.capacity.step_verdict import Assessment, judge_checks, judge_rate_step, with_offered_floors
 from loadgen.commands.capacity.user_count import UserCount
@@ -14,6 +13,7 @@ from loadgen.runner.context import Run
 from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.session import Session
 from loadgen.runner.watchers.hang import HangWatcher
+from loadgen.runner.watchers.other_load import OtherLoadWatcher
 from loadgen.scenario.loads import Burst, Rate
 from loadgen.stage.plan import Plan
 
