@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from loadgen.scenario.parts import Service as Service
     from loadgen.scenario.parts import Upstream as Upstream
     from loadgen.scenario.parts import Variant as Variant
+    from loadgen.scenario.parts import Worker as Worker
     from loadgen.scenario.shape import Shape as Shape
     from loadgen.stage.state import State as State
     from loadgen.testing.harness import race as race
@@ -57,6 +58,7 @@ _HOMES = {
     "Upstream": "scenario.parts",
     "User": "drive.user",
     "Variant": "scenario.parts",
+    "Worker": "scenario.parts",
     "explore": "commands.entry",
     "race": "testing.harness",
     "run": "commands.entry",

@@ -13,3 +13,8 @@ def rate(per_second: float) -> str:
 def times(ratio: float) -> str:
     """Writes a ratio with enough digits that 0.899 does not read as 0.90, nor 0.004 as nothing."""
     return f"{ratio:.2g}" if ratio < 0.01 else f"{ratio:.3f}" if ratio < 2 else f"{ratio:,.1f}"
+
+
+def subject(process: str) -> str:
+    """Gives a process's name as it starts a sentence. A name that the user chose keeps its spelling."""
+    return "The service" if process in ("", "the service") else process

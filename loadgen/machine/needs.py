@@ -13,7 +13,7 @@ from pathlib import Path
 from loadgen.errors import StageError
 
 _SPARE_DESCRIPTORS = 100
-_RESERVATIONS_KEPT = 12  # A stage takes at most three ports.
+_RESERVATIONS_KEPT = 40  # A stage takes a port for each service and store, and several stages may be up.
 _ports = random.SystemRandom()
 _reservations: list[int] = []
 

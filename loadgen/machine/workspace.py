@@ -116,6 +116,8 @@ class Process:
         marks = {guardian.MARK: workspace.token, guardian.NUMBER_MARK: str(self._number)}
         self._options = {**_limit_mark(workspace.token, self._number), **options, "env": {**env, **marks}}
         self._ran_to_its_end = False
+        self.log_start = 0
+        """This is the size that its log had when it was last started."""
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
@@ -128,6 +130,7 @@ class Process:
             if self.log:
                 with writing(self.log):
                     output = stack.enter_context(self.log.open("ab"))
+                    self.log_start = output.tell()
             try:
                 self._child = subprocess.Popen(
                     self.command,

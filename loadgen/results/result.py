@@ -83,6 +83,7 @@ class ServiceModel(msgspec.Struct, kw_only=True):
     processes: int | None = None
     threads: int | None = None
     workers: list[str] = field(default_factory=list)
+    services: dict[str, str] = field(default_factory=dict)
     stores: list[str] = field(default_factory=list)
 
 

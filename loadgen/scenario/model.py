@@ -12,7 +12,7 @@ from loadgen.errors import UsageError, suggest
 from loadgen.scenario.faults import Fault
 from loadgen.scenario.limits import Limits
 from loadgen.scenario.loads import Burst, Load
-from loadgen.scenario.parts import Env, Postgres, Redis, Service, Upstream, Variant, check_command
+from loadgen.scenario.parts import Env, Postgres, Redis, Service, Upstream, Variant, Worker, check_name
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ class Scenario:
         postgres: Postgres | None = None,
         redis: Redis | None = None,
         upstream: Upstream | None = None,
-        workers: Sequence[str] = (),
+        services: Mapping[str, Service] | None = None,
+        workers: Sequence[str | Worker] = (),
         faults: Sequence[Fault] = (),
         limits: Limits | None = None,
         timeout: float = 30,
@@ -69,6 +70,7 @@ class Scenario:
             rules.kind("redis", redis, Redis, "Redis()")
             rules.kind("upstream", upstream, Upstream, "Upstream(delay=0.02)")
             rules.kind("limits", limits, Limits, "Limits(p99=0.5)")
+            rules.kind("services", services, Mapping, '{"pricing": Service("python pricing.py {port}")}')
             rules.kind("workers", workers, (list, tuple), '["python consumer.py"]')
             rules.kind("faults", faults, (list, tuple), "[faults.Kill()]")
             rules.kind("secrets", secrets, (list, tuple, set), '[os.environ["TOKEN"]]')
@@ -76,8 +78,11 @@ class Scenario:
             rules.seconds("settle", settle, zero=True)
             rules.count("body_limit", body_limit, least=0, most=16 * 2**20)
         with Validator(self) as rules:
-            for command in workers or ():
-                check_command(rules, "workers", command)
+            for key, other in (services or {}).items():
+                check_name(rules, "a name in services", key)
+                rules.require(isinstance(other, Service), f'services[{key!r}] must be a Service("command").')
+            for worker in workers or ():
+                rules.require(isinstance(worker, str | Worker), "each of workers must be a command or a Worker.")
             rules.require(all(isinstance(s, str) for s in secrets or ()), "each of secrets must be text; is one unset?")
             for key, variant in (variants or {}).items():
                 rules.require(isinstance(key, str) and key, f"the variant name {key!r} must be text.")
@@ -89,7 +94,8 @@ class Scenario:
         given = variants or {"default": Variant()}
         self.variants = {key: v if isinstance(v, Variant) else Variant(env=v) for key, v in given.items()}
         self.postgres, self.redis, self.upstream = postgres, redis, upstream
-        self.workers = tuple(workers or ())
+        self.services = dict(services or {})
+        self.workers = tuple(each if isinstance(each, Worker) else Worker(each) for each in workers or ())
         self.faults = tuple(faults or ())
         self.limits = limits or Limits()
         self.timeout, self.settle, self.body_limit = timeout, settle, body_limit

@@ -1,4 +1,4 @@
-"""Defines what a scenario puts on the stage: a service, its variants, its stores and its slow dependency."""
+"""Defines what a scenario puts on the stage: services, workers, variants, stores and its slow dependency."""
 
 import re
 import shlex
@@ -27,6 +27,12 @@ def check_command(rules: Validator, name: str, command: object) -> None:
         rules.require(words, f"{name} is empty; give a program and its arguments.")
 
 
+def check_name(rules: Validator, setting: str, name: object) -> None:
+    """A process's name is also that of its log, and a service's is its placeholder."""
+    is_name = isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name)
+    rules.require(is_name, f'{setting} is {name!r}; give up to 40 letters, digits, _ or -, such as "pricing".')
+
+
 def check_url(rules: Validator, name: str, url: object, schemes: Sequence[str]) -> None:
     rules.kind(name, url, str, f'"{schemes[0]}://127.0.0.1:8000"')
     if not isinstance(url, str):
@@ -48,6 +54,7 @@ class Service:
     command: str | None = None
     _: KW_ONLY
     env: Env = field(default_factory=dict)
+    env_file: FilePath | None = None
     cwd: FilePath | None = None
     ready: str | None = None
     setup: str | None = None
@@ -65,11 +72,33 @@ class Service:
             check_command(rules, "setup", self.setup)
             check_url(rules, "url", self.url, ("http", "https"))
             rules.texts("env", self.env)
+            rules.kind("env_file", self.env_file, (str, PathLike), '".env"')
             rules.texts("headers", self.headers)
             rules.kind("cwd", self.cwd, (str, PathLike), '"../app"')
             rules.kind("ca", self.ca, (str, PathLike), '"ca.pem"')
             rules.kind("ready", self.ready, str, '"/health"')
             rules.seconds("start_timeout", self.start_timeout)
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A worker is a command that runs beside the service and takes no requests. `ready` is text that its log shows."""
+
+    command: str
+    _: KW_ONLY
+    name: str | None = None
+    env: Env = field(default_factory=dict)
+    ready: str | None = None
+
+    def __post_init__(self) -> None:
+        with Validator(self) as rules:
+            rules.require(self.command is not None, 'give a command, such as "celery -A app worker".')
+            check_command(rules, "command", self.command)
+            if self.name is not None:
+                check_name(rules, "name", self.name)
+            rules.texts("env", self.env)
+            is_text = isinstance(self.ready, str) and self.ready.strip()
+            rules.require(self.ready is None or is_text, 'ready must be text that its log shows, such as "ready.".')
 
 
 @dataclass(frozen=True, kw_only=True)

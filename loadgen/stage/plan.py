@@ -8,56 +8,115 @@ import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from loadgen.errors import UsageError, suggest
 from loadgen.machine.hosts import hosts_of, require_allowed
 from loadgen.scenario import faults
 from loadgen.scenario.model import Scenario
-from loadgen.scenario.parts import Variant
+from loadgen.scenario.parts import Env, Service, Variant
 from loadgen.scenario.validate import Validator
+from loadgen.stage.env_file import read_env_file
 from loadgen.stores.kinds import KINDS, shared_commands, stores_of
 from loadgen.wire.request import check_header
 
+MAIN = "service"
+"""This is the name of the scenario's own service in placeholders and file names."""
 
-@dataclass(frozen=True)
-class Plan:
-    """A variant laid over the scenario's service, with its placeholders still in place.
+_OUR_NAMES = (MAIN, "setup", "migrate", "port", "python", "tmp")
+# ${tmp} is a shell's variable.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.-]+)\}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """A service or a worker, with its placeholders still in place. `from_files` names what an env_file set."""
+
+    name: str
+    command: str | None
+    env: dict[str, str]
+    from_files: frozenset[str]
+    cwd: Path
+    ready: str | None
+    start_timeout: float
+    url: str | None = None
+    ca_pem: str | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.command or "", *self.env.values()]
+
+    @property
+    def log_name(self) -> str:
+        return f"{self.name.replace(' ', '-')}.log"
+
+    def uses(self, placeholder: str) -> bool:
+        return any(f"{{{placeholder}}}" in text for text in self.texts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Program):
+    """A variant laid over the scenario's service, and over its further `services` and its `workers`.
 
     `name` is what reports call it, and `variant_name` what the scenario does: a comparison may rename a side.
     """
 
-    name: str
     variant_name: str
     variant: Variant
-    command: str | None
-    url: str | None
-    env: dict[str, str]
-    cwd: Path
-    ca_pem: str | None
+    services: tuple[Program, ...]
+    workers: tuple[Program, ...]
 
-    def uses(self, placeholder: str) -> bool:
-        return any(f"{{{placeholder}}}" in text for text in (self.command or "", *self.env.values()))
+    @property
+    def programs(self) -> list[Program]:
+        return [self, *self.services, *self.workers]
+
+    @property
+    def folders(self) -> list[Path]:
+        """Lists the folders in which the user's code runs, the service's first."""
+        return list(dict.fromkeys(each.cwd for each in self.programs))
 
 
 def make_plan(scenario: Scenario, name: str, variant: Variant, allowed_hosts: Collection[str]) -> Plan:
     service = scenario.service
+    shared, from_files = _environment(scenario, service, variant, {}, frozenset())
+    cwd = (scenario.directory / (variant.cwd or service.cwd or ".")).resolve()
+    workers = (
+        Program(
+            name=worker.name or f"worker {index}",
+            command=worker.command,
+            env=shared | _as_text({**worker.env, **variant.env}),
+            from_files=from_files.difference(worker.env),
+            cwd=cwd,
+            ready=worker.ready,
+            start_timeout=service.start_timeout,
+        )
+        for index, worker in enumerate(scenario.workers)
+    )
     plan = Plan(
         name=name,
         variant_name=name,
         variant=variant,
         command=variant.command or (None if variant.url else service.command),
         url=variant.url or (None if variant.command else service.url),
-        env={key: str(value) for key, value in {**service.env, **variant.env}.items()},
-        cwd=(scenario.directory / (variant.cwd or service.cwd or ".")).resolve(),
+        env=shared,
+        from_files=from_files,
+        cwd=cwd,
+        ready=service.ready,
+        start_timeout=service.start_timeout,
         ca_pem=_read_ca(scenario.directory / service.ca) if service.ca else None,
+        services=tuple(_further_service(scenario, each, variant, shared, from_files) for each in scenario.services),
+        workers=tuple(workers),
     )
     with Validator(f"Variant {name!r}" if len(scenario.variants) > 1 else "Scenario") as rules:
         _check(rules, scenario, plan)
+        _check_names(rules, scenario, plan)
+        _check_env_files(rules, scenario, plan)
         for fault in scenario.faults_of(variant):
             _check_fault(rules, scenario, plan, fault)
     stores = stores_of(scenario)
-    hosts = hosts_of(plan.url) if plan.url else []
-    hosts += [host for store in stores for env in (os.environ, os.environ | plan.env) for host in store.hosts(env)]
+    hosts = [host for each in plan.programs if each.url for host in hosts_of(each.url)]
+    envs = [os.environ, *(os.environ | each.env for each in plan.programs)]
+    hosts += [host for store in stores for env in envs for host in store.hosts(env)]
     for host in hosts:
         require_allowed(host, allowed_hosts)
     for store in stores:
@@ -66,9 +125,9 @@ def make_plan(scenario: Scenario, name: str, variant: Variant, allowed_hosts: Co
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    # ${tmp} is a shell's variable.
-    placeholder = rf"(?!(?<=\$)\{{tmp)\{{({'|'.join(map(re.escape, _placeholders()))})\}}"
-    return re.sub(placeholder, lambda match: sys.executable if match[1] == "python" else values[match[1]], text)
+    return _PLACEHOLDER.sub(
+        lambda match: sys.executable if match[1] == "python" else values.get(match[1], match[0]), text
+    )
 
 
 def split(command: str, values: Mapping[str, str]) -> list[str]:
@@ -76,14 +135,56 @@ def split(command: str, values: Mapping[str, str]) -> list[str]:
     return [fill(word, values) for word in shlex.split(command)]
 
 
+def service_placeholders(name: str, url: str) -> dict[str, str]:
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return {name: url.rstrip("/"), f"{name}.host": parts.hostname or "", f"{name}.port": str(port)}
+
+
+def _further_service(
+    scenario: Scenario, name: str, variant: Variant, shared: dict[str, str], from_files: frozenset[str]
+) -> Program:
+    service = scenario.services[name]
+    env, from_files = _environment(scenario, service, variant, shared, from_files)
+    return Program(
+        name=name,
+        command=service.command,
+        url=service.url,
+        env=env,
+        from_files=from_files,
+        cwd=(scenario.directory / (service.cwd or variant.cwd or scenario.service.cwd or ".")).resolve(),
+        ready=service.ready,
+        start_timeout=service.start_timeout,
+        ca_pem=_read_ca(scenario.directory / service.ca) if service.ca else None,
+    )
+
+
+def _environment(
+    scenario: Scenario, service: Service, variant: Variant, shared: dict[str, str], from_files: frozenset[str]
+) -> tuple[dict[str, str], frozenset[str]]:
+    """Lays a service's env_file, its env and the variant's over `shared`, and says which names came from a file.
+
+    A file never replaces a placeholder, or it would lead the service away from a private store.
+    """
+    own = _as_text({**service.env, **variant.env})
+    kept = {name: value for name, value in shared.items() if _PLACEHOLDER.search(value)} | own
+    in_file = read_env_file(scenario.directory / service.env_file, kept) if service.env_file else {}
+    return shared | in_file | own, from_files.union(in_file).difference(own)
+
+
+def _as_text(env: Env) -> dict[str, str]:
+    return {name: str(value) for name, value in env.items()}
+
+
 def _placeholders() -> list[str]:
     return ["port", "python", "tmp", *(name for kind in KINDS.values() for name in kind.placeholders())]
 
 
 def _check(rules: Validator, scenario: Scenario, plan: Plan) -> None:
-    rules.require(plan.cwd.is_dir(), f"cwd {plan.cwd} is not a folder; it is relative to the scenario file.")
+    for folder in plan.folders:
+        rules.require(folder.is_dir(), f"cwd {folder} is not a folder; it is relative to the scenario file.")
     others = shared_commands(scenario)
-    texts = [plan.command or "", *plan.env.values(), *others]
+    texts = [*(text for each in plan.programs for text in each.texts), *others]
     for kind in KINDS.values():
         missing = kind.named_in(*texts) and not kind.of(scenario)
         rules.require(not missing, f"{{{kind.name}}} is used; add {kind.name}={kind.title}().")
@@ -99,11 +200,43 @@ def _check(rules: Validator, scenario: Scenario, plan: Plan) -> None:
         plan.command or not (scenario.load.restarts_service or scenario.measure.restarts_service),
         "restart=True needs a service that loadgen started; give it a command.",
     )
-    for name, value in scenario.service.headers.items():
-        try:
-            check_header(name, str(value))
-        except ValueError as error:
-            rules.require(False, f"{error}.")
+    for service in (scenario.service, *scenario.services.values()):
+        for name, value in service.headers.items():
+            try:
+                check_header(name, str(value))
+            except ValueError as error:
+                rules.require(False, f"{error}.")
+
+
+def _check_names(rules: Validator, scenario: Scenario, plan: Plan) -> None:
+    """Each name must have a log of its own, also where the file system ignores case."""
+    taken = {f"{name}.log".lower() for name in (*_OUR_NAMES, *KINDS, *(each.name for each in stores_of(scenario)))}
+    for each in (*plan.services, *plan.workers):
+        rules.require(each.log_name.lower() not in taken, f"the name {each.name!r} is taken; choose another.")
+        taken.add(each.log_name.lower())
+    texts = [*(text for each in plan.programs for text in each.texts), *shared_commands(scenario)]
+    used = {name for text in texts for name in _PLACEHOLDER.findall(text)}
+    services = {MAIN: plan, **{each.name: each for each in plan.services}} if plan.services else {}
+    for placeholder in sorted(used):
+        if service := services.get(name := placeholder.partition(".")[0]):
+            known = service_placeholders(name, "")
+            rules.require(placeholder in known, f"{{{placeholder}}} is no placeholder. {suggest(placeholder, known)}")
+            rules.require(
+                service.url or service.uses("port"),
+                f"{{{placeholder}}} is used, so loadgen must choose that port; put {{port}} in its command or env.",
+            )
+
+
+def _check_env_files(rules: Validator, scenario: Scenario, plan: Plan) -> None:
+    """A developer's .env names their own database, which the load would reach beside the private one."""
+    from_files = {(name, each.env[name]) for each in plan.programs for name in each.from_files}
+    for store in stores_of(scenario):
+        for name in sorted({name for name, value in from_files if re.match(rf"[\w+]*{store.name}[\w+]*://", value)}):
+            rules.require(
+                not store.private,
+                f"env_file sets {name} to a {store.title} that is not the private one. Add "
+                f'env={{"{name}": "{{{store.name}}}"}}, or set {name} in env= to the value that you mean.',
+            )
 
 
 def _check_fault(rules: Validator, scenario: Scenario, plan: Plan, fault: object) -> None:

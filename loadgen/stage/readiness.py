@@ -13,6 +13,7 @@ from loadgen.machine.hosts import is_loopback
 from loadgen.machine.workspace import Process
 from loadgen.stage.client import ServiceClient
 from loadgen.stage.listeners import sockets
+from loadgen.wording import subject
 
 Connect = Callable[[str, str], ServiceClient]
 """Makes a client from a URL and the address that its host stands for."""
@@ -59,20 +60,39 @@ async def reach_process(
                 break
         if time.monotonic() > deadline:
             raise StageError(
-                f"The service was not ready after {timeout_s:g} s: {problem}. If it is only slow, raise "
+                f"{subject(process.name)} was not ready after {timeout_s:g} s: {problem}. If it is only slow, raise "
                 f"Service(start_timeout=). {logs.ending(process.log)}"
             )
         await asyncio.sleep(0.02)
     ending = logs.ending(process.log)
     taken = any(words in ending.lower() for words in ("already in use", "eaddrinuse", "is in use", "connection in use"))
     remedy = "Its port is taken: free it, or write {port} so that loadgen picks one." if taken else "Mend it."
-    raise StageError(f"The service {status} before it was ready. {remedy} {ending}")
+    raise StageError(f"{subject(process.name)} {status} before it was ready. {remedy} {ending}")
+
+
+async def await_log_text(process: Process, text: str, timeout_s: float) -> None:
+    """Waits until a worker's log shows `text`. What it logged before its last start does not count."""
+    assert process.log is not None
+    deadline, wanted, seen = time.monotonic() + timeout_s, text.encode(errors="replace"), b""
+    with process.log.open("rb") as log:
+        log.seek(process.log_start)
+        while wanted not in (seen := seen[-len(wanted) :] + log.read()):
+            if status := process.exit_status():
+                raise StageError(f"{process.name} {status} before it was ready. Mend it. {logs.ending(process.log)}")
+            if time.monotonic() > deadline:
+                raise StageError(
+                    f"{process.name} had not logged {text!r} after {timeout_s:g} s. Check Worker(ready=) and the "
+                    f"worker's log level. If it is only slow, raise Service(start_timeout=). {logs.ending(process.log)}"
+                )
+            await asyncio.sleep(0.02)
 
 
 def _own_port(process: Process) -> int | None:
     ports = sorted({port for member in process.tree() for _, port, peer in sockets(member) if not peer})
     if len(ports) > 1:
-        raise StageError(f"The service listens on the ports {ports}. Put {{port}} where the one to load is set.")
+        raise StageError(
+            f"{subject(process.name)} listens on the ports {ports}. Put {{port}} where the one to load is set."
+        )
     return ports[0] if ports else None
 
 

@@ -21,9 +21,10 @@ from loadgen.redaction.redactor import SHORTEST_LEARNED
 from loadgen.results.result import ServiceModel
 from loadgen.scenario.model import Scenario
 from loadgen.stage.client import ServiceClient
+from loadgen.stage.env_file import private_values
 from loadgen.stage.listeners import Listeners
-from loadgen.stage.plan import Plan, fill, split
-from loadgen.stage.readiness import reach_process, reach_url
+from loadgen.stage.plan import MAIN, Plan, Program, fill, service_placeholders, split
+from loadgen.stage.readiness import await_log_text, reach_process, reach_url
 from loadgen.stores.base import Address, RunningStore, StoreSite
 from loadgen.stores.kinds import shared_commands, stores_of
 from loadgen.wire.target import Target
@@ -33,7 +34,7 @@ SETUP_TIMEOUT_S = 600
 _DYING_S = 0.3
 
 Environment = Callable[[dict[str, str], Path], dict[str, str]]
-"""Changes the environment of the service and its workers. It also gets a private scratch directory."""
+"""Changes the environment of each service and worker. It also gets a private scratch directory."""
 
 Reroute = Callable[[str, RunningStore], Awaitable[Address]]
 """Gives the address at which the service is to find the store of that name, such as a relay's.
@@ -43,7 +44,10 @@ Only placeholders are made from it. Checks, faults and the profiler use the stor
 
 
 class Stage:
-    """`service` and `listeners` are None for a service given by URL. `scratch` holds the logs while it runs."""
+    """`service` and `listeners` are None for a service given by URL. `scratch` holds the logs while it runs.
+
+    `services` has the further services that loadgen started, and `clients` reach each further one, by name.
+    """
 
     client: ServiceClient
 
@@ -57,13 +61,16 @@ class Stage:
         self._values: dict[str, str] = {}
         self.service: Process | None = None
         self.listeners: Listeners | None = None
+        self.services: dict[str, Process] = {}
+        self.clients: dict[str, ServiceClient] = {}
         self.workers: list[Process] = []
+        self._ports: dict[str, int] = {}
         self._start_took_s = 0.0
 
     @property
     def processes(self) -> list[Process]:
-        """Lists the service and its workers."""
-        return [self.service, *self.workers] if self.service else self.workers
+        """Lists the service, the further services and the workers. Each has the `name` that messages give it."""
+        return [*filter(None, [self.service]), *self.services.values(), *self.workers]
 
     def begin_round(self) -> None:
         for store in self.stores.values():
@@ -115,7 +122,8 @@ class Stage:
             started_by=self.plan.command or self.client.target.url,
             processes=len(tree) or None,
             threads=threads or None,
-            workers=list(self.scenario.workers),
+            workers=[each.command or "" for each in self.plan.workers],
+            services={each.name: each.command or self.clients[each.name].target.url for each in self.plan.services},
             stores=[store.title for store in self.stores.values()],
         )
 
@@ -126,6 +134,19 @@ class Stage:
             self.service, self._host, port, service.ready, service.start_timeout, self._connect
         )
         self.listeners = Listeners(self.service, self.client.target.port)
+
+    async def wait_for_other(self, process: Process) -> None:
+        """Waits until a further service or a worker that was just started is ready."""
+        program = next(each for each in (*self.plan.services, *self.plan.workers) if each.name == process.name)
+        name, ready, timeout_s = program.name, program.ready, program.start_timeout
+        if name in self.services:
+            port = self._ports[name] if program.uses("port") else None
+            connect = functools.partial(self._connect, further=program)
+            self.clients[name] = client = await reach_process(process, self._host, port, ready, timeout_s, connect)
+            if port and client.target.address != self._host:
+                raise StageError(f"{name} listens only on {client.target.address}. Make it listen on {self._host}.")
+        elif ready:
+            await await_log_text(process, ready, timeout_s)
 
     async def restart_service(self) -> None:
         """Starts new processes that have had no request. Instead of asking `ready`, it waits as long as at first."""
@@ -147,8 +168,9 @@ class Stage:
             self.listeners.refresh()
             await self.listeners.quiet(timeout_s=5, samples=10)
 
-    def _connect(self, url: str, address: str) -> ServiceClient:
-        target = Target.of(url, address, self.scenario.service.headers, self.plan.ca_pem)
+    def _connect(self, url: str, address: str, further: Program | None = None) -> ServiceClient:
+        service = self.scenario.services[further.name] if further else self.scenario.service
+        target = Target.of(url, address, service.headers, (further or self.plan).ca_pem)
         return ServiceClient(target, self.workspace, self.scenario.timeout)
 
     async def open_stores(self, stack: contextlib.AsyncExitStack) -> None:
@@ -167,12 +189,19 @@ class Stage:
         self.tmp = tmp = self.workspace.scratch()
         stack.callback(shutil.rmtree, tmp, ignore_errors=True)
         self._values = {"port": str(free_port()), "tmp": str(tmp)}
+        self._ports = {each.name: free_port() for each in plan.services}
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        for each in plan.services:
+            self._values |= service_placeholders(each.name, each.url or f"http://{host}:{self._ports[each.name]}")
+        if plan.services:
+            self._values |= service_placeholders(MAIN, plan.url or f"http://{host}:{self._values['port']}")
         for name, running in self.stores.items():
             address = await self._reroute(name, running) if self._reroute else running.address
             self._values |= running.placeholders(address)
 
-    def _environment(self) -> dict[str, str]:
-        inherited: Mapping[str, str] = os.environ
+    def _environment(self, program: Program) -> dict[str, str]:
+        own = self.filled_env(program)
+        inherited: Mapping[str, str] = os.environ | {name: own.pop(name) for name in program.from_files}
         for store in self.stores.values():
             inherited = store.inherited(inherited)
         # Output is unbuffered, or a kill would lose the very lines that explain it.
@@ -181,46 +210,66 @@ class Stage:
             env["UVICORN_HOST"] = self._host
         if any(name.lower() in ("http_proxy", "all_proxy") for name in env):
             env |= proxy_exemptions(env)  # Otherwise the service's calls to {upstream} would go to the proxy.
-        return env | self.filled_env()
+        return env | own
 
-    def filled_env(self) -> dict[str, str]:
+    def filled_env(self, program: Program) -> dict[str, str]:
         """Gives the variables that the scenario sets, with their placeholders filled in."""
-        return {name: fill(value, self._values) for name, value in self.plan.env.items()}
+        return {name: fill(value, self._values_for(program)) for name, value in program.env.items()}
+
+    def _values_for(self, program: Program) -> dict[str, str]:
+        is_further = any(program is each for each in self.plan.services)
+        return self._values | {"port": str(self._ports[program.name])} if is_further else self._values
 
     def _launch(
-        self, name: str, command: str, log: str, env: Mapping[str, str]
+        self, program: Program, name: str, command: str, log: str, environment: Environment = lambda env, _: env
     ) -> contextlib.AbstractAsyncContextManager[Process]:
-        words = split(command, self._values)
-        return self.workspace.process(name, words, log=self.scratch / log, env=env, cwd=self.plan.cwd)
+        words, env = split(command, self._values_for(program)), environment(self._environment(program), self.scratch)
+        return self.workspace.process(name, words, log=self.scratch / log, env=env, cwd=program.cwd)
 
-    async def _run(self, name: str, command: str) -> None:
-        async with self._launch(f"the {name} command", command, f"{name}.log", self._environment()) as process:
+    async def _run(self, name: str, command: str, further: Program | None = None) -> None:
+        owner, log = (further.name, f"{further.name}.{name}.log") if further else ("The service", f"{name}.log")
+        async with self._launch(further or self.plan, f"the {name} command", command, log) as process:
             if await process.wait(SETUP_TIMEOUT_S) != 0:
                 status = process.exit_status() or f"was still running after {SETUP_TIMEOUT_S} s"
-                raise StageError(f"The service's {name} command {status}. Mend it. {logs.ending(process.log)}")
+                raise StageError(f"{owner}'s {name} command {status}. Mend it. {logs.ending(process.log)}")
 
     async def prepare(self) -> None:
         for store in self.stores.values():
             await store.prepare(self._run)
         if setup := self.scenario.service.setup:
             await self._run("setup", setup)
+        for program in self.plan.services:
+            if setup := self.scenario.services[program.name].setup:
+                await self._run("setup", setup, program)
         for store in self.stores.values():
             await store.watch()
 
     async def start(self, stack: contextlib.AsyncExitStack, environment: Environment) -> None:
-        plan, service, began = self.plan, self.scenario.service, time.monotonic()
-        launch = functools.partial(self._launch, env=environment(self._environment(), self.scratch))
+        """Starts the further services one after another, since whatever follows may call them as it starts."""
+
+        async def launch(program: Program, name: str, log: str) -> Process:
+            return await stack.enter_async_context(self._launch(program, name, program.command or "", log, environment))
+
+        plan, service = self.plan, self.scenario.service
+        for each in plan.services:
+            if each.url:
+                connect = functools.partial(self._connect, further=each)
+                self.clients[each.name] = await reach_url(each.url, each.ready, each.start_timeout, connect)
+            else:
+                self.services[each.name] = await launch(each, each.name, each.log_name)
+                await self.wait_for_other(self.services[each.name])
+        began = time.monotonic()
         if plan.command:
-            self.service = await stack.enter_async_context(launch("the service", plan.command, "service.log"))
-        for index, command in enumerate(self.scenario.workers):
-            self.workers.append(
-                await stack.enter_async_context(launch(f"worker {index}", command, f"worker-{index}.log"))
-            )
+            self.service = await launch(plan, "the service", f"{MAIN}.log")
+        for each in plan.workers:
+            self.workers.append(await launch(each, each.name, each.log_name))
         if plan.url:
             self.client = await reach_url(plan.url, service.ready, service.start_timeout, self._connect)
         else:
             await self.wait_until_ready(int(self._values["port"]) if plan.uses("port") else None)
         self._start_took_s = time.monotonic() - began
+        for worker in self.workers:
+            await self.wait_for_other(worker)
         await self._wait_for_every_process()
         if exits := self.exits():
             raise StageError(f"Before any load, {exits[0]}")
@@ -229,12 +278,15 @@ class Stage:
 def declare_secrets(scenario: Scenario, plan: Plan, workspace: Workspace) -> None:
     redactor = workspace.redactor
     redactor.declare(scenario.secrets)
-    texts = (plan.url, plan.command, *shared_commands(scenario))
+    texts = (*(each.url for each in plan.programs), plan.command, *shared_commands(scenario))
     found = [secret for text in texts if text for secret in credentials.in_url(text)]
     found += [secret for store in stores_of(scenario) for secret in store.secrets()]
-    found += credentials.in_environment({**os.environ, **plan.env})
-    for name, value in scenario.service.headers.items():
-        found += credentials.in_header(name, str(value))
+    for each in plan.programs:
+        found += credentials.in_environment({**os.environ, **each.env})
+        redactor.learn(private_values((each.env[name] for name in each.from_files), each.cwd))
+    for service in (scenario.service, *scenario.services.values()):
+        for name, value in service.headers.items():
+            found += credentials.in_header(name, str(value))
     redactor.declare(found, shortest=SHORTEST_LEARNED)
 
 

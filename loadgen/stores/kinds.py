@@ -1,7 +1,7 @@
 """The kinds of store, and which of them a scenario and its variants use."""
 
 from loadgen.scenario.model import Scenario
-from loadgen.scenario.parts import Variant
+from loadgen.scenario.parts import Service, Variant, Worker
 from loadgen.stores.base import Store
 from loadgen.stores.meaning import Meaning
 from loadgen.stores.postgres.store import PostgresStore
@@ -28,16 +28,21 @@ def stores_of(scenario: Scenario, variant: Variant | None = None) -> list[Store]
 
 
 def shared_commands(scenario: Scenario) -> list[str]:
-    """What every variant runs besides its service."""
+    """What every variant runs besides its service, with the values of those commands' own variables."""
     of_stores = [command for store in stores_of(scenario) for command in store.commands()]
-    return [*scenario.workers, *filter(None, [scenario.service.setup]), *of_stores]
+    others: list[Service | Worker] = [*scenario.services.values(), *scenario.workers]
+    commands = [each.command for each in others] + [
+        each.setup for each in (scenario.service, *scenario.services.values())
+    ]
+    return [*filter(None, commands), *(str(value) for each in others for value in each.env.values()), *of_stores]
 
 
 def _is_for(store: Store, scenario: Scenario, variant: Variant) -> bool:
     def names_it(each: Variant) -> bool:
         return store.named_in(each.command, *each.env.values())
 
-    if not (store.on_demand and store.private) or names_it(variant):
+    has_env_file = any(each.env_file for each in (scenario.service, *scenario.services.values()))
+    if not (store.on_demand and store.private) or names_it(variant) or has_env_file:
         return True
     shared = store.named_in(scenario.service.command, *scenario.service.env.values(), *shared_commands(scenario))
     return shared or not any(map(names_it, scenario.variants.values()))

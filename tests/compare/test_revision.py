@@ -146,7 +146,7 @@ def test_code_moves_to_the_revision_and_the_rest_stays(repo, workspace, write, m
     revision = revision_of(repo, workspace, service, workers=[f"python '{repo}/app.py'"], postgres=postgres)
     tree = revision.worktree.tree
     assert revision.plan.command == f"'{repo}/.venv/bin/python' '{tree}/app.py' '--port={{port}}'"
-    assert revision.scenario.workers == (f"python '{tree}/app.py'",)
+    assert revision.plan.workers[0].command == f"python '{tree}/app.py'"
     assert [revision.plan.env[name] for name in (*env, "PYTHONPATH")] == [
         f"{repo}/data.db",
         f"{repo.parent}/outside.conf",

@@ -61,7 +61,7 @@ def _cannot_both_be_up(run: Run, sides: Sequence[Side], load: Load) -> str | Non
         return "load processes on other hosts serve one side at a time"
     if shared := [store.title for store in stores_of(run.scenario) if not store.private]:
         return f"both sides use your {' and '.join(shared)}"
-    if any(plan.command and not plan.uses("port") for plan in plans):
+    if any(each.command and not each.uses("port") for plan in plans for each in (plan, *plan.services)):
         return "the service's port is fixed, where {port} would let both be up"
     if any(plan.url for plan in plans) and run.scenario.checks:
         return "a service given by URL may share what the checks read with the other side"

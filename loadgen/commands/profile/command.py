@@ -65,7 +65,7 @@ def differential(run: Run, baseline: Profiled, candidate: Profiled) -> Capture |
     if not (baseline.stacks and candidate.stacks):
         return None
     sides = [(side.card.plan.name, side.stacks) for side in (baseline, candidate)]
-    code = Code([run.scenario.directory, baseline.card.plan.cwd, candidate.card.plan.cwd])
+    code = Code([run.scenario.directory, *baseline.card.plan.folders, *candidate.card.plan.folders])
     return CaptureWriter(run.folder, run.workspace.redactor).save_differential(*sides, code=code)
 
 

@@ -36,7 +36,7 @@ class TrafficWatcher(TapWatcher):
 
     def __init__(self, scenario: Scenario, plan: Plan, evidence: ProfileEvidence, warm_up: ProfileEvidence) -> None:
         self._evidence, self._warm_up, self._locator = evidence, warm_up, Locator()
-        self._code = Code([scenario.directory, plan.cwd])
+        self._code = Code([scenario.directory, *plan.folders])
         tapped = plan.command and stores_of(scenario, plan.variant)
         self.watchers: list[Watcher] = [self, self._locator] if tapped else []
         self.notes: list[str] = []

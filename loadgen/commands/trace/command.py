@@ -74,7 +74,7 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
             card.traceback = logs.first_traceback_in(log_sizes)
             await errors.read(session)
             errors.report(session)
-            code = Code([run.scenario.directory, plan.cwd])
+            code = Code([run.scenario.directory, *plan.folders])
             result.trace = [traced_request(request, code, in_source) for request in traced.requests]
         result.notes += _notes(run.scenario, names, traced, tapping.tap.notes, in_source)
         judged = card.result()

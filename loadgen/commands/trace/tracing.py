@@ -65,7 +65,7 @@ class _Tracer:
     def __init__(self, session: Session, tap: Tap, locator: Locator, steps: list[WireStep]) -> None:
         self._session, self._stage, self._tap, self._locator, self._wire = session, session.stage, tap, locator, steps
         self._commander = Commander(session)
-        self._code = Code([self._stage.scenario.directory, self._stage.plan.cwd])
+        self._code = Code([self._stage.scenario.directory, *self._stage.plan.folders])
         self._seen: list[Seen] = []
         self._known_ports: set[int] = set()
         self._worker_ports: set[int] = set()

@@ -78,7 +78,7 @@ class HangWatcher(Watcher):
         )
 
     def code(self, session: Session) -> Code:
-        return Code([session.stage.scenario.directory, session.stage.plan.cwd])
+        return Code([session.stage.scenario.directory, *session.stage.plan.folders])
 
     def capture_writer(self) -> CaptureWriter:
         return CaptureWriter(self._run.folder, self._run.workspace.redactor)

@@ -39,7 +39,9 @@ def names_of(run: Run, plan: Plan) -> Names:
     """A scenario's file counts as source only where the service is in it too."""
     file = Path(run.source.path)
     is_service = re.search(rf"\b{re.escape(file.stem)}(\.py|:)", plan.command or "")
-    return Names([plan.cwd, run.scenario.directory], [] if is_service else [file, *file.parent.glob("locustfile*.py")])
+    return Names(
+        [*plan.folders, run.scenario.directory], [] if is_service else [file, *file.parent.glob("locustfile*.py")]
+    )
 
 
 def worker_ports(stage: Stage) -> set[int]:

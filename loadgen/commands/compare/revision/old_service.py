@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import functools
 import os
 import re
 import shlex
 from pathlib import Path
+from typing import TypeVar
 
 from loadgen.commands.compare.revision.import_log import ImportLog
 from loadgen.commands.compare.revision.loaded_code import LoadedCode
@@ -13,9 +15,12 @@ from loadgen.commands.compare.revision.untracked import lend_ignored, lend_untra
 from loadgen.commands.compare.revision.worktree import Worktree, is_code
 from loadgen.machine.workspace import Workspace
 from loadgen.scenario.model import Scenario
-from loadgen.stage.plan import Plan
+from loadgen.scenario.parts import Service
+from loadgen.stage.plan import Plan, Program
 from loadgen.stage.stage import Stage
 from loadgen.stores.kinds import stores_of
+
+P = TypeVar("P", bound=Program)
 
 _NOT_A_SEPARATOR = r"""[^\s=:,;"']"""
 # These variables are the shell's own record of where it is, and no service is started from them.
@@ -25,23 +30,24 @@ _SHELL_STATE = ("PWD", "OLDPWD", "_")
 class Revision:
     """A service as it was at a git revision.
 
-    `plan` and `scenario` start the service, its workers, setup and migrations from the worktree. The checks are still
+    `plan` and `scenario` start the services, workers, setup and migrations from the worktree. The checks are still
     the current ones.
     """
 
     def __init__(self, worktree: Worktree, scenario: Scenario, plan: Plan, workspace: Workspace) -> None:
-        self.worktree, self._cwd, self._builds = worktree, plan.cwd, bool(scenario.service.setup)
+        self.worktree = worktree
+        self._builds = any(each.setup for each in (scenario.service, *scenario.services.values()))
         self.notes: list[str] = []
         checkout = re.escape(str(worktree.checkout))
         self._words = re.compile(rf"{checkout}{_NOT_A_SEPARATOR}*|{_NOT_A_SEPARATOR}+")
-        if not worktree.at_revision(plan.cwd).is_dir():
-            cause = f"it has no folder {worktree.relative(plan.cwd)}"
-            raise worktree.cannot_run(cause, "Name a revision that has the service.")
         self._imports = ImportLog(worktree, workspace.scratch())
-        self._env = self._environment(plan)
-        command, cwd = self._command(plan.command or ""), worktree.at_revision(plan.cwd)
-        self.plan = dataclasses.replace(plan, name=worktree.revision, cwd=cwd, command=command, env=self._env)
-        self.scenario = self._scenario(scenario)
+        self.plan = dataclasses.replace(
+            self._program(plan),
+            name=worktree.revision,
+            services=tuple(self._program(each) if self._is_ours(each) else each for each in plan.services),
+            workers=tuple(map(self._program, plan.workers)),
+        )
+        self.scenario = self._scenario(scenario, plan)
         # This comes before current files are copied in, since reading such a copy proves nothing.
         self._loaded = LoadedCode(worktree, self._imports, plan.cwd)
         lend_untracked(worktree, plan.cwd, self._builds)
@@ -63,22 +69,37 @@ class Revision:
         """
         self._loaded.require_old_code()
 
-    def _environment(self, plan: Plan) -> dict[str, str]:
+    def _is_ours(self, service: Program) -> bool:
+        """A further service that runs in a folder outside the repository is the same on both sides."""
+        return bool(service.command) and service.cwd.is_relative_to(self.worktree.checkout)
+
+    def _program(self, program: P) -> P:
+        worktree = self.worktree
+        if not (cwd := worktree.at_revision(program.cwd)).is_dir():
+            cause = f"it has no folder {worktree.relative(program.cwd)}"
+            raise worktree.cannot_run(cause, "Name a revision that has the service.")
+        command = self._command(program, program.command or "")
+        return dataclasses.replace(program, cwd=cwd, command=command, env=self._environment(program))
+
+    def _environment(self, program: Program) -> dict[str, str]:
         inherited = {
             name: moved
             for name, value in os.environ.items()
-            if name not in _SHELL_STATE and (moved := self._text(value, strict=False)) != value
+            if name not in _SHELL_STATE and (moved := self._text(value, program.cwd, strict=False)) != value
         }
-        own = {name: self._text(value, strict=False) for name, value in plan.env.items()}
+        own = {name: self._text(value, program.cwd, strict=False) for name, value in program.env.items()}
         return self._imports.environment(inherited | own)
 
-    def _scenario(self, current: Scenario) -> Scenario:
+    def _scenario(self, current: Scenario, plan: Plan) -> Scenario:
+        def moved(service: Service, program: Program) -> Service:
+            return dataclasses.replace(service, setup=service.setup and self._command(program, service.setup))
+
         scenario = copy.copy(current)
-        scenario.workers = tuple(map(self._command, current.workers))
-        if setup := current.service.setup:
-            scenario.service = dataclasses.replace(current.service, setup=self._command(setup))
+        scenario.service = moved(current.service, plan)
+        ours = filter(self._is_ours, plan.services)
+        scenario.services = current.services | {each.name: moved(current.services[each.name], each) for each in ours}
         for store in stores_of(current):
-            store.relocate(scenario, self._command, self._file)
+            store.relocate(scenario, functools.partial(self._command, plan), self._file)
         return scenario
 
     def _file(self, path: Path) -> Path | None:
@@ -89,19 +110,19 @@ class Revision:
         self.notes.append(f"{self.worktree.revision} has no {path.name}, so both sides use the current one.")
         return None
 
-    def _command(self, command: str) -> str:
-        words = [self._text(word, strict=True) for word in shlex.split(command)]
-        return shlex.join(self._imports.command(words, self._env))
+    def _command(self, program: Program, command: str) -> str:
+        words = [self._text(word, program.cwd, strict=True) for word in shlex.split(command)]
+        return shlex.join(self._imports.command(words, self._environment(program)))
 
-    def _text(self, text: str, strict: bool) -> str:
-        return self._words.sub(lambda match: self._path(match[0], strict), text)
+    def _text(self, text: str, cwd: Path, strict: bool) -> str:
+        return self._words.sub(lambda match: self._path(match[0], cwd, strict), text)
 
-    def _path(self, word: str, strict: bool) -> str:
+    def _path(self, word: str, cwd: Path, strict: bool) -> str:
         """Points a word that names a path at the right place.
 
         Code comes from the revision. Libraries, untracked data and whatever lies outside stay where they are.
         """
-        path = self._cwd / word
+        path = cwd / word
         if not ("/" in word or "." in word) or not os.path.exists(path):
             return word
         # A virtualenv's python is a link, and must be started by that name.

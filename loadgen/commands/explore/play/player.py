@@ -313,7 +313,7 @@ async def open_player(session: Session, tap: Tap, locator: Locator, budget_s: fl
     users: Sequence[int] = range(session.card.load.users)
     await commander.set_up(users)
     await commander.save(users)
-    code, processes = Code([stage.scenario.directory, stage.plan.cwd]), Processes(stage)
+    code, processes = Code([stage.scenario.directory, *stage.plan.folders]), Processes(stage)
 
     def see(step: WireStep) -> Seen:
         worker = processes.worker_at(step.connection)

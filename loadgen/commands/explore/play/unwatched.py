@@ -54,8 +54,9 @@ class Unwatched:
         self._known_ports |= listening
         for name in (f"{host}:{port}" for host, port in (*peers, *dialled) if port not in own):
             self.found[name] = _SERVER.format(name)
-        named = [Path(value.rpartition(":")[2]) for value in self._stage.filled_env().values() if "/" in value]
-        roots = self._stage.tmp, self._stage.plan.cwd
+        values = {value for each in self._stage.plan.programs for value in self._stage.filled_env(each).values()}
+        named = [Path(value.rpartition(":")[2]) for value in values if "/" in value]
+        roots = self._stage.tmp, *self._stage.plan.folders
         for path in {
             *opened,
             *named,

@@ -1,0 +1,52 @@
+"""Reads a .env file, and lays the scenario's own variables over it."""
+
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
+
+from loadgen.errors import UsageError
+from loadgen.redaction.names import is_plain
+
+
+def read_env_file(path: Path, overriding: Mapping[str, str]) -> dict[str, str]:
+    """Gives the file's variables that are not in `overriding`.
+
+    `${NAME}` takes the overriding value too, so a URL that is built from DATABASE_URL follows it to a private store.
+    An error never quotes the file, since any line may hold a credential.
+    """
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read env_file {path}: {error.strerror}. It is relative to the scenario file."
+        ) from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+    values: dict[str, str] = {}
+    for name, value, (statement, line), is_wrong in parse_stream(io.StringIO(text, newline=None)):
+        if is_wrong or (name and "\0" in statement) or (name and not (name.isascii() and name.isprintable())):
+            line += statement.removesuffix(statement.lstrip()).count("\n")
+            raise UsageError(f"Line {line} of {path} is not NAME=value. Close its quotes, or start it with #.")
+        if name and value is not None and name not in overriding:
+            known = {**os.environ, **values, **overriding}
+            values[name] = "".join(part.resolve(known) for part in parse_variables(value))
+    return values
+
+
+def private_values(values: Iterable[str], cwd: Path) -> Iterator[str]:
+    """Gives the values to mask whatever their names.
+
+    Masking a plain word, a small number, this machine's address or one of its paths would spoil the reports.
+    """
+    for value in values:
+        is_small_number = len(value) <= 8 and value.replace(".", "").isdigit()
+        is_local = value == "127.0.0.1" or value in str(cwd) or os.path.exists(cwd / value)
+        if not (is_plain(value) or is_small_number or is_local):
+            yield from (value, *value.splitlines())
