@@ -10,6 +10,11 @@ def rate(per_second: float) -> str:
     return f"{per_second:,.0f}" if per_second >= 10 else f"{per_second:.1f}"
 
 
+def figure(number: float) -> str:
+    """Writes a number of any size, with at least four digits where it has them."""
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
+
+
 def times(ratio: float) -> str:
     """Writes a ratio with enough digits that 0.899 does not read as 0.90, nor 0.004 as nothing."""
     return f"{ratio:.2g}" if ratio < 0.01 else f"{ratio:.3f}" if ratio < 2 else f"{ratio:,.1f}"

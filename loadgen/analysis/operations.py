@@ -106,5 +106,5 @@ def _folded(group: list[JudgedLimit]) -> list[JudgedLimit]:
 
 def _unmatched(name: str, counts: Mapping[str, Counts]) -> JudgedLimit:
     remedy = suggest(name, counts, most=10) if counts else "Nothing was sent."
-    judgement = inconclusive(f"Limits(per=) names {name!r}, and no operation has that name. {remedy}")
-    return JudgedLimit(f"limits({name})", "per", "Each name in per= is that of an operation.", judgement)
+    judgement = inconclusive(f"Limits(per=) names {name!r}, and no operation or measure has that name. {remedy}")
+    return JudgedLimit(f"limits({name})", "per", "Each name in per= is that of an operation or a measure.", judgement)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import datetime
 import inspect
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
@@ -18,7 +20,7 @@ from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
-    from loadgen.stores.fetched import Fetched
+    from loadgen.stores.base import RunningStore
 
 Read = Callable[["State"], Any]
 
@@ -85,7 +87,7 @@ class Source:
         if log:
             state = replace(state, read_log=log.stores_only())
         if self._keyword:
-            value, types, names = await _from_store(state, self._keyword, self._query)
+            value, types, names = await _store_for(state, self._keyword).fetch(self._query, writable=state.writable)
         else:
             value, types, names = await self._from_path_or_function(state), None, ()
         reading = Reading(str(self), self._pick(value) if types is None else value, types)
@@ -98,6 +100,23 @@ class Source:
 
     async def number(self, state: State) -> Decimal | None:
         return (await self.fetch(state)).number()
+
+    @property
+    def reads_a_store(self) -> bool:
+        return bool(self._keyword)
+
+    async def level(self, state: State) -> float | None:
+        """Gives the number for a gauge. A collection in a store counts as its length, and an interval as seconds."""
+        if self._keyword and not self._field:
+            value, types, _ = await _store_for(state, self._keyword).fetch_level(self._query)
+        else:
+            reading = await self.fetch(state)
+            value, types = reading.value, reading.columns
+        value = _in_seconds(value) if types is None else [tuple(map(_in_seconds, row)) for row in value]
+        number = Reading(str(self), value, types).number()
+        if number is not None and math.isinf(number):
+            raise Unreadable(f"{self} is {number:.3g}, which is too large")
+        return None if number is None else float(number)
 
     async def keys(self, state: State) -> list[Identity]:
         return (await self.fetch(state)).keys()
@@ -156,14 +175,18 @@ def _refuse_unknown(check: object, keywords: Iterable[str]) -> None:
             raise UsageError(f"{type(check).__name__} takes no {name}=. {remedy}")
 
 
-async def _from_store(state: State, keyword: str, query: str) -> Fetched:
-    """Asks the first of the stage's stores that answers to this keyword."""
+def _in_seconds(value: Any) -> Any:
+    return value.total_seconds() if isinstance(value, datetime.timedelta) else value
+
+
+def _store_for(state: State, keyword: str) -> RunningStore:
+    """Finds the first of the stage's stores that answers to this keyword."""
     names = _stores_by_keyword()[keyword]
     name = next((name for name in names if name in state.stage.stores), names[0])
     store = state.store(name)
     if state.read_log:
         state.read_log.stores.add(name)
-    return await store.fetch(query, writable=state.writable)
+    return store
 
 
 def _stores_by_keyword() -> dict[str, list[str]]:

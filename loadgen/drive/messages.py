@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
+from loadgen.drive.measurement import Measurement
 from loadgen.history.operation import Operation
 from loadgen.results.figures import Generator, ScheduleFigures
 from loadgen.scenario.loader import ScenarioFile
@@ -162,6 +163,7 @@ class Batch(Reply):
     secrets: list[str]
     users: int = 0
     printed: str = ""
+    measurements: list[Measurement] = []
 
 
 class Problem(msgspec.Struct, kw_only=True):

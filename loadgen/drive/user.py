@@ -78,6 +78,10 @@ class User:
     def sleep(self, seconds: float) -> None:
         self._context.sleep(seconds)
 
+    def measure(self, name: str, seconds: float) -> None:
+        """Records a time of the scenario's own, such as a queue's lag. It is no request, and only tasks' count."""
+        self._context.measure(name, seconds)
+
     def get(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
         # Even an empty ** makes the call recurse in C, and a greenlet's C stack is copied at every switch.
         return self.request("GET", path, **options) if options else self.request("GET", path)

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from loadgen.report import tables
 from loadgen.report.comparison import tables as comparison_tables
+from loadgen.report.own_figures import own_lines
 from loadgen.report.races import coverage, stories
 from loadgen.report.races.terminal import story
 from loadgen.report.text import one_line, operation_line, printable, when
@@ -96,7 +97,7 @@ def _add_operations(suite: Element, variant: VariantResult, exempt: str | None) 
             _add_case(suite, f"operation {name}", operation.verdict, figures, [_repeat(variant.repeat)], exempt)
         else:
             unjudged.append(f"operation {name}: {figures}")
-    if lines := list(filter(None, [*unjudged, table.note])):
+    if lines := list(filter(None, [*unjudged, table.note, *own_lines(variant)])):
         SubElement(suite, "system-out").text = printable("\n".join(lines))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from loadgen.report import tables
 from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.markup import at_line, bullets, document, fenced, mark, plain, table, with_code
+from loadgen.report.own_figures import own_tables
 from loadgen.report.races.markdown import summarised
 from loadgen.report.text import when
 from loadgen.report.trace import overview
@@ -38,6 +39,7 @@ def _blocks(result: Result) -> Iterator[str]:
     yield from (table(tables.scorecard(*family)) for family in tables.families(result))
     if result.variants and result.command != "demo":
         yield table(tables.all_operations(result.variants))
+        yield from map(table, own_tables(result.variants))
         yield from (table(tables.shape_steps(variant)) for variant in result.variants)
     problems = [(variant, check) for variant in result.variants for check in variant.problems()]
     problems.sort(key=lambda problem: exemption(result, problem[0]) is not None)

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from loadgen.report import figures, tables
+from loadgen.report.own_figures import own_tables
 from loadgen.report.text import operation_line, printable, when
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import Verdict
@@ -50,7 +51,8 @@ def show_variants(console: Console, result: Result) -> None:
     say(console)
     say(console, f"{result.scenario}: {result.variants[0].load}, seed {result.seed}", "bold")
     console.print(_scorecard(console, result.variants))
-    show_table(console, tables.all_operations(result.variants))
+    for table in (tables.all_operations(result.variants), *own_tables(result.variants)):
+        show_table(console, table)
     for variant in result.variants:
         show_table(console, tables.shape_steps(variant))
     for variant in result.variants:

@@ -19,6 +19,7 @@ from loadgen.results.figures import (
     StepFigures,
 )
 from loadgen.results.findings import Capture, Finding
+from loadgen.results.own_figures import GaugeFigures, MeasureFigures
 from loadgen.results.races import Explored, Race
 from loadgen.results.trace import TracedRequest
 from loadgen.results.verdict import RANK, Verdict
@@ -30,8 +31,8 @@ class CheckResult(msgspec.Struct, kw_only=True):
     """Sums up one check over all rounds. The evidence is from `round`, the first with the worst verdict.
 
     `rule` is what the check demands, and `source` where it looked. `examined` counts what could have made it fail.
-    `operation` is set on a limit from `Limits(per=)`. `serially` is how a check that failed in a burst fared with the
-    users one at a time.
+    `operation` is set on a limit from `Limits(per=)`, and `gauge` on a gauge's. `serially` is how a check that failed
+    in a burst fared with the users one at a time.
     """
 
     name: str
@@ -47,6 +48,7 @@ class CheckResult(msgspec.Struct, kw_only=True):
     failed_rounds: list[int] = field(default_factory=list)
     examined: int | None = None
     operation: str | None = None
+    gauge: str | None = None
     serially: Verdict | None = None
 
 
@@ -99,6 +101,8 @@ class VariantResult(msgspec.Struct, kw_only=True):
     excused_errors: int = 0
     latency: Latency | None = None
     operations: list[OperationFigures] = field(default_factory=list)
+    measures: list[MeasureFigures] = field(default_factory=list)
+    gauges: list[GaugeFigures] = field(default_factory=list)
     steps: list[StepFigures] = field(default_factory=list)
     generator: Generator = field(default_factory=Generator)
     schedule: ScheduleFigures | None = None

@@ -93,7 +93,7 @@ class Run:
         """Makes a scorecard, which is reported only if it is added to `cards`."""
         raise_open_files(load.users if plan.command else -(-load.users // self.options.fleet.size))
         self.result.git_revision = self.result.git_revision or provenance.git_revision(plan.cwd)
-        return Scorecard(plan, load, self.scenario.limits, self.result.repeat)
+        return Scorecard(plan, load, self.scenario.limits, self.result.repeat, self.scenario.gauges)
 
     async def start_driver(self, beside: bool = False) -> Driver:
         """Gives the run's load processes, or a second set for a session that is open `beside` another."""

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from loadgen.analysis.measures import RoundMeasures
 from loadgen.drive.messages import Batch, Drained
 from loadgen.history.writer import HistoryWriter
 from loadgen.redaction.redactor import Redactor
@@ -23,6 +24,7 @@ class HistoryReceiver:
         self._received: collections.Counter[int] = collections.Counter()
         self._users: dict[int, int] = {}
         self._in_round = 0
+        self.measures = RoundMeasures()
         self._arrived = asyncio.Event()
         self._show: Callable[[Batch], None] | None = None
 
@@ -31,6 +33,8 @@ class HistoryReceiver:
         self._users[batch.process_index] = batch.users
         if batch.printed:
             sys.stderr.write(batch.printed)
+        if batch.measurements:
+            self.measures.add(batch.measurements)
         if batch.count:
             self._writer.write(batch.lines)
             self._received[batch.process_index] += batch.count
@@ -77,7 +81,7 @@ class HistoryReceiver:
             self._show = None
 
     def start_round(self) -> None:
-        self._in_round = 0
+        self._in_round, self.measures = 0, RoundMeasures()
 
     async def until(self, operations: int) -> None:
         while self._in_round < operations:

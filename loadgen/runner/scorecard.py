@@ -1,9 +1,11 @@
 """Adds up one variant's rounds, over one stage or many, into its result."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from loadgen.analysis import limits, operations, refusals
+from loadgen.analysis.gauges import GaugeReading, GaugeTally
+from loadgen.analysis.measures import MeasureTally, RoundMeasures, judge_measure
 from loadgen.analysis.steps import StepTally
 from loadgen.analysis.tally import Counts, Tally, total_schedule, worst_health
 from loadgen.results.figures import OperationFigures
@@ -11,6 +13,8 @@ from loadgen.results.findings import Finding
 from loadgen.results.judgement import Judgement, inconclusive
 from loadgen.results.result import CheckResult, RoundResult, ServiceModel, VariantResult
 from loadgen.results.verdict import RANK, Verdict, worst
+from loadgen.runner.gauges import source_of
+from loadgen.scenario.gauge import Gauge
 from loadgen.scenario.limits import Limits
 from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
@@ -24,7 +28,7 @@ BUILT_IN |= {"on_start", "prepare", "before_round"}
 
 
 def is_limit(check: CheckResult) -> bool:
-    return check.name in LIMITS or check.operation is not None
+    return check.name in LIMITS or check.operation is not None or check.gauge is not None
 
 
 def is_users(check: CheckResult) -> bool:
@@ -33,7 +37,7 @@ def is_users(check: CheckResult) -> bool:
 
 
 class Scorecard:
-    def __init__(self, plan: Plan, load: Load, limits: Limits, repeat: str) -> None:
+    def __init__(self, plan: Plan, load: Load, limits: Limits, repeat: str, gauges: Sequence[Gauge] = ()) -> None:
         self.plan, self.load, self.limits, self.repeat = plan, load, limits, repeat
         self.rounds: list[RoundResult] = []
         self.steps = StepTally(load)
@@ -54,6 +58,10 @@ class Scorecard:
         self._tested: set[str] = set()
         self._measured, self._warm_ups = Tally(limits.per or ()), Counts()
         self._excused = 0
+        self.judges_gauges = True
+        """Whether the gauges must keep their limits. They must be readable in any case."""
+        self._measures = MeasureTally()
+        self._gauges = [GaugeTally(gauge, str(source_of(gauge))) for gauge in gauges]
 
     def judge(self, name: str, judgement: Judgement, round: int | None, rule: str = "", source: str = "") -> None:
         """Adds one more round of a check, and keeps the evidence of the first round with the worst verdict."""
@@ -92,6 +100,11 @@ class Scorecard:
         else:
             self._warm_ups.absorb(counts.blend())
 
+    def add_own_figures(self, round: RoundResult, taken: RoundMeasures, readings: list[list[GaugeReading]]) -> None:
+        self._measures.add_round(round, taken)
+        for tally, own in zip(self._gauges, readings, strict=True):
+            tally.add_round(round, own)
+
     def result(self) -> VariantResult:
         measured = [round for round in self.rounds if round.measured]
         duration_s = sum(round.loaded_s or round.duration_s for round in measured)
@@ -106,6 +119,8 @@ class Scorecard:
             excused_errors=self._excused,
             latency=whole.latency,
             operations=[self._figures(name, counts, duration_s) for name, counts in self._measured.by_name.items()],
+            measures=self._measures.figures(),
+            gauges=[tally.figures() for tally in self._gauges] if measured else [],
             steps=self.steps.figures(),
             generator=worst_health([round.generator for round in measured]),
             schedule=total_schedule(round.schedule for round in measured),
@@ -126,6 +141,7 @@ class Scorecard:
             _mark(result, {operation.name: check.verdict for operation in check.operations})
         if self.rounds:
             result.checks += [*self._limit_checks(result, whole, blend), *self._evidence_checks(result)]
+            result.checks += self._own_figure_checks(result)
         for check in result.checks:
             check.serially = self.serially.get(check.name)
         result.operations = operations.worst_first(result.operations)
@@ -151,7 +167,9 @@ class Scorecard:
             yield _check_result(each.name, each.judgement, None, each.rule)
         if self.limits.per and any(round.measured for round in self.rounds):
             by_name = self._measured.by_name
-            for each in operations.judge_each(self.limits.per, result.operations, by_name, result.generator):
+            only_measured = {each.name for each in result.measures} - by_name.keys()
+            per = {name: own for name, own in self.limits.per.items() if name not in only_measured}
+            for each in operations.judge_each(per, result.operations, by_name, result.generator):
                 _mark(result, dict.fromkeys(each.operations, each.judgement.verdict))
                 check = _check_result(each.name, each.judgement, None, each.rule)
                 check.operation = each.operations[0] if len(each.operations) == 1 else "*"
@@ -159,6 +177,19 @@ class Scorecard:
         if result.schedule:
             judgement = limits.judge_schedule(result.schedule, result.generator)
             yield _check_result("schedule", judgement, None, "Every task that falls due is started.")
+
+    def _own_figure_checks(self, result: VariantResult) -> Iterator[CheckResult]:
+        for measure in result.measures:
+            for each in judge_measure(self.limits.per or {}, measure, self._measured.by_name, result.generator):
+                measure.verdict = worst([measure.verdict or "pass", each.judgement.verdict])
+                check = _check_result(each.name, each.judgement, None, each.rule)
+                check.operation = each.operations[0]
+                yield check
+        for tally, gauge in zip(self._gauges, result.gauges, strict=False):
+            if judgement := tally.judge(gauge, by_limits=self.judges_gauges):
+                check = _check_result(f"gauge({gauge.name})", judgement, None, tally.rule, gauge.source)
+                gauge.verdict, check.gauge = judgement.verdict, gauge.name
+                yield check
 
     def _errors(self, blend: Counts) -> CheckResult:
         """Judges the errors, including those of warm-ups, where a 500 is a bug too."""

@@ -25,6 +25,7 @@ from loadgen.results.folder import RunFolder
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.results.result import RoundResult
 from loadgen.results.verdict import Verdict, worst
+from loadgen.runner.gauges import GaugeSampler
 from loadgen.runner.guard import Crashed, guarded
 from loadgen.runner.judging import Judges
 from loadgen.runner.options import Options
@@ -134,16 +135,23 @@ class Session:
         log_sizes = stage.log_sizes()
         stagger_s = self._stagger_s(load)
         striking = RoundFaults(stage, faults, load, index, self.options.seed)
+        gauges = GaugeSampler(stage.scenario.gauges if measured else [], lambda: self._state(load, position, data))
+        await gauges.prepare()
+
+        def on_go() -> None:
+            striking.start(self.receiver.until)
+            gauges.start()
+
         self.receiver.start_round()
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(striking.cancel)
+            stack.callback(gauges.cancel)
             stack.enter_context(self.receiver.showing(self._doing, load))
             for watcher in self.watchers:
                 await stack.enter_async_context(watcher.during(self, measured))
-            driven = await drive_round(
-                self.driver, stage, load, stagger_s, lambda: striking.start(self.receiver.until), cue
-            )
+            driven = await drive_round(self.driver, stage, load, stagger_s, on_go, cue)
             await striking.finish()
+            readings = await gauges.finish()
         if discrepancy := self.receiver.discrepancy(driven.drained):
             raise LoadProcessLost(discrepancy)
         self.turns_missed += sum(reply.turns_missed for reply in driven.drained)
@@ -164,6 +172,7 @@ class Session:
         self.card.add_round(result, by_name)
         if measured:
             self.card.steps.add_round(state.history, result.started_s, striking.records)
+            self.card.add_own_figures(result, self.receiver.measures, readings)
         self.card.caps = self.judges.caps
         self.card.overlapped = self.card.overlapped or (load.together and any_overlap(state.history))
         self.card.service = stage.model()

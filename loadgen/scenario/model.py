@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, overload
+from typing import TYPE_CHECKING, TypeVar, Unpack, overload
 
 from loadgen.errors import UsageError, suggest
 from loadgen.scenario.faults import Fault
+from loadgen.scenario.gauge import Gauge
 from loadgen.scenario.limits import Limits
 from loadgen.scenario.loads import Burst, Load
 from loadgen.scenario.parts import Env, Postgres, Redis, Service, Upstream, Variant, Worker, check_name
@@ -17,6 +18,7 @@ from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
     from loadgen.checks.base import Check
+    from loadgen.checks.source import Where
     from loadgen.drive.user import User
     from loadgen.stage.state import State
 
@@ -107,6 +109,7 @@ class Scenario:
         self.serial_hooks: list[UserFunction] = []
         self.before_rounds: list[StateFunction] = []
         self.checks: list[Check | StateFunction] = []
+        self.gauges: list[Gauge] = []
         self.accepted_races: dict[str, str] = {}
         self.ignored: list[str] = []
 
@@ -184,6 +187,20 @@ class Scenario:
                     "or put @scenario.invariant on a function."
                 )
             self.checks.append(check)
+
+    def gauge(
+        self,
+        name: str,
+        *,
+        at_most: float | None = None,
+        at_least: float | None = None,
+        every: float = 0.2,
+        **where: Unpack[Where],
+    ) -> None:
+        """Reads a number `every` so many seconds during the load, from sql=, path=, redis= or read=."""
+        if any(gauge.name == name for gauge in self.gauges):
+            raise UsageError(f"There are two gauges named {name!r}. Rename one.")
+        self.gauges.append(Gauge(name, at_most, at_least, every, where))
 
     def accept_race(self, id: str, reason: str) -> None:
         """`explore` still reports the race with this id, and does not fail on it."""

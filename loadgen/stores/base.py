@@ -107,6 +107,10 @@ class RunningStore(ABC):
         """Reads what a check gave under the store's `source_keyword`. Only before_round's reads are `writable`."""
         raise UsageError(f"a check cannot read {self.title}")
 
+    async def fetch_level(self, query: str) -> Fetched:
+        """Reads what a gauge gave under the store's `source_keyword`."""
+        return await self.fetch(query, writable=False)
+
     async def strike(self, fault: Fault, chance: random.Random, lasting: Lasting) -> Struck:
         """Carries out one of the store's `faults`, and returns once it is over."""
         raise UsageError(f"{type(fault).__name__} cannot strike {self.title}")

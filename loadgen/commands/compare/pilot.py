@@ -110,7 +110,7 @@ def _setting(run: Run, sessions: Sequence[Session], load: Load) -> Setting:
         steady=isinstance(load, Steady),
         seen=all(session.stage.listeners and session.stage.listeners.holders for session in sessions),
         can_pin=can_pin,
-        speed_limits=any(each.latencies() or each.min_throughput for each in every),
+        speed_limits=bool(run.scenario.gauges) or any(each.latencies() or each.min_throughput for each in every),
         timeout_s=run.scenario.timeout,
     )
 

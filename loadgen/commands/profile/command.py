@@ -93,6 +93,8 @@ def profile_variants(source: ScenarioFile, names: Sequence[str], options: Option
             card.notes += map(_in_words, profile.usage)
         if run.scenario.limits != run.scenario.limits.on_errors_only():
             result.notes.append("Profiling slows a service, so the limits on latency and throughput were not judged.")
+        if any(gauge.has_limit for gauge in run.scenario.gauges):
+            result.notes.append("Profiling slows a service, so the gauges were read and their limits were not judged.")
         variants = [card.result() for card in run.cards]
         result.verdict, result.reason = worst(variant.verdict for variant in variants), reason(variants)
 
@@ -115,7 +117,7 @@ class _Profiler(HangWatcher):
 
 def _scorecard(run: Run, plan: Plan, load: Load) -> Scorecard:
     card = run.scorecard(plan, load.for_profiling())
-    card.limits = card.limits.on_errors_only()
+    card.limits, card.judges_gauges = card.limits.on_errors_only(), False
     return card
 
 

@@ -27,7 +27,7 @@ def run_variants(
         load = options.apply(scenario.load)
         plans = [run.plan(name) for name in dict.fromkeys(names or scenario.variants)]
         result.repeat = burst_command or run.command("run", *(word for name in names for word in ("--variant", name)))
-        speed_is_judged = scenario.limits != scenario.limits.on_errors_only()
+        speed_is_judged = scenario.limits != scenario.limits.on_errors_only() or scenario.gauges
         interleave = load.interleaves_threads and not speed_is_judged
         for plan in plans:
             card = run.scorecard(plan, load)

@@ -10,6 +10,7 @@ import msgspec
 from gevent.event import Event
 from gevent.lock import Semaphore
 
+from loadgen.drive.measurement import Measurement
 from loadgen.drive.messages import Batch, Problem, Reply
 from loadgen.history.operation import Operation
 from loadgen.wire.response import Response
@@ -31,6 +32,7 @@ class Recorder:
     def __init__(self, process_index: int, reply: Callable[[Reply], None]) -> None:
         self._process_index, self._reply = process_index, reply
         self.operations: list[Operation] = []
+        self.measurements: list[Measurement] = []
         self.shipped = 0
         self.eager = self._is_due = False
         self.count_users: Callable[[], int] = int
@@ -89,12 +91,13 @@ class Recorder:
             printed = self._printed.getvalue().decode(errors="replace")
             self._printed.seek(0)
             self._printed.truncate()
+            taken, self.measurements = self.measurements, []
             while batches:
                 batch = batches.popleft()  # Popping it frees its bodies once it has gone.
                 self.shipped += len(batch)
                 lines = _encode_lines(batch)
-                self._reply(Batch(self._process_index, lines, len(batch), secrets, self.count_users(), printed))
-                secrets, printed = [], ""
+                self._reply(Batch(self._process_index, lines, len(batch), secrets, self.count_users(), printed, taken))
+                secrets, printed, taken = [], "", []
 
     @contextlib.contextmanager
     def shipping_prints(self) -> Iterator[None]:

@@ -18,6 +18,7 @@ from greenlet import getcurrent
 from locust.runners import Runner
 
 from loadgen.drive import set_up
+from loadgen.drive.measurement import checked_measurement
 from loadgen.drive.messages import Begin, Prepare, Problem
 from loadgen.drive.swarm import sleeps
 from loadgen.drive.swarm.caller import Caller, Shared
@@ -116,6 +117,11 @@ class UserGroup:
 
     def sleep(self, seconds: float) -> None:
         sleeps.sleep(seconds)
+
+    def measure(self, name: str, seconds: float) -> None:
+        measurement = checked_measurement(name, monotonic() - self.shared.epoch, seconds)
+        if self.phase == "task":
+            self.recorder.measurements.append(measurement)
 
     def sleep_in_task(self, member: Member, seconds: float) -> None:
         """Sleeps for a task, or ends the task if its sleep would outlast the round.

@@ -46,6 +46,7 @@ def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
     what = [
         ("scorecard", "Scorecard", variants),
         ("operations", "Operations", any(variant.operations or variant.steps for variant in variants)),
+        ("own-figures", "Measures and gauges", any(variant.measures or variant.gauges for variant in variants)),
         ("evidence", "Evidence", any(variant.problems() for variant in variants)),
     ]
     every = [

@@ -1,11 +1,12 @@
 """Builds the charts of latency and throughput over time."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from loadgen.analysis.timeline import RoundSeries, Slice
 from loadgen.report import tables
 from loadgen.report.html.plot import Plot, Point, Scale, fitting, from_zero, heights, ms
+from loadgen.results.own_figures import Course
 from loadgen.results.result import VariantResult
 
 _MOST_SHADED_ROUNDS = 60
@@ -49,7 +50,37 @@ def over_time(rounds: Sequence[RoundSeries], variant: VariantResult | None = Non
         if any(heights(line)):
             throughput.line(line, style, label)
     throughput.line(ok, "first", "ok")
-    return [latency, throughput]
+    return [latency, throughput, *(_own_plots(variant, placed, plot) if variant else ())]
+
+
+def _own_plots(variant: VariantResult, placed: Placed, plot: Callable[[str, Scale], Plot]) -> Iterator[Plot]:
+    """Charts each measure, and each gauge with its limits."""
+    spans = {(round.folder, round.index): (start, round.duration_s) for start, round in placed}
+
+    def points(courses: list[Course], factor: float = 1) -> list[Point]:
+        found: list[Point] = []
+        for course in (each for each in courses if (each.folder, each.round) in spans):
+            start, duration_s = spans[course.folder, course.round]
+            # What came after the round's last answer stands at its end, where the highest of it is shown.
+            by_time = dict(sorted((min(at_s, duration_s - _INSTANT_S), level) for at_s, level in course.points))
+            found += [(start + at_s, factor * level) for at_s, level in by_time.items()]
+            found.append((start + duration_s - _INSTANT_S / 2, None))
+        return found
+
+    for measure in variant.measures:
+        line = points(measure.courses, 1000)
+        chart = plot(f"The measure {measure.name}, in ms", fitting(heights(line), " ms"))
+        chart.line(line, "second", "the longest in each tenth of a second")
+        yield chart
+    for gauge in (each for each in variant.gauges if each.courses):
+        line, bounds = points(gauge.courses), {"least allowed": gauge.at_least, "most allowed": gauge.at_most}
+        limits = {label: limit for label, limit in bounds.items() if limit is not None}
+        levels = [0, *heights(line), *limits.values()]
+        chart = plot(f"The gauge {gauge.name}", Scale(1.08 * min(levels), from_zero(levels).high))
+        for label, limit in limits.items():
+            chart.box((chart.x.low, chart.x.high), (limit, limit), "fail dashed", label)
+        chart.line(line, "first", "reading")
+        yield chart
 
 
 def _shape(variant: VariantResult, placed: Placed) -> list[Point]:

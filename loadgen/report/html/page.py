@@ -14,6 +14,7 @@ from loadgen.report.html.contents import Contents
 from loadgen.report.html.flight import flight
 from loadgen.report.html.navigation import Navigation, sections
 from loadgen.report.html.over_time import over_time
+from loadgen.report.own_figures import own_tables
 from loadgen.report.races import coverage, stories
 from loadgen.results.findings import Capture
 from loadgen.results.result import Result
@@ -35,6 +36,7 @@ def page(result: Result, folder: Path, out: Path) -> str:
     environment.globals.update(charts=charts, store_kinds=store_kinds, verdicts=verdicts, tables=tables, text=text)
     environment.globals.update(as_data=as_data, flight=flight, over_time=over_time, waterfall=waterfall)
     environment.globals.update(comparison_tables=comparison_tables, coverage=coverage, stories=stories)
+    environment.globals.update(own_tables=own_tables)
     contents = Contents(folder, out)
     captures = [contents.capture(capture) for capture in sorted(result.captures, key=_interest)]
     return environment.get_template("report.html.jinja").render(

@@ -22,6 +22,7 @@ from loadgen.stores.fetched import Fetched
 from loadgen.stores.redis.command import RedisCommand
 from loadgen.stores.redis.query import fetch_keys
 from loadgen.stores.redis.reader import RedisReader
+from loadgen.stores.redis.sizes import KeySizes
 from loadgen.stores.redis.snapshots import open_redis_snapshots
 from loadgen.stores.snapshots import Snapshots
 
@@ -95,6 +96,7 @@ class Cache(RunningStore):
         kind = EncryptedAddress if urlsplit(url).scheme == "rediss" else Address
         self.address = kind(place.get("path") or place.get("host", "localhost"), int(place.get("port", 6379)))
         self._ours = self._foreign_before = 0
+        self._sizes = KeySizes(self.client)
 
     def placeholders(self, address: Address) -> dict[str, str]:
         if address == self.address:
@@ -109,6 +111,9 @@ class Cache(RunningStore):
 
     async def fetch(self, query: str, *, writable: bool) -> Fetched:
         return Fetched(await fetch_keys(self.client, query))
+
+    async def fetch_level(self, query: str) -> Fetched:
+        return Fetched(await self._sizes.read(query))
 
     async def watch(self) -> None:
         self._foreign_before = await self._foreign_connections() or 0
