@@ -3,6 +3,7 @@
 import collections
 
 from loadgen.analysis.tally import in_words
+from loadgen.analysis.upstreams import doubt_on_latency, doubt_on_throughput
 from loadgen.history.operation import Operation
 from loadgen.results.figures import Generator, Latency, ScheduleFigures
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
@@ -39,6 +40,8 @@ def judge_latency(percentile: str, limit_s: float, latency: Latency | None, gene
         return passed(message)
     if generator.lagging >= 1 - int(percentile[1:]) / 100 and observed_s - generator.lag_max_s <= limit_s:
         return inconclusive(f"{message}; but the generator itself stalled for {generator.lag_max_s * 1000:,.0f} ms")
+    if doubt := doubt_on_latency(generator, percentile, observed_s - limit_s):
+        return inconclusive(f"{message}; but {doubt}")
     return failed(message, expected=f"at most {limit_s * 1000:,g} ms", observed=f"{observed_s * 1000:,.1f} ms")
 
 
@@ -48,6 +51,8 @@ def judge_throughput(limit: float, throughput: float, generator: Generator) -> J
         return passed(message)
     if generator.starved:
         return inconclusive(f"{message}; but {starvation(generator)}")
+    if doubt := doubt_on_throughput(generator, 1 - throughput / limit):
+        return inconclusive(f"{message}; but {doubt}")
     return failed(message, expected=f"at least {limit:,g} a second", observed=f"{throughput:,.0f} a second")
 
 
@@ -60,6 +65,8 @@ def judge_schedule(schedule: ScheduleFigures, generator: Generator) -> Judgement
 
 
 def starvation(generator: Generator) -> str:
+    if fake := generator.limiting_fake:
+        return fake.as_limit()
     return (
         f"the generator was the limit ({generator.cpu:.0%} of a core, up to {generator.lag_max_s * 1000:,.0f} ms "
         "behind). Give it a free core, or more of them with --processes"

@@ -6,7 +6,7 @@ import collections
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from loadgen.checks.base import Check
 from loadgen.checks.spelling import Identity, identity
@@ -15,7 +15,6 @@ from loadgen.results.judgement import Judgement, failed, inconclusive, passed, u
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
-    from loadgen.stores.upstream.store import FakeUpstream
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,10 @@ class CancellationIsolated(Check):
         if not callers:
             return self.nothing_matched(state.history)
         bystanders = [bystander for group in callers.values() for bystander in find_bystanders(group)]
-        # `state.upstream` would count as a read, and this check needs no upstream.
-        upstream = cast("FakeUpstream | None", state.stage.stores.get("upstream"))
-        calls = upstream.log if upstream else []
-        failed_at = min((call.finished for call in calls if call.status != 200), default=None)
+        # `state.upstreams` would count as a read, and this check needs no upstream.
+        fakes = state.fakes()
+        calls = [call for fake in fakes.values() for call in fake.log]
+        failed_at = min((call.finished for call in calls if call.failed), default=None)
         harmed = [each for each in bystanders if each.hurt and not _excused(each.operation, state.faults)]
         if hurt := [each for each in harmed if not _may_be_upstream(each.operation, failed_at)]:
             first = hurt[0]
@@ -81,7 +80,7 @@ class CancellationIsolated(Check):
                 (each.operation for each in harmed),
             )
         if served := sum(each.waited and each.operation.outcome == "ok" and not each.hurt for each in bystanders):
-            if upstream and not calls:
+            if fakes and not calls:
                 return untested("the upstream had no call, so no fetch was shared; ask for a key that is not cached")
             return passed(f"{served:,} callers were served although another hung up while they waited", examined=served)
         return untested(

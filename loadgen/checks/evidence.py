@@ -137,10 +137,11 @@ def _only_log_in_pages(judgement: Judgement, own: Mapping[str, RoundAnswers]) ->
 def _untouched(read: Mapping[str, StoreUse]) -> str | None:
     for name, store in read.items():
         if store.touched is False:
-            variable = "DATABASE" if KINDS[name].speaks_sql else name.upper()
+            placeholder = KINDS[name].placeholder()
+            variable = "DATABASE" if KINDS[name].speaks_sql else placeholder.upper()
             return (
                 f"it read the private {store.title}, which the service never used; "
-                f'point the service at it, as with Service(..., env={{"{variable}_URL": "{{{name}}}"}})'
+                f'point the service at it, as with Service(..., env={{"{variable}_URL": "{{{placeholder}}}"}})'
             )
     return None
 

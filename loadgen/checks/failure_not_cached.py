@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from loadgen.checks.base import Check, Names
-from loadgen.checks.reading import Unreadable
+from loadgen.checks.upstream_calls import upstream_calls
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
-    from loadgen.stores.upstream.store import Call
+    from loadgen.stores.upstream.call import Call
 
 
 @dataclass
@@ -71,18 +71,21 @@ class FailureNotCached(Check):
     An operation's key, or else the last part of its path, must be the upstream's path or a part of it. `grace` allows
     failures to be cached for that many seconds. It cannot recognise a failure served as a 200, unless the task sets
     that response's outcome to "failed". It passes only when a key has failed, been fetched again and been served,
-    and no key is still being refused without a fetch.
+    and no key is still being refused without a fetch. `upstream` names the one fake to look at.
     """
 
     rule = "A failed fetch is not served to later callers."
     source = "the upstream's calls"
     has_baseline = False
 
-    def __init__(self, operations: Names = None, *, grace: float = 0, name: str | None = None) -> None:
+    def __init__(
+        self, operations: Names = None, *, grace: float = 0, upstream: str | None = None, name: str | None = None
+    ) -> None:
         super().__init__(operations, name=name)
         with Validator(self) as rules:
             rules.seconds("grace", grace, zero=True)
-        self._grace = grace
+            rules.kind("upstream", upstream, str, '"rates"')
+        self._grace, self._upstream = grace, upstream
 
     def reset(self) -> None:
         self._earlier: dict[str, Outage] = {}
@@ -92,8 +95,7 @@ class FailureNotCached(Check):
         self._earlier = self._open
 
     async def judge(self, state: State) -> Judgement:
-        if len(state.upstream.log) < state.upstream.calls():
-            raise Unreadable("the upstream had too many calls to keep them all; shorten the round")
+        calls = _by_word(upstream_calls(state, self._upstream))
         callers: dict[str, list[Operation]] = collections.defaultdict(list)
         other_faults = [fault for fault in state.faults if fault.fault != "UpstreamFails"]
         for operation in self.select(state.history):
@@ -101,10 +103,10 @@ class FailureNotCached(Check):
                 callers[_wanted(operation)].append(operation)
         if not any(self.select(state.history)):
             return self.nothing_matched(state.history)
-        calls, self._open, recovered = _by_word(state.upstream.log), dict(self._earlier), 0
+        self._open, recovered = dict(self._earlier), 0
         for key, operations in callers.items():
             earlier = self._earlier.get(key, Outage())
-            failures = earlier.failures + [call for call in calls[key] if call.status != 200]
+            failures = earlier.failures + [call for call in calls[key] if call.failed]
             if failures:
                 self._open[key] = Outage(failures, earlier.refusals + list(filter(is_refusal, operations)))
                 if replays := find_replays(self._open[key], self._grace):
@@ -130,9 +132,7 @@ def _unexplained(outage: Outage, operations: list[Operation], grace_s: float) ->
 
 def _recovered(failures: list[Call], calls: list[Call], operations: list[Operation]) -> bool:
     failed_at = min(call.finished for call in failures)
-    fetched_at = min(
-        (call.finished for call in calls if call.status == 200 and call.started >= failed_at), default=None
-    )
+    fetched_at = min((call.finished for call in calls if not call.failed and call.started >= failed_at), default=None)
     served = (op for op in operations if op.outcome == "ok" and not is_refusal(op))
     return fetched_at is not None and any(operation.finished >= fetched_at for operation in served)
 

@@ -14,12 +14,13 @@ from loadgen.checks.demand import Demand
 from loadgen.checks.reading import Reading, Unreadable
 from loadgen.checks.source import ReadingBefore, Source, Where
 from loadgen.checks.spelling import Identity, as_number, identity
+from loadgen.checks.upstream_calls import upstream_calls
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
 
 if TYPE_CHECKING:
     from loadgen.stage.state import State
-    from loadgen.stores.upstream.store import Call
+    from loadgen.stores.upstream.call import Call
 
 Ignored = bool | Sequence[str] | None
 
@@ -35,7 +36,7 @@ def fetches_by_path(calls: Iterable[Call], ttl: float = math.inf, ignored: Ignor
     fetches: dict[Identity, int] = {}
     for path, made in by_path.items():
         edges = sorted(edge for call in made for edge in ((call.started, 1), (call.finished, -1)))
-        starts = sorted(call.started for call in made if call.status == 200)
+        starts = sorted(call.started for call in made if not call.failed)
         in_lifetime = (bisect.bisect_left(starts, start + ttl) - index for index, start in enumerate(starts))
         fetches[path] = max([*in_lifetime, *itertools.accumulate(step for _, step in edges)])
     return fetches
@@ -54,7 +55,8 @@ class SingleFlight(Check):
 
     For a dependency other than the fake upstream, give a source of running counts by key. Counts cannot tell an expiry
     from a stampede, so there the entries must outlive a round. `ignore_query` names the query parameters that do not
-    tell two fetches apart, such as a request id: a list of them, True for all, or False for none.
+    tell two fetches apart, such as a request id: a list of them, True for all, or False for none. `upstream` names the
+    one fake to look at, where there are several.
     """
 
     needs_overlap = True
@@ -66,6 +68,7 @@ class SingleFlight(Check):
         at_most: int = 1,
         ttl: float | None = None,
         ignore_query: Ignored = None,
+        upstream: str | None = None,
         name: str | None = None,
         **where: Unpack[Where],
     ) -> None:
@@ -75,11 +78,14 @@ class SingleFlight(Check):
             rules.count("at_most", at_most)
             rules.kind("ignore_query", ignore_query, (bool, list, tuple), '["request_id"]')
             rules.require(not (ignore_query and self._source), "ignore_query= needs the fake upstream's calls.")
+            rules.kind("upstream", upstream, str, '"rates"')
+            rules.require(not (upstream and self._source), "give upstream= or a source of counts, and not both.")
             if ttl is not None:
                 rules.seconds("ttl", ttl)
                 rules.require(not self._source, "ttl= needs the times of the fake upstream's calls.")
         self._at_most, self._ttl, self._ignored = at_most, ttl or math.inf, ignore_query
-        self.source = str(self._source or "the upstream's calls")
+        self._upstream = upstream
+        self.source = str(self._source or (f"the {upstream} upstream's calls" if upstream else "the upstream's calls"))
         self.rule = (
             f"However many callers want a key, it is fetched at most {at_most} {'times' if at_most > 1 else 'time'}."
         )
@@ -92,7 +98,7 @@ class SingleFlight(Check):
         if self._baseline:
             self._before = _counts(await self._baseline.take(state))
         else:
-            self._upstream_calls(state)  # A missing upstream shows before any load. It starts each round afresh.
+            upstream_calls(state, self._upstream)  # A missing upstream shows before any load.
 
     async def judge(self, state: State) -> Judgement:
         demand = Demand(self.select(state.history))
@@ -101,7 +107,7 @@ class SingleFlight(Check):
         if self._baseline:
             counts = _counts(await self._baseline.after(state))
         else:
-            counts = fetches_by_path(self._upstream_calls(state), self._ttl, self._ignored)
+            counts = fetches_by_path(upstream_calls(state, self._upstream), self._ttl, self._ignored)
         fetches = {key: new for key, count in counts.items() if (new := count - self._before.get(key, 0)) > 0}
         if not fetches:
             return untested("nothing was fetched, so nothing was tested; ask for a key that is not cached yet")
@@ -111,8 +117,12 @@ class SingleFlight(Check):
         over = sum(count > self._at_most for count in fetches.values())
         words = {key, *str(key).replace("?", "/").replace("=", "/").split("/")}
         wanting = (op for op in self.select(state.history) if op.key is None or identity(op.key) in words)
+        is_one_of_several = not (self._source or self._upstream) and len(state.upstreams) > 1
+        hint = (
+            '; if that upstream is not cached, name the one that is with upstream="name"' if is_one_of_several else ""
+        )
         return failed(
-            f"{key} was fetched {most:,} times; {over:,} of {len(fetches):,} keys were fetched too often",
+            f"{key} was fetched {most:,} times; {over:,} of {len(fetches):,} keys were fetched too often{hint}",
             expected=f"at most {self._at_most} {'fetches' if self._at_most > 1 else 'fetch'} of {key}",
             observed=f"{most:,} fetches",
             operations=wanting,
@@ -123,7 +133,7 @@ class SingleFlight(Check):
         if self._source or self._ignored is not None:
             return None
         alike: dict[tuple[str, frozenset[str]], list[Call]] = collections.defaultdict(list)
-        for call in self._upstream_calls(state):
+        for call in upstream_calls(state, self._upstream):
             alike[call.path.partition("?")[0], demand.words_in(call.path)].append(call)
         for (stem, words), calls in alike.items():
             fetches = fetches_by_path(calls, self._ttl, True)[stem]
@@ -147,12 +157,6 @@ class SingleFlight(Check):
             )
         message = f"{len(fetches):,} keys for {demand.callers:,} callers, and none fetched too often"
         return passed(message, examined=contested)
-
-    def _upstream_calls(self, state: State) -> list[Call]:
-        upstream = state.upstream
-        if len(upstream.log) < upstream.calls():
-            raise Unreadable(f"the upstream logs only {len(upstream.log):,} calls a round; shorten the round")
-        return upstream.log
 
 
 def _counts(reading: Reading) -> dict[Identity, int]:

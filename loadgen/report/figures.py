@@ -26,6 +26,8 @@ def _reached(variant: VariantResult) -> str | None:
 
 def _generator_cpu(variant: VariantResult) -> str | None:
     starved = " starved" if variant.generator.starved else ""
+    if variant.generator.limiting_fake:
+        starved = ", late fake"
     return f"{variant.generator.cpu:.0%}{starved}" if variant.rounds else None
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from loadgen.results.trace import TracedRequest
 from loadgen.stores.base import Store
-from loadgen.stores.kinds import KINDS
+from loadgen.stores.kinds import KINDS, kind_of
 
 
 def colour(store: str) -> str:
-    return KINDS.get(store, Store).colour
+    return KINDS.get(kind_of(store), Store).colour
 
 
 def speaks_sql(store: str) -> bool:
@@ -17,7 +17,7 @@ def speaks_sql(store: str) -> bool:
 
 
 def in_a_sentence(store: str) -> str:
-    return KINDS[store].in_a_sentence if store in KINDS else store
+    return KINDS[store].in_a_sentence if kind_of(store) in KINDS else store
 
 
 def step_nouns(requests: Iterable[TracedRequest]) -> dict[str, str]:
@@ -25,7 +25,8 @@ def step_nouns(requests: Iterable[TracedRequest]) -> dict[str, str]:
     nouns = {name: kind.step_noun for name, kind in KINDS.items()}
     for request in requests:
         for step in (*request.steps, *request.later, *request.warm_up_only):
-            nouns.setdefault(step.store, f"{step.store} step")
+            is_known = kind_of(step.store) in KINDS
+            nouns.setdefault(step.store, KINDS[step.store].step_noun if is_known else f"{step.store} step")
     return nouns
 
 

@@ -30,6 +30,8 @@ class Observation(msgspec.Struct, kw_only=True):
     p99_s: float | None
     starved: bool
     folder: str
+    limiting_fake: str = ""
+    """This is the fake upstream that starved the round, if one did."""
 
 
 class Pair(msgspec.Struct, kw_only=True):

@@ -5,6 +5,7 @@ import msgspec
 from loadgen.results.verdict import Verdict
 
 OTHER_NAMES = "(other names)"
+QUICKER_FAKE = "Give loadgen a free core, and keep slow work out of the fake's answer functions"
 
 
 class Requests(msgspec.Struct):
@@ -81,12 +82,37 @@ class GateFigures(msgspec.Struct, kw_only=True):
     workers_reached: int | None = None
 
 
+class LateUpstream(msgspec.Struct, kw_only=True, order=True):
+    """Says at most how much later than its delay a fake upstream answered. Of two, the greater is the worse.
+
+    The percentiles are what that can have added to a request, and `mean_s` is for one call. `share` is its part of the
+    requests' time, and `busy` the part of the round that the fake spent on calls.
+    """
+
+    was_limit: bool
+    p99_s: float
+    p95_s: float
+    p50_s: float
+    mean_s: float
+    share: float
+    busy: float
+    calls_per_second: float
+    name: str
+
+    def as_limit(self) -> str:
+        return (
+            f"the fake {self.name} was the limit ({self.calls_per_second:,.0f} calls a second, each up to "
+            f"{self.mean_s * 1000:,.1f} ms late on average, busy {self.busy:.0%} of the time). {QUICKER_FAKE}"
+        )
+
+
 class Generator(msgspec.Struct, kw_only=True):
     """Describes the health of the busiest load process.
 
     `cpu` is its share of one core, and lag is how late its timers fired.
 
-    `lagging` is the share of the round in which it was more than 20 ms behind.
+    `lagging` is the share of the round in which it was more than 20 ms behind. It is also `starved` if a fake
+    `upstream` was the limit.
     """
 
     cpu: float = 0.0
@@ -98,6 +124,11 @@ class Generator(msgspec.Struct, kw_only=True):
     gate_spread_s: float | None = None
     clock_uncertainty_s: float = 0.0
     starved: bool = False
+    upstream: LateUpstream | None = None
+
+    @property
+    def limiting_fake(self) -> LateUpstream | None:
+        return self.upstream if self.upstream and self.upstream.was_limit else None
 
 
 class ScheduleFigures(msgspec.Struct):

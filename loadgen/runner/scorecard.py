@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from loadgen.analysis import limits, operations, refusals
+from loadgen.analysis import limits, operations, refusals, upstreams
 from loadgen.analysis.gauges import GaugeReading, GaugeTally
 from loadgen.analysis.measures import MeasureTally, RoundMeasures, judge_measure
 from loadgen.analysis.steps import StepTally
@@ -148,6 +148,8 @@ class Scorecard:
         verdicts = [check.verdict for check in result.checks]
         result.verdict = worst([*verdicts, "inconclusive"] if self.running else verdicts)
         result.traceback = self.traceback if result.verdict != "pass" else None
+        if fake := result.generator.limiting_fake:
+            result.notes = [f"Latency and throughput are not the service's own: {fake.as_limit()}.", *result.notes]
         if self.refused_set_up and result.verdict != "pass":
             result.notes = [self.refused_set_up, *self.notes]
         return result
@@ -196,6 +198,7 @@ class Scorecard:
         cold, rate = self._warm_ups, self.limits.error_rate
         total, examples = cold.requests.total + blend.requests.total, cold.error_examples + blend.error_examples
         judgement = limits.judge_errors(cold.errors + blend.errors, total, rate, examples)
+        judgement = upstreams.allow_for_a_late_fake(judgement, self.rounds, examples)
         if judgement.verdict == "fail" and any(own.error_rate > rate for own in (self.limits.per or {}).values()):
             judgement = replace(judgement, message=f"{judgement.message} (the error_rate at the top judges them all)")
         erring = [round.index for round in self.rounds if round.errors and judgement.verdict == "fail"]

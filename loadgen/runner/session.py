@@ -13,6 +13,7 @@ import msgspec
 from loadgen.analysis.faults import judge_faults
 from loadgen.analysis.refusals import any_overlap
 from loadgen.analysis.tally import SENT_TO_LOGIN, Counts, in_words, tally, total_schedule, worst_health
+from loadgen.analysis.upstreams import add_lateness
 from loadgen.drive.driver import Driver, LoadProcessLost
 from loadgen.drive.messages import Prepare, Prepared, Problem
 from loadgen.drive.pacing import slice_lengths
@@ -169,6 +170,7 @@ class Session:
         result.measured, result.faults = measured, striking.records
         if cue and cue.slices:
             _count_loaded_time_only(sum(slice_lengths(cue.slices, result.started_s, state.history)), result)
+        add_lateness(result, stage.stores.values())
         self.card.add_round(result, by_name)
         if measured:
             self.card.steps.add_round(state.history, result.started_s, striking.records)

@@ -36,13 +36,16 @@ class Fault(msgspec.Struct, kw_only=True, frozen=True):
 class UpstreamFault(Fault, kw_only=True, frozen=True):
     """Strikes a seeded `share` of the upstream's calls for `duration` seconds.
 
-    With neither `at` nor `duration` it covers a whole burst, or the middle of a timed load.
+    With neither `at` nor `duration` it covers a whole burst, or the middle of a timed load. It strikes every fake,
+    unless `upstream` names one.
     """
 
     share: float = 1.0
     duration: float | None = None
+    upstream: str | None = None
 
     def _validate(self, rules: Validator) -> None:
+        rules.kind("upstream", self.upstream, str, '"payments"')
         rules.share("share", self.share)
         if self.duration is not None:
             rules.seconds("duration", self.duration)

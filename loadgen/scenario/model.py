@@ -53,6 +53,7 @@ class Scenario:
         postgres: Postgres | None = None,
         redis: Redis | None = None,
         upstream: Upstream | None = None,
+        upstreams: Mapping[str, Upstream] | None = None,
         services: Mapping[str, Service] | None = None,
         workers: Sequence[str | Worker] = (),
         faults: Sequence[Fault] = (),
@@ -71,6 +72,7 @@ class Scenario:
             rules.kind("postgres", postgres, Postgres, 'Postgres(setup="schema.sql")')
             rules.kind("redis", redis, Redis, "Redis()")
             rules.kind("upstream", upstream, Upstream, "Upstream(delay=0.02)")
+            rules.kind("upstreams", upstreams, Mapping, '{"payments": Upstream()}')
             rules.kind("limits", limits, Limits, "Limits(p99=0.5)")
             rules.kind("services", services, Mapping, '{"pricing": Service("python pricing.py {port}")}')
             rules.kind("workers", workers, (list, tuple), '["python consumer.py"]')
@@ -86,6 +88,9 @@ class Scenario:
             for worker in workers or ():
                 rules.require(isinstance(worker, str | Worker), "each of workers must be a command or a Worker.")
             rules.require(all(isinstance(s, str) for s in secrets or ()), "each of secrets must be text; is one unset?")
+            for key, fake in (upstreams or {}).items():
+                check_name(rules, "a name in upstreams", key)
+                rules.require(isinstance(fake, Upstream), f"upstreams[{key!r}] must be an Upstream(...).")
             for key, variant in (variants or {}).items():
                 rules.require(isinstance(key, str) and key, f"the variant name {key!r} must be text.")
                 rules.require(isinstance(variant, Mapping | Variant), f"variant {key!r} must be a dict or a Variant.")
@@ -96,6 +101,7 @@ class Scenario:
         given = variants or {"default": Variant()}
         self.variants = {key: v if isinstance(v, Variant) else Variant(env=v) for key, v in given.items()}
         self.postgres, self.redis, self.upstream = postgres, redis, upstream
+        self.upstreams = dict(upstreams or {})
         self.services = dict(services or {})
         self.workers = tuple(each if isinstance(each, Worker) else Worker(each) for each in workers or ())
         self.faults = tuple(faults or ())

@@ -8,6 +8,7 @@ from os import PathLike
 from urllib.parse import urlsplit
 
 from loadgen.scenario.faults import Fault
+from loadgen.scenario.routes import check_routes
 from loadgen.scenario.validate import Validator
 
 Env = Mapping[str, str | int | float | PathLike[str]]
@@ -170,12 +171,18 @@ class Redis:
 
 @dataclass(frozen=True, kw_only=True)
 class Upstream:
-    """Fakes the service's slow dependency and counts its calls. Each round, a path's first `fail_first` get a 503."""
+    """Fakes an API that the service calls, and counts the calls. Each round, a path's first `fail_first` get a 503.
 
+    `routes` maps a text such as "GET /v1/charges/{id}" to JSON, to `(status, JSON)`, or to a function of the call that
+    returns either. Without it, every path is answered.
+    """
+
+    routes: Mapping[str, object] | None = None
     delay: float = 0.02
     fail_first: int = 0
 
     def __post_init__(self) -> None:
         with Validator(self) as rules:
+            check_routes(rules, self.routes)
             rules.seconds("delay", self.delay, zero=True)
             rules.count("fail_first", self.fail_first, least=0)

@@ -85,8 +85,9 @@ class RoundFaults:
         if isinstance(fault, HangUp):
             await self._drained.wait()  # The load processes do the hanging up.
             return Struck((), f"{fault.share:.0%} of callers hung up after {fault.after:g} s")
-        name = next(name for name in self._stage.stores if isinstance(fault, KINDS[name].faults))
-        return await self._stage.stores[name].strike(fault, chance, self._lasting)
+        stores = [store for name, store in self._stage.stores.items() if KINDS[name].is_struck_by(fault)]
+        struck = await asyncio.gather(*(store.strike(fault, chance, self._lasting) for store in stores))
+        return Struck(struck[0].explains, ", ".join(each.detail for each in struck if each.detail))
 
     async def _kill(self, fault: Kill) -> str:
         stage = self._stage

@@ -210,7 +210,10 @@ def _check(rules: Validator, scenario: Scenario, plan: Plan) -> None:
 
 def _check_names(rules: Validator, scenario: Scenario, plan: Plan) -> None:
     """Each name must have a log of its own, also where the file system ignores case."""
-    taken = {f"{name}.log".lower() for name in (*_OUR_NAMES, *KINDS, *(each.name for each in stores_of(scenario)))}
+    taken = {f"{name}.log".lower() for name in (*_OUR_NAMES, *KINDS)}
+    for name in scenario.upstreams:
+        is_free = f"{name}.log".lower() not in taken and name not in scenario.services
+        rules.require(is_free, f"the upstream name {name!r} is taken; choose another.")
     for each in (*plan.services, *plan.workers):
         rules.require(each.log_name.lower() not in taken, f"the name {each.name!r} is taken; choose another.")
         taken.add(each.log_name.lower())
@@ -243,8 +246,8 @@ def _check_fault(rules: Validator, scenario: Scenario, plan: Plan, fault: object
     name = type(fault).__name__
     rules.require(isinstance(fault, faults.Fault), "each of faults must be a fault, such as faults.Kill().")
     if kind := next((kind for kind in KINDS.values() if isinstance(fault, kind.faults)), None):
-        store = kind.of(scenario)
-        rules.require(store and store.private, f"{name} {kind.faults_need}")
+        struck = (store for store in kind.all_of(scenario) if store.is_struck_by(fault))
+        rules.require(any(store.private for store in struck), f"{name} {kind.faults_need}")
     elif isinstance(fault, faults.Kill) and fault.worker is None:
         rules.require(plan.command, f"{name} touches only a service that loadgen started; give it a command.")
     elif isinstance(fault, faults.Kill) and fault.worker is not None:

@@ -87,8 +87,14 @@ class Stage:
         ended = [(process, process.exit_status()) for process in self.processes]
         return [f"{process.name} {status}. {logs.ending(process.log)}" for process, status in ended if status]
 
+    def require_answers(self) -> None:
+        """Raises a StageError if a fake could not answer a call, whatever the service made of that."""
+        if problems := [store.problem for store in self.stores.values() if store.problem]:
+            raise StageError(f"{' '.join(problems)} The service got a 501 instead, so the rest was not judged.")
+
     async def require_stores(self, *, after_errors: bool = False) -> None:
         """Raises a StageError if a private store has died. Call it before judging, since the errors are its doing."""
+        self.require_answers()
         servers = [(store.title, store.process) for store in self.stores.values() if store.process]
         deadline = time.monotonic() + (_DYING_S if after_errors else 0)
         while servers:
@@ -309,6 +315,9 @@ async def open_stage(
             await stage.prepare()
             await stage.start(stack, environment)
             yield stage
+    except StageError:
+        stage.require_answers()  # This may be why the service did not start.
+        raise
     finally:
         for log in stage.scratch.glob("*.log"):
             logs.publish(log, folder / log.name, workspace.redactor)

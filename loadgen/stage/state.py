@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
-from loadgen.errors import UsageError
+from loadgen.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     import asyncpg
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from loadgen.stage.read_log import ReadLog
     from loadgen.stage.stage import Stage
     from loadgen.stores.base import RunningStore
-    from loadgen.stores.upstream.store import FakeUpstream
+    from loadgen.stores.upstream.fake import FakeUpstream
     from loadgen.wire.response import Response
 
 
@@ -64,10 +64,23 @@ class State:
 
     @property
     def upstream(self) -> FakeUpstream:
-        upstream = cast("FakeUpstream", self.store("upstream"))
-        if self.read_log and "upstream" not in self.read_log.stores:
-            self.read_log.stores.add("upstream")
-            self.read_log.add("the upstream's calls", dict(upstream.counts))
+        return self._read(cast("FakeUpstream", self.store("upstream")))
+
+    @property
+    def upstreams(self) -> Mapping[str, FakeUpstream]:
+        """Has every fake by its name. The one given as `upstream=` is "upstream"."""
+        return _Upstreams(self)
+
+    def fakes(self) -> dict[str, FakeUpstream]:
+        """Gives what `upstreams` does, without noting that a check has read it."""
+        stores = self.stage.stores.items()
+        fakes = (cast("FakeUpstream", store) for name, store in stores if name.partition(":")[0] == "upstream")
+        return {fake.name: fake for fake in fakes}
+
+    def _read(self, upstream: FakeUpstream) -> FakeUpstream:
+        if self.read_log and upstream.store not in self.read_log.stores:
+            self.read_log.stores.add(upstream.store)
+            self.read_log.add(f"the {upstream.title}'s calls", dict(upstream.counts))
         return upstream
 
     def store(self, name: str) -> RunningStore:
@@ -99,3 +112,25 @@ class State:
         if self.read_log:
             self.read_log.add(f"{method} {path} ({response.status or response.error})", response.text)
         return response
+
+
+class _Upstreams(Mapping[str, "FakeUpstream"]):
+    """Only a fake that is asked for counts as read, since a check is untested if one that it read had no call."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._fakes = state, state.fakes()
+
+    def __getitem__(self, name: str) -> FakeUpstream:
+        if name not in self._fakes:
+            remedy = suggest(name, self._fakes) if self._fakes else f'Add upstreams={{"{name}": Upstream()}}.'
+            raise UsageError(f"there is no upstream {name!r}. {remedy}")
+        return self._state._read(self._fakes[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fakes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fakes)
+
+    def __len__(self) -> int:
+        return len(self._fakes)

@@ -13,6 +13,7 @@ from loadgen.history.operation import ErrorKind
 from loadgen.machine.hosts import hosts_of
 from loadgen.machine.workspace import Process, Workspace
 from loadgen.redaction import credentials
+from loadgen.results.histogram import Histogram
 from loadgen.scenario.faults import Fault
 from loadgen.scenario.model import Scenario
 from loadgen.stores.activity import Activity
@@ -70,13 +71,43 @@ class ProfileWords(NamedTuple):
     for_leak: str = "Make one client when the service starts, and share it."
 
 
+class Lateness:
+    """Adds up how much later than their delay a fake answered a round's calls, and how long it was busy with them."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.total_s = self.delays_s = self.busy_s = 0.0
+        self._histogram = Histogram()
+        self._recent: list[float] = []
+
+    def add(self, late_s: float, delay_s: float) -> None:
+        self.calls += 1
+        self.total_s += late_s
+        self.delays_s += delay_s
+        self._recent.append(late_s)
+        if len(self._recent) >= 1000:
+            self._flush()
+
+    def percentile(self, percent: int) -> float:
+        self._flush()
+        return self._histogram.percentile(percent)
+
+    def _flush(self) -> None:
+        self._histogram.add(self._recent)
+        self._recent.clear()
+
+
 class RunningStore(ABC):
     """A store on one stage. `address` is the store's own, and `process` is its server if loadgen started one."""
 
-    title: ClassVar[str]
+    title: str
     address: Address
     private: bool = False
     process: Process | None = None
+    problem: str = ""
+    """Says what a fake could not answer. Nothing that the service does from then on can be judged."""
+    lateness: Lateness | None = None
+    """Only a fake, which loadgen itself serves, has one."""
 
     @abstractmethod
     def placeholders(self, address: Address) -> dict[str, str]:
@@ -143,6 +174,7 @@ class Store(ABC):
     """A store as a scenario declares it. `url` is that of the user's own, and None for a private one.
 
     `name` is its keyword in a Scenario and its placeholder, and each of `parts` gives another, as in {postgres.user}.
+    Where a scenario names several of a kind, each has a `name` like "upstream:payments", and is {payments}.
     """
 
     name: ClassVar[str]
@@ -189,8 +221,26 @@ class Store(ABC):
         """None if the scenario has no such store."""
 
     @classmethod
+    def all_of(cls, scenario: Scenario) -> "list[Store]":
+        """Lists the scenario's stores of this kind, with those that it names."""
+        return [store] if (store := cls.of(scenario)) else []
+
+    @classmethod
+    def called(cls, name: str) -> "type[Store]":
+        """Gives the class of the one that a scenario has given this name."""
+        raise KeyError(name)
+
+    @classmethod
+    def is_struck_by(cls, fault: object) -> bool:
+        return isinstance(fault, cls.faults)
+
+    @classmethod
+    def placeholder(cls) -> str:
+        return cls.name.rpartition(":")[2]
+
+    @classmethod
     def placeholders(cls) -> list[str]:
-        return [cls.name, *(f"{cls.name}.{part}" for part in cls.parts)]
+        return [cls.placeholder(), *(f"{cls.placeholder()}.{part}" for part in cls.parts)]
 
     @classmethod
     def named_in(cls, *texts: object) -> bool:

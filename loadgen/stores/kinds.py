@@ -1,5 +1,7 @@
 """The kinds of store, and which of them a scenario and its variants use."""
 
+from collections.abc import Iterable
+
 from loadgen.scenario.model import Scenario
 from loadgen.scenario.parts import Service, Variant, Worker
 from loadgen.stores.base import Store
@@ -9,7 +11,27 @@ from loadgen.stores.redis.store import RedisStore
 from loadgen.stores.upstream.store import UpstreamStore
 from loadgen.stores.wire import WireStep
 
-KINDS: dict[str, type[Store]] = {kind.name: kind for kind in (PostgresStore, RedisStore, UpstreamStore)}
+
+class _Kinds(dict[str, type[Store]]):
+    """Lists the kinds. Indexing also finds a store that a scenario has named, such as "upstream:payments"."""
+
+    def __missing__(self, store: str) -> type[Store]:
+        kind, _, name = store.partition(":")
+        if not name:
+            raise KeyError(store)
+        return self[kind].called(name)
+
+
+KINDS = _Kinds({kind.name: kind for kind in (PostgresStore, RedisStore, UpstreamStore)})
+
+
+def kind_of(store: str) -> str:
+    return store.partition(":")[0]
+
+
+def placeholders_of(stores: Iterable[str]) -> str:
+    """Gives a text such as "{postgres} and {payments}"."""
+    return " and ".join(f"{{{KINDS[store].placeholder()}}}" for store in stores)
 
 
 def meaning(step: WireStep) -> Meaning:
@@ -23,7 +45,7 @@ def is_database(name: str) -> bool:
 
 def stores_of(scenario: Scenario, variant: Variant | None = None) -> list[Store]:
     """All that the scenario declares, or those that a stage of `variant` gets."""
-    declared = [store for kind in KINDS.values() if (store := kind.of(scenario))]
+    declared = [store for kind in KINDS.values() for store in kind.all_of(scenario)]
     return [store for store in declared if variant is None or _is_for(store, scenario, variant)]
 
 

@@ -8,7 +8,7 @@ from loadgen.redaction.redactor import Redactor
 from loadgen.results.verdict import RANK
 from loadgen.runner.judging import Judges
 from loadgen.stores.base import RunningStore
-from loadgen.stores.upstream.store import Call
+from loadgen.stores.upstream.call import Call
 
 
 def op(name="op", sent=0.0, finished=None, *, status=200, outcome=None, path="/", **fields):
@@ -20,7 +20,7 @@ def op(name="op", sent=0.0, finished=None, *, status=200, outcome=None, path="/"
 
 
 def call(path, started, status=200):
-    return Call(path, 1, status, started, started + 0.1)
+    return Call(path, 1, status, started, started + 0.1, failed=status != 200)
 
 
 def source(before, after):
@@ -41,7 +41,7 @@ def timeline(*rounds):
 class LoggedUpstream(RunningStore):
     """It has a round's calls, and cannot tell whether the service used it."""
 
-    title = "upstream"
+    title = name = store = "upstream"
 
     def __init__(self, log):
         self.log, self.calls, self.counts = log, log.__len__, {}

@@ -6,7 +6,7 @@ from loadgen import checks
 from loadgen.checks.cache_matches import disagreements
 from loadgen.checks.single_flight import fetches_by_path
 from loadgen.history.operation import as_key
-from loadgen.stores.upstream.store import Call
+from loadgen.stores.upstream.call import Call
 from tests.checks.replay import op, replay, source, timeline
 
 STATUSES = {"+": 200, "-": 409, "?": 500}
@@ -112,7 +112,8 @@ def test_single_flight_from_counts(after, verdict):
     ],
 )
 def test_single_flight_allows_a_retry_and_an_expiry(calls, ttl, fetches):
-    assert fetches_by_path([Call("/a", 1, status, at, at + 1) for status, at in calls], ttl) == {"/a": fetches}
+    made = [Call("/a", 1, status, at, at + 1, failed=status != 200) for status, at in calls]
+    assert fetches_by_path(made, ttl) == {"/a": fetches}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from loadgen.stage.stage import open_stage
 from loadgen.stores.base import Address
 from loadgen.stores.postgres.store import open_postgres
 from loadgen.stores.redis.store import open_redis
-from loadgen.stores.upstream.store import open_upstream
 from tests.servers import HERE, WILD
 
 RELAY = Address("127.0.0.1", 1)
@@ -94,20 +93,5 @@ def test_only_the_service_is_rerouted(tmp_path):
         plan = make_plan(scenario, "default", scenario.variant("default"), ())
         async with open_stage(scenario, plan, workspace, tmp_path, "127.0.0.1", environment, reroute) as stage:
             assert given["SLOW"] == f"http://{RELAY}" != stage.stores["upstream"].url
-
-    run(main)
-
-
-def test_the_upstream_remembers_calls_of_earlier_rounds():
-    async def main(workspace):
-        async with open_upstream(Upstream(), workspace.now) as upstream:
-            upstream.answer("/by-the-setup-command")
-            await upstream.watch()
-            mark = await upstream.write_mark()
-            assert await upstream.touched() is False
-            upstream.answer("/price")
-            upstream.begin_round()
-            assert await upstream.touched() is True
-            assert await upstream.write_mark() != mark
 
     run(main)

@@ -12,7 +12,7 @@ from loadgen.stores.redis.command import RedisCommand
 from loadgen.stores.redis.keys import KeyCatalogue
 from loadgen.stores.redis.reader import RedisReader
 from loadgen.stores.snapshots import CannotRestore
-from loadgen.stores.upstream.call import UpstreamCall
+from loadgen.stores.upstream.meaning import UpstreamCall
 from loadgen.stores.upstream.reader import UpstreamReader
 from loadgen.stores.wire import WireStep
 from tests.stores.test_restore import on_store

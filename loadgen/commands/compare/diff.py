@@ -154,7 +154,9 @@ def _why_not_comparable(
     if len({bool(run.result.comparison and run.result.comparison.method == "one-core") for run in runs}) > 1:
         return "One run had only half of a core, as one side of a comparison"
     if new.generator.starved or (old.generator.starved and comparison.verdict != "fail"):
-        return f"The generator was the limit in {new.name if new.generator.starved else old.name}"
+        side = new if new.generator.starved else old
+        who = f"fake {fake.name}" if (fake := side.generator.limiting_fake) else "generator"
+        return f"The {who} was the limit in {side.name}"
     return ""
 
 

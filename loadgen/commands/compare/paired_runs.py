@@ -161,4 +161,5 @@ def _observation(round: RoundResult, samples: Samples) -> Observation:
         p99_s=round.latency.p99_s if round.latency else None,
         starved=round.generator.starved or flat_out,
         folder=round.folder,
+        limiting_fake=fake.name if (fake := round.generator.limiting_fake) else "",
     )

@@ -8,7 +8,7 @@ from loadgen.profiler.explain.ranking import LEADING_SHARE, is_named_cause
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.traffic import StepCount, StepShape
 from loadgen.results.findings import Finding, Statement
-from loadgen.stores.kinds import KINDS
+from loadgen.stores.kinds import KINDS, kind_of
 from loadgen.wording import counted
 
 _FEWEST_MORE_ROWS = 50
@@ -43,7 +43,8 @@ def _growths(name: str, before: Sources, after: Sources) -> Iterator[tuple[str, 
     old, new = (_counts(name, side) for side in (before, after))
     if old is None or new is None:
         return
-    for store, kind in KINDS.items():
+    for store in sorted({shape.store for shape in new}):
+        kind = KINDS[store]
         was = {shape.text: count for shape, count in old.items() if shape.store == store}
         now = {shape: count for shape, count in new.items() if shape.store == store}
         first, second = (StepCount(*map(sum, zip(StepCount(0, 0), *side.values(), strict=True))) for side in (was, now))
@@ -64,7 +65,10 @@ def _growths(name: str, before: Sources, after: Sources) -> Iterator[tuple[str, 
         place = f", at {origin.frame.place}" if origin.frame else ""
         opening = f"In `{name}`, {change}{place}{f', and {rows}' if more_rows else ''}."
         message = f"{opening} Most of the increase is {origin.quote(shape.text)}."
-        yield opening, origin.place(Finding(kind=store, message=message, statements=[Statement("grew", shape.text)]))
+        yield (
+            opening,
+            origin.place(Finding(kind=kind_of(store), message=message, statements=[Statement("grew", shape.text)])),
+        )
 
 
 def _counts(name: str, side: Sources) -> dict[StepShape, StepCount] | None:

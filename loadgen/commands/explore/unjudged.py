@@ -10,6 +10,7 @@ from loadgen.commands.explore.search.findings import Findings
 from loadgen.commands.explore.search.search import OUT_OF_TIME
 from loadgen.history.operation import Operation
 from loadgen.runner.scorecard import REFUSALS
+from loadgen.stores.kinds import placeholders_of
 
 COVERAGE = "coverage"
 
@@ -42,7 +43,7 @@ class Gap(NamedTuple):
 def gaps(found: Findings, player: Player, unread: Sequence[str], is_recorded: bool) -> Iterator[Gap]:
     stores = player.session.stage.stores
     for note in unread:
-        store = next((name for name in stores if f"could not read a connection to {name}:" in note), None)
+        store = next((name for name in stores if f"could not read a connection to {name}: " in note), None)
         yield Gap(f"connections to {store}", note) if store else Gap("some steps", note, lasting=False)
     if not is_recorded:
         yield from _never_accepted(player.seen)
@@ -53,7 +54,7 @@ def gaps(found: Findings, player: Player, unread: Sequence[str], is_recorded: bo
         yield Gap(what, why, lasting=why != OUT_OF_TIME)
     yield from (Gap(f"check {name}", why, name) for name, why in player.unjudged.items() if name not in player.judged)
     if stores and not player.steps_seen and OUT_OF_TIME not in found.skips.values():
-        places = " and ".join(f"{{{name}}}" for name in stores)
+        places = placeholders_of(stores)
         yield Gap("the stores", f"no request reached a store through the tap. Make the service connect to {places}")
 
 

@@ -10,6 +10,7 @@ import msgspec
 import psutil
 
 from loadgen.analysis.error_causes import errors_first
+from loadgen.analysis.upstreams import with_limiting_fake
 from loadgen.commands.profile.traffic import TrafficWatcher
 from loadgen.commands.run.command import reason
 from loadgen.errors import UsageError
@@ -149,6 +150,7 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
     if not any(finding.kind == "time" for finding in findings):
         card.notes.append(where_time_went(evidence, usage, totals))
     notes = evidence.notes() + ([_ONLY_WARM_UP] if evidence is profiler.warm_up else [])
+    findings = with_limiting_fake(findings, rounds)
     profile = Profile(findings=findings, captures=captures, usage=usage, notes=notes + tapping.notes)
     return Profiled(card, profile, all_time(evidence), sources)
 
@@ -172,7 +174,7 @@ def _totals(session: Session, rounds: list[RoundResult]) -> Totals | None:
         requests=requests.total(),
         latency_s=latency_s,
         duration_s=sum(round.duration_s for round in rounds),
-        generator_starved=any(round.generator.starved for round in rounds),
+        generator_starved=any(each.generator.starved and not each.generator.limiting_fake for each in rounds),
         operations={name: OperationTotals(count, quick_s.get(name, 0.0)) for name, count in requests.items()},
     )
 

@@ -26,6 +26,7 @@ from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Burst, Load
 from loadgen.scenario.model import Scenario
 from loadgen.stage.stage import Stage
+from loadgen.stores.kinds import placeholders_of
 from loadgen.stores.names import Names
 from loadgen.tap.shown_steps import traced_request
 from loadgen.wording import counted
@@ -157,7 +158,7 @@ def judge_steps(url: str | None, stores: Collection[str], traced: Traced, unread
     if not traced.requests:
         return inconclusive("no task sent a request")
     if not steps:
-        places = " and ".join(f"{{{name}}}" for name in stores)
+        places = placeholders_of(stores)
         return inconclusive(f"no request reached a store through the tap; does the service connect to {places}?")
     return passed(f"{counted(steps, 'step')} seen", examined=steps)
 

@@ -51,7 +51,8 @@ def connections(growth: Growth) -> Iterator[tuple[str, Finding]]:
     A garbage collector closes them in batches, so their number need not rise steadily. A pool grows only while all its
     connections are in use, so it stays within the requests in flight and soon opens no more.
     """
-    for store, kind in KINDS.items():
+    for store in sorted({store for each in growth.sockets for store in each.stores}):
+        kind = KINDS[store]
         listed = [each.stores.get(store, set()) for each in growth.sockets]
         if len(listed) >= 3 and _pile_up(growth, [each - listed[0] for each in listed], in_batches=kind.is_outside):
             message = (

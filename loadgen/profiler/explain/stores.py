@@ -8,7 +8,7 @@ from loadgen.profiler.explain.weights import SLOW_S, Weights
 from loadgen.profiler.traffic import StepShape
 from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.findings import Finding, Statement, Usage
-from loadgen.stores.kinds import KINDS
+from loadgen.stores.kinds import KINDS, kind_of
 
 _LEAST_SHARE = 0.2
 
@@ -28,7 +28,7 @@ def slow_call(shape: StepShape, sources: Sources, weights: Weights, unseen_queue
         f"It takes {1000 * shape.seconds / shape.count:,.0f} ms on average. {shape.kind.profile_words.for_slow_step}"
     )
     statements = [Statement("slow", shape.text)]
-    return origin.place(Finding(kind=shape.store, message=message, share=share, statements=statements))
+    return origin.place(Finding(kind=kind_of(shape.store), message=message, share=share, statements=statements))
 
 
 def where_time_went(evidence: ProfileEvidence, usage: list[Usage], totals: Totals) -> str:

@@ -1,52 +1,74 @@
-"""What a call to the upstream means, and what it touches."""
+"""One call to a fake upstream, as an answer function and a check see it."""
 
-import re
-from collections.abc import Sequence
+from typing import Any
 from urllib.parse import parse_qsl
 
-from loadgen.stores.access import Access, Catalogue, Resource
-from loadgen.stores.meaning import Meaning, StepGroup, without_ids
-from loadgen.stores.names import Names
-from loadgen.stores.payloads import start_of
-from loadgen.stores.tokens import pattern
-from loadgen.stores.wire import WireStep
+import msgspec
+
+from loadgen.errors import UsageError
 
 
-class UpstreamCall(Meaning):
+class Call(msgspec.Struct, gc=False):
+    """One call, on the history's clock. `path` has its query, and `params` the values of its route's {name} parts.
+
+    `number` counts the round's calls to its path from 1, without those that were `repeated`: these had an
+    Idempotency-Key that an earlier call had, and got that call's answer. A call has `failed` if it is worth trying
+    again, since a fault struck it or its route answered with a 5xx or a 429.
+    """
+
+    path: str
+    number: int
+    status: int
+    started: float
+    finished: float
+    method: str = "GET"
+    params: dict[str, str] = {}
+    repeated: bool = False
+    failed: bool = False
+    content: tuple[bytes, bytes] | None = (b"", b"")
+    """The header lines and the body. They are None where there was no room to keep them."""
+
+    def __repr__(self) -> str:
+        return f"<{self.method} {self.path.partition('?')[0]}: {self.status}>"  # The rest may hold credentials.
+
     @property
-    def shape(self) -> str:
-        return without_ids(self.wire.text.partition("?")[0])
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.path.partition("?")[2], keep_blank_values=True))
 
     @property
-    def effects(self) -> list[tuple[str, object]]:
-        method, _, target = self.wire.text.partition(" ")
-        path, _, query = target.partition("?")
-        fields = sorted(parse_qsl(query, keep_blank_values=True), key=lambda field: field[0])
-        body, *lines = (each or "" for each in self.wire.parameters or [""])
-        # The length only repeats the body, and would vary with each token in it.
-        headers = {
-            name: value for name, _, value in (line.partition(": ") for line in lines) if name != "content-length"
-        }
-        return [(path, {"method": method, "query": fields, "headers": headers, "body": start_of(body)})]
+    def headers(self) -> "CallHeaders":
+        lines = (line.decode("latin-1").partition(":") for line in self._kept()[0].splitlines())
+        return CallHeaders({name: value for name, _, value in lines})
 
-    def shown(self, names: Names | None = None, files: Sequence[str] = ()) -> str:
-        text, mark, query = self.wire.text.partition("?")
-        if names:
-            method, _, path = text.partition(" ")
-            text = f"{method} {names.path(path, files)}"
-        return text + mark + "&".join(f"{name}=?" for name, _ in parse_qsl(query))
+    @property
+    def body(self) -> bytes:
+        return self._kept()[1]
 
-    def group(self, names: Names) -> StepGroup:
-        """A path that the source does not have is grouped by its plain lower-case words."""
-        method, _, target = self.wire.text.partition(" ")
-        path = target.partition("?")[0]
-        text = f"{method} {names.path(path)}"
-        plain = (each if re.fullmatch(r"[a-z_-]*|v[0-9]", each) else "?" for each in path.split("/"))
-        return StepGroup(text if names.knows(path) else f"{method} {'/'.join(plain)}", text)
+    def json(self) -> Any:
+        try:
+            return msgspec.json.decode(self.body)
+        except msgspec.DecodeError:
+            raise UsageError("the call's body is not JSON; read a form with call.form(), or use call.body") from None
+
+    def form(self) -> dict[str, str]:
+        return dict(parse_qsl(self.body.decode(errors="replace"), keep_blank_values=True))
+
+    def _kept(self) -> tuple[bytes, bytes]:
+        if self.content is None:
+            raise UsageError("there was no room to keep this call's headers and body; send less, or shorten the round")
+        return self.content
 
 
-class PathCatalogue(Catalogue):
-    def access(self, step: WireStep) -> Access:
-        """Each call reads and raises the count of its path, since the answer has that count in it."""
-        path = frozenset({Resource(step.store, pattern(step.text.partition(" ")[2]))})
-        return Access(path, path)
+class CallHeaders(dict[str, str]):
+    """Its names are in lower case, and are found in any case."""
+
+    def __missing__(self, name: str) -> str:
+        if name == name.lower():
+            raise KeyError(name)
+        return self[name.lower()]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(str(name).lower())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name.lower(), default)

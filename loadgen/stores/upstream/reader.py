@@ -6,6 +6,7 @@ from collections.abc import Callable
 import httptools
 
 from loadgen.stores.payloads import PAYLOAD_BYTES
+from loadgen.stores.upstream.meaning import REPLAYED
 from loadgen.stores.wire import KEPT_BYTES, MOST_PARAMETERS, MOST_PENDING, CannotFollow, Reader, Sent, WireStep, as_text
 
 _LONGEST_HEAD = 4 * KEPT_BYTES
@@ -62,8 +63,13 @@ class _Responses(_Side):
     def __init__(self, awaited: collections.deque[WireStep], end: Callable[[WireStep], None]) -> None:
         self.parser = self._parser = httptools.HttpResponseParser(self)
         self._awaited, self._end = awaited, end
+        self._mark = ""
         self.spent = False
         """After the answer to a HEAD, the parser waits for a body that never comes."""
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name == REPLAYED.encode():
+            self._mark = f" {REPLAYED}"
 
     def on_headers_complete(self) -> None:
         self._stalled = 0
@@ -75,7 +81,8 @@ class _Responses(_Side):
         status, body, self._body = self._parser.get_status_code(), self._body, b""
         if self._awaited and status >= 200 and not self.spent:
             step = self._awaited.popleft()
-            step.tag, step.error = str(status), f"status {status}" if status >= 400 else None
+            step.tag, self._mark = f"{status}{self._mark}", ""
+            step.error = f"status {status}" if status >= 400 else None
             step.values, step.has_all_values = [as_text(body)] if body else [], len(body) < PAYLOAD_BYTES
             self._end(step)
 

@@ -1,27 +1,41 @@
-"""The upstream's state is its count of calls to each path. Every mark stands for no calls at all."""
+"""An upstream's state is its count of calls to each path, and the idempotency keys that it has seen."""
 
-from typing import TYPE_CHECKING
+import itertools
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loadgen.stores.snapshots import Change, Snapshots
-from loadgen.stores.upstream.call import PathCatalogue
+from loadgen.stores.upstream.meaning import PathCatalogue
 
 if TYPE_CHECKING:
-    from loadgen.stores.upstream.store import FakeUpstream
+    from loadgen.stores.upstream.fake import FakeUpstream
 
 
-class UpstreamSnapshots(Snapshots[None]):
+class KeysMark(NamedTuple):
+    """Stands for no calls at all, and for the first `length` of a fake's keys with their answers."""
+
+    answers: dict[Any, Any]
+    length: int
+
+    def copy(self) -> dict[Any, Any]:
+        return dict(itertools.islice(self.answers.items(), self.length))
+
+
+class UpstreamSnapshots(Snapshots[KeysMark]):
     def __init__(self, upstream: "FakeUpstream") -> None:
         self._upstream, self.catalogue = upstream, PathCatalogue()
 
-    async def mark(self) -> None:
-        return None
+    async def mark(self) -> KeysMark:
+        return KeysMark(self._upstream.first_answers, len(self._upstream.first_answers))
 
-    async def changes(self, since: None) -> list[Change]:
-        counts = self._upstream.counts.items()
-        return [Change("upstream", "", (path,), None, {"calls": count}, "call") for path, count in counts]
+    async def changes(self, since: KeysMark) -> list[Change]:
+        store, counts = self._upstream.store, self._upstream.counts.items()
+        return [Change(store, "", (path,), None, {"calls": count}, "call") for path, count in counts]
 
-    async def restore(self, mark: None) -> None:
+    async def restore(self, mark: KeysMark) -> None:
         self._upstream.begin_round()
+        self._upstream.first_answers = mark.copy()
 
-    def without(self, mark: None, first: None, last: None) -> None:
-        return None
+    def without(self, mark: KeysMark, first: KeysMark, last: KeysMark) -> KeysMark:
+        between = last.copy().keys() - first.copy().keys()
+        answers = {key: answer for key, answer in mark.copy().items() if key not in between}
+        return KeysMark(answers, len(answers))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from loadgen.commands.compare.statistics.error_rates import Look
 from loadgen.commands.compare.statistics.paired import inverse, judge_floor, ratio_interval
 from loadgen.results.comparison import Comparison, Interval, Observation, Pair
+from loadgen.results.figures import QUICKER_FAKE
 from loadgen.results.result import VariantResult
 from loadgen.results.verdict import Verdict, worst
 from loadgen.wording import times
@@ -132,14 +133,16 @@ def allow_for_the_generator(comparison: Comparison) -> None:
     comparison.generator_limited = True
     names = (comparison.baseline, comparison.candidate)
     rounds = [f"{count} of {len(pairs)} rounds of {name}" for name, count in zip(names, starved, strict=True) if count]
-    limit = f"The generator was the limit in {' and '.join(rounds)}"
+    fake = max(side.limiting_fake for pair in pairs for side in (pair.baseline, pair.candidate))
+    who, remedy = (f"fake {fake}", f"{QUICKER_FAKE}.") if fake else ("generator", _MORE_GENERATOR)
+    limit = f"The {who} was the limit in {' and '.join(rounds)}"
     if comparison.verdict == "fail" and not candidate_limited:
         comparison.explanation += f" {limit}, so the true loss may be larger."
     elif comparison.verdict == "inconclusive" and any(each.outcome == "refused more" for each in comparison.operations):
         comparison.explanation += f" {limit}."
     else:
         comparison.verdict = "inconclusive"
-        comparison.explanation = f"{limit}, so the ratio is not that of the services. {_MORE_GENERATOR}"
+        comparison.explanation = f"{limit}, so the ratio is not that of the services. {remedy}"
 
 
 def _interval(
