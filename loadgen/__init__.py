@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from loadgen.commands.entry import run as run
     from loadgen.drive.stream import EventStream as EventStream
     from loadgen.drive.user import User as User
+    from loadgen.drive.websocket import SocketClosed as SocketClosed
+    from loadgen.drive.websocket import WebSocket as WebSocket
     from loadgen.errors import LoadgenError as LoadgenError
     from loadgen.history.operation import Operation as Operation
     from loadgen.results.result import Result as Result
@@ -53,11 +55,13 @@ _HOMES = {
     "Scenario": "scenario.model",
     "Service": "scenario.parts",
     "Shape": "scenario.shape",
+    "SocketClosed": "drive.websocket",
     "State": "stage.state",
     "Steady": "scenario.loads",
     "Upstream": "scenario.parts",
     "User": "drive.user",
     "Variant": "scenario.parts",
+    "WebSocket": "drive.websocket",
     "Worker": "scenario.parts",
     "explore": "commands.entry",
     "race": "testing.harness",

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Any, TypedDict, Unpack
 
@@ -11,6 +11,7 @@ import msgspec
 from loadgen.drive.stream import EventStream, StreamLimits, StreamReader, no_events
 from loadgen.drive.stream import LoadEnded as LoadEnded
 from loadgen.drive.user_context import Link, UserContext
+from loadgen.drive.websocket import UserSockets, WebSocket
 from loadgen.history.operation import Operation, as_key
 from loadgen.scenario.loads import Load
 from loadgen.wire.body import Data, Fields, Files, pairs
@@ -53,6 +54,7 @@ class User:
         self._task, self._in_flight = "", False
         self._held: list[Response] = []
         self._open_streams: set[Response] = set()
+        self._sockets, self._runs = UserSockets(), 0
 
     @property
     def round(self) -> int:
@@ -199,6 +201,30 @@ class User:
         self._open_streams.add(response)
         listener = StreamReader(response, source, terms, functools.partial(self._open_streams.discard, response))
         return EventStream(response, listener.events(), listener.close)
+
+    def websocket(
+        self,
+        path: str | bytes,
+        *,
+        name: str | None = None,
+        subprotocols: Sequence[str] = (),
+        headers: RequestHeaders | None = None,
+        params: Fields | None = None,
+        key: object = None,
+        allow: Statuses | None = None,
+        timeout: float | None = None,
+    ) -> WebSocket:
+        """Open a WebSocket. Its handshake is an operation. `allow` has the statuses and close codes that are expected.
+
+        Use it in a `with` statement, or keep it in `user.vars` for later tasks.
+        """
+        return WebSocket(self, path, name, subprotocols, headers, params, key, allow, timeout)
+
+    def _hold(self, operation: Operation) -> Response:
+        if len(self._held) >= MOST_HELD:
+            self._record_held()
+        self._held.append(response := Response(operation))
+        return response
 
     def _follow(
         self, redirects: Redirects, operation: Operation, timeout: float | None, abandon_after: float | None

@@ -1,7 +1,7 @@
 """What a `User` needs of its load process. They are protocols, so that it can be imported without Locust."""
 
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from loadgen.drive.stream import PartSource
 from loadgen.history.operation import Operation, Phase
@@ -9,6 +9,9 @@ from loadgen.scenario.loads import Load
 from loadgen.wire.body import Body
 from loadgen.wire.reader import ResponseReader
 from loadgen.wire.response import Response
+
+if TYPE_CHECKING:
+    from loadgen.drive.swarm.socket_connection import SocketConnection
 
 
 class Link(Protocol):
@@ -20,6 +23,7 @@ class Link(Protocol):
     def epoch(self) -> float: ...
     def expect_stream(self) -> None: ...
     def take_stream(self) -> PartSource | None: ...
+    def expect_socket(self, subprotocols: Sequence[str]) -> "SocketConnection": ...
 
     def exchange(
         self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
@@ -31,6 +35,7 @@ class UserContext(Protocol):
     """What the users of one load process share."""
 
     round: int
+    round_ends: float
     load: Load
     data: Any
     phase: Phase

@@ -6,11 +6,13 @@ from typing import Any, Literal
 import msgspec
 
 Outcome = Literal["ok", "failed", "unknown"]
-ErrorKind = Literal["5xx", "timeout", "no connection", "connection lost", "bad response"]
+ErrorKind = Literal["5xx", "timeout", "no connection", "connection lost", "bad response", "socket refused"]
 Phase = Literal["task", "on_start", "prepare"]
 Key = str | int | float | tuple[str | int | float | None, ...]
 
 READ_METHODS = ("GET", "HEAD")
+# This stands for the method in the operations of an open WebSocket.
+SOCKET_METHOD = "WS"
 # These are how a service turns away the loser of a race, which any load can bring about.
 CONTENDED = frozenset({409, 410, 412, 423, 429})
 

@@ -18,6 +18,7 @@ POSSIBLE = "\0"
 """This mark stands before a value that is a credential only if no operation has it as its key."""
 
 _BODY_END_BYTES = 32 * 1024
+_LONGEST_SUBPROTOCOL = len("graphql-transport-ws")
 _marks_in = BytesAhoCorasick(
     [mark.encode() for mark in NAME_MARKS], implementation=Implementation.DFA
 ).find_matches_as_indexes
@@ -50,6 +51,11 @@ def in_header(name: str, value: str) -> Iterator[str]:
     if scheme.lower() == "basic":
         with contextlib.suppress(ValueError):
             yield base64.b64decode(token).decode().partition(":")[2]
+
+
+def in_subprotocols(subprotocols: Sequence[str]) -> Iterator[str]:
+    """A browser cannot give a WebSocket headers, so tokens are sent as subprotocols. A real one has a short name."""
+    return (POSSIBLE + each for each in subprotocols if len(each) > _LONGEST_SUBPROTOCOL)
 
 
 def in_request(path: str, body: bytes = b"", key: object = None, keys: Collection[object] = ()) -> Sequence[str]:

@@ -31,7 +31,8 @@ class Headers(Mapping[str, str]):
             self._values.setdefault(name.decode("latin-1").lower(), []).append(value.decode(errors="replace"))
 
     def on_headers_complete(self) -> None:
-        self._complete = self._complete or self._parser.get_status_code() >= 200
+        status = self._parser.get_status_code()
+        self._complete = self._complete or status >= 200 or status == 101
         if not self._complete:
             self._values.clear()
 

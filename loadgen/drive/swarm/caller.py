@@ -2,9 +2,10 @@
 
 import errno
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import gevent
 from gevent.lock import Semaphore
@@ -15,6 +16,9 @@ from loadgen.drive.swarm.stream_parts import StreamParts
 from loadgen.history.operation import Operation
 from loadgen.wire.body import Body
 from loadgen.wire.reader import BadResponse, ResponseReader
+
+if TYPE_CHECKING:
+    from loadgen.drive.swarm.socket_connection import SocketConnection
 
 _OUR_OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
 # A refusal comes at once, so without this a closed loop would fill the history with them.
@@ -152,6 +156,11 @@ class Caller:
             return None
         self.connection = connection.another()
         return parts
+
+    def expect_socket(self, subprotocols: Sequence[str]) -> "SocketConnection":
+        from loadgen.drive.swarm.socket_connection import SocketConnection  # Most runs can skip importing websockets.
+
+        return SocketConnection(self, subprotocols)
 
     def _send_chunks(self, chunks: Iterator[bytes], deadline: float) -> None:
         connection = self.connection

@@ -19,9 +19,12 @@ from loadgen.drive.messages import AnswerHead, Command, Obeyed, Problem, Reply
 from loadgen.drive.swarm import sleeps
 from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.drive.user import User
+from loadgen.drive.websocket import judge_open_sockets
 from loadgen.scenario.model import name_of
 
 _CANCEL_S = 5
+# The state of an open socket cannot be put back, nor can what it is sent be compared between runs.
+_NO_SOCKETS = "explore cannot race a WebSocket's messages; race them with `loadgen run` and a Burst"
 
 
 @dataclass(frozen=True)
@@ -151,11 +154,14 @@ class Commands:
             if command.seeded:
                 random.seed(f"{user.index} {task.name} {len(heads)}")
 
-        def pause_then_send(*arguments: Any, **options: Any) -> Any:
+        def pause() -> None:
             if next(sent):
                 gevent.spawn(self._reply, Obeyed(group.process_index, command.ticket, paused=True))
                 self._running[command.ticket][1].get()
                 sleeps.sleep_until(wakes)
+
+        def pause_then_send(*arguments: Any, **options: Any) -> Any:
+            pause()
             before = dict(user.cookies)
             response = send(*arguments, **options)
             cookies = {
@@ -176,10 +182,15 @@ class Commands:
 
         if command.pausing:
             vars(user)["request"] = pause_then_send
+            user._sockets.before_send = pause
             sleeps.replace_in_this_greenlet(put_off_sleep)
+        user._sockets.ban = _NO_SOCKETS if command.seeded else ""
         try:
             group.run(member, task.name, run_task)
+            if not command.seeded:
+                judge_open_sockets([user])
         finally:
+            user._sockets.before_send, user._sockets.ban = None, ""
             vars(user).pop("request", None)
             self._keep_problems(command)
 

@@ -12,7 +12,7 @@ import sys
 import termios
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gevent
 from greenlet import getcurrent
@@ -22,6 +22,9 @@ from loadgen.drive.swarm.dial import Dialer, new_poll
 from loadgen.drive.swarm.tls import Tls
 from loadgen.wire.reader import BadResponse, ResponseReader
 from loadgen.wire.response import ends_at_close
+
+if TYPE_CHECKING:
+    from loadgen.drive.swarm.socket_connection import SocketConnection
 
 _READ, _WRITE = 1, 2
 _SO_NWRITE = 0x1024  # macOS
@@ -40,7 +43,7 @@ class Connection:
     __slots__ = (
         "_context", "_dialer", "_host", "_hub", "_poll", "_timer", "_timer_due", "_unsent", "_watcher", "awaiting",
         "cycle", "descriptor", "failure", "half_sent", "last_active", "on_data", "reader", "sent_at", "socket",
-        "streaming", "tls", "used", "waiter", "written",
+        "streaming", "tls", "used", "waiter", "websocket", "written",
     )  # fmt: skip
 
     def __init__(self, dialer: Dialer, context: ssl.SSLContext | None, host: str) -> None:
@@ -58,6 +61,8 @@ class Connection:
         self.on_data: Callable[[], None] | None = None
         self.streaming = False
         """This says whether `on_data` has found an event stream, which it then takes in parts as they arrive."""
+        self.websocket: SocketConnection | None = None
+        """This is set from a WebSocket's handshake on, and takes all that follows a 101."""
         self.written = 0
         self.last_active = self.sent_at = 0.0
         self._unsent = b""
@@ -279,7 +284,9 @@ class Connection:
                 data = self.tls.decrypt(data)
                 ended = self.tls.closed
             if not self.awaiting:
-                if data or ended:
+                if self.websocket is not None and self.websocket.is_switched:
+                    self.websocket.take(data, ended)
+                elif data or ended:
                     self.close()
                 return True
             if data:
@@ -293,6 +300,8 @@ class Connection:
         except BlockingIOError:
             return not self.awaiting or self.streaming
         except (OSError, BadResponse) as error:
+            if self.websocket is not None and self.websocket.take_error(error):
+                return True
             if self.awaiting:
                 self.failure = error
             self.close()

@@ -3,6 +3,7 @@
 import gc
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
@@ -29,11 +30,15 @@ class HeldRequest:
     released: float | None = None
 
 
+_Send = tuple[Callable[[bytes], int], bytes, Connection, HeldRequest]
+
+
 class Gate:
     def __init__(self, connections: list[Connection], chance: random.Random) -> None:
         self._connections, self._chance = connections, chance
         self._expected = set(connections)
         self._requests: dict[Connection, HeldRequest] = {}
+        self._messages: list[_Send] = []
         self._deadline = monotonic() + MAX_HOLD_S
         self._full, self._open = Event(), Event()
         self._shut = False
@@ -61,6 +66,16 @@ class Gate:
         self._open.wait()
         return None
 
+    def hold_message(self, connection: Connection, send: Callable[[bytes], int], frame: bytes) -> float | None:
+        """Waits at the gate with a WebSocket's message, and returns when it counts as sent. None means that it was not.
+
+        All of it is held back: a pong could not be sent in the middle of a frame.
+        """
+        request = HeldRequest(frame, False, monotonic())
+        self._messages.append((send, frame, connection, request))
+        opened = self.stand_aside(connection)
+        return request.released and max(request.released, opened)
+
     def pass_by(self, connection: Connection) -> None:
         """Stops waiting for this user."""
         self._expected.discard(connection)
@@ -83,14 +98,15 @@ class Gate:
     def release(self) -> list[float]:
         """Sends the last bytes, without ever blocking, and returns when each one left."""
         self._shut = True
-        sends = [
+        sends: list[_Send] = [
             (connection.socket.send, request.rest[:RELEASED_BYTES], connection, request)
             for connection, request in self._usable_requests()
             if connection.socket is not None
         ]
-        self._chance.shuffle(sends)
         for _, _, connection, request in sends:
             connection.expect(request.head_only)
+        sends += self._messages
+        self._chance.shuffle(sends)
         gc.disable()
         self._released = monotonic()
         for send, data, connection, request in sends:

@@ -21,6 +21,7 @@ from loadgen.drive.swarm.health import HealthWatch
 from loadgen.drive.swarm.recorder import Recorder
 from loadgen.drive.swarm.timed import OpenLoop, run_closed_loop
 from loadgen.drive.swarm.user_group import UserGroup
+from loadgen.drive.websocket import judge_open_sockets
 from loadgen.errors import LoadgenError, UsageError
 from loadgen.machine.hosts import require_allowed
 from loadgen.results.figures import ScheduleFigures
@@ -170,6 +171,7 @@ class Node:
         assert self._health is not None
         health, self._health = self._health.stop(), None
         health.clock_uncertainty_s = group.shared.uncertainty_s
+        judge_open_sockets(member.user for member in group.members)
         self._recorder.eager = False
         self._recorder.flush()
         self._reply(

@@ -26,6 +26,7 @@ from loadgen.drive.swarm.connection import Connection
 from loadgen.drive.swarm.dial import Dialer
 from loadgen.drive.swarm.recorder import Recorder
 from loadgen.drive.user import LoadEnded, User
+from loadgen.drive.websocket import SocketClosed
 from loadgen.history.operation import Operation, Phase
 from loadgen.scenario import asserts
 from loadgen.scenario.loader import describe
@@ -201,6 +202,7 @@ class UserGroup:
         """Runs a task or a hook, and records what it did. Returns whether it sent anything."""
         user = member.user
         user._task, held, raised = name, user._held, False
+        user._runs += 1
         try:
             result = function(user)
             if result is not None and hasattr(result, "__await__"):
@@ -213,7 +215,8 @@ class UserGroup:
             pass
         except BaseException as error:
             raised = True
-            self.note_exception(error, member)
+            if self.phase != "task" or not isinstance(error, SocketClosed):  # The history has a task's as an error.
+                self.note_exception(error, member)
         finally:
             if self.phase != "task":
                 member.refusal = set_up.standing_refusal(member.refusal, (r.operation for r in held))
@@ -289,6 +292,7 @@ class UserGroup:
         self.runner.user_greenlets.kill(timeout=5)
         for member in self.members:
             member.caller.connection.dispose()
+            member.user._sockets.hang_up()
 
     def _on_assert_held(self) -> None:
         """Counts an assert that held.
