@@ -9,10 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from loadgen.installed import installed_as, is_library
 from loadgen.results.findings import Site
 
 PROBE_PACKAGE = "_loadgen_probe"
-_INSTALLED = re.compile(r"(^|/)(site|dist)-packages/")
 _STANDARD = re.compile(r"^<|/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
 # Below one of these is the code that started the server, which is on every stack and the cause of nothing.
 _LOOPS = [
@@ -24,7 +24,7 @@ _LOOPS = [
 ]
 # Every step passes through these: drivers, ORMs, cache and HTTP clients, and what merely carries a call to them.
 _CARRIERS = re.compile(
-    r"-packages/(asyncpg|psycopg\w*|psycogreen|pg8000|aiopg|sqlalchemy\w*|flask_sqlalchemy|sqlmodel|peewee|playhouse"
+    r"(asyncpg|psycopg\w*|psycogreen|pg8000|aiopg|sqlalchemy\w*|flask_sqlalchemy|sqlmodel|peewee|playhouse"
     r"|tortoise|pony|databases|django/(db|core/cache|utils/(asyncio|connection|functional))"
     r"|redis|valkey|aioredis|django_redis|flask_caching|cachelib"
     r"|aiocache|httpx|httpcore|requests|urllib3|aiohttp|anyio|asgiref|starlette/concurrency|gevent|uvloop"
@@ -57,7 +57,7 @@ class Frame(NamedTuple):
 
     @property
     def is_carrier(self) -> bool:
-        return bool(_CARRIERS.search(self.file))
+        return bool(_CARRIERS.match(installed_as(self.file)))
 
     @property
     def definition(self) -> str:
@@ -140,14 +140,12 @@ class Code:
     """Tells the user's code from libraries. `roots` are the folders of the scenario and the service."""
 
     def __init__(self, roots: Iterable[Path]) -> None:
-        self._roots = [f"{root.resolve()}/" for root in roots]
+        self._roots = tuple(root.resolve() for root in roots)
 
     def is_users(self, frame: Frame) -> bool:
         if frame.is_standard or frame.is_probe or not frame.file.endswith(".py"):
             return False
-        # The bundled samples lie inside site-packages, and a virtualenv often lies inside a project.
-        paths = [frame.file.removeprefix(root) for root in self._roots] or [frame.file]
-        return not all(_INSTALLED.search(path) for path in paths)
+        return not is_library(frame.file, self._roots)
 
     def users(self, stack: Stack) -> Frame | None:
         """Gives the innermost frame of the user's own that serves a request."""

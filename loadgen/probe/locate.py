@@ -9,12 +9,13 @@ import zlib
 from collections import defaultdict
 from typing import NamedTuple
 
+from loadgen.installed import installed_as
 from loadgen.probe.code import Code, Frame, Stack, above_loop, class_line
 from loadgen.probe.mailbox import Probe
 from loadgen.stores.wire import WireStep
 
 # Outside one of these, the user's code is middleware that passed the request on, or what started the server.
-_DISPATCH = re.compile(r"-packages/(django/core/handlers/|flask/app\.py|(starlette|fastapi)/routing\.py)")
+_DISPATCH = re.compile(r"django/core/handlers/|flask/app\.py|(starlette|fastapi)/routing\.py")
 _CLASS_LINE = -1  # This must equal CLASS_LINE in inside/origins.py.
 
 
@@ -35,11 +36,16 @@ class Sender(NamedTuple):
         return self.user or self.library or self.stack[0]
 
 
+def is_dispatch(frame: Frame) -> bool:
+    """Says whether the frame is where a web framework hands a request to its handler."""
+    return bool(_DISPATCH.match(installed_as(frame.file)))
+
+
 def sender(stack: Stack, code: Code) -> Sender:
     classes = dict.fromkeys(class_line(each) for each in stack if each.line == _CLASS_LINE and code.is_users(each))
     stack = tuple(frame for frame in stack if frame.line != _CLASS_LINE)
     serving = above_loop(stack)
-    serving = serving[: next((n + 1 for n, frame in enumerate(serving) if _DISPATCH.search(frame.file)), None)]
+    serving = serving[: next((n + 1 for n, frame in enumerate(serving) if is_dispatch(frame)), None)]
     user = code.users(serving)
     inside = serving[: serving.index(user)] if user else serving
     library = next((frame for frame in inside if not (frame.is_standard or frame.is_carrier)), None)

@@ -14,6 +14,7 @@ FindingKind = Literal[
     "blocking-call",
     "await",
     "cpu",
+    "worker",
     "time",
     "deadlock",
     "hang",
@@ -51,7 +52,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     message: str
     # This is the name of the requests that cause it, where that is known.
     operation: str | None = None
-    # The cause accounts for this part of request time, from 0 to 1. Findings are ranked by it.
+    # This is the name of the service or worker that it is in, where that is known.
+    process: str | None = None
+    # The cause accounts for this part of request time, or of a worker's time, from 0 to 1. Findings are ranked by it.
     share: float | None = None
     # The measured hold time allows at most this rate.
     ceiling_per_second: float | None = None
@@ -68,9 +71,13 @@ class Capture(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
-    """Holds what a group of processes used during a profiled round. One busy core is a `cpu_cores` of 1."""
+    """Holds what a group of processes used during a profiled round. One busy core is a `cpu_cores` of 1.
+
+    Each service and worker has its own, with the `name` "service" and its own name in `process`.
+    """
 
     name: Literal["service", "database", "generator"]
+    process: str | None = None
     processes: int
     cpu_cores: float
     busiest_process_cores: float

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
 
+from loadgen.installed import installed_as
 from loadgen.scenario import asserts
 
 SCENARIO_MODULE = "__scenario__"
@@ -18,9 +19,7 @@ SCENARIO_MODULE = "__scenario__"
 def is_installed(file: str) -> bool:
     """Says whether the file is a library's or loadgen's, which may lie in a virtual environment beside the scenario."""
     places = (sysconfig.get_path("stdlib"), Path(__file__).parent.parent)
-    return bool({"site-packages", "dist-packages"} & set(Path(file).parts)) or any(
-        Path(file).is_relative_to(place) for place in places
-    )
+    return bool(installed_as(file)) or any(Path(file).is_relative_to(place) for place in places)
 
 
 def start_afresh(directory: Path) -> None:

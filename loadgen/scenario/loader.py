@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from loadgen.errors import UsageError, suggest
+from loadgen.installed import is_library
 from loadgen.scenario import asserts, helper_modules, unused_checks
 from loadgen.scenario.helper_modules import SCENARIO_MODULE
 from loadgen.scenario.model import Scenario
@@ -87,7 +88,7 @@ def describe(error: BaseException, directory: Path) -> str:
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if Path(frame.filename).is_relative_to(directory)
-        and "site-packages" not in Path(frame.filename).relative_to(directory).parts
+        and not is_library(frame.filename, (directory,))
         and not Path(frame.filename).is_relative_to(Path(__file__).parent.parent)
     ]
     place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}: " if frames else ""

@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from loadgen.installed import is_library
+
 _SOURCE = re.compile(r"\.(py|[cm]?[jt]s|go|rb|java|kt|scala|rs|php|cs|exs?|lua)$")
 _NOT_THE_SERVICE = {"node_modules", "site-packages", "vendor", "tests", "__pycache__"}
 _MOST_FOLDERS, _MOST_FILES, _MOST_CHARACTERS = 2_000, 2_000, 200_000
@@ -62,7 +64,8 @@ def _name_in(segment: str, known: Sequence[frozenset[str]]) -> str:
 def _source_files(root: Path) -> Iterator[str]:
     for folder, folders, files in itertools.islice(os.walk(root), _MOST_FOLDERS):
         folders[:] = sorted(name for name in folders if name not in _NOT_THE_SERVICE and not name.startswith("."))
-        yield from (os.path.join(folder, name) for name in sorted(files) if _SOURCE.search(name))
+        sources = (os.path.join(folder, name) for name in sorted(files) if _SOURCE.search(name))
+        yield from (file for file in sources if not is_library(file, (root,)))
 
 
 def _words_in(file: str) -> frozenset[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from loadgen.errors import UsageError
+from loadgen.installed import is_library
 from loadgen.suspects.rules import Suspect, suspects_in
 
 _NOT_THE_USERS = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
@@ -58,7 +59,8 @@ def _files(paths: Iterable[Path]) -> list[Path]:
 def _walk(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
         folders[:] = sorted(name for name in folders if not _skipped(Path(folder, name)))
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+        files = (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+        yield from (file for file in files if not is_library(str(file.absolute()), (top.absolute(),)))
 
 
 def _skipped(folder: Path) -> bool:

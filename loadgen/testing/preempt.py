@@ -17,6 +17,8 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
+from loadgen.installed import installed_as
+
 _STORES = frozenset(dis.opmap[name] for name in ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF"))
 _NEVER_TRACED = (sysconfig.get_path("stdlib"), "<frozen", str(Path(__file__).parent))
 
@@ -39,7 +41,7 @@ class _Preempter:
 
     def on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         code = frame.f_code
-        installed = "-packages" in code.co_filename and not code.co_filename.startswith(_NEVER_TRACED[-1])
+        installed = installed_as(code.co_filename) and not code.co_filename.startswith(_NEVER_TRACED[-1])
         account = None if installed else code
         if self._spent[account] >= _POINTS or (not installed and code.co_filename.startswith(_NEVER_TRACED)):
             return None

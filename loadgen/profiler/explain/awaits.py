@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from loadgen.installed import installed_as
 from loadgen.probe.code import Code, Frame, Stack
 from loadgen.probe.locate import sender
 from loadgen.profiler.explain.totals import Totals, heaviest
@@ -11,15 +12,12 @@ from loadgen.results.findings import Finding
 
 _LEAST_SHARE = 0.3
 _SERVING = re.compile(
-    r"-packages/((starlette|fastapi)/routing|django/core/handlers/|uvicorn/protocols/http/|hypercorn/|aiohttp/web_"
+    r"((starlette|fastapi)/routing|django/core/handlers/|uvicorn/protocols/http/|hypercorn/|aiohttp/web_"
     r"|quart/app|litestar/routes/|sanic/app|falcon/asgi/|tornado/web)"
 )
 # These wait for a database or a thread, which other findings explain, or for the rest of the same request.
-_EXPLAINED = re.compile(
-    r"-packages/(asyncpg|psycopg\w*|sqlalchemy|aiopg|asgiref|anyio/to_thread|starlette/middleware/)"
-    r"|/asyncio/threads\.py"
-)
-_AFTER_ANSWER = re.compile(r"-packages/(starlette/background|starlette/websockets|uvicorn/lifespan/)")
+_EXPLAINED = re.compile(r"(asyncpg|psycopg\w*|sqlalchemy|aiopg|asgiref|anyio/to_thread|starlette/middleware/)")
+_AFTER_ANSWER = re.compile(r"(starlette/background|starlette/websockets|uvicorn/lifespan/)")
 
 
 def slow_awaits(awaits: Mapping[Stack, float], code: Code, totals: Totals, stalled: float = 0.0) -> list[Finding]:
@@ -41,9 +39,12 @@ def slow_awaits(awaits: Mapping[Stack, float], code: Code, totals: Totals, stall
 def _is_requests_own(stack: Stack, user: Frame) -> bool:
     inner, outer = stack[: stack.index(user)], stack[stack.index(user) :]
     return (
-        any(_SERVING.search(frame.file) for frame in outer)
-        and not any(_EXPLAINED.search(frame.file) for frame in inner)
-        and not any(_AFTER_ANSWER.search(frame.file) for frame in stack)
+        any(_SERVING.match(installed_as(frame.file)) for frame in outer)
+        and not any(
+            _EXPLAINED.match(installed_as(frame.file)) or frame.within("asyncio/threads.py", "to_thread")
+            for frame in inner
+        )
+        and not any(_AFTER_ANSWER.match(installed_as(frame.file)) for frame in stack)
         and "run_in_executor(" not in user.source
     )
 

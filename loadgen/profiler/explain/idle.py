@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from loadgen.installed import installed_as
 from loadgen.profiler.explain.locks import LockWaiting
 from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE
@@ -16,7 +17,7 @@ from loadgen.wording import counted
 _STUCK_S = 1.0
 _FAR_LONGER = 10
 _LEAST_PAUSE_ALONE_S = 0.015
-_POOLS = re.compile(r"-packages/(sqlalchemy/|asyncpg/pool|psycopg_pool/)")
+_POOLS = re.compile(r"sqlalchemy/|asyncpg/pool|psycopg_pool/")
 _BELOW_A_POOL = 0.2
 _SECOND_CONNECTION = (
     "This is typical of a statement that asks the pool for a second connection while its request holds one: "
@@ -95,7 +96,9 @@ def pause_after(sql: str, traffic: Traffic) -> Pause | None:
 
 def _waits_for_itself(pool: LockWaiting) -> bool:
     """Whether the pool's holders are mostly in the pool's or the ORM's code, where they ask for a second connection."""
-    own = sum(each.seconds for each in pool.charges if any(_POOLS.search(frame.file) for frame in each.doing))
+    own = sum(
+        each.seconds for each in pool.charges if any(_POOLS.match(installed_as(frame.file)) for frame in each.doing)
+    )
     return own > sum(charge.seconds for charge in pool.charges) / 2
 
 

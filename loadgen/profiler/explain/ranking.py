@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
+from loadgen.installed import installed_as
 from loadgen.results.findings import Finding, Statement
 from loadgen.stores.kinds import is_database
 
@@ -13,7 +14,7 @@ _NAMED = ("lock", "blocking-call", "n-plus-one", "scan", "idle-transaction")
 
 def is_named_cause(finding: Finding) -> bool:
     """Whether it names a fault, and not just a place where time goes, such as a full pool or a slow statement."""
-    if finding.kind == "lock" and "-packages/" in (finding.file or ""):
+    if finding.kind == "lock" and installed_as(finding.file or ""):
         return False  # It is often a client's own lock, at which calls queue behind a slow one.
     return finding.kind in _NAMED or any(statement.role == "blocked" for statement in finding.statements)
 

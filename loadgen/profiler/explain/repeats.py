@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from loadgen.installed import installed_as
 from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
 from loadgen.profiler.explain.weights import Weights
@@ -39,7 +40,7 @@ def includes(repeated: list[Repeat], finding: Finding) -> bool:
     """Whether a finding about busy code is on the way to a repeated step, or in the driver that sends it."""
     senders = [sender for repeat in repeated for sender in repeat.shape.senders]
     lines = {(frame.file, frame.line) for sender in senders for frame in sender.stack}
-    return bool(senders) and ((finding.file, finding.line) in lines or "-packages/" in (finding.file or ""))
+    return bool(senders) and ((finding.file, finding.line) in lines or bool(installed_as(finding.file or "")))
 
 
 def _within(request: LoneRequest) -> Iterator[Repeat]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Literal
 
+from loadgen.installed import installed_as
 from loadgen.report import store_kinds
 from loadgen.report.tables import Table
 from loadgen.report.text import one_line
@@ -32,7 +33,7 @@ class Turn:
     def place(self) -> str:
         """The place is empty where a framework ends a transaction, since that line tells the reader nothing."""
         step = self.step
-        if not (step and step.file) or (step.text in ("COMMIT", "ROLLBACK") and "-packages/" in step.file):
+        if not (step and step.file) or (step.text in ("COMMIT", "ROLLBACK") and installed_as(step.file)):
             return ""
         return f"{PurePath(step.file).name}:{step.line}"
 

@@ -1,15 +1,13 @@
 """Tells what a queue's library does in a worker, such as heartbeats and receipts, from what a job does."""
 
 import math
-import re
 from collections.abc import Iterator
 
+from loadgen.installed import package_of
 from loadgen.probe.code import Code, Stack
 from loadgen.stores.access import Resources
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import Seen
-
-_PACKAGE = re.compile(r"-packages/(\w+)")
 
 _Origin = tuple[str, Stack, str]
 """A store, the user's frames on a stack, and an installed package that those led to."""
@@ -68,5 +66,5 @@ class Bookkeeping:
         for frame in sender.stack[sender.stack.index(sender.library) :]:
             if frame in users:
                 return
-            if not frame.is_carrier and (package := _PACKAGE.search(frame.file)):
-                yield seen.wire.store, users, package[1]
+            if not frame.is_carrier and (package := package_of(frame.file)):
+                yield seen.wire.store, users, package
