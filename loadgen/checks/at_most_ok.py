@@ -54,7 +54,7 @@ class AtMostOk(Check):
                 expected=f"at most {self._limit:,} ok",
                 observed=f"{most:,} ok",
                 operations=(operation for operation in winners if group in groups_of(operation, self._per_key)),
-            )
+            ).blaming(lambda key: "over the limit" if self._per_key and ok[identity(key)] > self._limit else None)
         if most_possible > self._limit:
             unknown = (operation for operation in self.select(state.history) if operation.outcome == "unknown")
             return inconclusive(f"with the unknown outcomes, up to {most_possible:,} may have taken effect", unknown)

@@ -79,7 +79,7 @@ class CacheMatchesDatabase(Check):
                 expected=f"{key!r} as in the database: {rows.get(key, _ABSENT)!s:.200}",
                 observed=f"in the cache: {cache.get(key, _ABSENT)!s:.200}",
                 operations=(op for op in state.all_history if key in (_first(sent, database) for sent in op.all_keys)),
-            )
+            ).blaming(lambda sent: "differs" if _first(sent, database) in proven else None)
         if wrong:
             return inconclusive("the database was still changing; give the scenario time with settle=")
         if not cache:

@@ -92,12 +92,13 @@ class ExactlyOnce(Check):
             return passed(f"{len(kept):,} acknowledged keys are each stored once", examined=len(kept), change=change)
         examples = [keys[0] for keys in wrong.values()]
         counted = (f"{len(keys):,} {kind}, such as {keys[0]!r}{_times(after[keys[0]])}" for kind, keys in wrong.items())
+        kinds = {key: kind for kind, keys in wrong.items() for key in keys}
         return failed(
             "; ".join(counted),
             expected=f"{len(self._acknowledged):,} acknowledged keys, each stored once",
             observed=", ".join(f"{len(keys):,} {kind}" for kind, keys in wrong.items()),
             operations=self._senders([*examples, *next(iter(wrong.values()))[:3]], state),
-        )
+        ).blaming(lambda key: kinds.get(spelled(key)))
 
     def _senders(self, keys: Iterable[Identity], state: State) -> Iterator[Operation]:
         """Finds the operations that sent these keys, key by key. One that sent several of them comes once."""

@@ -277,7 +277,7 @@ def _failure(
         expected="each read returns the latest write",
         observed=story,
         operations=[operations[access.index] for access in accesses if access.index != _NO_OPERATION],
-    )
+    ).blaming(lambda key: "misread")
 
 
 def _describe(access: TimedAccess, is_read: bool, operations: list[Operation]) -> str:

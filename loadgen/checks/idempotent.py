@@ -69,7 +69,7 @@ class Idempotent(Check):
                 expected=f"one answer for {split[0]!r}",
                 observed=" and ".join(f"{self._answer.of(operation)!r:.80}" for operation in given[:2]),
                 operations=given,
-            )
+            ).blaming(lambda key: "several answers")
         if effects.verdict != "pass":
             return effects
         if not (examined := sum(map(bool, answers.values()))):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from loadgen.checks.at_most_ok import groups_of
 from loadgen.checks.base import Check, Names
-from loadgen.checks.spelling import Identity
+from loadgen.checks.spelling import Identity, identity
 from loadgen.history.operation import Operation
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed, untested
 from loadgen.scenario.validate import Validator
@@ -116,4 +116,4 @@ class RateLimit(Check):
             expected=f"at most {self._limit:,} ok in any {self._per:g} s",
             observed=observed,
             operations=[inside[0], *inside[worst.allowed :]],
-        )
+        ).blaming(lambda sent: "over the limit" if self._per_key and identity(sent) in excesses else None)

@@ -126,7 +126,7 @@ class SingleFlight(Check):
             expected=f"at most {self._at_most} {'fetches' if self._at_most > 1 else 'fetch'} of {key}",
             observed=f"{most:,} fetches",
             operations=wanting,
-        )
+        ).blaming(lambda sent: "fetched too often" if identity(sent) in words else None)
 
     def _in_doubt(self, state: State, demand: Demand) -> Judgement | None:
         """A request id in the query makes each fetch of a stampede look like the only one of its path."""

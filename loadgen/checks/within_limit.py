@@ -84,7 +84,7 @@ class WithinLimit(Check):
                 expected=self._bounds,
                 observed=f"{level:,f}",
                 operations=[op for op in acknowledged if key and key in map(after.key, op.all_keys)] or acknowledged,
-            )
+            ).blaming(lambda sent: "out of bounds" if after.key(sent) in broken else None)
         least, most = min(levels.values()), max(levels.values())
         return passed(
             f"it is {least:,f}{f' to {most:,f}' if most > least else ''}, and must be {self._bounds}",

@@ -46,7 +46,7 @@ class CapacityStep(msgspec.Struct, kw_only=True):
     """A step is one trial. `level` is tasks a second, or users. It holds only with the verdict `pass`.
 
     `cause` says why it did not: a broken check, an exceeded limit, a growing queue, or the generator.
-    `confirming` marks the longer steps.
+    `confirming` marks the longer steps. `warm_up` is the round in its history that came before the measured one.
     """
 
     level: float
@@ -62,6 +62,7 @@ class CapacityStep(msgspec.Struct, kw_only=True):
     folder: str = ""
     duration_s: float = 0.0
     users: int = 0
+    warm_up: int | None = None
     other_load: OtherLoad | None = None
 
 

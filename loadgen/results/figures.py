@@ -37,11 +37,12 @@ class OperationFigures(msgspec.Struct, kw_only=True):
     """Sums up the requests of one name over the measured rounds. `refused` counts the unexpected 4xx answers.
 
     `verdict` is that of the rules that name it: its own limits, errors, refusals, and the checks in whose
-    evidence it stands. None means that it was not judged.
+    evidence it stands. None means that it was not judged. `problems` names the checks that kept it from passing.
     """
 
     name: str
     verdict: Verdict | None = None
+    problems: list[str] = []
     requests: Requests
     errors: int
     refused: int = 0

@@ -1,17 +1,26 @@
 """Defines what a check says about one round."""
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from loadgen.history.operation import Operation
+import msgspec
+
+from loadgen.history.operation import Key, Operation
 from loadgen.results.verdict import Verdict
 
 SHOWN = 5
 
 Change = Literal["seen", "none", "hidden"]
 """Says whether the values that a check read moved in the round. A lone total that must not change hides that."""
+
+
+class KeyAtFault(msgspec.Struct, frozen=True):
+    """Names a key, as an operation carried it, and says what is wrong with it, such as "lost"."""
+
+    key: Key
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,12 @@ class Judgement:
     untested: bool = False
     examined: int | None = None
     change: Change | None = None
+    at_fault: list[KeyAtFault] = field(default_factory=list)
+
+    def blaming(self, problem_of: Callable[[Key], str | None]) -> "Judgement":
+        """Marks the keys of its operations that have a problem."""
+        keys = dict.fromkeys(key for operation in self.operations for key in operation.all_keys)
+        return replace(self, at_fault=[KeyAtFault(key, problem) for key in keys if (problem := problem_of(key))])
 
 
 def passed(message: str, *, examined: int | None = None, change: Change | None = None) -> Judgement:

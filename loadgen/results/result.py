@@ -19,6 +19,7 @@ from loadgen.results.figures import (
     StepFigures,
 )
 from loadgen.results.findings import Capture, Finding
+from loadgen.results.judgement import KeyAtFault
 from loadgen.results.own_figures import GaugeFigures, MeasureFigures
 from loadgen.results.races import Explored, Race
 from loadgen.results.trace import TracedRequest
@@ -33,6 +34,8 @@ class CheckResult(msgspec.Struct, kw_only=True):
     `rule` is what the check demands, and `source` where it looked. `examined` counts what could have made it fail.
     `operation` is set on a limit from `Limits(per=)`, and `gauge` on a gauge's. `serially` is how a check that failed
     in a burst fared with the users one at a time.
+
+    `operations` are a sample, and `at_fault` marks those of their keys that broke the rule.
     """
 
     name: str
@@ -44,6 +47,7 @@ class CheckResult(msgspec.Struct, kw_only=True):
     expected: str | None = None
     observed: str | None = None
     operations: list[Operation] = field(default_factory=list)
+    at_fault: list[KeyAtFault] = field(default_factory=list)
     rounds: int = 0
     failed_rounds: list[int] = field(default_factory=list)
     examined: int | None = None

@@ -1,7 +1,9 @@
 """Adds up one variant's rounds, over one stage or many, into its result."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+
+import msgspec
 
 from loadgen.analysis import limits, operations, refusals, upstreams
 from loadgen.analysis.gauges import GaugeReading, GaugeTally
@@ -18,6 +20,7 @@ from loadgen.scenario.gauge import Gauge
 from loadgen.scenario.limits import Limits
 from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
+from loadgen.wording import counted
 
 ERRORS, TASKS, REFUSALS, OVERLAP = "errors", "tasks", "refusals", "overlap"
 TASKS_RULE = "Every assert in a task holds."
@@ -56,6 +59,8 @@ class Scorecard:
         self.serially: dict[str, Verdict] = {}
         self._checks: dict[str, CheckResult] = {}
         self._tested: set[str] = set()
+        self._quoted: dict[str, RoundResult] = {}
+        """Holds the round whose message each check has."""
         self._measured, self._warm_ups = Tally(limits.per or ()), Counts()
         self._excused = 0
         self.judges_gauges = True
@@ -79,18 +84,37 @@ class Scorecard:
     def _merge(self, name: str, judgement: Judgement, round: int | None, rule: str, source: str) -> CheckResult:
         known = self._checks.get(name)
         check = _check_result(name, judgement, round, rule, source)
+        latest = self.rounds[-1] if self.rounds and self.rounds[-1].index == round else None
         if known:
             examined = [count for count in (known.examined, check.examined) if count is not None]
             check.rounds, check.failed_rounds = known.rounds, known.failed_rounds
-            if name in self._tested and (judgement.untested or RANK[known.verdict] >= RANK[check.verdict]):
+            if name in self._tested and (judgement.untested or not self._outranks(check, known, latest)):
                 check = known
             check.examined = sum(examined) if examined else None
+        if latest and check is not known:
+            self._quoted[name] = latest
         if name not in self._tested and judgement.untested and known:
             check.round = None  # No round tested it.
         if not judgement.untested:
             self._tested.add(name)
         self._checks[name] = check
         return check
+
+    def _outranks(self, check: CheckResult, known: CheckResult, round: RoundResult | None) -> bool:
+        """A worse verdict replaces a better one, and a pass in a measured round replaces one in a warm-up."""
+        if check.verdict == known.verdict == "pass" and round and (quoted := self._quoted.get(check.name)):
+            return round.measured and not quoted.measured
+        return RANK[check.verdict] > RANK[known.verdict]
+
+    def _over_all_rounds(self, check: CheckResult) -> CheckResult:
+        """Makes a pass say which round its figures are from, since `examined` adds up all of them."""
+        if check.verdict != "pass" or check.rounds < 2 or not (quoted := self._quoted.get(check.name)):
+            return check
+        if check.name == TASKS:
+            return msgspec.structs.replace(check, message=f"{counted(check.examined or 0, 'assert')} held")
+        stage = f" of {quoted.folder.rpartition('/')[2]}" if len({each.folder for each in self.rounds}) > 1 else ""
+        round = f"round {quoted.index}" if quoted.measured else "the warm-up"
+        return msgspec.structs.replace(check, message=f"{check.message} (figures from {round}{stage})")
 
     def add_round(self, round: RoundResult, counts: Tally) -> None:
         self.rounds.append(round)
@@ -136,9 +160,9 @@ class Scorecard:
         )
         if tasks := self._checks.get(TASKS):
             tasks.rounds = max(tasks.rounds, len(self.rounds))  # They ran in each, also where no assert was reached.
-        result.checks = list(self._checks.values())
+        result.checks = list(map(self._over_all_rounds, self._checks.values()))
         for check in filter(is_users, result.problems()):
-            _mark(result, {operation.name: check.verdict for operation in check.operations})
+            _mark(result, check, {operation.name for operation in check.operations})
         if self.rounds:
             result.checks += [*self._limit_checks(result, whole, blend), *self._evidence_checks(result)]
             result.checks += self._own_figure_checks(result)
@@ -164,7 +188,7 @@ class Scorecard:
         """Limits are for the variant as a whole, so one slow round among many does not fail it."""
         yield (errors := self._errors(blend))
         if errors.verdict == "fail":
-            _mark(result, {each.name: "fail" for each in result.operations if each.errors})
+            _mark(result, errors, {each.name for each in result.operations if each.errors})
         for each in operations.judge_speed(self.limits, whole, result.generator):
             yield _check_result(each.name, each.judgement, None, each.rule)
         if self.limits.per and any(round.measured for round in self.rounds):
@@ -172,8 +196,8 @@ class Scorecard:
             only_measured = {each.name for each in result.measures} - by_name.keys()
             per = {name: own for name, own in self.limits.per.items() if name not in only_measured}
             for each in operations.judge_each(per, result.operations, by_name, result.generator):
-                _mark(result, dict.fromkeys(each.operations, each.judgement.verdict))
                 check = _check_result(each.name, each.judgement, None, each.rule)
+                _mark(result, check, set(each.operations))
                 check.operation = each.operations[0] if len(each.operations) == 1 else "*"
                 yield check
         if result.schedule:
@@ -210,9 +234,10 @@ class Scorecard:
         """Judges whether the load tested anything. These checks are reported only where they do not hold."""
         by_name, burst = self._measured.by_name, self.load.together
         if refused := refusals.find_refused(by_name, burst=burst, caps=self.caps):
-            _mark(result, dict.fromkeys(refused, "inconclusive"))
             judgement = refusals.judge_refused(refused, by_name, tasks=self.load.runs_tasks)
-            yield _check_result(REFUSALS, judgement, None, "No operation is turned away where nobody expected it.")
+            check = _check_result(REFUSALS, judgement, None, "No operation is turned away where nobody expected it.")
+            _mark(result, check, refused)
+            yield check
         if burst and self.load.users > 1 and result.requests.ok and not self.overlapped:
             judgement = inconclusive(
                 "no two requests were in flight together in any round, so no race could show; let each task send its "
@@ -221,10 +246,12 @@ class Scorecard:
             yield _check_result(OVERLAP, judgement, None, "A burst's requests overlap.")
 
 
-def _mark(result: VariantResult, verdicts: Mapping[str, Verdict]) -> None:
+def _mark(result: VariantResult, check: CheckResult, names: Collection[str]) -> None:
+    """Counts a check against the operations with these names."""
     for operation in result.operations:
-        if operation.name in verdicts:
-            operation.verdict = worst([operation.verdict or "pass", verdicts[operation.name]])
+        if operation.name in names and check.verdict != "pass":
+            operation.verdict = worst([operation.verdict or "pass", check.verdict])
+            operation.problems.append(check.name)
 
 
 def _check_result(name: str, judgement: Judgement, round: int | None, rule: str, source: str = "") -> CheckResult:
@@ -238,5 +265,6 @@ def _check_result(name: str, judgement: Judgement, round: int | None, rule: str,
         expected=judgement.expected,
         observed=judgement.observed,
         operations=judgement.operations,
+        at_fault=judgement.at_fault,
         examined=judgement.examined,
     )

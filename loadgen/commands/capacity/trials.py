@@ -117,6 +117,7 @@ class Trials:
             folder=card.folder,
             duration_s=card.load.seconds,
             users=card.load.users,
+            warm_up=next((round.index for round in card.rounds if not round.measured), None),
             other_load=self._other_load.latest,
         )
         self._steps.append(step)

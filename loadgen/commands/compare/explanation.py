@@ -1,6 +1,7 @@
 """Explains why the candidate of a comparison is slower, from what differs between a profile of each side."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from loadgen.commands.compare.baseline_and_candidate import Side
 from loadgen.commands.compare.changed_findings import Threads, contrast, crowded_line
@@ -54,6 +55,8 @@ async def _profile(run: Run, side: Side) -> Profiled:
     for check in profiled.card.result().checks:
         if check.verdict == "fail" and is_users(check) and side.card.result().verdict != "fail":
             judgement = Judgement("fail", check.message, check.expected, check.observed, check.operations)
-            side.card.judge(check.name, judgement, check.round, check.rule, check.source)
+            side.card.judge(
+                check.name, replace(judgement, at_fault=check.at_fault), check.round, check.rule, check.source
+            )
             side.card.folder = profiled.card.folder
     return profiled
