@@ -103,6 +103,11 @@ class Timeline:
             self._count(operations, folder, starts_s)
             self._widen_to(MOST_SLICES)
 
+    def lengthen(self, folder: str, index: int, duration_s: float) -> None:
+        """Makes a round last as long as it was recorded to, so that its last slice does not end at its last answer."""
+        if round := self._rounds.get((folder, index)):
+            round.duration_s = max(round.duration_s, duration_s)
+
     def series(self) -> list[RoundSeries]:
         self._widen_to(min(MOST_SLICES, max(_FEWEST_SLICES, self._operations // _OPERATIONS_A_SLICE)))
         return [

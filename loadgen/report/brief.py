@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from loadgen.history.operation import Operation
 from loadgen.report import tables, waterfall
 from loadgen.report.comparison import tables as comparison_tables
-from loadgen.report.markup import at_line, bullets, code, document, fenced, plain, table, with_code
+from loadgen.report.markup import at_line, bullets, code, command, document, fenced, plain, table, with_code
 from loadgen.report.races import coverage, stories
 from loadgen.report.races.markdown import briefed, covered
 from loadgen.report.store_kinds import shell_command
-from loadgen.report.text import milliseconds, operation_line, when
+from loadgen.report.text import evidence_lines, milliseconds, per_second, when
 from loadgen.report.verdicts import comparison_exemption, exemption, findings_of, title
 from loadgen.results.capacity import Capacity
 from loadgen.results.comparison import Comparison
@@ -65,7 +65,7 @@ def _traced(result: Result) -> list[str]:
         blocks += _request(request)
     if len(requests) > _MOST_REQUESTS:
         blocks.append(f"{len(requests) - _MOST_REQUESTS:,} more requests are in result.json.")
-    return [*blocks, "To trace them again:", fenced(result.repeat, "sh")] if result.repeat else blocks
+    return [*blocks, "To trace them again:", command(result.repeat)] if result.repeat else blocks
 
 
 def _request(request: TracedRequest) -> Iterator[str]:
@@ -112,7 +112,7 @@ def _check(result: Result, variant: VariantResult, check: CheckResult) -> Iterat
     yield fenced(check.message)
     if check.operations:
         yield "### Operations that show it"
-        yield fenced("\n".join(operation_line(operation, 300) for operation in check.operations))
+        yield fenced("\n".join(evidence_lines(check, body_width=300)))
     findings = findings_of(result, variant)
     if errors := [finding for finding in findings if finding.kind == "error"]:
         yield "### What caused the 5xx answers"
@@ -138,7 +138,10 @@ def _comparison(result: Result, comparison: Comparison) -> Iterator[str]:
         ]
     )
     yield "### The rounds that show it"
-    yield from (table(comparison_tables.operations(comparison)), table(comparison_tables.pairs(comparison)))
+    yield from (
+        table(comparison_tables.operations(comparison, result.variants)),
+        table(comparison_tables.pairs(comparison)),
+    )
     yield from _slowness(result, [each for each in result.variants if each.name == comparison.candidate])
 
 
@@ -164,6 +167,8 @@ def _slowness(result: Result, variants: Sequence[VariantResult]) -> Iterator[str
     for variant in variants[-1:]:
         yield from _process_model(variant)
         yield from _constraints(variant, None)
+    if result.command == "diff":
+        yield "Run the candidate again once it is fixed, and put its new run folder last in the command below."
     yield from _command(result.repeat)
 
 
@@ -180,10 +185,12 @@ def _resources(variant: VariantResult, check: CheckResult) -> Iterator[str]:
         yield f"Shared outside the service: {plain(', '.join(variant.service.stores))}."
     if requests := _some(f"{operation.method} {operation.path[:200]}" for operation in check.operations):
         yield f"Start at the code that handles {requests}."
-    if keys := _some(str(key)[:200] for operation in check.operations for key in operation.all_keys):
+    if keys := _some(f"{str(each.key)[:200]} ({each.problem})" for each in check.at_fault):
+        yield f"Keys at fault: {keys}."
+    elif keys := _some(str(key)[:200] for operation in check.operations for key in operation.all_keys):
         yield f"Keys in those operations: {keys}."
     if overlap_s := _overlap_s(check.operations):
-        yield f"All {len(check.operations)} were in flight together for {milliseconds(overlap_s)}."
+        yield f"Those {len(check.operations)} were in flight together for {milliseconds(overlap_s)}."
 
 
 def _some(texts: Iterable[str]) -> str:
@@ -246,8 +253,8 @@ def _constraints(variant: VariantResult, broken: CheckResult | None) -> Iterator
                 for check in variant.checks
                 if check is not broken
             ),
-            f"Throughput: {variant.throughput:,.0f} ok a second in this run{latency}. One lock around everything can "
-            "hold the invariants and lose most of that; `loadgen compare` measures what a fix costs.",
+            f"Throughput: {per_second(variant.throughput)} ok a second in this run{latency}. One lock around "
+            "everything can hold the invariants and lose most of that; `loadgen compare` measures what a fix costs.",
             "The scenario's load, checks and limits. Change the service, not the test.",
         ]
     )
@@ -255,5 +262,5 @@ def _constraints(variant: VariantResult, broken: CheckResult | None) -> Iterator
 
 def _command(repeat: str) -> Iterator[str]:
     if repeat:
-        yield from ("### Check the fix", fenced(repeat, "sh"))
+        yield from ("### Check the fix", command(repeat))
         yield "It exits 0 once the fix holds. Exit 3 means inconclusive, which is no pass."

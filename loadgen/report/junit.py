@@ -11,7 +11,7 @@ from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.own_figures import own_lines
 from loadgen.report.races import coverage, stories
 from loadgen.report.races.terminal import story
-from loadgen.report.text import one_line, operation_line, printable, when
+from loadgen.report.text import command_hint, evidence_lines, one_line, printable, when
 from loadgen.report.verdicts import PLANTED, comparison_exemption, exemption, findings_of, title
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import Verdict
@@ -85,15 +85,15 @@ def _add_variant(root: Element, result: Result, variant: VariantResult) -> None:
         _add_case(suite, check.name, check.verdict, check.message + examined, _evidence(result, variant, check), exempt)
     if variant.verdict != "pass" and not variant.problems() and not result.explored:
         _add_case(suite, "finished", variant.verdict, "Its rounds did not all run.", variant.notes, exempt)
-    _add_operations(suite, variant, exempt)
+    _add_operations(suite, result, variant, exempt)
 
 
-def _add_operations(suite: Element, variant: VariantResult, exempt: str | None) -> None:
-    """An operation that was not judged, as in a run that broke off, must not show as a case that passed."""
-    table, unjudged = tables.operations(variant), []
-    for operation, (name, _, *cells) in zip(variant.operations, table.rows, strict=False):
-        figures = "; ".join(f"{header} {cell}" for header, cell in zip(table.headers[2:], cells, strict=True))
-        if operation.verdict:
+def _add_operations(suite: Element, result: Result, variant: VariantResult, exempt: str | None) -> None:
+    """Adds no case that could pass for an operation that was not judged, or that has its case in a comparison."""
+    table, unjudged = tables.operations(result, variant).without("verdict"), []
+    for operation, (name, *cells) in zip(variant.operations, table.rows, strict=False):
+        figures = "; ".join(f"{header} {cell}" for header, cell in zip(table.headers[1:], cells, strict=True) if cell)
+        if operation.verdict and not tables.is_compared(result):
             _add_case(suite, f"operation {name}", operation.verdict, figures, [_repeat(variant.repeat)], exempt)
         else:
             unjudged.append(f"operation {name}: {figures}")
@@ -120,7 +120,7 @@ def _evidence(result: Result, variant: VariantResult, check: CheckResult) -> lis
     facts = {"rule": check.rule, "seen": when(check), "expected": check.expected, "observed": check.observed}
     return [
         *(f"{name}: {value}" for name, value in facts.items() if value),
-        *map(operation_line, check.operations),
+        *evidence_lines(check),
         *(f"cause: {finding.message}" for finding in findings_of(result, variant) if finding.kind == "error"),
         f"The service logged:\n{variant.traceback}" if variant.traceback else "",
         _repeat(variant.repeat),
@@ -128,4 +128,4 @@ def _evidence(result: Result, variant: VariantResult, check: CheckResult) -> lis
 
 
 def _repeat(command: str) -> str:
-    return f"Repeat: {command}" if command else ""
+    return f"Repeat: {command}\n{command_hint(command)}".rstrip() if command else ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loadgen.report import tables
 from loadgen.report.comparison import tables as comparison_tables
-from loadgen.report.markup import at_line, bullets, document, fenced, mark, plain, table, with_code
+from loadgen.report.markup import at_line, bullets, command, document, mark, plain, table, with_code
 from loadgen.report.own_figures import own_tables
 from loadgen.report.races.markdown import summarised
 from loadgen.report.text import when
@@ -28,7 +28,7 @@ def _blocks(result: Result) -> Iterator[str]:
     if result.comparison:
         yield "" if result.comparison.explanation in result.reason else plain(result.comparison.explanation)
         yield table(comparison_tables.ratios(result.comparison))
-        yield table(comparison_tables.operations(result.comparison))
+        yield table(comparison_tables.operations(result.comparison, result.variants))
         yield plain(comparison_tables.method(result.comparison))
     if result.capacity:
         yield plain(tables.capacity_outcome(result, result.capacity))
@@ -36,9 +36,9 @@ def _blocks(result: Result) -> Iterator[str]:
         yield table(tables.steps(result.capacity))
     yield table(overview(result))
     yield from summarised(result)
-    yield from (table(tables.scorecard(*family)) for family in tables.families(result))
+    yield from (table(tables.scorecard(result, *family)) for family in tables.families(result))
     if result.variants and result.command != "demo":
-        yield table(tables.all_operations(result.variants))
+        yield table(tables.all_operations(result))
         yield from map(table, own_tables(result.variants))
         yield from (table(tables.shape_steps(variant)) for variant in result.variants)
     problems = [(variant, check) for variant in result.variants for check in variant.problems()]
@@ -50,7 +50,7 @@ def _blocks(result: Result) -> Iterator[str]:
         yield f"### {plain(heading)}"
         yield bullets(map(_finding, findings[:_MOST_FINDINGS]))
     if result.repeat:
-        yield fenced(result.repeat, "sh")
+        yield command(result.repeat)
 
 
 def _problem(result: Result, variant: VariantResult, check: CheckResult) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from loadgen.report.tables import Cell, Mark, Table
-from loadgen.report.text import one_line, printable
+from loadgen.report.text import command_hint, one_line, printable
 from loadgen.results.verdict import Verdict
 
 _LONGEST_LINE = 2000
@@ -44,6 +44,10 @@ def with_code(message: str) -> str:
 def fenced(text: str, language: str = "text") -> str:
     ticks = _ticks(text, 3)
     return f"{ticks}{language}\n{printable(text)}\n{ticks}"
+
+
+def command(line: str) -> str:
+    return f"{fenced(line, 'sh')}\n\n{plain(command_hint(line))}".rstrip()
 
 
 def mark(verdict: Verdict) -> str:

@@ -37,10 +37,15 @@ class Table:
     prose: tuple[int, ...] = ()
     note: str = ""
 
-    def without_empty_last_column(self) -> "Table":
-        if any(row[-1] for row in self.rows):
-            return self
-        return Table(self.headers[:-1], [row[:-1] for row in self.rows], self.prose, self.note)
+    def without(self, *headers: str) -> "Table":
+        kept = [column for column, header in enumerate(self.headers) if header not in headers]
+        prose = tuple(kept.index(column) for column in self.prose if column in kept)
+        rows = [[row[column] for column in kept] for row in self.rows]
+        return Table([self.headers[column] for column in kept], rows, prose, self.note)
+
+    def without_empty(self, header: str) -> "Table":
+        column = self.headers.index(header)
+        return self if any(row[column] for row in self.rows) else self.without(header)
 
 
 def families(result: Result) -> list[tuple[str, list[VariantResult]]]:
@@ -57,15 +62,31 @@ def check_marks(variants: Sequence[VariantResult]) -> dict[str, list[Cell]]:
     return {name: [each.get(name, "-") for each in marks] for name in itertools.chain(*marks)}
 
 
-def scorecard(family: str, variants: Sequence[VariantResult]) -> Table:
+def scorecard(result: Result, family: str, variants: Sequence[VariantResult]) -> Table:
     rows = [[name, *cells] for name, cells in check_marks(variants).items()]
     rows.append(["all checks", *(Mark(variant.verdict) for variant in variants)])
-    rows += [[name, *cells] for name, cells in figures.rows(figures.OF_THE_SERVICE, variants).items()]
+    rows += [[name, *cells] for name, cells in figures.rows(figures.of_the_service(result), variants).items()]
     return Table([family, *(variant.name.removeprefix(f"{family}/") for variant in variants)], rows)
 
 
-def operations(variant: VariantResult) -> Table:
+def is_compared(result: Result) -> bool:
+    """Says whether a comparison has judged the operations of this result's variants."""
+    return result.command != "demo" and bool(result.comparison and result.comparison.operations)
+
+
+def operations(result: Result, variant: VariantResult) -> Table:
     """Lists the worst operations first, as result.json does."""
+    return _trimmed(result, _operations(variant))
+
+
+def _trimmed(result: Result, table: Table) -> Table:
+    """Leaves out what a comparison's own table says, so that an operation has one verdict and one latency."""
+    if is_compared(result):
+        return table.without("verdict", "why", "median", "p95", "p99")
+    return table.without_empty("why")
+
+
+def _operations(variant: VariantResult) -> Table:
     shown = variant.operations[:MOST_OPERATIONS]
     note = ""
     if hidden := len(variant.operations) - len(shown):
@@ -73,19 +94,20 @@ def operations(variant: VariantResult) -> Table:
             f"{counted(hidden, 'more name')} in result.json. If they differ only by an id, give those requests one "
             'name, as in name="/items/[id]".'
         )
-    headers = ["operation", "verdict", "ok", "statuses", "errors", "ok a second", "median", "p95", "p99"]
-    return Table(headers, list(map(_operation_row, shown)), prose=(3,), note=note)
+    headers = ["operation", "verdict", "why", "ok", "statuses", "errors", "ok a second", "median", "p95", "p99"]
+    return Table(headers, list(map(_operation_row, shown)), prose=(2, 4), note=note)
 
 
-def all_operations(variants: Sequence[VariantResult]) -> Table:
+def all_operations(result: Result) -> Table:
     """Puts several variants in one table, where a table for each would take too much room."""
-    each = [operations(variant) for variant in variants]
-    if len(each) == 1:
-        return each[0]
+    variants = result.variants
+    if len(variants) == 1:
+        return operations(result, variants[0])
+    each = list(map(_operations, variants))
     rows = [[row[0], variant.name, *row[1:]] for variant, own in zip(variants, each, strict=True) for row in own.rows]
     rows.sort(key=lambda row: -RANK[row[2].verdict] if isinstance(row[2], Mark) else 0)
     note = next((own.note for own in each if own.note), "")
-    return Table(["operation", "variant", *each[0].headers[1:]], rows, prose=(1, 4), note=note)
+    return _trimmed(result, Table(["operation", "variant", *each[0].headers[1:]], rows, prose=(1, 3, 5), note=note))
 
 
 def statuses(operation: OperationFigures) -> str:
@@ -100,6 +122,7 @@ def _operation_row(operation: OperationFigures) -> list[Cell]:
     return [
         one_line(operation.name, 80),
         Mark(operation.verdict) if operation.verdict else "-",
+        one_line(", ".join(operation.problems), 80),
         _ok_of_all(operation.requests),
         statuses(operation),
         *_speed_cells(operation),
@@ -151,14 +174,14 @@ def rounds(variant: VariantResult) -> Table:
             Mark(round.verdict),
             _ok_of_all(round.requests),
             f"{round.errors:,}",
-            f"{round.throughput:,.0f}",
+            per_second(round.throughput),
             *median_and_p99(round.latency),
             "; ".join(f"{fault.fault}: {fault.detail}" for fault in round.faults),
         ]
         for round in variant.rounds
     ]
     headers = ["round", "mode", "verdict", "ok", "errors", "ok a second", "median", "p99", "faults"]
-    return Table(headers, rows, prose=(1, 8)).without_empty_last_column()
+    return Table(headers, rows, prose=(1, 8)).without_empty("faults")
 
 
 def spans_stages(variant: VariantResult) -> bool:
@@ -194,7 +217,7 @@ def steps(capacity: Capacity) -> Table:
         [
             f"{step.level:,.0f}{' (confirming)' if step.confirming else ''}",
             Mark(step.verdict),
-            f"{step.throughput:,.0f}",
+            per_second(step.throughput),
             *median_and_p99(step.latency),
             f"{step.errors:,}",
             f"{step.generator_cpu:.0%}",
@@ -203,7 +226,7 @@ def steps(capacity: Capacity) -> Table:
         for step in sorted(capacity.steps, key=lambda step: step.level)
     ]
     headers = [capacity_unit(capacity), "verdict", "ok a second", "median", "p99", "errors", "generator CPU", "why"]
-    return Table(headers, rows, prose=(7,))
+    return Table(headers, rows, prose=(7,)).without_empty("why")
 
 
 def findings(result: Result) -> dict[str, list[Finding]]:

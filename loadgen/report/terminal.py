@@ -1,7 +1,6 @@
 """Prints a result in the terminal: the scorecard, the evidence, and last the verdict, which is read first."""
 
 import textwrap
-from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -10,7 +9,7 @@ from rich.text import Text
 
 from loadgen.report import figures, tables
 from loadgen.report.own_figures import own_tables
-from loadgen.report.text import operation_line, printable, when
+from loadgen.report.text import command_hint, evidence_lines, printable, when
 from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import Verdict
 
@@ -33,6 +32,13 @@ def say(console: Console, text: str = "", style: str = "", indent: int = 0) -> N
     console.print(Text(textwrap.indent(printable(text), " " * indent), style=style), soft_wrap=True)
 
 
+def show_command(console: Console, label: str, command: str) -> None:
+    """Indents only the first line, since an indent in a later one would become part of a quoted word."""
+    say(console, f"  {label}: {command}", "cyan")
+    if hint := command_hint(command):
+        say(console, hint, "dim", indent=2)
+
+
 def label(verdict: Verdict) -> Text:
     return Text("FAIL" if verdict == "fail" else verdict, style=STYLES[verdict])
 
@@ -50,8 +56,8 @@ def show_variants(console: Console, result: Result) -> None:
         return
     say(console)
     say(console, f"{result.scenario}: {result.variants[0].load}, seed {result.seed}", "bold")
-    console.print(_scorecard(console, result.variants))
-    for table in (tables.all_operations(result.variants), *own_tables(result.variants)):
+    console.print(_scorecard(console, result))
+    for table in (tables.all_operations(result), *own_tables(result.variants)):
         show_table(console, table)
     for variant in result.variants:
         show_table(console, tables.shape_steps(variant))
@@ -62,17 +68,16 @@ def show_variants(console: Console, result: Result) -> None:
 def show_table(console: Console, content: tables.Table) -> None:
     if not content.rows:
         return
-    left_out = [header for header, width in _NEEDS_WIDTH.items() if console.width < width]
-    kept = [column for column, header in enumerate(content.headers) if header not in left_out]
-    table = new_table(console, *(content.headers[column] for column in kept))
-    for column, shown in zip(kept, table.columns, strict=True):
-        shown.justify = "left" if column in content.prose else shown.justify
-    for row in ([row[column] for column in kept] for row in content.rows):
+    content = content.without(*(header for header, width in _NEEDS_WIDTH.items() if console.width < width))
+    table = new_table(console, *content.headers)
+    for column in content.prose:
+        table.columns[column].justify = "left"
+    for row in content.rows:
         table.add_row(*map(_cell, row))
     say(console)
     console.print(table)
     if content.note:
-        say(console, content.note, "yellow")
+        say(console, content.note, "dim")
 
 
 def show_traceback(console: Console, traceback: str | None, heading: str = "The service logged") -> None:
@@ -91,12 +96,15 @@ def show_verdict(console: Console, result: Result) -> None:
     say(console, f"Report: {result.folder}/report.html", "dim")
 
 
-def _scorecard(console: Console, variants: Sequence[VariantResult]) -> Table:
+def _scorecard(console: Console, result: Result) -> Table:
+    variants = result.variants
     table = new_table(console, "", *(variant.name for variant in variants))
     for name, marks in tables.check_marks(variants).items():
         table.add_row(_cell(name), *map(_with_count, marks))
-    table.add_row("verdict", *(label(variant.verdict) for variant in variants), style="bold")
-    for name, cells in figures.rows({**figures.OF_THE_SERVICE, **figures.OF_THE_GENERATOR}, variants).items():
+    # A side whose checks all held can still fail a comparison.
+    title = "all checks" if result.comparison else "verdict"
+    table.add_row(title, *(label(variant.verdict) for variant in variants), style="bold")
+    for name, cells in figures.rows({**figures.of_the_service(result), **figures.OF_THE_GENERATOR}, variants).items():
         table.add_row(name, *cells, style="dim")
     return table
 
@@ -122,7 +130,7 @@ def _show_evidence(console: Console, variant: VariantResult) -> None:
     for note in variant.notes:
         say(console, note, indent=2)
     if problems:
-        say(console, f"Repeat: {variant.repeat}", "cyan", indent=2)
+        show_command(console, "Repeat", variant.repeat)
 
 
 def _show_check(console: Console, check: CheckResult) -> None:
@@ -131,6 +139,6 @@ def _show_check(console: Console, check: CheckResult) -> None:
     for name, value in (("expected", check.expected), ("observed", check.observed)):
         if value:
             say(console, f"{name}: {value}", indent=4)
-    shown = check.operations if len(check.operations) <= _SHOWN_OPERATIONS + 1 else check.operations[:_SHOWN_OPERATIONS]
-    for operation in shown:
-        say(console, operation_line(operation), "dim", indent=4)
+    most = _SHOWN_OPERATIONS if len(check.operations) > _SHOWN_OPERATIONS + 1 else None
+    for line in evidence_lines(check, most):
+        say(console, line, "dim", indent=4)

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import field
 
 from loadgen.results.verdict import Verdict
+from loadgen.wording import times
 
 Method = Literal["rounds", "slices", "together", "one-core"]
 OperationOutcome = Literal["slower", "refused more", "looks slower", "unsure", "too few samples", "within tolerance"]
@@ -17,6 +18,11 @@ class Interval(msgspec.Struct):
     ratio: float
     low: float
     high: float
+
+    @property
+    def bounds(self) -> str:
+        """Writes both ends, in the one way that every sentence and table has them."""
+        return f"{times(self.low)} to {times(self.high)}"
 
 
 class Observation(msgspec.Struct, kw_only=True):

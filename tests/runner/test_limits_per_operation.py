@@ -7,6 +7,7 @@ from loadgen.analysis import latencies
 from loadgen.analysis.steps import StepTally
 from loadgen.analysis.tally import MOST_NAMES
 from loadgen.report import tables
+from loadgen.results.result import Result
 from tests.runner.cards import answers, judged, problems
 
 MIX = answers("list", {200: 97}, latency=0.01) + answers("login", {200: 2, 500: 1}, latency=0.2)
@@ -53,7 +54,7 @@ def test_thousands_of_names_stay_short_and_lose_no_request():
     assert len(result.operations) == MOST_NAMES + 2
     assert sum(each.requests.ok for each in result.operations) == 5001
     assert result.operations[0].name == "late" and len(result.checks) == 13
-    table = tables.operations(result)
+    table = tables.operations(Result(verdict="fail"), result)
     assert len(table.rows) == tables.MOST_OPERATIONS and "name=" in table.note
     assert judged(Steady(), history, limits=Limits(per={"*": Limits(p95=1)})).verdict == "inconclusive"
     assert judged(Steady(), history[:MOST_NAMES], limits=Limits(per={"*": Limits(p95=1)})).verdict == "pass"

@@ -98,6 +98,7 @@ def profile_variants(source: ScenarioFile, names: Sequence[str], options: Option
             result.notes.append("Profiling slows a service, so the gauges were read and their limits were not judged.")
         variants = [card.result() for card in run.cards]
         result.verdict, result.reason = worst(variant.verdict for variant in variants), reason(variants)
+        result.reason = _with_findings(result)
 
     return execute(Result(verdict="inconclusive", command="profile"), source, options, body)
 
@@ -114,6 +115,18 @@ class _Profiler(HangWatcher):
 
     def during(self, session: Session, measured: bool) -> contextlib.AbstractAsyncContextManager[object]:
         return watching(self.subject(session), self.evidence if measured else self.warm_up)
+
+
+def _with_findings(result: Result) -> str:
+    """Puts the top finding in the reason, since that is what a profile is made for. A broken check comes before it."""
+    if not result.findings:
+        return result.reason
+    top = result.findings[0]
+    place = f" at {os.path.basename(top.file)}:{top.line}" if top.file else ""
+    share = f", with {top.share:.0%} of request time" if top.share is not None else ""
+    first = f"The first of {len(result.findings):,} findings" if result.findings[1:] else "The one finding"
+    said = f"{first} is {top.kind}{place}{share}."
+    return f"{said} {result.reason}" if result.verdict == "pass" else f"{result.reason.rstrip('.')}. {said}"
 
 
 def _scorecard(run: Run, plan: Plan, load: Load) -> Scorecard:

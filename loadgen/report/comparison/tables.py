@@ -1,9 +1,15 @@
 """Builds the tables and sentences of a comparison for every report. Cells are raw text, for them to escape."""
 
+import statistics
+from collections.abc import Callable, Sequence
+
 from loadgen import wording
 from loadgen.report.tables import MOST_OPERATIONS, Cell, Mark, Table
-from loadgen.report.text import milliseconds, one_line
+from loadgen.report.text import milliseconds, one_line, per_second
 from loadgen.results.comparison import Comparison, Interval, Method, OperationComparison
+from loadgen.results.figures import OperationFigures
+from loadgen.results.result import VariantResult
+from loadgen.results.verdict import RANK, worst
 from loadgen.wording import counted
 
 _METHODS: dict[Method, str] = {
@@ -20,13 +26,15 @@ def method(comparison: Comparison) -> str:
     return f"{_METHODS[comparison.method]}: {comparison.method_reason}."
 
 
-def operations(comparison: Comparison) -> Table:
-    """Lists the worst operations first, as result.json does."""
-    shown = comparison.operations[:MOST_OPERATIONS]
-    hidden = len(comparison.operations) - len(shown)
+def operations(comparison: Comparison, variants: Sequence[VariantResult]) -> Table:
+    """Gives each operation one verdict, on its speed and on the candidate's checks together. The worst come first."""
+    own = {each.name: each for side in variants if side.name == comparison.candidate for each in side.operations}
+    rows = [_row(each, own.get(each.name)) for each in comparison.operations]
+    rows.sort(key=lambda row: -RANK[row[1].verdict if isinstance(row[1], Mark) else "inconclusive"])
+    hidden = len(rows[MOST_OPERATIONS:])
     headers = ["operation", "verdict", "why", "median", "ratio (interval)", "p95", "ratio (interval)"]
     note = f"{counted(hidden, 'more name')} in result.json." if hidden else ""
-    return Table(headers, list(map(_row, shown)), prose=(2,), note=note)
+    return Table(headers, rows[:MOST_OPERATIONS], prose=(2,), note=note)
 
 
 def sentence(comparison: Comparison, operation: OperationComparison) -> str:
@@ -34,12 +42,16 @@ def sentence(comparison: Comparison, operation: OperationComparison) -> str:
     return f"{subject} {operation.message}."
 
 
-def _row(operation: OperationComparison) -> list[Cell]:
-    before, after = operation.baseline, operation.candidate
+def _row(operation: OperationComparison, own: OperationFigures | None) -> list[Cell]:
+    before, after, why = operation.baseline, operation.candidate, [str(operation.outcome)]
+    verdict: Cell = "-" if operation.outcome == "too few samples" else Mark(operation.verdict)
+    if own and own.verdict and own.verdict != "pass":
+        verdict = Mark(worst([operation.verdict, own.verdict]))
+        why = [*(own.problems or ["a check or a limit"]), *(why if operation.verdict != "pass" else [])]
     return [
         one_line(operation.name, 80),
-        "-" if operation.outcome == "too few samples" else Mark(operation.verdict),
-        operation.outcome,
+        verdict,
+        one_line(", ".join(why), 100),
         _change(before.p50_s, after.p50_s),
         _ratio(operation.p50),
         _change(before.p95_s, after.p95_s),
@@ -52,10 +64,7 @@ def _change(before_s: float | None, after_s: float | None) -> str:
 
 
 def _ratio(interval: Interval | None) -> str:
-    if not interval:
-        return "-"
-    low, high = (f"{end:.2f}" if end < 10 else f"{end:,.0f}" for end in (interval.low, interval.high))
-    return f"{times(interval.ratio)} ({low} to {high})"
+    return f"{times(interval.ratio)} ({interval.bounds})" if interval else "-"
 
 
 def times(ratio: float) -> str:
@@ -80,14 +89,23 @@ def rule(comparison: Comparison) -> str:
 
 
 def ratios(comparison: Comparison) -> Table:
-    intervals = {
-        "throughput": comparison.throughput,
-        "median latency": comparison.p50,
-        "p99 latency": comparison.p99,
-    }
+    """Gives each side's figure as the geometric mean of its rounds, so that the two divide to the ratio."""
+    pairs = comparison.pairs
+    sides = [[pair.baseline for pair in pairs], [pair.candidate for pair in pairs]] if pairs else []
+
+    def row(name: str, field: str, interval: Interval, show: Callable[[float], str]) -> list[Cell]:
+        means = (statistics.geometric_mean(getattr(round, field) for round in side) for side in sides)
+        return [name, *map(show, means), times(interval.ratio), interval.bounds]
+
+    figures = [
+        ("throughput, a second" if pairs else "throughput", "throughput", comparison.throughput, per_second),
+        ("median latency", "p50_s", comparison.p50, milliseconds),
+        ("p99 latency", "p99_s", comparison.p99, milliseconds),
+    ]
     return Table(
-        [f"{comparison.candidate} over {comparison.baseline}", "ratio", "95% interval"],
-        [[name, times(i.ratio), f"{times(i.low)} to {times(i.high)}"] for name, i in intervals.items() if i],
+        ["all requests", *([comparison.baseline, comparison.candidate] if pairs else []), "ratio", "95% interval"],
+        [row(name, field, interval, show) for name, field, interval, show in figures if interval],
+        note=f"Each side's figures are geometric means of its {counted(len(pairs), 'round')}." if pairs else "",
     )
 
 
@@ -98,7 +116,7 @@ def pairs(comparison: Comparison) -> Table:
             str(number),
             comparison.baseline if pair.baseline_first else comparison.candidate,
             *(
-                f"{side.throughput:,.0f}{' (starved)' if side.starved else ''}"
+                f"{per_second(side.throughput)}{' (starved)' if side.starved else ''}"
                 for side in (pair.baseline, pair.candidate)
             ),
             times(pair.candidate.throughput / pair.baseline.throughput) if pair.baseline.throughput else "-",
@@ -106,5 +124,5 @@ def pairs(comparison: Comparison) -> Table:
         ]
         for number, pair in enumerate(comparison.pairs)
     ]
-    sides = [[f"{name}, {figure}" for name in names] for figure in ("ok a second", "median")]
+    sides = [[f"{name}, {figure}" for name in names] for figure in ("throughput", "median")]
     return Table(["pair", "first", *sides[0], "ratio", *sides[1]], rows, prose=(1,))

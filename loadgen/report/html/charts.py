@@ -19,7 +19,7 @@ def paired(comparison: Comparison) -> list[Plot]:
     numbers = Scale(-0.6, len(comparison.pairs) - 0.4, whole=True)
     baseline: list[Point] = [(n, figure(pair.baseline)) for n, pair in enumerate(comparison.pairs)]
     candidate: list[Point] = [(n, figure(pair.candidate)) for n, pair in enumerate(comparison.pairs)]
-    title, unit = ("Median latency in ms", " ms") if on_latency else ("Ok a second", "")
+    title, unit = ("Median latency in ms", " ms") if on_latency else ("Throughput", " a second")
     sides = Plot(f"{title} in each pair", "pair", numbers, from_zero(heights(baseline, candidate), unit))
     sides.dots(baseline, "first", f"baseline: {comparison.baseline}")
     sides.dots(candidate, "second", f"candidate: {comparison.candidate}")

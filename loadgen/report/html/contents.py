@@ -50,11 +50,15 @@ class Contents:
         starts_s: dict[str, dict[int, float]] = {folder: {} for folder in folders}
         for round in variant.rounds:
             starts_s.get(round.folder, {})[round.index] = round.started_s
-        return self._series(starts_s, listed_only)
+        timeline, problems = self._read(starts_s, listed_only)
+        for round in variant.rounds:
+            timeline.lengthen(round.folder, round.index, round.duration_s)
+        return timeline.series(), problems
 
     def stage_rounds(self, folder: str) -> tuple[list[RoundSeries], list[str]]:
         """Does the same for a step of a capacity search, of which result.json lists no rounds."""
-        return self._series({folder: {}}, False)
+        timeline, problems = self._read({folder: {}}, False)
+        return timeline.series(), problems
 
     def files(self, folder: str) -> dict[str, str]:
         """Returns links to a stage's history, its logs and what its checks read."""
@@ -68,6 +72,11 @@ class Contents:
     def parts(self) -> dict[str, str]:
         """Returns links to the reports of the runs inside this one."""
         return {path.parent.name: self._href(path) for path in sorted(self._folder.glob("variants/*/report.html"))}
+
+    def part_holding(self, folder: str) -> str | None:
+        """Returns a link to the report of the run inside this one that has this folder."""
+        inside = Path(folder).parts
+        return self.parts().get(inside[1]) if len(inside) > 1 else None
 
     def capture(self, capture: Capture) -> Shown:
         """An older run folder has a flame graph's picture, but not its tree."""
@@ -87,7 +96,7 @@ class Contents:
         except (OSError, ValueError, RecursionError, ElementTree.ParseError, msgspec.DecodeError):
             return Shown(capture, href)
 
-    def _series(self, folders: dict[str, dict[int, float]], listed_only: bool) -> tuple[list[RoundSeries], list[str]]:
+    def _read(self, folders: dict[str, dict[int, float]], listed_only: bool) -> tuple[Timeline, list[str]]:
         timeline, problems = Timeline(), []
         for folder, starts_s in folders.items():
             name = f"{folder}/{HISTORY}"
@@ -98,7 +107,7 @@ class Contents:
                     problems.append(f"{name} is not in the run folder, so it is not charted.")
             except (OSError, ValueError, OverflowError, msgspec.DecodeError) as error:
                 problems.append(f"{name} could not be read to its end, so the charts are not whole: {error}")
-        return timeline.series(), problems
+        return timeline, problems
 
     def _find(self, name: str) -> Path | None:
         try:

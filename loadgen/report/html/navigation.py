@@ -30,12 +30,16 @@ class StageSection:
     steps: list[CapacityStep] = field(default_factory=list)
     sides: list[tuple[int, str, Observation]] = field(default_factory=list)
 
+    @property
+    def warm_ups(self) -> set[tuple[str, int]]:
+        return {(self.folder, step.warm_up) for step in self.steps if step.warm_up is not None}
+
 
 Links = dict[tuple[int, int], LinkedCell]
 """The key is a cell's row and column."""
 
 
-def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
+def sections(result: Result) -> dict[str, str]:
     """Returns the title of each section by its id, which is also the name of its template."""
     variants = result.variants
     profiled = result.command == "profile" and result.complete and any(variant.latency for variant in variants)
@@ -60,7 +64,6 @@ def sections(result: Result, *, has_parts: bool) -> dict[str, str]:
         ("passed", "Passed checks", any(each.verdict == "pass" for v in variants for each in v.checks)),
         ("stages", "Stages", _stages(result)),
         ("generator", "Generator", any(variant.rounds for variant in variants)),
-        ("parts", "Reports of its runs", has_parts),
     ]
     return {name: title for name, title, present in every if present}
 
@@ -104,13 +107,13 @@ class Navigation:
         return self.anchor(check)
 
     def operations(self, variant: VariantResult) -> Links:
-        """Links each operation to the worst of the limits that it broke."""
-        broken = {check.operation: check for check in reversed(variant.problems())}
-        return {
-            (row, 1): LinkedCell(self.anchor(broken[operation.name]), Mark(operation.verdict))
-            for row, operation in enumerate(variant.operations)
-            if operation.verdict and operation.name in broken
-        }
+        """Links each operation's verdict to the worst of the checks that it broke."""
+        links: Links = {}
+        for row, operation in enumerate(() if tables.is_compared(self._result) else variant.operations):
+            for check in variant.problems():
+                if operation.verdict and (check.name in operation.problems or check.operation == operation.name):
+                    links.setdefault((row, 1), LinkedCell(self.anchor(check), Mark(operation.verdict)))
+        return links
 
     def steps(self, capacity: Capacity) -> Links:
         steps = enumerate(sorted(capacity.steps, key=lambda step: step.level))

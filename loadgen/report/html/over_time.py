@@ -1,7 +1,7 @@
 """Builds the charts of latency and throughput over time."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 
 from loadgen.analysis.timeline import RoundSeries, Slice
 from loadgen.report import tables
@@ -9,15 +9,22 @@ from loadgen.report.html.plot import Plot, Point, Scale, fitting, from_zero, hei
 from loadgen.results.own_figures import Course
 from loadgen.results.result import VariantResult
 
-_MOST_SHADED_ROUNDS = 60
+_MOST_DIVIDED_ROUNDS = 60
 _INSTANT_S = 1e-6
 
 Placed = list[tuple[float, RoundSeries]]
 """Each round stands with the time at which it starts on the chart."""
+Rounds = Set[tuple[str, int]]
+"""Each round is named by its folder and its index."""
 
 
-def over_time(rounds: Sequence[RoundSeries], variant: VariantResult | None = None) -> list[Plot]:
-    """The rounds stand end to end. On the run's own clock, bursts would be slivers between the pauses."""
+def over_time(
+    rounds: Sequence[RoundSeries], variant: VariantResult | None = None, warm_ups: Rounds = frozenset()
+) -> list[Plot]:
+    """The rounds stand end to end. On the run's own clock, bursts would be slivers between the pauses.
+
+    `warm_ups` are for rounds that no variant lists.
+    """
     starts = list(itertools.accumulate((round.duration_s for round in rounds), initial=0.0))
     placed = list(zip(starts, rounds, strict=False))
 
@@ -31,7 +38,7 @@ def over_time(rounds: Sequence[RoundSeries], variant: VariantResult | None = Non
     def plot(title: str, y: Scale) -> Plot:
         name = "seconds of load" + (", without the pauses between rounds" if len(rounds) > 1 else "")
         plot = Plot(title, name, Scale(0, starts[-1], " s"), y)
-        _mark_rounds(plot, variant, placed)
+        _mark_rounds(plot, {*warm_ups, *_warm_ups(variant)}, placed)
         _mark_faults(plot, placed)
         if variant and variant.steps:
             plot.backdrop(_shape(variant, placed), "shape", f"{tables.shape_unit(variant)} in the shape")
@@ -101,20 +108,20 @@ def _shape(variant: VariantResult, placed: Placed) -> list[Point]:
     return points
 
 
-def _warm_ups(variant: VariantResult | None) -> set[tuple[str, int]]:
+def _warm_ups(variant: VariantResult | None) -> Rounds:
     return {(round.folder, round.index) for round in (variant.rounds if variant else ()) if not round.measured}
 
 
-def _mark_rounds(plot: Plot, variant: VariantResult | None, placed: Placed) -> None:
-    warm_ups = _warm_ups(variant)
+def _mark_rounds(plot: Plot, warm_ups: Rounds, placed: Placed) -> None:
+    """Shades the warm-ups and nothing else, and draws a line between other rounds."""
     staged = len({round.folder for _, round in placed}) > 1
     for number, (start, round) in enumerate(placed):
         span = (start, start + round.duration_s)
         if (round.folder, round.index) in warm_ups:
             plot.box(span, None, "shade", "warm-up", "warm-up")
         elif len(placed) > 1:
-            if number % 2 and not warm_ups and len(placed) <= _MOST_SHADED_ROUNDS:
-                plot.box(span, None, "shade")
+            if number and len(placed) <= _MOST_DIVIDED_ROUNDS:
+                plot.box((start, start), None, "grid solid")
             stage = round.folder.rpartition("/")[2]
             names = (stage, stage.rpartition("-")[2]) if staged else (f"round {round.index}", str(round.index))
             plot.heading(span, *names)

@@ -43,7 +43,7 @@ def page(result: Result, folder: Path, out: Path) -> str:
         result=result,
         contents=contents,
         captures=captures,
-        sections=sections(result, has_parts=bool(contents.parts())),
+        sections=sections(result),
         navigation=Navigation(result),
         assets=assets(flames=any(shown.tree for shown in captures)),
     )

@@ -103,7 +103,7 @@ def table(result: Result, most: int | None = MOST_OPERATIONS) -> Table:
     if hidden := len(every) - len(shown):
         notes.append(f"report.html lists {counted(hidden, 'more operation')}.")
     headers = ["operation", "coverage", "sent", "explored", "remark"]
-    return Table(headers, rows, prose=(1, 4), note=" ".join(notes)).without_empty_last_column()
+    return Table(headers, rows, prose=(1, 4), note=" ".join(notes)).without_empty("remark")
 
 
 def problems(result: Result) -> list[tuple[str, str]]:

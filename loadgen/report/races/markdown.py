@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from loadgen.report.markup import bullets, code, fenced, plain, table, with_code
+from loadgen.report.markup import bullets, code, command, fenced, plain, table, with_code
 from loadgen.report.races import coverage, stories
 from loadgen.report.races.terminal import story
 from loadgen.results.races import Race
@@ -17,7 +17,8 @@ def summarised(result: Result) -> Iterator[str]:
     for race in told:
         yield from (f"### {_title(result, race)}", plain(race.message), plain(stories.exemption(result, race)))
         yield fenced(story(race))
-        yield race.replay and f"{stories.REPLAY}: {code(race.replay)}"
+        if race.replay:
+            yield from (f"{stories.REPLAY}:", command(race.replay))
     listed = ordered[len(told) : _MOST_LISTED]
     if told and listed:
         yield "### The others"
@@ -55,7 +56,7 @@ def briefed(result: Result, race: Race) -> Iterator[str]:
     if race.remedies:
         yield from (f"### {stories.REMEDIES}", bullets(map(with_code, race.remedies)))
     if race.replay:
-        yield from ("### Check the fix", f"{stories.REPLAY}:", fenced(race.replay, "sh"))
+        yield from ("### Check the fix", f"{stories.REPLAY}:", command(race.replay))
         yield (
             "It exits 0 once this order is safe. Exit 3 means inconclusive, which is no pass. Then explore again "
             "without `--replay`, since a fix can move a race. Change the service, not the scenario."

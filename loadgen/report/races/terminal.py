@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from loadgen.report.races import coverage, stories
-from loadgen.report.terminal import say, show_table, show_traceback
+from loadgen.report.terminal import say, show_command, show_table, show_traceback
 from loadgen.report.text import one_line
 from loadgen.results.races import Race
 from loadgen.results.result import Result
@@ -56,7 +56,7 @@ def show_race(console: Console, result: Result, race: Race, *, remedies: bool = 
             listed.add_row("-", Text(one_line(remedy, 600)))
         _indented(console, listed)
     if race.replay:
-        say(console, f"{stories.REPLAY}: {race.replay}", "cyan", indent=2)
+        show_command(console, stories.REPLAY, race.replay)
 
 
 def story(race: Race) -> str:

@@ -8,7 +8,7 @@ from loadgen.commands.compare.statistics import error_rates
 from loadgen.commands.compare.statistics.comparison import allow_for_the_generator, judge_all_requests
 from loadgen.commands.compare.statistics.error_rates import Look
 from loadgen.commands.compare.statistics.paired import pairs_to_clear
-from loadgen.commands.compare.statistics.samples import Samples, Tolerances
+from loadgen.commands.compare.statistics.samples import Samples, Tolerances, names_in
 from loadgen.commands.compare.statistics.slowdowns import (
     FEWEST_FOR_A_MEDIAN,
     FLOOR_S,
@@ -60,7 +60,13 @@ def assess(evidence: PairedRounds, tolerances: Tolerances, look: Look, planned: 
     def judge_all(on_latency: bool) -> Comparison:
         sides, tolerance = (evidence.baseline, evidence.candidate), tolerances.throughput
         return judge_all_requests(
-            *sides, evidence.pairs, planned=planned, tolerance=tolerance, on_latency=on_latency, look=look
+            *sides,
+            evidence.pairs,
+            planned=planned,
+            tolerance=tolerance,
+            on_latency=on_latency,
+            look=look,
+            one_operation=len(names_in([*evidence.before, *evidence.after])) == 1,
         )
 
     comparison = judge_all(on_latency=False)

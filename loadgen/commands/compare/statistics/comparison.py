@@ -37,8 +37,13 @@ def judge_all_requests(
     tolerance: float,
     on_latency: bool,
     look: Look,
+    one_operation: bool = False,
 ) -> Comparison:
-    """Judges all requests together. With `on_latency`, the tolerance also bounds their median latency."""
+    """Judges all requests together. With `on_latency`, the tolerance also bounds their median latency.
+
+    With `one_operation`, that median is also the operation's. It then shares its risk with the p95, as the operation's
+    does, so that one ratio has one interval.
+    """
     throughput = _interval(pairs, lambda side: side.throughput, look.false_pass, look.false_fail)
     comparison = Comparison(
         ratio=throughput.ratio if throughput else None,
@@ -48,7 +53,7 @@ def judge_all_requests(
         baseline=baseline,
         candidate=candidate,
         tolerance=tolerance,
-        p50=_interval(pairs, lambda side: side.p50_s, look.false_fail, look.false_pass),
+        p50=_interval(pairs, lambda side: side.p50_s, look.false_fail / (2 if one_operation else 1), look.false_pass),
         p99=_interval(pairs, lambda side: side.p99_s, look.false_fail, look.false_pass),
         pairs=list(pairs),
         planned_pairs=planned,
@@ -108,7 +113,7 @@ def _judge(comparison: Comparison, throughput: Interval, scheduled: bool) -> Non
     comparison.verdict = verdict
     comparison.explanation = (
         f"{comparison.candidate} has {times(interval.ratio)} times the {what} of {comparison.baseline} "
-        f"(95% interval {times(interval.low)} to {times(interval.high)}), and must have at {bound}."
+        f"(95% interval {interval.bounds}), and must have at {bound}."
     )
     if verdict == "inconclusive":
         comparison.explanation += " The interval spans that bound."

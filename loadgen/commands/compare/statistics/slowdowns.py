@@ -64,7 +64,7 @@ class Figure:
 
     def __str__(self) -> str:
         interval = self.interval
-        sureness = f", 95% interval {times(interval.low)} to {times(interval.high)}" if interval else ""
+        sureness = f", 95% interval {interval.bounds}" if interval else ""
         return f"{times(self.ratio)} times the {self.title} ({_ms(self.before_s)} to {_ms(self.after_s)} ms{sureness})"
 
 
