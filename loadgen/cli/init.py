@@ -40,7 +40,10 @@ def init(
     service: Annotated[
         str | None,
         typer.Option(
-            "--service", "--url", metavar="COMMAND|URL", help="A command with {port}. By default the request's host."
+            "--service",
+            "--url",
+            metavar="COMMAND|URL",
+            help="A command with {port}. By default ./Procfile, or the request's host.",
         ),
     ] = None,
     curl: Annotated[
@@ -51,6 +54,12 @@ def init(
     ] = None,
     har_host: Annotated[
         str | None, typer.Option(metavar="HOST", help="Which of the HAR file's hosts is the service.")
+    ] = None,
+    procfile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Start the processes in this file. By default ./Procfile.")
+    ] = None,
+    env_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Their variables. By default the .env beside the Procfile.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite FILE.")] = False,
     migrate: Annotated[
@@ -75,9 +84,11 @@ def init(
         raise UsageError("FILE is the scenario to write, and ends in .py. Give the service as --service COMMAND|URL.")
     if os.path.lexists(file) and not force:
         raise UsageError(f"{file} exists. Name another file, or add --force to overwrite it.")
+    procfile = _procfile(procfile, env_file, service)
+    service = "Procfile" if procfile else service  # It stands for a command, whose place the Procfile's take.
     name = Path.cwd().name if file.stem == "scenario" else file.stem
     cwd = Path(os.path.relpath(Path.cwd(), file.parent.resolve()))
-    name, preparation = name or "scenario", _preparation(setup or [], migrate)
+    name, preparation = name or "scenario", _preparation(setup or [], migrate, procfile, env_file)
     if har is not None or client is not None:
         from loadgen.onboard.draft.from_recording import from_client, from_har  # These are slow to import.
 
@@ -93,17 +104,27 @@ def init(
             stream.write(result.source)
     except OSError as error:
         raise UsageError(f"{file} cannot be written: {error.strerror}. Name another file.") from None
-    _show(result, file, service)
+    _show(result, file)
 
 
-def _preparation(setup: list[str], migrate: str | None) -> Preparation:
+def _procfile(given: Path | None, env_file: Path | None, service: str | None) -> Path | None:
+    if given and service:
+        raise UsageError("Give one of --service and --procfile: each says how to start the service.")
+    procfile = given or (Path("Procfile") if service is None and os.path.isfile("Procfile") else None)
+    if env_file and not procfile:
+        raise UsageError("--env-file goes with a Procfile. Add --procfile FILE, or write env_file= in the Service.")
+    return procfile
+
+
+def _preparation(setup: list[str], migrate: str | None, procfile: Path | None, env_file: Path | None) -> Preparation:
     dumps = [each for each in setup if _is_dump(each)]
     commands = [each for each in setup if each not in dumps]
     if len(dumps) > 1:
         raise UsageError("--setup takes one schema or dump file. Join them into one.")
     if dumps and not os.path.isfile(dumps[0]):
         raise UsageError(f"--setup: there is no file {dumps[0]}. Check the path.")
-    return Preparation(dump=dumps[0] if dumps else None, migrate=migrate, setup=" && ".join(commands) or None)
+    dump, command = dumps[0] if dumps else None, " && ".join(commands) or None
+    return Preparation(dump=dump, migrate=migrate, setup=command, procfile=procfile, env_file=env_file)
 
 
 def _is_dump(text: str) -> bool:
@@ -154,7 +175,7 @@ def _prompt() -> str:
     return text
 
 
-def _show(result: Draft, file: Path, service: str | None) -> None:
+def _show(result: Draft, file: Path) -> None:
     console = make_console()
     say(console, f"Wrote {file}.", "bold")
     for note in result.notes:
@@ -171,7 +192,7 @@ def _show(result: Draft, file: Path, service: str | None) -> None:
     condition = f", if {host} is yours to test" if allow else f", with the service up at {result.url}" if host else ""
     say(console, f"{next(steps)}. Run it{condition}. {result.load}:")
     say(console, shlex.join(["loadgen", "run", str(file), *allow]), "cyan", indent=5)
-    is_ready = re.search(r"\{(postgres|redis|upstream)\b", service or "") and not result.url
+    is_ready = re.search(r"^ +(postgres|redis|upstreams?)=", result.source, re.MULTILINE) and not result.url
     how = "through its stores" if is_ready else "once Service has a command, with {postgres} or {redis} in its env"
     say(console, f"{next(steps)}. Search for races {how}. This needs no check:")
     say(console, shlex.join(["loadgen", "explore", str(file)]), "cyan", indent=5)

@@ -23,7 +23,7 @@ from loadgen.wire.request import check_header
 MAIN = "service"
 """This is the name of the scenario's own service in placeholders and file names."""
 
-_OUR_NAMES = (MAIN, "setup", "migrate", "port", "python", "tmp")
+OUR_NAMES = (MAIN, "setup", "migrate", "port", "python", "tmp")
 # ${tmp} is a shell's variable.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.-]+)\}")
 
@@ -210,7 +210,7 @@ def _check(rules: Validator, scenario: Scenario, plan: Plan) -> None:
 
 def _check_names(rules: Validator, scenario: Scenario, plan: Plan) -> None:
     """Each name must have a log of its own, also where the file system ignores case."""
-    taken = {f"{name}.log".lower() for name in (*_OUR_NAMES, *KINDS)}
+    taken = {f"{name}.log".lower() for name in (*OUR_NAMES, *KINDS)}
     for name in scenario.upstreams:
         is_free = f"{name}.log".lower() not in taken and name not in scenario.services
         rules.require(is_free, f"the upstream name {name!r} is taken; choose another.")

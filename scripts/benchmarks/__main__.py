@@ -4,7 +4,7 @@ import importlib
 import itertools
 import sys
 
-USUAL = ("throughput", "arrival", "scale", "probe", "trace", "tap", "linearizability", "memory", "restore")
+USUAL = ("throughput", "arrival", "scale", "probe", "trace", "tap", "fake", "linearizability", "memory", "restore")
 LONG = (
     "verdicts",
     "causes",

@@ -8,8 +8,9 @@ from loadgen.history.operation import READ_METHODS
 from loadgen.onboard.curl.request import CurlRequest
 from loadgen.onboard.curl.url import checked_url
 from loadgen.onboard.draft.curl_call import DraftedCall
-from loadgen.onboard.draft.service import Destination, Preparation, is_url, service_parts, store_notes
-from loadgen.onboard.draft.source import Draft, opening, scenario_settings, secrets_for
+from loadgen.onboard.draft.parts import draft_parts
+from loadgen.onboard.draft.service import Destination, Preparation, is_url
+from loadgen.onboard.draft.source import Draft, classes_of, opening, scenario_settings, secrets_for
 from loadgen.onboard.literals import literal
 from loadgen.onboard.script.bodies import standard_imports
 
@@ -41,19 +42,19 @@ def draft(name: str, request: CurlRequest, service: str | None, cwd: Path, prepa
     command = service if service and not is_url(service) else None
     to = _destination(request, service, command)
     call = DraftedCall(request, to, secrets, cwd)
-    parts = service_parts(command, to, request.ca, preparation, cwd, secrets)
+    parts, notes = draft_parts(command, to, request.ca, preparation, cwd, secrets)
     settings = scenario_settings(name, parts, "Burst(users=50, rounds=3)")
     code = "".join(settings + call.arguments)
     used = re.findall(r'os\.environ\["(\w+)"\]', code)
     variables = {each: secrets.wanted.get(each, f"${each} in the curl command") for each in used}
     imports = standard_imports(code) + ("from pathlib import Path\n" if call.files else "")
-    source = opening(imports, ["Burst", "checks", *parts], variables, _uploads(call), settings)
+    source = opening(imports, ["Burst", "checks", *classes_of(parts)], variables, _uploads(call), settings)
     source += _TASK.format(
         task=call.task,
         method=call.method,
         arguments="".join(f"        {each},\n" for each in call.arguments),
     )
-    return Draft(source, variables, to.url, request.notes + call.notes + _notes(request, command, parts))
+    return Draft(source, variables, to.url, notes + request.notes + call.notes + _notes(request, command))
 
 
 def _destination(request: CurlRequest, service: str | None, command: str | None) -> Destination:
@@ -70,11 +71,10 @@ def _uploads(call: DraftedCall) -> str:
     return "\n" + "".join(reads) if reads else ""
 
 
-def _notes(request: CurlRequest, command: str | None, parts: dict[str, list[str]]) -> list[str]:
+def _notes(request: CurlRequest, command: str | None) -> list[str]:
     notes = []
     if command and request.header("Cookie"):
         notes.append("A service that starts afresh may not know the pasted session; log in under @scenario.on_start.")
-    notes += store_notes(parts)
     if any("idempotency" in name.lower() for name in request.headers):
         notes.append(
             "Every request carries the pasted idempotency key. For a new one each round, add user.round to it."

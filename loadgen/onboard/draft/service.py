@@ -9,21 +9,27 @@ from typing import NamedTuple
 import msgspec
 
 from loadgen.errors import UsageError
+from loadgen.onboard.draft.source import Parts
 from loadgen.onboard.literals import literal
 from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
 from loadgen.onboard.shell import MARK, QUOTED
 
 _OPERATORS = {"&&", "||", "|", ";", ">", "<", "&"}
-_QUOTED_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^ \t])+""", re.DOTALL)
-_SETTING = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+QUOTED_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^ \t])+""", re.DOTALL)
+SETTING = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 
 
 class Preparation(msgspec.Struct, frozen=True, kw_only=True):
-    """What happens before the service starts. `dump` is a file for Postgres to load, and the others are commands."""
+    """What happens before the service starts. `dump` is a file for Postgres to load, and the next two are commands.
+
+    With a `procfile`, its processes take the place of the service's command.
+    """
 
     dump: str | None = None
     migrate: str | None = None
     setup: str | None = None
+    procfile: Path | None = None
+    env_file: Path | None = None
 
 
 class Destination(NamedTuple):
@@ -40,22 +46,23 @@ def is_url(service: str) -> bool:
 
 def service_parts(
     command: str | None, to: Destination, ca: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables
-) -> dict[str, list[str]]:
+) -> Parts:
     """Returns `Service` and each store, with their arguments."""
     if command:
         parts = {"Service": _command_arguments(command, secrets)}
     else:
         parts = {"Service": ["url=" + literal(f"{to.url}{secrets.text(to.prefix, 'the URL')}")]}
     if preparation.setup:
-        parts["Service"].append(f"setup={_step_source(preparation.setup, '--setup', secrets)}")
+        parts["Service"].append(f"setup={command_source(preparation.setup, '--setup', secrets)}")
     if cwd != Path() and (command or preparation.setup):
         parts["Service"].append(f"cwd={literal(str(cwd))}")
     if ca:
         parts["Service"].append(f"ca={literal(relative(ca, cwd))}")
-    return parts | _store_arguments(command, preparation, cwd, secrets)
+    named = [kind for kind in ("Postgres", "Redis", "Upstream") if re.search(rf"\{{{kind.lower()}[.}}]", command or "")]
+    return parts | store_arguments(named, preparation, cwd, secrets)
 
 
-def store_notes(parts: dict[str, list[str]]) -> list[str]:
+def store_notes(parts: Parts) -> list[str]:
     if parts.get("Postgres") != [] or any(each.startswith("setup=") for each in parts["Service"]):
         return []
     return [
@@ -71,14 +78,14 @@ def relative(path: str, cwd: Path) -> str:
 
 def _command_arguments(command: str, secrets: SecretVariables) -> list[str]:
     """Returns the command for `Service`, and the `env=` that settings before the program make."""
-    words = _words(command, "The service's command")
+    words = split_words(command, "The service's command")
     if "{port}" not in command:
         raise UsageError(
             "Put {port} in the service's command where it takes its port, as in "
             "'uvicorn app:app --port {port}' or 'PORT={port} node server.js'."
         )
     env: dict[str, str] = {}
-    while words and (setting := _SETTING.fullmatch(words[0])):
+    while words and (setting := SETTING.fullmatch(words[0])):
         env[setting[1]] = secrets.fields(setting[2], "the service's environment", setting[1])
         del words[0]
     if not words or _OPERATORS & set(words):
@@ -89,29 +96,23 @@ def _command_arguments(command: str, secrets: SecretVariables) -> list[str]:
     return [code, f"env={literal(env)}"] if env else [code]
 
 
-def _step_source(command: str, flag: str, secrets: SecretVariables) -> str:
-    """Returns the source for a command that ends by itself. Unlike the service, it may run under a shell."""
-    words = _words(command, flag)
+def command_source(command: str, flag: str, secrets: SecretVariables) -> str:
+    """Returns the source for a command that was written for a shell. It gets one only if it needs one."""
+    words = split_words(command, flag)
     if not words:
         raise UsageError(f"{flag} is empty. Give a command.")
     unquoted = re.sub(r"'[^']*'", "", command)
     # Quotes stay in the words, so that joining them again changes nothing for the shell.
-    command = " ".join(_without_secrets(_QUOTED_WORD.findall(command), secrets, f"{flag}'s"))
+    command = " ".join(_without_secrets(QUOTED_WORD.findall(command), secrets, f"{flag}'s", is_for_a_shell=True))
     code = literal(secrets.text(command, flag))
-    if _SETTING.fullmatch(words[0]) or re.search(r"[$`]|(?<!\S)~/", unquoted) or _has_operator(unquoted):
+    if SETTING.fullmatch(words[0]) or re.search(r"[$`*]|(?<!\S)~/", unquoted) or _has_operator(unquoted):
         return f'shlex.join(["sh", "-c", {code}])'
     return code
 
 
-def _store_arguments(
-    command: str | None, preparation: Preparation, cwd: Path, secrets: SecretVariables
-) -> dict[str, list[str]]:
-    """Returns the private stores that the command names, each with its arguments."""
-    named: dict[str, list[str]] = {
-        store: []
-        for store in ("Postgres", "Redis", "Upstream")
-        if re.search(rf"\{{{store.lower()}[.}}]", command or "")
-    }
+def store_arguments(stores: list[str], preparation: Preparation, cwd: Path, secrets: SecretVariables) -> Parts:
+    """Returns each of these private stores with its arguments."""
+    named: Parts = {store: [] for store in stores}
     if (preparation.dump or preparation.migrate) and "Postgres" not in named:
         # Otherwise the migrations would run on whichever database the service uses by default.
         raise UsageError(
@@ -121,7 +122,7 @@ def _store_arguments(
     if preparation.dump:
         named["Postgres"].append(f"setup={literal(relative(preparation.dump, cwd))}")
     if preparation.migrate:
-        named["Postgres"].append(f"migrate={_step_source(preparation.migrate, '--migrate', secrets)}")
+        named["Postgres"].append(f"migrate={command_source(preparation.migrate, '--migrate', secrets)}")
     return named
 
 
@@ -129,7 +130,7 @@ def _has_operator(command: str) -> bool:
     return re.search(r"[&|;<>\n]", re.sub(r'"[^"]*"', "", command)) is not None
 
 
-def _words(command: str, what: str) -> list[str]:
+def split_words(command: str, what: str) -> list[str]:
     try:
         return shlex.split(command)
     except ValueError as error:
@@ -141,10 +142,12 @@ def _joined(words: list[str]) -> str:
     return " ".join(word if plain(word) else shlex.quote(word) for word in words)
 
 
-def _without_secrets(words: list[str], secrets: SecretVariables, whose: str) -> list[str]:
+def _without_secrets(words: list[str], secrets: SecretVariables, whose: str, is_for_a_shell: bool = False) -> list[str]:
     """Replaces the values of `--password x`, `--password=x` and `PASSWORD=x` with variables."""
 
     def taken(flag: str, value: str) -> str:
+        if is_for_a_shell and re.fullmatch(r'"?\$\{?\w+\}?"?', value):
+            return value
         return secrets.take(flag, value, f"{whose} {flag}").replace(MARK, MARK + QUOTED, 1)
 
     words = words.copy()

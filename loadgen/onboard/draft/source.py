@@ -7,6 +7,10 @@ import msgspec
 from loadgen.onboard.literals import literal
 from loadgen.onboard.secret_variables import SecretVariables
 
+Parts = dict[str, list[str]]
+"""Has the source of the arguments of each class, such as "Service", or of the members of a keyword in `_SEVERAL`."""
+
+_SEVERAL = {"upstreams": "Upstream", "services": "Service", "workers": "Worker"}
 _GUARD = """
 SECRETS = {names}
 if unset := [name for name in SECRETS if not os.environ.get(name)]:
@@ -31,14 +35,28 @@ def secrets_for(name: str) -> SecretVariables:
     return SecretVariables(name if name[:1].isascii() and name[:1].isalpha() else f"app_{name}")
 
 
-def _setting(kind: str, arguments: list[str]) -> str:
-    inside = ", ".join(arguments)
-    if len(inside) > 80 or "\n" in inside:
-        inside = "\n" + "".join(f"        {each},\n" for each in arguments) + "    "
-    return f"{kind.lower()}={kind}({inside})"
+def call_source(kind: str, arguments: list[str], indent: int = 4) -> str:
+    return f"{kind}({_joined(arguments, indent)})"
 
 
-def scenario_settings(name: str, parts: dict[str, list[str]], load: str) -> list[str]:
+def _joined(items: list[str], indent: int) -> str:
+    line = ", ".join(items)
+    if len(line) <= 84 - indent and "\n" not in line:
+        return line
+    return "\n" + "".join(f"{' ' * (indent + 4)}{each},\n" for each in items) + " " * indent
+
+
+def _setting(part: str, items: list[str]) -> str:
+    if part not in _SEVERAL:
+        return f"{part.lower()}={call_source(part, items)}"
+    return f"workers=[{_joined(items, 4)}]" if part == "workers" else f"{part}={{{_joined(items, 4)}}}"
+
+
+def classes_of(parts: Parts) -> set[str]:
+    return {_SEVERAL.get(part, part) for part in parts}
+
+
+def scenario_settings(name: str, parts: Parts, load: str) -> list[str]:
     """Returns the arguments of `Scenario`, as source."""
     return [literal(name), *map(_setting, parts, parts.values()), f"load={load}"]
 

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 from loadgen.errors import UsageError
 from loadgen.onboard.curl.url import checked_url
 from loadgen.onboard.draft import visit
-from loadgen.onboard.draft.service import Destination, Preparation, is_url, service_parts, store_notes
-from loadgen.onboard.draft.source import Draft, opening, scenario_settings, secrets_for
+from loadgen.onboard.draft.parts import draft_parts
+from loadgen.onboard.draft.service import Destination, Preparation, is_url
+from loadgen.onboard.draft.source import Draft, classes_of, opening, scenario_settings, secrets_for
 from loadgen.onboard.linked_requests import LinkedRecording
 from loadgen.onboard.literals import literal
 from loadgen.onboard.script.bodies import Script, constants, helpers, standard_imports
@@ -42,7 +43,7 @@ class VisitDraft:
             raise UsageError("--service has a login in its URL. Leave it out: the recording has the credentials.")
         self._url = None if command else f"{base.scheme}://{base.netloc}"
         to = Destination(self._url, base.path.rstrip("/"), "")
-        self._parts = service_parts(command, to, None, preparation, cwd, self._secrets)
+        self._parts, self._parts_notes = draft_parts(command, to, None, preparation, cwd, self._secrets)
 
     def without_tasks(self) -> tuple[str, dict[str, str]]:
         """Returns a scenario that only starts the service, and the environment that it needs."""
@@ -71,7 +72,9 @@ class VisitDraft:
         settings = scenario_settings(self._name, self._parts, f"Steady(users={_USERS}, duration={duration})")
         everything = "".join(settings) + code
         variables = {name: holds for name, holds in self._secrets.wanted.items() if f'environ["{name}"]' in everything}
-        top = opening(standard_imports(everything), ["Steady", *self._parts], variables, constants(code), settings)
+        top = opening(
+            standard_imports(everything), ["Steady", *classes_of(self._parts)], variables, constants(code), settings
+        )
         return top + helpers(code) + code + _ENDING, variables
 
     def _inherited(self, recording: LinkedRecording, chosen: visit.Visit) -> str:
@@ -92,7 +95,7 @@ class VisitDraft:
         return "".join(f"    {line}\n" for line in lines)
 
     def _notes(self, chosen: visit.Visit, written: Script) -> list[str]:
-        notes = store_notes(self._parts)
+        notes = self._parts_notes.copy()
         if written.stand_ins:
             notes.append(f"A stand-in is uploaded for {', '.join(written.stand_ins)}. Put your own file in its place.")
         if any(step.pause_s == visit.LONGEST_PAUSE_S for step in chosen.steps):
