@@ -22,6 +22,20 @@ class Latencies:
         self._buckets = Histogram(_PRECISION)
         self._max_s = self._total_s = 0.0
 
+    @property
+    def count(self) -> int:
+        return len(self.raw) + len(self._buckets)
+
+    def count_over(self, limit_s: float) -> int:
+        in_buckets = self._buckets.count_over(limit_s) if self._max_s > limit_s else 0
+        return in_buckets + sum(latency > limit_s for latency in self.raw)
+
+    def at_rank(self, rank: int) -> float:
+        """Gives the latency at this place, counting from 1 for the shortest. A place beyond either end is that end."""
+        self.compact()
+        rank = max(1, min(rank, self.count))
+        return min(self._max_s, self._buckets.at_rank(rank)) if self._buckets else sorted(self.raw)[rank - 1]
+
     def absorb(self, other: "Latencies") -> None:
         self.raw.extend(other.raw)
         self._buckets.absorb(other._buckets)

@@ -41,32 +41,32 @@ class MeasureTally:
 
     def __init__(self) -> None:
         self._counts: collections.Counter[str] = collections.Counter()
-        self._latencies: dict[str, Latencies] = collections.defaultdict(Latencies)
+        self.latencies: dict[str, Latencies] = collections.defaultdict(Latencies)
         self._courses: dict[str, list[Course]] = collections.defaultdict(list)
 
     def add_round(self, round: RoundResult, taken: RoundMeasures) -> None:
         self._counts += taken.counts
         for name, latencies in taken.latencies.items():
-            self._latencies[name].absorb(latencies)
+            self.latencies[name].absorb(latencies)
             peaks = sorted((number / _SLICES_PER_S, seconds) for number, seconds in taken.peaks[name].items())
             self._courses[name].append(course_of(round, peaks))
 
     def figures(self) -> list[MeasureFigures]:
         return [
-            MeasureFigures(name=name, count=count, latency=self._latencies[name].summary(), courses=self._courses[name])
+            MeasureFigures(name=name, count=count, latency=self.latencies[name].summary(), courses=self._courses[name])
             for name, count in sorted(self._counts.items())
         ]
 
 
 def judge_measure(
-    per: Mapping[str, Limits], measure: MeasureFigures, operations: Collection[str], generator: Generator
+    per: Mapping[str, Limits], name: str, latencies: Latencies, operations: Collection[str], generator: Generator
 ) -> Iterator[JudgedLimit]:
     """Judges a measure by the limits under its own name. Those under "*" are for operations alone."""
-    name, shared = measure.name, measure.name in operations
+    shared = name in operations
     allowed, label = per.get(name) or Limits(), f"{name}, measured" if shared else name
     for limit, limit_s in allowed.latencies().items():
-        judgement = limits.judge_latency(limit, limit_s, measure.latency, generator)
-        judgement = replace(judgement, message=f"for {name}, {judgement.message}", examined=measure.count)
+        judgement = limits.judge_latency(limit, limit_s, latencies, generator)
+        judgement = replace(judgement, message=f"for {name}, {judgement.message}", examined=latencies.count)
         rule = f"The {limit} of the measure {name} is at most {limit_s:g} s."
         yield JudgedLimit(f"{limit}({label})", limit, rule, judgement, (label,))
     if not shared and (allowed.min_throughput is not None or allowed.sets_error_rate):

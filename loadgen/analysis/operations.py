@@ -1,5 +1,6 @@
 """Judges each operation by its own limits, and ranks them."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -35,9 +36,11 @@ def worst_first(operations: Iterable[OperationFigures]) -> list[OperationFigures
     return sorted(operations, key=badness, reverse=True)
 
 
-def judge_speed(allowed: Limits, figures: OperationFigures, generator: Generator) -> Iterator[JudgedLimit]:
+def judge_speed(
+    allowed: Limits, figures: OperationFigures, counts: Counts, generator: Generator
+) -> Iterator[JudgedLimit]:
     for name, limit_s in allowed.latencies().items():
-        judgement = limits.judge_latency(name, limit_s, figures.latency, generator)
+        judgement = limits.judge_latency(name, limit_s, counts.latencies, generator)
         yield _judged(name, f"The {name} latency is at most {limit_s:g} s.", judgement, figures)
     if (floor := allowed.min_throughput) is not None:
         judgement = limits.judge_throughput(floor, figures.throughput, generator)
@@ -60,11 +63,11 @@ def judge_each(
 
 
 def _judged(limit: str, rule: str, judgement: Judgement, figures: OperationFigures) -> JudgedLimit:
-    return JudgedLimit(limit, limit, rule, replace(judgement, examined=figures.requests.total))
+    return JudgedLimit(limit, limit, rule, replace(judgement, examined=judgement.examined or figures.requests.total))
 
 
 def _judge_one(allowed: Limits, figures: OperationFigures, counts: Counts, generator: Generator) -> list[JudgedLimit]:
-    judged = list(judge_speed(allowed, figures, generator))
+    judged = list(judge_speed(allowed, figures, counts, generator))
     if allowed.sets_error_rate:
         errors = limits.judge_errors(counts.errors, counts.requests.total, allowed.error_rate, counts.error_examples)
         judged.append(_judged("errors", limits.error_rule(allowed.error_rate), errors, figures))
@@ -89,7 +92,7 @@ def _judge_one(allowed: Limits, figures: OperationFigures, counts: Counts, gener
 
 def _folded(group: list[JudgedLimit]) -> list[JudgedLimit]:
     """Folds one limit under "*" into a few lines, for all the operations that it covers."""
-    group = sorted(group, key=lambda each: -RANK[each.judgement.verdict])
+    group = sorted(group, key=_badness, reverse=True)
     listed = [each for each in group[:_MOST_LISTED] if each.judgement.verdict != "pass"]
     if not (rest := group[len(listed) :]):
         return listed
@@ -102,6 +105,12 @@ def _folded(group: list[JudgedLimit]) -> list[JudgedLimit]:
     names = tuple(name for each in alike for name in each.operations)
     name = f"{first.limit}({EVERY_OTHER})"
     return [*listed, JudgedLimit(name, first.limit, rule, replace(judgement, message=message), names)]
+
+
+def _badness(limit: JudgedLimit) -> tuple[int, float]:
+    """Ranks a doubt that more load would not settle above those that it would, since a fold shows only its worst."""
+    judgement = limit.judgement
+    return RANK[judgement.verdict], judgement.needed / (judgement.examined or 1) if judgement.needed else math.inf
 
 
 def _unmatched(name: str, counts: Mapping[str, Counts]) -> JudgedLimit:

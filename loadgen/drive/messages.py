@@ -208,6 +208,7 @@ class Drained(Reply):
 
     `refused_set_up` says which refusal in set-up may be why tasks went wrong. `load` is the load as it ran, if that
     was only settled in the load process. `turns_missed` counts the users for whom a serial round had no time.
+    `tasks` has the name of each task, and whether it ran in this round.
     """
 
     problems: list[Problem]
@@ -219,6 +220,7 @@ class Drained(Reply):
     refused_set_up: str = ""
     load: Load | None = None
     turns_missed: int = 0
+    tasks: list[tuple[str, bool]] = []
 
 
 class AnswerHead(msgspec.Struct):

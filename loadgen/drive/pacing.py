@@ -11,13 +11,18 @@ from loadgen.scenario.base_load import Stretch
 from loadgen.scenario.loads import Rate, Shape
 
 
-def deal(weights: Sequence[float], users: int, chance: random.Random) -> list[int]:
-    """Gives each user a task, in proportion to the weights. With enough users, even the lightest task gets one."""
+def deal(weights: Sequence[float], users: int, chance: random.Random, turn: int = 0) -> list[int]:
+    """Gives each user a task, in proportion to the weights. Even the lightest task gets one.
+
+    With fewer users than tasks, each `turn` goes on to the next tasks instead.
+    """
+    if users < len(weights):
+        return [(turn * users + user) % len(weights) for user in range(users)]
     exact = [users * weight / sum(weights) for weight in weights]
     counts = [math.floor(share) for share in exact]
     for index in sorted(range(len(weights)), key=lambda i: counts[i] - exact[i])[: users - sum(counts)]:
         counts[index] += 1
-    while users >= len(weights) and 0 in counts:
+    while 0 in counts:
         counts[counts.index(max(counts))] -= 1
         counts[counts.index(0)] += 1
     dealt = [index for index, count in enumerate(counts) for _ in range(count)]

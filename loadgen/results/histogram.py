@@ -27,6 +27,11 @@ class Histogram:
         """Adds the counts of a histogram that has the same precision."""
         self._counts.update(other._counts)
 
+    def count_over(self, duration_s: float) -> int:
+        """Counts the durations in the buckets whose middle is over this one."""
+        edge = math.log(max(duration_s, _SHORTEST_S)) * self._buckets_per_e - 0.5
+        return sum(count for bucket, count in self._counts.items() if bucket > edge)
+
     def percentile(self, percent: int) -> float:
         """Gives the nearest-rank percentile. The histogram must not be empty."""
         return self.at_rank(math.ceil(len(self) * percent / 100))

@@ -33,6 +33,7 @@ class Judgement:
     untested: bool = False
     examined: int | None = None
     change: Change | None = None
+    needed: int | None = None
     at_fault: list[KeyAtFault] = field(default_factory=list)
 
     def blaming(self, problem_of: Callable[[Key], str | None]) -> "Judgement":
@@ -53,6 +54,11 @@ def failed(message: str, *, expected: object, observed: object, operations: Iter
 
 def inconclusive(message: str, operations: Iterable[Operation] = ()) -> Judgement:
     return Judgement("inconclusive", message, operations=list(itertools.islice(operations, SHOWN)))
+
+
+def too_few(message: str, *, examined: int, needed: int) -> Judgement:
+    """Says that a longer load could pass, if it gave `needed` samples in place of `examined`."""
+    return Judgement("inconclusive", message, examined=examined, needed=needed)
 
 
 def untested(message: str, operations: Iterable[Operation] = ()) -> Judgement:

@@ -33,7 +33,7 @@ class CheckResult(msgspec.Struct, kw_only=True):
 
     `rule` is what the check demands, and `source` where it looked. `examined` counts what could have made it fail.
     `operation` is set on a limit from `Limits(per=)`, and `gauge` on a gauge's. `serially` is how a check that failed
-    in a burst fared with the users one at a time.
+    in a burst fared with the users one at a time. `needed` is set if it is inconclusive only for examining less.
 
     `operations` are a sample, and `at_fault` marks those of their keys that broke the rule.
     """
@@ -54,6 +54,7 @@ class CheckResult(msgspec.Struct, kw_only=True):
     operation: str | None = None
     gauge: str | None = None
     serially: Verdict | None = None
+    needed: int | None = None
 
 
 class RoundResult(msgspec.Struct, kw_only=True):
@@ -83,7 +84,10 @@ class RoundResult(msgspec.Struct, kw_only=True):
 
 
 class ServiceModel(msgspec.Struct, kw_only=True):
-    """Describes how the service ran. The counts are None for a service given by URL."""
+    """Describes how the service ran. The counts are None for a service given by URL.
+
+    With `quick_commits`, a store did not wait for the disk as it would in production. Older results have None.
+    """
 
     started_by: str
     processes: int | None = None
@@ -91,6 +95,7 @@ class ServiceModel(msgspec.Struct, kw_only=True):
     workers: list[str] = field(default_factory=list)
     services: dict[str, str] = field(default_factory=dict)
     stores: list[str] = field(default_factory=list)
+    quick_commits: bool | None = None
 
 
 class VariantResult(msgspec.Struct, kw_only=True):

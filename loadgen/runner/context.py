@@ -87,7 +87,7 @@ class Run:
         """Plans and checks a variant of the scenario, or one made up for this run."""
         plan = make_plan(self.scenario, name, variant or self.scenario.variant(name), self.options.allow_hosts)
         declare_secrets(self.scenario, plan, self.workspace)
-        return plan
+        return replace(plan, timed=self.result.command not in ("explore", "trace"))
 
     def scorecard(self, plan: Plan, load: Load) -> Scorecard:
         """Makes a scorecard, which is reported only if it is added to `cards`."""

@@ -10,6 +10,7 @@ from loadgen.analysis.gauges import GaugeReading, GaugeTally
 from loadgen.analysis.measures import MeasureTally, RoundMeasures, judge_measure
 from loadgen.analysis.steps import StepTally
 from loadgen.analysis.tally import Counts, Tally, total_schedule, worst_health
+from loadgen.analysis.task_coverage import TaskCoverage
 from loadgen.results.figures import OperationFigures
 from loadgen.results.findings import Finding
 from loadgen.results.judgement import Judgement, inconclusive
@@ -22,11 +23,11 @@ from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
 from loadgen.wording import counted
 
-ERRORS, TASKS, REFUSALS, OVERLAP = "errors", "tasks", "refusals", "overlap"
+ERRORS, TASKS, REFUSALS, OVERLAP, UNRUN = "errors", "tasks", "refusals", "overlap", "unrun tasks"
 TASKS_RULE = "Every assert in a task holds."
 LIMITS = frozenset({ERRORS, "p50", "p95", "p99", "min_throughput", "schedule"})
 # These are the checks that loadgen itself makes. A check of the user's with one of these names is renamed.
-BUILT_IN = LIMITS | {TASKS, REFUSALS, OVERLAP, "service", "load", "faults", "generator"}
+BUILT_IN = LIMITS | {TASKS, REFUSALS, OVERLAP, UNRUN, "service", "load", "faults", "generator"}
 BUILT_IN |= {"on_start", "prepare", "before_round"}
 
 
@@ -54,6 +55,7 @@ class Scorecard:
         self.caps: Callable[[str], bool] = lambda operation: False
         """Whether a check limits an operation's successes."""
         self.overlapped = False
+        self.tasks = TaskCoverage()
         self.load_as_run = load
         self.refused_set_up = ""
         self.serially: dict[str, Verdict] = {}
@@ -189,7 +191,7 @@ class Scorecard:
         yield (errors := self._errors(blend))
         if errors.verdict == "fail":
             _mark(result, errors, {each.name for each in result.operations if each.errors})
-        for each in operations.judge_speed(self.limits, whole, result.generator):
+        for each in operations.judge_speed(self.limits, whole, blend, result.generator):
             yield _check_result(each.name, each.judgement, None, each.rule)
         if self.limits.per and any(round.measured for round in self.rounds):
             by_name = self._measured.by_name
@@ -206,7 +208,8 @@ class Scorecard:
 
     def _own_figure_checks(self, result: VariantResult) -> Iterator[CheckResult]:
         for measure in result.measures:
-            for each in judge_measure(self.limits.per or {}, measure, self._measured.by_name, result.generator):
+            per, latencies = self.limits.per or {}, self._measures.latencies[measure.name]
+            for each in judge_measure(per, measure.name, latencies, self._measured.by_name, result.generator):
                 measure.verdict = worst([measure.verdict or "pass", each.judgement.verdict])
                 check = _check_result(each.name, each.judgement, None, each.rule)
                 check.operation = each.operations[0]
@@ -238,6 +241,8 @@ class Scorecard:
             check = _check_result(REFUSALS, judgement, None, "No operation is turned away where nobody expected it.")
             _mark(result, check, refused)
             yield check
+        if unrun := self.tasks.judge(self.load):
+            yield _check_result(UNRUN, unrun, None, "Every task runs.")
         if burst and self.load.users > 1 and result.requests.ok and not self.overlapped:
             judgement = inconclusive(
                 "no two requests were in flight together in any round, so no race could show; let each task send its "
@@ -267,4 +272,5 @@ def _check_result(name: str, judgement: Judgement, round: int | None, rule: str,
         operations=judgement.operations,
         at_fault=judgement.at_fault,
         examined=judgement.examined,
+        needed=judgement.needed,
     )

@@ -175,6 +175,8 @@ class Session:
         if measured:
             self.card.steps.add_round(state.history, result.started_s, striking.records)
             self.card.add_own_figures(result, self.receiver.measures, readings)
+            for reply in driven.drained:
+                self.card.tasks.add(reply.tasks)
         self.card.caps = self.judges.caps
         self.card.overlapped = self.card.overlapped or (load.together and any_overlap(state.history))
         self.card.service = stage.model()

@@ -59,12 +59,14 @@ class Plan(Program):
     """A variant laid over the scenario's service, and over its further `services` and its `workers`.
 
     `name` is what reports call it, and `variant_name` what the scenario does: a comparison may rename a side.
+    It is `timed` if its speed may be judged, so that the stores must commit as they do in production.
     """
 
     variant_name: str
     variant: Variant
     services: tuple[Program, ...]
     workers: tuple[Program, ...]
+    timed: bool = False
 
     @property
     def programs(self) -> list[Program]:

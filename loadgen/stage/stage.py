@@ -131,6 +131,7 @@ class Stage:
             workers=[each.command or "" for each in self.plan.workers],
             services={each.name: each.command or self.clients[each.name].target.url for each in self.plan.services},
             stores=[store.title for store in self.stores.values()],
+            quick_commits=any(store.quick_commits for store in self.stores.values()),
         )
 
     async def wait_until_ready(self, port: int | None) -> None:
@@ -184,7 +185,8 @@ class Stage:
         plan, declared = self.plan, stores_of(self.scenario, self.plan.variant)
         side = (plan.name, plan.cwd, tuple(plan.env.items()))
         openings = [
-            store.open(StoreSite(self.workspace, self.scratch / f"{store.name}.log", side)) for store in declared
+            store.open(StoreSite(self.workspace, self.scratch / f"{store.name}.log", side, plan.timed))
+            for store in declared
         ]
         # Each must have ended before a failure unwinds the stack, or it would be entered too late to be closed.
         opened = await asyncio.gather(*map(stack.enter_async_context, openings), return_exceptions=True)

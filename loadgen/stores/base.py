@@ -55,11 +55,15 @@ class EncryptedAddress(Address):
 
 @dataclass(frozen=True)
 class StoreSite:
-    """Where a store is opened. Stages of a run with an equal `side` run the same code with the same settings."""
+    """Where a store is opened. Stages of a run with an equal `side` run the same code with the same settings.
+
+    On a stage that is not `timed`, only correctness is judged, so a private store need not wait for the disk.
+    """
 
     workspace: Workspace
     log: Path
     side: Hashable = None
+    timed: bool = False
 
 
 class ProfileWords(NamedTuple):
@@ -103,6 +107,7 @@ class RunningStore(ABC):
     title: str
     address: Address
     private: bool = False
+    quick_commits: bool = False
     process: Process | None = None
     problem: str = ""
     """Says what a fake could not answer. Nothing that the service does from then on can be judged."""

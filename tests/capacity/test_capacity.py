@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.servers import RACES, already_up, scenario_text
 
 # Each step starts its users anew, and none here needs the default thousand.
@@ -61,6 +63,16 @@ def test_it_passes_at_what_a_service_carries_and_warns_of_other_load(cli, write)
     assert (done.code, found["per_second"], found["lower_bound"]) == (0, 20, True), done
     assert [step["level"] for step in found["steps"] if step["confirming"]][-1] == 20
     assert found["other_load"]["other_cores"] > 0.25 and "busy with other load" in done.result["reason"]
+
+
+@pytest.mark.parametrize(("p50", "code"), [(0.001, 1), (30, 0)])
+def test_run_warns_of_other_load_only_if_a_limit_on_speed_fails(cli, write, p50, code):
+    touched = write("touched", "")
+    task = f"scenario.task(lambda user: os.utime({str(touched)!r}) or user.get('/late/0.3'))"
+    text = scenario_text(load="Steady(users=5, duration=0.5)", options=f"limits=Limits(p50={p50})")
+    with busy_cores(2 + os.cpu_count() // 8, touched):
+        done = cli("run", write("s.py", "import os", text, task))
+    assert (done.code, "busy with other load" in " ".join(done.result["notes"])) == (code, code == 1), done
 
 
 def test_a_service_that_loses_writes_under_load_gets_the_rate_at_which_it_is_correct(cli, write):

@@ -156,6 +156,65 @@ def test_its_failures_time_outs_and_refused_connections(cli, write):
     assert "UntilDone decides the users and the end" in done.stdout + done.stderr
 
 
+def test_what_a_client_would_hide_is_an_error_and_a_task_that_never_ran_is_named(cli, write):
+    text = """
+        import time
+        import gevent
+        from locust import FastHttpUser, HttpUser, LoadTestShape, TaskSet, constant, tag, task
+
+        finished = []
+
+        def deadlines(user):
+            for path, seconds in (("/hang", 0.1), ("/ok", 20)):
+                with gevent.Timeout(seconds, False):
+                    user.client.get(path, name=f"{type(user).__name__} {path}")
+
+        class Inner(TaskSet):
+            @task
+            def reached(self):
+                finished.append(self)
+                self.wait_time = lambda: 600
+
+            @task
+            def too_late(self):
+                pass
+
+        class Slow(HttpUser):
+            tasks = {deadlines: 1000, Inner: 1}
+
+        class Fast(FastHttpUser):
+            wait_time = constant(600)
+
+            @task
+            def call(self):
+                deadlines(self)
+                for _ in range(4):
+                    self.client.put("/drop")
+                for idle_s in (0, 0, 1):
+                    time.sleep(idle_s)
+                    self.client.get("/peer")
+                finished.append(self)
+
+            @tag("left-out")
+            @task
+            def left_out(self):
+                pass
+
+        class UntilDone(LoadTestShape):
+            def tick(self):
+                return None if len(finished) == 2 else (2, 2)
+    """
+    write("locustfile.py", text)
+    done = cli("run", write("s.py", scenario_text(load='Locustfile("locustfile.py", exclude_tags=["left-out"])')))
+    history = done.history()
+    errors = sorted((each["name"], each["error"]) for each in history if "error" in each)
+    assert errors == [("/drop", "connection lost"), ("Fast /hang", "timeout"), ("Slow /hang", "timeout")], done
+    assert done.code == 1 and done.checks()["unrun tasks"]["message"].startswith("Inner.too_late never ran")
+    before, last, after = (each for each in history if each["name"] == "/peer")
+    assert before["body"] == last["body"]
+    assert last["body"] != after["body"] or after["sent"] - last["finished"] > 1.1
+
+
 def test_every_client_trusts_the_services_ca_and_duration_cuts_an_endless_shape(cli, write, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")

@@ -9,11 +9,16 @@ from loadgen.drive.pacing import active_spans, arrivals, deal
 
 @pytest.mark.parametrize(
     ("weights", "users", "counts"),
-    [([1], 3, [3]), ([3, 1], 8, [6, 2]), ([1, 1, 1], 4, [2, 1, 1]), ([100, 1], 2, [1, 1]), ([1, 9], 1, [0, 1])],
+    [([1], 3, [3]), ([3, 1], 8, [6, 2]), ([1, 1, 1], 4, [2, 1, 1]), ([100, 1], 2, [1, 1])],
 )
 def test_deal(weights, users, counts):
     dealt = collections.Counter(deal(weights, users, random.Random(1)))
     assert [dealt[index] for index in range(len(weights))] == counts
+
+
+def test_with_fewer_users_than_tasks_the_rounds_deal_them_in_turn():
+    dealt = [index for turn in range(7, 10) for index in deal([100, 1, 1, 1, 1], 2, random.Random(1), turn)]
+    assert set(dealt) == set(range(5))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from loadgen.report import tables
 from loadgen.results.result import Result
 from tests.runner.cards import answers, judged, problems
 
-MIX = answers("list", {200: 97}, latency=0.01) + answers("login", {200: 2, 500: 1}, latency=0.2)
+MIX = answers("list", {200: 4000}, latency=0.01) + answers("login", {200: 40, 500: 20}, latency=0.2)
 
 
 @pytest.mark.parametrize(
@@ -20,10 +20,11 @@ MIX = answers("list", {200: 97}, latency=0.01) + answers("login", {200: 2, 500: 
         ({"login": Limits(p95=0.19)}, {"p95(login)": "fail"}),
         ({"login": Limits(p95=0.2), "*": Limits(p95=0.009)}, {"p95(list)": "fail"}),
         ({"*": Limits(p50=0.1)}, {"p50(login)": "fail"}),
-        ({"*": Limits(min_throughput=2)}, {}),
-        ({"*": Limits(min_throughput=3)}, {"min_throughput(login)": "fail"}),
+        ({"*": Limits(min_throughput=40)}, {}),
+        ({"*": Limits(min_throughput=41)}, {"min_throughput(login)": "fail"}),
         ({"*": Limits(error_rate=0)}, {"errors(login)": "fail"}),
-        ({"*": Limits(error_rate=0.34)}, {}),
+        ({"*": Limits(error_rate=0.5)}, {}),
+        ({"*": Limits(p99=1)}, {"p99(login)": "inconclusive"}),
         ({"logon": Limits(p95=1)}, {"limits(logon)": "inconclusive"}),
     ],
 )
@@ -49,15 +50,16 @@ def test_a_warm_up_counts_in_no_figure_but_its_errors_fail():
 
 def test_thousands_of_names_stay_short_and_lose_no_request():
     history = [each for number in range(5000) for each in answers(f"/items/{number}", {200: 1}, latency=0.1)]
-    late = answers("late", {200: 1}, latency=2)
+    late = answers("late", {200: 2}, latency=2)
     result = judged(Steady(), history + late, limits=Limits(per={"late": Limits(p95=1), "*": Limits(p95=0.05)}))
     assert len(result.operations) == MOST_NAMES + 2
-    assert sum(each.requests.ok for each in result.operations) == 5001
+    assert sum(each.requests.ok for each in result.operations) == 5002
     assert result.operations[0].name == "late" and len(result.checks) == 13
     table = tables.operations(Result(verdict="fail"), result)
     assert len(table.rows) == tables.MOST_OPERATIONS and "name=" in table.note
-    assert judged(Steady(), history, limits=Limits(per={"*": Limits(p95=1)})).verdict == "inconclusive"
-    assert judged(Steady(), history[:MOST_NAMES], limits=Limits(per={"*": Limits(p95=1)})).verdict == "pass"
+    no_errors = Limits(per={"*": Limits(error_rate=0)})
+    assert judged(Steady(), history, limits=no_errors).verdict == "inconclusive"
+    assert judged(Steady(), history[:MOST_NAMES], limits=no_errors).verdict == "pass"
 
 
 @pytest.mark.parametrize("per", [["a"], {"a": 0.3}, {1: Limits()}, {"a": Limits(per={"b": Limits()})}])

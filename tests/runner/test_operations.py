@@ -10,7 +10,7 @@ MIX = """
 from loadgen import *
 
 limits = Limits(p95=0.5, per={{"*": Limits(p95=0.5)}})
-scenario = Scenario("mix", service=Service(url="{url}"), load=Rate(per_second=100, duration=1, users=30), limits=limits)
+scenario = Scenario("mix", service=Service(url="{url}"), load=Rate(per_second=140, duration=1, users=30), limits=limits)
 
 @scenario.task
 def browse(user):
@@ -39,12 +39,12 @@ def test_one_slow_operation_in_fifty_fails_its_own_limit_and_comes_first(cli, wr
     assert (verdicts["p95"], verdicts["p95(slow-search)"], verdicts["p95(*)"]) == ("pass", "fail", "pass")
     slow, fast = done.variant()["operations"]
     assert (slow["name"], slow["verdict"], slow["statuses"], slow["errors"]) == ("slow-search", "fail", {"200": 2}, 0)
-    assert (fast["name"], fast["requests"]) == ("list-items", {"ok": 98, "failed": 0, "unknown": 0})
+    assert (fast["name"], fast["requests"]) == ("list-items", {"ok": 138, "failed": 0, "unknown": 0})
     assert slow["latency"]["p50_s"] >= 0.6 > fast["latency"]["p95_s"]
     assert slow["throughput"] + fast["throughput"] == pytest.approx(done.variant()["throughput"])
     reports = [(done.out / name).read_text() for name in ("summary.md", "report.html")]
     for text in (done.stdout, *reports):
-        assert "200: 98" in text and text.index("200: 2") < text.index("200: 98")
+        assert "200: 138" in text and text.index("200: 2") < text.index("200: 138")
     cases = ElementTree.parse(done.out / "junit.xml").iter("testcase")
     operations = [(case.get("name"), case[0].tag) for case in cases if case.get("name").startswith("operation ")]
     assert operations == [("operation slow-search", "failure"), ("operation list-items", "system-out")]

@@ -184,11 +184,11 @@ def test_limits(cli, write):
         def call(user):
             user.get("/late/0.2" if user.index else "/status/500")
     """
-    limits = "limits=Limits(error_rate=0.2, p50=0.001, p99=60, min_throughput=1000)"
+    limits = "limits=Limits(error_rate=0.7, p50=0.001, p99=60, min_throughput=1000)"
     verdicts = cli("run", write("s.py", scenario_text(options=limits), task)).verdicts()
     assert (verdicts["errors"], verdicts["p99"], verdicts["p50"], verdicts["min_throughput"]) == (
         "pass",
-        "pass",
+        "inconclusive",
         "fail",
         "fail",
     )

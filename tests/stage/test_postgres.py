@@ -85,6 +85,20 @@ def test_a_dump_is_restored_once_and_migrated_once_for_each_variant(write, tmp_p
     assert (tmp_path / "tally").read_text().split() == ["a", "b"]
 
 
+@pytest.mark.parametrize(("limits", "fsync"), [("Limits()", "off"), ("Limits(min_throughput=0)", "on")])
+def test_commits_wait_for_the_disk_only_where_speed_may_be_judged(cli, write, limits, fsync):
+    rest = f"""
+        scenario.task(lambda user: user.get("/ok"))
+
+        @scenario.before_round
+        async def commits(state):
+            assert await state.postgres.fetchval("show fsync") == {fsync!r}
+    """
+    text = scenario_text(load="Burst(users=1, rounds=1)", options=f"postgres=Postgres(), limits={limits}")
+    done = cli("run", write("s.py", text, rest))
+    assert (done.code, done.variant()["service"]["quick_commits"]) == (0, fsync == "off"), done
+
+
 def test_a_damaged_cache_is_rebuilt_and_each_run_has_its_own_password(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 

@@ -5,8 +5,9 @@ import resource
 
 from loadgen.commands.capacity.bottleneck import what_gave_out
 from loadgen.commands.capacity.overload import lowest_incorrect, rate_once_behind
+from loadgen.commands.capacity.proof import Proof
 from loadgen.commands.capacity.rate_search import PlannedTrial, RateSearch, TrialOutcome
-from loadgen.commands.capacity.step_verdict import missed_floors
+from loadgen.commands.capacity.step_verdict import judge_checks, missed_floors
 from loadgen.commands.capacity.trials import Trial, Trials
 from loadgen.commands.capacity.user_count import UserCount
 from loadgen.results.capacity import Capacity, CapacityStep, OtherLoad
@@ -61,6 +62,7 @@ async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -
     search = RateSearch(start, most or MAX_RATE_PER_S, *step_lengths(pattern.duration, run.options.duration))
     trials, users = Trials(run, plan, found.steps), _user_count(run.scenario, pattern)
     tried: dict[int | None, Trial] = {}
+    proof = Proof(search, tried)
 
     def load_of(attempt: PlannedTrial) -> Rate:
         level, seconds = attempt.level, max(attempt.seconds, LEAST_TASKS / attempt.level)
@@ -81,7 +83,7 @@ async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -
                     return trial
                 retaken = True
 
-    while not run.lost and (attempt := search.next_attempt()):
+    while not run.lost and (attempt := search.next_attempt() or proof.next_attempt()):
         trial = tried[attempt.level] = await take(attempt)
         search.record(TrialOutcome(*attempt, trial.step.verdict, trial.assessment.final, trial.assessment.faint))
         if not search.low and trial.step.cause == "doubt":
@@ -135,6 +137,9 @@ def _conclude(run: Run, found: Capacity, search: RateSearch, held: Trial | None,
     run.result.verdict = "pass" if enough else "inconclusive" if found.lower_bound else "fail"
     beyond = f"At {broke.step.level:,g}, {broke.step.reason}." if broke else "The search stopped at --max."
     run.result.reason = " ".join([_describe_capacity(found, held), beyond, *_cautions(run, found, held)])
+    if held and enough and (shown_at := judge_checks(held.card.result())).verdict != "pass":
+        run.result.verdict = "inconclusive"
+        run.result.reason += f" But {found.low:,g} is not proven, so raise --duration. {shown_at.reason}."
 
 
 def disturbance(steps: list[CapacityStep], decisive: list[CapacityStep]) -> OtherLoad | None:

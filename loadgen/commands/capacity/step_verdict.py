@@ -6,6 +6,7 @@ import msgspec
 
 from loadgen.analysis.limits import starvation
 from loadgen.analysis.refusals import TOLERATED
+from loadgen.analysis.sample_size import shortfall
 from loadgen.commands.capacity.queueing import Queueing
 from loadgen.commands.capacity.user_count import UserCount, is_behind
 from loadgen.results.capacity import Cause
@@ -38,7 +39,7 @@ def judge_rate_step(
     result: VariantResult, load: Rate, queueing: Queueing | None, error_rate: float, users: UserCount
 ) -> Assessment:
     """Judges a step by its checks and its pace, and tells `users` what the step showed of the need for them."""
-    found = judge_checks(result)
+    found = Assessment("pass") if queueing and shortfall(result) else judge_checks(result)  # See proof.py.
     if queueing is None or result.schedule is None or found.cause == "invariant":
         return found
     found = _judge_pace(found, result, queueing, error_rate, users)

@@ -1,18 +1,20 @@
 """`run`: each variant on a fresh stage, under the scenario's load."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from loadgen.analysis.error_causes import errors_first
 from loadgen.commands.run.serial import try_serially
 from loadgen.results.judgement import inconclusive
-from loadgen.results.result import Result, VariantResult
+from loadgen.results.result import CheckResult, Result, VariantResult
 from loadgen.results.verdict import worst
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
-from loadgen.runner.scorecard import TASKS
+from loadgen.runner.scorecard import ERRORS, TASKS, is_limit
 from loadgen.runner.watchers.errors import ErrorWatcher
 from loadgen.runner.watchers.hang import HangWatcher
 from loadgen.runner.watchers.leaks import LeakWatcher
+from loadgen.runner.watchers.other_load import OtherLoadWatcher
 from loadgen.scenario.loader import ScenarioFile
 from loadgen.wording import counted
 
@@ -29,6 +31,8 @@ def run_variants(
         result.repeat = burst_command or run.command("run", *(word for name in names for word in ("--variant", name)))
         speed_is_judged = scenario.limits != scenario.limits.on_errors_only() or scenario.gauges
         interleave = load.interleaves_threads and not speed_is_judged
+        if load.together and not speed_is_judged:  # Such a burst only looks for races. Any other run may go to `diff`.
+            plans = [replace(plan, timed=False) for plan in plans]
         for plan in plans:
             card = run.scorecard(plan, load)
             if len(scenario.variants) > 1:
@@ -39,8 +43,17 @@ def run_variants(
                 continue
             errors = ErrorWatcher(prefix=f"{plan.name}: " if len(plans) > 1 else "")
             watchers = [HangWatcher(run, interleave=interleave), LeakWatcher(), errors]
+            other_load = OtherLoadWatcher()
+            if speed_is_judged:
+                watchers.append(other_load)
             async with run.session(card, watchers=watchers) as session:
                 await session.play(load, scenario.faults_of(plan.variant))
+            if (busy := other_load.disturbance()) and any(map(_is_too_slow, card.result().checks)):
+                result.notes.append(
+                    f"The machine was busy with other load, so {plan.name if len(plans) > 1 else 'the service'} may "
+                    f"be faster than this run shows: {busy}. Repeat it on a quiet machine. A store or a container "
+                    "that loadgen did not start counts as other load too."
+                )
             if options.serial:
                 await try_serially(run, card)
             card.findings = errors_first(card.findings)
@@ -57,6 +70,10 @@ def run_variants(
             result.reason = f"{run.cards[0].refused_set_up} Then {result.reason}"
 
     return execute(Result(verdict="inconclusive", command="burst" if burst_command else "run"), source, options, body)
+
+
+def _is_too_slow(check: CheckResult) -> bool:
+    return check.verdict == "fail" and is_limit(check) and check.name.partition("(")[0] != ERRORS
 
 
 def reason(variants: Sequence[VariantResult]) -> str:

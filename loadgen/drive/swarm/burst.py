@@ -89,7 +89,9 @@ def take_turns(group: UserGroup, deadline: float, wait_for_all: Callable[[], Non
 def _deal(group: UserGroup) -> list[Task]:
     """Gives each user a task. Every load process draws for all users from the same seed, so they all agree."""
     tasks = group.scenario.tasks
-    return [tasks[index] for index in pacing.deal([task.weight for task in tasks], group.users, _chance(group, "deal"))]
+    # A comparison has the same rounds in each pair, but the next seed.
+    dealt = pacing.deal([task.weight for task in tasks], group.users, _chance(group, "deal"), group.seed + group.round)
+    return [tasks[index] for index in dealt]
 
 
 def _chance(group: UserGroup, purpose: str) -> random.Random:

@@ -32,6 +32,14 @@ _SO_NWRITE = 0x1024  # macOS
 SAFELY_IDLE_S = 0.9
 
 
+def is_near_time_out(idle_s: float) -> bool:
+    """Says whether a request could cross the server's close of a connection that has been idle this long.
+
+    Since it may not be sent again, it would count as an error.
+    """
+    return idle_s > SAFELY_IDLE_S and not 0.1 < idle_s % 1 < 0.9
+
+
 class Connection:
     """A connection that is opened again whenever it is needed.
 
@@ -78,10 +86,7 @@ class Connection:
     def ready(self, deadline: float, now: float) -> None:
         """Keeps the connection if it is still good, or else replaces it."""
         if self.socket is not None:
-            idle_s = now - self.last_active
-            # A request sent just as a keep-alive time-out ends could cross the server's close, and since it may not be
-            # sent again, it would count as an error.
-            if idle_s > SAFELY_IDLE_S and not 0.1 < idle_s % 1 < 0.9:
+            if is_near_time_out(now - self.last_active):
                 self.close()
             elif self._poll(0):
                 self.catch_up()

@@ -28,6 +28,7 @@ class Hop:
     ours: bool
     body: bytes
     in_flight: bool = True
+    has_socket: bool = False
     again: "Hop | None" = None
 
     @property

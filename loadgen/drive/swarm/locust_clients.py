@@ -9,16 +9,20 @@ import os
 import ssl
 import weakref
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 import locust
 import requests
 from geventhttpclient.client import HTTPClient
+from geventhttpclient.connectionpool import ConnectionPool
+from geventhttpclient.response import HTTPConnectionClosed
 from locust import clients
 from locust.contrib import fasthttp
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
+from loadgen.drive.swarm.connection import is_near_time_out
 from loadgen.drive.swarm.locust_requests import LocustRequests
 from loadgen.drive.swarm.user_group import UserGroup
 
@@ -35,8 +39,10 @@ def watch_clients(recording: LocustRequests) -> None:
         (HTTPAdapter, "get_connection_with_tls_context", wrappers.adapter_pool),
         (Retry, "increment", wrappers.retry),
         (HTTPClient, "request", wrappers.fast_send),
+        (ConnectionPool, "get_socket", wrappers.fast_get_socket),
+        (ConnectionPool, "return_socket", wrappers.fast_return_socket),
     ):
-        _wrap(owner, name, wrapper)
+        wrap_method(owner, name, wrapper)
 
 
 def adapt_user_class(user_class: type[locust.User], group: UserGroup) -> None:
@@ -47,7 +53,7 @@ def adapt_user_class(user_class: type[locust.User], group: UserGroup) -> None:
             user_class.ssl_context_factory = staticmethod(group.target.tls_context)
 
 
-def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap_method(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)
@@ -63,6 +69,7 @@ class _Wrappers:
     def __init__(self, recording: LocustRequests) -> None:
         self._recording = recording
         self._trusting: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._idle_since: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
 
     def locust_request(
         self, request: Any, session: Any, method: Any, url: Any, name: Any = None, *more: Any, **options: Any
@@ -152,3 +159,23 @@ class _Wrappers:
             response = send(client, method, request_uri, body, headers, **rest)
             hop.answer(response.status_code)
             return response
+
+    def fast_get_socket(self, get: Any, pool: Any) -> Any:
+        """Keeps FastHttpUser from sending a dropped request again, which would hide the drop and may double its effect.
+
+        It asks for a second socket within one request only to do that.
+        """
+        call = self._recording.current
+        if not (call and call.hops and (hop := call.hops[-1]).ours and hop.in_flight):
+            return get(pool)
+        if hop.has_socket:
+            raise HTTPConnectionClosed("the connection was closed before an answer")
+        hop.has_socket, socket = True, get(pool)
+        while socket in self._idle_since and is_near_time_out(monotonic() - self._idle_since[socket]):
+            pool.release_socket(socket)
+            socket = get(pool)
+        return socket
+
+    def fast_return_socket(self, give_back: Any, pool: Any, socket: Any) -> None:
+        self._idle_since[socket] = monotonic()
+        give_back(pool, socket)

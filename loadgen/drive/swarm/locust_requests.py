@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from greenlet import getcurrent
+from greenlet import GreenletExit, getcurrent
 
 from loadgen.drive.swarm.host_guard import HostGuard
 from loadgen.drive.swarm.locust_calls import ClientCall, Hop, is_host_refusal
@@ -52,7 +52,9 @@ class LocustRequests:
         call = self._open[greenlet] = ClientCall(client, name, streamed)
         try:
             yield call
-        except Exception as error:
+        except GreenletExit:
+            raise
+        except BaseException as error:
             call.raised = None if call.reported else error
             raise
         finally:
@@ -79,12 +81,12 @@ class LocustRequests:
             call.hops.append(hop)
             try:
                 yield hop
-            except Exception as error:
-                hop.latest.fail(error)
-                raise
-            except BaseException:  # The user was stopped in flight.
+            except GreenletExit:  # The user was stopped in flight.
                 if self._now() - hop.operation.sent >= group.timeout:
                     hop.latest.operation.error = "timeout"
+                raise
+            except BaseException as error:  # A gevent.Timeout is no Exception.
+                hop.latest.fail(error)
                 raise
             finally:
                 self._finish(hop.latest)

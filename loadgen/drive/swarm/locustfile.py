@@ -18,6 +18,7 @@ from loadgen.drive.swarm.locust_clients import adapt_user_class, watch_clients
 from loadgen.drive.swarm.locust_requests import LocustRequests
 from loadgen.drive.swarm.locust_runner import SharingRunner
 from loadgen.drive.swarm.locust_settings import read_settings, with_settings
+from loadgen.drive.swarm.locust_tasks import declared_tasks, watch_tasks
 from loadgen.drive.swarm.sleeps import sleep_until
 from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.errors import UsageError
@@ -32,6 +33,7 @@ class _Process:
         self.files: dict[object, _ImportedFile] = {}
         self.requests.guard.install()
         watch_clients(self.requests)
+        watch_tasks(lambda: self.requests.group)
         logging.getLogger().addFilter(self._on_log)
         logging.getLogger("locust.runners").addFilter(lambda record: not record.exc_info)
         gevent.get_hub().exception_stream = None  # What a greenlet dies of is in the result.
@@ -111,6 +113,7 @@ class _ImportedFile:
         if runner.interrupted:
             group.note("the locustfile stopped the test before its duration was up", asserted=False)
         runner.finish()
+        group.tasks = declared_tasks(environment.user_classes)
         environment.events.quitting.fire(environment=environment, reverse=True)
         if code := environment.process_exit_code:
             group.note(f"the locustfile set process_exit_code to {code}", asserted=True)

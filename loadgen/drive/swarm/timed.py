@@ -117,10 +117,15 @@ class OpenLoop:
 
 
 def _tasks(group: UserGroup) -> Iterator[Task]:
-    """Draws tasks by weight, without end, from the round's seed."""
+    """Deals each task once, and then draws them by weight, without end, from the round's seed.
+
+    Each load process begins at another task, so that a few tasks in all are enough to reach every one.
+    """
     tasks = group.scenario.tasks
     chance = random.Random(f"{group.seed}:{group.round}:tasks:{group.process_index}")
     weights = [task.weight for task in tasks]
     if len(tasks) == 1:
         return itertools.repeat(tasks[0])
-    return itertools.chain.from_iterable(chance.choices(tasks, weights, k=1024) for _ in itertools.count())
+    first = math.ceil(len(tasks) * group.process_index / min(group.process_count, group.users))
+    drawn = itertools.chain.from_iterable(chance.choices(tasks, weights, k=1024) for _ in itertools.count())
+    return itertools.chain(tasks[first:], tasks[:first], drawn)

@@ -97,6 +97,9 @@ class UserGroup:
         self.members: list[Member] = []
         self.users_by_greenlet: dict[object, User] = {}
         self.asserts_held = 0
+        self.tasks: list[tuple[str, object]] = []
+        """Each of this round's tasks has a name, and a key that is put in `ran` once it has run."""
+        self.ran: set[object] = set()
         self.round_ends = math.inf
         self._waiting_for_a_turn = 0
         self._suspect_refusal: Operation | None = None
@@ -160,6 +163,7 @@ class UserGroup:
             self._run_hooks("on_start", self.scenario.on_starts, order.serial, wait_for_all)
         self._run_hooks("prepare", self.scenario.prepares, order.serial, wait_for_all)
         self.phase, self.shared.turns, self.asserts_held = "task", None, 0
+        self.tasks, self.ran = [(task.name, id(task.function)) for task in self.scenario.tasks], set()
 
     def _run_hooks(
         self, phase: Phase, hooks: list[UserFunction], all_serial: bool, wait_for_all: Callable[[], None]
@@ -212,7 +216,8 @@ class UserGroup:
         except gevent.GreenletExit:
             raise
         except LoadEnded:
-            pass
+            if not held:
+                return False  # It was given up in a sleep before its first request, so it does not count as run.
         except BaseException as error:
             raised = True
             if self.phase != "task" or not isinstance(error, SocketClosed):  # The history has a task's as an error.
@@ -224,6 +229,7 @@ class UserGroup:
                 self._suspect_refusal = self._suspect_refusal or member.refusal
             sent = bool(held)
             self.record(held)
+        self.ran.add(id(function))
         return sent
 
     def note(self, message: str, asserted: bool, member: Member | None = None) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import psutil
@@ -32,6 +33,7 @@ class OtherLoadWatcher(Watcher):
 
     def __init__(self) -> None:
         self.latest: OtherLoad | None = None
+        self._rounds: list[tuple[float, OtherLoad]] = []
         process = psutil.Process()
         self._cores = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None  # macOS has none.
 
@@ -50,6 +52,20 @@ class OtherLoadWatcher(Watcher):
                 stolen=(after.stolen - before.stolen) / seconds / cores,
                 queued=max(waits, default=0.0) / seconds,
             )
+            self._rounds.append((seconds, self.latest))
+
+    def disturbance(self) -> OtherLoad | None:
+        """Returns the mean over all measured rounds, if that is enough to disturb them."""
+        if not self._rounds:
+            return None
+        lengths, loads = zip(*self._rounds, strict=True)
+        mean = OtherLoad(
+            cores=loads[0].cores,
+            other_cores=fmean([load.other_cores for load in loads], lengths),
+            stolen=fmean([load.stolen for load in loads], lengths),
+            queued=fmean([load.queued for load in loads], lengths),
+        )
+        return mean if mean.disturbing else None
 
     def _read(self, roots: set[int]) -> _Reading:
         own, queued = 0.0, {}

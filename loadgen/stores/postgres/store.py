@@ -125,7 +125,9 @@ class PostgresStore(Store):
             for name, value in (given.settings or {}).items()
         }
         migration = Migration(given.migrate, site.side) if given.migrate else None
-        return open_postgres(self.url, self._setup, site.workspace, site.log, settings=settings, migration=migration)
+        return open_postgres(
+            self.url, self._setup, site.workspace, site.log, settings=settings, migration=migration, timed=site.timed
+        )
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,7 @@ class _PrivateDatabase(Database):
         super().__init__(cluster.dsn, cluster.direct_dsn, pool, pool)
         self.process, self._cluster, self._pending = cluster.server, cluster, pending
         self._connections: Connections | None = None
+        self.quick_commits = cluster.quick_commits
         self._commits = Commits()
         self._quieting: asyncio.Task[None] | None = None
 
@@ -199,6 +202,7 @@ class _PrivateDatabase(Database):
             await self._cluster.save(name)
 
     async def watch(self) -> None:
+        await self._cluster.end_set_up()
         await self.writer.execute("select")  # The pool keeps this connection, in case the service takes all others.
         assert self._cluster.server.log is not None
         self._connections = Connections(self._cluster.server.log)
@@ -228,7 +232,7 @@ class _PrivateDatabase(Database):
         """One connection is all that we need to see. A service that connects for each request would fill the log."""
         while await self.touched() is False:
             await asyncio.sleep(0.1)
-        self._cluster.log_connections(False)
+        self._cluster.switch("log_connections", False)
 
     def _dsn_at(self, address: Address) -> str:
         return self.dsn.replace(f"@{self.address}/", f"@{address}/")
@@ -243,6 +247,7 @@ async def open_postgres(
     *,
     settings: Mapping[str, str] | None = None,
     migration: Migration | None = None,
+    timed: bool = False,
 ) -> AsyncIterator[Database]:
     """A private database's migration waits for `prepare`, since its command may name any store."""
     if dsn:
@@ -252,7 +257,7 @@ async def open_postgres(
             yield Database(dsn, dsn, writer, reader)
         return
     restored, migrated = (setup, None), (setup, migration)
-    async with open_cluster(workspace, log, settings or {}, [migrated, restored]) as cluster:
+    async with open_cluster(workspace, log, settings or {}, [migrated, restored], timed) as cluster:
         if setup and not cluster.origin:
             await _restore(cluster, setup, workspace, restored)
         pending = (migration.command, migrated) if migration and cluster.origin != migrated else None

@@ -13,6 +13,8 @@ from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 from loadgen.errors import StageError, writing
 from loadgen.machine import logs
 from loadgen.machine.needs import free_port
@@ -27,8 +29,6 @@ _SETTINGS = {
     "unix_socket_directories": "",
     "max_connections": "300",
     "shared_buffers": "64MB",
-    # The cluster is thrown away, so durability buys nothing, and a disk's uneven speed would blur comparisons.
-    "fsync": "off",
     # This keeps shared memory inside the cluster's folder, so that removing it leaves nothing in /dev/shm.
     "dynamic_shared_memory_type": "mmap",
     "log_lock_waits": "on",
@@ -38,6 +38,8 @@ _SETTINGS = {
 # At a higher level, a vacuum that shortens a table takes a transaction id, and looks like a write.
 _NO_REPLICAS = {"wal_level": "minimal", "max_wal_senders": "0"}
 _REPLICA_SETTINGS = {*_NO_REPLICAS, "archive_mode", "summarize_wal"}
+_USUALLY_ON_DISK = "/var/tmp"
+_LARGE_FILE_BYTES = 2**20
 # Each stands in for one of the caller's PG* variables.
 _DIRECT = "hostaddr=127.0.0.1&service=&sslmode=disable&sslnegotiation=postgres&target_session_attrs=any"
 
@@ -56,12 +58,15 @@ _runs: "weakref.WeakKeyDictionary[Workspace, _RunFiles]" = weakref.WeakKeyDictio
 
 
 class Cluster:
-    """`dsn` is for the service, and `direct_dsn` for us. `origin` names the saved copy that it started from."""
+    """`dsn` is for the service, and `direct_dsn` for us. `origin` names the saved copy that it started from.
+
+    With `quick_commits` it never waits for the disk. Otherwise it does so from the end of its set-up.
+    """
 
     server: Process
 
-    def __init__(self, shared: _RunFiles) -> None:
-        self._shared, self.port = shared, free_port()
+    def __init__(self, shared: _RunFiles, quick_commits: bool) -> None:
+        self._shared, self.port, self.quick_commits = shared, free_port(), quick_commits
         self.data = shared.home / f"cluster-{secrets.token_hex(4)}"
         self.dsn = f"postgresql://{USER}:{shared.password}@127.0.0.1:{self.port}/postgres"
         self.direct_dsn = f"{self.dsn}?{_DIRECT}"
@@ -82,10 +87,15 @@ class Cluster:
         self.server.start()
         await self.until_up()
 
-    def log_connections(self, on: bool) -> None:
+    async def end_set_up(self) -> None:
+        if not self.quick_commits:
+            await asyncio.to_thread(_flush_large_files, self.data)
+            self.switch("fsync", True)
+
+    def switch(self, setting: str, on: bool) -> None:
         """Sets this in the file, where it can change while the server runs, and the user's own setting wins over it."""
         with writing(self.data), (self.data / "postgresql.conf").open("a") as file:
-            file.write(f"log_connections = {'on' if on else 'off'}\n")
+            file.write(f"{setting} = {'on' if on else 'off'}\n")
         self._signal(signal.SIGHUP)
 
     async def until_up(self, first_password: str | None = None) -> None:
@@ -110,11 +120,11 @@ class Cluster:
 
 @contextlib.asynccontextmanager
 async def open_cluster(
-    workspace: Workspace, log: Path, settings: Mapping[str, str], origins: Sequence[Hashable]
+    workspace: Workspace, log: Path, settings: Mapping[str, str], origins: Sequence[Hashable], timed: bool
 ) -> AsyncIterator[Cluster]:
     """Starts a server from the first of `origins` that an earlier stage saved, or else empty."""
-    shared = _runs[workspace] = _runs.get(workspace) or _make_run_files(workspace)
-    cluster, first_password = Cluster(shared), None
+    shared = _runs[workspace] = _runs.get(workspace) or _make_run_files(workspace, timed)
+    cluster, first_password = Cluster(shared, quick_commits=not (timed or "fsync" in settings)), None
     chosen = _SETTINGS | (_NO_REPLICAS if _REPLICA_SETTINGS.isdisjoint(settings) else {}) | dict(settings)
     command = [str(shared.binaries / "postgres"), "-D", str(cluster.data), "-p", str(cluster.port)]
     command += [f"--{name}={value}" for name, value in chosen.items()]
@@ -124,7 +134,8 @@ async def open_cluster(
             _copy(shared.saved[cluster.origin], cluster.data)
         else:
             first_password = await make_empty(shared.binaries, cluster.data, workspace, log)
-            cluster.log_connections(True)
+            cluster.switch("log_connections", True)
+            cluster.switch("fsync", False)
         async with workspace.process(
             "Postgres", command, log=log, cwd=cluster.data, env=environment(), stop_signal=signal.SIGQUIT, **account()
         ) as cluster.server:
@@ -134,16 +145,35 @@ async def open_cluster(
         shutil.rmtree(cluster.data, ignore_errors=True)
 
 
-def _make_run_files(workspace: Workspace) -> _RunFiles:
+def _make_run_files(workspace: Workspace, timed: bool) -> _RunFiles:
     binaries = find_postgres()
     if binaries is None:
         as_root = " As root it runs as `nobody`, who must be able to read that folder." if account() else ""
         raise StageError(f"This scenario needs the Postgres server, and it was not found. {INSTALL}{as_root}")
     reachable = not account() or open_to_all(Path(tempfile.gettempdir()))
-    home, password = workspace.scratch(None if reachable else "/tmp"), secrets.token_hex(16)
+    parent = tempfile.gettempdir() if reachable else "/tmp"
+    if timed and _is_in_memory(parent) and os.access(_USUALLY_ON_DISK, os.W_OK):
+        parent = _USUALLY_ON_DISK
+    home, password = workspace.scratch(parent), secrets.token_hex(16)
     workspace.redactor.declare([password])
     hand_over(home)
     return _RunFiles(binaries, home, password)
+
+
+def _is_in_memory(folder: str) -> bool:
+    """Says whether the folder is on a file system in memory, where a commit costs nothing even with fsync."""
+    kinds = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
+    path = Path(folder).resolve()
+    return next((kinds[each] for each in (path, *path.parents) if each in kinds), "") in ("tmpfs", "ramfs")
+
+
+def _flush_large_files(folder: Path) -> None:
+    """Writes out what the set-up left in the kernel's cache, for which the service's first commits would wait."""
+    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
+        with contextlib.suppress(FileNotFoundError):  # The server is running, and may remove one.
+            if path.stat().st_size >= _LARGE_FILE_BYTES:
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
 
 
 def _copy(source: Path, destination: Path) -> None:
