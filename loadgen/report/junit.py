@@ -40,7 +40,7 @@ def _add_run(root: Element, result: Result) -> None:
         exempt = comparison_exemption(result)
         _add_case(suite, "comparison", comparison.verdict, comparison.explanation, details, exempt)
         for each in comparison.operations[: tables.MOST_OPERATIONS]:
-            # An operation with too few samples does not stop a pass, so it must not turn a CI job red.
+            # If an operation with too few samples stops a pass, the comparison's own case says so.
             spared = exempt or ("It is not judged." if each.outcome == "too few samples" else None)
             said = comparison_tables.sentence(comparison, each)
             _add_case(suite, f"comparison of {each.name[:200]}", each.verdict, said, details, spared)

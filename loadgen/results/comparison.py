@@ -47,7 +47,7 @@ class Pair(msgspec.Struct, kw_only=True):
 
 
 class OperationSide(msgspec.Struct, kw_only=True):
-    """This is one operation on one side. The latencies are geometric means over its rounds."""
+    """This is one operation on one side. Its latencies are geometric means over rounds, or a stored run's own."""
 
     requests: int = 0
     ok: int = 0
@@ -58,7 +58,7 @@ class OperationSide(msgspec.Struct, kw_only=True):
 class OperationComparison(msgspec.Struct, kw_only=True):
     """`p50` and `p95` are None where under two pairs had the operation on both sides.
 
-    An operation with "too few samples" is inconclusive, but unlike other inconclusive ones it allows a pass.
+    An operation with "too few samples" is inconclusive. It allows a pass only where names differ by an id.
     """
 
     name: str

@@ -82,9 +82,9 @@ def test_more_operations_make_it_harder_to_fail_and_no_harder_to_pass():
 
 
 @pytest.mark.parametrize(
-    ("factor", "verdict", "outcome"), [(1, "pass", "too few samples"), (10, "inconclusive", "looks slower")]
+    ("factor", "verdict", "outcome"), [(1, "inconclusive", "too few samples"), (10, "inconclusive", "looks slower")]
 )
-def test_a_rare_operation_stops_a_pass_only_if_it_looks_slower(factor, verdict, outcome):
+def test_a_rare_operation_stops_a_pass(factor, verdict, outcome):
     found = evidence(item(factor), mix=MIX | {"item": (1, 0.006)})
     for samples in found.before[1:] + found.after[:-1]:
         del samples["item"]
@@ -92,6 +92,13 @@ def test_a_rare_operation_stops_a_pass_only_if_it_looks_slower(factor, verdict, 
     assert (comparison.verdict, comparison.operations[0].outcome) == (verdict, outcome)
     assert "item" in comparison.explanation and "1 and 1 request" in comparison.explanation
     assert decide(found, Tolerances(), out_of_time=False) is None
+
+
+def test_an_operation_passes_once_the_pairs_that_are_asked_for_give_it_a_p95():
+    mix = MIX | {"item": (8, 0.006)}
+    few = judged(evidence(mix=mix))
+    assert few.verdict == "inconclusive" and "a p95 needs 59" in few.explanation
+    assert judged(evidence(mix=mix, pairs=pairs_needed(few))).verdict == "pass"
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.45, "inconclusive")])

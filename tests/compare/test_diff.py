@@ -11,23 +11,23 @@ from loadgen.commands.compare.diff import diff
 from loadgen.commands.compare.statistics.samples import Tolerances
 from loadgen.errors import UsageError
 from loadgen.history.operation import FaultRecord, Operation
-from loadgen.results.figures import Generator
-from loadgen.results.result import Result, RoundResult, VariantResult
+from loadgen.results.figures import Generator, ScheduleFigures
+from loadgen.results.result import Result, RoundResult, ServiceModel, VariantResult
 
 RELEASED = Path(__file__).parent.parent / "report" / "stored"
+WIDE = Tolerances(throughput=0.25)
 
 
 @pytest.fixture
 def stored(tmp_path):
     """A run folder of 10 s, with two operations that take 10 ms times `slowness`, and `search` times more."""
 
-    def make(
-        name, slowness=1.0, search=1.0, refused=0.0, load="9 steady users for 10 s", machine="a", count=600, ids=False
-    ):
+    def make(name, slowness=1.0, search=1.0, refused=0.0, count=600, ids=False, spike=(), machine="a", **given):
         chance, history = random.Random(name), []
         for index in range(count):
             task, sent = ("home", "search")[index % 2], 10 * index / count
             latency = 0.01 * slowness * (search if task == "search" else 1) * chance.uniform(0.9, 1.1)
+            latency *= 20 if index in spike else 1
             answer = ("failed", 429) if chance.random() < refused else ("ok", 200)
             history.append(
                 Operation(f"{task}/{index // 4}" if ids else task, 0, 0, "GET", "/", *answer, sent, sent + latency)
@@ -37,7 +37,8 @@ def stored(tmp_path):
         round = RoundResult(
             index=0, mode="timed", started_s=0, duration_s=10, timeouts=0, generator=Generator(), **figures
         )
-        variant = VariantResult(name="v", verdict="pass", rounds=[round], folder="variants/v", load=load, **figures)
+        figures |= {"load": "9 steady users for 10 s"} | given
+        variant = VariantResult(name="v", verdict="pass", rounds=[round], folder="variants/v", **figures)
         result = Result(verdict="pass", scenario="s", complete=True, variants=[variant], versions={"machine": machine})
         (tmp_path / name / "variants/v").mkdir(parents=True)
         (tmp_path / name / "variants/v/history.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(history))
@@ -62,7 +63,7 @@ def stored(tmp_path):
     ],
 )
 def test_two_runs_allow_for_drift_and_say_what_else_differs(stored, tmp_path, change, verdict, words):
-    result = diff(stored("old"), stored("new", **change), Tolerances(), out=tmp_path / "out")
+    result = diff(stored("old"), stored("new", **change), WIDE, out=tmp_path / "out")
     assert result.verdict == verdict and words in " ".join([result.reason, *result.notes])
     assert not any(each.name == "home" and each.verdict == "fail" for each in result.comparison.operations)
 
@@ -72,7 +73,49 @@ def test_two_runs_allow_for_drift_and_say_what_else_differs(stored, tmp_path, ch
 )
 def test_names_that_differ_by_an_id_are_judged_together(stored, tmp_path, change, verdict):
     old, new = stored("old", ids=True), stored("new", ids=True, **change)
-    assert diff(old, new, Tolerances(), out=tmp_path / "out").verdict == verdict
+    assert diff(old, new, WIDE, out=tmp_path / "out").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("spike", "verdict", "p95_s"), [(range(300, 360), "fail", 0.2), (range(300, 306), "pass", 0.011)]
+)
+def test_a_spike_shows_in_the_p95_of_the_whole_run(stored, tmp_path, spike, verdict, p95_s):
+    result = diff(stored("old"), stored("new", spike=spike), WIDE, out=tmp_path / "out")
+    worst = result.comparison.operations[0]
+    assert (result.verdict, worst.candidate.p95_s) == (verdict, pytest.approx(p95_s, rel=0.05))
+    assert worst.p95.ratio == pytest.approx(worst.candidate.p95_s / worst.baseline.p95_s)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "verdict", "words"),
+    [
+        (None, "inconclusive", "within --tolerance 0.21"),
+        (ScheduleFigures(due=601, dropped=1), "inconclusive", "95% interval"),
+        (ScheduleFigures(due=600), "pass", "both kept the schedule"),
+    ],
+)
+def test_equal_throughput_passes_only_if_drift_cannot_hide_a_loss(stored, tmp_path, schedule, verdict, words):
+    result = diff(
+        stored("old", schedule=schedule), stored("new", schedule=schedule), Tolerances(), out=tmp_path / "out"
+    )
+    assert result.verdict == verdict and words in result.reason
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "search", "verdict"),
+    [
+        (False, False, 1, "pass"),
+        (True, True, 1, "inconclusive"),
+        (True, True, 3, "fail"),
+        (None, False, 3, "inconclusive"),
+    ],
+)
+def test_commits_that_did_not_wait_for_the_disk_give_no_pass(stored, tmp_path, old, new, search, verdict):
+    before, after = (ServiceModel(started_by="s", stores=["Postgres"], quick_commits=each) for each in (old, new))
+    result = diff(
+        stored("old", service=before), stored("new", search=search, service=after), WIDE, out=tmp_path / "out"
+    )
+    assert (result.verdict, "waited for the disk" in result.reason) == (verdict, verdict == "inconclusive")
 
 
 def test_a_baseline_that_had_a_fault_is_no_measure_for_a_run_without_it(stored, tmp_path):
@@ -82,7 +125,7 @@ def test_a_baseline_that_had_a_fault_is_no_measure_for_a_run_without_it(stored, 
         result = msgspec.json.decode((run / "result.json").read_bytes(), type=Result)
         result.variants[0].rounds[0].faults = [fault]
         (run / "result.json").write_text(result.to_json())
-        compared = diff(*runs, Tolerances(), out=tmp_path / verdict)
+        compared = diff(*runs, WIDE, out=tmp_path / verdict)
         assert (compared.verdict, "The faults differ" in compared.reason) == (verdict, verdict != "pass")
 
 

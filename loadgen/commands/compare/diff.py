@@ -129,7 +129,7 @@ def _compare(
     runs: tuple[_Stored, _Stored], before: StoredSide, after: StoredSide, tolerances: Tolerances
 ) -> Comparison:
     old, new = before.variant, after.variant
-    if silent := [side.variant.name for side in (before, after) if not side.parts or not side.carried_per_s]:
+    if silent := [side.variant.name for side in (before, after) if not side.carried]:
         why = f"{silent[0]} has no ok operation in a measured round"
         return replace(unmeasured(old.name, new.name, tolerances.throughput, why), method=None)
     machines = {run.result.versions.get("machine") for run in runs} - {None}
@@ -157,7 +157,18 @@ def _why_not_comparable(
         side = new if new.generator.starved else old
         who = f"fake {fake.name}" if (fake := side.generator.limiting_fake) else "generator"
         return f"The {who} was the limit in {side.name}"
+    if (quick := _had_quick_commits(old)) != _had_quick_commits(new) or (quick and comparison.verdict != "fail"):
+        return (
+            f"The Postgres of {old.name if quick else new.name} may not have waited for the disk at a commit (repeat "
+            "that run, with a latency limit if it is a burst)"
+        )
     return ""
+
+
+def _had_quick_commits(variant: VariantResult) -> bool:
+    """The releases that did not record this never let a private Postgres wait for the disk."""
+    service = variant.service
+    return bool(service and ("Postgres" in service.stores if service.quick_commits is None else service.quick_commits))
 
 
 def _faults(variant: VariantResult) -> str:

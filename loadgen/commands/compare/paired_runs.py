@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from loadgen.analysis.sample_size import shortfall
 from loadgen.analysis.tally import tally
 from loadgen.commands.compare.baseline_and_candidate import Side, breaks_a_users_check
 from loadgen.commands.compare.launch import Played, launch, play, play_both
@@ -88,7 +89,10 @@ class Pairs:
         # A candidate that broke a check has failed at any speed.
         over = count == MOST_PAIRS or self.candidate.card.result().verdict == "fail"
         late = count >= self.fewest and time.monotonic() + each_s / 2 > self.deadline
-        return decide(evidence, self.tolerances, out_of_time=over or late)
+        comparison = decide(evidence, self.tolerances, out_of_time=over or late)
+        passed_early = comparison and comparison.verdict == "pass" and not (over or late)
+        # Further pairs may yet give the candidate's limits the samples that they lack.
+        return None if passed_early and shortfall(self.candidate.card.result()) else comparison
 
     def _publish(self, comparison: Comparison) -> Comparison:
         comparison.method, comparison.method_reason = self.choice.method, self.choice.reason

@@ -11,6 +11,7 @@ from loadgen.commands.compare.statistics.paired import pairs_to_clear
 from loadgen.commands.compare.statistics.samples import Samples, Tolerances, names_in
 from loadgen.commands.compare.statistics.slowdowns import (
     FEWEST_FOR_A_MEDIAN,
+    FEWEST_FOR_A_TAIL,
     FLOOR_S,
     figures_of,
     judge_operations,
@@ -103,12 +104,10 @@ def add_operations(comparison: Comparison) -> None:
         sentences = [] if comparison.verdict == "pass" else [overall]
         sentences.append(f"In {candidate}, {_listed(doubts)}. It is not sure whether that is {most}, as it must be.")
         comparison.verdict = "inconclusive"
-    elif _mostly_unjudged(comparison):
+    elif unjudged := _unjudged(comparison):
         comparison.verdict = "inconclusive"
-        sentences = [
-            "Most requests are of operations with too few samples, and together they may be slower. Send more, or if "
-            'names differ only by an id, give those requests one, as in name="/items/[id]".'
-        ]
+        sentences = [overall, f"But it is not known whether {counted(len(unjudged), 'operation')} slowed. Send more"]
+        sentences[-1] += '; or if names differ only by an id, give those requests one, as in name="/items/[id]".'
     else:
         passed = len(_with_outcome(comparison, "within tolerance"))
         have = "has" if passed == 1 else "have"
@@ -145,10 +144,16 @@ def _needs(comparison: Comparison) -> Iterator[tuple[int, bool]]:
     for operation in _with_outcome(comparison, "looks slower") + _with_outcome(comparison, "unsure"):
         for figure in figures_of(operation, comparison.latency_tolerance or 0):
             if (outcome := figure.outcome(last=True)) in ("looks slower", "unsure"):
-                requests = min(operation.baseline.requests, operation.candidate.requests)
-                for_samples = pairs * FEWEST_FOR_A_MEDIAN // requests + pairs
+                for_samples = pairs * FEWEST_FOR_A_MEDIAN // _requests(operation) + pairs
                 needed = pairs_to_clear(figure.interval, figure.bound, pairs) if figure.interval else for_samples
                 yield needed, outcome == "looks slower"
+    for operation in _unjudged(comparison):
+        if requests := _requests(operation):
+            yield max(pairs, pairs * FEWEST_FOR_A_TAIL // requests) + 1, False
+
+
+def _requests(operation: OperationComparison) -> int:
+    return min(operation.baseline.requests, operation.candidate.requests)
 
 
 def _allow_for_think_time(comparison: Comparison, waiting: Sequence[float]) -> None:
@@ -169,17 +174,17 @@ def _allow_for_think_time(comparison: Comparison, waiting: Sequence[float]) -> N
         )
 
 
-def _mostly_unjudged(comparison: Comparison) -> bool:
-    """Says whether most requests are of operations with too few samples, and may together be slower.
+def _unjudged(comparison: Comparison) -> list[OperationComparison]:
+    """Lists the operations whose lack of samples stops a pass.
 
-    Where each request has a name of its own, their common median stands in for the operations'.
+    Where most requests have a name that hardly repeats, as with an id in it, their common median stands in for those.
     """
-    few = [
-        each for each in _with_outcome(comparison, "too few samples") if each.candidate.requests < FEWEST_FOR_A_MEDIAN
-    ]
-    if 2 * sum(each.candidate.requests for each in few) <= sum(e.candidate.requests for e in comparison.operations):
-        return False
-    return not _median_is_within(comparison, comparison.latency_tolerance or 0)
+    few = _with_outcome(comparison, "too few samples")
+    rare = sum(each.candidate.requests for each in few if each.candidate.requests < FEWEST_FOR_A_MEDIAN)
+    most = rare >= FEWEST_FOR_A_TAIL and 2 * rare > sum(each.candidate.requests for each in comparison.operations)
+    if most and _median_is_within(comparison, comparison.latency_tolerance or 0):
+        return [each for each in few if each.candidate.requests >= FEWEST_FOR_A_MEDIAN]
+    return few
 
 
 def _median_is_within(comparison: Comparison, tolerance: float) -> bool:

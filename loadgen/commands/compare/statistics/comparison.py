@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from loadgen.analysis.sample_size import shortfall
 from loadgen.commands.compare.statistics.error_rates import Look
 from loadgen.commands.compare.statistics.paired import inverse, judge_floor, ratio_interval
 from loadgen.results.comparison import Comparison, Interval, Observation, Pair
@@ -70,11 +71,13 @@ def judge_all_requests(
 def conclude(comparison: Comparison, baseline: VariantResult, candidate: VariantResult) -> tuple[Verdict, str]:
     """Returns the verdict and its reason.
 
-    A baseline that fails a check is only reported: it may have the bug that is being fixed.
+    A baseline that fails a check is only reported: it may have the bug that is being fixed. So it does
+    not matter either if its limits lack samples.
     """
     if candidate.verdict == "fail":
         return "fail", f"{first_problem(candidate)} That fails it at any speed."
     doubtful = [side for side in (candidate, baseline) if side.verdict == "inconclusive"]
+    doubtful = [side for side in doubtful if side is candidate or not shortfall(side)]
     if comparison.verdict == "fail" or not doubtful:
         return comparison.verdict, comparison.explanation
     return "inconclusive", first_problem(max(doubtful, key=lambda side: bool(side.problems())))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loadgen.analysis.tally import Tally
 from loadgen.results.comparison import OperationSide
 
-_SHORTEST_S = 1e-7
+SHORTEST_S = 1e-7
 
 
 class Sample(NamedTuple):
@@ -20,6 +20,9 @@ class Sample(NamedTuple):
     p50_s: float
     p95_s: float
     total_s: float
+
+    def percentile(self, percent: int) -> float:
+        return {50: self.p50_s, 95: self.p95_s}[percent]
 
 
 Samples = dict[str, Sample]
@@ -63,7 +66,7 @@ def samples_of(tally: Tally, caps: Callable[[str], bool] = lambda name: False) -
             answered = sum(count for status, count in counts.statuses.items() if status < 500)
             unexpected = 0 if caps(name) else counts.unexpected.total()
             carried = max(requests.ok, min(answered, requests.total - counts.errors.total()) - unexpected)
-            p50_s, p95_s = max(latency.p50_s, _SHORTEST_S), max(latency.p95_s, _SHORTEST_S)
+            p50_s, p95_s = max(latency.p50_s, SHORTEST_S), max(latency.p95_s, SHORTEST_S)
             samples[name] = Sample(requests.total, requests.ok, carried, p50_s, p95_s, latency.total_s)
     return samples
 

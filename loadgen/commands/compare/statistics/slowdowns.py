@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from loadgen.analysis.sample_size import samples_needed
 from loadgen.commands.compare.statistics.error_rates import Look
 from loadgen.commands.compare.statistics.paired import ratio_interval
-from loadgen.commands.compare.statistics.samples import Sample, Samples, names_in, side_of
+from loadgen.commands.compare.statistics.samples import Samples, names_in, side_of
 from loadgen.results.comparison import Interval, OperationComparison, OperationOutcome, OperationSide
 from loadgen.results.verdict import Verdict
 from loadgen.wording import counted, times
@@ -13,7 +14,7 @@ from loadgen.wording import counted, times
 FLOOR_S = 0.002
 FEWEST_FOR_A_MEDIAN = 10
 # With fewer, a slow twentieth of the requests goes unseen more than one time in twenty.
-FEWEST_FOR_A_TAIL = 60
+FEWEST_FOR_A_TAIL = samples_needed(0.05)
 # The tail of a few requests is their slowest, which one hiccup of the machine sets.
 _LEEWAY_FOR_A_THIN_TAIL = 2.0
 _VERDICTS: dict[OperationOutcome, Verdict] = {
@@ -26,8 +27,8 @@ _VERDICTS: dict[OperationOutcome, Verdict] = {
 }
 _WORST_FIRST = list(_VERDICTS)
 
-Estimate = Callable[[str, Callable[[Sample], float], float, float], Interval | None]
-"""An Estimate gives the interval of one figure of an operation, from the chances that the truth is below and above."""
+Estimate = Callable[[str, int, float, float], Interval | None]
+"""An Estimate gives the interval of an operation's percentile, from the chances that the truth is below and above."""
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,10 @@ def paired(baseline: Sequence[Samples], candidate: Sequence[Samples]) -> Estimat
     A round with few requests gives a rough figure, but as rough on both sides, and the interval widens with it.
     """
 
-    def estimate(name: str, figure: Callable[[Sample], float], below: float, above: float) -> Interval | None:
+    def estimate(name: str, percent: int, below: float, above: float) -> Interval | None:
         both = [(a[name], b[name]) for a, b in zip(baseline, candidate, strict=True) if name in a and name in b]
-        return ratio_interval([figure(a) for a, _ in both], [figure(b) for _, b in both], below, above)
+        before, after = ([pair[side].percentile(percent) for pair in both] for side in (0, 1))
+        return ratio_interval(before, after, below, above)
 
     return estimate
 
@@ -104,8 +106,8 @@ def judge_operations(
             name=name,
             verdict="inconclusive",
             outcome="too few samples",
-            p50=estimate(name, lambda sample: sample.p50_s, look.false_fail / tests, look.false_pass),
-            p95=estimate(name, lambda sample: sample.p95_s, look.false_fail / tests, look.false_pass),
+            p50=estimate(name, 50, look.false_fail / tests, look.false_pass),
+            p95=estimate(name, 95, look.false_fail / tests, look.false_pass),
             baseline=before,
             candidate=after,
         )
@@ -134,6 +136,7 @@ def _set_outcome(operation: OperationComparison, tolerance: float, last: bool, l
     elif outcome == "too few samples":
         part = "its p95 was" if outcomes and outcomes[0][0] == "within tolerance" else "it was"
         operation.message = f"had {_requests(operation.baseline, operation.candidate)}, so {part} not judged"
+        operation.message += f" (a p95 needs {FEWEST_FOR_A_TAIL} on each side)"
     elif outcome == "looks slower" and not all(figure.enough for _, figure in outcomes):
         operation.message += f", in only {_requests(operation.baseline, operation.candidate)}"
     operation.outcome, operation.verdict = outcome, _VERDICTS[outcome]

@@ -1,19 +1,20 @@
 """Compares two stored runs. Each is one launch at one time, so nothing in them shows how launches and times differ."""
 
-import bisect
 import collections
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from loadgen.analysis.latencies import Latencies
+from loadgen.analysis.sample_size import samples_needed
 from loadgen.analysis.tally import Tally
 from loadgen.commands.compare.statistics.answers import SideAnswers, lost_operations
 from loadgen.commands.compare.statistics.assessment import add_operations
 from loadgen.commands.compare.statistics.error_rates import PLANNED
-from loadgen.commands.compare.statistics.paired import TAIL, interval_around, t_critical
-from loadgen.commands.compare.statistics.samples import Sample, Samples, Tolerances, samples_of
+from loadgen.commands.compare.statistics.paired import TAIL, interval_around, judge_floor
+from loadgen.commands.compare.statistics.samples import SHORTEST_S, Samples, Tolerances, samples_of
 from loadgen.commands.compare.statistics.slowdowns import judge_operations
 from loadgen.history.history import History
 from loadgen.results.comparison import Comparison, Interval
@@ -23,48 +24,44 @@ from loadgen.wording import times
 DRIFT = 0.12
 """This standard deviation is assumed for the log of a ratio between two runs of the same code on one machine."""
 DRIFT_BETWEEN_MACHINES = 0.35
-_PARTS = 8
-_FEWEST_IN_A_PART = 20
+_FEWEST_FOR_AN_INTERVAL = samples_needed(0.5)
 
 
 @dataclass
 class StoredSide:
-    """One stored variant. `parts` are stretches of its measured rounds, whose spread shows the noise in the run."""
+    """One stored variant, with the figures of all its measured rounds together."""
 
     variant: VariantResult
-    parts: list[Samples] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    samples: Samples = field(default_factory=dict)
     answers: SideAnswers = field(default_factory=SideAnswers)
 
     @property
-    def carried_per_s(self) -> float:
-        return sum(sample.carried for part in self.parts for sample in part.values()) / self.answers.duration_s
+    def carried(self) -> int:
+        return sum(sample.carried for sample in self.samples.values())
+
+    @property
+    def kept_a_schedule(self) -> bool:
+        return self.variant.schedule is not None and not self.variant.schedule.dropped
+
+    def latencies(self, name: str) -> Latencies:
+        return self.tally.by_name[name].latencies if name in self.samples else Latencies()
 
 
 def read_side(variant: VariantResult, history_of: Callable[[str], History]) -> StoredSide:
-    """Reads a variant's measured rounds in parts. `history_of` opens the history in one of its folders."""
+    """Reads a variant's measured rounds. `history_of` opens the history in one of its folders."""
     side, rounds = StoredSide(variant), [round for round in variant.rounds if round.measured]
-    accepted = {each.name for each in variant.operations if not each.refused}
     stages: dict[str, list[RoundResult]] = collections.defaultdict(list)
     for round in rounds:
         stages[round.folder or variant.folder].append(round)
-    pieces = max(1, min(_PARTS, variant.requests.total // _FEWEST_IN_A_PART) // len(rounds))
     for folder, own in stages.items():
         history, indexes = history_of(folder), {round.index for round in own}
         faults = [fault for round in own for fault in round.faults]
-        # A burst's early answers are its fast ones, so it is never cut.
-        starts = [
-            round.started_s + round.duration_s * piece / pieces
-            for round in own
-            for piece in range(pieces if round.mode == "timed" else 1)
-        ]
-        tallies = [Tally() for _ in starts]
-        measured = (each for each in history if each.round in indexes)
-        for operation in measured:
-            tallies[bisect.bisect(starts, operation.finished, 1) - 1].add([operation], faults)
-        side.parts += [samples_of(each, accepted.__contains__) for each in tallies]
+        side.tally.add((each for each in history if each.round in indexes), faults)
         for index, operations in itertools.groupby(history, lambda each: each.round):
             if index in indexes:
                 side.answers.add_round(operations, 0.0)
+    side.samples = samples_of(side.tally, {each.name for each in variant.operations if not each.refused}.__contains__)
     side.answers.duration_s = sum(round.loaded_s or round.duration_s for round in rounds)
     return side
 
@@ -72,56 +69,75 @@ def read_side(variant: VariantResult, history_of: Callable[[str], History]) -> S
 def judge_stored(
     baseline: StoredSide, candidate: StoredSide, tolerances: Tolerances, drift: float, *, baseline_is_wrong: bool
 ) -> Comparison:
-    def estimate(name: str, figure: Callable[[Sample], float], below: float, above: float) -> Interval | None:
-        before, after = ([figure(part[name]) for part in side.parts if name in part] for side in (baseline, candidate))
-        return unpaired_interval(before, after, drift, below, above)
+    def estimate(name: str, percent: int, below: float, above: float) -> Interval | None:
+        return _percentile_interval(baseline.latencies(name), candidate.latencies(name), percent, drift, below, above)
 
     comparison = _judge_throughput(baseline, candidate, tolerances, drift)
     lost = lost_operations(baseline.answers, candidate.answers, baseline_is_wrong=baseline_is_wrong)
     comparison.operations = judge_operations(
-        baseline.parts, candidate.parts, estimate, tolerance=tolerances.latency, look=PLANNED, lost=lost
+        [baseline.samples], [candidate.samples], estimate, tolerance=tolerances.latency, look=PLANNED, lost=lost
     )
     add_operations(comparison)
     return comparison
 
 
-def unpaired_interval(
-    baseline: Sequence[float], candidate: Sequence[float], drift: float, below: float = TAIL, above: float = TAIL
+def _percentile_interval(
+    before: Latencies, after: Latencies, percent: int, drift: float, below: float, above: float
 ) -> Interval | None:
-    """Returns Welch's interval on the logs, widened by `drift`."""
-    if min(len(baseline), len(candidate)) < 2:
+    """Returns the ratio of two runs' percentiles. Its interval is from the ranks around each, widened by `drift`."""
+    if min(before.count, after.count) < _FEWEST_FOR_AN_INTERVAL:
         return None
-    logs = [list(map(math.log, side)) for side in (baseline, candidate)]
-    variances = [statistics.variance(side) / len(side) for side in logs]
-    weight = sum(variance**2 / (len(side) - 1) for variance, side in zip(variances, logs, strict=True))
-    freedom = max(1, int(sum(variances) ** 2 / weight)) if weight else 1
 
-    def margin(tail: float) -> float:
-        return math.hypot(t_critical(freedom, tail) * math.sqrt(sum(variances)), _normal_critical(tail) * drift)
+    def log_at(side: Latencies, deviations: float = 0.0) -> float:
+        spread = math.sqrt(side.count * percent * (100 - percent)) / 100
+        rank = side.count * percent / 100 + deviations * spread
+        return math.log(max(SHORTEST_S, side.at_rank(math.floor(rank) if deviations < 0 else math.ceil(rank))))
 
-    return interval_around(statistics.fmean(logs[1]) - statistics.fmean(logs[0]), margin(below), margin(above))
+    old, new = log_at(before), log_at(after)
+    down, up = _normal_critical(below), _normal_critical(above)
+    return interval_around(
+        new - old,
+        math.hypot(new - log_at(after, -down), log_at(before, down) - old, down * drift),
+        math.hypot(log_at(after, up) - new, old - log_at(before, -up), up * drift),
+    )
 
 
 def _judge_throughput(baseline: StoredSide, candidate: StoredSide, tolerances: Tolerances, drift: float) -> Comparison:
-    """Judges the throughput of two stored runs.
+    """Judges throughput by its whole interval.
 
-    The drift is wider than any usual tolerance, so a pass can only ask that no loss shows.
+    A schedule that both runs kept does not drift. There the ratio is that of the shares of requests that were carried,
+    so that the chance of arrivals and of the mix of tasks is left out.
     """
-    floor, names = 1 - tolerances.throughput, (baseline.variant.name, candidate.variant.name)
-    interval = _interval_with_drift(baseline.carried_per_s, candidate.carried_per_s, drift)
+    floor, names, sides = (
+        1 - tolerances.throughput,
+        (baseline.variant.name, candidate.variant.name),
+        (baseline, candidate),
+    )
+    if scheduled := baseline.kept_a_schedule and candidate.kept_a_schedule:
+        old, new = (side.carried / side.variant.requests.total for side in sides)
+    else:
+        old, new = (side.carried / side.answers.duration_s for side in sides)
+    interval = _interval_with_drift(old, new, 0.0 if scheduled else drift)
     before, after = baseline.variant.latency, candidate.variant.latency
     assert interval and before and after
-    explanation = (
-        f"{names[1]} has {times(interval.ratio)} times the throughput of {names[0]} (95% interval "
-        f"{times(interval.low)} to {times(interval.high)}), and must have at least {floor:g}."
+    verdict = judge_floor(interval, floor)
+    sureness = (
+        "both kept the schedule" if scheduled else f"95% interval {times(interval.low)} to {times(interval.high)}"
     )
-    if interval.low < floor <= interval.high:
-        explanation += " Two runs made apart cannot show so small a difference for sure; `loadgen compare` can."
+    explanation = (
+        f"{names[1]} has {times(interval.ratio)} times the throughput of {names[0]} ({sureness}), "
+        f"and must have at least {floor:g}."
+    )
+    if verdict == "inconclusive":
+        explanation += (
+            " Two runs made apart cannot show so small a difference for sure; `loadgen compare` can. These show only "
+            f"that the loss is within --tolerance {math.ceil(100 * (1 - interval.low)) / 100:g}."
+        )
     return Comparison(
         ratio=interval.ratio,
         low=interval.low,
         high=interval.high,
-        verdict="fail" if interval.high < floor else "pass" if interval.ratio >= floor else "inconclusive",
+        verdict=verdict,
         baseline=names[0],
         candidate=names[1],
         tolerance=tolerances.throughput,
@@ -130,7 +146,7 @@ def _judge_throughput(baseline: StoredSide, candidate: StoredSide, tolerances: T
         explanation=explanation,
         method=None,
         method_reason=(
-            "The runs were not interleaved, so every interval allows for "
+            "The runs were not interleaved, so the intervals allow for "
             f"{math.expm1(_normal_critical(TAIL) * drift):.0%} of drift between them."
         ),
     )
