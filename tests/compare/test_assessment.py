@@ -69,6 +69,14 @@ def test_the_latency_tolerance_and_the_floor():
     assert judged(evidence(item(6), mix={"item": (100, 0.0005)})).verdict == "fail"
 
 
+def test_the_median_of_a_lone_operation_has_one_interval():
+    found = evidence(item(3), mix={"item": (100, 0.005)})
+    for pair, *samples in zip(found.pairs, found.before, found.after, strict=True):
+        pair.baseline.p50_s, pair.candidate.p50_s = (each["item"].p50_s for each in samples)
+    comparison = judged(found)
+    assert comparison.p50 == comparison.operations[0].p50
+
+
 def test_more_operations_make_it_harder_to_fail_and_no_harder_to_pass():
     def interval(mix):
         found = evidence()

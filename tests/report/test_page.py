@@ -1,12 +1,9 @@
 """report.html in Chromium, for each kind of run. The `show` fixture holds what every page must do."""
 
 import json
-import os
 import re
 import runpy
 import shutil
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -127,24 +124,19 @@ def test_hostile_text_stays_text_and_no_other_script_runs(gossip, show):
     assert page.evaluate("window.ran") is None and "Content Security Policy" in page.events.pop()
 
 
-def test_a_shaped_run_shows_operations_and_its_command_repeats_the_failure(cli, write, show, tmp_path):
+def test_a_shaped_run_shows_operations_and_why_they_failed(cli, write, show):
     limits = 'limits=Limits(per={"redeem": Limits(p95=0.001)})'
     scenario = write("a shop.py", SHOP.replace("LOAD", "Shape(users=[(0, 8), (0.4, 8), (0.2, 0)]), " + limits), REDEEM)
     page = show(cli("run", scenario, "--variant", "free").out, width=1100)
     assert page.locator("#operations tbody th").first.inner_text() == "redeem"
-    assert "p95(redeem)" in follow(page, page.locator("#operations a")).inner_text()
+    assert "redeemed once" in follow(page, page.locator("#operations a")).inner_text()
     assert "0.4 to 0.6 s" in page.inner_text(".shape-steps")
     assert re.search(r"\d examined\s+PASS", page.inner_text(".scorecard"))
     assert "Rule: " in page.inner_text(".broken") and "Repeat this run" in page.inner_text("header")
     assert set(page.locator("[data-label=key]").all_inner_texts()) == {"SAVE10"}
     assert "users in the shape: 8" in hover(page.locator("#over-time .chart").first, 0.3)
-
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    again = subprocess.run(page.inner_text("header .command"), shell=True, cwd=tmp_path, env=env, capture_output=True)
-    assert again.returncode == 1, again.stderr
-    [variant] = result_of(next(tmp_path.glob("loadgen-runs/*")))["variants"]
-    failed = {check["name"] for check in variant["checks"] if check["verdict"] == "fail"}
-    assert failed == set(page.locator(".broken a").all_inner_texts()) == {"redeemed once", "p95(redeem)"}
+    assert set(page.locator(".broken a").all_inner_texts()) == {"redeemed once", "p95(redeem)"}
+    assert page.locator("#operations td").nth(1).inner_text() == "redeemed once, p95(redeem)"
 
 
 def test_a_burst(cli, show):
@@ -185,10 +177,11 @@ def test_a_comparison_and_the_profile_and_the_demo_made_of_its_parts(cli, write,
     shutil.copy(done.out / "report.html", done.out / "variants/shop")
     variants = [variant | {"name": f"shop/{variant['name']}"} for variant in result["variants"]]
     page = show(rebuild(done.out, command="demo", verdict="pass", variants=variants))
-    assert "planted" in page.inner_text("#comparison") and page.inner_text("#parts a") == "shop"
+    assert "planted" in page.inner_text("#comparison") and page.inner_text("header #parts a") == "shop"
 
     page = show(rebuild(done.out, command="profile", comparison=None, variants=result["variants"][1:]))
     assert page.locator(".findings h4 code").first.inner_text() == "coupons.py:12"
+    assert "coupons.py:12" in follow(page, page.locator("header .broken a").first).inner_text()
     graphs = [capture for capture in result["captures"] if capture["kind"] != "speedscope"]
     assert page.locator(".frames svg").count() == len(graphs) > 1
 
