@@ -1,7 +1,6 @@
 """`loadgen burst`."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +17,7 @@ from loadgen.onboard.curl.options import Option, read_options
 from loadgen.onboard.curl.request import CurlRequest, build_request
 from loadgen.onboard.curl.url import has_braces, names_several
 from loadgen.report.terminal import make_console, say
+from loadgen.runner.command_line import command_line
 from loadgen.runner.options import Options
 from loadgen.scenario.burst_call import PLACEHOLDER, BurstCall, FormField
 
@@ -88,12 +88,12 @@ def burst(
     flags = [("--at-most-ok", at_most_ok), ("--postgres", postgres), ("--counter", counter), ("--ca", ca)]
     words = [word for option in given for word in option.words]
     words += [word for flag, value in flags if value is not None for word in (flag, str(value))]
-    words += ["--timeout", f"{call.timeout:g}"]
+    words += ["--timeout", f"{call.timeout:.15g}"]
     fleet = common.make_fleet(processes)
     with common.running(
         Options(users=users, rounds=rounds, out=out, allow_hosts=allow_host or (), fleet=fleet), seed
     ) as options:
-        command = f"{shlex.join(['loadgen', 'burst', url, *words])} {options.flags()}"
+        command = f"{command_line(['loadgen', 'burst', url, *words])} {options.flags()}"
         result = run_variants(call.source(), (), options, command)
     common.finish(result, as_json)
 

@@ -7,7 +7,6 @@ import copy
 import datetime
 import functools
 import secrets
-import shlex
 import sys
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -26,6 +25,7 @@ from loadgen.results.folder import HISTORY, RESULT, RunFolder
 from loadgen.results.result import Result
 from loadgen.results.verdict import worst
 from loadgen.runner import provenance
+from loadgen.runner.command_line import command_line
 from loadgen.runner.options import Options
 from loadgen.runner.scorecard import Scorecard
 from loadgen.runner.session import Session
@@ -75,7 +75,7 @@ class Run:
 
     def command(self, verb: str, *words: str) -> str:
         """Gives the command line that repeats this run, with `words` after the scenario's name."""
-        return f"{shlex.join(['loadgen', verb, self.source.label, *words])} {self.options.flags()}"
+        return f"{command_line(['loadgen', verb, self.source.label, *words])} {self.options.flags()}"
 
     def only_variant(self, name: str | None) -> str:
         """Chooses the variant for a command that works on one: the one named, or the scenario's only one."""

@@ -59,5 +59,6 @@ class Options:
         values += [("--seed", self.seed), ("--processes", fleet.processes if fleet != Fleet() else None)]
         words = [word for flag, value in values if value is not None for word in (flag, str(value))]
         if fleet.remote:
-            words += ["--expect-workers", str(fleet.remote), "--bind", f"{fleet.host}:{fleet.port}"]
+            host = f"[{fleet.host}]" if ":" in fleet.host else fleet.host
+            words += ["--expect-workers", str(fleet.remote), "--bind", f"{host}:{fleet.port}"]
         return shlex.join(words + [word for host in self.allow_hosts for word in ("--allow-host", host)])

@@ -104,6 +104,7 @@ def test_the_baseline_runs_the_old_code_despite_an_editable_install(cli, repo, s
     said = {name: {each["body"] for each in done.history(name)} for name in ("main", "working tree")}
     assert said == {"main": {"old"}, "working tree": {"newer"}}
     assert done.result["git_revision"].endswith("-dirty")
+    assert f"--against {done.result['git_revision'][:12]} " in done.result["repeat"]
     assert snapshot(repo) == before
 
 

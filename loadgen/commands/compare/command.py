@@ -63,6 +63,11 @@ def compare(
         result, load = run.result, options.apply(run.scenario.measure).for_timing()
         result.repeat = run.command("compare", *wanted.words(), *flags)
         sides = baseline, candidate = await make_sides(run, wanted, load)
+        if isinstance(wanted, Against) and baseline.revision:
+            # A name such as HEAD moves on with the next commit, and the change would then be compared with itself.
+            pinned = Against(baseline.revision.worktree.commit[:12], wanted.variant)
+            result.repeat = run.command("compare", *pinned.words(), *flags)
+            baseline.card.repeat = candidate.card.repeat = result.repeat
         run.cards += [baseline.card, candidate.card]
         tolerances = Tolerances.given(tolerance, latency_tolerance, scheduled=load.scheduled)
         # Should the pilot break off, this tells the reports which side is only the baseline.

@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,6 +29,7 @@ from loadgen.results.comparison import Comparison, OperationOutcome
 from loadgen.results.folder import HISTORY, RESULT, RunFolder
 from loadgen.results.result import Result, VariantResult
 from loadgen.runner import provenance
+from loadgen.runner.command_line import command_line
 
 # How long a load went on does not change what a request meets.
 _LENGTH = re.compile(r" for [\d.,e+]+ s|, \d+ rounds?")
@@ -97,7 +97,7 @@ def diff(
         started_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions=provenance.versions(),
         git_revision=runs[1].result.git_revision,
-        repeat=shlex.join(["loadgen", "diff", *words]),
+        repeat=command_line(["loadgen", "diff", *words]),
     )
     result.verdict, result.reason = conclude(comparison, before.variant, after.variant)
     with RunFolder.claim(f"{result.scenario}-diff", out) as folder:

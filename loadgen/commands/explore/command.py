@@ -23,6 +23,7 @@ from loadgen.errors import UsageError
 from loadgen.results.races import Explored, Skip
 from loadgen.results.result import Result
 from loadgen.results.verdict import worst
+from loadgen.runner.command_line import command_line
 from loadgen.runner.context import Run, execute
 from loadgen.runner.options import Options
 from loadgen.runner.session import SetUpFailed
@@ -77,10 +78,12 @@ def explore_variants(
         _require_private_stores(scenario)
         plans = [_own_service(run.plan(name)) for name in dict.fromkeys(variants or scenario.variants)]
         flags = [("--variant", name) for name in variants] + [("--task", name) for name in tasks]
-        given = {"--budget": budget_s != BUDGET_S and f"{budget_s:g}", "--replay": replay, "--baseline": baseline}
+        given = {"--replay": replay, "--baseline": baseline}
         flags += [(flag, str(value)) for flag, value in given.items() if value]
         words = [word for flag in flags for word in flag] + (["--strict"] if strict else [])
-        ending = f" {shlex.join(client.words)}" if client else ""
+        # A replay needs the budget too, since a client is recorded for only a share of it.
+        last = [*(["--budget", f"{budget_s:g}"] if budget_s != BUDGET_S else []), *(client.words if client else [])]
+        ending = f" {command_line(last)}" if last else ""
         result.repeat = run.command("explore", *words) + ending
         result.explored = explored = Explored(tasks=names, strict=strict, replayed=str(id or ""), crowd=CROWD)
         cards: list[ExploreCard] = []

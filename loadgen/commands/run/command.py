@@ -28,7 +28,9 @@ def run_variants(
         scenario, result = run.scenario, run.result
         load = options.apply(scenario.load)
         plans = [run.plan(name) for name in dict.fromkeys(names or scenario.variants)]
-        result.repeat = burst_command or run.command("run", *(word for name in names for word in ("--variant", name)))
+        flags = [] if options.serial else ["--no-serial"]
+        chosen = [word for name in names for word in ("--variant", name)]
+        result.repeat = burst_command or run.command("run", *chosen, *flags)
         speed_is_judged = scenario.limits != scenario.limits.on_errors_only() or scenario.gauges
         interleave = load.interleaves_threads and not speed_is_judged
         if load.together and not speed_is_judged:  # Such a burst only looks for races. Any other run may go to `diff`.
@@ -36,7 +38,7 @@ def run_variants(
         for plan in plans:
             card = run.scorecard(plan, load)
             if len(scenario.variants) > 1:
-                card.repeat = run.command("run", "--variant", plan.name)
+                card.repeat = run.command("run", "--variant", plan.name, *flags)
             run.cards.append(card)
             if run.lost:
                 card.judge("generator", inconclusive(f"not run, because {run.lost}"), None)
