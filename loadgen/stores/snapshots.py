@@ -11,7 +11,7 @@ from loadgen.stores.wire import WireStep
 
 M = TypeVar("M")
 Row = dict[str, Any]
-Form = Literal["row", "key", "call"]
+Form = Literal["row", "key", "call", "message"]
 
 
 class CannotRestore(Exception):
@@ -20,8 +20,8 @@ class CannotRestore(Exception):
 
 @dataclass(frozen=True)
 class Change:
-    """A table's row, a cache's key, or the calls to a path. `before` is None where it is new, and `after` where
-    it is gone.
+    """A table's row, a cache's key, the calls to a path, or a message that the store's own code sent. `before` is
+    None where it is new, and `after` where it is gone.
 
     `key` holds the values of the primary key. It is empty in a table that has none, where an update is two changes.
     The row of a cache's key has its "type", its "value" and when it "expires", as an ISO time or None.
@@ -33,6 +33,10 @@ class Change:
     before: Row | None
     after: Row | None
     form: Form = "row"
+
+    @classmethod
+    def message(cls, store: str, channel: str, content: object) -> "Change":
+        return cls(store, "messages", (channel,), None, {"content": content}, "message")
 
     @property
     def resource(self) -> Resource:

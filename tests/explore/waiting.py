@@ -10,6 +10,8 @@ import redis
 
 cache = redis.Redis.from_url(os.environ["REDIS"], socket_timeout=None)
 RELEASE = "redis.call('del', KEYS[1]) return redis.call('get', KEYS[2])"
+# A waiter that has timed out leaves its signal in the list.
+TIDY = "if redis.call('get', KEYS[1]) == '0' then redis.call('del', KEYS[2]) end"
 
 
 def claim():
@@ -25,6 +27,7 @@ def locked():
     cache.set("n", int(cache.get("n") or 0) + 1)
     if int(cache.eval(RELEASE, 2, "lock", "waiters")):
         cache.rpush("wake", 1)
+    cache.eval(TIDY, 2, "waiters", "wake")
 
 
 def queue_once():

@@ -6,7 +6,7 @@ import asyncpg
 import pytest
 
 from loadgen import Postgres
-from loadgen.stores.snapshots import CannotRestore
+from loadgen.stores.snapshots import CannotRestore, Change
 from loadgen.stores.wire import WireStep
 from tests.stores.test_restore import on_store
 
@@ -170,5 +170,27 @@ def test_with_commits_delayed_two_statements_that_are_sent_together_overlap():
                 assert (
                     await db.fetchval(f"select max(count) from (select count(*) from {table} group by n) t") == copies
                 )
+
+    on_store(work, postgres=Postgres())
+
+
+def test_what_a_trigger_notifies_is_a_change_until_the_next_restore():
+    async def work(database):
+        db = database.writer
+        await db.execute("""
+            create table orders (state text); insert into orders values ('new');
+            create function tell() returns trigger language plpgsql as $$
+                begin perform pg_notify(tg_argv[0], new.state); return null; end $$;
+            create trigger told after update on orders for each row execute function tell('Order-news')
+        """)
+        async with database.snapshots() as snapshots:
+            mark = await snapshots.mark()
+            await db.execute("begin; update orders set state = 'lost'; rollback")
+            assert await snapshots.changes(mark) == []
+            for _ in range(2):
+                await db.execute("update orders set state = 'new'")
+            assert await snapshots.changes(mark) == [Change.message("postgres", "Order-news", "new")] * 2
+            await snapshots.restore(mark)
+            assert await snapshots.changes(mark) == []
 
     on_store(work, postgres=Postgres())

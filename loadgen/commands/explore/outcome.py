@@ -202,10 +202,10 @@ class Outcome:
 
 
 def answer_of(operation: Operation) -> Answer:
-    """A redirect is ok, since a form that is accepted answers with one. A 2xx is, unless its task says otherwise."""
+    """A 2xx is ok unless its task says otherwise. So is a redirect, since a form that is accepted answers with one."""
     if operation.error or ((operation.status or 0) >= 500 and not operation.allowed):
         return "error"
-    is_turned_down = operation.outcome == "failed" and (operation.status or 0) // 100 == 2
+    is_turned_down = operation.outcome == "failed" and (operation.status or 0) // 100 in (2, 3)
     return "refused" if is_turned_down or operation.sent_to_login or (operation.status or 0) >= 400 else "ok"
 
 
@@ -228,13 +228,19 @@ def written(steps: Iterable[Step]) -> Resources:
 
 
 def filled(outcome: Outcome) -> Resources:
-    """Gives the keys that a request missed, and then set after reading another store. They are a cache."""
+    """Gives the keys that a request missed, and then set after reading their source. They are a cache.
+
+    The source is another store, or any other key if the request writes nothing but what it missed.
+    """
     found: set[Resource] = set()
     missed: dict[tuple[Actor, int], set[Resource]] = collections.defaultdict(set)
     fetched: dict[tuple[Actor, int], set[Resource]] = collections.defaultdict(set)
     for step in outcome.steps:
         wire, request = step.seen.wire, (step.actor, step.request)
-        if not KINDS[wire.store].is_cache and step.access.reads:
+        is_source = not KINDS[wire.store].is_cache or (
+            step.only_reads and wire.rows and missed[request] and outcome.access(*request).writes <= missed[request]
+        )
+        if is_source and step.access.reads:
             fetched[request] |= missed[request]
         elif step.meaning.can_fill:
             found |= fetched[request] & step.access.writes

@@ -107,7 +107,13 @@ class Collide(NamedTuple):
     actors: tuple[Actor, ...]
 
 
-Action = Send | Hold | Overtake | LetGo | Collide
+class SendInARow(NamedTuple):
+    """The actors send their next requests one after the other. Jobs and polls wait until the last is answered."""
+
+    actors: tuple[Actor, ...]
+
+
+Action = Send | Hold | Overtake | LetGo | Collide | SendInARow
 
 
 @dataclass(frozen=True)
@@ -117,8 +123,9 @@ class Schedule:
     With a `hold`, its next request is kept back at that step while B runs. Without, B sends `others` requests, or with
     None all, before A's next one. B then finishes, and A last.
 
-    With `together`, A's next request collides with B's next. A `crowd` of that many twins of A takes the place of the
-    pair, and with `only_a` B is left out. Requests overlap only with a hold or together.
+    With `together`, A's next request collides with B's next, and with `in_a_row` it comes just before that. A `crowd`
+    of that many twins of A takes the place of the pair, and with `only_a` B is left out. Requests overlap only with a
+    hold or together.
     """
 
     pair: ActorPair
@@ -126,6 +133,7 @@ class Schedule:
     hold: Point | None = None
     others: int | None = None
     together: bool = False
+    in_a_row: bool = False
     crowd: int = 0
     only_a: bool = False
     second: tuple[int, Point] | None = None
@@ -140,13 +148,14 @@ class Schedule:
     @property
     def actions(self) -> list[Action]:
         actors, a, b = self.actors, self.pair.a, self.pair.b
+        meeting: list[Action] = [Collide(actors)] if self.together else [SendInARow(actors)] if self.in_a_row else []
         if self.crowd:
-            meeting: list[Action] = [Collide(actors)] if self.together else [Send(each, 1) for each in actors]
+            meeting = meeting or [Send(each, 1) for each in actors]
             return [*(Send(each, self.request) for each in actors), *meeting, *map(Send, actors)]
         if self.only_a:
             return [Send(a, self.request)]
-        if self.together:
-            return [Send(a, self.request), Send(b, self.others), Collide(actors), Send(b), Send(a)]
+        if meeting:
+            return [Send(a, self.request), Send(b, self.others), *meeting, Send(b), Send(a)]
         middle: list[Action] = (
             [Hold(a, self.hold), Overtake(b, self.second), LetGo()] if self.hold else [Send(b, self.others), Send(a, 1)]
         )

@@ -1,4 +1,4 @@
-"""Finds what a statement sends with NOTIFY or pg_notify. What a trigger or a function sends is not seen."""
+"""Finds what a statement sends with NOTIFY or pg_notify. The Listener hears what triggers and functions send."""
 
 import re
 from collections.abc import Iterator

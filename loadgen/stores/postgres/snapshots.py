@@ -8,6 +8,7 @@ import asyncpg
 
 from loadgen.stores.postgres.catalogue import ClusterCatalogue, TableCatalogue
 from loadgen.stores.postgres.dsn import for_asyncpg
+from loadgen.stores.postgres.listener import Listener
 from loadgen.stores.postgres.server.use import APPLICATION_NAME
 from loadgen.stores.postgres.tables import read_definitions, read_tables
 from loadgen.stores.postgres.triggers import SPELLING
@@ -55,6 +56,7 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         self._db, self.catalogue = connection, ClusterCatalogue()
         self._logs: list[UndoLog] = []
         self._unwatched: list[UnloggedData] = []
+        self._listeners: list[Listener] = []
 
     async def watch(self, connection: asyncpg.Connection) -> None:
         """Begins to follow the database of that connection."""
@@ -65,10 +67,13 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         self.catalogue.add(database, TableCatalogue(tables.values(), await read_definitions(connection)))
         self._logs.append(log := UndoLog(connection, tables))
         self._unwatched.append(unwatched := UnloggedData(connection, prefix))
+        self._listeners.append(listener := Listener(connection))
         await log.install()
+        await listener.begin()
         await unwatched.begin()
 
     async def mark(self) -> PostgresMark:
+        await self._forget_messages()
         return tuple([await log.mark() for log in self._logs])
 
     def without(self, mark: PostgresMark, first: PostgresMark, last: PostgresMark) -> PostgresMark:
@@ -79,7 +84,8 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         return sum([await log.kept_bytes() for log in self._logs])
 
     async def changes(self, since: PostgresMark) -> list[Change]:
-        return [change for log, part in zip(self._logs, since, strict=True) for change in await log.changes(part)]
+        rows = [change for log, part in zip(self._logs, since, strict=True) for change in await log.changes(part)]
+        return rows + [message for each in self._listeners for message in await each.heard()]
 
     async def restore(self, mark: PostgresMark) -> None:
         try:
@@ -89,6 +95,11 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
             raise CannotRestore("the service still holds a lock in an open transaction") from None
         except asyncpg.PostgresError as error:
             raise CannotRestore(f"Postgres says: {error.args[0]}") from None
+        await self._forget_messages()
+
+    async def _forget_messages(self) -> None:
+        for listener in self._listeners:
+            await listener.forget()
 
     async def move_ids(self, shift: int) -> None:
         ranges_taken = 0

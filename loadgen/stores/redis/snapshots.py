@@ -12,7 +12,8 @@ from typing import Any
 from loadgen.stores.redis.command import RedisCommand
 from loadgen.stores.redis.journal import Journal
 from loadgen.stores.redis.keys import KeyCatalogue
-from loadgen.stores.redis.tracking import Tracker, open_tracker
+from loadgen.stores.redis.monitor import Monitor
+from loadgen.stores.redis.tracking import Tracker, own_connections
 from loadgen.stores.redis.values import Command, commands_to_set, value_of
 from loadgen.stores.snapshots import CannotRestore, Change, IdCounter, Row, Snapshots
 from loadgen.stores.wire import WireStep, as_text
@@ -82,8 +83,8 @@ class RedisSnapshots(Snapshots[RedisMark]):
     The snapshots have a clock of their own, which a restore sets back to the mark's time. It is `_behind_ms` behind.
     """
 
-    def __init__(self, client: Any, tracker: Tracker) -> None:
-        self._client, self._tracker, self.catalogue = client, tracker, KeyCatalogue()
+    def __init__(self, client: Any, tracker: Tracker, monitor: Monitor) -> None:
+        self._client, self._tracker, self._monitor, self.catalogue = client, tracker, monitor, KeyCatalogue()
         self._entries: dict[Key, StoredKey] = {}
         self._flushes: int | None = None
         self._databases: set[int] = set()
@@ -101,6 +102,7 @@ class RedisSnapshots(Snapshots[RedisMark]):
         self._journal.add(page)
         self._kept_bytes += sum(len(entry.dump) for entry in page.values() if entry)
         self._touched = set()
+        await self._monitor.forget()
         return RedisMark(len(self._journal), self._now_ms())
 
     def without(self, mark: RedisMark, first: RedisMark, last: RedisMark) -> RedisMark:
@@ -119,7 +121,7 @@ class RedisSnapshots(Snapshots[RedisMark]):
                 continue
             if (before := self._row(old)) != (after := self._row(new)):
                 changes.append(Change("redis", f"db{key[0]}", (as_text(key[1]),), before, after, "key"))
-        return changes
+        return changes + await self._monitor.heard()
 
     async def restore(self, mark: RedisMark) -> None:
         await self._refresh()
@@ -133,6 +135,7 @@ class RedisSnapshots(Snapshots[RedisMark]):
         self._touched, self._postponed = set(), {}
         expiries = {key: entry.expires_ms for key, entry in kept.items() if entry.expires_ms is not None}
         await self._tracker.write([*commands, *self._expiring(expiries)])
+        await self._monitor.forget()
 
     async def overwrite(self, change: Change) -> None:
         await self._refresh()
@@ -268,5 +271,6 @@ class RedisSnapshots(Snapshots[RedisMark]):
 
 @contextlib.asynccontextmanager
 async def open_redis_snapshots(client: Any) -> AsyncIterator[RedisSnapshots]:
-    async with open_tracker(client) as tracker:
-        yield RedisSnapshots(client, tracker)
+    async with own_connections(client, 3) as (writer, listener, monitoring):
+        await (tracker := Tracker(writer, listener)).begin()
+        yield RedisSnapshots(client, tracker, Monitor(monitoring, client))

@@ -64,14 +64,13 @@ async def _ask(connection: Any, *commands: Command) -> list[Any]:
 
 
 @contextlib.asynccontextmanager
-async def open_tracker(client: Any) -> AsyncIterator[Tracker]:
+async def own_connections(client: Any, count: int) -> AsyncIterator[list[Any]]:
+    """Gives connections to the client's server that are outside its pool."""
     pool = client.connection_pool
     wanted = ("host", "port", "password", "redis_connect_func")
     settings = {name: pool.connection_kwargs[name] for name in wanted}
     async with contextlib.AsyncExitStack() as stack:
-        connections = [pool.connection_class(**settings, protocol=2, socket_timeout=30) for _ in range(2)]
+        connections = [pool.connection_class(**settings, protocol=2, socket_timeout=30) for _ in range(count)]
         for connection in connections:
             stack.push_async_callback(connection.disconnect, nowait=True)
-        tracker = Tracker(*connections)
-        await tracker.begin()
-        yield tracker
+        yield connections

@@ -38,7 +38,7 @@ def is_conflict(operation: Operation) -> bool:
     return answer_of(operation) == "refused" and (
         operation.status in _CONFLICTS
         or operation.allowed
-        or ((operation.status or 0) < 300 and not operation.sent_to_login)
+        or ((operation.status or 0) < 400 and not operation.sent_to_login)
     )
 
 

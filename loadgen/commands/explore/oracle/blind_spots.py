@@ -4,7 +4,6 @@ Such a value is safe if the new one does not depend on the old, as with a fresh 
 spoilt between two requests. It depends on the old one if the second then fares otherwise, or carries on from it.
 """
 
-import contextlib
 import datetime
 import re
 import time
@@ -17,7 +16,7 @@ import msgspec
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.facts import KEY, plain
-from loadgen.commands.explore.oracle.patterns import Bag, Hole, MovingTime, Path, Same, Text
+from loadgen.commands.explore.oracle.patterns import Bag, Hole, MovingTime, Path, Same, Text, value_at
 from loadgen.commands.explore.outcome import MOVED_IDS
 from loadgen.stores.access import Resources, common
 from loadgen.stores.tokens import ISO_TIME, as_time
@@ -56,7 +55,7 @@ def is_generated_id(spot: Variation) -> bool:
 
 def spoil(cell: Any, path: Path, is_time: bool = False) -> tuple[Any, str] | None:
     """Gives the cell with another value at that path, and that value. It gives None if no text stands there."""
-    if not isinstance(old := _at(plain(cell), path), str):
+    if not isinstance(old := value_at(plain(cell), path), str):
         return None
     if is_time:
         new = _a_day_later(old)
@@ -68,7 +67,7 @@ def spoil(cell: Any, path: Path, is_time: bool = False) -> tuple[Any, str] | Non
 
 def carries_on_from(spoilt: str, cell: Any, path: Path) -> bool:
     """Whether the value at that path was made from the spoilt one."""
-    if (value := _at(cell, path)) == spoilt:
+    if (value := value_at(cell, path)) == spoilt:
         return False
     if not _NUMBER.fullmatch(spoilt) and spoilt in str(cell):  # It has moved to another place in the value.
         return True
@@ -78,7 +77,7 @@ def carries_on_from(spoilt: str, cell: Any, path: Path) -> bool:
 
 def is_stepped_from(spoilt: str, cell: Any, path: Path, later_than: float) -> bool:
     """Whether the time at that path is another one than the spoilt time, and yet as late."""
-    times = [as_time(str(each), later_than) or 0 for each in (_at(cell, path), spoilt)]
+    times = [as_time(str(each), later_than) or 0 for each in (value_at(cell, path), spoilt)]
     return times[0] > later_than and times[0] != times[1]
 
 
@@ -87,14 +86,6 @@ def _a_day_later(text: str) -> str:
         return str(datetime.date.fromisoformat(text[:10]) + datetime.timedelta(seconds=SPOILT_BY_S)) + text[10:]
     per_second = round(float(text) / (as_time(text, time.time()) or 1))
     return str(Decimal(text) + SPOILT_BY_S * per_second)
-
-
-def _at(value: Any, path: Path) -> Any:
-    with contextlib.suppress(LookupError, TypeError):
-        for key in path:
-            value = value[key]
-        return value
-    return None
 
 
 def _is_opaque(variation: Variation) -> bool:

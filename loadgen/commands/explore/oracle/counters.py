@@ -42,7 +42,7 @@ def _fields(row: Row | None) -> dict[str | None, Any]:
 
 
 def _new_names(outcome: Outcome, catalogue: Catalogues) -> Iterator[str]:
-    for change in (each for each in outcome.changes if each.after and each.form != "call"):
+    for change in (each for each in outcome.changes if each.after and each.form in ("row", "key")):
         if change.form == "key":
             yield from _NUMBER.findall(str(_fields(change.after).keys() - _fields(change.before).keys()))
         table = catalogue.table_of(change)

@@ -19,6 +19,8 @@ _SHORTEST_LINK = 8
 # Two shorter ones, down to this length, are linked only if they are equal in every control.
 _SHORTEST_CODE = 3
 
+Fitted = list[tuple[Fact, Pattern]]
+"""A run's facts with the patterns that they fit, except for those that come and go."""
 _Place = tuple[Resource, str, str]
 """A hole: its fact's resource and pattern, and its path in that pattern."""
 
@@ -43,6 +45,7 @@ class Mismatch:
     facts: list[Fact]
     extra: list[Fact] = field(default_factory=list)
     missing: list[Fact] = field(default_factory=list)
+    fitted: Fitted = field(default_factory=list)
     words: dict[Fact, set[str]] = field(default_factory=dict)
     relinked: Resources = frozenset()
     reordered: Resources = frozenset()
@@ -94,7 +97,7 @@ class Expectation:
 
     def compare(self, outcome: Outcome) -> Mismatch:
         mismatch = Mismatch(self, self._observer.facts(outcome))
-        groups, fitted = _grouped(mismatch.facts), []
+        groups, fitted = _grouped(mismatch.facts), mismatch.fitted
         for group in dict.fromkeys([*self._bags, *groups]):
             bag, facts = self._bags.get(group, Bag([], [])), groups.get(group, [])
             given, unused = bag.assign([fact.cells for fact in facts], Fitting(outcome.span))
@@ -107,7 +110,7 @@ class Expectation:
                 mismatch.words[fact] = min(ways, key=len, default={""})
         mismatch.outdated = _end_outdated(fitted, outcome).difference(*self._end_outdated)
         mismatch.relinked = self._relinked(fitted, outcome, mismatch) | mismatch.outdated
-        usual = [_last_sent(own, facts) for own, facts in zip(self._fitted, self.facts, strict=True)]
+        usual = [_last_sent(own, facts) for own, facts in zip(self.fitted, self.facts, strict=True)]
         last = _last_sent(fitted, mismatch.facts).items()
         mismatch.reordered = frozenset(to for to, sent in last if all(each.get(to, sent) != sent for each in usual))
         return mismatch
@@ -140,7 +143,7 @@ class Expectation:
         ]
         return next((fact for fact, span in facts if pattern.fits(fact.cells, Fitting(span))), facts[0][0])
 
-    def _relinked(self, fitted: Sequence[tuple[Fact, Pattern]], outcome: Outcome, mismatch: Mismatch) -> Resources:
+    def _relinked(self, fitted: Fitted, outcome: Outcome, mismatch: Mismatch) -> Resources:
         """Links are compared among the resources in which every fact fits. Those of any one of the runs will do."""
         left_out = {fact.resource for fact in mismatch.extra + mismatch.missing}
         values = list(_long_values(fitted, outcome))
@@ -158,15 +161,15 @@ class Expectation:
 
     @functools.cached_property
     def _long_values(self) -> list[list[tuple[str, _Place]]]:
-        return [list(_long_values(own, run)) for own, run in zip(self._fitted, self.runs, strict=True)]
+        return [list(_long_values(own, run)) for own, run in zip(self.fitted, self.runs, strict=True)]
 
     @functools.cached_property
     def _end_outdated(self) -> list[Resources]:
-        return list(map(_end_outdated, self._fitted, self.runs))
+        return list(map(_end_outdated, self.fitted, self.runs))
 
     @functools.cached_property
-    def _fitted(self) -> list[list[tuple[Fact, Pattern]]]:
-        found: list[list[tuple[Fact, Pattern]]] = []
+    def fitted(self) -> list[Fitted]:
+        found: list[Fitted] = []
         for groups, run in zip(self._groups, self.runs, strict=True):
             found.append([])
             for group, facts in groups.items():
@@ -187,7 +190,7 @@ def _last_sent(fitted: Iterable[tuple[Fact, Pattern]], facts: Sequence[Fact]) ->
     return {fact.resource: repr(patterns[fact]) for fact in facts if fact.verb == "sent" and fact in patterns}
 
 
-def _end_outdated(fitted: Sequence[tuple[Fact, Pattern]], outcome: Outcome) -> Resources:
+def _end_outdated(fitted: Fitted, outcome: Outcome) -> Resources:
     """Gives those that were sent a token that is stored, and after it a like message with one that is not."""
     if len(sent := [each for each in fitted if each[0].verb == "sent"]) < 2:
         return frozenset()
@@ -201,8 +204,7 @@ def _end_outdated(fitted: Sequence[tuple[Fact, Pattern]], outcome: Outcome) -> R
     return frozenset(to for (to, _), each in are_stored.items() if any(each) and not each[-1])
 
 
-def _regular(facts: Sequence[Fact], given: Sequence[Pattern | None], bag: Bag) -> list[tuple[Fact, Pattern]]:
-    """Gives each fact with its pattern, except for those that come and go."""
+def _regular(facts: Sequence[Fact], given: Sequence[Pattern | None], bag: Bag) -> Fitted:
     always = set(map(id, bag.always))
     return [(fact, pattern) for fact, pattern in zip(facts, given, strict=True) if pattern and id(pattern) in always]
 

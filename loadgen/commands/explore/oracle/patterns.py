@@ -4,6 +4,7 @@ A part that was the same in every run must be the same again. A part that differ
 unless it moved with the clock: then it must be as far from its own run's start.
 """
 
+import contextlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -235,6 +236,15 @@ def holes(pattern: Pattern, path: Path = ()) -> Iterator[tuple[Hole, Path]]:
         yield from holes(pattern.pieces if isinstance(pattern, Text) else pattern.others, path)
     for key, child in pattern.children():
         yield from holes(child, (*path, repr(child) if key is None else key))
+
+
+def value_at(value: Any, path: Path) -> Any:
+    """Gives None if the path leads nowhere."""
+    with contextlib.suppress(LookupError, TypeError):
+        for key in path:
+            value = value[key]
+        return value
+    return None
 
 
 def words_of(value: Any) -> set[str]:

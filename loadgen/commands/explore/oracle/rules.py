@@ -156,10 +156,14 @@ def _state(mismatch: Mismatch, raced: Outcome, serial: Serial) -> Resources:
 def _is_served(entry: Fact, mismatch: Mismatch, serial: Serial) -> bool:
     """Whether a later request would find this entry of a cache. It would not under a key of an older version."""
     assert entry.change is not None
-    key, run = entry.change.key[0], mismatch.expected.runs[-1]
-    last = run.steps_of(run.steps[-1].actor) if run.steps else []
-    asked = [step.seen.wire.parameters for step in last if entry.resource in step.access.reads and step.only_reads]
-    is_fixed = any(change.key == entry.change.key for each in serial.runs for change in each.changes)
+
+    def asked_last(run: Outcome) -> list[list[str | None]]:
+        last = run.steps_of(run.steps[-1].actor) if run.steps else []
+        return [step.seen.wire.parameters for step in last if entry.resource in step.access.reads and step.only_reads]
+
+    key, runs = entry.change.key[0], [mismatch.expected.runs[-1], *serial.runs]
+    asked = next(filter(None, map(asked_last, runs)), [])
+    is_fixed = any(key in step.seen.wire.parameters for run in serial.runs for step in run.steps)
     return entry.verb != "removed" and not (is_fixed and asked and all(key not in each for each in asked))
 
 

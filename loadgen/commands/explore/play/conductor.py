@@ -14,7 +14,7 @@ from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.processes import Processes
 from loadgen.commands.explore.play.stores import Stores
 from loadgen.commands.explore.play.turns import ActorState, Turns
-from loadgen.commands.explore.schedules import Actor, Collide, Hold, LetGo, Overtake, Point, Schedule, Send
+from loadgen.commands.explore.schedules import Actor, Collide, Hold, LetGo, Overtake, Point, Schedule, Send, SendInARow
 from loadgen.runner.commander import Performed
 from loadgen.tap.client import Tap
 
@@ -121,7 +121,9 @@ class Play:
                     return
                 case Collide(actors):
                     async with self._parts.stores.commits_delayed():
-                        await self._collide([sides[actor] for actor in actors if not sides[actor].done])
+                        await self._before_late_work(self._collide, [sides[actor] for actor in actors])
+                case SendInARow(actors):
+                    await self._before_late_work(self._send_in_a_row, [sides[actor] for actor in actors])
             if between:
                 await between()
                 between = None
@@ -204,6 +206,20 @@ class Play:
         if not self._turns.held:
             self._turns.release()
 
+    async def _before_late_work(
+        self, send: Callable[[Sequence[ActorState]], Awaitable[None]], sides: Sequence[ActorState]
+    ) -> None:
+        sides = [side for side in sides if not side.done]
+        with self._turns.late_work_kept_back():
+            await send(sides)
+        if last := self._turns.turn:  # Work after the answers is put down to this one.
+            await self._settle(last, sum(side.habits.later[side.request] for side in sides))
+
+    async def _send_in_a_row(self, sides: Sequence[ActorState]) -> None:
+        for side in sides:
+            self._send_next(side)
+            await self._until(lambda: not any(each.busy for each in sides))
+
     async def _collide(self, sides: Sequence[ActorState]) -> None:
         parts, turns = self._parts, self._turns
         self._outcome.collided = turns.colliding = True
@@ -216,8 +232,6 @@ class Play:
             self._send_next(side)
         await self._until(lambda: not any(side.busy for side in sides))
         turns.colliding = False
-        if turns.turn:  # Work after the answers is put down to this one.
-            await self._settle(turns.turn, sum(side.habits.later[side.request] for side in sides))
 
     async def _overtake(self, a: ActorState, b: ActorState) -> None:
         """Runs B as far as it gets while A is held."""
@@ -263,7 +277,7 @@ class Play:
         """B has not reached a store. Either it waits for a lock in the service, or the service never began it."""
         known, request = self._parts.serves_others, (a.actor.task, a.request)
         if request not in known:
-            known[request] = await self._parts.processes.answers_another_request()
+            known[request] = await self._parts.processes.status_of_unknown_path() is not None
         self._outcome.silent, self._outcome.one_at_a_time = True, not known[request]
 
     async def _run_until_stuck(self, side: ActorState) -> bool:
@@ -306,8 +320,8 @@ class Play:
         expected = side.habits.later[side.request] if expected is None else expected
         may_get_job = self._lingering and parts.processes.have_workers
         held, books, done = self._turns.held, self._turns.bookkeeping, 0
-        if held and expected and parts.processes.have_workers:
-            side.stirred = began  # Its job may only now get its turn with a worker.
+        if held and expected:
+            side.stirred = began  # Its job may only now get its turn with a worker or a poller.
         while time.monotonic() - began < _LONGEST_SETTLING_S + parts.linger_s:
             if done < min(_later(side), expected):  # A long row of jobs may take its time while it gets on.
                 done, began = _later(side), time.monotonic()

@@ -112,7 +112,7 @@ class Player:
             for actor in () if outcome.hung else onlookers:
                 await play.alone(actor._replace(seat=-1))
 
-        expects_trouble = is_trial or bool(schedule.hold) or schedule.together
+        expects_trouble = is_trial or bool(schedule.hold) or schedule.together or schedule.in_a_row
         deaths = len(self.deaths)
         await self._run(
             play, outcome, run, restart, schedule.pair.after, not is_trial, shift if move_ids else None, expects_trouble
@@ -150,6 +150,15 @@ class Player:
         parts.turns.idle, self.has_idled = IdleWork(steps, seconds), True
         reading = (step.wire for step in steps if not (step.meaning.is_control or step.meaning.waits_for_work))
         parts.pollers = Pollers(total(map(parts.stores.catalogue.access, reading)).reads, parts.turns.idle.period_s)
+
+    async def learn_what_any_request_writes(self) -> None:
+        """Asks for a path that is not there. What is written even then, as by a rate limiter, is bookkeeping."""
+        parts = self.parts
+        parts.turns.clear()
+        if await parts.processes.status_of_unknown_path() == 404:
+            await parts.tap.catch_up()
+            own = (each.wire for each in parts.turns.unowned if not (each.by_worker or each in parts.turns.idle))
+            self.bookkeeping |= total(map(parts.stores.catalogue.access, own)).writes
 
     async def _watch_idling(self, seconds: float) -> list[Seen]:
         started = time.time()

@@ -103,8 +103,9 @@ class Processes:
                 return listeners.paused([owner])
         return contextlib.nullcontext()
 
-    async def answers_another_request(self) -> bool:
-        return (await self._stage.client.request("GET", _PROBE_PATH, timeout=_PROBE_S)).status is not None
+    async def status_of_unknown_path(self) -> int | None:
+        """Gives None if the service does not answer."""
+        return (await self._stage.client.request("GET", _PROBE_PATH, timeout=_PROBE_S)).status
 
     async def stop(self, workers: bool = True) -> None:
         await asyncio.gather(*(process.stop(signal.SIGKILL) for process in self._chosen(workers)))

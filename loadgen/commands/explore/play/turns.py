@@ -106,7 +106,7 @@ class Turns:
         bookkeeping: Bookkeeping,
         timeout_s: float,
     ) -> None:
-        self.bookkeeping, self._timeout_s = bookkeeping, timeout_s
+        self.bookkeeping, self._patience_s = bookkeeping, min(_JOB_WAITS_S, timeout_s / 2)
         self.queues: Resources = frozenset()
         """What the workers wait on or poll."""
         self._waits: dict[str, WireStep] = {}
@@ -135,7 +135,7 @@ class Turns:
         """The other actor stops here until the held step has been released, and then waits for its turn."""
         self._released = True
         self.pauses: Pauses = {}
-        self.colliding = False
+        self.colliding = self._keeps_late_work = False
         self._in_step: asyncio.Event | None = None
         self._owners: dict[_Connection, ActorState] = {}
         self._transactions: dict[_Connection, tuple[ActorState, Access]] = {}
@@ -189,6 +189,16 @@ class Turns:
             self._shut = False
             self._wake()
 
+    @contextlib.contextmanager
+    def late_work_kept_back(self) -> Iterator[None]:
+        """Jobs and polls wait until this block ends, but not for so long that a request which needs them gives up."""
+        self._keeps_late_work = True
+        try:
+            yield
+        finally:
+            self._keeps_late_work = False
+            self._wake()
+
     async def hold(self, wire: WireStep) -> None:
         seen, connection = self._see(wire), (wire.store, wire.connection)
         self.bookkeeping.learn(seen, seen in self.idle)
@@ -209,6 +219,9 @@ class Turns:
                 self.unowned.append(seen)
             if seen in self.idle:
                 self.polls.append(wire)
+                if self._keeps_late_work and not (is_bookkeeping or self.colliding):
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._until(lambda: not self._keeps_late_work), self._patience_s)
             return
         side, steps = self._owners[connection], self.steps
         self.kept.add(step)
@@ -238,13 +251,15 @@ class Turns:
         """A job overtakes its request only while that is held, and then not if the two are already known to race."""
         began, request = time.monotonic(), side.request
         while any(each.has_queued_early for each in self.sides) or (
-            side.busy and request not in side.habits.waits_for_job and not self._is_held(side)
+            (side.busy or self._keeps_late_work)
+            and request not in side.habits.waits_for_job
+            and not self._is_held(side)
         ):
-            patience_s = min(_ASKED_JOB_WAITS_S if side.is_asking else _JOB_WAITS_S, self._timeout_s / 2)
+            patience_s = min(_ASKED_JOB_WAITS_S if side.is_asking else math.inf, self._patience_s)
             if self._is_holding:
                 began = time.monotonic()
             elif time.monotonic() - began > patience_s + sum(self.pauses.values()):
-                if not (self._target or self.colliding):
+                if not (self._target or self._keeps_late_work):
                     side.habits.waits_for_job.add(request)
                 return
             await asyncio.sleep(_IN_STEP_S)
@@ -316,7 +331,8 @@ class Turns:
 
     def _is_idle_wait(self, seen: Seen) -> bool:
         """A blocking command is a step only if a request can have sent it."""
-        is_a_requests = not seen.by_worker and any(side.could_send(seen.wire.arrived) for side in self.sides)
+        senders = (side.busy if self.colliding else side.could_send(seen.wire.arrived) for side in self.sides)
+        is_a_requests = not seen.by_worker and any(senders)
         return seen.meaning.waits_for_work and (not is_a_requests or likeness(seen) in self._consumers)
 
     def _is_idling(self, seen: Seen) -> bool:

@@ -84,6 +84,16 @@ def candidates(
                 yield likely, Schedule(pair, index, step.point)
 
 
+def holds_before_a_time(pair: ActorPair, first: Outcome, other: Other, timed: Resources) -> Iterator[Schedule]:
+    """The clock is shared too. If both store a time in one of `timed`, A is also held just after its last conflict."""
+    for index in range(len(first.operations[pair.a])) if common(other.access.writes, timed) else ():
+        steps = first.steps_with_effect(pair.a, index)
+        if any(conflicts := other.meets(steps)):
+            rest = steps[len(conflicts) - conflicts[::-1].index(True) :]
+            if any(common(step.access.writes, timed) for step in rest) and not rest[0].meaning.is_queued:
+                yield Schedule(pair, index, rest[0].point)
+
+
 def second_holds(schedule: Schedule, raced: Outcome, catalogue: Catalogues) -> Iterator[Schedule]:
     """Yields those in which B, having read past what A has yet to commit, writes only after A has ended.
 

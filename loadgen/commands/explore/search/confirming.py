@@ -76,7 +76,7 @@ async def _replay(search: PairSearch, suspect: RaceEvidence, runs: list[Outcome]
         if len(races) < _SURE_AFTER and len(runs) < most:
             runs.append(await search.interleave(schedule))
             found.append((runs[-1], suspect.anomaly))
-        elif len(races) == len(runs) or repeats >= min(
+        elif (len(races) == len(runs) and not schedule.together) or repeats >= min(
             _CONTROLS_FOR_EACH * len(runs) / len(races), _MOST_CONTROLS if not controls.restart else most
         ):
             return races

@@ -4,13 +4,13 @@ import asyncio
 import collections
 import dataclasses
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from loadgen.commands.explore.oracle.counters import id_counters
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.rules import Anomaly, Serial, judge, judge_between_requests, losers
-from loadgen.commands.explore.outcome import Failure, Outcome, Pauses
+from loadgen.commands.explore.outcome import Failure, Outcome, Pauses, Step
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule
 from loadgen.commands.explore.search.survey import NOT_REPEATED, SECOND_S
@@ -24,11 +24,14 @@ _SLOWER_S = 0.015
 class Controls:
     """Each serial order is run only when an outcome needs it, and again only while that outcome is not explained.
 
-    Every run of the pair goes through `play`, so that all have the same conditions.
+    Every run of the pair goes through `play`, so that all have the same conditions. The actors of the `sequel` run
+    after each, as onlookers do.
     """
 
-    def __init__(self, pair: ActorPair, player: Player, alone: Mapping[Actor, list[Outcome]]) -> None:
-        self._pair, self._player = pair, player
+    def __init__(
+        self, pair: ActorPair, player: Player, alone: Mapping[Actor, list[Outcome]], sequel: Sequence[Actor] = ()
+    ) -> None:
+        self._pair, self._player, self._sequel = pair, player, sequel
         self._alone = {} if pair.after else alone
         habits = [player.parts.habits[actor.task] for actor in pair if actor]
         # What a task changes only in memory can be seen only through an onlooker, and only a restart puts it back.
@@ -40,6 +43,8 @@ class Controls:
         self._runs: dict[Schedule, list[Outcome]] = collections.defaultdict(list)
         self._expectations: dict[Schedule, Expectation] = {}
         self._now_and_then: list[Failure] = []
+        self._spoilt = collections.Counter[Schedule]()
+        """How often each order turned out to be an overlap."""
         self._spaced: set[Schedule] = set()
         self.orders = Schedule(pair), Schedule(pair.swapped)
 
@@ -48,13 +53,18 @@ class Controls:
         """The runs in which one task ended before the other began."""
         return [outcome for order in self.orders for outcome in self._runs[order]]
 
+    @property
+    def expectations(self) -> list[Expectation]:
+        """Those of the two whole orders."""
+        return [self.expectation(order) for order in self.orders if self._runs[order]]
+
     def first(self, pair: ActorPair) -> Outcome:
         """Gives a run of the serial order in which `pair.a` goes first."""
         return self._runs[Schedule(pair)][-1]
 
     @property
     def variations(self) -> list[Variation]:
-        return [each for order in self.orders if self._runs[order] for each in self.expectation(order).variations]
+        return [each for order in self.expectations for each in order.variations]
 
     def is_outdated(self, raced: Outcome) -> bool:
         """Whether it ran before the id counters or the onlookers were known, so that it cannot be compared."""
@@ -79,7 +89,7 @@ class Controls:
     async def begin(self) -> None:
         """Runs both whole orders. If they add rows, every later run gets ids of its own, which then show as varying."""
         self._runs.clear()
-        self._onlookers = list(self._player.onlookers) if self.restart else []
+        self._onlookers = list(dict.fromkeys([*self._sequel, *(self._player.onlookers if self.restart else ())]))
         self._move_ids, self._counters = False, frozenset()
         for order in self.orders:
             outcome = await self.play(order)
@@ -104,7 +114,8 @@ class Controls:
         self, order: Schedule, pauses: Pauses | None = None, between: Callable[[], Awaitable[None]] | None = None
     ) -> Outcome:
         run, runs = await self.play(order, pauses=pauses, between=between), self._runs[order]
-        if run.overlapped or self._ran_a_job_twice(run):
+        if run.overlapped or self._ran_a_job_twice(run) or self._acted_on_an_old_poll(run):
+            self._spoilt[order] += 1
             return run
         if order in self.orders and not (pauses or between or self.restart) and self._remembers(order.pair.a, run):
             await self.begin_cold()
@@ -149,9 +160,6 @@ class Controls:
         fewest = min(self._orders_for(schedule, raced)[0], key=lambda order: len(self._runs[order]))
         run = await self.repeat(self._closest(anomaly) if anomaly.closest else fewest, raced.pauses)
         self._now_and_then += run.failures if raced.failures else []
-        # The state may fit the wrong order only because the right one has not yet shown all that varies in it.
-        if anomaly.answers.what and run not in self._runs[fewest]:
-            await self.repeat(fewest, raced.pauses)
 
     async def raise_id_counters(self, raced: Outcome) -> bool:
         """Whether it found a further counter that hands out ids. Runs from before that can no longer be judged."""
@@ -187,7 +195,9 @@ class Controls:
             order = dataclasses.replace(schedule, together=False)
             accepted = schedule.crowd - len(losers(raced, [raced]))
             fewer = dataclasses.replace(order, crowd=accepted) if accepted > 0 else nobody
-            return [order], [], [fewer] if accepted < schedule.crowd else []
+            has_late_work = self._player.parts.habits[self._pair.a.task].later[schedule.request or 0]
+            further = [dataclasses.replace(order, in_a_row=True)] if has_late_work else []
+            return [order], further, [fewer] if accepted < schedule.crowd else []
         if schedule.pair.is_one:
             return [self.orders[0]], [], []
         if not (schedule.hold or schedule.together):
@@ -196,7 +206,7 @@ class Controls:
         ways = (way for way in (self._pair, self._pair.swapped) if way.b in lost)
         return (
             [*self.orders],
-            list(self._mixed_orders(schedule)),
+            [order for order in self._mixed_orders(schedule) if self._runs[order] or self._spoilt[order] < 2],
             [*(Schedule(way, only_a=True) for way in ways), *([nobody] if len(lost) > 1 else [])],
         )
 
@@ -216,6 +226,8 @@ class Controls:
                 late = next((step for step in steps if step.later), None)
                 if late and not common(read, late.access.writes):
                     yield Schedule(each, request, late.point)
+                if any(map(self._changes_what_is_polled, steps)):
+                    yield Schedule(each, request, others=0, in_a_row=True)
 
     def _closest(self, anomaly: Anomaly) -> Schedule:
         run = anomaly.closest.expected.runs[0] if anomaly.closest else None
@@ -243,6 +255,21 @@ class Controls:
             return False
         counts = [sum(step.point.label == held.point.label for step in each.steps) for each in (outcome, *self.whole)]
         return counts[0] > max(counts[1:])
+
+    def _acted_on_an_old_poll(self, outcome: Outcome) -> bool:
+        """Work that a poll began has begun before its first step. If the other request then changes what the poll read,
+        the hold was no mere delay. The order in which the poll itself waits takes its place.
+        """
+        if (held := outcome.held) is None or any(step.later for step in outcome.meanwhile):
+            return False
+        if any(len(own) > 1 for actor, own in outcome.operations.items() if actor != held.actor):
+            return False  # That order is of two requests, and does not stand for a longer task.
+        rest = filter(self._changes_what_is_polled, outcome.steps[outcome.steps.index(held) :])
+        writes = [step for step in outcome.meanwhile if step.access.writes]
+        return any(self._player.parts.stores.catalogue.can_meet(own, other) for own in rest for other in writes)
+
+    def _changes_what_is_polled(self, step: Step) -> bool:
+        return step.later and bool(common(step.access.writes, self._player.parts.pollers.polled))
 
     def _has_drifted(self, actor: Actor, outcome: Outcome) -> bool:
         alone = self._alone.get(actor)

@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from loadgen.commands.explore.oracle.answers import Verdict
 from loadgen.commands.explore.oracle.rules import Anomaly
+from loadgen.commands.explore.oracle.times import turned_times, with_times
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import CROWD, Actor, ActorPair, RaceId, Schedule
@@ -13,6 +14,7 @@ from loadgen.commands.explore.search.candidates import (
     Other,
     blocked_behind_hold,
     candidates,
+    holds_before_a_time,
     repeated_by,
     second_holds,
     step_before_on_another_connection,
@@ -22,7 +24,7 @@ from loadgen.commands.explore.search.controls import Controls
 from loadgen.commands.explore.search.dependence import overwritten
 from loadgen.commands.explore.search.survey import IDLE_S
 from loadgen.commands.explore.story import RaceEvidence
-from loadgen.stores.access import Resources, total
+from loadgen.stores.access import Resources, common, total
 
 _TRIES_FOR_ANOTHER_PROCESS = 4
 _SHORTEST_HANG_S = 1.5
@@ -38,16 +40,21 @@ _STRAY = "background work sends reads in between a request's own, so not every r
 class PairSearch:
     """Any of its runs may raise Unexplorable or OutOfTime.
 
-    `overwritten` is what a request wrote from a stale read, in the schedules that showed nothing wrong.
+    `overwritten` is what a request wrote from a stale read, in the schedules that showed nothing wrong. `turned` has
+    the resources in which such a schedule left two times in another order than serially, with each schedule that did.
     """
 
-    def __init__(self, pair: ActorPair, player: Player, alone: Mapping[Actor, list[Outcome]]) -> None:
-        self.pair, self._player, self.controls = pair, player, Controls(pair, player, alone)
+    def __init__(
+        self, pair: ActorPair, player: Player, alone: Mapping[Actor, list[Outcome]], sequel: Sequence[Actor] = ()
+    ) -> None:
+        self.pair, self._player, self.controls = pair, player, Controls(pair, player, alone, sequel)
         self.first = self.controls.first
         self.overwritten: Resources = frozenset()
+        self.turned: dict[Schedule, set[Resources]] = {}
         self.notes: set[str] = set()
         self._only_raced: list[Step] = []
         self._candidates: dict[ActorPair, list[tuple[bool, Schedule]]] = {}
+        self._others: dict[ActorPair, Other] = {}
         self._second_holds: list[Schedule] = []
         self._were_cold = self.controls.restart
         self._settled: set[Schedule] = set()
@@ -64,11 +71,16 @@ class PairSearch:
             elsewhere = [step for step in self._only_raced if step.actor == pair.b]
             other = Other(serial, parts.stores.catalogue, unnamed, elsewhere)
             self._candidates[pair] = list(candidates(pair, self.first(pair), other, parts.shared_stores))
+            self._others[pair] = other
         in_turn = {step.point for step in self.first(pair).steps if step.seen.wire.store in parts.shared_stores}
         done = self._settled | {each for each in self._repeated if each.hold not in in_turn}
         own = [*self._candidates[pair], *((False, each) for each in self._holds_for_memory(pair))]
         own += [(False, each) for each in self._second_holds if each.pair == pair]
-        return [each for each in own if each[1] not in done]
+        timed = frozenset().union(*map(with_times, self.controls.expectations))
+        late = holds_before_a_time(pair, self.first(pair), self._others[pair], timed)
+        return [each for each in own if each[1] not in done] + [
+            (False, each) for each in late if each not in self._settled
+        ]
 
     def collisions(self) -> Iterator[Schedule]:
         """Yields one for each two requests that conflict. Against itself, each of a task's requests meets its like."""
@@ -93,6 +105,17 @@ class PairSearch:
         parts = self._player.parts
         steps = (step for step in await self._player.watch(IDLE_S) if step not in parts.turns.idle)
         return total(parts.stores.catalogue.access(step.wire) for step in steps).writes
+
+    def sequel(self, alone: Mapping[Actor, list[Outcome]]) -> tuple[list[Actor], list[Schedule]]:
+        """Gives an actor of each task that reads two times which were turned round, and the schedules that did so."""
+        readers, schedules = dict[str, Actor](), dict[Schedule, None]()
+        for actor, runs in sorted(alone.items(), key=lambda each: each[0] not in self.pair):
+            reads = runs[-1].access(actor).reads
+            for schedule, turned in self.turned.items():
+                if any(common(both, reads) >= both for both in turned):
+                    readers.setdefault(actor.task, actor)
+                    schedules[schedule] = None
+        return list(readers.values()), list(schedules)
 
     def crowds(self) -> list[Schedule]:
         """Gives one for each of A's requests, unless so many in a row could outlast the caller's patience."""
@@ -142,6 +165,8 @@ class PairSearch:
             self._repeated |= set() if schedule.second else repeated_by(schedule, raced, parts.stores.catalogue)
             self._second_holds += () if anomaly else second_holds(schedule, raced, parts.stores.catalogue)
             self.overwritten |= overwritten(raced, self._player) if schedule.hold else frozenset()
+        if schedule.hold and not anomaly:
+            self.turned[schedule] = turned_times(raced, self.controls.expectations)
         is_alone = not parts.processes.several_accept
         if not anomaly and is_alone and waited_inside(raced, self.first(schedule.pair.swapped), parts.stores.catalogue):
             anomaly = Anomaly(answers=_WAITED_INSIDE, waited_inside=True)

@@ -211,6 +211,9 @@ class Search:
         """Confirms what is suspected. A pair with no race so far must also get through collisions and crowds."""
         with contextlib.suppress(OutOfTime):
             await self._confirm(everything=True)
+            for search in list(self._searches.values()):
+                await self._try_sequel(search)
+            await self._confirm(everything=True)
             await self._collide(searches := [each for each in self._searches.values() if self._may_pass(each)])
             await self._confirm(everything=True)
             if searches and not any(not race.accepted for race in self._findings.races):
@@ -238,6 +241,17 @@ class Search:
             if not self.player.observer.is_ignored(name):
                 self._findings.unjudged[name] = _UNWATCHED.format(why=why, name=name)
         self._reports.sort()
+
+    async def _try_sequel(self, search: PairSearch) -> None:
+        """Whether the order of two stored times matters shows in the requests that read them afterwards."""
+        readers, schedules = search.sequel(self.survey.alone)
+        if readers and not (self._reports.has_race(search.pair) or names_of(search.pair) in self._findings.skips):
+            self._status(f"running {', '.join(each.task for each in readers)} after {search.pair}")
+            with self._skipping(search.pair):
+                longer = PairSearch(search.pair, self.player, self.survey.alone, readers)
+                await longer.controls.begin()
+                for schedule in schedules:
+                    await self._attempt(longer, schedule)
 
     async def _explore_again_if_memory_matters(self, search: PairSearch) -> None:
         """It may have turned out only in a later pair that one of its tasks keeps state in memory."""

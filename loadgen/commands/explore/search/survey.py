@@ -48,6 +48,7 @@ class Survey:
         player.look_for_unwatched()
         self._status("watching the idle service")
         lingering = await self._has_late_work()
+        await player.learn_what_any_request_writes()
         for actor, outcome in first.items():
             player.parts.habits[actor.task].learn(player.parts.turns.without_idling(outcome), actor)
         seconds = await self._each(first, "running alone", lingering)

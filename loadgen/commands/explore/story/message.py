@@ -25,7 +25,9 @@ def message(
     after = evidence.schedule.pair.after
     start = f"After {after.task}, when" if after else "When"
     effects = "; and ".join(_effects(evidence, kind, differences)) or "it ends as no serial order does"
-    sentences = [f"{start} {_when(evidence, steps, places)}, {effects}."]
+    following = [actor.task for actor in evidence.raced.operations if actor.is_onlooker]
+    then = f", and then {' and '.join(following)}" if following else ""
+    sentences = [f"{start} {_when(evidence, steps, places)}{then}, {effects}."]
     if evidence.hangs_inside:
         sentences.append(_inside(evidence, places))
     if evidence.schedule.together:

@@ -1,0 +1,60 @@
+"""Finds the stored times that an overlap leaves in another order than the serial order does.
+
+Nearly every overlap does that to some "updated at", and it is harmless unless the service compares the two times.
+So it is no race in itself, but a reason to see how the requests that read them fare afterwards.
+"""
+
+import collections
+import itertools
+from collections.abc import Sequence
+
+from loadgen.commands.explore.oracle.expectation import Expectation, Fitted
+from loadgen.commands.explore.oracle.patterns import MovingTime, Path, value_at
+from loadgen.commands.explore.outcome import Outcome
+from loadgen.stores.access import Resource, Resources
+from loadgen.stores.tokens import as_time
+
+# Each time is compared with each other, so of a bulk write only this many of the first and the last are.
+_MOST_AT_EACH_END = 50
+
+_Place = tuple[Resource, str, Path, int]
+"""A time: its fact's resource and pattern, its path in that pattern, and its rank among those that share all three."""
+
+
+def turned_times(raced: Outcome, orders: Sequence[Expectation]) -> set[Resources]:
+    """Gives the one or two resources of each two such times. It goes by the order that the overlap is most like."""
+    found = []
+    for order in (order for order in orders if with_times(order)):
+        mismatch = order.compare(raced)
+        ours, *usual = map(_relations, [mismatch.fitted, *order.fitted], [raced, *order.runs])
+        turned = (two for two, sign in ours.items() if {each.get(two) for each in usual} in _others(sign))
+        found.append((len(mismatch), {frozenset(place[0] for place in two) for two in turned}))
+    return min(found, key=lambda each: (each[0], len(each[1])))[1] if found else set()
+
+
+def with_times(order: Expectation) -> Resources:
+    """Gives the resources in which that order stores a time."""
+    return frozenset(place[0] for place in _times(order.fitted[0], order.runs[0]))
+
+
+def _others(sign: int) -> list[set[int]]:
+    return [{each} for each in (-1, 0, 1) if each != sign]
+
+
+def _relations(fitted: Fitted, run: Outcome) -> dict[tuple[_Place, _Place], int]:
+    """Gives for each two times -1 if the first is the earlier, 1 if it is the later, and 0 if they are equal."""
+    times = list(_times(fitted, run).items())
+    del times[_MOST_AT_EACH_END:-_MOST_AT_EACH_END]
+    return {(one, other): (a > b) - (a < b) for (one, a), (other, b) in itertools.permutations(times, 2)}
+
+
+def _times(fitted: Fitted, run: Outcome) -> dict[_Place, float]:
+    """A key's expiry is left out, since only the clock is compared with it."""
+    alike = collections.defaultdict(list)
+    for fact, pattern in fitted:
+        for path, part in pattern.varying() if fact.change else ():
+            is_expiry = fact.change and fact.change.form == "key" and path == ("expires",)
+            time = as_time(str(value_at(fact.cells, path)), run.started)
+            if isinstance(part, MovingTime) and time is not None and not is_expiry:
+                alike[fact.resource, repr((fact.group, pattern)), path].append(time)
+    return {(*place, rank): time for place, own in alike.items() for rank, time in enumerate(sorted(own))}

@@ -1,0 +1,56 @@
+"""Requests whose races show only later: in what a timer flushes, a later export finds, or a script publishes."""
+
+import os
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import redis
+
+cache = redis.Redis.from_url(os.environ["REDIS"], decode_responses=True)
+IS_SAFE = os.environ["SAFE"] == "yes"
+TAKE = "if redis.call('decrby', KEYS[1], ARGV[1]) == 0 then redis.call('del', KEYS[1]) end"
+ANNOUNCE = "if redis.call('set', KEYS[1], 1, unpack(ARGV)) then redis.call('publish', 'news', 'it is \"open\"') end"
+
+
+def view():
+    cache.incr("pending")
+
+
+def flush():
+    while not time.sleep(0.03):
+        if count := cache.get("pending"):
+            cache.incrby("views", int(count))
+            cache.eval(TAKE, 1, "pending", count) if IS_SAFE else cache.delete("pending")
+
+
+def order():
+    cache.set("ordered", time.time())
+
+
+def export():
+    began = time.time()
+    ordered, exported = cache.mget("ordered", "exported")
+    if float(ordered or 0) > float(exported or 0):
+        cache.set("shipped", 1)
+    cache.incr("exports")
+    cache.set("exported", began - 1 if IS_SAFE else time.time())
+
+
+def announce():
+    if not cache.get("open"):
+        cache.eval(ANNOUNCE, 1, "open", *(["nx"] if IS_SAFE else []))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        globals()[self.path[1:]]()
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+
+if sys.argv[2:] == ["view"]:
+    threading.Thread(target=flush, daemon=True).start()
+ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
