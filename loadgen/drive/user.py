@@ -220,9 +220,11 @@ class User:
         """
         return WebSocket(self, path, name, subprotocols, headers, params, key, allow, timeout)
 
-    def _hold(self, operation: Operation) -> Response:
-        if len(self._held) >= MOST_HELD:
+    def _hold(self, operation: Operation, record_earlier: bool) -> Response:
+        """Holds an operation of a WebSocket. A task may receive without end, so here it waits for the coordinator."""
+        if record_earlier or len(self._held) >= MOST_HELD:
             self._record_held()
+            self._context.keep_up()
         self._held.append(response := Response(operation))
         return response
 

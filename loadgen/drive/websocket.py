@@ -26,6 +26,7 @@ _NO_CODE, DROPPED = 1005, 1006
 _NORMAL = (1000, _NO_CODE)
 _MOST_OPEN = 1000
 _MOST_NAMES = 100
+_LARGE_BYTES = 256 * 1024
 # One message may be a greeting or a receipt. It takes two to show a feed.
 _FEED = 2
 # A task that closes this soon after reading a message had no more use for the socket.
@@ -113,8 +114,10 @@ class WebSocket:
         self._user, self._sockets, self._allow = user, user._sockets, allow
         self._timeout = timeout or user._context.timeout
         self._name = f"{user._task} socket" if name is None else str(name)
-        self._opened_in, self._sent_in, self._since_send, self._received_at = user._runs, -1, 0, -math.inf
-        self._is_closed_by_task = False
+        self._opened_in, self._sent_in, self._received_at = user._runs, -1, -math.inf
+        self._is_answered = self._is_closed_by_task = False
+        self._owed = 0
+        """Each send of the latest task to send is owed a message. Below 0, more have come than were asked for."""
         self.last: Response | None = None
         self._make_room()
         subprotocols = [subprotocols] if isinstance(subprotocols, str) else list(subprotocols)
@@ -161,12 +164,14 @@ class WebSocket:
             payload, is_text = bytes(message), False
         else:
             payload = _encode_json(message)
-        self._require_usable()
+        if self._is_closed_by_task or self._sockets.ban:
+            self._refuse()
         if self._sockets.before_send:
             self._sockets.before_send()
         if connection.ending is None:
             user._encoder.learn_from("", payload)
-            self._sent_in, self._since_send = user._runs, 0
+            self._owed = self._owed + 1 if self._owed > 0 and self._sent_in == user._runs else 1
+            self._sent_in, self._is_answered = user._runs, False
             if connection.send(payload, is_text, self._timeout):
                 return
         self._fail(None)
@@ -187,17 +192,18 @@ class WebSocket:
         It is one operation, timed from this task's last send, or else from the call. Only `abandon_after` gives None.
         """
         user, connection = self._user, self._connection
-        self._require_usable()
+        if self._is_closed_by_task or self._sockets.ban:
+            self._refuse()
         if connection.overflowed:
             raise RuntimeError("more messages went unread than can be kept; read this WebSocket more often, or never")
-        if not connection.messages:
+        if connection.caller.gate and not connection.messages:
             connection.stand_aside()
         name = user._task if name is None else str(name)
         now, has_sent, timeout = monotonic(), self._sent_in == user._runs, timeout or self._timeout
         heard, leave_at = self._sockets.heard.get(name, 0), connection.caller.leave_at
         deadline, is_error = now + timeout, True
         # A feed falls silent when the load ends, which is no error. An answer that is owed gets all its time.
-        is_feed = heard >= _FEED and (not has_sent or self._since_send >= _FEED)
+        is_feed = heard >= _FEED and (not has_sent or self._owed < 0)
         if is_feed and now > leave_at + GRACE_S:
             raise LoadEnded
         if abandon_after is not None and abandon_after <= timeout:
@@ -236,7 +242,7 @@ class WebSocket:
             operation.finished = max(operation.sent, min(operation.finished, leave_at - connection.caller.epoch))
             raise LoadEnded
         detail = f"no {'such ' if until else ''}message within {timeout:g} s"
-        if now < leave_at < deadline and not (has_sent and not self._since_send):
+        if now < leave_at < deadline and not (has_sent and self._owed > 0):
             detail += "; if none is due once the load has ended, give abandon_after="
         connection.end("timeout", detail)
         self._fail(operation)
@@ -244,8 +250,7 @@ class WebSocket:
     def close(self, code: int = 1000) -> None:
         """Closes the socket, and waits for the service to agree. That shows whether it had failed meanwhile."""
         self._sockets.require_allowed()
-        connection = self._connection
-        is_answered = self._since_send > 0
+        connection, is_answered = self._connection, self._is_answered
         is_done = is_answered and monotonic() - self._received_at < _AT_ONCE_S
         # The service may close first once it has answered, and need not be polite if the user is leaving anyway.
         expected = [*(_NORMAL if is_answered else ()), *([DROPPED] if is_done else ())]
@@ -279,7 +284,7 @@ class WebSocket:
 
     @property
     def _is_unanswered(self) -> bool:
-        return self._sent_in >= 0 and not self._since_send
+        return self._sent_in >= 0 and not self._is_answered
 
     @property
     def _was_just_refused(self) -> bool:
@@ -312,26 +317,28 @@ class WebSocket:
                 operation.detail = f"no WebSocket was opened; give allow={status} if that is expected"
         connection.end("no connection", f"the handshake was {operation}")
 
-    def _require_usable(self) -> None:
+    def _refuse(self) -> NoReturn:
         self._sockets.require_allowed()
-        if self._is_closed_by_task:
-            raise RuntimeError("this WebSocket was closed; to keep one beyond a task, open it without `with`")
+        raise RuntimeError("this WebSocket was closed; to keep one beyond a task, open it without `with`")
 
     def _begin(self, name: str) -> Response:
-        user = self._user
-        operation = Operation(name, user.index, user.round, SOCKET_METHOD, self._path, "unknown", None, 0.0, 0.0)
-        operation.phase = user._context.phase
-        return user._hold(operation)
+        user, context = self._user, self._user._context
+        operation = Operation(name, user.index, context.round, SOCKET_METHOD, self._path, "unknown", None, 0.0, 0.0)
+        operation.phase = context.phase
+        # Held operations keep their messages, so after a large one they are recorded at once.
+        return user._hold(operation, self.last is not None and len(self.last.content) > _LARGE_BYTES)
 
-    def _accept(self, response: Response, message: str | bytes, heard: int) -> None:
+    def _accept(self, response: Response, message: Any, heard: int) -> None:
         operation, limit = response.operation, self._user._context.body_limit
         operation.outcome, operation.status = "ok", SWITCHED
         response.content = content = message.encode() if isinstance(message, str) else message
         # As with a log-in's answer, a message of the set-up may hold credentials, and no check reads it.
         if operation.phase == "task":
-            operation.body, operation.truncated = content[:limit].decode(errors="replace"), len(content) > limit
-        self.last, self._received_at = response, monotonic()
-        self._since_send += 1
+            operation.truncated = len(content) > limit
+            is_whole_text = type(message) is str and not operation.truncated
+            operation.body = message if is_whole_text else content[:limit].decode(errors="replace")
+        self.last, self._received_at, self._is_answered = response, monotonic(), True
+        self._owed -= 1
         if heard < _FEED:
             if len(self._sockets.heard) >= _MOST_NAMES:
                 self._sockets.heard.clear()

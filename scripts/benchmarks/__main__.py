@@ -22,6 +22,7 @@ LONG = (
     "openapi",
     "install",
     "soak",
+    "sockets",
 )
 
 # The flags that follow a name are left for its `main`.

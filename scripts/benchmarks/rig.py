@@ -58,14 +58,18 @@ def nginx(folder: Path) -> Iterator[str]:
     (folder / "nginx.conf").write_text(NGINX.format(port=port))
     with subprocess.Popen(pinned("server", ["nginx", "-p", folder, "-e", "stderr", "-c", "nginx.conf"])) as server:
         try:
-            while server.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.02)
+            wait_for_port(server, port)
             yield f"http://127.0.0.1:{port}"
         finally:
             server.terminate()
+
+
+def wait_for_port(server: subprocess.Popen[bytes], port: int) -> None:
+    while server.poll() is None:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.02)
 
 
 def output(command: Sequence[object]) -> str:

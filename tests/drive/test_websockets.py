@@ -124,11 +124,11 @@ def test_the_gate_holds_the_first_message_and_checks_match_keys(cli, write):
 @pytest.fixture(scope="module")
 def steady(tmp_path_factory):
     text = """
-        PATHS = ["/slow/greet", "/ticks", "/ticks/on", "/drop/after", "/silent/greet"]
+        PATHS = ["/slow/greet", "/ticks", "/ticks/on", "/drop/after", "/silent/greet", "/echo"]
 
         @scenario.on_start
         def connect(user):
-            user.vars["s"] = user.websocket(PATHS[user.index], timeout=2.5)
+            user.vars["s"] = user.websocket(PATHS[user.index], timeout=1.5)
 
         @scenario.task
         def task(user):
@@ -138,13 +138,16 @@ def steady(tmp_path_factory):
                 socket.receive()
                 user.sleep(0.2)
             else:
+                if user.index == 5:
+                    for message in ("a", "b", "c", "ignore me"):
+                        socket.send(message)
                 while True:
                     socket.receive()
     """
-    head = scenario_text(SERVER, load="Steady(users=5, duration=0.8)")
+    head = scenario_text(SERVER, load="Steady(users=6, duration=0.8)")
     done = run_scenario(tmp_path_factory.mktemp("steady"), head, text)
     tasks = [each for each in done.history() if "phase" not in each]
-    return [[each for each in tasks if each["user"] == user] for user in range(5)]
+    return [[each for each in tasks if each["user"] == user] for user in range(6)]
 
 
 def test_an_answer_that_is_read_one_send_late_keeps_its_latency(steady):
@@ -156,6 +159,10 @@ def test_a_feed_ends_with_the_load_and_a_greeting_is_no_feed(steady):
     assert steady[1][-1]["abandoned"] and len(steady[2]) > 5
     assert not any("error" in each for each in steady[1] + steady[2])
     assert [each.get("error") for each in steady[4]] == [None, "timeout"]
+
+
+def test_an_answer_that_is_owed_gets_its_time_after_the_load(steady):
+    assert [each.get("error") for each in steady[5]] == [None, None, None, "timeout"]
 
 
 def test_each_use_of_a_dropped_socket_is_an_error(steady):

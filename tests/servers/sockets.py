@@ -92,7 +92,7 @@ async def serve(peer, kind, argument):
             payload = json.dumps(peer.pongs).encode()
         elif payload == b"ping me":
             asyncio.get_running_loop().call_later(0.05, peer.send, PING, b"there?")
-        if kind != "silent":
+        if kind != "silent" and payload != b"ignore me":
             peer.send(opcode, payload)
 
 

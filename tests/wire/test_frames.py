@@ -47,10 +47,22 @@ def test_a_flaw_closes_with_its_code_and_keeps_the_messages_before_it(data, flaw
     assert flaw in frames.flaw and (opcode, payload[:2]) == (CLOSE, struct.pack("!H", code))
 
 
+def test_only_a_whole_short_text_frame_between_messages_skips_the_parser():
+    frames, short = Frames(), frame(TEXT, b"hi")
+    assert [frames.short_text(each) for each in (short, short + short, short[:3], b"")] == ["hi", None, None, None]
+    inside_a_frame, last_fragment = frame(BINARY, bytes(200) + short), frame(CONTINUED)
+    for before, after in [(inside_a_frame[:-4], short), (frame(TEXT, final=False), last_fragment)]:
+        frames.feed(before)
+        assert frames.short_text(short) is None
+        frames.feed(after)
+        assert frames.short_text(short) == "hi"
+    assert opcode_and_payload(frames.message(b"hello", is_text=True)) == (TEXT, b"hello")
+
+
 def test_unfinished_messages_share_one_allowance_and_give_it_back():
     piece = frame(BINARY, bytes(15 * 2**20), final=False)
     for _ in range(2):
-        sockets = [Frames() for _ in range(5)]
+        sockets = [Frames() for _ in range(9)]
         for each in sockets:
             each.feed(piece)
         assert sockets[0].flaw is None and "together" in sockets[-1].flaw

@@ -73,9 +73,12 @@ class SocketConnection:
     def take(self, data: bytes, ended: bool) -> None:
         """Takes what the connection has read."""
         frames = self._frames
+        if not ended and (text := frames.short_text(data)) is not None:
+            self._keep(text)
+            return
         messages, has_pong = frames.feed(data)
-        if messages and not (self.overflowed or self._is_closing):
-            self._keep(messages)
+        for message in messages:
+            self._keep(message)
         if has_pong:
             self._awaits_pong = False
         if replies := frames.replies():
@@ -187,12 +190,11 @@ class SocketConnection:
         connection.wait(deadline)
         return True
 
-    def _keep(self, messages: list[Message]) -> None:
-        arrived, sent_at = monotonic(), self.sent_at
-        for message in messages:
-            self.messages.append((arrived, sent_at, message))
-            self._unread_bytes += len(message) + _BYTES_PER_MESSAGE
-        unread = self._unread_bytes
+    def _keep(self, message: Message) -> None:
+        if self.overflowed or self._is_closing:
+            return
+        self.messages.append((monotonic(), self.sent_at, message))
+        self._unread_bytes = unread = self._unread_bytes + len(message) + _BYTES_PER_MESSAGE
         if unread > OWN_BODY_BYTES and not self._is_reading:
             is_allowed = self._charge(unread)
             if not is_allowed or (unread > MAX_BODY_BYTES and len(self.messages) > 1):

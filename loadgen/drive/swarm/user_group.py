@@ -88,7 +88,7 @@ class UserGroup:
         self.data: Any = None
         self.phase: Phase = "task"
         self.hang_ups: list[tuple[float, float]] = []
-        self.record, self.learn = recorder.record, recorder.learn
+        self.record, self.learn, self.keep_up = recorder.record, recorder.learn, recorder.keep_up
         self.shared = Shared(0.0, 0.0, None, self._on_own_error)
         self._uniques = map(f"{begin.token}-{{}}".format, itertools.count(process_index, begin.process_count))
         self._running, self._all_finished, self._hang_up_when_done = 0, Event(), False
