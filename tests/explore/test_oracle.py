@@ -263,3 +263,16 @@ def test_a_refusal_that_tells_of_no_conflict_is_a_race_even_where_serially_there
 def test_a_write_does_not_rest_on_a_read_that_was_done_again(retries, stale):
     steps = [step(READ), step(WRITE, by=B), *([step(READ)] if retries else []), step(WRITE)]
     assert len(list(stale_reads(outcome(steps=steps), CATALOGUE))) == stale
+
+
+@pytest.mark.parametrize(("marked", "verdict"), [("failed", None), ("unknown", "race")])
+def test_a_redirect_is_a_refusal_only_if_its_task_says_so(marked, verdict):
+    only_b, raced = mirrored(outcome(stock(8), statuses=(302,))), outcome(stock(8), statuses=(303, 302))
+    raced.operations[A][0].outcome = marked
+    assert ruling(raced, outcome(stock(7), statuses=(302, 302)), [only_b]) == verdict
+
+
+@pytest.mark.parametrize(("more", "verdict"), [([], None), ([step("INCR", "sold")], "race")])
+def test_a_key_that_is_filled_from_another_is_a_cache_if_its_request_writes_nothing_else(more, verdict):
+    fill = [step("GET", "page", rows=0), step("HGETALL", "item"), step("SET", "page", "8"), *more]
+    assert ruling(outcome(steps=fill), outcome(key("page", "8"), steps=fill)) == verdict
