@@ -14,7 +14,8 @@ from loadgen.wording import counted
 
 
 def error_rule(limit: float) -> str:
-    return f"At most {limit:.2%} of requests get a 5xx, a time-out or a broken connection."
+    few = f"At most {100 * limit:g}% of requests get" if limit else "No request gets"
+    return f"{few} a 5xx, a time-out or a broken connection."
 
 
 def judge_errors(errors: collections.Counter[str], total: int, limit: float, examples: list[Operation]) -> Judgement:

@@ -122,7 +122,9 @@ def _too_few_ok(check: Check, own: Mapping[str, RoundAnswers], capped: Callable[
             turned_away.update(answers.turned_away)
     if check.needs_rivals and ok == 1 and turned_away.total() > sum(each.lost_fairly for each in own.values()):
         ((answer, count),) = turned_away.most_common(1)
-        remedy = f"; if only one should win, send it with allow={answer}" if answer.isdigit() else ""
+        remedy = (
+            f"; if only one should win, send it with allow={answer}" if answer.isdigit() and int(answer) < 500 else ""
+        )
         return f"only 1 operation was ok, and {count:,} got {answer}, so none raced with it{remedy}"
     return None
 

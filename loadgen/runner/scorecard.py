@@ -228,6 +228,8 @@ class Scorecard:
         judgement = upstreams.allow_for_a_late_fake(judgement, self.rounds, examples)
         if judgement.verdict == "fail" and any(own.error_rate > rate for own in (self.limits.per or {}).values()):
             judgement = replace(judgement, message=f"{judgement.message} (the error_rate at the top judges them all)")
+        if judgement.verdict == "pass" and (warm := cold.requests.total):
+            judgement = replace(judgement, message=f"{judgement.message} ({counted(warm, 'request')} in warm-ups)")
         erring = [round.index for round in self.rounds if round.errors and judgement.verdict == "fail"]
         errors = _check_result(ERRORS, judgement, erring[0] if erring else None, limits.error_rule(rate))
         errors.rounds, errors.failed_rounds, errors.examined = len(self.rounds), erring, total

@@ -80,7 +80,8 @@ def rule(comparison: Comparison) -> str:
             f" No operation is refused clearly more often, or has a median or p95 that is over "
             f"{1 + comparison.latency_tolerance:g} times the baseline's and over 2 ms slower."
         )
-    if comparison.method is None:
+    # Earlier releases passed two stored runs on the ratio alone.
+    if comparison.method is None and comparison.verdict == "pass" and (comparison.low or 0) < floor:
         return f"Throughput looks to be at least {floor:g} times that of {comparison.baseline}.{each}"
     return (
         f"With 95% confidence, {comparison.candidate} has at least {floor:g} times the throughput of "
@@ -102,10 +103,11 @@ def ratios(comparison: Comparison) -> Table:
         ("median latency", "p50_s", comparison.p50, milliseconds),
         ("p99 latency", "p99_s", comparison.p99, milliseconds),
     ]
+    note = f"Each side's figures are geometric means of its {counted(len(pairs), 'round')}."
     return Table(
         ["all requests", *([comparison.baseline, comparison.candidate] if pairs else []), "ratio", "95% interval"],
         [row(name, field, interval, show) for name, field, interval, show in figures if interval],
-        note=f"Each side's figures are geometric means of its {counted(len(pairs), 'round')}." if pairs else "",
+        note=f"{note} Throughput counts what was ok, or refused as expected." if pairs else "",
     )
 
 

@@ -7,6 +7,7 @@ from loadgen.report import tables
 from loadgen.report.comparison import tables as comparison_tables
 from loadgen.report.races import stories
 from loadgen.report.tables import Cell, Mark, Table
+from loadgen.report.verdicts import exemption
 from loadgen.results.capacity import Capacity, CapacityStep
 from loadgen.results.comparison import Comparison, Observation
 from loadgen.results.result import CheckResult, Result, VariantResult
@@ -82,9 +83,9 @@ class Navigation:
         return self._checks[id(check)]
 
     def broken(self) -> list[tuple[VariantResult, CheckResult]]:
-        """Lists the checks that did not pass, failures first."""
+        """Lists the checks that did not pass, failures first, and last those that do not count against the run."""
         found = [(variant, check) for variant in self._result.variants for check in variant.problems()]
-        return sorted(found, key=lambda each: -RANK[each[1].verdict])
+        return sorted(found, key=lambda each: (bool(exemption(self._result, each[0])), -RANK[each[1].verdict]))
 
     def scorecard(self, table: Table, variants: Sequence[VariantResult]) -> Links:
         links = {}

@@ -77,6 +77,8 @@ def judge_stored(
     comparison.operations = judge_operations(
         [baseline.samples], [candidate.samples], estimate, tolerance=tolerances.latency, look=PLANNED, lost=lost
     )
+    if len(comparison.operations) == 1:  # Its median is that of all requests, and one ratio has one interval.
+        comparison.p50 = comparison.operations[0].p50
     add_operations(comparison)
     return comparison
 
