@@ -116,6 +116,18 @@ class Navigation:
                     links.setdefault((row, 1), LinkedCell(self.anchor(check), Mark(operation.verdict)))
         return links
 
+    def own_figures(self, table: Table) -> Links:
+        """Links each verdict in the table of measures, or that of gauges, to the worst of the limits that it broke."""
+        of_gauges, column, links = table.headers[0] == "gauge", table.headers.index("verdict"), Links()
+        rows = [
+            (own, each.name) for own in self._result.variants for each in (own.gauges if of_gauges else own.measures)
+        ]
+        for row, (variant, name) in enumerate(rows):
+            for check in variant.problems():
+                if name == (check.gauge if of_gauges else check.operation):
+                    links.setdefault((row, column), LinkedCell(self.anchor(check), table.rows[row][column]))
+        return links
+
     def steps(self, capacity: Capacity) -> Links:
         steps = enumerate(sorted(capacity.steps, key=lambda step: step.level))
         return {
