@@ -40,8 +40,7 @@ def _add_run(root: Element, result: Result) -> None:
         exempt = comparison_exemption(result)
         _add_case(suite, "comparison", comparison.verdict, comparison.explanation, details, exempt)
         for each in comparison.operations[: tables.MOST_OPERATIONS]:
-            # If an operation with too few samples stops a pass, the comparison's own case says so.
-            spared = exempt or ("It is not judged." if each.outcome == "too few samples" else None)
+            spared = exempt or ("It is not judged." if comparison.is_excused(each) else None)
             said = comparison_tables.sentence(comparison, each)
             _add_case(suite, f"comparison of {each.name[:200]}", each.verdict, said, details, spared)
     if capacity := result.capacity:

@@ -104,6 +104,10 @@ class Comparison(msgspec.Struct, kw_only=True):
             return None
         return Interval(self.ratio, self.low, self.high)
 
+    def is_excused(self, operation: OperationComparison) -> bool:
+        """Says whether the operation was not judged, and the comparison has its verdict all the same."""
+        return operation.outcome == "too few samples" and self.verdict != "inconclusive"
+
     @property
     def slowed(self) -> list[str]:
         """Lists the names of the operations that are slower or look it, the worst first."""

@@ -29,7 +29,7 @@ def method(comparison: Comparison) -> str:
 def operations(comparison: Comparison, variants: Sequence[VariantResult]) -> Table:
     """Gives each operation one verdict, on its speed and on the candidate's checks together. The worst come first."""
     own = {each.name: each for side in variants if side.name == comparison.candidate for each in side.operations}
-    rows = [_row(each, own.get(each.name)) for each in comparison.operations]
+    rows = [_row(each, own.get(each.name), comparison.is_excused(each)) for each in comparison.operations]
     rows.sort(key=lambda row: -RANK[row[1].verdict if isinstance(row[1], Mark) else "inconclusive"])
     hidden = len(rows[MOST_OPERATIONS:])
     headers = ["operation", "verdict", "why", "median", "ratio (interval)", "p95", "ratio (interval)"]
@@ -42,9 +42,9 @@ def sentence(comparison: Comparison, operation: OperationComparison) -> str:
     return f"{subject} {operation.message}."
 
 
-def _row(operation: OperationComparison, own: OperationFigures | None) -> list[Cell]:
+def _row(operation: OperationComparison, own: OperationFigures | None, excused: bool) -> list[Cell]:
     before, after, why = operation.baseline, operation.candidate, [str(operation.outcome)]
-    verdict: Cell = "-" if operation.outcome == "too few samples" else Mark(operation.verdict)
+    verdict: Cell = "-" if excused else Mark(operation.verdict)
     if own and own.verdict and own.verdict != "pass":
         verdict = Mark(worst([operation.verdict, own.verdict]))
         why = [*(own.problems or ["a check or a limit"]), *(why if operation.verdict != "pass" else [])]
