@@ -115,7 +115,7 @@ class WebSocket:
         self._timeout = timeout or user._context.timeout
         self._name = f"{user._task} socket" if name is None else str(name)
         self._opened_in, self._sent_in, self._received_at = user._runs, -1, -math.inf
-        self._is_answered = self._is_closed_by_task = False
+        self._is_answered = self._took_greeting = self._is_closed_by_task = False
         self._owed = 0
         """Each send of the latest task to send is owed a message. Below 0, more have come than were asked for."""
         self.last: Response | None = None
@@ -230,7 +230,9 @@ class WebSocket:
         finally:
             connection.caller._note_times(operation, began, entry[0] if entry else monotonic())
         if entry is not None:
-            if has_sent and entry[0] < began and entry[1]:
+            is_older = has_sent and entry[0] < began
+            self._took_greeting = is_older and not entry[1] and until is None
+            if is_older and entry[1]:
                 # It came before the last send, so it answers an earlier one. Its latency would otherwise be 0.
                 operation.due = (operation.due or operation.sent) - (entry[0] - entry[1])
             self._accept(response, entry[2], heard)
@@ -265,6 +267,12 @@ class WebSocket:
         self._is_closed_by_task = True
         connection.messages.clear()
         self._judge_ending(expected)
+        if self._took_greeting and is_answered:
+            self._took_greeting = False
+            raise RuntimeError(
+                "the message that was received for an answer had come before anything was sent, so no answer was "
+                "timed; receive the greeting before you send, or give until="
+            )
 
     def __enter__(self) -> Self:
         return self

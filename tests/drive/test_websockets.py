@@ -27,6 +27,16 @@ CONVERSATION = f"""
             socket.send("pongs")
             assert socket.receive(until=lambda message: message != "ping me") == '["there?"]'
             assert socket.receive(abandon_after=0.01) is None
+        for receives, is_refused in ((1, True), (2, False)):
+            socket = user.websocket("/echo/greet")
+            socket.send("a")
+            assert [socket.receive() for _ in range(receives)] == ["hello", "a"][:receives]
+            try:
+                socket.close()
+            except RuntimeError as error:
+                assert is_refused and "greeting" in str(error)
+            else:
+                assert not is_refused, "a greeting passed for the answer"
 """
 # Each is one user's task: its path and options, what it does, and the errors that this gives, with some of their words.
 CASES = [
@@ -93,7 +103,7 @@ def test_a_conversation_keeps_its_credentials_out_of_the_history(burst):
     assert (burst.verdicts()["tasks"], burst.verdicts()["errors"]) == ("pass", "fail"), burst
     own = [each for each in burst.history() if each["user"] == len(CASES) + len(KEPT)]
     assert [(each["name"], each["method"]) for each in own[:2]] == [("task socket", "GET"), ("task", "WS")]
-    assert own[-1]["abandoned"] and "sec-websocket-protocol" in str(own)
+    assert any("abandoned" in each for each in own) and "sec-websocket-protocol" in str(own)
     assert TOKEN not in str(own) and TOKEN[::-1] not in str(own)
 
 
