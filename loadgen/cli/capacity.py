@@ -13,7 +13,7 @@ from loadgen.scenario.loader import find
 
 def capacity(
     target: common.Target,
-    variant: Annotated[str | None, typer.Option(metavar="V", help="Needed if the scenario has several.")] = None,
+    variant: Annotated[list[str] | None, typer.Option(metavar="V", help="Only this one; repeat for more.")] = None,
     at_least: Annotated[int | None, typer.Option(min=1, metavar="N", help="Fail unless it carries this much.")] = None,
     most: Annotated[int | None, typer.Option("--max", min=1, metavar="N", help="Never send more than this.")] = None,
     by_users: Annotated[bool, typer.Option("--users", help="Find the smallest burst that breaks it instead.")] = False,
@@ -31,5 +31,5 @@ def capacity(
     fleet = common.make_fleet(processes, expect_workers, bind)
     options = Options(rounds=rounds, duration=duration, out=out, allow_hosts=allow_host or (), fleet=fleet)
     with common.running(options, seed) as options:
-        result = runner.capacity(find(target), variant, options, at_least=at_least, most=most, by_users=by_users)
+        result = runner.capacity(find(target), variant or (), options, at_least=at_least, most=most, by_users=by_users)
     common.finish(result, as_json, show_capacity)

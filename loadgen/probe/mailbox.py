@@ -135,6 +135,13 @@ class Probe:
         reports = self._read("snapshot", list[ThreadOrTask])
         return [msgspec.structs.replace(actor, pid=pid) for pid, actors in reports.items() for actor in actors]
 
+    async def queued(self, pids: Iterable[int]) -> dict[int, int]:
+        """Counts the items and the tasks that wait in the memory of each process that answers."""
+        self._discard("queued")
+        with self._asking("queued"):
+            await self._await_answers(self._wake(pids), "queued")
+        return self._read("queued", int)
+
     @contextlib.contextmanager
     def _asking(self, question: str) -> Iterator[None]:
         draft = self._folder / "question"

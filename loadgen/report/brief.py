@@ -49,8 +49,9 @@ def _sections(result: Result) -> Iterator[str]:
             yield from briefed(result, race)
     if result.comparison and result.comparison.verdict == "fail" and not comparison_exemption(result):
         yield from _comparison(result, result.comparison)
-    if result.capacity and result.verdict == "fail":
-        yield from _capacity(result, result.capacity)
+    for found in result.searches():
+        if (found.verdict if result.sizing else result.verdict) == "fail":
+            yield from _capacity(result, found)
     for variant in sorted(result.variants, key=lambda variant: exemption(result, variant) is not None):
         for check in variant.checks:
             if check.verdict == "fail" and not stories.is_told(result, check):
@@ -147,7 +148,7 @@ def _comparison(result: Result, comparison: Comparison) -> Iterator[str]:
 
 def _capacity(result: Result, capacity: Capacity) -> Iterator[str]:
     unit = tables.capacity_unit(capacity)
-    yield "## The service gives out too early"
+    yield f"## {plain(capacity.variant) if result.sizing else 'The service'} gives out too early"
     yield "### The invariant"
     level = f"{capacity.at_least:,.0f} {unit}" if capacity.at_least else "each level that is tried"
     yield bullets(

@@ -3,17 +3,24 @@
 from rich.console import Console
 from rich.text import Text
 
-from loadgen.report.terminal import STYLES, new_table, say
+from loadgen.report import tables
+from loadgen.report.terminal import STYLES, new_table, say, show_table
 from loadgen.report.text import median_and_p99
-from loadgen.results.capacity import CapacityStep
+from loadgen.results.capacity import Capacity, CapacityStep
 from loadgen.results.result import Result
 from loadgen.wording import counted
 
 
 def show_capacity(console: Console, result: Result) -> None:
-    found = result.capacity
-    if found is None:
-        return
+    for found in result.searches():
+        if result.sizing:
+            say(console)
+            say(console, found.variant, "bold")
+        _show_search(console, found)
+    show_table(console, tables.sizing(result))
+
+
+def _show_search(console: Console, found: Capacity) -> None:
     unit = "a second" if found.searched == "rate" else "users"
     figures = ("for", "ok a second", "p50", "p99", "errors", "late", "dropped", "generator")
     table = new_table(console, unit, *figures, "held")

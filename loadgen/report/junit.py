@@ -45,6 +45,9 @@ def _add_run(root: Element, result: Result) -> None:
             _add_case(suite, f"comparison of {each.name[:200]}", each.verdict, said, details, spared)
     if capacity := result.capacity:
         _add_case(suite, "capacity", result.verdict, tables.capacity_outcome(result, capacity), [capacity.gave_out])
+    for found in result.sizing:
+        said = " ".join(filter(None, [found.reason, found.difference and f"Difference: {found.difference}."]))
+        _add_case(suite, f"capacity of {found.variant}", found.verdict, said, [found.gave_out])
     _add_races(suite, result)
 
 

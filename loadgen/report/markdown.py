@@ -30,6 +30,7 @@ def _blocks(result: Result) -> Iterator[str]:
         yield table(comparison_tables.ratios(result.comparison))
         yield table(comparison_tables.operations(result.comparison, result.variants))
         yield plain(comparison_tables.method(result.comparison))
+    yield table(tables.sizing(result))
     if result.capacity:
         yield plain(tables.capacity_outcome(result, result.capacity))
         yield result.capacity.gave_out and plain(f"What gave out: {result.capacity.gave_out}")

@@ -212,6 +212,22 @@ def capacity_outcome(result: Result, capacity: Capacity) -> str:
     return outcome
 
 
+def sizing(result: Result) -> Table:
+    """Sets the capacities of several variants side by side."""
+    rows: list[list[Cell]] = [
+        [
+            found.variant,
+            Mark(found.verdict),
+            f"{'at least ' if found.lower_bound else ''}{found.low:,g}" if found.low else "-",
+            f"{found.range_low:,g} to {found.range_high:,g}" if found.range_low and found.range_high else "-",
+            found.difference or "-",
+            one_line(found.gave_out, 120) or "-",
+        ]
+        for found in result.sizing
+    ]
+    return Table(["variant", "verdict", "tasks a second", "range", "difference", "what gave out"], rows, prose=(4, 5))
+
+
 def steps(capacity: Capacity) -> Table:
     rows: list[list[Cell]] = [
         [

@@ -8,7 +8,7 @@ from msgspec import field
 from loadgen.results.figures import Latency, ScheduleFigures
 from loadgen.results.verdict import Verdict
 
-Cause = Literal["invariant", "limit", "climbing", "generator", "doubt"]
+Cause = Literal["invariant", "limit", "climbing", "backlog", "generator", "doubt"]
 
 
 class OtherLoad(msgspec.Struct, kw_only=True):
@@ -45,8 +45,9 @@ class OtherLoad(msgspec.Struct, kw_only=True):
 class CapacityStep(msgspec.Struct, kw_only=True):
     """A step is one trial. `level` is tasks a second, or users. It holds only with the verdict `pass`.
 
-    `cause` says why it did not: a broken check, an exceeded limit, a growing queue, or the generator.
-    `confirming` marks the longer steps. `warm_up` is the round in its history that came before the measured one.
+    `cause` says why it did not: a broken check, an exceeded limit, a growing queue of requests, a backlog of the work
+    behind them, or the generator. `confirming` marks the longer steps. `warm_ups` are the rounds in its history that
+    were not measured.
     """
 
     level: float
@@ -62,7 +63,7 @@ class CapacityStep(msgspec.Struct, kw_only=True):
     folder: str = ""
     duration_s: float = 0.0
     users: int = 0
-    warm_up: int | None = None
+    warm_ups: list[int] = field(default_factory=list)
     other_load: OtherLoad | None = None
 
 
@@ -75,6 +76,9 @@ class Capacity(msgspec.Struct, kw_only=True):
     `range_low` to `range_high` is the bracket of rates, widened to where long steps gave both answers. `settled` is
     False if time ran out before the steps agreed. `other_load` is set only if it was enough to disturb the search.
     `once_behind` is the rate that it served with a queue, if that was clearly lower. The range then reaches down to it.
+
+    Among several variants, each has its own `verdict` and `reason`. `more_than` names the best one that it was shown to
+    beat, and `difference` says how it stands to the next lower one.
     """
 
     per_second: float | None
@@ -91,3 +95,8 @@ class Capacity(msgspec.Struct, kw_only=True):
     settled: bool | None = None
     once_behind: float | None = None
     other_load: OtherLoad | None = None
+    variant: str = ""
+    verdict: Verdict = "inconclusive"
+    reason: str = ""
+    more_than: str | None = None
+    difference: str = ""

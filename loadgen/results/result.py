@@ -145,6 +145,7 @@ class Result(msgspec.Struct, kw_only=True):
     findings: list[Finding] = field(default_factory=list)
     captures: list[Capture] = field(default_factory=list)
     capacity: Capacity | None = None
+    sizing: list[Capacity] = field(default_factory=list)
     trace: list[TracedRequest] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
     warnings: list[Race] = field(default_factory=list)
@@ -161,6 +162,10 @@ class Result(msgspec.Struct, kw_only=True):
     @property
     def exit_code(self) -> ExitCode:
         return {"pass": ExitCode.PASS, "fail": ExitCode.FAIL, "inconclusive": ExitCode.INCONCLUSIVE}[self.verdict]
+
+    def searches(self) -> list[Capacity]:
+        """Lists the searches for capacity: the only one, or one for each variant."""
+        return [self.capacity] if self.capacity else self.sizing
 
     def failing_races(self) -> list[Race]:
         """Lists the races that fail the run, and with --strict the warnings that do."""

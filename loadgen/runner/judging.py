@@ -33,6 +33,10 @@ class Judges:
         self._answers: dict[str, evidence.RoundAnswers] = {}
         self._write_marks: dict[str, Hashable] = {}
         self._quiet: list[str] = []
+        self.asked: list[tuple[float, float]] = []
+        """These are the spans in which the last round's checks sent requests, on the history's clock."""
+        self.progress: list[float] = []
+        """These are the times at which a failing check of the last round said something new, if all then passed."""
         for entry in scenario.checks:
             check = StagedCheck(entry, scenario)
             names = itertools.chain([check.name], (f"{check.name} ({number})" for number in itertools.count(2)))
@@ -58,6 +62,7 @@ class Judges:
     async def judge(self, state: State) -> dict[str, Judgement]:
         if not self.checks:
             return {}
+        self.asked, self.progress = [], []
         self._answers = evidence.count_answers(state.history)
         self._names.update(self._answers)
         judgements = await self._settle(list(self.checks), state, "after")
@@ -83,10 +88,17 @@ class Judges:
         """
         began = time.monotonic()
         deadline, passed_before = began + self._scenario.settle, False
+        failing: list[str] = []
         while True:
             last_try = time.monotonic() >= deadline
             round = evidence.Round(self._answers, self._names, await self._store_use(state), self.caps)
+            asked_s, sent = state.stage.workspace.now(), state.stage.client.requests
             judgements = {name: await self.checks[name].judge(state, round, again=when == "between") for name in names}
+            if state.stage.client.requests > sent:
+                self.asked.append((asked_s, state.stage.workspace.now()))
+            failed_before, failing = failing, [each.message for each in judgements.values() if not _is_quiet(each)]
+            if failed_before and failed_before != failing:
+                self.progress.append(asked_s)
             passes = all(map(_is_quiet, judgements.values()))
             # A worker may not have got to its first write yet, so give a lack of evidence all the time there is.
             waiting = when == "after" and any(self.checks[name].awaits_evidence for name in names)
@@ -95,6 +107,8 @@ class Judges:
             passed_before, now = passes and not waiting, time.monotonic()
             wait_s = max(_CONFIRM_S, 2 * (now - began)) if passed_before else _RETRY_S
             await asyncio.sleep(min(deadline - now, wait_s))
+        if not passes:
+            self.progress = []
         for name, judgement in judgements.items():
             self._save(name, state, when, judgement)
         return judgements

@@ -1,6 +1,7 @@
 """Plays made-up rounds to a check, through the runner's own judges."""
 
 import asyncio
+import time
 from types import SimpleNamespace
 
 from loadgen import Burst, Operation, Scenario, Service, State
@@ -51,8 +52,8 @@ class LoggedUpstream(RunningStore):
 
 
 def stage_of(scenario):
-    workspace = SimpleNamespace(redactor=Redactor())
-    return SimpleNamespace(scenario=scenario, workspace=workspace, stores={})
+    workspace = SimpleNamespace(redactor=Redactor(), now=time.monotonic)
+    return SimpleNamespace(scenario=scenario, workspace=workspace, stores={}, client=SimpleNamespace(requests=0))
 
 
 def replay(check, *rounds, calls=None, faults=(), hooks=(), others=(), folder=None, secrets=()):

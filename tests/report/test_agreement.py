@@ -89,11 +89,11 @@ def test_a_failure_in_a_warm_up_stands():
     assert (card.result().checks[0].message, card.result().checks[0].round) == ("broke", 0)
 
 
-@pytest.mark.parametrize(("warm_up", "shaded"), [(0, [(0, 0.5)]), (None, [])])
-def test_a_capacity_stage_shades_only_its_warm_up(warm_up, shaded):
+@pytest.mark.parametrize(("warm_ups", "shaded"), [([0], [(0, 0.5)]), ([], [])])
+def test_a_capacity_stage_shades_only_its_warm_up(warm_ups, shaded):
     result = stored_result("capacity")
     step = result.capacity.steps[0]
-    step.warm_up = warm_up
+    step.warm_ups = warm_ups
     rounds = [RoundSeries(step.folder, index, index, seconds, [], []) for index, seconds in enumerate([0.5, 3])]
     for plot in over_time(rounds, warm_ups=Navigation(result).stages[step.folder].warm_ups):
         assert [box.xs for box in plot.boxes if box.style == "shade"] == shaded

@@ -1,9 +1,12 @@
 """`capacity` finds the highest rate that keeps the limits and checks, or the smallest burst that breaks them."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from loadgen.commands.capacity.bracket import Bracket
 from loadgen.commands.capacity.rate import search_rate
+from loadgen.commands.capacity.sizing import size
 from loadgen.commands.capacity.trials import Trial, Trials
 from loadgen.errors import UsageError
 from loadgen.results.capacity import Capacity
@@ -21,7 +24,7 @@ MOST_USERS = 1000
 
 def capacity(
     source: ScenarioFile,
-    variant: str | None,
+    names: Sequence[str],
     options: Options,
     *,
     at_least: int | None,
@@ -29,26 +32,29 @@ def capacity(
     by_users: bool,
 ) -> Result:
     async def body(run: Run) -> None:
-        plan = run.plan(run.only_variant(variant))
-        _check_call(run, plan, at_least, most, by_users)
-        flags = [("--variant", variant), ("--at-least", at_least), ("--max", most)]
+        plans = [run.plan(name) for name in dict.fromkeys(names or run.scenario.variants)]
+        _check_call(run, plans, at_least, most, by_users)
+        flags = [*(("--variant", name) for name in names), ("--at-least", at_least), ("--max", most)]
         words = [str(word) for flag in flags if flag[1] is not None for word in flag]
         words += ["--users"] if by_users else []
         run.result.repeat = run.command("capacity", *words)
-        found = run.result.capacity = Capacity(per_second=None, searched="users" if by_users else "rate")
-        found.at_least = at_least
-        if run.scenario.faults_of(plan.variant):
+        if any(run.scenario.faults_of(plan.variant) for plan in plans):
             run.result.notes.append("The scenario's faults are not injected while capacity is measured.")
-        if by_users:
-            await _search_users(run, plan, found, most)
-        else:
-            await search_rate(run, plan, found, most)
+        if len(plans) > 1:
+            return await size(run, plans, at_least, most)
+        found = run.result.capacity = Capacity(per_second=None, searched="users" if by_users else "rate")
+        found.at_least, found.variant = at_least, plans[0].name
+        await (_search_users if by_users else search_rate)(run, plans[0], found, most)
+        found.verdict, found.reason = run.result.verdict, run.result.reason
 
     return execute(Result(verdict="inconclusive", command="capacity"), source, options, body)
 
 
-def _check_call(run: Run, plan: Plan, at_least: int | None, most: int | None, by_users: bool) -> None:
-    if plan.url and most is None:
+def _check_call(run: Run, plans: list[Plan], at_least: int | None, most: int | None, by_users: bool) -> None:
+    if by_users and len(plans) > 1:
+        names = ", ".join(plan.name for plan in plans)
+        raise UsageError(f"--users takes one variant. Name it with --variant. Choose from: {names}.")
+    if any(plan.url for plan in plans) and most is None:
         raise UsageError("The search raises the load until something gives. For a service given by URL, add --max N.")
     ceiling = MAX_USERS if by_users else MAX_RATE_PER_S
     if max(at_least or 0, most or 0) > ceiling:

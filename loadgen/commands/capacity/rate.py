@@ -2,6 +2,7 @@
 
 import math
 import resource
+from collections.abc import Awaitable, Callable
 
 from loadgen.commands.capacity.bottleneck import what_gave_out
 from loadgen.commands.capacity.overload import lowest_incorrect, rate_once_behind
@@ -11,6 +12,7 @@ from loadgen.commands.capacity.step_verdict import judge_checks, missed_floors
 from loadgen.commands.capacity.trials import Trial, Trials
 from loadgen.commands.capacity.user_count import UserCount
 from loadgen.results.capacity import Capacity, CapacityStep, OtherLoad
+from loadgen.results.verdict import Verdict
 from loadgen.runner.context import Run
 from loadgen.scenario.loads import MAX_RATE_PER_S, Rate, Shape
 from loadgen.scenario.model import Scenario
@@ -23,6 +25,9 @@ LEAST_TASKS = 10
 FEWEST_USERS, MOST_USERS = 20, 10_000
 _USUAL = Rate(per_second=FIRST_RATE, duration=STEP_S)
 _MOST_NAMED = 3
+
+TryAgain = Callable[[int], Awaitable[Verdict]]
+"""Takes one more long step at a rate, after the search has ended."""
 
 
 def starting_load(scenario: Scenario) -> Rate:
@@ -56,7 +61,8 @@ def _user_count(scenario: Scenario, pattern: Rate) -> UserCount:
     return UserCount(FEWEST_USERS if scenario.on_starts or scenario.prepares else pattern.users, most)
 
 
-async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -> None:
+async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -> TryAgain:
+    """Fills in `found`, and sets the run's verdict, reason and card."""
     pattern = starting_load(run.scenario)
     start = int(found.at_least or math.ceil(pattern.per_second))
     search = RateSearch(start, most or MAX_RATE_PER_S, *step_lengths(pattern.duration, run.options.duration))
@@ -99,7 +105,14 @@ async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -
     elif broke and not run.lost:
         load = load_of(PlannedTrial(int(broke.step.level), search.short_s))
         carried = max(step.throughput for step in found.steps)
-        found.gave_out = await what_gave_out(run, plan, broke.step, load, search.most, carried)
+        found.gave_out = await what_gave_out(run, plan, broke, load, search.most, carried)
+
+    async def try_again(level: int) -> Verdict:
+        trial = await take(PlannedTrial(level, search.long_s))
+        await trials.close()
+        return trial.step.verdict
+
+    return try_again
 
 
 def _refused_alike(trials: list[Trial]) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 from loadgen.analysis.limits import starvation
 from loadgen.analysis.refusals import TOLERATED
 from loadgen.analysis.sample_size import shortfall
+from loadgen.commands.capacity.backlog import Backlog
 from loadgen.commands.capacity.queueing import Queueing
 from loadgen.commands.capacity.user_count import UserCount, is_behind
 from loadgen.results.capacity import Cause
@@ -52,6 +53,15 @@ def judge_rate_step(
         remedy = "raise users= in the scenario's Rate, or shorten the tasks' sleeps"
         return Assessment("inconclusive", "generator", f"{reason}; {remedy}", final=True)
     return found._replace(faint=found.cause == "climbing" and (queueing.slight or queueing.filling))
+
+
+def with_backlog(found: Assessment, backlog: Backlog | None) -> Assessment:
+    """Fails a step that left a backlog. That is also the cause of a check that failed while its work was waiting."""
+    if backlog is None or (found.cause == "invariant" and not backlog.outlasted_checks):
+        return found
+    if found.verdict != "fail":
+        return Assessment("fail", "backlog", backlog.reason, faint=backlog.slight)
+    return Assessment("fail", "backlog", f"{backlog.reason}; {found.reason}", final=found.final)
 
 
 def judge_checks(result: VariantResult) -> Assessment:

@@ -11,6 +11,7 @@ import sys
 MAILBOX = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 ACTIVE = os.path.join(MAILBOX, "active")
 INTERLEAVE = os.path.join(MAILBOX, "interleave")
+QUEUED = os.path.join(MAILBOX, "queued")
 RECORDING = os.path.join(MAILBOX, "recording")
 SENDERS = os.path.join(MAILBOX, "senders")
 SNAPSHOT = os.path.join(MAILBOX, "snapshot")
@@ -54,6 +55,10 @@ def _announce() -> None:
 
 def _answer(_signal: int, frame: object) -> None:
     try:
+        if os.path.exists(QUEUED):
+            from . import queues
+
+            send("queued", queues.count())
         if os.path.exists(SNAPSHOT):
             from . import snapshot
 

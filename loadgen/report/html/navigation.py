@@ -33,7 +33,7 @@ class StageSection:
 
     @property
     def warm_ups(self) -> set[tuple[str, int]]:
-        return {(self.folder, step.warm_up) for step in self.steps if step.warm_up is not None}
+        return {(self.folder, index) for step in self.steps for index in step.warm_ups}
 
 
 Links = dict[tuple[int, int], LinkedCell]
@@ -58,7 +58,7 @@ def sections(result: Result) -> dict[str, str]:
         ("races", "Races" if result.races else "Warnings", result.races or result.warnings),
         ("explored", "What was explored", result.explored),
         ("trace", "Requests", result.trace),
-        ("capacity", "Capacity", result.capacity),
+        ("capacity", "Capacity", result.searches()),
         *([*why, *what] if result.command in ("profile", "compare", "diff", "capacity") else [*what, *why]),
         ("captures", _captures_title(result), result.captures),
         ("over-time", "Over time", variants and result.command not in ("trace", "explore")),
@@ -156,7 +156,7 @@ def _stages(result: Result) -> dict[str, StageSection]:
     def stage(folder: str) -> StageSection:
         return stages.setdefault(folder, StageSection(f"stage-{len(stages)}", folder))
 
-    for step in sorted(result.capacity.steps if result.capacity else (), key=lambda step: step.level):
+    for step in (step for found in result.searches() for step in sorted(found.steps, key=lambda step: step.level)):
         stage(step.folder).steps.append(step)
     if comparison := result.comparison:
         for number, pair in enumerate(comparison.pairs):
