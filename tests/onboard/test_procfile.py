@@ -16,10 +16,10 @@ PROCFILE = f"""\
 web: gunicorn shop.wsgi --bind 0.0.0.0:$PORT  # It's the API.
 pricing: uvicorn pricing:app --port 8001
 search: node search.js --port ${{SEARCH_PORT}}
-worker: C_FORCE_ROOT=1 API_TOKEN={SECRET} celery -A shop -b redis://:{SECRET}@cache.example.com worker -l info
+worker: C_FORCE_ROOT=1 SHOP_KEY={SECRET} celery -A shop -b redis://:{SECRET}@cache.example.com worker -l info
 clock: python clock.py --password $DB_PASSWORD
 redis: redis-server --port 6379
-release: python manage.py migrate && python manage.py seed
+release: ADMIN_PASSWORD=x{SECRET} python manage.py migrate && python manage.py seed
 """
 ENV = f"""\
 export DATABASE_URL="postgresql+asyncpg://shop:{SECRET}@db.example.com/shop"
@@ -83,10 +83,11 @@ def test_a_whole_system_is_drafted_with_no_secret(drafted):
         "search": "node search.js --port {port}",
     }
     assert [(each.name, each.command, each.env, each.ready) for each in scenario.workers] == [
-        ("worker", "celery -A shop -b {redis} worker -l info", {"C_FORCE_ROOT": "1", "API_TOKEN": "given"}, "ready."),
+        ("worker", "celery -A shop -b {redis} worker -l info", {"C_FORCE_ROOT": "1", "SHOP_KEY": "given"}, "ready."),
         ("clock", "sh -c 'python clock.py --password $DB_PASSWORD'", {}, None),
     ]
-    assert shlex.split(scenario.postgres.migrate) == ["sh", "-c", "python manage.py migrate && python manage.py seed"]
+    release = "ADMIN_PASSWORD=given python manage.py migrate && python manage.py seed"
+    assert shlex.split(scenario.postgres.migrate) == ["sh", "-c", release]
     assert list(scenario.upstreams) == ["payments", "chat_webhook"]
     for told in ("no stand-in for AMQP_URL,", "whatever SMTP_HOST leads", "No URL goes with MAILER_API_KEY."):
         assert told in " ".join(result.notes)

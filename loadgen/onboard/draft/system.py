@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 import msgspec
@@ -18,7 +19,9 @@ from loadgen.onboard.draft.service import (
 )
 from loadgen.onboard.draft.source import Parts, call_source
 from loadgen.onboard.literals import literal
-from loadgen.onboard.secret_variables import SecretVariables
+from loadgen.onboard.secret_variables import SecretVariables, is_sensitive
+from loadgen.onboard.shell import MARK
+from loadgen.redaction import credentials
 from loadgen.stage.env_file import read_env_file
 from loadgen.wording import counted
 
@@ -141,7 +144,12 @@ class SystemDraft:
     def _own_env(self, line: ProcessLine) -> dict[str, str]:
         pointed = self._addresses.of_variables(line.env)
         kept = {name: value for name, value in line.env.items() if name not in pointed}
-        return {name: self._secrets.fields(value, "the Procfile", name) for name, value in kept.items()} | pointed
+        return {name: self._without_secret(name, value) for name, value in kept.items()} | pointed
+
+    def _without_secret(self, name: str, value: str) -> str:
+        if is_sensitive(name) or any(credentials.in_environment({name: value})):
+            return self._secrets.take(name, value, f"{name} in the Procfile")
+        return self._secrets.text(value, "the Procfile")
 
     def _source(self, line: ProcessLine, name: str) -> str:
         return command_source(self._pointed(line), name, self._secrets)
@@ -159,4 +167,5 @@ class SystemDraft:
 
 
 def _quoted(value: str) -> str:
-    return "'" + value.replace("'", "'\"'\"'") + "'"
+    """Leaves the mark of a credential bare, since it is quoted where its variable is read."""
+    return value if MARK in value else shlex.quote(value)
