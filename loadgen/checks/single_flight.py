@@ -114,15 +114,20 @@ class SingleFlight(Check):
         key, most = max(fetches.items(), key=lambda item: item[1])
         if most <= self._at_most:
             return self._in_doubt(state, demand) or self._shared(fetches, demand)
+        if not (self._source or self._upstream) and len(state.upstreams) > 1:
+            # Among several fakes, many calls with another method than GET may be as many payments or messages.
+            reads = (call for call in upstream_calls(state, None) if call.method == "GET")
+            fetches = fetches_by_path(reads, self._ttl, self._ignored)
+            if max(fetches.values(), default=0) <= self._at_most:
+                return inconclusive(
+                    f"{key} had {most:,} calls, which may not be fetches; name the fake that is cached with upstream="
+                )
+            key, most = max(fetches.items(), key=lambda item: item[1])
         over = sum(count > self._at_most for count in fetches.values())
         words = {key, *str(key).replace("?", "/").replace("=", "/").split("/")}
         wanting = (op for op in self.select(state.history) if op.key is None or identity(op.key) in words)
-        is_one_of_several = not (self._source or self._upstream) and len(state.upstreams) > 1
-        hint = (
-            '; if that upstream is not cached, name the one that is with upstream="name"' if is_one_of_several else ""
-        )
         return failed(
-            f"{key} was fetched {most:,} times; {over:,} of {len(fetches):,} keys were fetched too often{hint}",
+            f"{key} was fetched {most:,} times; {over:,} of {len(fetches):,} keys were fetched too often",
             expected=f"at most {self._at_most} {'fetches' if self._at_most > 1 else 'fetch'} of {key}",
             observed=f"{most:,} fetches",
             operations=wanting,

@@ -8,15 +8,17 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from loadgen import Scenario, Service, Upstream, faults
+from loadgen import Scenario, Service, Upstream, checks, faults
 from loadgen.analysis import limits, upstreams
 from loadgen.errors import UsageError
 from loadgen.results.figures import Generator, Latency, Requests
 from loadgen.results.judgement import failed
 from loadgen.stage.plan import make_plan
+from loadgen.stage.state import State
 from loadgen.stores.base import Lateness
 from loadgen.stores.upstream.fake import FakeUpstream
 from loadgen.stores.upstream.server import serve
+from tests.checks.replay import op
 
 
 def fake_of(routes=None, **settings):
@@ -178,6 +180,21 @@ def test_the_time_that_a_call_lay_unread_counts_as_lateness():
 
     served(fake, use)
     assert fake.lateness.total_s > 0.09
+
+
+@pytest.mark.parametrize(
+    ("fetches", "charges", "named", "verdict"),
+    [(1, 1, None, "pass"), (2, 3, None, "fail"), (1, 3, None, "inconclusive"), (1, 3, "payments", "fail")],
+)
+def test_single_flight_over_several_fakes_takes_only_a_get_for_a_fetch(fetches, charges, named, verdict):
+    rates, payments = FakeUpstream("upstream:rates", Upstream(), time.monotonic, Path()), fake_of()
+    for fake, method, count in ((rates, "GET", fetches), (payments, "POST", charges)):
+        for _ in range(count):
+            fake.answer(method, "/eur")
+    stage, history = SimpleNamespace(stores={each.store: each for each in (rates, payments)}), [op(key="eur")] * 3
+    (check := checks.SingleFlight(upstream=named)).reset()
+    state = State(round=0, load=None, history=history, all_history=history, stage=stage)
+    assert asyncio.run(check.judge(state)).verdict == verdict
 
 
 def generator_after(calls, late_s, delay_s, busy_s=0):
