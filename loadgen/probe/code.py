@@ -67,6 +67,12 @@ class Frame(NamedTuple):
         return (around[-1] if around else self.function).rpartition(".")[2]
 
     @property
+    def at_definition(self) -> "Frame":
+        """The first line of the `def` that the line is in, which is its first decorator's if it has any."""
+        around = [first for first, last, _ in _definitions(self.file) if first <= self.line <= last]
+        return Frame(self.file, around[-1], self.definition) if around else self
+
+    @property
     def qualified(self) -> str:
         """The function's name with the class or function around it. It is the bare name if the source differs."""
         if not self.function.isidentifier():

@@ -79,8 +79,8 @@ class Probe:
     def __init__(self, scratch: Path, *, active: bool) -> None:
         self._folder = scratch / "probe"
         self.waits: list[Waits] = []
-        self.awaits: dict[Stack, float] = {}
-        """These are the seconds that tasks spent suspended at each stack, unless queued for a lock or a pool."""
+        self.awaits: dict[int, dict[Stack, float]] = {}
+        """By process, these are the seconds that tasks spent suspended at each stack, unless at a lock or a pool."""
         self.answered: set[int] = set()
         source = Path(__file__).parent
         if not (package := self._folder / PROBE_PACKAGE).exists():
@@ -123,9 +123,10 @@ class Probe:
                 if (earlier := merged.setdefault((pid, waits.id), waits)) is not waits:
                     earlier.add(waits)
         self.waits = list(merged.values())
-        for awaits in self._read("awaits", list[tuple[Stack, float]]).values():
+        for pid, awaits in self._read("awaits", list[tuple[Stack, float]]).items():
+            own = self.awaits.setdefault(pid, {})
             for stack, seconds in awaits:
-                self.awaits[stack] = self.awaits.get(stack, 0.0) + seconds
+                own[stack] = own.get(stack, 0.0) + seconds
 
     async def snapshot(self, pids: Iterable[int]) -> list[ThreadOrTask]:
         """Lists every thread and task. A process whose main thread is stuck inside C code does not answer."""

@@ -15,7 +15,7 @@ import sys
 import sysconfig
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +47,8 @@ class Thread(NamedTuple):
     samples: Counter[Stack]
     order: Sequence[Stack] = ()
     """These are the same samples, in the order in which they were taken."""
+    root: int = 0
+    """This is the process that py-spy was attached to: the thread's own, or an ancestor."""
 
 
 class Samples(msgspec.Struct):
@@ -61,6 +63,20 @@ class Samples(msgspec.Struct):
     problem: str = ""
     due: float = 0.0
     taken: int = 0
+
+    def of(self, pids: Container[int]) -> "Samples":
+        wall, cpu, gil = ([each for each in view if each.pid in pids] for view in (self.wall, self.cpu, self.gil))
+        return Samples(wall, cpu, gil)
+
+    def changed(self, change: Callable[[Stack], Stack]) -> "Samples":
+        """Replaces each stack, and leaves out those that become empty."""
+
+        def changed(thread: Thread) -> Thread:
+            new = {stack: change(stack) for stack in thread.samples}
+            samples = Counter(filter(None, map(new.__getitem__, thread.samples.elements())))
+            return thread._replace(samples=samples, order=list(filter(None, map(new.__getitem__, thread.order))))
+
+        return Samples(list(map(changed, self.wall)), list(map(changed, self.cpu)), list(map(changed, self.gil)))
 
 
 class _Frame(msgspec.Struct):
@@ -202,7 +218,7 @@ def _read(path: Path, root: int) -> list[Thread]:
         }
         process = re.match(r"Process (\d+)", profile.name)
         if order := [stack for indexes in profile.samples if (stack := stacks[tuple(indexes)])]:
-            threads.append(Thread(int(process[1]) if process else root, profile.name, Counter(order), order))
+            threads.append(Thread(int(process[1]) if process else root, profile.name, Counter(order), order, root))
     return threads
 
 

@@ -17,8 +17,8 @@ _INTERVAL_SECONDS = 0.5
 
 
 class UsageMeter:
-    def __init__(self, name: Group) -> None:
-        self._name = name
+    def __init__(self, name: Group, process: str | None = None) -> None:
+        self._name, self._process = name, process
         self._latest: dict[int, float] = {}
         self._spent: dict[int, float] = defaultdict(float)
         self._memory_bytes = self._descriptors = 0
@@ -37,10 +37,15 @@ class UsageMeter:
         self._memory_bytes = max(self._memory_bytes, memory_bytes)
         self._descriptors = max(self._descriptors, descriptors)
 
+    @property
+    def pids(self) -> list[int]:
+        return list(self._spent)
+
     def usage(self, load_seconds: float) -> Usage:
         cores = [spent / load_seconds for spent in self._spent.values()]
         return Usage(
             name=self._name,
+            process=self._process,
             processes=len(cores),
             cpu_cores=sum(cores),
             busiest_process_cores=max(cores, default=0.0),

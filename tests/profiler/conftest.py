@@ -99,8 +99,7 @@ class Bench:
                 latencies += [latency for user in each for latency in user]
                 duration += time.monotonic() - started
         self.totals = Totals(requests=len(latencies), latency_s=sum(latencies), duration_s=duration)
-        usage = [meter.usage(duration) for meter in self.evidence.meters]
-        return explain(self.evidence, usage, self.code, self.totals)
+        return explain(self.evidence, self.evidence.usage(duration), self.code, self.totals)
 
 
 async def _user(port, route, until):

@@ -29,7 +29,9 @@ def app(tmp_path):
 def found(code, order, *, running, requests):
     seen = [Thread(1, "", Counter(order), order)]
     totals = Totals(requests=requests, latency_s=1000, duration_s=len(order) / 50)
-    return blocking_calls(Samples(wall=seen, cpu=seen if running else []), code, totals)
+    return [
+        stall.cause.tell(0) for stall in blocking_calls(Samples(wall=seen, cpu=seen if running else []), code, totals)
+    ]
 
 
 @pytest.mark.parametrize(("running", "count"), [(False, 1), (True, 0)])
@@ -64,12 +66,12 @@ def test_a_loop_that_serves_one_request_holds_up_no_other(app):
 def test_an_await_is_slow_only_in_a_request_and_where_nothing_else_explains_it(app):
     code, _, awaited = app
 
-    def lines(*stack, stalled=0.0):
+    def lines(*stack, known=()):
         totals = Totals(requests=10, latency_s=10, duration_s=1)
-        return [finding.line for finding in slow_awaits({stack: 9.0}, code, totals, stalled)]
+        return [cause.tell(0.9).line for cause in slow_awaits({1: {stack: 9.0}}, code, totals, known)]
 
     assert lines(library("httpx/_client.py"), awaited, ROUTER) == [2]
-    assert lines(awaited, ROUTER, stalled=0.9) == []
+    assert lines(awaited, ROUTER, known={awaited[:2]}) == []
     assert lines(awaited) == []
     assert lines(library("asyncpg/connection.py"), awaited, ROUTER) == []
     assert lines(awaited, library("starlette/background.py"), ROUTER) == []

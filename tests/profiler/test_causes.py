@@ -11,9 +11,7 @@ from loadgen.commands.compare.step_counts import with_counts
 from loadgen.commands.profile.command import profile_variant
 from loadgen.commands.profile.traffic import add_plans
 from loadgen.profiler.explain import idle, scans
-from loadgen.profiler.explain.sources import Sources
-from loadgen.profiler.explain.totals import OperationTotals, Totals
-from loadgen.profiler.explain.weights import Weights
+from loadgen.profiler.explain.sources import Origin, Sources
 from loadgen.profiler.traffic import Traffic
 from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.result import Result
@@ -105,8 +103,7 @@ def scan_of(database, text, *parameters, rows=1):
     evidence = ProfileEvidence(traffic=traffic)
     asyncio.run(add_plans(evidence, {"postgres": database}))
     [(shape, plan)] = evidence.plans.items()
-    totals = Totals(requests=1, latency_s=1, duration_s=1, operations={"find": OperationTotals(1, 1)})
-    return plan, scans.finding(shape, plan, Sources([], traffic), Weights(traffic, totals, [], 1))
+    return plan, scans.is_scan(shape, plan) and scans.finding(shape, plan, Origin(), 1)
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,27 @@ scenario = Scenario("planted", service={service}, {options})
 def call(user):
     user.get({path})
 """
+SYSTEM = """
+from pathlib import Path
+from loadgen import *
+app = Service("{{python}} -m uvicorn planted:app --app-dir {services} --port {{port}} --no-access-log")
+workers = [Worker("{{python}} jobs.py " + name, name=name, ready="ready") for name in ("slow", "idle")]
+load = Steady(users=10, duration=1)
+scenario = Scenario("system", service=app, services={{"pricing": app}}, workers=workers, load=load)
+
+@scenario.task
+def call(user):
+    Path(__file__).with_name("slow").touch()
+    user.to("pricing").get("/asyncio_lock")
+"""
+JOBS = """\
+import os, sys, time
+print("ready")
+while True:
+    time.sleep(0.2)
+    while os.path.exists(sys.argv[1]):
+        time.sleep(0.1)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +120,7 @@ def test_a_service_that_is_not_python_still_gets_postgres_findings(bench, databa
     [finding, *_] = explain(evidence, [], bench.code, Totals(requests=3, latency_s=1.8, duration_s=0.6))
     assert finding.kind == "postgres" and "lock table pg_description" in finding.statements[0].sql
     assert "found no Python" in evidence.notes()[0]
-    assert evidence.meters[0].usage(0.6).processes > 3
+    assert evidence.usage(0.6)[0].processes > 3
 
 
 def test_mutex_against_dedup_and_an_unchanged_verdict(tmp_path):
@@ -162,3 +183,14 @@ def test_run_warns_of_a_leak_and_still_passes(bench, planted, tmp_path):
 def test_a_slow_round_that_ends_in_time_is_no_hang(planted, tmp_path):
     result = loadgen.run(planted("'/forward'", "load=Burst(users=4, rounds=1)"), out=tmp_path / "run")
     assert (result.variants[0].verdict, result.variants[0].findings, result.captures) == ("pass", [], [])
+
+
+def test_a_further_service_and_each_worker_are_profiled_under_their_names(bench, write, tmp_path):
+    write("jobs.py", JOBS)
+    scenario = write("scenario.py", SYSTEM.format(services=str(bench.services)))
+    result = profile_variants(find(scenario), [], Options(out=tmp_path / "run"))
+    named = {(finding.process, finding.kind, finding.line) for finding in result.findings}
+    assert named == {("pricing", "lock", *bench.marks("planted.py", "asyncio_lock")), ("slow", "worker", 6)}
+    assert all(
+        any(note.startswith(f"{name} used") for note in result.variants[0].notes) for name in ("pricing", "idle")
+    )

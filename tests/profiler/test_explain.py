@@ -35,7 +35,7 @@ def test_threads_that_wait_for_a_core_do_not_use_it(tmp_path, cores, uses):
     seen = [Thread(1, "", Counter({work: 27 * RATE, write: 3 * RATE}))]
     totals = Totals(requests=1000, latency_s=200, duration_s=10)
     found = threads.hot_functions(Samples(wall=seen, cpu=seen), Code([tmp_path]), totals, cores)
-    assert [finding.message.partition("uses ")[2].split()[0] for finding in found] == uses
+    assert [stall.cause.tell(0).message.partition("uses ")[2].split()[0] for stall in found] == uses
 
 
 @pytest.mark.parametrize(

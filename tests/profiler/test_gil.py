@@ -52,10 +52,13 @@ def test_the_same_wait_blocks_the_loop_if_no_thread_computes_or_it_is_too_long_f
     assert found(HAND_OVER, computing=4, requests=8) == [("blocking-call", 34), ("cpu", 1)]
 
 
-@pytest.mark.parametrize(("call", "named"), [("self.transport.write", False), ("self.file.write", True)])
-def test_a_loop_that_loses_its_core_in_a_send_written_in_c_is_not_blocked(found, tmp_path, call, named):
-    (file := tmp_path / "server.py").write_text(f"{call}(content)\n")
-    assert (("blocking-call", 1) in found((Frame(str(file), 1, "send"), *LOOP), computing=0, requests=160)) == named
+@pytest.mark.parametrize(("library", "named"), [("server", False), ("client", True)])
+def test_the_server_that_runs_the_loop_does_not_block_it_and_another_library_does(found, library, named):
+    send, run = (
+        Frame(f"/v/site-packages/{library}/http.py", 7, "send"),
+        Frame("/v/site-packages/server/main.py", 1, "run"),
+    )
+    assert (("blocking-call", 7) in found((send, *LOOP, run), computing=0, requests=160)) == named
 
 
 @pytest.mark.parametrize("requests", [4, 1000], ids=["in each request", "in few of many"])
@@ -68,7 +71,7 @@ def test_a_librarys_lock_is_no_cause_while_its_holder_only_waits_for_the_gil(fou
     doing = (app[1], *HAND_OVER) if holder_naps else HAND_OVER
     figures = {"wait_seconds": 27, "hold_seconds": 1.2, "instances": 1, "capacity": 1}
     charges = [Charge(HAND_OVER, doing, 0, 27)]
-    waits = Waits(id=1, kind="lock", name="lock", created=(), waited_at=HAND_OVER, charges=charges, **figures)
+    waits = Waits(id=1, kind="lock", name="lock", created=(), waited_at=HAND_OVER, charges=charges, pid=1, **figures)
     assert (("lock", 34) in found(LOOP, computing=computing, requests=160, waits=[waits])) == named
 
 
@@ -76,5 +79,5 @@ def test_a_librarys_lock_is_no_cause_while_its_holder_only_waits_for_the_gil(fou
 def test_threads_that_look_busy_while_they_queue_do_not_hide_the_one_with_the_gil(tmp_path, app, with_gil, words):
     runnable = [Thread(1, "", Counter({(app[0],): 200, ASLEEP: 300}))]
     samples = Samples(wall=runnable, cpu=runnable, gil=[Thread(1, "", Counter({(app[0],): with_gil}))])
-    [finding] = hot_functions(samples, Code([tmp_path]), Totals(requests=90, latency_s=60, duration_s=2), cores=0.5)
-    assert words in finding.message
+    [stall] = hot_functions(samples, Code([tmp_path]), Totals(requests=90, latency_s=60, duration_s=2), cores=0.5)
+    assert words in stall.cause.tell(0).message

@@ -7,7 +7,7 @@ import pytest
 
 from loadgen.probe.mailbox import Probe
 from loadgen.profiler import hang, spy
-from loadgen.profiler.explain import Totals, locks
+from loadgen.profiler.explain import Totals, account, locks
 
 MANNERS = """
 import asyncio, inspect, os, pickle, queue, sys, threading, _thread
@@ -88,8 +88,10 @@ def record(bench, subject, expected):
     totals = Totals(requests=100, latency_s=1, duration_s=1)
     for _ in range(40):
         asyncio.run(for_a_while())
-        findings = [locks.finding(cause, bench.code, totals) for cause in locks.causes(subject.probe.waits)]
-        if len(findings := list(filter(None, findings))) >= expected:
+        causes = [each.cause for each in locks.waiting(subject.probe.waits, spy.Samples(), bench.code, totals)]
+        # These programs contend in many places at once, so each is weighed alone.
+        findings = [found for cause in causes if (found := account.settle([cause], totals).get(cause))]
+        if len(findings) >= expected:
             break
     return findings
 

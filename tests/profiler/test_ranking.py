@@ -93,7 +93,7 @@ def test_queries_that_differ_only_in_their_columns_names_are_told_apart():
 def test_a_large_cause_goes_before_a_larger_symptom_and_a_small_one_does_not():
     def order(share):
         cause, symptom = Finding(kind="scan", message="", share=share), Finding(kind="pool", message="", share=0.6)
-        return [finding.kind for finding in ranking.rank([cause], [symptom])]
+        return [finding.kind for finding in ranking.rank([cause, symptom])]
 
     assert (order(0.3), order(0.1)) == (["scan", "pool"], ["pool", "scan"])
 
@@ -103,7 +103,7 @@ def test_a_large_cause_goes_before_a_larger_symptom_and_a_small_one_does_not():
 )
 def test_a_lock_seen_after_time_outs_goes_before_a_symptom_that_explains_little(kind, share, first):
     seen = Finding(kind="postgres", message="", statements=[Statement("blocked", "delete from t")])
-    other = Finding(kind=kind, message="", share=share)
+    other = Finding(kind=kind, file="app.py", message="", share=share)
     measured = Finding(kind="postgres", message="", share=0.07, statements=seen.statements)
     assert ranking.join([seen], [other])[0].kind == ranking.join([seen], [other, measured])[0].kind == first
     assert ranking.join([], [other, measured])[0] is other

@@ -25,7 +25,7 @@ def kinds(evidence, code):
     return [finding.kind for finding in explain(evidence, [], code, TOTALS)]
 
 
-@pytest.mark.parametrize(("waited", "held", "kind"), [(15, 15, "time"), (15, 45, "pool"), (60, 15, "pool")])
+@pytest.mark.parametrize(("waited", "held", "kind"), [(20, 15, "time"), (20, 45, "pool"), (60, 15, "pool")])
 def test_a_short_queue_for_a_pool_that_mostly_has_room_is_no_finding(waited, held, kind):
     evidence = waiting("pool", wait_seconds=waited, hold_seconds=held, instances=1, capacity=5)
     assert kinds(evidence, Code([])) == [kind]

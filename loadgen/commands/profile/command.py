@@ -37,7 +37,7 @@ from loadgen.runner.watchers.locating import names_of
 from loadgen.scenario.loader import ScenarioFile
 from loadgen.scenario.loads import Load
 from loadgen.stage.plan import Plan
-from loadgen.wording import counted
+from loadgen.wording import counted, subject
 
 WARM_UP_S = 1.0
 _ONLY_WARM_UP = (
@@ -112,9 +112,11 @@ class _Profiler(HangWatcher):
         super().__init__(run, pid)
         names = names_of(run, plan)
         self.evidence, self.warm_up = ProfileEvidence(traffic=Traffic(names)), ProfileEvidence(traffic=Traffic(names))
+        self.warm_up.at_rest = self.evidence.at_rest
 
     def during(self, session: Session, measured: bool) -> contextlib.AbstractAsyncContextManager[object]:
-        return watching(self.subject(session), self.evidence if measured else self.warm_up)
+        is_first = not (self.evidence.meters or self.warm_up.meters)
+        return watching(self.subject(session), self.evidence if measured else self.warm_up, is_first=is_first)
 
 
 def _with_findings(result: Result) -> str:
@@ -155,7 +157,7 @@ async def _profile(run: Run, card: Scorecard, part: str, pid: int | None) -> Pro
     if totals is None:
         return Profiled(card, Profile(findings=findings), {})
     code = profiler.code(session)
-    usage = [usage for meter in evidence.meters if (usage := meter.usage(totals.duration_s)).processes]
+    usage = evidence.usage(totals.duration_s)
     sources = sources_of(evidence, code, totals)
     findings = [sources.completed(leaks.with_origin(finding, sources)) for finding in findings]
     findings = ranking.join(findings, explain(evidence, usage, code, totals))
@@ -205,8 +207,9 @@ def _check_pid(pid: int, plans: list[Plan]) -> None:
 
 
 def _in_words(usage: Usage) -> str:
+    who = subject(usage.process) if usage.process else f"The {usage.name}"
     processes = f" in {usage.processes} processes" if usage.processes > 1 else ""
     return (
-        f"The {usage.name} used {usage.cpu_cores:.2f} cores, {usage.peak_memory_bytes / 2**20:,.0f} MiB "
+        f"{who} used {usage.cpu_cores:.2f} cores, {usage.peak_memory_bytes / 2**20:,.0f} MiB "
         f"and {counted(usage.peak_descriptors, 'descriptor')}{processes}."
     )

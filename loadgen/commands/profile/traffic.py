@@ -11,8 +11,8 @@ from loadgen.drive.driver import LoadProcessLost
 from loadgen.errors import StageError
 from loadgen.probe.code import Code
 from loadgen.profiler.explain import Totals
+from loadgen.profiler.explain.steps import SLOW_S
 from loadgen.profiler.explain.totals import LEAST_SHARE
-from loadgen.profiler.explain.weights import SLOW_S
 from loadgen.profiler.traffic import Locate, Traffic
 from loadgen.profiler.watch import ProfileEvidence
 from loadgen.runner.session import Session

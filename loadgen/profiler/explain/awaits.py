@@ -1,12 +1,14 @@
 """Finds an `await` at which the probe saw requests spend their time, where no other source says more."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Container, Mapping
+from functools import partial
 
 from loadgen.installed import installed_as
 from loadgen.probe.code import Code, Frame, Stack
 from loadgen.probe.locate import sender
+from loadgen.profiler.explain.account import Cause
 from loadgen.profiler.explain.totals import Totals, heaviest
 from loadgen.results.findings import Finding
 
@@ -20,20 +22,19 @@ _EXPLAINED = re.compile(r"(asyncpg|psycopg\w*|sqlalchemy|aiopg|asgiref|anyio/to_
 _AFTER_ANSWER = re.compile(r"(starlette/background|starlette/websockets|uvicorn/lifespan/)")
 
 
-def slow_awaits(awaits: Mapping[Stack, float], code: Code, totals: Totals, stalled: float = 0.0) -> list[Finding]:
-    """`stalled` is the part of the time for which the loop was stopped. That time is not charged to any await."""
-    lines: dict[Frame, Counter[Frame | None]] = defaultdict(Counter)
-    seconds: dict[Frame, float] = defaultdict(float)
-    for stack, waited in awaits.items():
+def slow_awaits(
+    awaits: Mapping[int, Mapping[Stack, float]], code: Code, totals: Totals, known: Container[object] = ()
+) -> dict[Cause, float]:
+    """Gives the seconds at each await. The `known` lines send steps whose time the tap has measured."""
+    seconds: dict[Frame, dict[Frame | None, float]] = defaultdict(lambda: defaultdict(float))
+    for stack, waited in (each for own in awaits.values() for each in own.items()):
         user, library, *_ = sender(stack, code)
-        if user and _is_requests_own(stack, user):
-            seconds[user] += waited * (1 - stalled)
-            lines[user][library] += round(waited * 1000)
-    return [
-        _finding(frame, heaviest(lines[frame]), waited, totals)
-        for frame, waited in seconds.items()
-        if totals.share(waited) >= _LEAST_SHARE
-    ]
+        if user and user[:2] not in known and _is_requests_own(stack, user):
+            seconds[user][library] += waited
+    return {
+        Cause(partial(_finding, frame, heaviest(inside), totals), least=_LEAST_SHARE): sum(inside.values())
+        for frame, inside in seconds.items()
+    }
 
 
 def _is_requests_own(stack: Stack, user: Frame) -> bool:
@@ -49,8 +50,7 @@ def _is_requests_own(stack: Stack, user: Frame) -> bool:
     )
 
 
-def _finding(frame: Frame, library: Frame | None, seconds: float, totals: Totals) -> Finding:
-    share = totals.share(seconds)
+def _finding(frame: Frame, library: Frame | None, totals: Totals, share: float) -> Finding:
     message = (
         f"Requests spend {share:.0%} of their time awaiting {frame.quote()}: "
         f"{1000 * share * totals.latency_s / totals.requests:,.1f} ms a request. Other requests are served meanwhile. "

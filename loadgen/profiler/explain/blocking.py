@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from loadgen.probe.code import Code, Frame, Stack, above_loop
 from loadgen.profiler.explain.gil import gil_queue
-from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, is_loops_own, spots
+from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, Stall, is_loops_own, spots
 from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.spy import Samples, Thread
 from loadgen.results.findings import Finding
@@ -49,8 +49,8 @@ class LoopStop(NamedTuple):
     partly_computing: bool = False
 
 
-def blocking_calls(samples: Samples, code: Code, totals: Totals) -> list[Finding]:
-    return [_finding(stop, code, totals) for stop in stops(samples, code, totals)]
+def blocking_calls(samples: Samples, code: Code, totals: Totals) -> list[Stall]:
+    return [stop.spot.stall(_finding(stop, code, totals), stop.frame, totals) for stop in stops(samples, code, totals)]
 
 
 def stops(samples: Samples, code: Code, totals: Totals) -> list[LoopStop]:
@@ -144,9 +144,7 @@ def _finding(stop: LoopStop, code: Code, totals: Totals) -> Finding:
     )
     sites = [frame.site("blocks at"), *(each.site("called from") for each in callers)]
     sites += [library.site("inside")] if library else []
-    return Finding(
-        kind="blocking-call", file=frame.file, line=frame.line, message=message, share=spot.share(totals), sites=sites
-    )
+    return Finding(kind="blocking-call", file=frame.file, line=frame.line, message=message, sites=sites)
 
 
 def _remedy(stop: LoopStop, clues: str) -> str:

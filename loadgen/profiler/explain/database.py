@@ -1,30 +1,49 @@
 """Makes findings from what a database says of itself: who blocks whom, slow statements and deadlocks."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from functools import partial
 
 from loadgen.profiler.explain import idle
+from loadgen.profiler.explain.account import Cause
 from loadgen.profiler.explain.sources import Origin, Sources, quote
 from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest
-from loadgen.profiler.explain.weights import SLOW_S, Weights
+from loadgen.profiler.traffic import StepShape
 from loadgen.results.findings import Finding, Statement
 from loadgen.stores.activity import A_ROW, ON_CPU, Activity, Blocker, Wait
 from loadgen.stores.kinds import KINDS
 from loadgen.stores.server_log import Deadlock
 
-_LEAST_RUNNING_SHARE = 0.2
+
+def blocked(activity: Activity, sources: Sources, totals: Totals) -> list[Cause]:
+    def tell(waits: dict[Wait, dict[Blocker, float]], direct: float, share: float) -> Finding:
+        where = KINDS[activity.store].in_a_sentence
+        queued = f" ({direct:.0%} in {where}, the rest queued for a pool)" if share - direct > 0.1 else ""
+        return blocking(activity.store, waits, sources, f"Requests spend {share:.0%} of their time{queued}", share)
+
+    groups = [(waits, sum(sum(each.values()) for each in waits.values())) for waits in by_target(activity)]
+    return [Cause(partial(tell, waits, totals.share(seconds)), seconds, LEAST_SHARE) for waits, seconds in groups]
 
 
-def lock_findings(activity: Activity, queued_ratio: float, sources: Sources, totals: Totals) -> list[Finding]:
-    """For each second that a session was blocked, requests waited `queued_ratio` seconds for its pool."""
-    findings, where = [], KINDS[activity.store].in_a_sentence
-    for waits in by_target(activity):
-        seconds = sum(sum(blockers.values()) for blockers in waits.values())
-        direct, share = totals.share(seconds), totals.share(seconds + queued_ratio * seconds)
-        if share >= LEAST_SHARE:
-            queued = f" ({direct:.0%} in {where}, the rest queued for a pool)" if share - direct > 0.1 else ""
-            opening = f"Requests spend {share:.0%} of their time{queued}"
-            findings.append(blocking(activity.store, waits, sources, opening, share))
-    return findings
+def blocked_s(shape: StepShape, activities: Collection[Activity], sources: Sources) -> float:
+    waits = (each for activity in activities if activity.store == shape.store for each in activity.blocked.items())
+    return sum(sum(blockers.values()) for wait, blockers in waits if sources.traffic.find(wait.statement) is shape)
+
+
+def holding(blocked: Sequence[Cause], held_s: float) -> dict[Cause, float]:
+    """Gives the part of a pool's `held_s` that its holders spent at each lock.
+
+    If that is over half in all, the other holders are mostly the ones that block them, so the locks have all of it.
+    """
+    blocked_s = sum(cause.seconds for cause in blocked)
+    whole_s = blocked_s if blocked_s > held_s / 2 else held_s
+    return {cause: cause.seconds / whole_s for cause in blocked if held_s}
+
+
+def sessions_s(activities: Collection[Activity], totals: Totals) -> float:
+    """Gives the time that the service's connections had to offer."""
+    used_s = [each.blocked_s + each.running_s + each.idle_s for each in activities]
+    return max(sum(used_s), sum(each.sessions for each in activities) * totals.duration_s)
 
 
 def by_target(activity: Activity) -> list[dict[Wait, dict[Blocker, float]]]:
@@ -99,25 +118,14 @@ def _meanwhile(holder: Blocker, took: str, sources: Sources) -> tuple[str, Origi
     return f" and meanwhile {doing} {origin.quote(holder.running)}", origin
 
 
-def slow_statements(activity: Activity, sources: Sources, totals: Totals, weights: Weights | None) -> list[Finding]:
-    """With `weights`, a statement also answers for the queueing behind it."""
-    findings, who = [], KINDS[activity.store].in_a_sentence
-    for sql, events in activity.running.items():
-        direct = totals.share(sum(events.values()))
-        shape = sources.traffic.find(sql)
-        if shape and shape.in_background:
-            direct = min(direct, totals.share(shape.seconds))
-        share = max(direct, weights.of_work(shape)) if weights and shape and shape.quickest_s >= SLOW_S else direct
-        if share >= _LEAST_RUNNING_SHARE:
-            event, origin = heaviest(events), sources.of_statement(sql)
-            how = "on the CPU" if event == ON_CPU else f"waiting on {event}"
-            if share - direct > 0.1:
-                how += ", or queued behind it"
-            message = f"Requests spend {share:.0%} of their time while {who} runs {quote(sql)}, mostly {how}."
-            statements = [Statement("running", sql)]
-            finding = Finding(kind=activity.store, message=message + _see(origin), share=share, statements=statements)
-            findings.append(origin.place(finding, "statement at"))
-    return findings
+def slow_statement(activity: Activity, sql: str, sources: Sources, direct: float, share: float) -> Finding:
+    event, origin, who = heaviest(activity.running[sql]), sources.of_statement(sql), KINDS[activity.store].in_a_sentence
+    how = "on the CPU" if event == ON_CPU else f"waiting on {event}"
+    if share - direct > 0.1:
+        how += ", or queued behind it"
+    message = f"Requests spend {share:.0%} of their time while {who} runs {quote(sql)}, mostly {how}.{_see(origin)}"
+    finding = Finding(kind=activity.store, message=message, share=share, statements=[Statement("running", sql)])
+    return origin.place(finding, "statement at")
 
 
 def counted_deadlocks(activity: Activity) -> Finding:

@@ -1,13 +1,15 @@
 """Finds connections that sit idle in a transaction, and so keep their place in a pool and their locks."""
 
 import re
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from loadgen.installed import installed_as
+from loadgen.profiler.explain.account import Cause
 from loadgen.profiler.explain.locks import LockWaiting
 from loadgen.profiler.explain.sources import Origin, Sources
-from loadgen.profiler.explain.totals import LEAST_SHARE
-from loadgen.profiler.explain.weights import Weights
+from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
 from loadgen.profiler.traffic import LoneStep, Traffic
 from loadgen.results.findings import Finding, Statement
 from loadgen.stores.activity import Activity, IdleSessions
@@ -33,6 +35,17 @@ class Pause(NamedTuple):
     meanwhile: LoneStep | None
 
 
+class Idling(NamedTuple):
+    """Connections that sat idle for `seconds` after one statement. They answer for at `most` this part of a queue."""
+
+    cause: Cause
+    seconds: float
+    most: float
+
+    def part_of(self, held_s: float) -> float:
+        return min(self.most, self.seconds / held_s) if held_s else 0.0
+
+
 def stuck(activity: Activity, sources: Sources) -> list[Finding]:
     """Finds them in the one sample that is taken after requests have timed out."""
     return [
@@ -42,10 +55,10 @@ def stuck(activity: Activity, sources: Sources) -> list[Finding]:
     ]
 
 
-def findings(activity: Activity, sources: Sources, weights: Weights, probed: bool) -> list[Finding]:
-    found, totals = [], weights.totals
-    pools = [pool for pool in weights.pools if pool.parts[0].kind in ("pool", "queue")]
-    queued = totals.share(sum(pool.seconds for pool in pools)) if probed else weights.queueing
+def causes(
+    activity: Activity, sources: Sources, waits: Sequence[LockWaiting], probed: bool, totals: Totals
+) -> Iterator[Idling]:
+    pools = [each for each in waits if each.kind in ("pool", "queue")]
     held_s = activity.idle_s + activity.running_s
     tapped = any(shape.store == activity.store for shape in sources.traffic.shapes)
     for sql, idle in activity.idle.items():
@@ -57,8 +70,7 @@ def findings(activity: Activity, sources: Sources, weights: Weights, probed: boo
         # One long transaction, such as a background job's, keeps nobody waiting while most connections are free.
         if not probed and max(idle.most, held_s / totals.duration_s) < activity.sessions / 2:
             continue
-        # Without the probe, the queue is known to be for connections only as far as these take up all of them.
-        share = queued * min(1.0, idle.seconds / held_s) * (1.0 if probed else idle.most / max(1, activity.sessions))
+        most = 1.0
         # Alone, the request gets its second connection, and so it may show a pause that is no wait of its own.
         is_stuck = idle.longest_s >= max(_STUCK_S, _FAR_LONGER * pause.seconds if pause and not probed else 0.0)
         if is_stuck and (not probed or any(map(_waits_for_itself, pools))):
@@ -68,10 +80,9 @@ def findings(activity: Activity, sources: Sources, weights: Weights, probed: boo
             remedy = f"Meanwhile the request waits for {origin.quote(pause.meanwhile.shape.text)}. {_END_SOONER}"
         else:
             # The pool's own finding knows what the holder does instead, so it goes first.
-            remedy, share = _END_SOONER, min(share / 2, _BELOW_A_POOL) if probed else share
-        if share >= LEAST_SHARE:
-            found.append(_finding(sql, idle, sources, f"Other requests queue for a connection. {remedy}", share))
-    return found
+            remedy, most = _END_SOONER, _BELOW_A_POOL if probed else 1.0
+        tell = partial(_finding, sql, idle, sources, f"Other requests queue for a connection. {remedy}")
+        yield Idling(Cause(tell, least=LEAST_SHARE), idle.seconds, most)
 
 
 def pause_after(sql: str, traffic: Traffic) -> Pause | None:

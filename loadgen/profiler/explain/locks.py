@@ -1,14 +1,18 @@
-"""Charges each lock, semaphore and pool that the probe saw with the waiting that it causes."""
+"""Enters in the account each lock, semaphore and pool that the probe saw, and tells what its holders wait for."""
 
 from collections import defaultdict
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 
 from loadgen.probe.code import Code, Frame, Stack, caller, lock_line
 from loadgen.probe.mailbox import Charge, Waits
-from loadgen.profiler.explain.gil import GilQueue
+from loadgen.profiler.explain.account import Cause
+from loadgen.profiler.explain.gil import gil_queue
 from loadgen.profiler.explain.ranking import LEADING_SHARE
-from loadgen.profiler.explain.totals import LEAST_SHARE, Totals, heaviest
+from loadgen.profiler.explain.spots import Stall
+from loadgen.profiler.explain.threads import blocked_threads
+from loadgen.profiler.explain.totals import Totals, heaviest
+from loadgen.profiler.spy import Samples
 from loadgen.results.findings import Finding
 from loadgen.wording import rate
 
@@ -16,16 +20,17 @@ _STREAMS = [("starlette/responses.py", "stream_response"), ("starlette/responses
 _LEAST_POOL_USE = 0.5
 
 
-@dataclass
 class LockWaiting:
-    """Locks or pools created at one line, over all processes. `seconds` is the waiting that is theirs to answer for."""
+    """The locks or pools that were created at one line, over all processes."""
 
-    parts: list[Waits]
-    seconds: float
+    def __init__(self, parts: list[Waits], samples: Samples, code: Code, totals: Totals) -> None:
+        self.parts, self.kind = parts, parts[0].kind
+        seconds, pids = sum(part.wait_seconds for part in parts), frozenset(part.pid for part in parts)
+        self.cause = Cause(partial(_finding, self, samples, code, totals), seconds, pids=pids)
 
     @property
     def is_pool(self) -> bool:
-        return self.parts[0].kind != "lock"
+        return self.kind != "lock"
 
     @property
     def hold_seconds(self) -> float:
@@ -35,30 +40,52 @@ class LockWaiting:
     def charges(self) -> list[Charge]:
         return [charge for part in self.parts for charge in part.charges]
 
+    def part_at(self, line: tuple[str, int] | None, code: Code) -> float:
+        """Gives the part of the waiting that is for a step which is sent from this line."""
+        if self.is_pool:
+            there = [charge for charge in self.charges if any(frame[:2] == line for frame in charge.doing)]
+            return _seconds(there) / _seconds(self.charges) if _seconds(there) else 0.0
+        # A client has a lock for each of its connections, and holds it only within the call that waits for it. One
+        # lock for all of them is a fault of its own.
+        own, user = lock_line(self.parts[0].waited_at), code.users(self.parts[0].waited_at)
+        several = any(part.instances > 1 for part in self.parts)
+        return 1.0 if several and own and user and not code.is_users(own) and user[:2] == line else 0.0
 
-def causes(waits: list[Waits]) -> list[LockWaiting]:
+    def behind_busy_code(
+        self, stalls: Sequence[Stall], samples: Samples, code: Code, totals: Totals
+    ) -> dict[Cause, float]:
+        """Gives the parts of the waiting in which the holders could not run, as other code had the loop or the GIL."""
+        near = {stall.cause: stall.occupancy for stall in stalls if stall.cause.pids & self.cause.pids}
+        if self.is_pool or self.parts[0].name.startswith(("asyncio", "anyio")):
+            return near
+        # A thread that holds a lock may well be asleep, unless it only passes through a library's own lock.
+        taken, _, doing = _holder(self, code)
+        if not near or not self.hold_seconds or any(frame and code.is_users(frame) for frame in (taken, doing)):
+            return {}
+        part = gil_queue(samples, totals).explains(totals.requests) / self.hold_seconds
+        return {cause: part * occupancy / sum(near.values()) for cause, occupancy in near.items()}
+
+
+def waiting(waits: list[Waits], samples: Samples, code: Code, totals: Totals) -> list[LockWaiting]:
     """A holder that is itself waiting passes the blame on: a thread pool is full because its threads wait at a lock."""
-    by_id = {(part.pid, part.id): part for part in waits if not _is_one_requests_own(part)}
-    owed: dict[tuple[int, int], float] = defaultdict(float)
+    by_line: dict[object, list[Waits]] = defaultdict(list)
+    for part in waits:
+        if not _is_one_requests_own(part):
+            by_line[part.name, caller(part.created) or lock_line(part.waited_at)].append(part)
+    found = [LockWaiting(parts, samples, code, totals) for parts in by_line.values()]
+    by_id = {(part.pid, part.id): each.cause for each in found for part in each.parts}
+    for each in found:
+        onward, charged_s = defaultdict[Cause, float](float), _seconds(each.charges)
+        for part in each.parts:
+            for charge in part.charges:
+                if charge.seconds and (behind := by_id.get((part.pid, charge.behind))):
+                    onward[behind] += charge.seconds / charged_s
+        each.cause.waits_for(onward)
+    return found
 
-    def pass_on(key: tuple[int, int], seconds: float, seen: frozenset[tuple[int, int]]) -> None:
-        onward: dict[tuple[int, int], float] = defaultdict(float)
-        charged = sum(charge.seconds for charge in by_id[key].charges)
-        for charge in by_id[key].charges:
-            if (behind := (key[0], charge.behind)) in by_id and behind not in seen and charged:
-                onward[behind] += seconds * charge.seconds / charged
-        owed[key] += seconds - sum(onward.values())
-        for behind, passed in onward.items():
-            pass_on(behind, passed, seen | {behind})
 
-    for key, part in by_id.items():
-        pass_on(key, part.wait_seconds, frozenset([key]))
-    grouped: dict[object, LockWaiting] = {}
-    for key, part in by_id.items():
-        cause = grouped.setdefault((part.name, caller(part.created) or lock_line(part.waited_at)), LockWaiting([], 0.0))
-        cause.parts.append(part)
-        cause.seconds += owed[key]
-    return list(grouped.values())
+def _seconds(charges: Sequence[Charge]) -> float:
+    return sum(charge.seconds for charge in charges)
 
 
 def _is_one_requests_own(part: Waits) -> bool:
@@ -67,56 +94,41 @@ def _is_one_requests_own(part: Waits) -> bool:
     return part.kind == "threads" and bool(made and made.within("asgiref/sync.py", "__call__"))
 
 
-def guards_connections(cause: LockWaiting, code: Code, sending: Container[tuple[str, int]]) -> bool:
-    """Whether these are a client's locks, one for each of its connections, on the way from a `sending` line to a store.
-
-    Calls queue there as they do for a pool. One lock for all of them is a fault of its own.
-    """
-    first = cause.parts[0]
-    own, user = lock_line(first.waited_at), code.users(first.waited_at)
-    several = any(part.instances > 1 for part in cause.parts)
-    return bool(several and own and user and not cause.is_pool and not code.is_users(own) and user[:2] in sending)
-
-
-def pass_to_gil(cause: LockWaiting, queue: GilQueue, code: Code, totals: Totals) -> None:
-    """Takes from a library's own lock the waiting that arises only because its holder has to queue for the GIL."""
-    taken, _, doing = _holder(cause, code)
-    if cause.hold_seconds and not cause.is_pool and not any(frame and code.is_users(frame) for frame in (taken, doing)):
-        cause.seconds *= max(0.0, 1 - queue.explains(totals.requests) / cause.hold_seconds)
-
-
-def finding(cause: LockWaiting, code: Code, totals: Totals) -> Finding | None:
-    share, ceiling = totals.share(cause.seconds), _ceiling(cause, totals)
+def _finding(lock: LockWaiting, samples: Samples, code: Code, totals: Totals, share: float) -> Finding | None:
+    ceiling = _ceiling(lock, totals)
     # Any pool has a short queue when requests happen to come together. One that mostly has room limits nothing.
-    has_room = cause.is_pool and ceiling and totals.per_second < _LEAST_POOL_USE * ceiling
-    if share < (LEADING_SHARE if has_room else LEAST_SHARE):
+    has_room = lock.is_pool and ceiling and totals.per_second < _LEAST_POOL_USE * ceiling
+    if has_room and share < LEADING_SHARE:
         return None
-    first = cause.parts[0]
-    taken, called_from, doing = _holder(cause, code)
-    created = next(filter(code.is_users, first.created), None) if cause.is_pool else None
-    created = created or (caller if cause.is_pool else lock_line)(first.created)
-    sentences = [_headline(cause, share, taken, totals)]
+    first = lock.parts[0]
+    taken, called_from, doing = _holder(lock, code)
+    created = next(filter(code.is_users, first.created), None) if lock.is_pool else None
+    created = created or (caller if lock.is_pool else lock_line)(first.created)
+    sentences = [_headline(lock, share, taken, totals)]
     if called_from:
         sentences.append(f"It is reached from {called_from.quote()}.")
     if created:
         sentences.append(f"It was created at {created.place}.")
-    if cause.is_pool and _mostly_streaming(cause):
+    if lock.is_pool and _mostly_streaming(lock):
         doing = None
         sentences.append("Its holders keep it while they stream a response. Give it back before the stream starts.")
     elif doing:
         verb = "awaits" if "await " in doing.source else "runs"
         sentences.append(
-            f"Meanwhile {'a' if cause.is_pool or first.capacity > 1 else 'the'} holder {verb} {doing.quote()}."
+            f"Meanwhile {'a' if lock.is_pool or first.capacity > 1 else 'the'} holder {verb} {doing.quote()}."
         )
     if ceiling:
-        sentences.append(_what_it_caps(cause, ceiling, totals))
+        sentences.append(_what_it_caps(lock, ceiling, totals))
     roles = {"taken at": taken, "reached from": called_from, "created at": created, "holder is at": doing}
     # A waiter stands on the very line of a library's lock, which its holder may have left for a wrapper's caller.
-    if (own := lock_line(first.waited_at)) and not (cause.is_pool or code.is_users(own) or own == taken):
+    if (own := lock_line(first.waited_at)) and not (lock.is_pool or code.is_users(own) or own == taken):
         roles["waited for at"] = own
     blamed = taken or doing or created
+    for line, count in blocked_threads(samples, totals).items():
+        if blamed and line[:2] == blamed[:2] and count >= 0.5 and not lock.is_pool:
+            sentences.append(f"py-spy saw {count:.1f} threads blocked on that line on average.")
     return Finding(
-        kind="pool" if cause.is_pool else "lock",
+        kind="pool" if lock.is_pool else "lock",
         file=blamed.file if blamed else None,
         line=blamed.line if blamed else None,
         message=" ".join(sentences),
@@ -126,16 +138,16 @@ def finding(cause: LockWaiting, code: Code, totals: Totals) -> Finding | None:
     )
 
 
-def _holder(cause: LockWaiting, code: Code) -> tuple[Frame | None, Frame | None, Frame | None]:
+def _holder(lock: LockWaiting, code: Code) -> tuple[Frame | None, Frame | None, Frame | None]:
     """Gives where the costliest holder took the lock, the user's line that led there, and what it did meanwhile."""
-    locate = code.to_change if cause.is_pool else lock_line
+    locate = code.to_change if lock.is_pool else lock_line
     by_site: dict[Frame | None, list[Charge]] = defaultdict(list)
-    for charge in cause.charges:
+    for charge in lock.charges:
         by_site[locate(charge.taken_at)].append(charge)
-    taken = heaviest({site: sum(charge.seconds for charge in charges) for site, charges in by_site.items()})
+    taken = heaviest({site: _seconds(charges) for site, charges in by_site.items()})
     charges = by_site[taken]
-    stack = max(charges, key=lambda charge: charge.seconds).taken_at if taken else cause.parts[0].waited_at
-    if cause.parts[0].kind != "threads":
+    stack = max(charges, key=lambda charge: charge.seconds).taken_at if taken else lock.parts[0].waited_at
+    if lock.kind != "threads":
         taken = taken or locate(stack)
     activities: dict[Frame | None, float] = defaultdict(float)
     for charge in charges:
@@ -156,38 +168,38 @@ def _activity(doing: Stack, taken: Frame | None, code: Code) -> Frame | None:
     return code.to_change(doing)
 
 
-def _mostly_streaming(cause: LockWaiting) -> bool:
+def _mostly_streaming(lock: LockWaiting) -> bool:
     streaming = [
-        charge for charge in cause.charges if any(frame.within(*at) for frame in charge.doing for at in _STREAMS)
+        charge for charge in lock.charges if any(frame.within(*at) for frame in charge.doing for at in _STREAMS)
     ]
-    return sum(charge.seconds for charge in streaming) > sum(charge.seconds for charge in cause.charges) / 2
+    return _seconds(streaming) > _seconds(lock.charges) / 2
 
 
-def _headline(cause: LockWaiting, share: float, taken: Frame | None, totals: Totals) -> str:
-    first = cause.parts[0]
-    capacity = max(part.capacity for part in cause.parts)
-    instances = max(part.instances for part in cause.parts)
-    state = "exhausted " if cause.is_pool else ""
+def _headline(lock: LockWaiting, share: float, taken: Frame | None, totals: Totals) -> str:
+    first = lock.parts[0]
+    capacity = max(part.capacity for part in lock.parts)
+    instances = max(part.instances for part in lock.parts)
+    state = "exhausted " if lock.is_pool else ""
     subject = f"one of several {first.name} objects" if instances > 1 else f"the {state}{first.name}"
-    if cause.is_pool or capacity > 1:
+    if lock.is_pool or capacity > 1:
         subject += f" of {capacity}"
     where = f" at {taken.quote()}" if taken else ""
-    direct = totals.share(sum(part.wait_seconds for part in cause.parts))
+    direct = totals.share(lock.cause.seconds)
     queued = f": {direct:.0%} there, and the rest queued behind those who wait there" if share - direct > 0.1 else ""
-    return f"Requests spend {share:.0%} of their time waiting for {subject}{where}{queued}."
+    return f"{totals.who} spend {share:.0%} of their time waiting for {subject}{where}{queued}."
 
 
-def _ceiling(cause: LockWaiting, totals: Totals) -> float | None:
+def _ceiling(lock: LockWaiting, totals: Totals) -> float | None:
     """Gives the rate that the hold time allows. With a lock for each key it is None, as it depends on their spread.
 
     Holds go on after the last answer, behind time-outs and in background work. No ceiling is below what was carried.
     """
-    if not cause.hold_seconds or not totals.requests or any(part.instances > 1 for part in cause.parts):
+    if not lock.hold_seconds or not totals.requests or any(part.instances > 1 for part in lock.parts):
         return None
-    return max(totals.per_second, totals.requests * sum(part.capacity for part in cause.parts) / cause.hold_seconds)
+    return max(totals.per_second, totals.requests * sum(part.capacity for part in lock.parts) / lock.hold_seconds)
 
 
-def _what_it_caps(cause: LockWaiting, ceiling: float, totals: Totals) -> str:
+def _what_it_caps(lock: LockWaiting, ceiling: float, totals: Totals) -> str:
     measured = rate(totals.per_second)
     if ceiling == totals.per_second:
         return (
@@ -195,6 +207,6 @@ def _what_it_caps(cause: LockWaiting, ceiling: float, totals: Totals) -> str:
             "profiling."
         )
     return (
-        f"It is held for {1000 * cause.hold_seconds / totals.requests:,.1f} ms a request, which caps throughput "
+        f"It is held for {1000 * lock.hold_seconds / totals.requests:,.1f} ms a request, which caps throughput "
         f"near {rate(ceiling)} requests a second; {measured} were measured while profiling."
     )

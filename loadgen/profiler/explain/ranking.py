@@ -1,14 +1,18 @@
 """Orders findings: causes before their symptoms, and otherwise by share of request time."""
 
 import heapq
+import math
 from collections.abc import Sequence
+from functools import partial
 
 from loadgen.installed import installed_as
-from loadgen.results.findings import Finding, Statement
+from loadgen.profiler.explain.totals import MINOR_SHARE
+from loadgen.results.findings import Finding
 from loadgen.stores.kinds import is_database
 
 # A cause of this size goes before any symptom, whose share is mostly a guess at the same queueing.
 LEADING_SHARE = 0.25
+_WASTE = ("n-plus-one", "scan")
 _NAMED = ("lock", "blocking-call", "n-plus-one", "scan", "idle-transaction")
 
 
@@ -19,13 +23,13 @@ def is_named_cause(finding: Finding) -> bool:
     return finding.kind in _NAMED or any(statement.role == "blocked" for statement in finding.statements)
 
 
-def rank(causes: Sequence[Finding], symptoms: Sequence[Finding]) -> list[Finding]:
-    """A symptom is left out where an earlier finding has its line or its statement."""
-    kept = list(causes)
-    for symptom in symptoms:
-        if not any(_covers(finding, symptom) for finding in kept):
-            kept.append(symptom)
-    return sorted(kept, key=_order)
+def is_minor(finding: Finding) -> bool:
+    """Says whether it is too small to be called the cause. Needless work is worth ending at any size."""
+    return (finding.share or 0.0) < MINOR_SHARE and finding.kind not in _WASTE
+
+
+def rank(findings: Sequence[Finding]) -> list[Finding]:
+    return sorted(findings, key=partial(_order, beside=findings))
 
 
 def join(seen: Sequence[Finding], measured: Sequence[Finding]) -> list[Finding]:
@@ -38,7 +42,7 @@ def join(seen: Sequence[Finding], measured: Sequence[Finding]) -> list[Finding]:
 
     def order(finding: Finding) -> tuple[int, float]:
         still_blocked = (each for each in seen if is_database(each.kind) and _says_the_same(finding, each))
-        return min(map(_order, [finding, *still_blocked]))
+        return min(_order(each, measured) for each in (finding, *still_blocked))
 
     return sorted(
         [*measured, *(each for each in seen if not any(_says_the_same(m, each) for m in measured))], key=order
@@ -60,30 +64,19 @@ def across_variants(earlier: Sequence[Finding], later: Sequence[Finding]) -> lis
     return list(heapq.merge(earlier, later, key=_order))
 
 
-def _order(finding: Finding) -> tuple[int, float]:
+def _order(finding: Finding, beside: Sequence[Finding] = ()) -> tuple[int, float]:
     """What was merely seen after a time-out has no share, and comes after what was measured.
 
     But sessions that were still blocked then tell more than a symptom which leaves most of the time unexplained.
     """
     share = finding.share or 0.0
+    if finding.kind == "time":
+        return 3, -MINOR_SHARE
+    if finding.kind == "cpu" and not finding.file:
+        # What uses the CPU, and any large cause, says more than the bare fact that it has run out.
+        using = (each.share or 0.0 for each in beside if each.kind in _WASTE or (each.kind == "cpu" and each.file))
+        share = math.nextafter(min(share, LEADING_SHARE, *using), 0.0)
     if is_database(finding.kind) and finding.share is None and is_named_cause(finding):
         return 3, -0.5
     leads = is_named_cause(finding) and (share >= LEADING_SHARE or (finding.kind == "idle-transaction" and not share))
     return {"deadlock": 0, "leak": 1}.get(finding.kind, 2 if leads else 3), -share
-
-
-def _covers(finding: Finding, symptom: Finding) -> bool:
-    if symptom.kind == "pool" or (finding.kind == "pool" and symptom.kind != "await"):
-        return False
-    if symptom.statements and Statement("meanwhile", symptom.statements[0].sql) in finding.statements:
-        return (finding.share or 0) >= (symptom.share or 0) / 3
-    if symptom.statements and finding.kind in ("n-plus-one", "scan"):
-        return symptom.statements[0].sql == finding.statements[0].sql or _same_line(finding, symptom)
-    return _same_line(finding, symptom) and not (symptom.statements and finding.statements)
-
-
-def _same_line(finding: Finding, symptom: Finding) -> bool:
-    places = {
-        (site.file, site.line) for site in finding.sites if site.role == "holder is at" and symptom.kind == "await"
-    }
-    return bool(symptom.file) and (symptom.file, symptom.line) in {(finding.file, finding.line), *places}

@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loadgen.installed import installed_as
 from loadgen.profiler.explain.sources import Origin, Sources
-from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
-from loadgen.profiler.explain.weights import Weights
+from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.traffic import LoneRequest, LoneStep, StepShape
 from loadgen.results.findings import Finding, Statement
 
@@ -36,13 +34,6 @@ def repeats(sources: Sources, totals: Totals) -> list[Repeat]:
     ]
 
 
-def includes(repeated: list[Repeat], finding: Finding) -> bool:
-    """Whether a finding about busy code is on the way to a repeated step, or in the driver that sends it."""
-    senders = [sender for repeat in repeated for sender in repeat.shape.senders]
-    lines = {(frame.file, frame.line) for sender in senders for frame in sender.stack}
-    return bool(senders) and ((finding.file, finding.line) in lines or bool(installed_as(finding.file or "")))
-
-
 def _within(request: LoneRequest) -> Iterator[Repeat]:
     trips: dict[StepShape, list[LoneStep]] = defaultdict(list)
     seconds: dict[StepShape, float] = defaultdict(float)
@@ -66,12 +57,8 @@ def _within(request: LoneRequest) -> Iterator[Repeat]:
             yield Repeat(shape, count, min(1.0, seconds[shape] / request.latency_s), origin)
 
 
-def finding(repeat: Repeat, weights: Weights) -> Finding | None:
+def finding(repeat: Repeat, share: float) -> Finding:
     shape, origin = repeat.shape, repeat.origin
-    share = repeat.part * weights.of_operation(origin.operation) if origin.operation else weights.of_work(shape)
-    share = max(share, weights.direct(shape), weights.queued_behind(origin.frame))
-    if share < LEAST_SHARE:
-        return None
     use, words = shape.meaning.table_use, shape.kind.profile_words
     tables = f" on {', '.join(sorted(use.reads))}" if use.reads else ""
     who = f"Each `{origin.operation}` request" if origin.operation else "On average a request"

@@ -1,8 +1,6 @@
 """Finds statements that read far more rows than they return."""
 
-from loadgen.profiler.explain.sources import Sources, quote
-from loadgen.profiler.explain.totals import LEAST_SHARE
-from loadgen.profiler.explain.weights import Weights
+from loadgen.profiler.explain.sources import Origin, quote
 from loadgen.profiler.traffic import StepShape
 from loadgen.results.findings import Finding, Statement
 from loadgen.stores.plans import QueryPlan, TableRead
@@ -13,15 +11,16 @@ FEWEST_ROWS = 5_000
 _LEAST_RATIO = 50
 
 
-def finding(shape: StepShape, plan: QueryPlan, sources: Sources, weights: Weights) -> Finding | None:
-    read = max(plan.reads, key=lambda read: read.rows, default=None)
-    returned = plan.returned if shape.example.rows is None else shape.example.rows
-    if not read or read.rows < max(FEWEST_ROWS, _LEAST_RATIO * returned):
-        return None
-    origin = sources.of_shape(shape)
-    share = min(1.0, max(weights.of_work(shape), weights.direct(shape) + weights.queued_behind(origin.frame)))
-    if share < LEAST_SHARE:
-        return None
+def is_scan(shape: StepShape, plan: QueryPlan) -> bool:
+    return any(read.rows >= max(FEWEST_ROWS, _LEAST_RATIO * _returned(shape, plan)) for read in plan.reads)
+
+
+def _returned(shape: StepShape, plan: QueryPlan) -> float:
+    return plan.returned if shape.example.rows is None else shape.example.rows
+
+
+def finding(shape: StepShape, plan: QueryPlan, origin: Origin, share: float) -> Finding:
+    read, returned = max(plan.reads, key=lambda read: read.rows), _returned(shape, plan)
     where = f"In `{origin.operation}`, " if origin.operation else ""
     verb = "change" if shape.meaning.table_use.writes else "return"
     message = (

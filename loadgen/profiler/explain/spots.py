@@ -2,17 +2,31 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+import msgspec
 
 from loadgen.probe.code import Frame, Stack
-from loadgen.profiler.explain.totals import Totals
+from loadgen.profiler.explain.account import Cause
+from loadgen.profiler.explain.totals import LEAST_SHARE, Totals
 from loadgen.profiler.spy import RATE, Thread
+from loadgen.results.findings import Finding
 
 K = TypeVar("K", bound=Hashable)
 
 # The three recordings sample at different moments, so smaller figures cannot be told from chance.
 LEAST_OCCUPANCY = 0.15
 _LEAST_SAMPLES = 8
+
+
+class Stall(NamedTuple):
+    """Code at `frame` that had its process's event loop or GIL for `seconds`, which is `occupancy` of the time."""
+
+    cause: Cause
+    frame: Frame
+    seconds: float
+    occupancy: float
+    is_blocking: bool
 
 
 class Spot:
@@ -36,6 +50,16 @@ class Spot:
         enough = self.stacks.total() >= _LEAST_SAMPLES
         return min(1.0, max(scale * self.occupancy(totals), totals.share(self.seconds))) if enough else 0.0
 
+    def stall(self, finding: Finding, frame: Frame, totals: Totals, scale: float = 1.0) -> Stall:
+        occupancy = min(1.0, scale * self.occupancy(totals))
+
+        def tell(share: float) -> Finding:
+            more = f" {totals.who} spend {share:.0%} of their time on it." if share > occupancy + 0.1 else ""
+            return msgspec.structs.replace(finding, message=finding.message + more, share=share)
+
+        cause = Cause(tell, least=LEAST_SHARE, pids=frozenset(self.pids))
+        return Stall(cause, frame, self.seconds, occupancy, finding.kind == "blocking-call")
+
     def commonest(self, pick: Callable[[Stack], Frame | None]) -> Frame:
         frames: Counter[Frame] = Counter()
         for stack, count in self.stacks.items():
@@ -57,9 +81,7 @@ def is_loops_own(stack: Stack) -> bool:
     """The loop's own select, send and recv, and waking a thread, are where it waits for the GIL or loses its core."""
     selecting = stack[0].within("selectors.py", "select") and all("/asyncio/" in frame.file for frame in stack[1:2])
     own = any(folder in stack[0].file for folder in ("/asyncio/", "/gevent/"))
-    # uvloop's send has no frame, so it shows on the line that calls it. A transport's write never waits.
-    sending = "transport.write(" in stack[0].source
-    return selecting or own or sending or _wakes_thread(stack)
+    return selecting or own or _wakes_thread(stack)
 
 
 def _wakes_thread(stack: Stack) -> bool:

@@ -2,25 +2,15 @@
 
 from collections import defaultdict
 
-from loadgen.profiler.explain.sources import Sources
+from loadgen.profiler.explain.sources import Origin
 from loadgen.profiler.explain.totals import Totals
-from loadgen.profiler.explain.weights import SLOW_S, Weights
 from loadgen.profiler.traffic import StepShape
 from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.findings import Finding, Statement, Usage
 from loadgen.stores.kinds import KINDS, kind_of
 
-_LEAST_SHARE = 0.2
 
-
-def slow_call(shape: StepShape, sources: Sources, weights: Weights, unseen_queue: bool) -> Finding | None:
-    """With an `unseen_queue`, requests wait for something that the probe does not measure, and not for a core."""
-    if shape.kind.speaks_sql or not shape.count or shape.quickest_s < SLOW_S or shape.meaning.waits_for_work:
-        return None
-    origin, direct = sources.of_shape(shape), weights.direct(shape)
-    share = weights.of_work(shape) if unseen_queue else min(1.0, direct + weights.queued_behind(origin.frame))
-    if share < _LEAST_SHARE:
-        return None
+def slow_call(shape: StepShape, origin: Origin, direct: float, share: float) -> Finding:
     queued = f" ({direct:.0%} in the call, the rest queued behind it)" if share - direct > 0.1 else ""
     message = (
         f"Requests spend {share:.0%} of their time{queued} waiting for the {shape.kind.profile_words.step} "
@@ -39,8 +29,8 @@ def where_time_went(evidence: ProfileEvidence, usage: list[Usage], totals: Total
         if activity.running:
             seconds.setdefault(_spent_in(store), activity.running_s)
     for group in usage:
-        if group.name == "service":
-            seconds["on the service's CPU"] = group.cpu_cores * totals.duration_s
+        if group.name == "service" and group.process not in evidence.workers:
+            seconds[f"on {group.process or 'the service'}'s CPU"] = group.cpu_cores * totals.duration_s
     # Steps can overlap, and a service also works in the background.
     whole = max(totals.latency_s, sum(seconds.values()))
     seconds["queued, or waiting for something that was not watched"] = whole - sum(seconds.values())
@@ -48,10 +38,9 @@ def where_time_went(evidence: ProfileEvidence, usage: list[Usage], totals: Total
     told = f"A request took {1000 * totals.latency_s / totals.requests:,.1f} ms on average: {'; '.join(parts)}."
     # Under load even the quickest request may have queued, so only one that ran alone shows its own cost.
     if len(totals.operations) > 1 and totals.operations.keys() <= evidence.traffic.typical().keys():
-        weights = Weights(evidence.traffic, totals, [], rest=1.0)
-        name = max(totals.operations, key=weights.of_operation)
-        if weights.of_operation(name) > 0.5:
-            told += f" Queueing aside, {weights.of_operation(name):.0%} of the time goes to `{name}`."
+        for name, part in totals.parts_of_work(evidence.traffic).items():
+            if part > 0.5:
+                told += f" Queueing aside, {part:.0%} of the time goes to `{name}`."
     return told
 
 

@@ -1,10 +1,12 @@
 """Finds in py-spy's samples the functions that use much CPU, and threads blocked at a lock."""
 
 import re
+from functools import partial
 
 from loadgen.probe.code import Code, Frame, Stack, above_loop, caller
+from loadgen.profiler.explain.account import Cause
 from loadgen.profiler.explain.blocking import stops
-from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, is_loops_own, spots
+from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, Spot, Stall, is_loops_own, spots
 from loadgen.profiler.explain.totals import Totals, heaviest
 from loadgen.profiler.spy import RATE, Samples
 from loadgen.results.findings import Finding, FindingKind
@@ -16,7 +18,7 @@ _LEAST_PART_WHEN_CROWDED = 0.25
 _TAKING = re.compile(r"^with ([^(]*|.*(lock|mutex|guard).*):|\.acquire\(", re.IGNORECASE)
 
 
-def hot_functions(samples: Samples, code: Code, totals: Totals, cores: float = 0.0) -> list[Finding]:
+def hot_functions(samples: Samples, code: Code, totals: Totals, cores: float = 0.0) -> list[Stall]:
     """`cores` is what psutil measured, if it could. py-spy also counts a thread that waits for a core as running."""
 
     def function(stack: Stack) -> tuple[str, str] | None:
@@ -39,15 +41,13 @@ def hot_functions(samples: Samples, code: Code, totals: Totals, cores: float = 0
         # Threads that queue for the GIL wake often and look busy, which must not hide that one of them holds it.
         in_c = in_c and running.seconds * on_core > with_gil[key].seconds
         spot, scale = (running, on_core) if in_c else (with_gil[key], 1.0)
-        if (share := spot.share(totals, scale)) >= LEAST_OCCUPANCY:
+        if spot.share(totals, scale) >= LEAST_OCCUPANCY:
             line, occupancy = spot.commonest(code.to_change), scale * spot.occupancy(totals)
             use = (
                 f"uses {occupancy:.0%} of a core" if in_c else f"holds the GIL for {min(1, occupancy):.0%} of the time"
             )
             message = f"The function {key[1]} is CPU-heavy: it {use}, mostly at {line.quote()}{_inside(spot, line)}."
-            if share > occupancy + 0.1:
-                message += f" That is {share:.0%} of request time."
-            findings.append(_finding("cpu", line, "busy at", message, share))
+            findings.append(spot.stall(_finding("cpu", line, "busy at", message), line, totals, scale))
     return findings
 
 
@@ -62,13 +62,21 @@ def blocked_threads(samples: Samples, totals: Totals) -> dict[Frame, float]:
     return {frame: spot.seconds / totals.duration_s for frame, spot in spots(samples.wall, line).items()}
 
 
-def lock_without_probe(frame: Frame, threads: float, samples: Samples, totals: Totals) -> Finding:
+def locks_without_probe(samples: Samples, totals: Totals) -> list[Cause]:
+    return [
+        Cause(partial(_guessed_lock, frame, count, samples, totals), count * totals.duration_s)
+        for frame, count in blocked_threads(samples, totals).items()
+    ]
+
+
+def _guessed_lock(frame: Frame, threads: float, samples: Samples, totals: Totals, share: float) -> Finding:
     def beneath(stack: Stack) -> Frame | None:
         same = (other for other in stack if (other.file, other.function) == (frame.file, frame.function))
         return next((other for other in same if other.line > frame.line), None)
 
-    share = totals.share(threads * totals.duration_s)
-    message = f"Requests spend {share:.0%} of their time blocked at {frame.quote()}: {threads:.1f} threads on average."
+    message = (
+        f"{totals.who} spend {share:.0%} of their time blocked at {frame.quote()}: {threads:.1f} threads on average."
+    )
     if doing := heaviest({line: spot.seconds for line, spot in spots(samples.wall, beneath).items()}):
         message += f" The thread that is past that line is mostly at {doing.quote()}."
     return _finding("lock", frame, "taken at", message, share)
@@ -79,5 +87,5 @@ def _inside(spot: Spot, frame: Frame) -> str:
     return f", inside {leaf.function} ({leaf.place})" if leaf.file != frame.file else ""
 
 
-def _finding(kind: FindingKind, frame: Frame, role: str, message: str, share: float) -> Finding:
+def _finding(kind: FindingKind, frame: Frame, role: str, message: str, share: float | None = None) -> Finding:
     return Finding(kind=kind, file=frame.file, line=frame.line, message=message, share=share, sites=[frame.site(role)])

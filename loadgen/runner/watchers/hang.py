@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from loadgen.errors import writing
 from loadgen.machine import guardian, logs
+from loadgen.machine.workspace import Process
 from loadgen.probe.code import Code
 from loadgen.probe.mailbox import Probe
 from loadgen.profiler import hang
@@ -69,6 +71,8 @@ class HangWatcher(Watcher):
         return Subject(
             service=service,
             scratch=stage.scratch,
+            others={each.name: partial(_pids, each) for each in stage.processes if each is not stage.service},
+            workers=[each.name for each in stage.workers],
             probe=self._probe,
             stores=stage.stores,
             database=lambda: [member.pid for server in servers for member in server.tree()],
@@ -82,6 +86,10 @@ class HangWatcher(Watcher):
 
     def capture_writer(self) -> CaptureWriter:
         return CaptureWriter(self._run.folder, self._run.workspace.redactor)
+
+
+def _pids(process: Process) -> list[int]:
+    return [member.pid for member in process.tree()]
 
 
 def _logged_deadlocks(session: Session) -> Iterator[Finding]:
