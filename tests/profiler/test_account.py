@@ -6,13 +6,13 @@ import pytest
 
 from loadgen.probe.code import Code, Frame
 from loadgen.probe.locate import sender
-from loadgen.stores.wire import WireStep
 from loadgen.probe.mailbox import Charge, Waits
 from loadgen.profiler.explain import Totals, explain
 from loadgen.profiler.spy import Samples, Thread
 from loadgen.profiler.watch import ProfileEvidence
 from loadgen.results.findings import Usage
 from loadgen.stores.activity import Blocker, Wait
+from loadgen.stores.wire import WireStep
 
 TOTALS = Totals(requests=1000, latency_s=100, duration_s=2)
 SOURCE = """\

@@ -99,4 +99,5 @@ def _cause(finding: Finding) -> tuple[object, ...]:
     """Identifies a finding without its folders and line numbers, which differ between two revisions."""
     site = next((site for site in finding.sites if (site.file, site.line) == (finding.file, finding.line)), None)
     where = (site.function, site.source) if site else finding.line
-    return finding.kind, Path(finding.file or "").name, where, *(each.sql for each in finding.statements[:1])
+    statements = (each.sql for each in finding.statements[:1])
+    return finding.kind, finding.process, Path(finding.file or "").name, where, *statements

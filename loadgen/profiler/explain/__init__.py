@@ -57,11 +57,13 @@ def _account(
     for step, stall in itertools.product(slow, stalls):
         step.relate_to(stall)
     for wait in waits:
-        wait.cause.waits_for(wait.behind_busy_code(stalls, evidence.samples, code, totals))
+        wait.cause.waits_for(wait.behind([stall for stall in stalls if stall.is_blocking]))
         if wait.is_pool:
             wait.cause.waits_for(database.holding(blocked, wait.hold_seconds))
         if wait.kind in ("pool", "queue"):
             wait.cause.waits_for({each.cause: each.part_of(wait.hold_seconds) for each in idling})
+        computing = [stall for stall in stalls if not stall.is_blocking]
+        wait.cause.waits_for(wait.behind(computing) or wait.behind_gil(computing, evidence.samples, code, totals))
         wait.cause.waits_for({step.cause: wait.part_at(step.line, code) for step in slow if step.is_fault})
         if wait.is_pool:
             wait.cause.waits_for({each.cause: each.part for each in full if each.stops(wait.cause.pids)})

@@ -51,19 +51,22 @@ class LockWaiting:
         several = any(part.instances > 1 for part in self.parts)
         return 1.0 if several and own and user and not code.is_users(own) and user[:2] == line else 0.0
 
-    def behind_busy_code(
-        self, stalls: Sequence[Stall], samples: Samples, code: Code, totals: Totals
-    ) -> dict[Cause, float]:
+    def behind(self, stalls: Sequence[Stall]) -> dict[Cause, float]:
         """Gives the parts of the waiting in which the holders could not run, as other code had the loop or the GIL."""
-        near = {stall.cause: stall.occupancy for stall in stalls if stall.cause.pids & self.cause.pids}
-        if self.is_pool or self.parts[0].name.startswith(("asyncio", "anyio")):
-            return near
-        # A thread that holds a lock may well be asleep, unless it only passes through a library's own lock.
+        is_held_up = self.is_pool or self.parts[0].name.startswith(("asyncio", "anyio"))
+        return self._near(stalls) if is_held_up else {}
+
+    def behind_gil(self, stalls: Sequence[Stall], samples: Samples, code: Code, totals: Totals) -> dict[Cause, float]:
+        """A thread that holds a lock may well be asleep. In a library's own lock, it may only wait for the GIL."""
+        near = self._near(stalls)
         taken, _, doing = _holder(self, code)
         if not near or not self.hold_seconds or any(frame and code.is_users(frame) for frame in (taken, doing)):
             return {}
         part = gil_queue(samples, totals).explains(totals.requests) / self.hold_seconds
         return {cause: part * occupancy / sum(near.values()) for cause, occupancy in near.items()}
+
+    def _near(self, stalls: Sequence[Stall]) -> dict[Cause, float]:
+        return {stall.cause: stall.occupancy for stall in stalls if stall.cause.pids & self.cause.pids}
 
 
 def waiting(waits: list[Waits], samples: Samples, code: Code, totals: Totals) -> list[LockWaiting]:
