@@ -42,7 +42,11 @@ def app(write):
 
 @pytest.fixture
 def found(tmp_path):
-    return lambda evidence, *usage: explain(evidence, list(usage), Code([tmp_path]), TOTALS)
+    def found(evidence, *usage):
+        evidence.names = evidence.names or {1: "the service"}
+        return explain(evidence, list(usage), Code([tmp_path]), TOTALS)
+
+    return found
 
 
 def lock(number, seconds, at, *, behind=0, kind="lock", pid=1):
@@ -130,12 +134,14 @@ def test_a_handler_answers_for_its_many_small_calls(found, app):
     assert (finding.line, round(finding.share, 2)) == (6, 0.9)
 
 
-def test_a_lock_in_a_further_service_is_the_cause_of_the_await_that_calls_it(found, app):
+def test_what_slows_a_further_service_is_the_cause_of_the_await_that_calls_it(found, app):
     awaits, names = {1: {(app(7, "handle"), ROUTER): 95.0}}, {1: "the service", 2: "pricing"}
     [waiting] = found(ProfileEvidence(awaits=awaits, names=names, probed=True))
     [cause] = found(ProfileEvidence(awaits=awaits, names=names, probed=True, waits=[lock(1, 80, app(3), pid=2)]))
     assert (waiting.kind, waiting.process, cause.kind, cause.process) == ("await", "the service", "lock", "pricing")
     assert cause.message.startswith("In pricing: ")
+    [busy] = found(ProfileEvidence(awaits=awaits, names=names, probed=True), using(0.1), using(0.95, "pricing"))
+    assert (busy.kind, busy.process) == ("cpu", "pricing")
 
 
 @pytest.mark.parametrize(

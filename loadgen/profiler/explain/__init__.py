@@ -8,7 +8,7 @@ from loadgen.probe.code import Code
 from loadgen.profiler.explain import database, idle, locks, ranking, saturation, steps, threads, workers
 from loadgen.profiler.explain.account import Cause, settle, unmeasured
 from loadgen.profiler.explain.awaits import slow_awaits
-from loadgen.profiler.explain.busy_code import busy_code
+from loadgen.profiler.explain.layers import busy_code
 from loadgen.profiler.explain.sources import Sources
 from loadgen.profiler.explain.stores import where_time_went
 from loadgen.profiler.explain.totals import Totals
@@ -22,10 +22,8 @@ _MOST_FINDINGS = 5
 
 def explain(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: Totals) -> list[Finding]:
     """The services share one account of request time. No request waits for a worker, so each has its own."""
-    serving, serving_usage = (
-        evidence.without_workers(),
-        [each for each in usage if each.process not in evidence.workers],
-    )
+    serving = evidence.without_workers()
+    serving_usage = [each for each in usage if each.process not in evidence.workers]
     found = _account(serving, serving_usage, code, totals)
     for name in evidence.workers:
         own, own_usage = evidence.of_process(name), [each for each in usage if each.process == name]
@@ -76,6 +74,8 @@ def _account(
         rest.waits_for({each.cause: each.part_of(sessions_s) for each in idling})
     awaits = slow_awaits(evidence.awaits, code, totals, known={step.line for step in slow})
     rest.waits_for({cause: seconds / rest_s for cause, seconds in awaits.items()})
+    for cause in awaits:  # Another service that is out of CPU answers late, and is most likely what is awaited.
+        cause.waits_for({each.cause: each.part for each in full if each.is_full and not each.stops(cause.pids)})
     # Where the services are not short of CPU, the unseen queue is for whatever the slow steps hold.
     is_idle = saturation.is_idle(evidence.samples, usage, totals)
     rest.waits_for({step.cause: step.part_of_work for step in slow if is_idle or step.is_waste})

@@ -27,13 +27,16 @@ def slow_awaits(
 ) -> dict[Cause, float]:
     """Gives the seconds at each await. The `known` lines send steps whose time the tap has measured."""
     seconds: dict[Frame, dict[Frame | None, float]] = defaultdict(lambda: defaultdict(float))
-    for stack, waited in (each for own in awaits.values() for each in own.items()):
-        user, library, *_ = sender(stack, code)
-        if user and user[:2] not in known and _is_requests_own(stack, user):
-            seconds[user][library] += waited
+    pids: dict[Frame, frozenset[int]] = defaultdict(frozenset)
+    for pid, own in awaits.items():
+        for stack, waited in own.items():
+            user, library, *_ = sender(stack, code)
+            if user and user[:2] not in known and _is_requests_own(stack, user):
+                seconds[user][library] += waited
+                pids[user] |= {pid}
     return {
-        Cause(partial(_finding, frame, heaviest(inside), totals), least=_LEAST_SHARE): sum(inside.values())
-        for frame, inside in seconds.items()
+        Cause(partial(_finding, at, heaviest(inside), totals), least=_LEAST_SHARE, pids=pids[at]): sum(inside.values())
+        for at, inside in seconds.items()
     }
 
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import pairwise
 
+from loadgen.profiler.explain.blocking import blocking_calls
+from loadgen.profiler.explain.threads import hot_functions
 from loadgen.installed import installed_as, package_of
 from loadgen.probe.code import Code, Frame, Stack, above_loop
 from loadgen.probe.locate import is_dispatch
@@ -16,14 +18,26 @@ from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, K, Spot, Stall, is_l
 from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.spy import Samples
 from loadgen.profiler.watch import ProfileEvidence
-from loadgen.results.findings import Finding
+from loadgen.results.findings import Finding, Usage
 
 # Every server and framework has a few layers of its own, each of which costs a little.
 _LEAST_PART = 0.25
 _MOST_NAMED = 3
 
 
-class Layers:
+def busy_code(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: Totals) -> list[Stall]:
+    """Finds the calls, functions and layers that keep a process's event loop or GIL from all other requests."""
+    found: list[Stall] = []
+    for name, own in evidence.by_process().items():
+        layers = _Layers(own, code)
+        cores = sum(each.cpu_cores for each in usage if each.name == "service" and each.process in (name, None))
+        middleware, samples = layers.costly_middleware(totals)
+        stalls = [*blocking_calls(samples, code, totals), *hot_functions(samples, code, totals, cores)]
+        found += [*middleware, *stalls, *layers.costly_entries(samples, stalls, totals)]
+    return found
+
+
+class _Layers:
     def __init__(self, evidence: ProfileEvidence, code: Code) -> None:
         self._samples, self._code = evidence.samples, code
         self._stacks = [stack for stacks in evidence.stacks().values() for stack in stacks]

@@ -82,7 +82,8 @@ def _services(
             message = f"{who} held the GIL for {held:.0%} of the time, {_LIMIT}"
         else:
             continue
-        pids, busy = frozenset(thread.pid for thread in samples.wall), min(1.0, max(used, held, wanted))
+        pids = frozenset(pid for pid, name in evidence.names.items() if name == group.process)
+        busy = min(1.0, max(used, held, wanted))
         named = sum(stall.occupancy for stall in stalls if stall.cause.pids & pids)
         finding = Finding(kind="cpu", message=message, process=group.process)
         part = (busy - named) / (1 - named) if busy > named else 0.0
