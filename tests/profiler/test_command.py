@@ -37,7 +37,7 @@ scenario = Scenario("system", service=app, services={{"pricing": app}}, workers=
 @scenario.task
 def call(user):
     Path(__file__).with_name("slow").touch()
-    user.to("pricing").get("/asyncio_lock")
+    user.get("/asyncio_lock")
 """
 JOBS = """\
 import os, sys, time
@@ -190,7 +190,7 @@ def test_a_further_service_and_each_worker_are_profiled_under_their_names(bench,
     scenario = write("scenario.py", SYSTEM.format(services=str(bench.services)))
     result = profile_variants(find(scenario), [], Options(out=tmp_path / "run"))
     named = {(finding.process, finding.kind, finding.line) for finding in result.findings}
-    assert named == {("pricing", "lock", *bench.marks("planted.py", "asyncio_lock")), ("slow", "worker", 6)}
+    assert named == {("the service", "lock", *bench.marks("planted.py", "asyncio_lock")), ("slow", "worker", 6)}
     assert all(
         any(note.startswith(f"{name} used") for note in result.variants[0].notes) for name in ("pricing", "idle")
     )

@@ -56,7 +56,9 @@ async def what_gave_out(run: Run, plan: Plan, trial: Trial, load: Rate, most: in
             f"{prefix}The findings are from a profile at {heavier:,.0f} a second. Overload and profiling both slow a "
             "service, so the rates in them can be well below its capacity."
         )
-    cause = saturated_cpu(step, trial.cores, plan) or main_finding(profile.findings)
+    workers = {each.name for each in plan.workers}
+    in_requests = [finding for finding in profile.findings if finding.process not in workers]
+    cause = saturated_cpu(step, trial.cores, plan) or main_finding(in_requests)
     if cause is None:
         return f"no one cause was found. {step.reason}"
     return f"{cause}. It showed as {step.reason}" if step.cause == "limit" else cause

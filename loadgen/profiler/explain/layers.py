@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import pairwise
 
-from loadgen.profiler.explain.blocking import blocking_calls
-from loadgen.profiler.explain.threads import hot_functions
 from loadgen.installed import installed_as, package_of
 from loadgen.probe.code import Code, Frame, Stack, above_loop
 from loadgen.probe.locate import is_dispatch
+from loadgen.profiler.explain.blocking import blocking_calls
 from loadgen.profiler.explain.spots import LEAST_OCCUPANCY, K, Spot, Stall, is_loops_own, spots
+from loadgen.profiler.explain.threads import hot_functions
 from loadgen.profiler.explain.totals import Totals
 from loadgen.profiler.spy import Samples
 from loadgen.profiler.watch import ProfileEvidence
