@@ -12,7 +12,7 @@ from loadgen.probe.code import Frame
 from loadgen.results.findings import Finding, Site, Statement
 from loadgen.stores.kinds import KINDS, is_database
 from loadgen.stores.server_log import LoggedError
-from loadgen.wording import counted
+from loadgen.wording import counted, subject
 
 _MOST_CAUSES = 5
 # A few traces are lost where threads write over each other, and that is no cause of its own.
@@ -77,11 +77,12 @@ def _logged(log: ErrorLog, cause: ErrorCause, count: int, store_errors: list[Log
     times = f"{'' if log.whole else 'at least '}{'once' if count == 1 else counted(count, 'time')}"
     # The line that raised it says more than the value, and findings are pasted into tickets.
     stores = {error.store for error in store_errors} | _stores_behind(trace.exception)
+    is_further = subject(cause.process) == cause.process
     sentences = [
         f"{_code(_without_values(trace.exception, stores))}{place}.",
         "" if cause.is_users else "Its stack has no line of yours.",
-        f"The service logged it {times}{f', for {_listed(names)}' if names else ''}, "
-        f"and gave {counted(total, 'answer')} of 5xx in all.",
+        f"{subject(cause.process)} logged it {times}{f', for {_listed(names)}' if names else ''}, "
+        f"and {'the users got' if is_further else 'gave'} {counted(total, 'answer')} of 5xx in all.",
         f"It began as {_code(_without_values(trace.causes[-1].exception, stores))}." if _began_otherwise(cause) else "",
         *map(_store_said, store_errors[:1]),
         "" if log.whole else "The log was too long to read to its end.",

@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 
 from loadgen.history.operation import Operation
 from loadgen.machine.stack_traces import StackTrace, may_hold_one, shorten, stack_traces
-from loadgen.probe.code import Code, Frame, caller
+from loadgen.probe.code import Code, Frame, Stack, caller
+from loadgen.probe.raised import stacks_of
 from loadgen.stores.server_log import LoggedError, LogReader
 
 T = TypeVar("T")
@@ -52,14 +53,36 @@ class ErrorCause:
     trace: StackTrace
     frame: Frame | None
     is_users: bool
+    process: str
     operations: Counter[str] = field(default_factory=Counter)
+
+
+class UsersLines:
+    """Finds the user's line in an exception's stacks. `roots` are the user's folders, the service's own first."""
+
+    def __init__(self, roots: Sequence[Path]) -> None:
+        self._roots, self.code = [root.resolve() for root in roots], Code(roots)
+
+    def place(self, stacks: Sequence[Stack], language: str) -> tuple[Frame | None, bool]:
+        """Gives the user's innermost frame, or else a library's, and says whether it is the user's."""
+        for stack in stacks:
+            own = self.code.users(stack) if language == "python" else next(filter(self._is_users, stack), None)
+            if own:
+                return own._replace(file=str(self._roots[0] / own.file)), True
+        return caller(tuple(frame for frame in stacks[0] if frame.file.startswith("/"))), False
+
+    def _is_users(self, frame: Frame) -> bool:
+        if not frame.file.startswith("/"):  # It is from Go's -trimpath, or is one of Node's own modules.
+            return frame.function.startswith("main.")
+        paths = (frame.file.removeprefix(str(root)) for root in self._roots)
+        return not all(map(_NOT_USERS.search, paths))
 
 
 class ErrorLog:
     """`roots` are the user's folders, the service's working folder first. `whole` is off once a log was too long."""
 
     def __init__(self, roots: Sequence[Path]) -> None:
-        self._roots, self._code = [root.resolve() for root in roots], Code(roots)
+        self._lines = UsersLines(roots)
         self.answers: Counter[str] = Counter()
         self.bodies: BoundedCounter[Operation] = BoundedCounter()
         self.causes: BoundedCounter[ErrorCause] = BoundedCounter()
@@ -76,12 +99,12 @@ class ErrorLog:
             if len(self._names) < _MOST_PATHS:
                 self._names.setdefault(operation.path.partition("?")[0], set()).add(operation.name)
 
-    def add_service_log(self, lines: Iterable[str]) -> None:
+    def add_service_log(self, lines: Iterable[str], process: str = "") -> None:
         self.has_log = True
         for trace in stack_traces(self._noting_complaints(lines)):
-            frame, is_users = self._place(trace)
-            key = (frame, *shape(trace.exception).split()[:5])
-            cause = self.causes.add(key, ErrorCause(trace, frame, is_users))
+            frame, is_users = self._lines.place(stacks_of(trace), trace.language)
+            key = (process, frame, *shape(trace.exception).split()[:5])
+            cause = self.causes.add(key, ErrorCause(trace, frame, is_users, process))
             cause.operations.update(self._operation_above(trace))
 
     def add_store_log(self, reader: LogReader, lines: Iterable[str]) -> None:
@@ -95,20 +118,6 @@ class ErrorLog:
             if _complains(line) and not _ACCESS_LINE.search(line, 0, 2000) and not line[:1].isspace():
                 self.complaints.add(shape(line[:300]), shorten(line.strip(), 300))
             yield line
-
-    def _place(self, trace: StackTrace) -> tuple[Frame | None, bool]:
-        stacks = [tuple(Frame(*call) for call in each.calls) for each in (trace, *trace.causes)]
-        for stack in stacks:
-            own = self._code.users(stack) if trace.language == "python" else next(filter(self._is_users, stack), None)
-            if own:
-                return own._replace(file=str(self._roots[0] / own.file)), True
-        return caller(tuple(frame for frame in stacks[0] if frame.file.startswith("/"))), False
-
-    def _is_users(self, frame: Frame) -> bool:
-        if not frame.file.startswith("/"):  # It is from Go's -trimpath, or is one of Node's own modules.
-            return frame.function.startswith("main.")
-        paths = (frame.file.removeprefix(str(root)) for root in self._roots)
-        return not all(map(_NOT_USERS.search, paths))
 
     def _operation_above(self, trace: StackTrace) -> set[str]:
         """An access line may be any request's, except that uvicorn logs the failed one's just before its trace."""

@@ -42,6 +42,7 @@ class Begin(_Order):
     token: str
     allowed_hosts: list[str]
     timeout_s: float | None = None
+    further: dict[str, Target] = field(default_factory=dict)
 
 
 class Clock(msgspec.Struct):

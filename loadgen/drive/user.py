@@ -4,16 +4,18 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from random import Random
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 import msgspec
 
+from loadgen.drive.further_service import UserOfFurtherService
 from loadgen.drive.stream import EventStream, StreamLimits, StreamReader, no_events
 from loadgen.drive.stream import LoadEnded as LoadEnded
 from loadgen.drive.user_context import Link, UserContext
 from loadgen.drive.websocket import UserSockets, WebSocket
 from loadgen.history.operation import Operation, as_key
 from loadgen.scenario.loads import Load
+from loadgen.scenario.parts import no_such_service
 from loadgen.wire.body import Data, Fields, Files, pairs
 from loadgen.wire.redirects import REDIRECTS, GivenRequest, Redirects
 from loadgen.wire.request import RequestEncoder, RequestHeaders
@@ -52,6 +54,7 @@ class User:
         self.headers: dict[str, str] = {}
         self._context, self._link, self._encoder = context, link, encoder
         self._task, self._in_flight = "", False
+        self._further: dict[str, User] = {}
         self._held: list[Response] = []
         self._open_streams: set[Response] = set()
         self._sockets, self._runs = UserSockets(), 0
@@ -83,6 +86,14 @@ class User:
     def measure(self, name: str, seconds: float) -> None:
         """Records a time of the scenario's own, such as a queue's lag. It is no request, and only tasks' count."""
         self._context.measure(name, seconds)
+
+    def to(self, service: str) -> "User":
+        """Gives this user as one whose requests go to a service in the scenario's `services`."""
+        if service not in self._further:
+            if service not in (targets := self._context.further):
+                raise ValueError(no_such_service(service, targets))
+            self._further[service] = cast(User, UserOfFurtherService(self, service, targets[service]))
+        return self._further[service]
 
     def get(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
         # Even an empty ** makes the call recurse in C, and a greenlet's C stack is copied at every switch.

@@ -1,6 +1,7 @@
 """What a `User` needs of its load process. They are protocols, so that it can be imported without Locust."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
 from loadgen.drive.stream import PartSource
@@ -9,6 +10,7 @@ from loadgen.scenario.loads import Load
 from loadgen.wire.body import Body
 from loadgen.wire.reader import ResponseReader
 from loadgen.wire.response import Response
+from loadgen.wire.target import Target
 
 if TYPE_CHECKING:
     from loadgen.drive.swarm.socket_connection import SocketConnection
@@ -21,6 +23,7 @@ class Link(Protocol):
 
     @property
     def epoch(self) -> float: ...
+    def turned_to(self, service: str) -> AbstractContextManager[None]: ...
     def expect_stream(self) -> None: ...
     def take_stream(self) -> PartSource | None: ...
     def expect_socket(self, subprotocols: Sequence[str]) -> "SocketConnection": ...
@@ -42,6 +45,7 @@ class UserContext(Protocol):
     seed: int
     timeout: float
     body_limit: int
+    further: dict[str, Target]
     hang_ups: list[tuple[float, float]]
 
     def unique(self) -> str: ...

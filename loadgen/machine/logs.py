@@ -1,7 +1,7 @@
 """A process's log: its end, what it gained in a round, and a redacted copy for the run folder."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -58,11 +58,6 @@ def first_traceback(log: Path, start: int = 0) -> str | None:
     """Gives the last exception of the first stack trace after `start`, cut down to its innermost frames."""
     trace = next(stack_traces(Excerpt(log, start, seconds=0.5).lines(may_hold_one)), None)
     return trace.text() if trace else None
-
-
-def first_traceback_in(starts: Mapping[Path, int]) -> str | None:
-    """Searches each log from its own start, until one has a stack trace."""
-    return next(filter(None, (first_traceback(log, start) for log, start in starts.items())), None)
 
 
 def publish(log: Path, destination: Path, redactor: Redactor) -> None:

@@ -61,6 +61,7 @@ def _stack(text: bytes) -> Stack:
 class _Send(NamedTuple):
     time: float
     stack: Stack
+    process: str
 
 
 class Senders:
@@ -78,14 +79,21 @@ class Senders:
 
     def locate(self, step: WireStep, code: Code) -> Sender | None:
         """Gives the Python code that sent a step, or None if that is unknown. The step may be held, or long over."""
+        send = self._send_of(step)
+        return self._sender(send.stack, code) if send and send.stack else None
+
+    def process_of(self, step: WireStep) -> str:
+        """Names the service or the worker that sent a step, or gives "" if no Python code did."""
+        return send.process if (send := self._send_of(step)) else ""
+
+    def _send_of(self, step: WireStep) -> _Send | None:
         if not 0 < step.started < self._read_at:
             self._read()
         # A note with the statement's checksum is surer than one with only a time.
         for checksum in (zlib.crc32(step.text.encode(errors="replace")), 0):
             sends = self._sends.get((step.connection, checksum), [])
             if before := bisect.bisect(sends, step.started or self._read_at, key=lambda send: send.time):
-                stack = sends[before - 1].stack
-                return self._sender(stack, code) if stack else None
+                return sends[before - 1]
         return None
 
     def peers(self) -> set[tuple[str, int]]:
@@ -114,5 +122,5 @@ class Senders:
             self._peers.add((host.decode(), int(port)))
         else:
             _, moment, port, number, checksum = line.split()
-            send = _Send(float(moment), self._stacks.get((path, number), ()))
+            send = _Send(float(moment), self._stacks.get((path, number), ()), path.split(".")[-2])
             bisect.insort(self._sends[int(port), int(checksum)], send, key=lambda send: send.time)

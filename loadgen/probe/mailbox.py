@@ -71,13 +71,14 @@ class ThreadOrTask(msgspec.Struct, kw_only=True):
 
 
 class Probe:
-    """A passive probe wraps nothing and runs nothing until it is asked for a snapshot. An active one also records.
+    """A passive probe notes unhandled exceptions, and takes a snapshot when asked. An active one also records.
 
     Those made on the same `scratch` are one probe in the service, which does all that any of them asks for.
     """
 
     def __init__(self, scratch: Path, *, active: bool) -> None:
         self._folder = scratch / "probe"
+        self.raised_file = self._folder / "raised"
         self.waits: list[Waits] = []
         self.awaits: dict[int, dict[Stack, float]] = {}
         """By process, these are the seconds that tasks spent suspended at each stack, unless at a lock or a pool."""
@@ -90,7 +91,8 @@ class Probe:
             (self._folder / "active").touch()
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(self._folder), env.get("PYTHONPATH")]))}
+        others = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry != str(self._folder)]
+        return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(self._folder), os.pathsep.join(others)]))}
 
     def note_senders(self) -> None:
         """Makes the probe note which code sends each step. Call it before the service starts."""

@@ -123,7 +123,7 @@ def _check(result: Result, variant: VariantResult, check: CheckResult) -> Iterat
     if not any(finding.file for finding in errors) or len(findings) > len(errors):
         yield from _critical_section([finding for finding in findings if finding.kind != "error"])
     if variant.traceback:
-        yield from ("The service logged:", fenced(variant.traceback))
+        yield from (f"{plain(variant.traceback_heading)}:", fenced(variant.traceback))
     yield from _process_model(variant)
     yield from _constraints(variant, check)
     yield from _command(variant.repeat or result.repeat)
@@ -231,12 +231,13 @@ def _process_model(variant: VariantResult) -> Iterator[str]:
     if not (service := variant.service):
         return
     reached = [round.gate.workers_reached or 0 for round in variant.rounds if round.gate]
-    shared = max(reached, default=0) > 1 or service.workers
+    shared = max(reached, default=0) > 1 or service.workers or service.services
     yield "### Processes and threads"
     yield bullets(
         [
             f"Service: {code(shell_command(service.started_by))}",
             tables.process_model(service),
+            *(f"Service {plain(name)}: {code(shell_command(each))}" for name, each in service.services.items()),
             *(f"Worker: {code(shell_command(worker))}" for worker in service.workers),
             "Several processes do the work, so a lock inside one does not exclude the others." if shared else None,
         ]

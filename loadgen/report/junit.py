@@ -124,7 +124,7 @@ def _evidence(result: Result, variant: VariantResult, check: CheckResult) -> lis
         *(f"{name}: {value}" for name, value in facts.items() if value),
         *evidence_lines(check),
         *(f"cause: {finding.message}" for finding in findings_of(result, variant) if finding.kind == "error"),
-        f"The service logged:\n{variant.traceback}" if variant.traceback else "",
+        f"{variant.traceback_heading}:\n{variant.traceback}" if variant.traceback else "",
         _repeat(variant.repeat),
     ]
 

@@ -80,7 +80,7 @@ def show_table(console: Console, content: tables.Table) -> None:
         say(console, content.note, "dim")
 
 
-def show_traceback(console: Console, traceback: str | None, heading: str = "The service logged") -> None:
+def show_traceback(console: Console, traceback: str | None, heading: str) -> None:
     if traceback:
         say(console, f"{heading}:", indent=2)
         say(console, traceback, "dim", indent=4)
@@ -126,7 +126,7 @@ def _show_evidence(console: Console, variant: VariantResult) -> None:
     say(console, variant.name + (f": {variant.about}" if variant.about else ""), "bold")
     for check in problems:
         _show_check(console, check)
-    show_traceback(console, variant.traceback)
+    show_traceback(console, variant.traceback, variant.traceback_heading)
     for note in variant.notes:
         say(console, note, indent=2)
     if problems:

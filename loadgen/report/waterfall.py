@@ -163,7 +163,7 @@ def _cycle(keys: Sequence[Hashable], start: int) -> tuple[int, int]:
 
 
 def _likeness(step: StoreStep) -> Hashable:
-    return step.store, step.shape or step.text, step.file, step.line, step.error, step.transaction is None
+    return step.store, step.shape or step.text, step.process, step.file, step.line, step.error, step.transaction is None
 
 
 def _span(step: StoreStep, unanswered_s: float) -> Span:

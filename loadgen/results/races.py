@@ -76,7 +76,7 @@ class Race(msgspec.Struct, kw_only=True):
     replay: str = ""
     traceback: str | None = None
     logged_by: str = ""
-    """The worker in whose log the traceback is. It is empty for the service."""
+    """The worker or further service in whose log the traceback is. It is empty for the service."""
     severity: Severity = "data"
     crowd: int = 0
     """How many requests were released together. It is 0 for a race that was found by holding a step."""

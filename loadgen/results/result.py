@@ -24,6 +24,7 @@ from loadgen.results.own_figures import GaugeFigures, MeasureFigures
 from loadgen.results.races import Explored, Race
 from loadgen.results.trace import TracedRequest
 from loadgen.results.verdict import RANK, Verdict
+from loadgen.wording import subject
 
 FORMAT = 1
 
@@ -99,7 +100,10 @@ class ServiceModel(msgspec.Struct, kw_only=True):
 
 
 class VariantResult(msgspec.Struct, kw_only=True):
-    """`folder` holds its history.jsonl and logs, and is relative to the run folder."""
+    """`folder` holds its history.jsonl and logs, and is relative to the run folder.
+
+    `logged_by` names the process that `traceback` is from.
+    """
 
     name: str
     verdict: Verdict
@@ -121,10 +125,15 @@ class VariantResult(msgspec.Struct, kw_only=True):
     load: str = ""
     service: ServiceModel | None = None
     traceback: str | None = None
+    logged_by: str = ""
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     folder: str = ""
     repeat: str = ""
+
+    @property
+    def traceback_heading(self) -> str:
+        return f"{subject(self.logged_by)} logged"
 
     def problems(self) -> list[CheckResult]:
         """Lists the checks that did not pass, failures first."""

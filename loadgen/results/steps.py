@@ -12,7 +12,8 @@ class StoreStep(msgspec.Struct, kw_only=True):
     from the others. `sites` has the library's frame and the callers.
 
     `started_s` counts from when the request was sent. Steps of one `transaction` share its number, and those that
-    differ only in their values share a `shape`.
+    differ only in their values share a `shape`. In a trace of several services or workers, `process` names the
+    one that sent it.
     """
 
     store: str
@@ -26,3 +27,4 @@ class StoreStep(msgspec.Struct, kw_only=True):
     started_s: float | None = None
     transaction: int | None = None
     shape: str = ""
+    process: str = ""

@@ -16,10 +16,11 @@ from pathlib import Path
 from loadgen import interrupts
 from loadgen.drive.driver import Driver, LoadProcessLost, open_driver
 from loadgen.drive.messages import Begin, End, Ended
-from loadgen.errors import InternalError, LoadgenError, UsageError, describe_crash
+from loadgen.errors import InternalError, LoadgenError, UsageError, describe_crash, writing
 from loadgen.history.writer import HistoryWriter
 from loadgen.machine.needs import raise_open_files
 from loadgen.machine.workspace import Workspace
+from loadgen.probe.mailbox import Probe
 from loadgen.report.files import write_reports
 from loadgen.results.folder import HISTORY, RESULT, RunFolder
 from loadgen.results.result import Result
@@ -134,6 +135,8 @@ class Run:
         driver = await self.start_driver(beside)
 
         def environment(env: dict[str, str], scratch: Path) -> dict[str, str]:
+            with writing(scratch):
+                env = Probe(scratch, active=False).environment(env)
             return functools.reduce(lambda so_far, watcher: watcher.environment(so_far, scratch), watchers, env)
 
         async def reroute(name: str, store: RunningStore) -> Address:
@@ -164,6 +167,7 @@ class Run:
                 )
                 async with stage.watching_stores(), self._users(session):
                     yield session
+                    await session.judge_late_work()
         card.running = False
 
     @contextlib.asynccontextmanager
@@ -175,7 +179,8 @@ class Run:
         driver.sink = session.receiver.take
         target, users, allowed = session.stage.client.target, session.card.load.users, list(self.options.allow_hosts)
         seed, timeout_s = session.options.seed, session.stage.scenario.timeout
-        driver.tell(Begin(target, users, fleet.size, seed, secrets.token_hex(6), allowed, timeout_s))
+        further = {name: client.target for name, client in session.stage.clients.items()}
+        driver.tell(Begin(target, users, fleet.size, seed, secrets.token_hex(6), allowed, timeout_s, further))
         try:
             yield
         finally:

@@ -24,11 +24,12 @@ from loadgen.stage.plan import Plan
 from loadgen.wording import counted
 
 ERRORS, TASKS, REFUSALS, OVERLAP, UNRUN = "errors", "tasks", "refusals", "overlap", "unrun tasks"
+EXCEPTIONS = "exceptions"
 TASKS_RULE = "Every assert in a task holds."
 LIMITS = frozenset({ERRORS, "p50", "p95", "p99", "min_throughput", "schedule"})
 # These are the checks that loadgen itself makes. A check of the user's with one of these names is renamed.
 BUILT_IN = LIMITS | {TASKS, REFUSALS, OVERLAP, UNRUN, "service", "load", "faults", "generator"}
-BUILT_IN |= {"on_start", "prepare", "before_round"}
+BUILT_IN |= {EXCEPTIONS, "on_start", "prepare", "before_round"}
 
 
 def is_limit(check: CheckResult) -> bool:
@@ -50,6 +51,7 @@ class Scorecard:
         self.folder = ""
         self.service: ServiceModel | None = None
         self.traceback: str | None = None
+        self.logged_by = ""
         self.running = True
         """Until its rounds have ended in good order, a variant cannot pass."""
         self.caps: Callable[[str], bool] = lambda operation: False
@@ -81,6 +83,14 @@ class Scorecard:
         """Adds a later judgement of the last round, which is counted already."""
         check = self._merge(name, judgement, round, rule, source)
         if judgement.verdict == "fail" and check.failed_rounds[-1:] != [round]:
+            check.failed_rounds.append(round)
+
+    def restate(self, name: str, judgement: Judgement, round: int | None, rule: str) -> None:
+        """Adds a judgement that covers the earlier rounds too, so that its words replace theirs."""
+        check = self._merge(name, judgement, round, rule, "")
+        if check.verdict == judgement.verdict:
+            check.message, check.observed = judgement.message, judgement.observed
+        if judgement.verdict == "fail" and round is not None and check.failed_rounds[-1:] != [round]:
             check.failed_rounds.append(round)
 
     def _merge(self, name: str, judgement: Judgement, round: int | None, rule: str, source: str) -> CheckResult:
@@ -160,8 +170,8 @@ class Scorecard:
             folder=self.folder,
             repeat=self.repeat,
         )
-        if tasks := self._checks.get(TASKS):
-            tasks.rounds = max(tasks.rounds, len(self.rounds))  # They ran in each, also where no assert was reached.
+        for check in filter(None, map(self._checks.get, (TASKS, EXCEPTIONS))):
+            check.rounds = max(check.rounds, len(self.rounds))  # They hold in each, also where nothing was noted.
         result.checks = list(map(self._over_all_rounds, self._checks.values()))
         for check in filter(is_users, result.problems()):
             _mark(result, check, {operation.name for operation in check.operations})
@@ -173,7 +183,8 @@ class Scorecard:
         result.operations = operations.worst_first(result.operations)
         verdicts = [check.verdict for check in result.checks]
         result.verdict = worst([*verdicts, "inconclusive"] if self.running else verdicts)
-        result.traceback = self.traceback if result.verdict != "pass" else None
+        if result.verdict != "pass":
+            result.traceback, result.logged_by = self.traceback, self.logged_by
         if fake := result.generator.limiting_fake:
             result.notes = [f"Latency and throughput are not the service's own: {fake.as_limit()}.", *result.notes]
         if self.refused_set_up and result.verdict != "pass":

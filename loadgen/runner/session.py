@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from loadgen.analysis import unhandled
 from loadgen.analysis.faults import judge_faults
 from loadgen.analysis.refusals import any_overlap
 from loadgen.analysis.tally import SENT_TO_LOGIN, Counts, in_words, tally, total_schedule, worst_health
@@ -21,7 +23,6 @@ from loadgen.drive.rounds import Cue, Driven, drive_round
 from loadgen.errors import StageError
 from loadgen.history.operation import FaultRecord
 from loadgen.history.writer import HistoryWriter
-from loadgen.machine import logs
 from loadgen.results.folder import RunFolder
 from loadgen.results.judgement import Judgement, failed, inconclusive, passed
 from loadgen.results.result import RoundResult
@@ -31,7 +32,8 @@ from loadgen.runner.guard import Crashed, guarded
 from loadgen.runner.judging import Judges
 from loadgen.runner.options import Options
 from loadgen.runner.receiver import HistoryReceiver
-from loadgen.runner.scorecard import TASKS, TASKS_RULE, Scorecard
+from loadgen.runner.scorecard import EXCEPTIONS, TASKS, TASKS_RULE, Scorecard
+from loadgen.runner.unhandled import UnhandledExceptions
 from loadgen.runner.watchers.base import Watcher
 from loadgen.scenario.faults import Fault, HangUp
 from loadgen.scenario.loads import Load
@@ -77,6 +79,8 @@ class Session:
         progress = None if self.beside else self.options.progress
         self.receiver = HistoryReceiver(self.writer, self.stage.workspace.redactor, progress=progress)
         self.judges = Judges(self.stage.scenario, self.folder)
+        self.exceptions = UnhandledExceptions(self.stage)
+        self._drained_at: float | None = None
         self._struck: list[tuple[Fault, FaultRecord]] = []
         self._verdicts: list[Verdict] = []
         self._doing = ""
@@ -91,6 +95,7 @@ class Session:
                 if index + 1 < rounds:
                     self.card.notes.append(f"Stopped after {len(self.rounds)} of {rounds} rounds.")
                 return
+        await self.judge_late_work(self.stage.scenario.settle)
         await self.judge_between_rounds()
         if faults:
             judgement = judge_faults(faults, self._struck, self.writer.since(0))
@@ -114,6 +119,7 @@ class Session:
         if exited := judge_exits(self.stage):
             self._stop("service", exited)
         if result:
+            self.judge_exceptions(result.index)
             result.verdict = worst(self._verdicts or ["pass"])
             self.rounds.append(result)
             ok = f"{result.requests.ok:,} of {result.requests.total:,} ok in {result.duration_s:.2f} s"
@@ -153,6 +159,7 @@ class Session:
             driven = await drive_round(self.driver, stage, load, stagger_s, on_go, cue)
             await striking.finish()
             readings = await gauges.finish()
+        self._drained_at = time.monotonic()
         if discrepancy := self.receiver.discrepancy(driven.drained):
             raise LoadProcessLost(discrepancy)
         self.turns_missed += sum(reply.turns_missed for reply in driven.drained)
@@ -186,8 +193,8 @@ class Session:
             self._stop("service", failed(message, expected="it starts again", observed="it did not"))
         await self._judge(state, driven, counts)
         self._judged = state
-        if not striking.records or "fail" in self._verdicts:
-            self.card.traceback = self.card.traceback or logs.first_traceback_in(log_sizes)
+        if not self.card.traceback and (not striking.records or "fail" in self._verdicts):
+            self.card.traceback, self.card.logged_by = stage.first_traceback(log_sizes)
         # Wait out the faults' grace, so that they excuse none of the next round's errors.
         await asyncio.sleep(max((fault.excused_until - stage.workspace.now() for fault in striking.records), default=0))
         return result
@@ -211,6 +218,28 @@ class Session:
             check = self.judges.checks[name]
             self.card.rejudge(name, judgement, last.index, check.rule, check.source)
             last.verdict = worst([last.verdict, judgement.verdict])
+
+    async def judge_late_work(self, watch_s: float = 0) -> None:
+        """Judges the exceptions and the exits that follow the last round, for at least `watch_s` from its drain."""
+        if self._drained_at is None or self.stopped or not (self.rounds and self.stage.processes):
+            return
+        await self.exceptions.await_late_work(self._drained_at + watch_s)
+        self._drained_at, self._verdicts, last = None, [], self.rounds[-1]
+        await self.stage.require_stores()
+        if exited := judge_exits(self.stage):
+            self._verdicts.append(exited.verdict)
+            self.card.judge("service", exited, last.index)
+        self.judge_exceptions(last.index, is_last=True)
+        last.verdict = worst([last.verdict, *self._verdicts])
+
+    def judge_exceptions(self, round: int | None, is_last: bool = False) -> None:
+        """Adds a check to the scorecard only if there has been an unhandled exception."""
+        card, faults = self.card, [record for _, record in self._struck]
+        if judgement := self.exceptions.judge(self.writer.since(0), faults, card.limits.error_rate > 0, is_last):
+            self._verdicts.append(judgement.verdict)
+            card.restate(EXCEPTIONS, judgement, round, unhandled.RULE)
+            if first := self.exceptions.first:
+                card.traceback, card.logged_by = first.traceback(), first.raised.process
 
     async def before_round(self, load: Load, round: int) -> tuple[Any, bytes]:
         """Runs the before_round hooks, and returns `user.data` and its JSON. It may raise SetUpFailed."""

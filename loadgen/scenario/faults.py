@@ -85,14 +85,14 @@ class HangUp(Fault, kw_only=True, frozen=True):
 
 
 class Kill(Fault, kw_only=True, frozen=True):
-    """Sends SIGKILL to the service, or to the `worker` with that index, and starts it again after `down` seconds."""
+    """Sends SIGKILL to the service, or to the `worker` of that name or index, and restarts it after `down` seconds."""
 
-    worker: int | None = None
+    worker: str | int | None = None
     down: float = 0
 
     def _validate(self, rules: Validator) -> None:
         rules.seconds("down", self.down, zero=True)
-        if self.worker is not None:
+        if not isinstance(self.worker, str | None):
             rules.count("worker", self.worker, least=0)
 
 

@@ -35,6 +35,12 @@ class Task:
     weight: float
 
 
+@dataclass(frozen=True)
+class AllowedException:
+    name: str
+    at: str | None
+
+
 class Scenario:
     """A scenario names a service, the load to put on it, and what must hold afterwards.
 
@@ -118,6 +124,7 @@ class Scenario:
         self.gauges: list[Gauge] = []
         self.accepted_races: dict[str, str] = {}
         self.ignored: list[str] = []
+        self.allowed_exceptions: list[AllowedException] = []
 
     @overload
     def task(self, function: U, /) -> U: ...
@@ -207,6 +214,19 @@ class Scenario:
         if any(gauge.name == name for gauge in self.gauges):
             raise UsageError(f"There are two gauges named {name!r}. Rename one.")
         self.gauges.append(Gauge(name, at_most, at_least, every, where))
+
+    def allow_exception(self, exception: str | type[BaseException], *, at: str | None = None) -> None:
+        """Lets an exception of this class, or of a subclass, go unhandled.
+
+        With `at`, it must have come through that function, file or line, as in "notify", "tasks.py" or "tasks.py:20".
+        """
+        name = exception.__name__ if isinstance(exception, type) else exception
+        with Validator("scenario.allow_exception") as rules:
+            is_name = isinstance(name, str) and name.rpartition(".")[2].isidentifier()
+            rules.require(is_name, 'give the exception\'s class or its name, such as "TimeoutError".')
+            is_place = at is None or (isinstance(at, str) and at and "/" not in at)
+            rules.require(is_place, 'at must be a function, a file\'s name or a line, such as "tasks.py:20".')
+        self.allowed_exceptions.append(AllowedException(name.rpartition(".")[2], at))
 
     def accept_race(self, id: str, reason: str) -> None:
         """`explore` still reports the race with this id, and does not fail on it."""

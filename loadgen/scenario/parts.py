@@ -2,11 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
 from urllib.parse import urlsplit
 
+from loadgen.errors import suggest
 from loadgen.scenario.faults import Fault
 from loadgen.scenario.routes import check_routes
 from loadgen.scenario.validate import Validator
@@ -32,6 +33,11 @@ def check_name(rules: Validator, setting: str, name: object) -> None:
     """A process's name is also that of its log, and a service's is its placeholder."""
     is_name = isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name)
     rules.require(is_name, f'{setting} is {name!r}; give up to 40 letters, digits, _ or -, such as "pricing".')
+
+
+def no_such_service(name: object, known: Collection[str]) -> str:
+    remedy = suggest(str(name), known) if known else f"Add services={{{name!r}: Service(...)}}."
+    return f"the scenario has no further service {name!r}. {remedy}"
 
 
 def check_url(rules: Validator, name: str, url: object, schemes: Sequence[str]) -> None:

@@ -91,7 +91,7 @@ class RoundFaults:
 
     async def _kill(self, fault: Kill) -> str:
         stage = self._stage
-        process = stage.service if fault.worker is None else stage.workers[fault.worker]
+        process = stage.service if fault.worker is None else stage.workers[stage.plan.worker_index(fault.worker)]
         assert process is not None
         if process.exit_status():
             return ""  # It crashed by itself, and a restart would hide that.
@@ -101,6 +101,8 @@ class RoundFaults:
             process.start()
             if fault.worker is None:
                 await stage.wait_until_ready(stage.client.target.port)
+            else:
+                await stage.wait_for_other(process)
         except StageError as error:
             self.broken.append(f"{process.name} did not recover from being killed: {error}")
         return f"killed and restarted {process.name}"

@@ -77,6 +77,9 @@ class Plan(Program):
         """Lists the folders in which the user's code runs, the service's first."""
         return list(dict.fromkeys(each.cwd for each in self.programs))
 
+    def worker_index(self, worker: str | int) -> int:
+        return worker if isinstance(worker, int) else [each.name for each in self.workers].index(worker)
+
 
 def make_plan(scenario: Scenario, name: str, variant: Variant, allowed_hosts: Collection[str]) -> Plan:
     service = scenario.service
@@ -252,7 +255,10 @@ def _check_fault(rules: Validator, scenario: Scenario, plan: Plan, fault: object
         rules.require(any(store.private for store in struck), f"{name} {kind.faults_need}")
     elif isinstance(fault, faults.Kill) and fault.worker is None:
         rules.require(plan.command, f"{name} touches only a service that loadgen started; give it a command.")
-    elif isinstance(fault, faults.Kill) and fault.worker is not None:
+    elif isinstance(fault, faults.Kill) and isinstance(fault.worker, str):
+        names = [each.name for each in plan.workers]
+        rules.require(fault.worker in names, f"there is no worker {fault.worker!r}. {suggest(fault.worker, names)}")
+    elif isinstance(fault, faults.Kill) and isinstance(fault.worker, int):
         rules.require(fault.worker < len(scenario.workers), f"there is no worker {fault.worker}; they count from 0.")
 
 

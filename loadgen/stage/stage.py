@@ -63,14 +63,22 @@ class Stage:
         self.listeners: Listeners | None = None
         self.services: dict[str, Process] = {}
         self.clients: dict[str, ServiceClient] = {}
+        self.further_listeners: dict[str, Listeners] = {}
         self.workers: list[Process] = []
         self._ports: dict[str, int] = {}
         self._start_took_s = 0.0
+        self.restarts: list[tuple[float, float]] = []
+        """These say from when until when the service was being restarted, on the monotonic clock."""
 
     @property
     def processes(self) -> list[Process]:
         """Lists the service, the further services and the workers. Each has the `name` that messages give it."""
         return [*filter(None, [self.service]), *self.services.values(), *self.workers]
+
+    @property
+    def all_listeners(self) -> list[Listeners]:
+        """Lists those of each service that loadgen started."""
+        return [*filter(None, [self.listeners]), *self.further_listeners.values()]
 
     def begin_round(self) -> None:
         for store in self.stores.values():
@@ -81,6 +89,13 @@ class Stage:
 
     def log_sizes(self) -> dict[Path, int]:
         return {process.log: logs.size(process.log) for process in self.processes if process.log}
+
+    def first_traceback(self, log_sizes: Mapping[Path, int]) -> tuple[str | None, str]:
+        """Gives a stack trace that a process has logged since the logs had these sizes, and that process's name."""
+        for process in self.processes:
+            if process.log and (trace := logs.first_traceback(process.log, log_sizes[process.log])):
+                return trace, process.name
+        return None, ""
 
     def exits(self) -> list[str]:
         """Gives a sentence for each process that has ended by itself."""
@@ -152,6 +167,7 @@ class Stage:
             self.clients[name] = client = await reach_process(process, self._host, port, ready, timeout_s, connect)
             if port and client.target.address != self._host:
                 raise StageError(f"{name} listens only on {client.target.address}. Make it listen on {self._host}.")
+            self.further_listeners[name] = Listeners(process, client.target.port)
         elif ready:
             await await_log_text(process, ready, timeout_s)
 
@@ -161,19 +177,21 @@ class Stage:
         assert process is not None
         if process.exit_status():
             return  # It crashed by itself, and a restart would hide that.
+        began = time.monotonic()
         await process.stop()
         process.start()
         ready_at = time.monotonic() + (self._start_took_s if self.scenario.service.ready else 0)
         await reach_process(process, self._host, port, None, self.scenario.service.start_timeout, self._connect)
         await asyncio.sleep(ready_at - time.monotonic())
         self.listeners = Listeners(process, port)
-        await self._wait_for_every_process()
+        await self.wait_for_every_process()
+        self.restarts.append((began, time.monotonic()))
 
-    async def _wait_for_every_process(self) -> None:
+    async def wait_for_every_process(self) -> None:
         """The port accepts as soon as one process is up, or even before; the others may still be importing."""
-        if self.listeners:
-            self.listeners.refresh()
-            await self.listeners.quiet(timeout_s=5, samples=10)
+        for listeners in self.all_listeners:
+            listeners.refresh()
+            await listeners.quiet(timeout_s=5, samples=10)
 
     def _connect(self, url: str, address: str, further: Program | None = None) -> ServiceClient:
         service = self.scenario.services[further.name] if further else self.scenario.service
@@ -232,6 +250,7 @@ class Stage:
         self, program: Program, name: str, command: str, log: str, environment: Environment = lambda env, _: env
     ) -> contextlib.AbstractAsyncContextManager[Process]:
         words, env = split(command, self._values_for(program)), environment(self._environment(program), self.scratch)
+        env["LOADGEN_NAME"] = name  # The probe puts it in its notes.
         return self.workspace.process(name, words, log=self.scratch / log, env=env, cwd=program.cwd)
 
     async def _run(self, name: str, command: str, further: Program | None = None) -> None:
@@ -278,7 +297,7 @@ class Stage:
         self._start_took_s = time.monotonic() - began
         for worker in self.workers:
             await self.wait_for_other(worker)
-        await self._wait_for_every_process()
+        await self.wait_for_every_process()
         if exits := self.exits():
             raise StageError(f"Before any load, {exits[0]}")
 

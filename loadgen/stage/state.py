@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
 from loadgen.errors import UsageError, suggest
+from loadgen.scenario.parts import no_such_service
 
 if TYPE_CHECKING:
     import asyncpg
@@ -38,6 +39,7 @@ class State:
     stage: Stage
     writable: bool = False
     read_log: ReadLog | None = None
+    further: str | None = None
 
     @property
     def variant(self) -> str:
@@ -94,6 +96,12 @@ class State:
         client = self.store(name).client_for(writable=self.writable)
         return self.read_log.watch(name, client) if self.read_log else client
 
+    def to(self, service: str) -> State:
+        """Gives this state as one whose requests go to a service in the scenario's `services`."""
+        if service not in (clients := self.stage.clients):
+            raise UsageError(no_such_service(service, clients))
+        return replace(self, further=service)
+
     async def get(self, path: str, **options: Any) -> Response:
         """Sends a request outside the history, with json=, data=, files=, headers=, params=, follow= and timeout=."""
         return await self._request("GET", path, **options)
@@ -108,7 +116,8 @@ class State:
         return await self._request("DELETE", path, **options)
 
     async def _request(self, method: str, path: str, **options: Any) -> Response:
-        response = await self.stage.client.request(method, path, **options)
+        client = self.stage.clients[self.further] if self.further else self.stage.client
+        response = await client.request(method, path, **options)
         if self.read_log:
             self.read_log.add(f"{method} {path} ({response.status or response.error})", response.text)
         return response

@@ -24,6 +24,8 @@ class Seen:
     by_worker: bool = False
     worker: str = ""
     """That worker's name, where it was looked up."""
+    process: str = ""
+    """The name of the service or the worker that sent it, where a trace has several."""
 
     @functools.cached_property
     def meaning(self) -> Meaning:

@@ -60,6 +60,7 @@ def store_step(
         error=step.meaning.shown_error,
         started_s=None if sent is None else wire.started - sent,
         transaction=transaction,
+        process=step.process,
         shape=f"{zlib.crc32(same.encode(errors='replace')):08x}",  # A shape can hold part of a secret key.
     )
 

@@ -398,7 +398,7 @@ def test_a_collision_has_steps_though_none_touches_what_is_wrong():
     assert len(race.steps) == 2
 
 
-@pytest.mark.parametrize(("worker", "heading"), [("", "The service logged"), ("mailer", "A worker (mailer) logged")])
+@pytest.mark.parametrize(("worker", "heading"), [("", "The service logged"), ("mailer", "mailer logged")])
 def test_a_traceback_is_headed_by_who_logged_it(worker, heading):
     race = story(run(RACED, traceback="KeyError", logged_by=worker), run(IN_TURN), failures=[Failure("error", "", "x")])
     assert stories.logged(race) == heading

@@ -91,7 +91,7 @@ class Outcome:
     held_too_long: bool = False
     traceback: str | None = None
     logged_by: str = ""
-    """The worker in whose log the traceback is. It is empty for the service."""
+    """The worker or further service in whose log the traceback is. It is empty for the service."""
 
     @property
     def held(self) -> Step | None:

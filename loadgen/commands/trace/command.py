@@ -10,7 +10,6 @@ from loadgen.commands.trace.tracing import Traced, trace_tasks
 from loadgen.drive.driver import LoadProcessLost
 from loadgen.errors import UsageError
 from loadgen.history.operation import Operation
-from loadgen.machine import logs
 from loadgen.probe.code import Code
 from loadgen.results.judgement import Judgement, inconclusive, passed
 from loadgen.results.result import Result, VariantResult
@@ -72,9 +71,11 @@ def trace_variant(source: ScenarioFile, variant: str | None, tasks: Sequence[str
             card.service = stage.model()
             await stage.require_stores()
             _judge(card, stage, traced, tapping.tap.notes)
-            card.traceback = logs.first_traceback_in(log_sizes)
+            card.traceback, card.logged_by = stage.first_traceback(log_sizes)
             await errors.read(session)
             errors.report(session)
+            await session.exceptions.await_late_work(until=0)
+            session.judge_exceptions(None, is_last=True)
             code = Code([run.scenario.directory, *plan.folders])
             result.trace = [traced_request(request, code, in_source) for request in traced.requests]
         result.notes += _notes(run.scenario, names, traced, tapping.tap.notes, in_source)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from loadgen.drive.messages import Problem
 from loadgen.history.operation import Operation
-from loadgen.probe.code import Code
+from loadgen.probe.code import Code, Frame
 from loadgen.runner.commander import Commander
 from loadgen.runner.session import Session, SetUpFailed
-from loadgen.runner.watchers.locating import Locator, worker_ports
+from loadgen.runner.watchers.locating import Locator, processes_by_port
 from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen, SeenRequest, attribute, choose
@@ -67,8 +67,8 @@ class _Tracer:
         self._commander = Commander(session)
         self._code = Code([self._stage.scenario.directory, *self._stage.plan.folders])
         self._seen: list[Seen] = []
-        self._known_ports: set[int] = set()
-        self._worker_ports: set[int] = set()
+        self._by_port: dict[int, str] = {}
+        self._idle_lines: set[Frame] = set()
         self._idle, self._has_idled = IdleWork([], IDLE_S), False
         self.traced = Traced()
 
@@ -111,7 +111,7 @@ class _Tracer:
         async def between() -> None:
             nonlocal position, pauses
             if (pauses := pauses + 1) <= MOST_PAUSES:
-                limit.reschedule(asyncio.get_running_loop().time() + patience_s + LONGEST_WAIT_S)
+                limit.reschedule(asyncio.get_running_loop().time() + patience_s + LONGEST_WAIT_S + scenario.settle)
                 await self._wait_for_quiet(position)
                 position = len(self._seen)
             elif pauses == MOST_PAUSES + 1:
@@ -136,15 +136,20 @@ class _Tracer:
         await asyncio.sleep(QUIET_S)
         start = await self._position()
         await asyncio.sleep(IDLE_S)
-        return self._seen[start : await self._position()]
+        steps = self._seen[start : await self._position()]
+        if not self._has_idled:
+            self._idle_lines = await self._lines_running()
+        return steps
 
     async def _wait_for_quiet(self, position: int) -> None:
         """Waits until the stores have heard nothing new for a while. After a write, that is long enough for a poll.
 
+        A job that computes or sleeps is silent too, so it is waited for while its code runs.
         What delays our looks on a busy machine delays the service too, so they are counted as well as timed.
         """
         idle, began, looks = self._idle, time.monotonic(), list[float]()
         slow_s = max(WORKER_QUIET_S if self._stage.workers else 0, idle.period_s * 1.1)
+        longest_job_s = max(LONGEST_WAIT_S, self._stage.scenario.settle)
         while True:
             await self._position()
             now, news = time.monotonic(), [step.wire for step in self._seen[position:] if step not in idle]
@@ -154,10 +159,23 @@ class _Tracer:
             looks = [look for look in (*looks, now) if look > since]
             is_quiet, is_late = now - since >= enough_s, now - began > LONGEST_WAIT_S + slow_s
             if is_quiet and (is_late or len(looks) * _USUAL_LOOK_S >= enough_s):
-                return
-            if is_late:
+                known = len(self._seen)
+                if not (running := await self._lines_running() - self._idle_lines):
+                    await self._position()
+                    if all(step in idle for step in self._seen[known:]):
+                        return
+                elif now - began > longest_job_s:
+                    return self._give_up_on_job(running, longest_job_s)
+            elif is_late and not is_quiet and (now - began > longest_job_s or not self._stage.workers):
                 return self._give_up_waiting(self._seen[position:], now - IDLE_S)
             await asyncio.sleep(_LOOK_EVERY_S)
+
+    def _give_up_on_job(self, running: set[Frame], waited_s: float) -> None:
+        self._idle_lines |= running
+        self.traced.notes.append(
+            f"The code at {min(running).place} was still running {waited_s:g} s after an answer, so its later steps "
+            "are missing or shown with another request. To wait longer, raise settle=."
+        )
 
     def _give_up_waiting(self, steps: Sequence[Seen], since: float) -> None:
         recent = [
@@ -174,9 +192,20 @@ class _Tracer:
         """Counts the steps so far, once all of them have their senders."""
         await self._tap.catch_up()
         fresh = self._wire[len(self._seen) :]
-        if new_ports := {step.connection for step in fresh} - self._known_ports:
-            self._known_ports |= new_ports
-            self._worker_ports |= worker_ports(self._stage)
-        locate, ports = self._locator.locate, self._worker_ports
-        self._seen += [Seen(step, locate(step, self._code), step.connection in ports) for step in fresh]
+        self._seen += [self._see(step) for step in fresh]
         return len(self._seen)
+
+    def _see(self, step: WireStep) -> Seen:
+        """The probe knows whose a connection was even after it has closed. For other code, it must still be open."""
+        process = ""
+        if len(self._stage.processes) > 1 and not (process := self._locator.process_of(step)):
+            if step.connection not in self._by_port:
+                self._by_port |= {step.connection: "", **processes_by_port(self._stage)}
+            process = self._by_port[step.connection]
+        by_worker = any(worker.name == process for worker in self._stage.workers)
+        return Seen(step, self._locator.locate(step, self._code), by_worker, process=process)
+
+    async def _lines_running(self) -> set[Frame]:
+        """Gives the lines of the user's at which the workers and the further services now are."""
+        others = [each for each in self._stage.processes if each is not self._stage.service]
+        return await self._session.exceptions.lines_running(others) if others else set()

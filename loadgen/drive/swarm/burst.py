@@ -81,7 +81,7 @@ def take_turns(group: UserGroup, deadline: float, wait_for_all: Callable[[], Non
     def job(member: Member) -> None:
         task = tasks[member.user.index]
         group.run(member, task.name, task.function)
-        member.caller.connection.close()  # A server with few threads would wait on it, and not serve the next.
+        member.caller.hang_up()  # A server with few threads would wait on it, and not serve the next.
 
     return group.one_at_a_time(job, wait_for_all, give_up=lambda: monotonic() > deadline)
 

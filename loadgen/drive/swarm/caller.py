@@ -1,5 +1,6 @@
 """Sends one user's requests, each at most once, and says what became of them."""
 
+import contextlib
 import errno
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,8 @@ class Shared:
     uncertainty_s: float
     turns: Semaphore | None
     on_own_error: Callable[[OSError], None]
+    connect_to: Callable[[str], Connection]
+    """Makes a connection to the further service of that name."""
 
 
 class Caller:
@@ -44,7 +47,7 @@ class Caller:
     `gate` and `due` apply to the next request only. `leave_at` is when this user's part in a timed load ends.
     """
 
-    __slots__ = ("_parts", "_shared", "connection", "due", "gate", "leave_at")
+    __slots__ = ("_further", "_parts", "_shared", "connection", "due", "gate", "leave_at")
 
     def __init__(self, connection: Connection, shared: Shared) -> None:
         self.connection, self._shared = connection, shared
@@ -52,6 +55,7 @@ class Caller:
         self.due: float | None = None
         self.leave_at = math.inf
         self._parts: StreamParts | None = None
+        self._further: dict[str, Connection] = {}
 
     def exchange(
         self, operation: Operation, head: bytes, body: Body, timeout: float, abandon_after: float | None
@@ -143,6 +147,24 @@ class Caller:
     @property
     def epoch(self) -> float:
         return self._shared.epoch
+
+    @contextlib.contextmanager
+    def turned_to(self, service: str) -> Iterator[None]:
+        """In this block, requests go over the user's connection to that further service."""
+        usual = self.connection
+        self.connection = self._further.pop(service) if service in self._further else self._shared.connect_to(service)
+        if self.gate is not None:
+            self.gate.expect_instead(usual, self.connection)
+        try:
+            yield
+        finally:
+            if self.gate is not None:  # Nothing was sent.
+                self.gate.expect_instead(self.connection, usual)
+            self._further[service], self.connection = self.connection, usual
+
+    def hang_up(self) -> None:
+        for connection in (self.connection, *self._further.values()):
+            connection.dispose()
 
     def expect_stream(self) -> None:
         self._parts = StreamParts(self.connection)

@@ -86,7 +86,7 @@ class Commands:
                 self._points[command.user, command.name].put_back(user)
                 self._answer(command)
             case "hang_up":
-                member.caller.connection.close()
+                member.caller.hang_up()
                 self._answer(command)
             case "copy":
                 self._answer(command)

@@ -82,6 +82,12 @@ class Gate:
         if not self._expected:
             self._full.set()
 
+    def expect_instead(self, usual: Connection, other: Connection) -> None:
+        """Waits for a user on its connection to a further service."""
+        self._connections.append(other)
+        self._expected.add(other)
+        self._expected.discard(usual)
+
     def stand_aside(self, connection: Connection) -> float:
         """Waits for the release without a request, and returns the moment from which the service had the others'."""
         self.pass_by(connection)

@@ -41,7 +41,7 @@ def run_closed_loop(group: UserGroup, load: Steady | Shape, start: float, slices
                 keep_up()
             active.remove(member.user.index)
             if load.shaped:  # A user who has left holds none of the service's connections.
-                member.caller.connection.close()
+                member.caller.hang_up()
 
     sleep_until(start)
     group.start(job)

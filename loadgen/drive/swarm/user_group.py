@@ -89,11 +89,15 @@ class UserGroup:
         self.phase: Phase = "task"
         self.hang_ups: list[tuple[float, float]] = []
         self.record, self.learn, self.keep_up = recorder.record, recorder.learn, recorder.keep_up
-        self.shared = Shared(0.0, 0.0, None, self._on_own_error)
+        self.shared = Shared(0.0, 0.0, None, self._on_own_error, lambda name: self._to_further[name].another())
         self._uniques = map(f"{begin.token}-{{}}".format, itertools.count(process_index, begin.process_count))
         self._running, self._all_finished, self._hang_up_when_done = 0, Event(), False
         self.target, self.allowed_hosts = begin.target, begin.allowed_hosts
         self._dialer, self._context = Dialer(begin.target), begin.target.tls_context()
+        self.further = begin.further
+        self._to_further = {
+            name: Connection(Dialer(each), each.tls_context(), each.host) for name, each in begin.further.items()
+        }
         self.members: list[Member] = []
         self.users_by_greenlet: dict[object, User] = {}
         self.asserts_held = 0
@@ -261,7 +265,7 @@ class UserGroup:
         member.busy, member.caller.leave_at = False, math.inf
         self._running -= 1
         if self._hang_up_when_done:
-            member.caller.connection.close()
+            member.caller.hang_up()
         if not self._running:
             self._all_finished.set()
 
@@ -283,7 +287,7 @@ class UserGroup:
                 self._hang_up_when_done = True
                 for member in self.members:
                     if not member.busy:
-                        member.caller.connection.close()
+                        member.caller.hang_up()
 
     def _set_up_requests(self) -> int:
         """Counts the set-up requests so far, as a sign of progress.
@@ -297,7 +301,7 @@ class UserGroup:
     def dismiss(self) -> None:
         self.runner.user_greenlets.kill(timeout=5)
         for member in self.members:
-            member.caller.connection.dispose()
+            member.caller.hang_up()
             member.user._sockets.hang_up()
 
     def _on_assert_held(self) -> None:

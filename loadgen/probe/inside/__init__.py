@@ -9,6 +9,7 @@ import os
 import sys
 
 MAILBOX = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+PROCESS = os.environ.get("LOADGEN_NAME", "")
 ACTIVE = os.path.join(MAILBOX, "active")
 INTERLEAVE = os.path.join(MAILBOX, "interleave")
 QUEUED = os.path.join(MAILBOX, "queued")
@@ -21,6 +22,9 @@ def install() -> None:
     signal = __import__("_signal")
     signal.signal(signal.SIGURG, _answer)
     os.register_at_fork(after_in_child=_announce)
+    from . import unhandled
+
+    unhandled.install()
     if os.path.exists(ACTIVE):
         from . import patches, sampler  # noqa: F401  (the sampler keeps the real clock and threads before gevent comes)
 

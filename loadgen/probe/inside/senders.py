@@ -14,7 +14,7 @@ from functools import wraps
 from itertools import count
 from time import monotonic
 
-from . import MAILBOX, origins
+from . import MAILBOX, PROCESS, origins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def note_calls(cls: Any, methods: str, port_of: Callable[[Any], int]) -> None:
 
 def _begin_file() -> None:
     global _PATH
-    _PATH = os.path.join(MAILBOX, f"{os.getpid()}.sent")
+    _PATH = os.path.join(MAILBOX, f"{os.getpid()}.{PROCESS}.sent")
     _numbers.clear()
 
 

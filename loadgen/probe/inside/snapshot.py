@@ -8,7 +8,7 @@ from _thread import get_ident
 from types import FrameType
 from typing import Any
 
-from . import lock_uses, stacks
+from . import lock_uses, stacks, unhandled
 
 
 def take(interrupted: FrameType | None) -> list[dict[str, object]]:
@@ -21,6 +21,8 @@ def take(interrupted: FrameType | None) -> list[dict[str, object]]:
     for item in gc.get_objects():
         if issubclass(type(item), task_type) and not item.done():
             actors.append(_task(item))
+        elif issubclass(type(item), task_type):
+            unhandled.note_kept(item)
         elif issubclass(type(item), greenlet_type) and item.gr_frame:
             actors.append(_thread("greenlet", hex(id(item)), item.gr_frame))
     return [actor for actor in actors if actor["stack"]]

@@ -12,7 +12,7 @@ from loadgen.report.text import one_line
 from loadgen.report.waterfall import StepRow
 from loadgen.results.races import Race, RaceStep
 from loadgen.results.result import CheckResult, Result
-from loadgen.wording import counted
+from loadgen.wording import counted, subject
 
 REMEDIES, REPLAY = "The usual remedies", "Replay this race"
 MOST_STEPS, MOST_DIFFERENCES = 40, 8
@@ -162,7 +162,7 @@ def differences(race: Race) -> Table:
 
 def logged(race: Race) -> str:
     """Gives the heading of its traceback."""
-    return f"A worker ({one_line(race.logged_by, 80)}) logged" if race.logged_by else "The service logged"
+    return f"{subject(one_line(race.logged_by, 80))} logged"
 
 
 def also(race: Race) -> str:

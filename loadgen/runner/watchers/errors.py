@@ -49,8 +49,8 @@ class ErrorWatcher(Watcher):
     def begin(self, session: Session) -> None:
         """Notes where the logs end. With `read` and `report`, it also serves requests sent outside any round."""
         self._position = session.writer.position
-        paths = [_service_log(session), *(path for path, _ in store_logs(session.stage).values())]
-        self._starts = {path: logs.size(path) for path in paths if path}
+        paths = [*_service_logs(session).values(), *(path for path, _ in store_logs(session.stage).values())]
+        self._starts = {path: logs.size(path) for path in paths}
 
     def report(self, session: Session, *, tolerated: bool = False) -> None:
         if self._log is None or not self._log.answers:
@@ -59,18 +59,18 @@ class ErrorWatcher(Watcher):
         found = [msgspec.structs.replace(finding, message=self._prefix + finding.message) for finding in found]
         card.findings[:] = errors_first([*found, *(finding for finding in card.findings if finding.kind != "error")])
         if causes := self._log.causes.commonest():
-            card.traceback = causes[0][0].trace.text()
+            card.traceback, card.logged_by = causes[0][0].trace.text(), causes[0][0].process
 
     async def read(self, session: Session, faults: Sequence[FaultRecord] = ()) -> None:
-        log = self._log = self._log or ErrorLog([session.stage.plan.cwd, session.stage.scenario.directory])
+        log = self._log = self._log or ErrorLog([*session.stage.plan.folders, session.stage.scenario.directory])
         known = log.answers.total()
         failed = (each for each in session.writer.since(self._position) if each.error == "5xx")
         log.add_answers(each for each in failed if not any(fault.excuses(each) for fault in faults))
         if log.answers.total() == known:
             return
-        if service := _service_log(session):
-            await _until_quiet(service)
-            log.whole &= self._read_new_lines(service, log.add_service_log)
+        for name, path in _service_logs(session).items():
+            await _until_quiet(path)
+            log.whole &= self._read_new_lines(path, functools.partial(log.add_service_log, process=name))
         for path, reader in store_logs(session.stage).values():
             self._read_new_lines(path, functools.partial(log.add_store_log, reader))
 
@@ -92,8 +92,8 @@ def store_logs(stage: Stage) -> dict[str, tuple[Path, LogReader]]:
     }
 
 
-def _service_log(session: Session) -> Path | None:
-    return session.stage.service.log if session.stage.service else None
+def _service_logs(session: Session) -> dict[str, Path]:
+    return {each.name: each.log for each in session.stage.processes if each.log and each not in session.stage.workers}
 
 
 async def _until_quiet(log: Path) -> None:

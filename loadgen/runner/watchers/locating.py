@@ -31,6 +31,9 @@ class Locator(Watcher):
         """Gives the Python code that sent the step, or None if that is unknown. Ask while the session is open."""
         return self._senders.locate(step, code) if self._senders else None
 
+    def process_of(self, step: WireStep) -> str:
+        return self._senders.process_of(step) if self._senders else ""
+
     def peers(self) -> set[tuple[str, int]]:
         return self._senders.peers() if self._senders else set()
 
@@ -44,6 +47,11 @@ def names_of(run: Run, plan: Plan) -> Names:
     )
 
 
+def processes_by_port(stage: Stage) -> dict[int, str]:
+    """Names the service or the worker that is connected from each port. This takes milliseconds."""
+    return {port: each.name for each in stage.processes for member in each.tree() for _, port, _ in sockets(member)}
+
+
 def worker_ports(stage: Stage) -> set[int]:
-    """Lists the ports from which the scenario's workers are connected. This takes milliseconds."""
-    return {port for worker in stage.workers for member in worker.tree() for _, port, _ in sockets(member)}
+    workers = {each.name for each in stage.workers}
+    return {port for port, name in processes_by_port(stage).items() if name in workers} if workers else set()

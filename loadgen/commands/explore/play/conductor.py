@@ -277,7 +277,7 @@ class Play:
         """B has not reached a store. Either it waits for a lock in the service, or the service never began it."""
         known, request = self._parts.serves_others, (a.actor.task, a.request)
         if request not in known:
-            known[request] = await self._parts.processes.status_of_unknown_path() is not None
+            known[request] = await self._parts.processes.answers_another_request()
         self._outcome.silent, self._outcome.one_at_a_time = True, not known[request]
 
     async def _run_until_stuck(self, side: ActorState) -> bool:

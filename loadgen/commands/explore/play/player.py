@@ -183,7 +183,7 @@ class Player:
         await self._reset(restart, id_shift)
         await self.parts.stores.raise_counters(outcome.raised)
         judges, writer = Judges(self._scenario), self.session.writer
-        position = writer.position
+        position, began = writer.position, time.monotonic()
         log_sizes = {each: logs.size(each.log) for each in self._stage.processes if each.log}
         if judged:
             await judges.before(self._state(position))
@@ -204,7 +204,7 @@ class Player:
         self._must_restart = outcome.hung or outcome.held_too_long or outcome.died
         if judged and not self._must_restart:
             await self._judge(judges, position, outcome)
-        self._read_logs(outcome, log_sizes)
+        self._read_logs(outcome, log_sizes, began)
         if not expects_trouble:
             self._note_bookkeeping(outcome)
         self.seen += history
@@ -223,13 +223,20 @@ class Player:
             if not expects_trouble:
                 raise Unexplorable(f"{said} in the middle of a run")
 
-    def _read_logs(self, outcome: Outcome, sizes: Mapping[Process, int]) -> None:
-        """A worker has no answer to fail, so an exception in its log is its failure."""
+    def _read_logs(self, outcome: Outcome, sizes: Mapping[Process, int], began: float) -> None:
+        """A worker has no answer to fail, so an exception in its log is its failure.
+
+        A further service's unhandled exception is one too, since the service that called it may hide the 5xx.
+        """
+        for each in self.session.exceptions.take() if self._stage.services else ():
+            if each.raised.process in self._stage.services and each.raised.is_between(began, math.inf):
+                outcome.failures.append(Failure("error", each.raised.process, each.what))
+                outcome.traceback, outcome.logged_by = each.traceback(), each.raised.process
         for process, size in sizes.items():
-            is_worker = process is not self._stage.service
+            is_worker = process in self._stage.workers
             if process.log and (is_worker or outcome.failures) and (trace := logs.first_traceback(process.log, size)):
                 if not outcome.traceback:
-                    outcome.traceback, outcome.logged_by = trace, process.name if is_worker else ""
+                    outcome.traceback, outcome.logged_by = trace, "" if process is self._stage.service else process.name
                 if is_worker:
                     outcome.failures.append(Failure("error", "a worker", f"{process.name} logs an exception"))
 

@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 
 import psutil
 
@@ -35,13 +35,14 @@ class Processes:
 
     def _look(self) -> None:
         stage = self._stage
-        self._service = stage.service.tree() if stage.service else []
+        self._service = [member for each in self._chosen(workers=False) for member in each.tree()]
+        """These are the processes of all the services. A further service's steps are those of the request."""
         self._workers: list[psutil.Process] = []
         self._listed = 0.0
         self._by_worker.clear()
         self._owners.clear()
-        if stage.listeners:
-            stage.listeners.refresh()
+        for listeners in stage.all_listeners:
+            listeners.refresh()
 
     @property
     def are_several(self) -> bool:
@@ -49,13 +50,17 @@ class Processes:
 
     @property
     def several_accept(self) -> bool:
-        """Whether more than one process takes requests. A supervisor with one child does not count as two."""
-        return self.are_several and not (self._stage.listeners and len(self._stage.listeners.acceptors()) == 1)
+        """Whether each service takes requests in more than one process. A supervisor does not count."""
+        return self.are_several and all(len(each.acceptors()) != 1 for each in self._stage.all_listeners)
 
-    def gate(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """The service is stopped in this block, so that it finds all the requests that were sent at once."""
-        listeners = self._stage.listeners
-        return listeners.paused() if listeners and listeners.holders else contextlib.nullcontext()
+    @contextlib.asynccontextmanager
+    async def gate(self) -> AsyncIterator[None]:
+        """The services are stopped in this block, so that they find all the requests that were sent at once."""
+        async with contextlib.AsyncExitStack() as stack:
+            for listeners in self._stage.all_listeners:
+                if listeners.holders:
+                    await stack.enter_async_context(listeners.paused())
+            yield
 
     @property
     def have_workers(self) -> bool:
@@ -94,33 +99,42 @@ class Processes:
 
     def without_owner_of(self, port: int) -> contextlib.AbstractAsyncContextManager[None]:
         """Meanwhile, a new connection goes to another process than the one that has connected from `port`."""
-        listeners = self._stage.listeners
-        acceptors = listeners.acceptors() if listeners and self.are_several else []
-        if listeners and len(acceptors) > 1:
+        groups = {each: each.acceptors() for each in self._stage.all_listeners} if self.are_several else {}
+        if acceptors := {one: listeners for listeners, group in groups.items() if len(group) > 1 for one in group}:
             if port not in self._owners:  # Finding out means reading the machine's whole table of sockets.
                 self._owners = dict(list(self._owners.items())[-_MOST_OWNERS:]) | {port: _owner(port, acceptors)}
-            if owner := self._owners[port]:
-                return listeners.paused([owner])
+            if (owner := self._owners[port]) and owner in acceptors:
+                return acceptors[owner].paused([owner])
         return contextlib.nullcontext()
 
     async def status_of_unknown_path(self) -> int | None:
         """Gives None if the service does not answer."""
         return (await self._stage.client.request("GET", _PROBE_PATH, timeout=_PROBE_S)).status
 
+    async def answers_another_request(self) -> bool:
+        """Whether each service that loadgen started does."""
+        clients = [self._stage.client, *(self._stage.clients[name] for name in self._stage.services)]
+        answers = await asyncio.gather(*(each.request("GET", _PROBE_PATH, timeout=_PROBE_S) for each in clients))
+        return all(answer.status is not None for answer in answers)
+
     async def stop(self, workers: bool = True) -> None:
         await asyncio.gather(*(process.stop(signal.SIGKILL) for process in self._chosen(workers)))
 
     def _chosen(self, workers: bool) -> list[Process]:
-        return [each for each in self._stage.processes if workers or each is self._stage.service]
+        return [each for each in self._stage.processes if workers or each not in self._stage.workers]
 
     async def start(self, workers: bool = True) -> None:
         stage = self._stage
-        for process in self._chosen(workers):
+        for process in stage.services.values():
             process.start()
+            await stage.wait_for_other(process)
+        for process in self._chosen(workers):
+            if process.name not in stage.services:
+                process.start()
         await stage.wait_until_ready(stage.client.target.port)
-        if stage.listeners:
-            stage.listeners.refresh()
-            await stage.listeners.quiet(timeout_s=5, samples=10)
+        for process in stage.workers if workers else ():
+            await stage.wait_for_other(process)
+        await stage.wait_for_every_process()
         self._look()
         for _ in range(500):  # A worker has no port by which to tell that it is ready.
             if not self.are_at_work():

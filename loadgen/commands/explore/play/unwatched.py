@@ -18,6 +18,10 @@ _SERVER = (
     "the service talks to it, and it is none of the scenario's stores, so its steps are not paused and its state is "
     "not compared. Give the service a store's placeholder in its place, or add scenario.ignore({!r})"
 )
+_BY_URL = (
+    "this service is given by URL, so its steps are not paused and its state is not compared. Give it a command, or "
+    "add scenario.ignore({!r})"
+)
 _FILE = (
     "the service rewrites this {}, which is neither compared nor put back. Keep that data in one of the scenario's "
     "stores, test it with a burst and a check, or add scenario.ignore({!r})"
@@ -38,7 +42,7 @@ class Unwatched:
     def __init__(self, stage: Stage, tap_ports: Iterable[int], leave_out: Path) -> None:
         self._stage, self._known_ports, self._leave_out = stage, set(tap_ports), leave_out
         self._files: dict[Path, _FileVersion] = {}
-        self.found: dict[str, str] = {}
+        self.found = {each.name: _BY_URL.format(each.name) for each in stage.plan.services if each.url}
         """The reason for each thing, by its name."""
 
     def look(self, peers: Iterable[tuple[str, int]]) -> None:
@@ -48,6 +52,7 @@ class Unwatched:
             with contextlib.suppress(psutil.Error):
                 sockets += process.net_connections("tcp")
                 opened += [Path(each.path) for each in process.open_files()]
+        self._known_ports |= {each.target.port for each in self._stage.clients.values()}
         own = self._known_ports | {each.laddr.port for each in sockets if each.laddr}
         listening = {each.laddr.port for each in sockets if each.laddr and each.status == psutil.CONN_LISTEN}
         dialled = (each.raddr for each in sockets if each.raddr and each.laddr and each.laddr.port not in listening)

@@ -29,7 +29,7 @@ from loadgen.stores.access import Resources, common, total
 _TRIES_FOR_ANOTHER_PROCESS = 4
 _SHORTEST_HANG_S = 1.5
 ONE_AT_A_TIME = (
-    "the service serves one request at a time, so no two can be interleaved: while {} waited for a store, it answered "
+    "a service serves one request at a time, so no two can be interleaved: while {} waited for a store, it answered "
     "nothing else. Start it as in production, with several threads or processes; in an async handler, a blocking "
     "driver has the same effect"
 )
