@@ -59,7 +59,7 @@ async def launch(
             return await stack.enter_async_context(sides[index].session(run, part, seed, own, beside=not index))
 
         # Two builds in one folder would write over each other.
-        in_turn = in_turn or bool(run.scenario.service.setup)
+        in_turn = in_turn or any(each.setup for each in (run.scenario.service, *run.scenario.services.values()))
         yield [await enter(0), await enter(1)] if in_turn else await _both(enter(0), enter(1))
 
 
