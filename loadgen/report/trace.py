@@ -54,23 +54,23 @@ def _title(request: TracedRequest) -> str:
 
 def _show_parts(console: Console, parts: list[RowGroup]) -> None:
     place_width = min(28, max(len(row.place) for part in parts for row in part.rows))
-    process_width = max(len(row.first.process) for part in parts for row in part.rows)
     for part in parts:
         grid = Grid(box=None, show_header=part is parts[0], header_style="dim", padding=(0, 0, 0, 2))
         bar_width = 24 if console.width >= 120 else 10
-        text_width = max(20, min(console.width, 160) - bar_width - place_width - process_width - 33)
+        text_width = max(20, min(console.width, 160) - bar_width - place_width - 33)
         for header, width in (("", bar_width), ("time", 9), ("rows", 6), ("", 6)):
             grid.add_column(header, width=width, justify="right")
         grid.add_column("step", width=text_width, overflow="fold")
-        if process_width:
-            grid.add_column("process", width=max(7, process_width))
         grid.add_column("line" if place_width else "", overflow="fold")
+        process = ""
         for row in part.rows[:_MOST_ROWS]:
+            if row.first.process != process:
+                process = row.first.process
+                grid.add_row("", "", "", "", Text(f"in {process or 'an unknown process'}:", "bold"))
             marks = _bar(part, row, bar_width), f"{row.times} {row.bracket or ' '}"
             bar, times = (mark.translate(_ASCII) if console.options.ascii_only else mark for mark in marks)
             figures = Text(bar, store_kinds.colour(row.first.store)), row.duration, row.rows, Text(times, "bold")
-            process = [Text(row.first.process)] if process_width else []
-            grid.add_row(*figures, _step(row, text_width), *process, Text(one_line(row.place, 100), "cyan"))
+            grid.add_row(*figures, _step(row, text_width), Text(one_line(row.place, 100), "cyan"))
         if part.heading:
             say(console, f"{part.heading}:", "yellow", indent=2)
         console.print(grid)

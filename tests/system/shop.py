@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 
 import redis
 
@@ -15,6 +15,7 @@ store = redis.Redis.from_url(os.environ["REDIS_URL"])
 
 
 def order():
+    store.incr("orders")
     with contextlib.suppress(OSError):
         urllib.request.urlopen(os.environ["PRICING_URL"], b"").close()
     if "QUEUE" in os.environ:
@@ -51,4 +52,5 @@ if ROLE == "worker":
     while store.blpop(["jobs"]):
         threading.Thread(target=mail).start()
 time.sleep(0.3 if ROLE == "pricing" and "QUEUE" in os.environ else 0)
-ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
+server = HTTPServer if ROLE == "pricing" and "ALONE" in os.environ else ThreadingHTTPServer
+server(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()

@@ -64,13 +64,18 @@ def test_trace_follows_a_request_into_the_second_service_and_its_job(cli, write)
     done = cli("trace", write("scenario.py", SCENARIO, "scenario = system(workers=[mailer])", TASK))
     [request] = done.result["trace"]
     steps, later = ([(step["process"], step["text"]) for step in request[part]] for part in ("steps", "later"))
-    assert steps == [("pricing", "INCRBY quotes"), ("the service", "RPUSH jobs")], done
+    assert steps == [("the service", "INCRBY orders"), ("pricing", "INCRBY quotes"), ("the service", "RPUSH jobs")], (
+        done
+    )
     assert later[-1] == ("mailer", "INCRBY mails")
-    assert "mailer" in done.stdout
+    assert "in mailer:" in done.stdout
 
 
-def test_explore_holds_a_step_of_the_second_service(cli, write):
+def test_explore_holds_a_step_of_the_second_service_or_says_that_it_cannot(cli, write):
     write(".env", "BUG=races")
-    done = cli("explore", write("scenario.py", SCENARIO, "scenario = system()", TASK))
+    scenario = "scenario = system(variants={'threads': {}, 'alone': {'ALONE': 1}})"
+    done = cli("explore", write("scenario.py", SCENARIO, scenario, TASK))
+    assert [variant["verdict"] for variant in done.result["variants"]] == ["fail", "inconclusive"], done
+    assert "serves one request at a time" in done.stdout
     [race] = done.result["races"]
-    assert {f"shop.py:{step['line']}" for step in race["steps"] if step["line"]} == {line_of("store.set")}, done
+    assert {f"shop.py:{step['line']}" for step in race["steps"] if step["line"]} >= {line_of("store.set")}, done

@@ -246,6 +246,8 @@ class Play:
             self._outcome.stood_still = b.busy and not b.unanswered()
             if b.busy and not b.steps:
                 await self._ask_why_silent(a)
+            if self._outcome.stood_still and not await parts.processes.further_services_answer():
+                self._outcome.one_at_a_time = True
         turns.held.later |= not a.busy and parts.may_be_stray(turns.held)
         self._outcome.held_too_long = not a.busy and not turns.held.later
 
@@ -277,7 +279,7 @@ class Play:
         """B has not reached a store. Either it waits for a lock in the service, or the service never began it."""
         known, request = self._parts.serves_others, (a.actor.task, a.request)
         if request not in known:
-            known[request] = await self._parts.processes.answers_another_request()
+            known[request] = await self._parts.processes.status_of_unknown_path() is not None
         self._outcome.silent, self._outcome.one_at_a_time = True, not known[request]
 
     async def _run_until_stuck(self, side: ActorState) -> bool:

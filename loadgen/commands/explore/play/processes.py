@@ -111,9 +111,9 @@ class Processes:
         """Gives None if the service does not answer."""
         return (await self._stage.client.request("GET", _PROBE_PATH, timeout=_PROBE_S)).status
 
-    async def answers_another_request(self) -> bool:
-        """Whether each service that loadgen started does."""
-        clients = [self._stage.client, *(self._stage.clients[name] for name in self._stage.services)]
+    async def further_services_answer(self) -> bool:
+        """One that is busy with a held request alone would keep the other from overtaking it, and so hide a race."""
+        clients = [self._stage.clients[name] for name in self._stage.services]
         answers = await asyncio.gather(*(each.request("GET", _PROBE_PATH, timeout=_PROBE_S) for each in clients))
         return all(answer.status is not None for answer in answers)
 
