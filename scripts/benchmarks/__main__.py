@@ -9,6 +9,7 @@ LONG = (
     "verdicts",
     "causes",
     "known_capacity",
+    "worker_capacity",
     "repeated_capacity",
     "compare_trials",
     "stopping_rule",
