@@ -47,6 +47,7 @@ class LeakWatcher(Watcher):
         finally:
             if task:
                 task.cancel()
+                await asyncio.wait([task])
 
     async def after(self, session: Session, round: RoundResult) -> None:
         self._read(session, at_rest=True)
@@ -73,7 +74,12 @@ class LeakWatcher(Watcher):
     async def _keep_reading(self, session: Session) -> None:
         while True:
             await asyncio.sleep(self._interval_s)
-            self._read(session)
+            # Listing sockets is slow, and on the event loop it would hold up the fake upstreams and the gauges.
+            reading = asyncio.create_task(asyncio.to_thread(self._read, session))
+            try:
+                await asyncio.shield(reading)
+            finally:
+                await reading
 
     def _read(self, session: Session, *, at_rest: bool = False) -> None:
         stage = session.stage
