@@ -52,6 +52,7 @@ class GaugeSampler:
         return await asyncio.gather(*self._tasks)
 
     def cancel(self) -> None:
+        self._drained.set()  # On Python 3.11 a client's wait_for can swallow the cancellation.
         for task in self._tasks:
             task.cancel()
 

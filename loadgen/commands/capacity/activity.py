@@ -106,7 +106,7 @@ async def recording(state: State) -> AsyncIterator[dict[Sign, list[tuple[float, 
 
     async def record(sign: Sign, since_last: Callable[[], Awaitable[float]], every_s: float) -> None:
         await since_last()
-        while True:
+        while is_recording:
             await asyncio.sleep(every_s)
             amount = await since_last()
             ticks[sign].append((stage.workspace.now(), amount))
@@ -123,10 +123,12 @@ async def recording(state: State) -> AsyncIterator[dict[Sign, list[tuple[float, 
         *((Sign("gauge", each.name), _changes(level_of(each)), each.every) for each in stage.scenario.gauges),
     ]
     ticks.update({sign: [] for sign, *_ in signs})
+    is_recording = True
     tasks = [asyncio.create_task(record(*each)) for each in signs]
     try:
         yield ticks
     finally:
+        is_recording = False  # On Python 3.11 a client's wait_for can swallow the cancellation.
         for task in tasks:
             task.cancel()
         for outcome in await asyncio.gather(*tasks, return_exceptions=True):
