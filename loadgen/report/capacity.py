@@ -5,7 +5,7 @@ from rich.text import Text
 
 from loadgen.report import tables
 from loadgen.report.terminal import STYLES, new_table, say, show_table
-from loadgen.report.text import median_and_p99
+from loadgen.report.text import median_and_p99, per_second
 from loadgen.results.capacity import Capacity, CapacityStep
 from loadgen.results.result import Result
 from loadgen.wording import counted
@@ -42,7 +42,7 @@ def _cells(step: CapacityStep) -> list[str | Text]:
     return [
         f"{step.level:,g}",
         f"{step.duration_s:.3g} s" if step.duration_s else "-",
-        f"{step.throughput:,.0f}",
+        per_second(step.throughput),
         *median_and_p99(step.latency),
         f"{step.errors:,}",
         f"{schedule.late:,}" if schedule else "-",

@@ -56,6 +56,13 @@ def families(result: Result) -> list[tuple[str, list[VariantResult]]]:
     return [(name, list(variants)) for name, variants in groups]
 
 
+def load_of(variants: Sequence[VariantResult]) -> str:
+    """Names the variants' load, or that of each where they differ, as when a search found each one's capacity."""
+    if len({variant.load for variant in variants}) == 1:
+        return variants[0].load
+    return "; ".join(f"for {variant.name}, {variant.load}" for variant in variants)
+
+
 def check_marks(variants: Sequence[VariantResult]) -> dict[str, list[Cell]]:
     """Returns a cell for each variant, by the check's name."""
     marks = [{check.name: Mark(check.verdict, check.examined) for check in variant.checks} for variant in variants]

@@ -55,7 +55,7 @@ def show_variants(console: Console, result: Result) -> None:
     if not result.variants:
         return
     say(console)
-    say(console, f"{result.scenario}: {result.variants[0].load}, seed {result.seed}", "bold")
+    say(console, f"{result.scenario}: {tables.load_of(result.variants)}, seed {result.seed}", "bold")
     console.print(_scorecard(console, result))
     for table in (tables.all_operations(result), *own_tables(result.variants)):
         show_table(console, table)

@@ -22,7 +22,7 @@ from loadgen.profiler.explain.stores import where_time_went
 from loadgen.profiler.explain.totals import OperationTotals
 from loadgen.profiler.traffic import Traffic
 from loadgen.profiler.watch import ProfileEvidence, watching
-from loadgen.results.findings import Capture, Profile, Usage
+from loadgen.results.findings import Capture, Finding, Profile, Usage
 from loadgen.results.judgement import inconclusive
 from loadgen.results.result import Result, RoundResult
 from loadgen.results.verdict import worst
@@ -40,6 +40,7 @@ from loadgen.stage.plan import Plan
 from loadgen.wording import counted, subject
 
 WARM_UP_S = 1.0
+_MOST_IN_REASON = 3
 _ONLY_WARM_UP = (
     "Requests timed out in the warm-up, so this is a profile of the warm-up, with its imports and empty caches. "
     "For one of the warm service, lower --users."
@@ -120,15 +121,19 @@ class _Profiler(HangWatcher):
 
 
 def _with_findings(result: Result) -> str:
-    """Puts the top finding in the reason, since that is what a profile is made for. A broken check comes before it."""
+    """Puts the findings in the reason, since they are what a profile is made for. A broken check comes before them."""
     if not result.findings:
         return result.reason
-    top = result.findings[0]
-    place = f" at {os.path.basename(top.file)}:{top.line}" if top.file else ""
-    share = f", with {top.share:.0%} of request time" if top.share is not None else ""
-    first = f"The first of {len(result.findings):,} findings" if result.findings[1:] else "The one finding"
-    said = f"{first} is {top.kind}{place}{share}."
+    more = len(result.findings[_MOST_IN_REASON:])
+    named = [*map(_named, result.findings[:_MOST_IN_REASON]), *([f"and {more:,} more"] if more else [])]
+    said = f"Found: {'; '.join(named)}."
     return f"{said} {result.reason}" if result.verdict == "pass" else f"{result.reason.rstrip('.')}. {said}"
+
+
+def _named(finding: Finding) -> str:
+    kind = {"generator": "a limit in loadgen itself", "time": "no one cause"}.get(finding.kind, finding.kind)
+    place = f" at {os.path.basename(finding.file)}:{finding.line}" if finding.file else ""
+    return kind + place + (f" ({finding.share:.0%} of request time)" if finding.share is not None else "")
 
 
 def _scorecard(run: Run, plan: Plan, load: Load) -> Scorecard:

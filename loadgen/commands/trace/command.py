@@ -43,7 +43,7 @@ class _Card(Scorecard):
 
     def result(self) -> VariantResult:
         result = super().result()
-        result.load = "each task once, alone, after a warm-up"
+        result.load = "each task alone, as a warm-up and then traced; the counts are of both"
         result.requests, result.errors = self.counts.requests, self.counts.errors.total()
         return result
 
