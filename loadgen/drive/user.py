@@ -44,8 +44,36 @@ class RequestOptions(TypedDict, total=False):
     abandon_after: float | None
 
 
+class _Options(msgspec.Struct, gc=False, kw_only=True):
+    """Gives the RequestOptions their defaults, and refuses any other keyword."""
+
+    json: Any = None
+    data: Data | None = None
+    files: Files | None = None
+    headers: RequestHeaders | None = None
+    params: Fields | None = None
+    name: str | None = None
+    key: object = None
+    keys: Iterable[object] | None = None
+    value: Any = None
+    ok: Statuses | None = None
+    allow: Statuses | None = None
+    follow: bool = False
+    timeout: float | None = None
+    abandon_after: float | None = None
+
+
+_DEFAULTS = _Options()
+
+
 class User:
     """One simulated caller with its own connection. `vars`, `cookies` and `headers` last across rounds."""
+
+    # What each request reads is in slots, which lie together in memory. Other attributes go in the dict.
+    __slots__ = (
+        "__dict__", "__weakref__", "_context", "_encoder", "_held", "_in_flight", "_link", "_task", "cookies",
+        "headers", "index",
+    )  # fmt: skip
 
     def __init__(self, index: int, context: UserContext, link: Link, encoder: RequestEncoder) -> None:
         self.index = index
@@ -96,61 +124,47 @@ class User:
         return self._further[service]
 
     def get(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
-        # Even an empty ** makes the call recurse in C, and a greenlet's C stack is copied at every switch.
-        return self.request("GET", path, **options) if options else self.request("GET", path)
+        return self._send("GET", path, options)
 
     def post(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
-        return self.request("POST", path, **options)
+        return self._send("POST", path, options)
 
     def put(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
-        return self.request("PUT", path, **options)
+        return self._send("PUT", path, options)
 
     def patch(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
-        return self.request("PATCH", path, **options)
+        return self._send("PATCH", path, options)
 
     def delete(self, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
-        return self.request("DELETE", path, **options)
+        return self._send("DELETE", path, options)
 
-    def request(
-        self,
-        method: str,
-        path: str | bytes,
-        *,
-        json: Any = None,
-        data: Data | None = None,
-        files: Files | None = None,
-        headers: RequestHeaders | None = None,
-        params: Fields | None = None,
-        name: str | None = None,
-        key: object = None,
-        keys: Iterable[object] | None = None,
-        value: Any = None,
-        ok: Statuses | None = None,
-        allow: Statuses | None = None,
-        follow: bool = False,
-        timeout: float | None = None,
-        abandon_after: float | None = None,
-    ) -> Response:
+    def request(self, method: str, path: str | bytes, **options: Unpack[RequestOptions]) -> Response:
         """Send one request, once. A network error does not raise: the response's status is None.
 
         `key` is the identity that checks match with rows, `keys` those of a batch, and `value` what a write wrote.
         """
-        context, held, encoder = self._context, self._held, self._encoder
+        return self._send(method, path, options)
+
+    def _send(self, method: str, path: str | bytes, options: RequestOptions) -> Response:
+        """Takes the options as a dict, since ** would recurse in C, and each switch copies a greenlet's C stack."""
+        given = _Options(**options) if options else _DEFAULTS
+        context, held, encoder, abandon_after = self._context, self._held, self._encoder, given.abandon_after
         if self._in_flight:
             raise RuntimeError(_ONE_AT_A_TIME)
-        path = encoder.path(path, params)
-        head, body = encoder.encode(method, path, json, data, self.headers, headers, self.cookies, files)
-        operation = Operation(
-            self._task if name is None else str(name), self.index, context.round, method, path, "failed", None, 0.0, 0.0
+        path = encoder.path(path, given.params)
+        head, body = encoder.encode(
+            method, path, given.json, given.data, self.headers, given.headers, self.cookies, given.files
         )
-        if key is not None:
-            operation.key = key if type(key) is str else as_key(key)
-        if keys is not None:
-            operation.keys = tuple(map(as_key, keys))
+        name = self._task if given.name is None else str(given.name)
+        operation = Operation(name, self.index, context.round, method, path, "failed", None, 0.0, 0.0)
+        if given.key is not None:
+            operation.key = given.key if type(given.key) is str else as_key(given.key)
+        if given.keys is not None:
+            operation.keys = tuple(map(as_key, given.keys))
         if body or "?" in path:
             encoder.learn_from(path, body, operation.key, operation.keys)
-        if value is not None:
-            operation.value = msgspec.to_builtins(value)
+        if given.value is not None:
+            operation.value = msgspec.to_builtins(given.value)
         if context.phase != "task":
             operation.phase = context.phase
         elif context.hang_ups and abandon_after is None:
@@ -162,14 +176,17 @@ class User:
         held.append(response)
         self._in_flight = True
         try:
-            reader = self._link.exchange(operation, head, body, timeout or context.timeout, abandon_after)
+            reader = self._link.exchange(operation, head, body, given.timeout or context.timeout, abandon_after)
             if reader is None:
                 return response
-            if respond(response, reader, ok, allow):
+            if respond(response, reader, given.ok, given.allow):
                 encoder.take_cookies(response, encoder.target.prefix + path, self.cookies)
-            if follow and operation.status in REDIRECTS:
-                call = GivenRequest(method, json, data, files, headers, self.headers, self.cookies, ok, allow)
-                self._follow(Redirects(encoder, call, head, response), operation, timeout, abandon_after)
+            if given.follow and operation.status in REDIRECTS:
+                call = GivenRequest(
+                    method, given.json, given.data, given.files, given.headers, self.headers, self.cookies, given.ok,
+                    given.allow,
+                )  # fmt: skip
+                self._follow(Redirects(encoder, call, head, response), operation, given.timeout, abandon_after)
         finally:
             self._in_flight = False
         # The answer to a log-in holds credentials that nothing has named yet, and no check reads it.

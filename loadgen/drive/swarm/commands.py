@@ -139,7 +139,7 @@ class Commands:
     def _run(self, member: Member, command: Command) -> None:
         user, group = member.user, self._group
         task = next(task for task in group.scenario.tasks if task.name == command.name)
-        send, sent = user.request, itertools.count()
+        send, sent = user._send, itertools.count()
 
         wakes, heads = 0.0, self._heads.setdefault(command.ticket, [])
 
@@ -160,10 +160,10 @@ class Commands:
                 self._running[command.ticket][1].get()
                 sleeps.sleep_until(wakes)
 
-        def pause_then_send(*arguments: Any, **options: Any) -> Any:
+        def pause_then_send(*arguments: Any) -> Any:
             pause()
             before = dict(user.cookies)
-            response = send(*arguments, **options)
+            response = send(*arguments)
             cookies = {
                 name: now for name in before | user.cookies if (now := user.cookies.get(name)) != before.get(name)
             }
@@ -181,7 +181,7 @@ class Commands:
                     response.operation.user = command.user
 
         if command.pausing:
-            vars(user)["request"] = pause_then_send
+            vars(user)["_send"] = pause_then_send
             user._sockets.before_send = pause
             sleeps.replace_in_this_greenlet(put_off_sleep)
         user._sockets.ban = _NO_SOCKETS if command.seeded else ""
@@ -191,7 +191,7 @@ class Commands:
                 judge_open_sockets([user])
         finally:
             user._sockets.before_send, user._sockets.ban = None, ""
-            vars(user).pop("request", None)
+            vars(user).pop("_send", None)
             self._keep_problems(command)
 
     def _keep_problems(self, command: Command) -> None:

@@ -12,18 +12,15 @@ from gevent.lock import Semaphore
 
 from loadgen.drive.measurement import Measurement
 from loadgen.drive.messages import Batch, Problem, Reply
-from loadgen.history.operation import Operation
 from loadgen.wire.response import Response
 
-_BATCH_OPERATIONS = 1024
-_BATCH_BYTES = 2**20
-_MOST_OPERATIONS = 8 * _BATCH_OPERATIONS
-_MOST_BYTES = 16 * _BATCH_BYTES
+_BATCH_BYTES = 2**17
+_MOST_BYTES = 16 * 2**20
 _INTERVAL_S = 0.1
 _EAGER_INTERVAL_S = 0.002
 _MOST_REMEMBERED = 100_000
 _MOST_PROBLEMS = 20
-_encode_lines = msgspec.json.Encoder().encode_lines
+_encode_into = msgspec.json.Encoder().encode_into
 
 
 class Recorder:
@@ -31,12 +28,14 @@ class Recorder:
 
     def __init__(self, process_index: int, reply: Callable[[Reply], None]) -> None:
         self._process_index, self._reply = process_index, reply
-        self.operations: list[Operation] = []
         self.measurements: list[Measurement] = []
         self.shipped = 0
-        self.eager = self._is_due = False
+        self.eager = False
         self.count_users: Callable[[], int] = int
-        self._body_bytes = 0
+        self._lines, self._count = bytearray(), 0
+        self._batches: collections.deque[tuple[bytes, int]] = collections.deque()
+        self._batched_bytes = 0
+        self._failure: Exception | None = None
         self._printed = io.BytesIO()
         self._output = io.TextIOWrapper(self._printed, "utf-8", "backslashreplace", write_through=True)
         self._secrets: list[str] = []
@@ -45,21 +44,28 @@ class Recorder:
         self.turn, self._wanted = Semaphore(), Event()
 
     def record(self, responses: list[Response]) -> None:
-        """Takes a user's held operations, and empties its list."""
+        """Takes a user's held operations, and empties its list.
+
+        Each is encoded at once, while it is still in the processor's cache.
+        """
         for response in responses:
-            response.recorded = True
-            self.operations.append(response.operation)
-            self._body_bytes += len(response.operation.body)
+            response.recorded, lines = True, self._lines
+            try:
+                _encode_into(response.operation, lines, -1)
+            except Exception as error:  # Locust would swallow it here, so `flush` raises it.
+                self._failure = error
+            lines += b"\n"
+            self._count += 1
+            if len(lines) >= _BATCH_BYTES:
+                self._close_batch()
+                self._wanted.set()
         responses.clear()
-        if self._is_due:
-            return
-        if len(self.operations) >= _BATCH_OPERATIONS or self._body_bytes >= _BATCH_BYTES or self.eager:
-            self._is_due = True
+        if self.eager:
             self._wanted.set()
 
     def keep_up(self) -> None:
         """Holds this user back while the coordinator is behind, so that memory stays bounded."""
-        while len(self.operations) >= _MOST_OPERATIONS or self._body_bytes >= _MOST_BYTES:
+        while self._batched_bytes >= _MOST_BYTES:
             gevent.sleep(0.001)
 
     def learn(self, secrets: Iterable[str]) -> None:
@@ -86,17 +92,21 @@ class Recorder:
     def flush(self) -> None:
         """Ships all that is waiting. Users never call this: one killed during a write would tear the message."""
         with self.turn:
-            batches, secrets = _in_batches(self.operations, self._body_bytes), self._secrets
-            self.operations, self._secrets, self._body_bytes = [], [], 0
+            if self._count or not self._batches:  # An empty batch is a sign of life.
+                self._close_batch()
+            batches, secrets = self._batches, self._secrets
+            self._batches, self._secrets, self._batched_bytes = collections.deque(), [], 0
+            if failure := self._failure:
+                self._failure = None
+                raise failure
             printed = self._printed.getvalue().decode(errors="replace")
             self._printed.seek(0)
             self._printed.truncate()
             taken, self.measurements = self.measurements, []
             while batches:
-                batch = batches.popleft()  # Popping it frees its bodies once it has gone.
-                self.shipped += len(batch)
-                lines = _encode_lines(batch)
-                self._reply(Batch(self._process_index, lines, len(batch), secrets, self.count_users(), printed, taken))
+                lines, count = batches.popleft()  # Popping it frees it once it has gone.
+                self.shipped += count
+                self._reply(Batch(self._process_index, lines, count, secrets, self.count_users(), printed, taken))
                 secrets, printed, taken = [], "", []
 
     @contextlib.contextmanager
@@ -109,25 +119,11 @@ class Recorder:
         while True:
             self._wanted.wait(_INTERVAL_S)
             self._wanted.clear()
-            self._is_due = False
             self.flush()
             if self.eager:
                 gevent.sleep(_EAGER_INTERVAL_S)
 
-
-def _in_batches(operations: list[Operation], body_bytes: int) -> collections.deque[list[Operation]]:
-    """Splits operations into batches, of which there is at least one, even if it is empty.
-
-    A batch is copied several times on its way, so its bytes are bounded too.
-    """
-    if len(operations) <= 2 * _BATCH_OPERATIONS and body_bytes <= _BATCH_BYTES:
-        return collections.deque([operations])
-    batches: collections.deque[list[Operation]] = collections.deque([[]])
-    size = 0
-    for operation in operations:
-        if size >= _BATCH_BYTES or len(batches[-1]) >= _BATCH_OPERATIONS:
-            batches.append([])
-            size = 0
-        batches[-1].append(operation)
-        size += len(operation.body)
-    return batches
+    def _close_batch(self) -> None:
+        self._batches.append((bytes(self._lines), self._count))
+        self._batched_bytes += len(self._lines)
+        self._lines, self._count = bytearray(), 0
