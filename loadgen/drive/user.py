@@ -71,8 +71,8 @@ class User:
 
     # What each request reads is in slots, which lie together in memory. Other attributes go in the dict.
     __slots__ = (
-        "__dict__", "__weakref__", "_context", "_encoder", "_held", "_in_flight", "_link", "_task", "cookies",
-        "headers", "index",
+        "__dict__", "__weakref__", "_context", "_encoder", "_held", "_in_flight", "_link", "_runs", "_task",
+        "cookies", "headers", "index",
     )  # fmt: skip
 
     def __init__(self, index: int, context: UserContext, link: Link, encoder: RequestEncoder) -> None:

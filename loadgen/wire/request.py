@@ -43,17 +43,19 @@ class RequestEncoder:
     """Encodes one caller's requests, with its headers and cookies. `learn` is told each credential that goes out."""
 
     __slots__ = (
-        "_block", "_block_for", "_cookie_paths", "_has_type", "_learn", "_limited_cookies", "_prefix", "_service_lines",
-        "_taken_names", "target",
+        "_block", "_block_jar", "_block_own", "_cookie_paths", "_has_type", "_learn", "_limits_cookies", "_prefix",
+        "_service_lines", "_taken_names", "target",
     )  # fmt: skip
 
     def __init__(self, target: Target, learn: Learn) -> None:
         self.target, self._learn = target, learn
         self._prefix = target.prefix
         self._cookie_paths = CookiePaths()
-        self._limited_cookies = self._cookie_paths.limited
+        self._limits_cookies = False
         self._service_lines: _Lines | None = None
-        self._block_for: object = None
+        # `_block` holds the header lines for these standing headers and cookies.
+        self._block_own: object = None
+        self._block_jar: object = None
         self._block = ""
         self._has_type = False
         self._taken_names: frozenset[str] = frozenset()
@@ -100,11 +102,11 @@ class RequestEncoder:
             framing = "Content-Length: 0\r\n"
         if files is not None:
             data, extra = self._multipart(json, data, files, extra)
-        jar = self._cookie_paths.sent_to(target, cookies) if self._limited_cookies else cookies
+        jar = self._cookie_paths.sent_to(target, cookies) if self._limits_cookies else cookies
         if extra:
             block, has_type = self._block_with(jar, own, self._lines(extra))
         else:
-            if self._block_for != (own, jar):
+            if self._block_own != own or self._block_jar != jar:
                 self._renew_block(jar, own)
             block, has_type = self._block, self._has_type
         body: Body = b""
@@ -133,6 +135,7 @@ class RequestEncoder:
         """Applies the Set-Cookie headers of the answer to `target`."""
         for header in response.headers.get_all("set-cookie"):
             self._cookie_paths.take(header, target, cookies)
+            self._limits_cookies = bool(self._cookie_paths.limited)
             self._learn(cookies.values())
 
     def _multipart(
@@ -150,7 +153,8 @@ class RequestEncoder:
         lines = self._merged(jar, own, {})
         self._block, self._has_type = _block(lines), "content-type" in lines
         self._taken_names = _taken_names(*lines)
-        self._block_for = ({name: copy.copy(value) for name, value in own.items()}, copy.copy(jar))
+        self._block_own = {name: copy.copy(value) for name, value in own.items()}
+        self._block_jar = copy.copy(jar)
 
     def _block_with(self, jar: Fields, own: Mapping[str, HeaderValue], for_request: _Lines) -> tuple[str, bool]:
         """Returns the header block, and whether it has a Content-Type.
@@ -158,7 +162,7 @@ class RequestEncoder:
         A header that only adds to the standing ones, such as an idempotency key, leaves their cached block as it is.
         """
         if "cookie" not in for_request:
-            if self._block_for != (own, jar):
+            if self._block_own != own or self._block_jar != jar:
                 self._renew_block(jar, own)
             if self._taken_names.isdisjoint(for_request):
                 return self._block + _block(for_request), self._has_type or "content-type" in for_request

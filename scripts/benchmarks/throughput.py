@@ -93,7 +93,8 @@ export function handleSummary(data) {{ return {{ stdout: JSON.stringify(data.met
 RATIOS = [
     ("loadgen", "FastHttpUser", 9),
     ("loadgen", "k6", 3),
-    ("loadgen", "wrk", 0.5),
+    ("loadgen", "wrk", 0.55),
+    ("JSON POST", "loadgen", 0.75),
     ("live view", "loadgen", None),
     ("20 names", "loadgen", 0.95),
     ("loadgen", "other", None),

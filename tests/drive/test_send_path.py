@@ -17,6 +17,12 @@ EXCHANGES = """
         assert echo["headers"]["accept"] == "a/b"
         assert user.patch("/echo", data={"a": "b c"}).json()["body"] == "a=b+c"
         assert user.post("/echo", data=b"x" * 5_000_000).json()["size"] == 5_000_000
+        try:
+            user.post("/ok", jsn={})
+            assert False, "a misspelt option was taken"
+        except TypeError as error:
+            assert "'jsn'" in str(error)
+        user.own_attribute = 1
         assert user.get("/chunked").text == "abc"
         assert user.get("/gzip").text == "unzipped"
         assert len(user.get("/big/300000").json()) == 300000
@@ -253,3 +259,13 @@ def test_the_request_after_an_unhandled_exception_is_not_lost(cli, write):
     """
     done = cli("run", write("s.py", scenario_text(RACES), task))
     assert (done.code, done.variant()["requests"]) == (0, {"ok": 50, "failed": 0, "unknown": 50}), done
+
+
+def test_an_operation_that_cannot_be_written_ends_the_run(cli, write):
+    task = """
+        @scenario.task
+        def call(user):
+            assert user.get("/ok", key="cut in \\ud83d" if user.index == 3 else "whole").status == 200
+    """
+    done = cli("run", write("s.py", scenario_text(), task))
+    assert (done.code, "surrogates not allowed" in done.stderr) == (4, True), done

@@ -126,10 +126,11 @@ class Connection:
         cycle.queued.append(self)
         if now + timeout < self._timer_due:
             self._start_timer(now + timeout)
+        # This switches straight to the next user. By way of the hub, it would take two switches.
+        following = cycle.woken.popleft().waiter if now < cycle.open_until and cycle.woken else None
         self.waiter = getcurrent()
         try:
-            # This switches straight to the next user. By way of the hub, it would take two switches.
-            ((now < cycle.open_until and cycle.woken and cycle.woken.popleft().waiter) or self._hub).switch()
+            (self._hub if following is None else following).switch()
         finally:
             self.waiter = None
         if self._unsent:
@@ -197,7 +198,7 @@ class Connection:
 
     def keep_reading(self) -> None:
         if not self._watcher.active:
-            self._watcher.start(self.cycle.readable.append, self)
+            self._watcher.start(self.cycle.note_readable, self)
 
     def pause_reading(self) -> None:
         self._watcher.stop()

@@ -5,6 +5,7 @@ the processor's caches, every send has to wake the server, and every connection 
 """
 
 import functools
+import operator
 import select
 from collections import deque
 from time import monotonic
@@ -17,6 +18,7 @@ from loadgen.drive.swarm.dial import new_poll
 _MOST_CONNECTIONS = 64
 # Once the tasks have run this long, what they have queued goes out. So slow tasks do not send in clumps.
 _LONGEST_HOLD_S = 0.001
+_descriptor = operator.attrgetter("descriptor")
 
 
 class Served(Protocol):
@@ -38,10 +40,11 @@ class Cycle:
     A request may be `queued` only while `open_until` is set, and is dealt with before the event loop goes on.
     """
 
-    __slots__ = ("_watcher", "open_until", "queued", "readable", "woken")
+    __slots__ = ("_watcher", "note_readable", "open_until", "queued", "readable", "woken")
 
     def __init__(self) -> None:
         self.readable: list[Served] = []
+        self.note_readable = self.readable.append
         self.woken: deque[Served] = deque()
         self.queued: list[Served] = []
         self.open_until = 0.0
@@ -52,6 +55,8 @@ class Cycle:
 
     def _serve(self) -> None:
         readable, woken = self.readable, self.woken
+        # Connections that were opened in a row lie in a row in memory, ours and the kernel's, and so are fetched ahead.
+        readable.sort(key=_descriptor)
         while readable:
             some = readable[:_MOST_CONNECTIONS]
             del readable[:_MOST_CONNECTIONS]

@@ -14,7 +14,7 @@ from loadgen.drive.measurement import Measurement
 from loadgen.drive.messages import Batch, Problem, Reply
 from loadgen.wire.response import Response
 
-_BATCH_BYTES = 2**17
+_BATCH_BYTES = 2**18
 _MOST_BYTES = 16 * 2**20
 _INTERVAL_S = 0.1
 _EAGER_INTERVAL_S = 0.002
