@@ -268,4 +268,4 @@ def test_an_operation_that_cannot_be_written_ends_the_run(cli, write):
             assert user.get("/ok", key="cut in \\ud83d" if user.index == 3 else "whole").status == 200
     """
     done = cli("run", write("s.py", scenario_text(), task))
-    assert (done.code, "surrogates not allowed" in done.stderr) == (4, True), done
+    assert (done.code, "cannot hold the operation 'call'" in done.stderr) == (2, True), done

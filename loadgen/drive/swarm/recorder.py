@@ -12,6 +12,7 @@ from gevent.lock import Semaphore
 
 from loadgen.drive.measurement import Measurement
 from loadgen.drive.messages import Batch, Problem, Reply
+from loadgen.errors import UsageError
 from loadgen.wire.response import Response
 
 _BATCH_BYTES = 2**18
@@ -35,7 +36,7 @@ class Recorder:
         self._lines, self._count = bytearray(), 0
         self._batches: collections.deque[tuple[bytes, int]] = collections.deque()
         self._batched_bytes = 0
-        self._failure: Exception | None = None
+        self._failure: UsageError | None = None
         self._printed = io.BytesIO()
         self._output = io.TextIOWrapper(self._printed, "utf-8", "backslashreplace", write_through=True)
         self._secrets: list[str] = []
@@ -53,7 +54,10 @@ class Recorder:
             try:
                 _encode_into(response.operation, lines, -1)
             except Exception as error:  # Locust would swallow it here, so `flush` raises it.
-                self._failure = error
+                self._failure = UsageError(
+                    f"the history cannot hold the operation {response.operation.name!r}: {error}. "
+                    "Give its name=, key= and value= as valid text or JSON."
+                )
             lines += b"\n"
             self._count += 1
             if len(lines) >= _BATCH_BYTES:
