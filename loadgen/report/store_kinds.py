@@ -21,13 +21,12 @@ def in_a_sentence(store: str) -> str:
 
 
 def step_nouns(requests: Iterable[TracedRequest]) -> dict[str, str]:
-    """Returns what each kind of store calls a step: first the known kinds, then any others that the requests used."""
-    nouns = {name: kind.step_noun for name, kind in KINDS.items()}
-    for request in requests:
-        for step in (*request.steps, *request.later, *request.warm_up_only):
-            is_known = kind_of(step.store) in KINDS
-            nouns.setdefault(step.store, KINDS[step.store].step_noun if is_known else f"{step.store} step")
-    return nouns
+    """Returns what each store that the requests used calls a step, the known kinds first."""
+    used = [step.store for request in requests for step in (*request.steps, *request.later, *request.warm_up_only)]
+    return {
+        store: KINDS[store].step_noun if kind_of(store) in KINDS else f"{store} step"
+        for store in dict.fromkeys([*(name for name in KINDS if name in used), *used])
+    }
 
 
 def shell_command(template: str) -> str:

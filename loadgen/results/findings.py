@@ -56,10 +56,17 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     process: str | None = None
     # The cause accounts for this part of request time, or of a worker's time, from 0 to 1. Findings are ranked by it.
     share: float | None = None
+    # The share is of the time of `process`, a worker, and not of request time.
+    in_worker: bool = False
     # The measured hold time allows at most this rate.
     ceiling_per_second: float | None = None
     sites: list[Site] = []
     statements: list[Statement] = []
+
+    @property
+    def share_in_words(self) -> str:
+        whole = f"{self.process or 'a worker'}'s time" if self.in_worker else "request time"
+        return "" if self.share is None else f"{self.share:.0%} of {whole}"
 
 
 class Capture(msgspec.Struct, frozen=True, kw_only=True):

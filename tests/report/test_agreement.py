@@ -116,6 +116,19 @@ def test_a_limit_that_is_not_by_key_blames_no_key():
     assert replay(checks.AtMostOk(), history).at_fault == []
 
 
+def test_a_workers_share_is_not_called_request_time():
+    result = stored_result("profile")
+    result.findings = [replace(result.findings[0], process="billing", in_worker=True)]
+    assert "87% of billing's time" in words_on(result)
+
+
+def test_variants_under_different_loads_each_name_theirs():
+    result = stored_result("run")
+    assert "for naive" not in words_on(result)
+    result.variants[1].load = "66 tasks a second"
+    assert "Load: for naive, bursts of 4 users, 1 round; for atomic, 66 tasks a second" in words_on(result)
+
+
 def test_a_profile_has_its_findings_in_the_headline():
     headline = words_on(stored_result("profile")).partition("Repeat this run")[0]
     assert "n-plus-one blog.py:20 in front_page, 87% of request time" in headline

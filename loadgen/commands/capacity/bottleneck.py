@@ -60,7 +60,7 @@ async def what_gave_out(run: Run, plan: Plan, trial: Trial, load: Rate, most: in
     in_requests = [finding for finding in profile.findings if finding.process not in workers]
     cause = saturated_cpu(step, trial.cores, plan) or main_finding(in_requests)
     if cause is None:
-        return f"no one cause was found. {step.reason}"
+        return f"no one cause took most of the requests' time. It showed as {step.reason}"
     return f"{cause}. It showed as {step.reason}" if step.cause == "limit" else cause
 
 

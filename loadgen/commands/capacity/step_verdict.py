@@ -69,7 +69,8 @@ def judge_checks(result: VariantResult) -> Assessment:
         return Assessment("pass")
     # A broken invariant says more than an exceeded limit, and no starved generator explains it.
     check = min(result.problems(), key=lambda check: (check.verdict != "fail", is_limit(check)))
-    reason = f"{check.name}: {check.message.splitlines()[0].removesuffix('.')}"
+    said = check.message.splitlines()[0].removesuffix(".")
+    reason = said if said.startswith(f"{check.name} is ") else f"{check.name}: {said}"
     if check.verdict != "fail":
         return Assessment(result.verdict, "doubt", reason)
     if not is_limit(check):

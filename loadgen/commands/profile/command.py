@@ -133,7 +133,7 @@ def _with_findings(result: Result) -> str:
 def _named(finding: Finding) -> str:
     kind = {"generator": "a limit in loadgen itself", "time": "no one cause"}.get(finding.kind, finding.kind)
     place = f" at {os.path.basename(finding.file)}:{finding.line}" if finding.file else ""
-    return kind + place + (f" ({finding.share:.0%} of request time)" if finding.share is not None else "")
+    return kind + place + (f" ({finding.share_in_words})" if finding.share is not None else "")
 
 
 def _scorecard(run: Run, plan: Plan, load: Load) -> Scorecard:

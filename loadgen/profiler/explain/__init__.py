@@ -27,7 +27,8 @@ def explain(evidence: ProfileEvidence, usage: list[Usage], code: Code, totals: T
     found = _account(serving, serving_usage, code, totals)
     for name in evidence.workers:
         own, own_usage = evidence.of_process(name), [each for each in usage if each.process == name]
-        found += _account(own, own_usage, code, workers.totals_of(own, totals), workers.busy(name, evidence, code))
+        theirs = _account(own, own_usage, code, workers.totals_of(own, totals), workers.busy(name, evidence, code))
+        found += [msgspec.structs.replace(each, in_worker=True) for each in theirs]
     if all(each.kind == "generator" or ranking.is_minor(each) for each in found):
         message = f"No one cause stands out. {where_time_went(serving, serving_usage, totals)}"
         found.append(Finding(kind="time", message=message))

@@ -62,9 +62,10 @@ def curve(capacity: Capacity) -> list[Plot]:
     def searched(points: list[Point]) -> list[Point]:
         return [at for at, step in zip(points, steps, strict=True) if not step.confirming]
 
-    def judged(plot: Plot, points: list[Point]) -> Plot:
+    def judged(plot: Plot, points: list[Point], figure: str = "") -> Plot:
         for verdict in ("pass", "inconclusive", "fail"):
-            plot.dots([at for at, step in zip(points, steps, strict=True) if step.verdict == verdict], verdict, verdict)
+            own = [at for at, step in zip(points, steps, strict=True) if step.verdict == verdict]
+            plot.dots(own, verdict, f"{figure}{verdict}")
         return plot
 
     x = Scale(0, 1.08 * max(steps[-1].level, capacity.at_least or 0), whole=True)
@@ -76,4 +77,4 @@ def curve(capacity: Capacity) -> list[Plot]:
     ok: list[Point] = [(step.level, step.throughput) for step in steps]
     throughput = plot("Ok a second at each level", from_zero(heights(ok)))
     throughput.line(searched(ok), "first", "ok")
-    return [judged(latency, p99), judged(throughput, ok)]
+    return [judged(latency, p99, "p99 of a "), judged(throughput, ok)]
