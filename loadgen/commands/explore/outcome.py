@@ -78,6 +78,8 @@ class Outcome:
     started: float = 0.0
     finished: float = 0.0
     heads: dict[tuple[Actor, int], AnswerHead] = field(default_factory=dict)
+    settings: dict[Actor, dict[str, object]] = field(default_factory=dict)
+    """The last values with which each actor sent each shape of step that touches no data, such as a SET."""
     collided: bool = False
     was_cold: bool = False
     """Whether it was this task's first run in new processes."""

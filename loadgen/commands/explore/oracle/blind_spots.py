@@ -27,11 +27,11 @@ _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
 _SCRAMBLED = str.maketrans("0123456789abcdefghijklmnopqrstuvwxyz", "1032547698badcfehgjilknmporqtsvuxwzy")
 
 
-def blind_spots(expected: Expectation, overwritten: Resources, catalogue: Catalogues) -> Iterator[Variation]:
-    """`overwritten` is what a request wrote after the other had changed what it read there."""
+def blind_spots(expected: Expectation, resources: Resources, catalogue: Catalogues) -> Iterator[Variation]:
+    """Yields the values in those resources that vary, and are not compared well enough to show a lost update."""
     for each in expected.variations:
         change = each.fact.change
-        if change is None or not change.after or not common(frozenset({change.resource}), overwritten):
+        if change is None or not change.after or not common(frozenset({change.resource}), resources):
             continue
         table = catalogue.table_of(change)
         ids = [column.name for column in table.columns if column.in_key or column.references] if table else []
@@ -51,6 +51,11 @@ def is_generated_id(spot: Variation) -> bool:
     leaves = list(spot.pattern.leaves()) if isinstance(spot.pattern, Text) else [spot.pattern]
     varying = [each for each in leaves if not isinstance(each, Same)]
     return spot.path[:1] == (KEY,) or all(isinstance(each, Hole) and _is_id(each) for each in varying)
+
+
+def is_a_number(spot: Variation) -> bool:
+    samples = spot.pattern.samples if isinstance(spot.pattern, Hole) and spot.path and None not in spot.path else [""]
+    return all(_NUMBER.fullmatch(str(each)) for each in samples)
 
 
 def spoil(cell: Any, path: Path, is_time: bool = False) -> tuple[Any, str] | None:

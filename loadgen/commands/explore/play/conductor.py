@@ -150,6 +150,7 @@ class Play:
     def _write_down(self, side: ActorState, performed: Performed) -> None:
         outcome, task = self._outcome, side.actor.task
         outcome.operations[side.actor], outcome.gap_s[side.actor] = performed.operations, side.gap_s
+        outcome.settings[side.actor] = side.settings
         outcome.heads |= {(side.actor, index): each for index, each in enumerate(performed.heads)}
         for each in (operation for operation in performed.operations if operation.error):
             if each.error != "timeout":

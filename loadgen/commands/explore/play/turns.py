@@ -43,6 +43,7 @@ class ActorState:
     """Those of its current request."""
     open: list[Step] = field(default_factory=list)
     labels: collections.Counter[str] = field(default_factory=collections.Counter)
+    settings: dict[str, object] = field(default_factory=dict)
     free_from: float = 0.0
     """When its request began, or it got an answer that was kept back."""
     stirred: float = 0.0
@@ -306,6 +307,8 @@ class Turns:
         if begins or not inside:
             self._transactions.pop(connection, None)
         side, so_far = self._transactions.get(connection, (None, Access()))
+        if self.turn and self.turn.busy and not (inside or begins or self._catalogue.access(wire).touched):
+            self.turn.settings[seen.meaning.shape] = wire.text, wire.parameters
         if seen.meaning.is_control and not (ends and side):
             return None
         if side is None and (self._is_idle_wait(seen) or self._is_idling(seen) or not (side := self._sender(seen))):

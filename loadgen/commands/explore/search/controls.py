@@ -19,6 +19,7 @@ from loadgen.stores.snapshots import IdCounter
 
 # One control is this much slower at each step than the race, so that a duration varies even if it is rounded.
 _SLOWER_S = 0.015
+_MOST_FOR_AN_ANSWER = 8
 
 
 class Controls:
@@ -153,6 +154,12 @@ class Controls:
                     anomaly = await rule()
             if anomaly and anomaly.closest and anomaly.closest.relinked and await self._space_out(anomaly):
                 anomaly = await rule()
+            # The state may fit only the wrong order because the right one has yet to show all that varies in it.
+            for order in main:
+                for _ in range(_MOST_FOR_AN_ANSWER - len(self._runs[order])):
+                    if anomaly and anomaly.answers.what and self._has_these_answers(order, raced):
+                        await self.repeat(order)
+                        anomaly = await rule()
         return anomaly
 
     async def repeat_closest(self, schedule: Schedule, raced: Outcome, anomaly: Anomaly) -> None:
@@ -228,6 +235,9 @@ class Controls:
                     yield Schedule(each, request, late.point)
                 if any(map(self._changes_what_is_polled, steps)):
                     yield Schedule(each, request, others=0, in_a_row=True)
+
+    def _has_these_answers(self, order: Schedule, raced: Outcome) -> bool:
+        return not any(fact.request for fact in self.expectation(order).compare(raced).extra)
 
     def _closest(self, anomaly: Anomaly) -> Schedule:
         run = anomaly.closest.expected.runs[0] if anomaly.closest else None

@@ -1,16 +1,22 @@
 """Tests whether a value that varies by itself depends on the old one, and so could hide a lost update."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
 
+from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.blind_spots import (
     SPOILT_BY_S,
     blind_spots,
     carries_on_from,
+    is_a_number,
     is_stepped_from,
     name_of,
     spoil,
 )
-from loadgen.commands.explore.oracle.expectation import Variation
+from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.patterns import Hole, MovingTime
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Outcome, committed
@@ -26,59 +32,109 @@ _MAY_HIDE = (
     "{pair} both read it and then wrote it, and {why}, so a lost update there cannot be seen. Add a check on it, or "
     "scenario.ignore({name!r})"
 )
+_MADE_FROM = (
+    "it is worked out from {source}, which {pair} change under each other. Both differ between equal runs, so a wrong "
+    "result cannot be seen. Add a check on it, or scenario.ignore({name!r})"
+)
+# A spoilt number tells something only if the values that could follow from it do not get near it by themselves.
+_FAR_ABOVE = 10
+
+Flow = tuple[Resources, Resources]
+"""What a request read, and what it then wrote."""
 
 
-def overwritten(raced: Outcome, player: Player) -> Resources:
-    """Gives what a request read and then wrote, while the other wrote it in between."""
+def stale_flows(raced: Outcome, player: Player) -> set[Flow]:
+    """Gives what a request read and what it then wrote, where the other changed the first in between."""
     found, kept = stale_reads(raced, player.parts.stores.catalogue), set(committed(raced.steps))
-    return frozenset().union(
-        *(common(read.access.reads, write.access.writes) for read, write in found if write in kept)
-    )
+    return {(read.access.reads, write.access.writes) for read, write in found if write in kept}
 
 
-async def unjudged_values(controls: Controls, resources: Resources, player: Player) -> dict[str, str]:
-    """Gives the reason for each value among those resources that the comparison is blind to."""
+async def unjudged_values(controls: Controls, flows: set[Flow], player: Player) -> dict[str, str]:
+    """Gives the reason for each value in what those flows wrote that the comparison is blind to."""
     pair, reasons, tested = controls.orders[0].pair, {}, set()
-    for each in common(resources, frozenset(player.observer.hidden)):
+    catalogue, overwritten = player.parts.stores.catalogue, frozenset().union(*itertools.starmap(common, flows))
+    for each in common(overwritten, frozenset(player.observer.hidden)):
         reasons[each.name] = _MAY_HIDE.format(pair=pair, why="the idle service changes it too", name=each.name)
     for order in controls.orders:
-        for spot in blind_spots(controls.expectation(order), resources, player.parts.stores.catalogue):
+        expected = controls.expectation(order)
+        for spot in blind_spots(expected, overwritten, catalogue):
             name = name_of(spot)
             if (name, spot.path) not in tested and (found := await _depends(controls, order, spot, player)) is not None:
                 tested.add((name, spot.path))
                 if found:
                     why = "it differs between equal runs and may depend on its old value"
                     reasons[name] = _MAY_HIDE.format(pair=pair, why=why, name=name)
+        for source, spot in _numbers_that_may_flow(expected, flows, catalogue):
+            if (name := name_of(spot)) not in reasons and await _is_made_from(controls, order, spot, source, player):
+                reasons[name] = _MADE_FROM.format(source=name_of(source), pair=pair, name=name)
     return reasons
 
 
-async def _depends(controls: Controls, order: Schedule, spot: Variation, player: Player) -> bool | None:
-    """Gives None if the first actor of this order leaves no such value to spoil."""
-    if not spot.path or None in spot.path:
-        return True
-    stores, column, path = player.parts.stores, str(spot.path[0]), spot.path[1:]
-    is_time = isinstance(spot.pattern, MovingTime)
-    spoilt: list[str | None] = []
-    assert spot.fact.change is not None
-    table = stores.catalogue.table_of(spot.fact.change)
+def _numbers_that_may_flow(
+    expected: Expectation, flows: set[Flow], catalogue: Catalogues
+) -> Iterable[tuple[Variation, Variation]]:
+    """Gives each varying number that was read with each other one that was then written."""
+    found = {}
+    for flow in flows:
+        read, written = (filter(is_a_number, blind_spots(expected, each, catalogue)) for each in flow)
+        for source, spot in itertools.product(read, written):
+            if (names := tuple((name_of(each), each.path) for each in (source, spot)))[0] != names[1]:
+                found[names] = source, spot
+    return found.values()
+
+
+async def _is_made_from(
+    controls: Controls, order: Schedule, spot: Variation, source: Variation, player: Player
+) -> bool:
+    """Whether the number grows out of its usual range once its source has, as a total does."""
+    assert isinstance(spot.pattern, Hole)
+    try:
+        run, spoilt = await _run_spoilt(controls, order, source, player)
+    except CannotRestore:
+        return False
+    usual = max(abs(Decimal(each)) for each in spot.pattern.samples)
+    large = [text for text in spoilt if text and Decimal(text) > _FAR_ABOVE * usual]
+    return any(carries_on_from(text, cell, spot.path[1:]) for text in large for cell in _cells(run, spot, player))
+
+
+async def _run_spoilt(
+    controls: Controls, order: Schedule, spot: Variation, player: Player
+) -> tuple[Outcome, list[str | None]]:
+    """Runs the order, and spoils each such value that the first actor leaves. It gives None for one that it cannot."""
+    stores, column, spoilt = player.parts.stores, str(spot.path[0]), list[str | None]()
 
     async def spoil_it() -> None:
         for change in await stores.changes():
             if change.resource == spot.fact.resource and change.after and change.after.get(column) is not None:
                 if change.before and change.before.get(column) == change.after[column]:
                     continue
-                cell, text = spoil(change.after[column], path, is_time) or (None, None)
+                is_time = isinstance(spot.pattern, MovingTime)
+                cell, text = spoil(change.after[column], spot.path[1:], is_time) or (None, None)
                 spoilt.append(text)
                 if text:
                     await stores.overwrite(dataclasses.replace(change, after=change.after | {column: cell}))
 
+    return await controls.play(order, between=spoil_it, is_trial=True), spoilt
+
+
+def _cells(run: Outcome, spot: Variation, player: Player) -> list[Any]:
+    facts = (fact for fact in player.observer.facts(run) if fact.resource == spot.fact.resource)
+    return [fact.cells.get(str(spot.path[0])) for fact in facts]
+
+
+async def _depends(controls: Controls, order: Schedule, spot: Variation, player: Player) -> bool | None:
+    """Gives None if the first actor of this order leaves no such value to spoil."""
+    if not spot.path or None in spot.path:
+        return True
+    assert spot.fact.change is not None
     try:
-        run = await controls.play(order, between=spoil_it, is_trial=True)
+        run, spoilt = await _run_spoilt(controls, order, spot, player)
     except CannotRestore:
-        return not is_time
+        return not isinstance(spot.pattern, MovingTime)
     if not spoilt:
         return None
-    cells = [fact.cells.get(column) for fact in player.observer.facts(run) if fact.resource == spot.fact.resource]
+    cells, path = _cells(run, spot, player), spot.path[1:]
+    table = player.parts.stores.catalogue.table_of(spot.fact.change)
     if isinstance(spot.pattern, MovingTime):
         # A time is compared, so only a small step from the old one can be lost unseen.
         later_than = run.started + spot.pattern.ahead_s + SPOILT_BY_S / 2

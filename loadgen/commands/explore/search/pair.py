@@ -21,7 +21,7 @@ from loadgen.commands.explore.search.candidates import (
     waited_inside,
 )
 from loadgen.commands.explore.search.controls import Controls
-from loadgen.commands.explore.search.dependence import overwritten
+from loadgen.commands.explore.search.dependence import Flow, stale_flows
 from loadgen.commands.explore.search.survey import IDLE_S
 from loadgen.commands.explore.story import RaceEvidence
 from loadgen.stores.access import Resources, common, total
@@ -40,7 +40,7 @@ _STRAY = "background work sends reads in between a request's own, so not every r
 class PairSearch:
     """Any of its runs may raise Unexplorable or OutOfTime.
 
-    `overwritten` is what a request wrote from a stale read, in the schedules that showed nothing wrong. `turned` has
+    `flows` are the writes that followed a stale read, in the schedules that showed nothing wrong. `turned` has
     the resources in which such a schedule left two times in another order than serially, with each schedule that did.
     """
 
@@ -49,7 +49,7 @@ class PairSearch:
     ) -> None:
         self.pair, self._player, self.controls = pair, player, Controls(pair, player, alone, sequel)
         self.first = self.controls.first
-        self.overwritten: Resources = frozenset()
+        self.flows: set[Flow] = set()
         self.turned: dict[Schedule, set[Resources]] = {}
         self.notes: set[str] = set()
         self._only_raced: list[Step] = []
@@ -99,6 +99,13 @@ class PairSearch:
         run, catalogue = self.first(self.pair), self._player.parts.stores.catalogue
         both = itertools.product(run.steps_with_effect(self.pair.a), run.steps_with_effect(self.pair.b))
         return any(itertools.starmap(catalogue.can_meet, both))
+
+    @property
+    def sets_connections_apart(self) -> bool:
+        """Whether the two give one setting of a connection different values, which a pool may then mix up."""
+        settings = self.first(self.pair).settings
+        ours, theirs = (settings.get(actor, {}) for actor in (self.pair.a, self.pair.b))
+        return any(ours[shape] != theirs[shape] for shape in ours.keys() & theirs.keys())
 
     async def written_afterwards(self) -> Resources:
         """Gives what the service goes on to write after the last run, and does not write when it is idle."""
@@ -164,7 +171,7 @@ class PairSearch:
             self._learn_paths(schedule.pair, raced)
             self._repeated |= set() if schedule.second else repeated_by(schedule, raced, parts.stores.catalogue)
             self._second_holds += () if anomaly else second_holds(schedule, raced, parts.stores.catalogue)
-            self.overwritten |= overwritten(raced, self._player) if schedule.hold else frozenset()
+            self.flows |= stale_flows(raced, self._player) if schedule.hold else set()
         if schedule.hold and not anomaly:
             self.turned[schedule] = turned_times(raced, self.controls.expectations)
         is_alone = not parts.processes.several_accept

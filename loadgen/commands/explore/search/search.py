@@ -23,12 +23,13 @@ from loadgen.results.races import Race
 from loadgen.wording import counted
 
 OUT_OF_TIME = "the budget ran out; raise --budget, or name fewer tasks with --task"
+_UNCONFIRMED = f"one schedule looked like a race, but before its replays could tell, {OUT_OF_TIME}"
 _UNWATCHED = "{why}, and explore can neither compare nor restore that. To do without, add scenario.ignore({name!r})"
 # What is already suspected when the budget runs out is still worth this long to confirm.
 _GRACE_S = 5
 # How often two requests collide, and from how many cold starts each crowd does, before they may pass.
 _COLLISIONS, _COLD_STARTS = 2, 2
-# Where the race would be in memory, no step lines the two requests up, so more of it is left to chance.
+# Where the race would be in memory or in a pool, no step lines the two requests up, so more of it is left to chance.
 _COLLISIONS_IN_MEMORY = 6
 
 
@@ -223,7 +224,7 @@ class Search:
             for search in filter(self._may_pass, self._searches.values()):
                 await self._explore_again_if_memory_matters(search)
                 with self._skipping(search.pair):
-                    self._findings.unjudged |= await unjudged_values(search.controls, search.overwritten, self.player)
+                    self._findings.unjudged |= await unjudged_values(search.controls, search.flows, self.player)
             self._collided |= self._todo.keys()
         self.player.deadline = max(self.player.deadline, time.monotonic() + _GRACE_S)
         with contextlib.suppress(OutOfTime):
@@ -231,7 +232,7 @@ class Search:
         for pair, todo in self._todo.items():
             is_suspected = any(search.pair == pair for search, _ in self._suspects)
             if todo != [] or is_suspected or not (pair in self._collided or self._reports.has_race(pair)):
-                self._findings.skips.setdefault(names_of(pair), OUT_OF_TIME)
+                self._findings.skips.setdefault(names_of(pair), _UNCONFIRMED if is_suspected else OUT_OF_TIME)
         for search in self._searches.values():
             for note in search.notes:
                 self._note(note, search.pair)
@@ -273,7 +274,8 @@ class Search:
         for search in searches:
             self._status(f"releasing {search.pair} together")
             habits = [self.player.parts.habits[task] for task in search.pair.tasks]
-            times = _COLLISIONS_IN_MEMORY if any(each.may_use_memory for each in habits) else _COLLISIONS
+            in_memory = any(each.may_use_memory for each in habits) or search.sets_connections_apart
+            times = _COLLISIONS_IN_MEMORY if in_memory else _COLLISIONS
             with self._skipping(search.pair):
                 for schedule in list(search.collisions()) * times:
                     await self._attempt(search, schedule)
