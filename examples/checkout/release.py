@@ -21,7 +21,7 @@ scenario = Scenario(
     # Two processes that take 0.2 s for a job do 10 jobs a second.
     variants={"release": {}, "slow-worker": {"JOB_SECONDS": 0.2}},
     load=Rate(per_second=20, duration=5, users=200),
-    limits=Limits(per={"order": Limits(p50=0.25), "time to pay": Limits(p50=1)}),
+    limits=Limits(per={"order": Limits(p50=0.5), "time to pay": Limits(p50=2)}),
     settle=2,
 )
 

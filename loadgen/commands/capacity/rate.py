@@ -25,6 +25,8 @@ LEAST_TASKS = 10
 FEWEST_USERS, MOST_USERS = 20, 10_000
 _USUAL = Rate(per_second=FIRST_RATE, duration=STEP_S)
 _MOST_NAMED = 3
+# In a shorter step, a worker that is 10% too slow leaves too little work behind to be measured.
+_LONG_STEP_WITH_JOBS_S = 6.0
 
 TryAgain = Callable[[int], Awaitable[Verdict]]
 """Takes one more long step at a rate, after the search has ended."""
@@ -65,7 +67,10 @@ async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -
     """Fills in `found`, and sets the run's verdict, reason and card."""
     pattern = starting_load(run.scenario)
     start = int(found.at_least or math.ceil(pattern.per_second))
-    search = RateSearch(start, most or MAX_RATE_PER_S, *step_lengths(pattern.duration, run.options.duration))
+    short_s, long_s = step_lengths(pattern.duration, run.options.duration)
+    if run.scenario.workers or run.scenario.settle:
+        long_s = max(long_s, _LONG_STEP_WITH_JOBS_S)
+    search = RateSearch(start, most or MAX_RATE_PER_S, short_s, long_s)
     trials, users = Trials(run, plan, found.steps), _user_count(run.scenario, pattern)
     tried: dict[int | None, Trial] = {}
     proof = Proof(search, tried)
