@@ -88,7 +88,7 @@ SCENARIO = """
     from loadgen import Scenario, Service
 
     service = Service("{python} -m uvicorn jobs:app --port {port} --lifespan off")
-    variants = {"queued": {"SLOTS": 1, "JOB_S": 0.1}, "delayed": {"SLOTS": 99, "JOB_S": 0.6}}
+    variants = {"queued": {"SLOTS": 1, "JOB_S": 0.1}, "delayed": {"SLOTS": 99, "JOB_S": 0.5}}
     scenario = Scenario("jobs", service=service, variants=variants)
     scenario.task(lambda user: user.post("/"))
 """
@@ -100,7 +100,7 @@ def test_a_backlog_in_the_memory_of_a_service_is_found_with_no_check(write, tmp_
     trials = []
 
     async def body(run):
-        load = Rate(per_second=25, duration=0.8, users=5)
+        load = Rate(per_second=20, duration=1.2, users=5)
         trials.append(await Trials(run, run.plan(variant), []).rate(load, UserCount(5, 5), confirming=True))
 
     result = Result(verdict="inconclusive", command="capacity")

@@ -149,7 +149,9 @@ class BacklogWatcher(Watcher):
         if not late.ended:
             reason = f"work piled up, and was still going on {self._wait_s:g} s after the load"
             return Backlog(f"{reason} (if it is meant to take that long, raise settle=)", late.who(), False, outlasted)
-        control_s = max(_CONTROL_SHARE * load.duration, _FEWEST_CONTROL_TASKS / load.per_second)
+        # After a control that is shorter than a delay, the delayed work is a short burst, which a noisy sign can hide.
+        visible_s = min(late.last_s + 2 * activity.TICK_S, 2 * self._quiet_s, load.duration / 2)
+        control_s = max(_CONTROL_SHARE * load.duration, _FEWEST_CONTROL_TASKS / load.per_second, visible_s)
         longer_by_s = load.duration - control_s
         if not is_growth(late, 0.0 if confirming else min(self._delays_s, default=0.0), longer_by_s):
             return None
