@@ -52,9 +52,9 @@ urllib.request.urlopen(os.environ["LOADGEN_URL"] + sys.argv[1].split("  ")[1], b
 
 @pytest.fixture
 def shop(write):
-    def shop(path="/buy", pause_s=0.2):
-        write(FILE, f"PATH, PAUSE = {path!r}, '{pause_s}'", SCENARIO)
-        return FILE
+    def shop(path="/buy", pause_s=0.2, file=FILE):
+        write(file, f"PATH, PAUSE = {path!r}, '{pause_s}'", SCENARIO)
+        return file
 
     return shop
 
@@ -143,21 +143,27 @@ def test_profile(cli, shop, repeats):
     repeats(cli("profile", shop(), "--variant", RACY, "--users", 2))
 
 
-def test_trace(cli, shop, repeats):
-    repeats(cli("trace", shop("/broken"), "--variant", "safe", "--task", "buy one"))
+def test_trace_and_explore_and_its_replays(cli, shop, repeats, tmp_path):
+    """They mostly wait for the stores to fall quiet, so they run side by side."""
+    racy = [shop(pause_s=0), "--variant", RACY]
 
+    def trace():
+        repeats(cli("trace", shop("/broken", file="broken.py"), "--variant", "safe", "--task", "buy one"))
 
-def test_explore_and_its_replay(cli, shop, repeats):
-    _, replay = repeats(cli("explore", shop(pause_s=0), "--variant", RACY, "--task", "buy one", "--seed", 7), count=2)
-    assert replay.result["explored"]["replayed"] == replay.result["races"][0]["id"]
+    def explore_tasks():
+        _, replay = repeats(cli("explore", *racy, "--task", "buy one", "--seed", 7), count=2)
+        assert replay.result["explored"]["replayed"] == replay.result["races"][0]["id"]
 
+    def explore_a_client():
+        client = ["--", sys.executable, "-c", CLIENT, "it's  /buy"]
+        first = cli("explore", *racy, "--budget", 400, "--out", "first", *client, out=False)
+        first.out = tmp_path / "first"
+        _, replay = repeats(first, count=2)
+        assert replay.result["explored"]["replayed"] and "--budget 400" in replay.result["repeat"]
 
-def test_explore_and_its_replay_with_a_client(cli, shop, repeats, tmp_path):
-    words = [shop(pause_s=0), "--variant", RACY, "--budget", 400, "--out", "first", "--", sys.executable, "-c", CLIENT]
-    first = cli("explore", *words, "it's  /buy", out=False)
-    first.out = tmp_path / "first"
-    _, replay = repeats(first, count=2)
-    assert replay.result["explored"]["replayed"] and "--budget 400" in replay.result["repeat"]
+    with ThreadPoolExecutor() as pool:
+        for each in [pool.submit(kind) for kind in (trace, explore_tasks, explore_a_client)]:
+            each.result()
 
 
 @pytest.mark.parametrize("word", ["", "a b", "'\"$`\\*", "é\n  x", "a\tb\r\x1b[0m", "\u202e", "\udcff"])
