@@ -1,4 +1,4 @@
-"""Requests whose races show only later: in what a timer flushes, a later export finds, or a script publishes."""
+"""Races that show only later: in what a timer flushes, an export finds, a script publishes or a third pays."""
 
 import os
 import sys
@@ -43,10 +43,18 @@ def announce():
         cache.eval(ANNOUNCE, 1, "open", *(["nx"] if IS_SAFE else []))
 
 
+def pay():
+    if (is_mine := cache.set("lock", 1, nx=True)) and not cache.get("paid"):
+        cache.incr("payments")
+        cache.set("paid", 1)
+    if is_mine or not IS_SAFE:
+        cache.delete("lock")
+    return 200 if is_mine else 409
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        globals()[self.path[1:]]()
-        self.send_response(200)
+        self.send_response(globals()[self.path[1:]]() or 200)
         self.send_header("Content-Length", "0")
         self.end_headers()
 

@@ -124,8 +124,8 @@ class Schedule:
     None all, before A's next one. B then finishes, and A last.
 
     With `together`, A's next request collides with B's next, and with `in_a_row` it comes just before that. A `crowd`
-    of that many twins of A takes the place of the pair, and with `only_a` B is left out. Requests overlap only with a
-    hold or together.
+    of that many twins of A takes the place of the pair; with a hold, all but the first take B's. With `only_a` B is
+    left out. Requests overlap only with a hold or together.
     """
 
     pair: ActorPair
@@ -150,6 +150,8 @@ class Schedule:
         actors, a, b = self.actors, self.pair.a, self.pair.b
         meeting: list[Action] = [Collide(actors)] if self.together else [SendInARow(actors)] if self.in_a_row else []
         if self.crowd:
+            if self.hold:
+                meeting = [Hold(actors[0], self.hold), *map(Overtake, actors[1:]), LetGo()]
             meeting = meeting or [Send(each, 1) for each in actors]
             return [*(Send(each, self.request) for each in actors), *meeting, *map(Send, actors)]
         if self.only_a:
@@ -173,6 +175,7 @@ class RaceId(NamedTuple):
     def of(cls, schedule: Schedule, request_names: Sequence[str]) -> "RaceId":
         *earlier, name = request_names[: (schedule.request or 0) + 1]
         step: tuple[object, ...] = (*(schedule.hold or ()), *(schedule.second or ()))
+        step = (*step, schedule.crowd) if schedule.crowd else step
         step = ("together", schedule.crowd, schedule.others) if schedule.together else step
         step = ("job", *step) if schedule.pair.is_one else step
         return cls(pair_hash(schedule.pair), _hash((name, earlier.count(name)), 3), _hash(step, 3))

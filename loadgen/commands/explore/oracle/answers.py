@@ -72,7 +72,9 @@ class _OddAnswer:
         self._attempts = _write_labels(self._steps_in(self._runs[0]), raced)
 
     def judge(self) -> Verdict:
-        if answer_of(self._operation) != "ok":
+        # That a redirect leads to a log-in page is a guess, and a request that then writes more has been accepted.
+        is_let_in = self._operation.sent_to_login and not self._raced.collided and self._commits_more()
+        if answer_of(self._operation) != "ok" and not is_let_in:
             return self._judge_refusal()
         if "refused" in self._usually and (self._attempts or self._operation.method != "GET"):
             return self._judge_second_success()
@@ -136,8 +138,15 @@ class _OddAnswer:
         status = self._operation.status
         if self._raced.collided or any(each.cells["status"] == str(status) for each in self._usual):
             return False
-        ours, usual = (_write_labels(committed(self._steps_in(run)), run) for run in (self._raced, self._order))
-        return bool(ours.keys() - usual.keys() or (ours and status not in _CONFLICTS and self._is_stale()))
+        return self._commits_more() or bool(
+            self._commits(self._raced) and status not in _CONFLICTS and self._is_stale()
+        )
+
+    def _commits(self, run: Outcome) -> set[str]:
+        return set(_write_labels(committed(self._steps_in(run)), run))
+
+    def _commits_more(self) -> bool:
+        return bool(self._commits(self._raced) - self._commits(self._order))
 
     def _only_repeats_its_reads(self) -> bool:
         """Whether all that differs in it is values that its steps read. A cookie is a grant, and never such a value."""

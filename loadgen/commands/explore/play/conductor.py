@@ -24,6 +24,8 @@ _SHORTEST_SILENCE_S = 0.03
 _RESTLESS_S = 2.0
 _RESTLESS_AT_END_S = 0.05
 _LONGEST_SETTLING_S = 5.0
+# Work on a timer follows an answer after any part of its period, however soon it has come so far.
+_LONGEST_TIMER_S = 1.1
 # A worker's steps of bookkeeping follow one another within this, unless it computes in between.
 _BOOKS_CLOSED_S = 0.005
 _SPARE_REPEATS = 2
@@ -114,7 +116,9 @@ class Play:
                     await self._run_until_held(sides[actor])
                 case Overtake(actor) if self._turns.held and schedule.pair.is_one:
                     await self._let_job_overtake(sides[actor])
-                case Overtake(actor, until) if held := self._turns.held:
+                case Overtake(actor, until) if (held := self._turns.held) and not any(
+                    side.busy for side in sides.values() if side.actor != held.actor
+                ):
                     self._turns.second = (sides[actor], *until) if until else None
                     await self._overtake(sides[held.actor], sides[actor])
                 case LetGo() if self._turns.held and not await self._let_go():
@@ -353,6 +357,8 @@ class Play:
                 await self._pause(wait_s - silent_s)
                 continue
             await self._pause()
+        if side.habits.later[side.request] and (_later(side) or not (held or self._outcome.collided)):
+            side.habits.is_followed[side.way] = side.habits.is_followed.get(side.way, False) or bool(_later(side))
         if not parts.processes.have_workers:
             parts.pollers.learn(side, self._turns.polls, parts.stores.catalogue)
 
@@ -377,6 +383,8 @@ class Play:
         if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
             return 0.0
         wait_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S if expected else 0.0
+        if expected and not (later or self._turns.is_holding) and side.habits.is_followed.get(side.way, True):
+            wait_s = max(wait_s, _LONGEST_TIMER_S)
         reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) if side.habits.reads_late else 0.0
         lingers = self._lingering or (self._expects_job and expected and not (is_holding and later))
         return max(wait_s, reading_s, parts.linger_s if lingers else 0.0, parts.pollers.wait_s(side))

@@ -23,6 +23,8 @@ class Habits:
     gap_s: float | None = None
     requests: int = 0
     later: collections.Counter[int] = field(default_factory=collections.Counter)
+    is_followed: dict[frozenset[str], bool] = field(default_factory=dict)
+    """For each way through a request, by the labels of the steps that took effect, whether late work ever followed."""
     reads_late: bool = False
     needs_restart: bool = False
     posts: bool = False

@@ -78,6 +78,12 @@ class ActorState:
         return self.busy and any(step.point == point and not step.held for step in self.steps)
 
     @property
+    def way(self) -> frozenset[str]:
+        """Tells the ways apart that its request can take."""
+        own = (step.point.label for step in self.steps if step.meaning.took_effect and not step.later)
+        return frozenset([f"request {self.request}", *own])
+
+    @property
     def is_asking(self) -> bool:
         """Whether its request is in a blocking read, or sends the very same read again and again."""
         own = [step for step in self.steps if not step.later][-_POLLING_FROM:]
@@ -257,7 +263,7 @@ class Turns:
             and not self._is_held(side)
         ):
             patience_s = min(_ASKED_JOB_WAITS_S if side.is_asking else math.inf, self._patience_s)
-            if self._is_holding:
+            if self.is_holding:
                 began = time.monotonic()
             elif time.monotonic() - began > patience_s + sum(self.pauses.values()):
                 if not (self._target or self._keeps_late_work):
@@ -275,11 +281,11 @@ class Turns:
         return not (side.busy or any(each.has_queued_early for each in self.sides)) and any(waiting)
 
     @property
-    def _is_holding(self) -> bool:
+    def is_holding(self) -> bool:
         return self.held is not None and not self._released
 
     def _is_held(self, side: ActorState) -> bool:
-        return self._is_holding and self.held in side.steps
+        return self.is_holding and self.held in side.steps
 
     async def _wait_for_the_others(self) -> None:
         """Lets the steps of colliding requests go together, so that those that left together stay together."""

@@ -204,7 +204,8 @@ class RecordedSearch:
         is_new = actor not in self._tried
         if outcome := await self._alone(actor):
             operation, done = outcome.operations[actor][0], effects(outcome.steps)
-            if answer_of(operation) == "ok" and (done or not effects(request.steps) or request.is_read):
+            does_the_same = not effects(request.steps) and request.access.writes <= outcome.access(actor).writes
+            if answer_of(operation) == "ok" and (done or does_the_same or request.is_read):
                 return outcome
             if done and operation.status == request.exchange.status:
                 return outcome

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from loadgen.commands.explore.conflicts import Catalogues
-from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.outcome import Outcome, Step, committed
 from loadgen.commands.explore.schedules import ActorPair, Point, Schedule
 from loadgen.stores.access import Access, Resources, common, total
 from loadgen.stores.kinds import KINDS
@@ -111,6 +111,19 @@ def second_holds(schedule: Schedule, raced: Outcome, catalogue: Catalogues) -> I
         elif has_read_past and not step.meaning.is_queued and any(catalogue.can_meet(step, each) for each in rest):
             yield dataclasses.replace(schedule, second=(step.request, step.point))
             return
+
+
+def with_a_third(schedule: Schedule, raced: Outcome, catalogue: Catalogues) -> Iterator[Schedule]:
+    """If B is refused and yet changes what A has written, such as A's lock, a third may get in where B did not."""
+    if (held := raced.held) is None or schedule.crowd or schedule.pair.a.task != schedule.pair.b.task:
+        return
+    if any(len(own) > 1 for own in raced.operations.values()) or raced.answers(schedule.pair.b)[0][2] != "refused":
+        return
+    ours = [step for step in raced.steps[: raced.steps.index(held)] if step.actor == held.actor and step.access.writes]
+    shapes = {step.meaning.shape for step in ours}  # What both do alike, such as to count requests, undoes nothing.
+    theirs = (step for step in committed(raced.meanwhile) if step.access.writes and step.meaning.shape not in shapes)
+    if any(catalogue.can_meet(own, other) for other in theirs for own in ours):
+        yield dataclasses.replace(schedule, crowd=3)
 
 
 def blocked_behind_hold(raced: Outcome) -> bool:

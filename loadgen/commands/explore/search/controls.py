@@ -10,9 +10,10 @@ from typing import Any
 from loadgen.commands.explore.oracle.counters import id_counters
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.rules import Anomaly, Serial, judge, judge_between_requests, losers
-from loadgen.commands.explore.outcome import Failure, Outcome, Pauses, Step
+from loadgen.commands.explore.outcome import Failure, Outcome, Pauses
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule
+from loadgen.commands.explore.search import delays
 from loadgen.commands.explore.search.survey import NOT_REPEATED, SECOND_S
 from loadgen.stores.access import common, total
 from loadgen.stores.snapshots import IdCounter
@@ -115,7 +116,7 @@ class Controls:
         self, order: Schedule, pauses: Pauses | None = None, between: Callable[[], Awaitable[None]] | None = None
     ) -> Outcome:
         run, runs = await self.play(order, pauses=pauses, between=between), self._runs[order]
-        if run.overlapped or self._ran_a_job_twice(run) or self._acted_on_an_old_poll(run):
+        if self._is_an_overlap(order, run):
             self._spoilt[order] += 1
             return run
         if order in self.orders and not (pauses or between or self.restart) and self._remembers(order.pair.a, run):
@@ -199,7 +200,7 @@ class Controls:
         """Gives the orders to compare with first, those to try next, and those without a request that was refused."""
         nobody = Schedule(self._pair, 0, only_a=True)
         if schedule.crowd:
-            order = dataclasses.replace(schedule, together=False)
+            order = dataclasses.replace(schedule, together=False, hold=None)
             accepted = schedule.crowd - len(losers(raced, [raced]))
             fewer = dataclasses.replace(order, crowd=accepted) if accepted > 0 else nobody
             has_late_work = self._player.parts.habits[self._pair.a.task].later[schedule.request or 0]
@@ -219,7 +220,7 @@ class Controls:
 
     def _mixed_orders(self, schedule: Schedule) -> Iterator[Schedule]:
         """A's request goes at each place among B's, and either task between the other's answer and its late work."""
-        pair, index = schedule.pair, schedule.request or 0
+        pair, index, polled = schedule.pair, schedule.request or 0, self._player.parts.pollers.polled
         yield from (
             Schedule(pair, at) for at in (index, index + 1) if 0 < at < len(self.first(pair).operations[pair.a])
         )
@@ -231,10 +232,10 @@ class Controls:
                 steps = outcome.steps_with_effect(each.a, request)
                 read = total(step.access for step in steps if not (step.later or step.access.writes)).reads
                 late = next((step for step in steps if step.later), None)
+                if late and (not late.seen.by_worker or any(delays.changes_what_is_polled(s, polled) for s in steps)):
+                    yield _in_a_row(each, request)
                 if late and not common(read, late.access.writes):
                     yield Schedule(each, request, late.point)
-                if any(map(self._changes_what_is_polled, steps)):
-                    yield Schedule(each, request, others=0, in_a_row=True)
 
     def _has_these_answers(self, order: Schedule, raced: Outcome) -> bool:
         return not any(fact.request for fact in self.expectation(order).compare(raced).extra)
@@ -259,27 +260,19 @@ class Controls:
                 self._runs[order].append(run)
         return same
 
-    def _ran_a_job_twice(self, outcome: Outcome) -> bool:
-        """Holding a job's first step only delays it, unless that step is the claim and another worker takes it too."""
-        if (held := outcome.held) is None:
-            return False
-        counts = [sum(step.point.label == held.point.label for step in each.steps) for each in (outcome, *self.whole)]
-        return counts[0] > max(counts[1:])
-
-    def _acted_on_an_old_poll(self, outcome: Outcome) -> bool:
-        """Work that a poll began has begun before its first step. If the other request then changes what the poll read,
-        the hold was no mere delay. The order in which the poll itself waits takes its place.
+    def _is_an_overlap(self, order: Schedule, run: Outcome) -> bool:
+        """A thread on a timer may have read the service's memory before its first step, so to hold that step is no
+        control where the same delay can be had without a hold.
         """
-        if (held := outcome.held) is None or any(step.later for step in outcome.meanwhile):
+        parts = self._player.parts
+        if order.in_a_row:
+            return not delays.came_in_turn(run, self.whole)
+        if run.overlapped or delays.ran_a_job_twice(run, self.whole):
+            return True
+        if not (run.held and delays.is_like_two_in_a_row(run)):
             return False
-        if any(len(own) > 1 for actor, own in outcome.operations.items() if actor != held.actor):
-            return False  # That order is of two requests, and does not stand for a longer task.
-        rest = filter(self._changes_what_is_polled, outcome.steps[outcome.steps.index(held) :])
-        writes = [step for step in outcome.meanwhile if step.access.writes]
-        return any(self._player.parts.stores.catalogue.can_meet(own, other) for own in rest for other in writes)
-
-    def _changes_what_is_polled(self, step: Step) -> bool:
-        return step.later and bool(common(step.access.writes, self._player.parts.pollers.polled))
+        has_no_need = self._runs[_in_a_row(order.pair, order.request)] and not run.held.seen.by_worker
+        return bool(has_no_need) or delays.acted_on_an_old_poll(run, parts.pollers.polled, parts.stores.catalogue)
 
     def _has_drifted(self, actor: Actor, outcome: Outcome) -> bool:
         alone = self._alone.get(actor)
@@ -306,3 +299,7 @@ class Controls:
         if self.restart:
             raise Unexplorable(NOT_REPEATED.format(reason))
         await self.begin_cold()
+
+
+def _in_a_row(pair: ActorPair, request: int | None) -> Schedule:
+    return Schedule(pair, request, others=0, in_a_row=True)

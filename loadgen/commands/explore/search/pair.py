@@ -19,6 +19,7 @@ from loadgen.commands.explore.search.candidates import (
     second_holds,
     step_before_on_another_connection,
     waited_inside,
+    with_a_third,
 )
 from loadgen.commands.explore.search.controls import Controls
 from loadgen.commands.explore.search.dependence import Flow, stale_flows
@@ -55,7 +56,7 @@ class PairSearch:
         self._only_raced: list[Step] = []
         self._candidates: dict[ActorPair, list[tuple[bool, Schedule]]] = {}
         self._others: dict[ActorPair, Other] = {}
-        self._second_holds: list[Schedule] = []
+        self._further: list[Schedule] = []
         self._were_cold = self.controls.restart
         self._settled: set[Schedule] = set()
         self._repeated: set[Schedule] = set()
@@ -75,7 +76,7 @@ class PairSearch:
         in_turn = {step.point for step in self.first(pair).steps if step.seen.wire.store in parts.shared_stores}
         done = self._settled | {each for each in self._repeated if each.hold not in in_turn}
         own = [*self._candidates[pair], *((False, each) for each in self._holds_for_memory(pair))]
-        own += [(False, each) for each in self._second_holds if each.pair == pair]
+        own += [(False, each) for each in self._further if each.pair == pair]
         timed = frozenset().union(*map(with_times, self.controls.expectations))
         late = holds_before_a_time(pair, self.first(pair), self._others[pair], timed)
         return [each for each in own if each[1] not in done] + [
@@ -137,7 +138,8 @@ class PairSearch:
         held = [Schedule(pair, step.request, step.point) for step in first.steps_of(pair.a)]
         writes = [step for run in self.controls.whole for step in run.steps_of(pair.b) if not step.only_reads]
         twice = (dataclasses.replace(each, second=(step.request, step.point)) for each in held for step in writes)
-        every = (*between, *held, *self.collisions(), *self.crowds(), *twice)
+        threes = (dataclasses.replace(each, crowd=3) for each in held)
+        every = (*between, *held, *self.collisions(), *self.crowds(), *twice, *threes)
         return next((each for each in every if self.id(each) == wanted), None)
 
     def give_up_request(self, schedule: Schedule) -> None:
@@ -167,12 +169,13 @@ class PairSearch:
             self.notes |= {_STRAY} if self._may_be_stray(schedule) else set()
             return None
         parts, anomaly = self._player.parts, await self.controls.judge(schedule, raced)
-        if not schedule.together:
+        if not (schedule.together or schedule.crowd):
             self._learn_paths(schedule.pair, raced)
             self._repeated |= set() if schedule.second else repeated_by(schedule, raced, parts.stores.catalogue)
-            self._second_holds += () if anomaly else second_holds(schedule, raced, parts.stores.catalogue)
+            for further in () if anomaly else (second_holds, with_a_third):
+                self._further += further(schedule, raced, parts.stores.catalogue)
             self.flows |= stale_flows(raced, self._player) if schedule.hold else set()
-        if schedule.hold and not anomaly:
+        if schedule.hold and not (anomaly or schedule.crowd):
             self.turned[schedule] = turned_times(raced, self.controls.expectations)
         is_alone = not parts.processes.several_accept
         if not anomaly and is_alone and waited_inside(raced, self.first(schedule.pair.swapped), parts.stores.catalogue):

@@ -120,7 +120,7 @@ class Search:
             if schedule := search.find(wanted):
                 for _ in range(_COLLISIONS_IN_MEMORY if schedule.together else 1):
                     if not self._findings.races:
-                        await self._attempt(search, schedule, cold=bool(schedule.crowd))
+                        await self._attempt(search, schedule, cold=bool(schedule.crowd and schedule.together))
                         await self._confirm(everything=True)
             else:
                 self._note("the step that was held is no longer sent, so each of the request's was", pair)

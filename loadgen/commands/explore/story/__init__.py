@@ -24,7 +24,7 @@ def tell(evidence: RaceEvidence, id: str, variant: str, code: Code, redact: Reda
         id=id,
         variant=variant,
         tasks=pair.tasks,
-        users=(pair.a.user, pair.b.user),
+        users=(schedule.actors[0].user, schedule.actors[-1].user),
         kind=kind,
         message=message(evidence, kind, steps, differing, places),
         steps=list(shown_steps(steps, evidence, code, places, redact)),

@@ -80,5 +80,5 @@ def before_the_switch(evidence: RaceEvidence) -> list[Step]:
     schedule, steps = evidence.schedule, evidence.raced.steps
     if schedule.together:
         return [step for step in evidence.a_then_b.steps_of(schedule.actors[0], schedule.request) if not step.ends]
-    switch = next((index for index, step in enumerate(steps) if step.actor != schedule.pair.a or step.held), None)
+    switch = next((index for index, step in enumerate(steps) if step.actor != schedule.actors[0] or step.held), None)
     return [step for step in steps[:switch] if not schedule.hold or step.request == schedule.request]

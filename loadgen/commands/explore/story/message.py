@@ -45,6 +45,7 @@ def _when(evidence: RaceEvidence, steps: Sequence[Step], places: Places) -> str:
         who = f"{len(schedule.actors)} requests of {a}" if schedule.crowd or a == b else f"{a} and {b}"
         return f"{who}{by} arrive at the same instant"
     other = f"another {b}{by}" if a == b else f"{b}{by}"
+    other = f"{other}, and after it a third," if schedule.crowd else other
     if held is None:
         return f"{other} runs between two requests of {a}"
     if evidence.hangs_inside:

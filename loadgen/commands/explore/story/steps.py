@@ -54,8 +54,8 @@ def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
 
     last = schedule.request or 0
     requests = {(a, index) for index in range(last if schedule.hold or schedule.together else 0, last + 1)}
-    b = _other_actor(evidence)
-    others = [step for step in raced.steps if step.actor == b and step.access.touched and matters(step)]
+    rest = [_other_actor(evidence)] if schedule.together else schedule.actors[1:]
+    others = [step for step in raced.steps if step.actor in rest and step.access.touched and matters(step)]
     own = raced.access(a, schedule.request)
     meeting = [step for step in others if step.waited or step.access.writes] or others
     meeting = [step for step in meeting if step.waited or step.access.conflicts(own)] or meeting
