@@ -91,4 +91,6 @@ def _doubt(round: RoundResult, readings: Sequence[GaugeReading], every_s: float)
     gap_s = max((later - earlier for earlier, later in moments if not in_a_fault(earlier, later)), default=0.0)
     if gap_s > every_s + max(_MOST_LATE_S, round.duration_s / 10):
         return f"no reading came for {gap_s:.1f} s, in which a peak could hide; read it from a quicker source"
+    if len(readings) <= 2 and gap_s > _MOST_LATE_S:
+        return f"it was read only at the start and the end of a round of {round.duration_s:.1f} s; lower every="
     return ""

@@ -56,6 +56,19 @@ def judge_refused(refused: Mapping[str, list[int]], by_name: Mapping[str, Counts
     return inconclusive(f"{'; '.join(sentences)}. Mend the request, or if that is by design, {remedy}", examples)
 
 
+def find_unanswered(by_name: Mapping[str, Counts]) -> list[str]:
+    """Finds the names under which tasks waited on a WebSocket, and no message ever came."""
+    return [name for name, counts in by_name.items() if counts.empty_waits and not counts.requests.ok]
+
+
+def judge_unanswered(names: list[str]) -> Judgement:
+    named = ", ".join(repr(name[:200]) for name in names[:_MOST_NAMED])
+    return inconclusive(
+        f"no message ever came for {named}: every wait was given up. Raise abandon_after=, or if no message should "
+        "come, assert that receive() gives None"
+    )
+
+
 def any_overlap(operations: Iterable[Operation]) -> bool:
     """Whether two users ever had a request in flight together."""
     latest: Operation | None = None

@@ -23,6 +23,7 @@ class Counts:
     """`errors` are by kind, and leave out those that a fault explains.
 
     `unexpected` are the 3xx and 4xx answers that were not ok and that the task did not allow, by status.
+    `empty_waits` are the waits on a WebSocket that were given up, where the task did not expect that.
     """
 
     requests: Requests = field(default_factory=Requests)
@@ -32,9 +33,11 @@ class Counts:
     latencies: Latencies = field(default_factory=Latencies)
     error_examples: list[Operation] = field(default_factory=list)
     unexpected_examples: dict[int, Operation] = field(default_factory=dict)
+    empty_waits: int = 0
 
     def absorb(self, other: "Counts") -> None:
         self.requests += other.requests
+        self.empty_waits += other.empty_waits
         self.statuses.update(other.statuses)
         self.errors.update(other.errors)
         self.unexpected.update(other.unexpected)
@@ -110,6 +113,8 @@ class Tally:
                 status = SENT_TO_LOGIN if operation.sent_to_login else operation.status or 0
                 counts.unexpected[status] += 1
                 counts.unexpected_examples.setdefault(status, operation)
+            elif operation.is_empty_wait and not operation.allowed:
+                counts.empty_waits += 1
             return False
         if any(fault.excuses(operation) for fault in faults):
             self.excused += 1

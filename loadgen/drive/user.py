@@ -86,6 +86,7 @@ class User:
         self._held: list[Response] = []
         self._open_streams: set[Response] = set()
         self._sockets, self._runs = UserSockets(), 0
+        self._measured_in: dict[str, int] = {}
 
     @property
     def round(self) -> int:

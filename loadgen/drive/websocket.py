@@ -29,6 +29,9 @@ _MOST_NAMES = 100
 _LARGE_BYTES = 256 * 1024
 # One message may be a greeting or a receipt. It takes two to show a feed.
 _FEED = 2
+# A feed has stalled if its silence during the load is this many times its longest wait so far, and over GRACE_S.
+_STALL_FACTOR = 5
+_READS = ("GET", "HEAD", "OPTIONS", SOCKET_METHOD)
 # A task that closes this soon after reading a message had no more use for the socket.
 _AT_ONCE_S = 0.1
 _encode_json = msgspec.json.Encoder().encode
@@ -54,15 +57,13 @@ class Ending(NamedTuple):
 class UserSockets:
     """Holds the sockets of one user whose end has not been judged yet.
 
-    `heard` counts the user's first few messages under each name. A command may have each send wait for
-    `before_send`, or forbid sockets with a `ban` that says why.
+    A command may have each send wait for `before_send`, or forbid sockets with a `ban` that says why.
     """
 
-    __slots__ = ("ban", "before_send", "heard", "unjudged")
+    __slots__ = ("ban", "before_send", "unjudged")
 
     def __init__(self) -> None:
         self.unjudged: dict[WebSocket, None] = {}
-        self.heard: dict[str, int] = {}
         self.before_send: Callable[[], None] | None = None
         self.ban = ""
 
@@ -118,6 +119,9 @@ class WebSocket:
         self._is_answered = self._took_greeting = self._is_closed_by_task = False
         self._owed = 0
         """Each send of the latest task to send is owed a message. Below 0, more have come than were asked for."""
+        self._heard: dict[str, tuple[int, float]] = {}
+        """For each name, this holds how many messages the socket has given, and the longest wait for one."""
+        self._received_in = -1
         self.last: Response | None = None
         self._make_room()
         subprotocols = [subprotocols] if isinstance(subprotocols, str) else list(subprotocols)
@@ -200,16 +204,17 @@ class WebSocket:
             connection.stand_aside()
         name = user._task if name is None else str(name)
         now, has_sent, timeout = monotonic(), self._sent_in == user._runs, timeout or self._timeout
-        heard, leave_at = self._sockets.heard.get(name, 0), connection.caller.leave_at
+        (heard, longest_s), leave_at = self._heard.get(name, (0, 0.0)), connection.caller.leave_at
         deadline, is_error = now + timeout, True
         # A feed falls silent when the load ends, which is no error. An answer that is owed gets all its time.
-        is_feed = heard >= _FEED and (not has_sent or self._owed < 0)
+        is_feed = heard >= _FEED and (self._owed < 0 if has_sent else not self._awaits_a_write)
+        has_stalled = is_feed and leave_at - now > max(GRACE_S, _STALL_FACTOR * longest_s)
         if is_feed and now > leave_at + GRACE_S:
             raise LoadEnded
         if abandon_after is not None and abandon_after <= timeout:
             deadline, is_error, is_feed = now + abandon_after, False, False
         elif is_feed and deadline > leave_at:
-            deadline, is_error = min(deadline, leave_at + GRACE_S), False
+            deadline, is_error = deadline if has_stalled else min(deadline, leave_at + GRACE_S), False
         if connection.ending is not None and not connection.messages and self._was_just_refused:
             self._fail(None)
         response = self._begin(name)
@@ -235,13 +240,21 @@ class WebSocket:
             if is_older and entry[1]:
                 # It came before the last send, so it answers an earlier one. Its latency would otherwise be 0.
                 operation.due = (operation.due or operation.sent) - (entry[0] - entry[1])
-            self._accept(response, entry[2], heard)
+            if not heard and len(self._heard) >= _MOST_NAMES:
+                self._heard.clear()
+            self._heard[name] = heard + 1, max(longest_s, entry[0] - now)
+            self._accept(response, entry[2])
             return entry[2]
         if connection.ending is None and not is_error:
             operation.abandoned = True
             if not is_feed:
                 return None
             operation.finished = max(operation.sent, min(operation.finished, leave_at - connection.caller.epoch))
+            if has_stalled:
+                raise RuntimeError(
+                    f"the feed {name!r} fell silent {leave_at - now:.1f} s before the load ended, and stayed so; "
+                    "give a shorter timeout= if that is a failure, or abandon_after= if it is none"
+                )
             raise LoadEnded
         detail = f"no {'such ' if until else ''}message within {timeout:g} s"
         if now < leave_at < deadline and not (has_sent and self._owed > 0):
@@ -295,6 +308,12 @@ class WebSocket:
         return self._sent_in >= 0 and not self._is_answered
 
     @property
+    def _awaits_a_write(self) -> bool:
+        """Whether this task has sent a write over HTTP, and has had no message yet that could be its result."""
+        user = self._user
+        return self._received_in != user._runs and any(each.operation.method not in _READS for each in user._held)
+
+    @property
     def _was_just_refused(self) -> bool:
         """Whether this very task got no socket, which its handshake has recorded already."""
         operation = self.response.operation
@@ -336,7 +355,7 @@ class WebSocket:
         # Held operations keep their messages, so after a large one they are recorded at once.
         return user._hold(operation, self.last is not None and len(self.last.content) > _LARGE_BYTES)
 
-    def _accept(self, response: Response, message: Any, heard: int) -> None:
+    def _accept(self, response: Response, message: Any) -> None:
         operation, limit = response.operation, self._user._context.body_limit
         operation.outcome, operation.status = "ok", SWITCHED
         response.content = content = message.encode() if isinstance(message, str) else message
@@ -346,11 +365,7 @@ class WebSocket:
             is_whole_text = type(message) is str and not operation.truncated
             operation.body = message if is_whole_text else content[:limit].decode(errors="replace")
         self.last, self._received_at, self._is_answered = response, monotonic(), True
-        self._owed -= 1
-        if heard < _FEED:
-            if len(self._sockets.heard) >= _MOST_NAMES:
-                self._sockets.heard.clear()
-            self._sockets.heard[operation.name] = heard + 1
+        self._owed, self._received_in = self._owed - 1, self._user._runs
 
     def _judge_ending(self, expected: Sequence[int] = ()) -> None:
         """Records an end that no send or receive has met, as an error under the socket's name."""

@@ -65,6 +65,11 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
         return self.outcome != "ok" and (self.sent_to_login or 300 <= (self.status or 0) < 500)
 
     @property
+    def is_empty_wait(self) -> bool:
+        """Whether this is a WebSocket's `receive` that ended with no message and no error."""
+        return self.abandoned and self.method == SOCKET_METHOD
+
+    @property
     def all_keys(self) -> tuple[Key, ...]:
         """The identities that this operation carries: its `key`, or the `keys` of a batch."""
         return self.keys if self.key is None else (self.key, *self.keys)

@@ -24,11 +24,12 @@ from loadgen.stage.plan import Plan
 from loadgen.wording import counted
 
 ERRORS, TASKS, REFUSALS, OVERLAP, UNRUN = "errors", "tasks", "refusals", "overlap", "unrun tasks"
+UNANSWERED = "unanswered waits"
 EXCEPTIONS = "exceptions"
 TASKS_RULE = "Every assert in a task holds."
 LIMITS = frozenset({ERRORS, "p50", "p95", "p99", "min_throughput", "schedule"})
 # These are the checks that loadgen itself makes. A check of the user's with one of these names is renamed.
-BUILT_IN = LIMITS | {TASKS, REFUSALS, OVERLAP, UNRUN, "service", "load", "faults", "generator"}
+BUILT_IN = LIMITS | {TASKS, REFUSALS, OVERLAP, UNRUN, UNANSWERED, "service", "load", "faults", "generator"}
 BUILT_IN |= {EXCEPTIONS, "on_start", "prepare", "before_round"}
 
 
@@ -253,6 +254,11 @@ class Scorecard:
             judgement = refusals.judge_refused(refused, by_name, tasks=self.load.runs_tasks)
             check = _check_result(REFUSALS, judgement, None, "No operation is turned away where nobody expected it.")
             _mark(result, check, refused)
+            yield check
+        if unanswered := refusals.find_unanswered(by_name):
+            judgement = refusals.judge_unanswered(unanswered)
+            check = _check_result(UNANSWERED, judgement, None, "Each name that waits for messages gets one.")
+            _mark(result, check, unanswered)
             yield check
         if unrun := self.tasks.judge(self.load):
             yield _check_result(UNRUN, unrun, None, "Every task runs.")

@@ -111,7 +111,7 @@ def test_a_locustfile_runs_unchanged_and_the_counts_equal_the_servers(cli, write
 
 def test_its_failures_time_outs_and_refused_connections(cli, write):
     text = """
-        import time
+        import contextlib, time
         from gevent.event import Event
         from locust import FastHttpUser, HttpUser, LoadTestShape, constant, task
 
@@ -123,6 +123,11 @@ def test_its_failures_time_outs_and_refused_connections(cli, write):
                 response.failure(ValueError("not what I wanted"))
             user.client.post("/hang", name=f"{name} hang")
             user.client.post("/short", name=f"{name} short")
+            with user.client.post("/short", name=f"{name} excused", catch_response=True) as response:
+                response.success()
+            with contextlib.suppress(Exception):
+                user.client.post("/short", name=f"{name} streamed", stream=True).content
+            assert user.client.get("/ok", name=f"{name} whole", stream=True).content
             ready.append(user)
             if len(ready) == 2:
                 user.client.post("/exit")
@@ -144,16 +149,48 @@ def test_its_failures_time_outs_and_refused_connections(cli, write):
     """
     write("locustfile.py", text)
     done = cli("run", write("s.py", scenario_text(options="timeout=0.5", load=LOAD)))
-    found = {operation["name"]: (operation["outcome"], operation["error"]) for operation in done.history()}
+    found = {operation["name"]: (operation["outcome"], operation.get("error")) for operation in done.history()}
     expected = {
         "disliked": ("unknown", "bad response"),
         "hang": ("unknown", "timeout"),
         "short": ("unknown", "connection lost"),
+        "excused": ("unknown", "connection lost"),
+        "streamed": ("ok", None),
+        "streamed (body)": ("unknown", "connection lost"),
+        "whole": ("ok", None),
         "refused": ("failed", "no connection"),
     }
     assert found.pop("/exit")
     assert found == {f"{user} {name}": each for user in ("Slow", "Fast") for name, each in expected.items()}
     assert "UntilDone decides the users and the end" in done.stdout + done.stderr
+
+
+def test_a_kill_or_the_end_hides_no_request_that_hangs(cli, write):
+    text = """
+        import gevent
+        from locust import HttpUser, task
+
+        class Caller(HttpUser):
+            @task
+            def call(self):
+                given_up = gevent.spawn(self.client.get, "/hang", name="given up")
+                given_up.join(0.1)
+                given_up.kill()
+                self.poller = gevent.spawn_later(1.5, self.client.get, "/hang", name="poller")
+                gevent.spawn_later(1.4, self.client.get, "/hang", name="spawned")
+                gevent.sleep(1)
+                self.client.get("/hang", name="stopped")
+
+            def on_stop(self):
+                self.poller.kill()
+    """
+    write("locustfile.py", text)
+    write("locust.conf", "stop-timeout = 1")
+    load = 'Locustfile("locustfile.py", users=1, duration=0.3)'
+    done = cli("run", write("s.py", scenario_text(options="timeout=0.8", load=load)))
+    errors = {each["name"]: each.get("error") for each in done.history()}
+    assert errors.pop("poller") is None
+    assert errors == dict.fromkeys(("given up", "spawned", "stopped"), "timeout"), done
 
 
 def test_what_a_client_would_hide_is_an_error_and_a_task_that_never_ran_is_named(cli, write):

@@ -132,13 +132,14 @@ def test_the_gate_holds_the_first_message_and_checks_match_keys(cli, write):
 
 
 @pytest.fixture(scope="module")
-def steady(tmp_path_factory):
+def steady_run(tmp_path_factory):
     text = """
         PATHS = ["/slow/greet", "/ticks", "/ticks/on", "/drop/after", "/silent/greet", "/echo"]
+        PATHS += ["/ticks", "/ticks", "/echo"]
 
         @scenario.on_start
         def connect(user):
-            user.vars["s"] = user.websocket(PATHS[user.index], timeout=1.5)
+            user.vars["s"] = user.websocket(PATHS[user.index], timeout=2)
 
         @scenario.task
         def task(user):
@@ -147,6 +148,16 @@ def steady(tmp_path_factory):
                 socket.send("a")
                 socket.receive()
                 user.sleep(0.2)
+            elif user.index == 6:
+                socket.receive(), socket.receive()
+                with user.websocket("/silent", timeout=1.5) as fresh:
+                    fresh.receive()
+            elif user.index == 7:
+                user.request("DELETE", "/")
+                socket.receive()
+            elif user.index == 8:
+                assert socket.receive(name="none due", until=lambda message: False, abandon_after=0.3) is None
+                socket.receive(name="never", abandon_after=0.01)
             else:
                 if user.index == 5:
                     for message in ("a", "b", "c", "ignore me"):
@@ -154,10 +165,14 @@ def steady(tmp_path_factory):
                 while True:
                     socket.receive()
     """
-    head = scenario_text(SERVER, load="Steady(users=6, duration=0.8)")
-    done = run_scenario(tmp_path_factory.mktemp("steady"), head, text)
-    tasks = [each for each in done.history() if "phase" not in each]
-    return [[each for each in tasks if each["user"] == user] for user in range(6)]
+    head = scenario_text(SERVER, load="Steady(users=9, duration=1.5)")
+    return run_scenario(tmp_path_factory.mktemp("steady"), head, text)
+
+
+@pytest.fixture(scope="module")
+def steady(steady_run):
+    tasks = [each for each in steady_run.history() if "phase" not in each]
+    return [[each for each in tasks if each["user"] == user] for user in range(9)]
 
 
 def test_an_answer_that_is_read_one_send_late_keeps_its_latency(steady):
@@ -171,13 +186,26 @@ def test_a_feed_ends_with_the_load_and_a_greeting_is_no_feed(steady):
     assert [each.get("error") for each in steady[4]] == [None, "timeout"]
 
 
+def test_a_feed_that_fell_silent_during_the_load_is_inconclusive(steady_run):
+    tasks = steady_run.checks()["tasks"]
+    assert tasks["verdict"] == "inconclusive" and "fell silent" in tasks["message"] and "more)" not in tasks["message"]
+
+
+def test_a_wait_on_a_fresh_socket_or_after_a_write_is_for_no_feed(steady):
+    assert [steady[user][-1].get("error") for user in (6, 7)] == ["timeout", "timeout"]
+
+
+def test_a_name_that_never_got_a_message_is_inconclusive_unless_the_task_asserts_that(steady_run):
+    assert steady_run.checks()["unanswered waits"]["message"].startswith("no message ever came for 'never':")
+
+
 def test_an_answer_that_is_owed_gets_its_time_after_the_load(steady):
     assert [each.get("error") for each in steady[5]] == [None, None, None, "timeout"]
 
 
 def test_each_use_of_a_dropped_socket_is_an_error(steady):
     first, *later = (each["error"] for each in steady[3])
-    assert (first, set(later)) == ("connection lost", {"no connection"}) and len(later) <= 80
+    assert (first, set(later)) == ("connection lost", {"no connection"}) and len(later) <= 150
 
 
 def test_over_tls_and_to_no_other_host(cli, write, tmp_path):

@@ -106,6 +106,29 @@ def test_a_gauge_passes_only_if_it_was_read_throughout(readings, verdict):
     assert verdict_of(readings) == verdict
 
 
+def test_a_gauge_that_was_read_only_before_and_after_the_load_is_inconclusive():
+    tally = GaugeTally(Gauge("queue", 5, None, 60, {}), "source")
+    tally.add_round(a_round(()), [GaugeReading(0, 0, 0), GaugeReading(3, 3, 0)])
+    assert "lower every=" in tally.judge(tally.figures(), by_limits=True).message
+
+
+def test_a_shape_does_not_end_a_task_that_is_polling_for_its_measure(cli, write):
+    text = """
+        Shape.overtime_s = 0.2
+
+        @scenario.task
+        def job(user):
+            for _ in range(user.vars.setdefault("polls", 1)):
+                user.get("/ok")
+                user.sleep(0.1)
+            user.measure("lag", user.vars["polls"])
+            user.vars["polls"] = 9
+            user.get("/ok")
+    """
+    done = cli("run", write("s.py", scenario_text(load="Shape(users=[(0, 1), (0.5, 1)])"), text))
+    assert done.variant()["measures"][0]["count"] == 2, done
+
+
 def test_a_fault_excuses_a_failed_reading_and_a_profile_only_the_limit():
     fault = FaultRecord(fault="Kill", round=0, started=1, finished=2, excused_until=2, explains=(), detail="")
     assert verdict_of([(0, 0), (1.5, None, "refused"), (3, 0)], [fault]) == "pass"

@@ -77,6 +77,11 @@ class ClientCall:
         key = (self.event.get("context") or {}).get("key")
         return None if key is None else as_key(key)
 
+    def note_broken_body(self, error: BaseException | None) -> None:
+        """Keeps the client's error after a good head, before a `with` block can erase it with success()."""
+        if error and self.hops and self.hops[-1].operation.outcome == "ok" and not is_host_refusal(error):
+            self.hops[-1].fail(error)
+
     def operations(self, body_limit: int) -> list[Operation]:
         """Returns one operation for the call, as in Locust's statistics, and an incidental one for each other hop.
 
@@ -111,7 +116,8 @@ class ClientCall:
         if is_host_refusal(exception):
             return
         if exception is None:
-            if self.reported and operation.outcome != "ok":  # success() was called, or a redirect not followed.
+            # success() was called, or a redirect not followed. No answer has status 0, which `< 500` lets through.
+            if self.reported and operation.status and operation.outcome != "ok":
                 operation.error, operation.allowed = None, True
         elif not self.raised and not _raised_by_client(exception):
             operation.error, operation.detail = operation.error or "bad response", str(exception)[:200]

@@ -4,11 +4,12 @@ Locust's `request` event is not enough: it fires once for a chain of redirects o
 in flight, a `with` block left by an exception, or a plain `requests` session.
 """
 
+import contextlib
 import functools
 import os
 import ssl
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
@@ -16,7 +17,7 @@ import locust
 import requests
 from geventhttpclient.client import HTTPClient
 from geventhttpclient.connectionpool import ConnectionPool
-from geventhttpclient.response import HTTPConnectionClosed
+from geventhttpclient.response import HTTPConnectionClosed, HTTPSocketResponse
 from locust import clients
 from locust.contrib import fasthttp
 from requests.adapters import HTTPAdapter
@@ -25,6 +26,9 @@ from urllib3 import Retry
 from loadgen.drive.swarm.connection import is_near_time_out
 from loadgen.drive.swarm.locust_requests import LocustRequests
 from loadgen.drive.swarm.user_group import UserGroup
+
+# A streamed response has the operation of its head under this attribute.
+_HEAD = "head_for_loadgen"
 
 
 def watch_clients(recording: LocustRequests) -> None:
@@ -37,6 +41,9 @@ def watch_clients(recording: LocustRequests) -> None:
         (requests.Session, "send", wrappers.session_send),
         (HTTPAdapter, "send", wrappers.adapter_send),
         (HTTPAdapter, "get_connection_with_tls_context", wrappers.adapter_pool),
+        (requests.Response, "iter_content", wrappers.iter_content),
+        (HTTPSocketResponse, "read", wrappers.fast_read),
+        (HTTPSocketResponse, "readline", wrappers.fast_read),
         (Retry, "increment", wrappers.retry),
         (HTTPClient, "request", wrappers.fast_send),
         (ConnectionPool, "get_socket", wrappers.fast_get_socket),
@@ -79,6 +86,7 @@ class _Wrappers:
             response = request(session, method, url, name, *more, **options)
             if not call.reported:
                 call.event = response.request_meta
+                call.note_broken_body(call.event.get("exception") or getattr(response, "error", None))
             return response
 
     def leave_with_block(self, leave: Any, response: Any, *raised: Any) -> Any:
@@ -116,7 +124,33 @@ class _Wrappers:
             request, timeout = self._with_headers(request, hop.ours), timeout or self._recording.group.timeout
             response = send(adapter, request, stream, timeout, *more, **rest)
             hop.latest.answer(response.status_code)
+            if stream and hop.ours:
+                vars(response)[_HEAD] = hop.latest.operation
             return response
+
+    def iter_content(self, iterate: Any, response: Any, *arguments: Any, **options: Any) -> Any:
+        def watched() -> Iterator[Any]:
+            with self._reading_a_stream(response):
+                yield from chunks
+
+        chunks = iterate(response, *arguments, **options)
+        return watched() if _HEAD in vars(response) else chunks
+
+    def fast_read(self, read: Any, response: Any, *arguments: Any, **options: Any) -> Any:
+        if _HEAD not in vars(response):
+            return read(response, *arguments, **options)
+        with self._reading_a_stream(response):
+            return read(response, *arguments, **options)
+
+    @contextlib.contextmanager
+    def _reading_a_stream(self, response: Any) -> Iterator[None]:
+        """Records a body that breaks off, even if the locustfile catches the error."""
+        try:
+            yield
+        except Exception as error:
+            if head := vars(response).pop(_HEAD, None):
+                self._recording.on_broken_stream(head, error)
+            raise
 
     def _with_headers(self, request: Any, ours: bool) -> Any:
         """Adds the service's headers to a copy of the request, so that no redirect carries them to another server."""
@@ -158,6 +192,8 @@ class _Wrappers:
                 headers.update({name: value for name, value in ours.items() if name not in headers})
             response = send(client, method, request_uri, body, headers, **rest)
             hop.answer(response.status_code)
+            if hop.ours and (call := self._recording.current) and call.streamed:
+                vars(response)[_HEAD] = hop.operation
             return response
 
     def fast_get_socket(self, get: Any, pool: Any) -> Any:

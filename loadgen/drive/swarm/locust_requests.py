@@ -4,19 +4,23 @@ import contextlib
 import itertools
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+import gevent
 from greenlet import GreenletExit, getcurrent
 
 from loadgen.drive.swarm.host_guard import HostGuard
 from loadgen.drive.swarm.locust_calls import ClientCall, Hop, is_host_refusal
+from loadgen.drive.swarm.sleeps import plain_sleep
 from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.history.operation import Operation
 from loadgen.machine.hosts import is_loopback
 from loadgen.redaction import credentials
 from loadgen.wire.response import Response
+
+_POLL_S = 0.01
 
 
 class LocustRequests:
@@ -25,7 +29,8 @@ class LocustRequests:
     def __init__(self, group: UserGroup) -> None:
         self.guard = HostGuard((), lambda refusal: self.group.note(refusal, asserted=False))
         self.count_users: Callable[[], int] = lambda: 0
-        self._open: dict[object, ClientCall] = {}  # The key is the greenlet.
+        self.is_stopping_users: Callable[[], bool] = lambda: True
+        self._open: dict[Any, ClientCall] = {}  # The key is the greenlet.
         # The key is the id of a response that a `with` block has yet to judge.
         self._unreported: dict[int, ClientCall] = {}
         self.serve(group)
@@ -53,6 +58,7 @@ class LocustRequests:
         try:
             yield call
         except GreenletExit:
+            self._judge_killed(call)
             raise
         except BaseException as error:
             call.raised = None if call.reported else error
@@ -81,9 +87,7 @@ class LocustRequests:
             call.hops.append(hop)
             try:
                 yield hop
-            except GreenletExit:  # The user was stopped in flight.
-                if self._now() - hop.operation.sent >= group.timeout:
-                    hop.latest.operation.error = "timeout"
+            except GreenletExit:  # The call judges that.
                 raise
             except BaseException as error:  # A gevent.Timeout is no Exception.
                 hop.latest.fail(error)
@@ -118,10 +122,37 @@ class LocustRequests:
         if call := self._unreported.pop(id(event["response"]), None):
             self._record(call)
 
+    def on_broken_stream(self, head: Operation, error: Exception) -> None:
+        """Records a streamed body that broke off as an operation of its own, since its head may be recorded already."""
+        hop = Hop(self._operation(head.method, head.path), True, b"")
+        hop.operation.name = f"{head.name} (body)"
+        hop.fail(error)
+        # A user who stops may close a stream that another greenlet is reading.
+        if hop.operation.error == "timeout" or not self.is_stopping_users():
+            self.group.record([Response(hop.operation)])
+
+    def wait_for_calls(self, greenlets: Iterable[Any]) -> list[Any]:
+        """Gives the calls that these greenlets are in the time-out to end, and returns those that are still in them."""
+        calls = {greenlet: self._open[greenlet] for greenlet in greenlets if greenlet in self._open}
+        deadline = time.monotonic() + self.group.timeout
+        while calls and time.monotonic() < deadline:
+            plain_sleep(_POLL_S)
+            calls = {greenlet: call for greenlet, call in calls.items() if self._open.get(greenlet) is call}
+        return list(calls)
+
     def flush(self) -> None:
-        """Records the calls whose `with` block was never entered."""
+        """Records the calls that spawned greenlets are still in, and those whose `with` block was never entered."""
+        gevent.killall(self.wait_for_calls(self._open), timeout=5)
         while self._unreported:
             self._record(self._unreported.popitem()[1])
+
+    def _judge_killed(self, call: ClientCall) -> None:
+        """While no user is being stopped, a kill is the locustfile's own deadline, as a gevent.Timeout is."""
+        if call.hops and not call.reported:
+            operation = call.hops[-1].operation
+            if not self.is_stopping_users() or self._now() - operation.sent >= self.group.timeout:
+                operation.status, operation.outcome, operation.error = None, "unknown", "timeout"
+                operation.detail, operation.finished = "its greenlet was killed before the answer", self._now()
 
     def _record(self, call: ClientCall) -> bool:
         group = self.group

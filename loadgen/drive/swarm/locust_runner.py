@@ -23,6 +23,7 @@ class SharingRunner(LocalRunner):
     """
 
     group: UserGroup
+    wait_for_calls: Callable[[list[Any]], object]
 
     def __init__(self, environment: Environment, on_error: Callable[[BaseException], None]) -> None:
         super().__init__(environment)
@@ -40,6 +41,9 @@ class SharingRunner(LocalRunner):
     @property
     def users_here(self) -> int:
         return len(self.user_greenlets) + len(self._leaving)
+
+    def is_stopping_users(self) -> bool:
+        return self.ended.is_set() or len(self._leaving) > 0
 
     def begin(self, group: UserGroup) -> None:
         self.group, self.worker_index, self.worker_count = group, group.process_index, group.process_count
@@ -103,8 +107,13 @@ class SharingRunner(LocalRunner):
         self._leaving.add(greenlet)
         gevent.get_hub().loop.run_callback(_ask_to_stop, greenlet)
         if self.environment.stop_timeout:
-            killer = gevent.spawn_later(self.environment.stop_timeout, greenlet.kill)
+            killer = gevent.spawn_later(self.environment.stop_timeout, self._kill_after_its_call, greenlet)
             greenlet.link(lambda _: killer.kill(block=False))
+
+    def _kill_after_its_call(self, greenlet: Any) -> None:
+        """A request that hangs must get to its time-out, or a stop-timeout would hide it."""
+        self.wait_for_calls([greenlet])
+        greenlet.kill()
 
     def _watch(self, greenlet: Any) -> None:
         """Ends the test if its shape or its spawning raises, since it is then not the test that was written."""

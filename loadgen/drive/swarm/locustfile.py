@@ -177,6 +177,7 @@ def run_locustfile(group: UserGroup, load: Locustfile, start: float) -> Locustfi
     """Runs one round, and returns the load as it ran: a shape or Locust's settings may decide its users and its end."""
     file, requests = prepare(group, load)
     group.recorder.count_users = requests.count_users = lambda: file.runner.users_here
+    requests.is_stopping_users, file.runner.wait_for_calls = file.runner.is_stopping_users, requests.wait_for_calls
     try:
         return file.run(load, group, start)
     finally:

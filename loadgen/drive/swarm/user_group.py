@@ -106,6 +106,7 @@ class UserGroup:
         self.ran: set[object] = set()
         self.round_ends = math.inf
         self._waiting_for_a_turn = 0
+        self._measures_by_task: dict[str, set[str]] = {}
         self._suspect_refusal: Operation | None = None
         asserts.on_each_that_holds(self._on_assert_held)
 
@@ -130,6 +131,9 @@ class UserGroup:
         measurement = checked_measurement(name, monotonic() - self.shared.epoch, seconds)
         if self.phase == "task":
             self.recorder.measurements.append(measurement)
+            if user := self.users_by_greenlet.get(getcurrent()):
+                self._measures_by_task.setdefault(user._task, set()).add(name)
+                user._measured_in[name] = user._runs
 
     def sleep_in_task(self, member: Member, seconds: float) -> None:
         """Sleeps for a task, or ends the task if its sleep would outlast the round.
@@ -141,11 +145,18 @@ class UserGroup:
         if gate := caller.gate:
             caller.gate = None
             sleeps.sleep_until(max(wakes, gate.stand_aside(caller.connection) + seconds))
-        elif seconds >= _SHORTEST_THINK_TIME_S and wakes > self.round_ends + self.load.overtime_s:
+        elif wakes > self.round_ends + self.load.overtime_s and self._is_think_time(member.user, seconds):
             sleeps.sleep_until(self.round_ends)
             raise LoadEnded
         else:
             sleeps.plain_sleep(seconds)
+
+    def _is_think_time(self, user: User, seconds: float) -> bool:
+        """A task that has yet to take its measure may be polling, and ending it would drop the longest waits."""
+        names = self._measures_by_task.get(user._task, ())
+        if user._held and any(user._measured_in.get(name) != user._runs for name in names):
+            return seconds > self.load.overtime_s
+        return seconds >= _SHORTEST_THINK_TIME_S
 
     def count_busy(self) -> int:
         return self._running + self._waiting_for_a_turn
@@ -307,11 +318,14 @@ class UserGroup:
     def _on_assert_held(self) -> None:
         """Counts an assert that held.
 
-        A task that looked at a refusal's status, and then passed an assert, expected that refusal.
+        A task that looked at a refusal's status, and then passed an assert, expected that refusal. So did one whose
+        wait for a message has just given None.
         """
         if (user := self.users_by_greenlet.get(getcurrent())) is None:
             return
         self.asserts_held += 1
+        if user._held and (latest := user._held[-1].operation).is_empty_wait:
+            latest.allowed = True
         for response in user._held:
             if response.operation.outcome != "ok" and response.status_read and response.operation.is_refusal:
                 response.operation.allowed = True
