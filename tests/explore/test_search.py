@@ -64,11 +64,13 @@ def test_a_race_has_one_cause_whatever_else_was_read_but_not_whatever_was_writte
     assert not cause("buy", sell).is_same(cause("return", log, sell))
 
 
-def search_with_late_work(late_text, held_run):
+def search_with_late_work(late_text, held_run, on_a_timer=False):
     """Each serial order leaves 7 in stock, and sends that statement after its answer."""
     late = dataclasses.replace(step(late_text), later=True)
 
     async def play(schedule, **_):
+        if schedule.in_a_row and not on_a_timer:  # The work begins at once, during the next request.
+            return outcome(stock(7), steps=[step(late_text)])
         return held_run(schedule) if schedule.hold else outcome(stock(7), steps=[late])
 
     parts = Parts(
@@ -85,14 +87,14 @@ def search_with_late_work(late_text, held_run):
     return search, late.point
 
 
-@pytest.mark.parametrize("was_late", [True, False])
-def test_to_delay_late_work_is_a_serial_order_unless_the_pause_fell_on_the_request_itself(was_late):
+@pytest.mark.parametrize(("was_late", "on_a_timer"), [(True, False), (False, False), (True, True)])
+def test_to_hold_late_work_is_a_serial_order_unless_it_is_the_request_itself_or_waits_anyway(was_late, on_a_timer):
     def held_run(schedule):
         held = dataclasses.replace(step("delete from orders", held=True), later=was_late and schedule != SCHEDULE)
         return outcome(stock(8), steps=[held])
 
-    search, _ = search_with_late_work("delete from orders", held_run)
-    assert (asyncio.run(search.attempt(SCHEDULE)) is None) == was_late
+    search, _ = search_with_late_work("delete from orders", held_run, on_a_timer)
+    assert (asyncio.run(search.attempt(SCHEDULE)) is None) == (was_late and not on_a_timer)
 
 
 def test_a_step_that_comes_and_goes_skips_its_pair_unless_it_is_a_background_read():
