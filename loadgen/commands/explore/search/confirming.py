@@ -73,10 +73,12 @@ async def _replay(search: PairSearch, suspect: RaceEvidence, runs: list[Outcome]
         found = [(run, anomaly) for run, anomaly in judged if anomaly]
         if not (races := [each for each in found if each[1].is_race]):
             return found
+        # A crowd runs warmer than its controls, so a value such as a duration may differ in all its runs by itself.
+        may_be_noise = schedule.crowd and not (races[-1][1].failures or races[-1][1].too_many_ok)
         if len(races) < _SURE_AFTER and len(runs) < most:
             runs.append(await search.interleave(schedule))
             found.append((runs[-1], suspect.anomaly))
-        elif (len(races) == len(runs) and not schedule.together) or repeats >= min(
+        elif (len(races) == len(runs) and not may_be_noise) or repeats >= min(
             _CONTROLS_FOR_EACH * len(runs) / len(races), _MOST_CONTROLS if not controls.restart else most
         ):
             return races
