@@ -35,6 +35,7 @@ _MAY_FAIL_A_REQUEST = ("request", "handler", "log")
 # Libraries raise and log these kinds for reasons of their own, so one counts only if it came through the user's code.
 _NEEDS_USERS_CODE = ("callback", "future", "greenlet", "process", "logged", "log")
 _CALLER_LEFT = frozenset({"WebSocketDisconnect", "ClientDisconnect", "ClientDisconnected", "ConnectionClosedOK"})
+_LOST_CONNECTION = frozenset({"ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError"})
 # A server may log an exception only after it has sent the 500.
 _LOGGED_WITHIN_S = 1.0
 _MOST_NAMED, _MOST_FRAMES = 5, 6
@@ -61,6 +62,8 @@ class Unhandled(NamedTuple):
         return f"{self.raised.process} raises {self.raised.types[0]}{f' at {self.frame.place}' if self.frame else ''}"
 
     def traceback(self) -> str:
+        if self.raised.kind == "crash":
+            return ""
         lines = ["Traceback (most recent call last):"]
         stack = next((each for each in self.raised.stacks if self.frame in each), self.raised.stacks[0])
         shown = [each for at, each in enumerate(stack) if at < _MOST_FRAMES or each == self.frame]
@@ -78,7 +81,7 @@ def as_unhandled(raised: Raised, lines: UsersLines, allowed: Collection[AllowedE
     is_known_by_logging = raised.language == "python" and (raised.logged_at or raised.kind == "log")
     if is_known_by_logging and any(map(lines.code.is_users, (*raised.stacks[0][-1:], *raised.logged_at))):
         return None
-    if raised.kind in ("websocket", *_MAY_FAIL_A_REQUEST) and _says_caller_left(raised):
+    if raised.kind in ("websocket", *_MAY_FAIL_A_REQUEST) and _says_caller_left(raised, is_users):
         return None
     frames = [each for stack in raised.stacks for each in stack]
     return None if any(_allows(each, raised.types, frames) for each in allowed) else Unhandled(raised, frame)
@@ -107,11 +110,7 @@ def unexplained(
 
 
 def judge_unhandled(found: Sequence[Unhandled]) -> Judgement:
-    counts, first = Counter(each.cause for each in found), {each.cause: each for each in reversed(found)}
-    causes = [(first[cause], count) for cause, count in counts.most_common()]
-    lines = [_sentence(*each) for each in causes[:_MOST_NAMED]]
-    lines += [f"and {counted(len(causes) - _MOST_NAMED, 'rarer cause')}"] if len(causes) > _MOST_NAMED else []
-    lines.append(f"If that is expected, add {_allowing(causes[0][0])}.")
+    lines = [*_sentences(found), f"If that is expected, add {_allowing(_causes(found)[0][0])}."]
     return failed("\n".join(lines), expected="no unhandled exception", observed=f"{len(found):,}")
 
 
@@ -124,6 +123,38 @@ def judge_retries(waiting: Sequence[Unhandled]) -> Judgement:
     )
 
 
+def judge_untaken_jobs() -> Judgement:
+    return inconclusive(
+        "jobs were sent, but no worker had taken any when the run ended, so they were not tested\n"
+        "See that a worker reads their queue on the same broker, and give it ready= and the scenario settle=."
+    )
+
+
+def outlasts_faults(raised: Raised, starts: Iterable[tuple[float, float]]) -> bool:
+    """Says whether a lasting part of the service has ended, and not one piece of work. No fault excuses that.
+
+    Such a part is a task that is still kept, or a thread that was made during one of the service's `starts`.
+    """
+    made = raised.thread_made
+    return raised.kind == "kept task" or (made is not None and any(start <= made <= end for start, end in starts))
+
+
+def excused_note(excused: Sequence[Unhandled]) -> str:
+    return f"Exceptions during a fault or a restart were excused: {'; '.join(_sentences(excused))}."
+
+
+def _sentences(found: Sequence[Unhandled]) -> list[str]:
+    causes = _causes(found)
+    rest = [f"and {counted(len(causes) - _MOST_NAMED, 'rarer cause')}"] if len(causes) > _MOST_NAMED else []
+    return [*(_sentence(*each) for each in causes[:_MOST_NAMED]), *rest]
+
+
+def _causes(found: Sequence[Unhandled]) -> list[tuple[Unhandled, int]]:
+    """Gives the first exception of each cause with its count, the commonest first."""
+    counts, first = Counter(each.cause for each in found), {each.cause: each for each in reversed(found)}
+    return [(first[cause], count) for cause, count in counts.most_common()]
+
+
 def _take_answer(raised: Raised, answers: list[Operation], epoch: float) -> bool:
     """Removes the first answer whose request was in flight when the exception was raised, if there is one."""
     earliest = (raised.since if raised.is_late else raised.time) - epoch - _LOGGED_WITHIN_S
@@ -134,12 +165,14 @@ def _take_answer(raised: Raised, answers: list[Operation], epoch: float) -> bool
     return False
 
 
-def _says_caller_left(raised: Raised) -> bool:
-    is_own_socket = "ConnectionError" in raised.types and any(
-        each.within("socketserver.py", "write") or each.within("http/server.py", "handle_one_request")
-        for each in raised.stacks[0][:2]
+def _says_caller_left(raised: Raised, is_users: bool) -> bool:
+    """Python's own server has only the caller's socket, so an error that passed no code of the user's is of that."""
+    stack = raised.stacks[0]
+    is_own_socket = any(each.within("socketserver.py", "write") for each in stack[:2]) or (
+        not is_users and any(each.within("socketserver.py", "finish_request") for each in stack)
     )
-    return is_own_socket or not _CALLER_LEFT.isdisjoint(raised.types)
+    is_lost = not _LOST_CONNECTION.isdisjoint(raised.types)
+    return (is_own_socket and is_lost) or not _CALLER_LEFT.isdisjoint(raised.types)
 
 
 def _allows(allowed: AllowedException, types: Sequence[str], frames: Sequence[Frame]) -> bool:
@@ -149,7 +182,8 @@ def _allows(allowed: AllowedException, types: Sequence[str], frames: Sequence[Fr
 
 def _sentence(unhandled: Unhandled, count: int) -> str:
     raised, frame = unhandled
-    parts = [f"{raised.process} raised `{unhandled.exception}`", f"at {frame.place}" if frame else ""]
+    did = f"lost a process to {raised.types[0]}" if raised.kind == "crash" else f"raised `{unhandled.exception}`"
+    parts = [raised.process, did, f"at {frame.place}" if frame else ""]
     times = f", {count:,} times" if count > 1 else ""
     return " ".join(filter(None, [*parts, _PLACES.get(raised.kind)])) + times
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from loadgen.history.operation import Operation
-from loadgen.results.figures import Generator, LateUpstream
+from loadgen.results.figures import BUSY_FAKE_SHARE, Generator, LateUpstream
 from loadgen.results.findings import Finding
 from loadgen.results.judgement import Judgement, inconclusive
 from loadgen.results.result import RoundResult
@@ -12,8 +12,6 @@ from loadgen.stores.base import Lateness, RunningStore
 # On a busy machine any process waits a few milliseconds for a core, and so would a real API's answer.
 _LATE_S = 0.01
 _LATE_SHARE = 0.25
-# This counts the fake's own code. The event loop takes about half as much again.
-_BUSY_SHARE = 0.5
 _SHORTEST_JUDGED_S = 0.5
 
 
@@ -21,6 +19,7 @@ def add_lateness(round: RoundResult, stores: Iterable[RunningStore]) -> None:
     """Adds the latest fake's figures to the generator's. A fake is a part of loadgen, so it can starve a round too."""
     called = ((store.title, store.lateness) for store in stores if store.lateness and store.lateness.calls)
     round.generator.upstream = late = max((_figures(*each, round) for each in called), default=None)
+    round.generator.starved_itself = round.generator.starved
     round.generator.starved |= bool(late and late.was_limit)
 
 
@@ -32,7 +31,7 @@ def _figures(title: str, lateness: Lateness, round: RoundResult) -> LateUpstream
     p50_s, p95_s, p99_s = (lateness.percentile(percent) + further_calls_s for percent in (50, 95, 99))
     return LateUpstream(
         # A few late calls, as when a cache is first filled, do not spoil a whole round.
-        was_limit=lateness.total_s >= _LATE_SHARE * duration_s and (is_late or busy >= _BUSY_SHARE),
+        was_limit=lateness.total_s >= _LATE_SHARE * duration_s and (is_late or busy >= BUSY_FAKE_SHARE),
         p99_s=p99_s,
         p95_s=p95_s,
         p50_s=p50_s,
@@ -51,6 +50,14 @@ def allow_for_a_late_fake(errors: Judgement, rounds: Sequence[RoundResult], exam
     if errors.verdict == "fail" and worst and all(fakes) and all(each.latency <= 2 * worst.p99_s for each in examples):
         return inconclusive(f"{errors.message}; but {worst.as_limit()}", examples)
     return errors
+
+
+def notes_on_speed(generator: Generator) -> list[str]:
+    """Warns of a fake that was busy, or whose lateness is a large part of the times that are reported."""
+    fake = generator.limiting_fake
+    if not fake or not (fake.was_busy or fake.share >= _LATE_SHARE):
+        return []
+    return [f"Latency and throughput are not the service's own: {fake.as_limit()}."]
 
 
 def with_limiting_fake(findings: list[Finding], rounds: Iterable[RoundResult]) -> list[Finding]:

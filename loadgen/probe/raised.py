@@ -34,6 +34,7 @@ class Raised(msgspec.Struct, kw_only=True):
     stacks: tuple[Stack, ...] = ()
     logged_at: Stack = ()
     job: str = ""
+    thread_made: float | None = None
     language: str = "python"
 
     def is_between(self, start: float, end: float) -> bool:
@@ -49,6 +50,12 @@ class RaisedReader:
         self._read_at = -math.inf
         self._watched: set[str] = set()
         self.succeeded: set[str] = set()
+        self._job_signs: set[str] = set()
+
+    @property
+    def no_job_was_taken(self) -> bool:
+        """Says whether jobs were sent and a worker for them was started, but none has reached it."""
+        return self._job_signs == {"job sent", "job worker"}
 
     def read(self, logs_by_process: Mapping[str, Path]) -> Iterator[Raised]:
         """Gives what is new since the last call."""
@@ -77,6 +84,8 @@ class RaisedReader:
                     self._watched.add(raised.process)
                 elif raised.kind == "succeeded":
                     self.succeeded.add(raised.job)
+                elif raised.kind in ("job sent", "job worker", "job taken"):
+                    self._job_signs.add(raised.kind)
                 else:
                     yield raised
 

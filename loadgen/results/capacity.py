@@ -8,7 +8,7 @@ from msgspec import field
 from loadgen.results.figures import Latency, ScheduleFigures
 from loadgen.results.verdict import Verdict
 
-Cause = Literal["invariant", "limit", "climbing", "backlog", "generator", "doubt"]
+Cause = Literal["invariant", "limit", "climbing", "backlog", "generator", "fake", "doubt"]
 
 
 class OtherLoad(msgspec.Struct, kw_only=True):
@@ -46,8 +46,8 @@ class CapacityStep(msgspec.Struct, kw_only=True):
     """A step is one trial. `level` is tasks a second, or users. It holds only with the verdict `pass`.
 
     `cause` says why it did not: a broken check, an exceeded limit, a growing queue of requests, a backlog of the work
-    behind them, or the generator. `confirming` marks the longer steps. `warm_ups` are the rounds in its history that
-    were not measured.
+    behind them, the generator, or a fake upstream. `confirming` marks the longer steps. `warm_ups` are the rounds in
+    its history that were not measured.
     """
 
     level: float

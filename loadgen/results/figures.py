@@ -5,6 +5,8 @@ import msgspec
 from loadgen.results.verdict import Verdict
 
 OTHER_NAMES = "(other names)"
+# This counts the fake's own code. The event loop takes about half as much again.
+BUSY_FAKE_SHARE = 0.5
 QUICKER_FAKE = "Give loadgen a free core, and keep slow work out of the fake's answer functions"
 
 
@@ -100,9 +102,14 @@ class LateUpstream(msgspec.Struct, kw_only=True, order=True):
     calls_per_second: float
     name: str
 
+    @property
+    def was_busy(self) -> bool:
+        return self.busy >= BUSY_FAKE_SHARE
+
     def as_limit(self) -> str:
+        did = "was the limit" if self.was_busy else "answered late"
         return (
-            f"the fake {self.name} was the limit ({self.calls_per_second:,.0f} calls a second, each up to "
+            f"the fake {self.name} {did} ({self.calls_per_second:,.0f} calls a second, each up to "
             f"{self.mean_s * 1000:,.1f} ms late on average, busy {self.busy:.0%} of the time). {QUICKER_FAKE}"
         )
 
@@ -113,7 +120,7 @@ class Generator(msgspec.Struct, kw_only=True):
     `cpu` is its share of one core, and lag is how late its timers fired.
 
     `lagging` is the share of the round in which it was more than 20 ms behind. It is also `starved` if a fake
-    `upstream` was the limit.
+    `upstream` was the limit, and `starved_itself` leaves that case out.
     """
 
     cpu: float = 0.0
@@ -125,11 +132,18 @@ class Generator(msgspec.Struct, kw_only=True):
     gate_spread_s: float | None = None
     clock_uncertainty_s: float = 0.0
     starved: bool = False
+    starved_itself: bool = False
     upstream: LateUpstream | None = None
 
     @property
     def limiting_fake(self) -> LateUpstream | None:
         return self.upstream if self.upstream and self.upstream.was_limit else None
+
+    @property
+    def was_overloaded(self) -> bool:
+        """Says whether loadgen ran out of time of its own. A fake that is late but not busy is only a slower API."""
+        fake = self.limiting_fake
+        return self.starved and (self.starved_itself or not fake or fake.was_busy)
 
 
 class ScheduleFigures(msgspec.Struct):

@@ -69,10 +69,14 @@ class Judges:
         self._quiet = [name for name, judgement in judgements.items() if _is_quiet(judgement)]
         return judgements
 
-    async def between(self, state: State) -> dict[str, Judgement]:
-        """Finds what has gone wrong since `state`'s round was judged. Call it before the next hooks, and at the end."""
+    async def between(self, state: State, with_invariants: bool = False) -> dict[str, Judgement]:
+        """Finds what has gone wrong since `state`'s round was judged. Call it before the next hooks, and at the end.
+
+        Ask for the invariants only with `settle`, since only then must they bear being run again.
+        """
         names, self._quiet = self._quiet, []
-        names = [name for name in names if self.checks[name].has_baseline]
+        checks = self.checks
+        names = [name for name in names if checks[name].has_baseline or (with_invariants and checks[name].is_invariant)]
         names = [name for name in names if await self.checks[name].may_have_changed(state)]
         judgements = await self._settle(names, state, "between") if names else {}
         return {

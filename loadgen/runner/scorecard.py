@@ -186,8 +186,8 @@ class Scorecard:
         result.verdict = worst([*verdicts, "inconclusive"] if self.running else verdicts)
         if result.verdict != "pass":
             result.traceback, result.logged_by = self.traceback, self.logged_by
-        if fake := result.generator.limiting_fake:
-            result.notes = [f"Latency and throughput are not the service's own: {fake.as_limit()}.", *result.notes]
+        if self.plan.timed:
+            result.notes = [*upstreams.notes_on_speed(result.generator), *result.notes]
         if self.refused_set_up and result.verdict != "pass":
             result.notes = [self.refused_set_up, *self.notes]
         return result

@@ -95,8 +95,10 @@ class Session:
                 if index + 1 < rounds:
                     self.card.notes.append(f"Stopped after {len(self.rounds)} of {rounds} rounds.")
                 return
-        await self.judge_late_work(self.stage.scenario.settle)
-        await self.judge_between_rounds()
+        await self.judge_after_settling()
+        if self.exceptions.excused:
+            self.card.notes.append(unhandled.excused_note(self.exceptions.excused))
+        self.card.notes += [store.warning for store in self.stage.stores.values() if store.warning]
         if faults:
             judgement = judge_faults(faults, self._struck, self.writer.since(0))
             self.card.judge("faults", judgement, None, "Each fault strikes, and the service recovers.")
@@ -128,7 +130,7 @@ class Session:
 
     async def _round(self, load: Load, measured: bool, faults: Sequence[Fault], cue: Cue | None) -> RoundResult | None:
         stage, index = self.stage, len(self.rounds)
-        await self.judge_between_rounds()
+        await self._judge_between_rounds()
         data = await self._set_up(load, faults)
         if self.stopped:
             return None
@@ -209,12 +211,18 @@ class Session:
         if load.restarts_service and stage.client.requests > sent:
             await stage.restart_service()
 
-    async def judge_between_rounds(self) -> None:
+    async def judge_after_settling(self) -> None:
+        """Watches until `settle` is up after the last round, and judges what has happened by then."""
+        settle = self.stage.scenario.settle
+        await self.judge_late_work(settle)
+        await self._judge_between_rounds(with_invariants=bool(settle))
+
+    async def _judge_between_rounds(self, with_invariants: bool = False) -> None:
         """Judges what changed after the last round was judged, which would otherwise become the next baseline."""
         if self._judged is None:
             return
         last = self.rounds[-1]
-        for name, judgement in (await self.judges.between(self._judged)).items():
+        for name, judgement in (await self.judges.between(self._judged, with_invariants)).items():
             check = self.judges.checks[name]
             self.card.rejudge(name, judgement, last.index, check.rule, check.source)
             last.verdict = worst([last.verdict, judgement.verdict])
@@ -239,7 +247,7 @@ class Session:
             self._verdicts.append(judgement.verdict)
             card.restate(EXCEPTIONS, judgement, round, unhandled.RULE)
             if first := self.exceptions.first:
-                card.traceback, card.logged_by = first.traceback(), first.raised.process
+                card.traceback, card.logged_by = first.traceback() or None, first.raised.process
 
     async def before_round(self, load: Load, round: int) -> tuple[Any, bytes]:
         """Runs the before_round hooks, and returns `user.data` and its JSON. It may raise SetUpFailed."""

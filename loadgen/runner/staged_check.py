@@ -30,7 +30,7 @@ class StagedCheck:
     def __init__(self, entry: Check | StateFunction, scenario: Scenario) -> None:
         self._scenario = scenario
         self.name, self.rule, self.source = type(entry).__name__, "", ""
-        self.log = ReadLog()
+        self.log, self.is_invariant = ReadLog(), not isinstance(entry, Check)
         self.has_baseline = self.needs_overlap = self.awaits_evidence = self._has_passed = False
         self._broken: Judgement | None = None
         self._without_baseline: Judgement | None = None

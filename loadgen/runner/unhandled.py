@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Iterable, Sequence
 
@@ -22,7 +23,10 @@ _LOOK_EVERY_S, _SNAPSHOT_S = 0.05, 1.0
 
 
 class UnhandledExceptions:
-    """Make it once the stage is ready. `first` is the exception that best shows why a judgement did not pass."""
+    """Make it once the stage is ready. `first` is the exception that best shows why a judgement did not pass.
+
+    `excused` has those that only a fault or a restart kept from failing.
+    """
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
@@ -34,6 +38,8 @@ class UnhandledExceptions:
         self._retried: list[Unhandled] = []
         self._kept: dict[str, Unhandled] = {}
         self.first: Unhandled | None = None
+        self.excused: list[Unhandled] = []
+        self._ready_at = time.monotonic()
         # Until it is ready, a service may fail the requests that ask whether it is, or log that it cannot connect.
         self._new = [each for each in self.take() if each.raised.kind not in ("request", "handler", "log")]
 
@@ -63,19 +69,23 @@ class UnhandledExceptions:
         taken = [each for each in taken if not (each.raised.process in ended and each.raised.kind == "process")]
         main = stage.service.name if stage.service else ""
         epoch = stage.workspace.epoch
-        if found := unhandled.unexplained(self._unexcused(taken, faults), operations, epoch, main, tolerates_errors):
+        excused, counting = self._split_by_excuse(taken, faults)
+        self.excused += [each for each in excused if each.raised.kind not in ("request", "handler", "log")]
+        if found := unhandled.unexplained(counting, operations, epoch, main, tolerates_errors):
             self._proven += found
             self.first = self._proven[0]
             return unhandled.judge_unhandled(self._proven)
-        if is_last and not self._proven and (waiting := self._unexcused(self._awaiting_retry(), faults)):
+        if not is_last or self._proven:
+            return None
+        if waiting := self._split_by_excuse(self._awaiting_retry(), faults)[1]:
             self.first = waiting[0]
             return unhandled.judge_retries(waiting)
-        return None
+        return unhandled.judge_untaken_jobs() if self._reader.no_job_was_taken else None
 
     async def await_late_work(self, until: float) -> None:
         """Waits until that time on the monotonic clock, and then briefly while the user's code is still running.
 
-        Retries that are due get until `settle` is up.
+        Retries that are due, and a worker that has taken no job yet, get until `settle` is up.
         """
         began = time.monotonic()
         await asyncio.sleep(until - began)
@@ -86,7 +96,8 @@ class UnhandledExceptions:
             running = await self.lines_running(self._stage.processes)
         # Code that is still running may be about to await a task that has only just failed.
         self._new += [each for task, each in self._kept.items() if not running or task in kept_at_first]
-        while self._awaiting_retry() and time.monotonic() < max(deadline, began + self._stage.scenario.settle):
+        deadline = max(deadline, began + self._stage.scenario.settle)
+        while (self._awaiting_retry() or self._reader.no_job_was_taken) and time.monotonic() < deadline:
             await asyncio.sleep(_LOOK_EVERY_S)
             self._read()
 
@@ -105,8 +116,17 @@ class UnhandledExceptions:
         self._retried = [each for each in self._retried if each.raised.job not in self._reader.succeeded]
         return self._retried
 
-    def _unexcused(self, found: Iterable[Unhandled], faults: Sequence[FaultRecord]) -> list[Unhandled]:
+    def _split_by_excuse(
+        self, found: Iterable[Unhandled], faults: Sequence[FaultRecord]
+    ) -> tuple[list[Unhandled], list[Unhandled]]:
+        """Gives those that a fault or a restart excuses, and then the others."""
         epoch = self._stage.workspace.epoch
         spans = [(epoch + each.started, epoch + each.excused_until) for each in faults if each.explains]
         spans += self._stage.restarts
-        return [each for each in found if not any(each.raised.is_between(*span) for span in spans)]
+        starts = [(-math.inf, self._ready_at), *self._stage.restarts]
+        excused: list[Unhandled] = []
+        others: list[Unhandled] = []
+        for each in found:
+            is_struck = any(each.raised.is_between(*span) for span in spans)
+            (excused if is_struck and not unhandled.outlasts_faults(each.raised, starts) else others).append(each)
+        return excused, others

@@ -111,6 +111,8 @@ class RunningStore(ABC):
     process: Process | None = None
     problem: str = ""
     """Says what a fake could not answer. Nothing that the service does from then on can be judged."""
+    warning: str = ""
+    """Says what a fake accepted that the real thing would not."""
     lateness: Lateness | None = None
     """Only a fake, which loadgen itself serves, has one."""
 

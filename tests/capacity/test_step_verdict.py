@@ -5,11 +5,11 @@ from loadgen.commands.capacity.queueing import read_queueing
 from loadgen.commands.capacity.step_verdict import judge_rate_step
 from loadgen.commands.capacity.user_count import UserCount
 from loadgen.history.operation import Operation
-from loadgen.results.figures import Generator, ScheduleFigures
+from loadgen.results.figures import Generator, LateUpstream, ScheduleFigures
 from loadgen.results.result import CheckResult, VariantResult
 
 
-def judged(rise_s=0.0, *, starved=False, late=0, broken=False, users=100, most_users=100):
+def judged(rise_s=0.0, *, starved=False, fake=None, late=0, broken=False, users=100, most_users=100):
     """Judges 3 s at 100 a second, in which 20 users see latency rise from 10 ms by `rise_s`."""
     history = [
         Operation("a", index % 20, 0, "GET", "/", "ok", 200, index / 100, index / 100 + 0.01 + rise_s * index / 300)
@@ -20,7 +20,7 @@ def judged(rise_s=0.0, *, starved=False, late=0, broken=False, users=100, most_u
         name="v",
         verdict=verdict,
         checks=[CheckResult(name="kept", verdict=verdict, message="Writes are counted.")],
-        generator=Generator(starved=starved),
+        generator=Generator(starved=starved, upstream=fake),
         schedule=ScheduleFigures(due=300, late=late),
     )
     load = Rate(per_second=100, duration=3, users=users)
@@ -40,6 +40,12 @@ def test_a_climb_fails_a_step_and_a_slight_one_is_left_to_a_longer_step(rise_s, 
 def test_a_starved_generator_neither_passes_nor_fails_a_step(rise_s):
     assert judged(rise_s, starved=True)[:2] == ("inconclusive", "generator")
     assert judged(rise_s).verdict == ("fail" if rise_s else "pass")
+
+
+def test_a_fake_that_was_the_limit_is_the_cause():
+    times = dict.fromkeys(("p99_s", "p95_s", "p50_s", "mean_s"), 0.1)
+    fake = LateUpstream(was_limit=True, share=1, busy=1, calls_per_second=100, name="upstream", **times)
+    assert judged(starved=True, fake=fake)[:2] == ("inconclusive", "fake")
 
 
 def test_a_starved_generator_does_not_excuse_a_broken_check():

@@ -90,3 +90,8 @@ def test_a_slice_lasts_until_its_last_answer():
         Operation("a", 0, 0, "GET", "/", "ok", 200, *times) for times in ((10.2, 10.375), (11.0, 11.1), (12.1, 15))
     ]
     assert slice_lengths(slices, 10, history) == [0.375, 0.25, 1.0]
+
+
+def test_the_reason_names_a_fake_that_was_the_limit():
+    held_up = replace(WAITS, starved=True, limiting_fake="rates upstream")
+    assert "the fake rates upstream" in choose([WAITS, held_up], Setting(cores=2, steady=True)).reason

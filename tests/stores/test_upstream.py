@@ -10,7 +10,9 @@ import pytest
 
 from loadgen import Scenario, Service, Upstream, checks, faults
 from loadgen.analysis import limits, upstreams
+from loadgen.analysis.tally import tally
 from loadgen.errors import UsageError
+from loadgen.history.operation import Operation
 from loadgen.results.figures import Generator, Latency, Requests
 from loadgen.results.judgement import failed
 from loadgen.stage.plan import make_plan
@@ -77,6 +79,13 @@ def test_calls_with_one_key_get_the_first_answer_even_in_flight_together():
     ids = [each.json()["id"] for each in served(fake, use)]
     assert ids[0] == ids[1] == ids[2] != ids[3]
     assert (fake.calls("/charges"), fake.effects("/charges")) == (4, 2)
+
+
+def test_a_key_that_comes_with_another_body_is_told():
+    fake = fake_of()
+    for body, is_told in ((b"1", False), (b"1", False), (b"2", True)):
+        fake.answer("POST", "/charges", (b"", body), b"k")
+        assert ("different bodies" in fake.warning) == is_told
 
 
 def test_a_call_that_a_fault_failed_leaves_its_key_free_and_has_no_effect():
@@ -228,6 +237,17 @@ def test_a_fake_is_the_limit_if_it_is_often_late_or_always_busy(calls, late_s, d
     assert generator.starved == was_limit == ("payments upstream" in limits.starvation(generator))
 
 
+@pytest.mark.parametrize(
+    ("busy_s", "limit_s", "verdict", "notes"),
+    [(0.1, 1, "pass", 0), (0.1, 0.01, "inconclusive", 0), (8, 1, "inconclusive", 1)],
+)
+def test_a_fake_that_is_a_little_late_but_idle_leaves_a_met_limit_alone(busy_s, limit_s, verdict, notes):
+    generator = generator_after(1000, 0.012, 0.02, busy_s)
+    latencies = tally([Operation("buy", 0, 0, "GET", "/", "ok", 200, 0, 0.1)] * 100).blend().latencies
+    assert limits.judge_latency("p95", limit_s, latencies, generator).verdict == verdict
+    assert len(upstreams.notes_on_speed(generator)) == notes
+
+
 def test_a_limit_is_not_failed_by_what_a_late_fake_can_have_added():
     generator = generator_after(1000, 0.005, 0.02)
     assert "5.0 ms" in upstreams.doubt_on_latency(generator, "p95", 0.004)
@@ -313,6 +333,22 @@ def test_checks_and_faults_reach_each_named_fake_and_a_swallowed_501_is_no_pass(
     assert [each["detail"] for each in done.variant("right")["rounds"][0]["faults"]] == ["slowed 4 payments calls"]
     assert (done.code, done.variant("unknown")["verdict"]) == (4, "inconclusive")
     assert "The payments upstream has no route for POST /v2/charges" in done.result["reason"]
+
+
+def test_an_invariant_that_breaks_late_within_settle_fails(cli, write):
+    write("service.py", SERVICE)
+    late = """
+        import time
+
+        scenario.settle, first_run = 1, []
+
+        @scenario.invariant
+        async def lasts(state):
+            first_run.append(time.monotonic())
+            assert time.monotonic() < first_run[0] + 0.8
+    """
+    done = cli("run", write("s.py", SCENARIO % {}, late), "--variant", "wrong", "--rounds", "1", "--no-serial")
+    assert done.verdicts("wrong")["lasts"] == "fail", done
 
 
 def test_explore_takes_a_repeated_key_for_no_second_effect(cli, write):

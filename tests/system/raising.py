@@ -5,6 +5,9 @@ import concurrent.futures
 import contextlib
 import logging
 import multiprocessing
+import os
+import resource
+import signal
 import socket
 import threading
 
@@ -25,6 +28,10 @@ def lost_in_executor():
 
 def lost_in_process():
     raise KeyError
+
+
+def crashes():
+    os.kill(os.getpid(), signal.SIGBUS)
 
 
 async def lost_in_task():
@@ -72,6 +79,12 @@ if __name__ == "__main__":
     for each in (multiprocessing.Process(target=lost_in_process), threading.Thread(target=lost_in_thread)):
         each.start()
         each.join()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    (crashing := multiprocessing.Process(target=crashes)).start()
+    crashing.join()
+    (stopped := multiprocessing.Process(target=signal.pause)).start()
+    stopped.kill()
+    stopped.join()
     with concurrent.futures.ThreadPoolExecutor() as pool:
         pool.submit(lost_in_executor)
         logging.error("read", exc_info=pool.submit(caught).exception())

@@ -1,4 +1,7 @@
+import http.server
 import os
+import socket
+import socketserver
 import subprocess
 import sys
 from pathlib import Path
@@ -6,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from loadgen.analysis.error_log import UsersLines
-from loadgen.analysis.unhandled import Unhandled, as_unhandled, unexplained
+from loadgen.analysis.unhandled import Unhandled, as_unhandled, judge_unhandled, outlasts_faults, unexplained
 from loadgen.history.operation import Operation
+from loadgen.probe.code import Frame
 from loadgen.probe.mailbox import Probe
 from loadgen.probe.raised import Raised, RaisedReader
 from loadgen.scenario.model import AllowedException
@@ -28,7 +32,7 @@ def scratch(tmp_path_factory):
 def found_in(noted, log, allowed=()):
     raised = RaisedReader(noted).read({"mailer": log})
     found = filter(None, (as_unhandled(each, UsersLines([HERE]), allowed) for each in raised))
-    return sorted((each.frame.function, each.raised.kind) for each in found)
+    return sorted((each.frame.function, each.raised.kind) for each in found if each.frame)
 
 
 def test_the_probe_notes_what_nothing_handled_and_no_more(scratch):
@@ -61,6 +65,40 @@ def test_without_the_probe_the_log_tells_a_handled_exception_from_a_lost_one(scr
 )
 def test_an_exception_is_allowed_by_class_and_place(scratch, name, at, left):
     assert len(found_in(scratch / "probe/raised", scratch / "log", [AllowedException(name, at)])) == left
+
+
+def test_a_child_that_crashes_is_noted_and_one_that_its_parent_kills_is_not(scratch):
+    (crash,) = (each for each in RaisedReader(scratch / "probe/raised").read({}) if each.kind == "crash")
+    judgement = judge_unhandled([as_unhandled(crash, UsersLines([HERE]), ())])
+    assert judgement.message.startswith("mailer lost a process to SIGBUS\n")
+    assert not as_unhandled(crash, UsersLines([HERE]), [AllowedException("SIGBUS", None)])
+
+
+def test_no_fault_excuses_a_kept_task_or_a_thread_from_the_start(scratch):
+    (thread,) = (each for each in RaisedReader(scratch / "probe/raised").read({}) if each.kind == "thread")
+    assert outlasts_faults(thread, [(0, thread.time)])
+    assert not outlasts_faults(thread, [(0, thread.time - 60)])
+    assert [outlasts_faults(Raised(kind=each, process=""), []) for each in ("kept task", "job")] == [True, False]
+
+
+@pytest.mark.parametrize(("reader", "counts"), [(http.server.__file__, False), (str(HERE / "raising.py"), True)])
+def test_a_reset_is_the_callers_unless_it_came_through_the_users_code(reader, counts):
+    stack = (
+        Frame(socket.__file__, 1, "readinto"),
+        Frame(reader, 1, "read"),
+        Frame(socketserver.__file__, 1, "finish_request"),
+    )
+    raised = Raised(kind="handler", process="api", types=("ConnectionResetError",), stacks=(stack,))
+    assert bool(as_unhandled(raised, UsersLines([HERE]), ())) == counts
+
+
+@pytest.mark.parametrize(
+    ("signs", "untaken"), [("sent worker", True), ("sent worker taken", False), ("sent", False), ("worker", False)]
+)
+def test_jobs_are_untaken_only_if_a_worker_was_there_for_them(tmp_path, signs, untaken):
+    (tmp_path / "raised").write_text("".join(f'{{"kind": "job {each}", "process": ""}}\n' for each in signs.split()))
+    reader = RaisedReader(tmp_path / "raised")
+    assert (list(reader.read({})), reader.no_job_was_taken) == ([], untaken)
 
 
 def answer(status, error=None, sent=9.9):

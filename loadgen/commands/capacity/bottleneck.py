@@ -39,6 +39,8 @@ async def what_gave_out(run: Run, plan: Plan, trial: Trial, load: Rate, most: in
     step = trial.step
     if step.cause == "invariant":
         return f"correctness. {step.reason}"
+    if step.cause == "fake":
+        return step.reason
     if step.cause in ("generator", "doubt"):
         return f"{'the generator' if step.cause == 'generator' else 'the evidence'}: {step.reason}"
     if trial.backlog:

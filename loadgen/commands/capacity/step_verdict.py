@@ -83,7 +83,8 @@ def _judge_pace(
 ) -> Assessment:
     schedule = result.schedule
     if result.generator.starved:
-        return Assessment("inconclusive", "generator", starvation(result.generator))
+        cause: Cause = "fake" if result.generator.limiting_fake else "generator"
+        return Assessment("inconclusive", cause, starvation(result.generator))
     if checked.final:
         return checked
     if refused := turned_away(queueing, error_rate):

@@ -134,5 +134,6 @@ def _figures_of(session: Session, meter: PilotMeter, played: Played) -> PilotFig
         stalled=sum(each.latency for each in slow) / latency.total_s if latency and latency.total_s else 0.0,
         calls_each=outside_calls / round.requests.total if outside_calls else 0.0,
         starved=round.generator.starved,
+        limiting_fake=fake.name if (fake := round.generator.limiting_fake) else "",
         crowded=meter.crowded,
     )

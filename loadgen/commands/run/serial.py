@@ -46,7 +46,7 @@ async def _play(session: Session, card: Scorecard, rounds: int) -> None:
             left_s -= round.duration_s
         else:
             session.turns_missed += card.load.users
-    await session.judge_between_rounds()
+    await session.judge_after_settling()
 
 
 def _outcome(check: CheckResult, again: CheckResult | None, needs_overlap: bool) -> Verdict:

@@ -1,4 +1,4 @@
-"""Notes the jobs that fail in the queues that retry them, and the retries that succeed."""
+"""Notes the jobs that fail in the queues that retry them, the retries that succeed, and whether any job is taken."""
 
 from __future__ import annotations
 
@@ -15,6 +15,14 @@ def _failed(job: object, error: object, will_retry: object) -> None:
 
 def _succeeded(job: object) -> None:
     write({"kind": "succeeded", "job": str(job)})
+
+
+def _note_first(signal: Any, kind: str) -> None:
+    def noting(**_: Any) -> None:
+        signal.disconnect(noting)
+        write({"kind": kind})
+
+    signal.connect(noting, weak=False)
 
 
 def _celery(signals: Any) -> None:
@@ -38,6 +46,10 @@ def _celery(signals: Any) -> None:
     signals.task_retry.connect(retried, weak=False)
     signals.task_success.connect(succeeded, weak=False)
     signals.task_unknown.connect(unknown, weak=False)
+    _note_first(signals.task_received, "job taken")
+    _note_first(signals.task_unknown, "job taken")
+    _note_first(signals.after_task_publish, "job sent")
+    _note_first(signals.worker_init, "job worker")
 
 
 def _rq(module: Any) -> None:

@@ -42,6 +42,8 @@ def install() -> None:
             "concurrent.futures._base": _futures,
             "gevent.hub": lambda module: _wrap(module.Hub, "print_exception", _in_greenlet),
             "multiprocessing.process": lambda module: _wrap(module.BaseProcess, "_bootstrap", _watch_run),
+            "multiprocessing.popen_fork": _crashes,
+            "gunicorn.arbiter": _crashes,
             "socketserver": lambda module: _wrap(module.BaseServer, "handle_error", _in_handler),
             **jobs.PATCHES,
         }
@@ -127,10 +129,10 @@ def _threads(module: Any) -> None:
     make = module._make_invoke_excepthook
 
     def make_noting() -> Any:
-        invoke = make()
+        invoke, made = make(), monotonic()
 
         def noting(thread: Any) -> None:
-            note("thread", sys.exc_info()[1])
+            note("thread", sys.exc_info()[1], thread_made=made)
             invoke(thread)
 
         return noting
@@ -164,6 +166,28 @@ def _watch_run(process: Any, *_: Any, **__: Any) -> None:
             raise
 
     process.run = noting
+
+
+class _WaitingOs:
+    """Stands in for `os` in a module that waits for child processes, and notes those that a fatal signal ended."""
+
+    def __init__(self, fatal: tuple[str, ...]) -> None:
+        self._fatal = {getattr(__import__("_signal"), name): name for name in fatal}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(os, name)
+
+    def waitpid(self, pid: int, options: int) -> tuple[int, int]:
+        child, status = os.waitpid(pid, options)
+        if child and os.WIFSIGNALED(status) and (name := self._fatal.get(os.WTERMSIG(status))):
+            write({"kind": "crash", "types": [name], "stacks": [[]]})
+        return child, status
+
+
+def _crashes(module: Any) -> None:
+    """A server replaces a process that crashed, and nothing is raised. Only gunicorn never kills a healthy one."""
+    killed = ("SIGKILL",) if module.__name__ == "gunicorn.arbiter" else ()
+    module.os = _WaitingOs(("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE", *killed))
 
 
 class _Unread:

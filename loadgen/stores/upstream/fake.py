@@ -28,8 +28,11 @@ _LONGEST_PROBLEM = 500
 
 
 class Answered(NamedTuple):
+    """`asked` is the hash of the body of the call that got this answer."""
+
     status: int
     body: bytes
+    asked: int = 0
 
 
 @dataclass(eq=False)
@@ -128,10 +131,16 @@ class FakeUpstream(RunningStore):
             body = msgspec.json.encode({"path": path, "call": call.number, "error": "the upstream failed"})
         else:
             first = self.first_answers.get((method, stem, key)) if key else None
-            call.status, body = answered = first or self._encode(answer, call)
+            call.status, body, _ = first or self._encode(answer, call)
+            asked = hash(content and content[1]) if key else 0
             call.repeated, call.failed = first is not None, call.status >= 500 or call.status == 429
             if key and not first:
-                self._remember((method, stem, key), answered)
+                self._remember((method, stem, key), Answered(call.status, body, asked))
+            elif first and first.asked != asked:
+                self.warning = self.warning or (
+                    f"The {self.title} got one Idempotency-Key with different bodies, and gave each the first answer. "
+                    "A real API may refuse such calls. If they are different orders, only the first took effect."
+                )
         self._record(call)
         return call, body
 

@@ -50,6 +50,7 @@ class PilotFigures:
     calls_each: float = 0.0
     """This is the number of upstream calls for each request."""
     starved: bool = False
+    limiting_fake: str = ""
     crowded: bool = False
     """This says whether other programs left the machine no core to spare."""
 
@@ -83,6 +84,8 @@ class Choice(NamedTuple):
 
 
 def choose(alone: Sequence[PilotFigures], setting: Setting) -> Choice:
+    if fake := max(side.limiting_fake for side in alone):
+        return Choice("rounds", f"the fake {fake} answers late with one side alone")
     if any(side.starved for side in alone):
         return Choice("rounds", "one side alone takes all that the generator can send")
     saturated = any(side.demand >= _FLAT_OUT for side in alone)
