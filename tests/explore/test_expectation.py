@@ -12,6 +12,7 @@ from loadgen.commands.explore.oracle.counters import id_counters
 from loadgen.commands.explore.oracle.expectation import Expectation
 from loadgen.commands.explore.oracle.facts import Observer
 from loadgen.commands.explore.oracle.patterns import Span
+from loadgen.commands.explore.oracle.times import turned_times
 from loadgen.drive.messages import AnswerHead
 from loadgen.stores.access import Resource
 from loadgen.stores.snapshots import Change, IdCounter
@@ -207,3 +208,23 @@ def test_a_spoilt_value_is_known_again_in_what_is_made_from_it():
     assert not carries_on_from("32000", {"total": "19"}, ("total",))
     assert carries_on_from("k1", ["k2", "k1"], (0,))
     assert uuid.UUID(spoil(old := str(uuid.UUID(int=7)), ())[0]) != uuid.UUID(old)
+
+
+@pytest.mark.parametrize(("column", "is_link"), [("pid", False), ("code", True)])
+def test_a_short_value_in_one_column_of_two_rows_is_no_link(column, is_link):
+    def run(first, second):
+        return outcome(added("audit", 1, pid=first), added("audit", 2, **{column: second}))
+
+    assert bool(expect(run(8101, 8101), run(9202, 9202)).compare(run(8101, 9202)).relinked) == is_link
+
+
+def test_a_long_number_is_still_a_number_when_it_is_spoilt():
+    assert spoil(123456789012345678, ()) == (234567891023456789, "234567891023456789")
+
+
+@pytest.mark.parametrize(("shipped", "turned"), [(0.03, False), (0.01, True)])
+def test_two_times_are_turned_if_an_overlap_leaves_them_in_another_order(shipped, turned):
+    def run(at, shipped):
+        return outcome(added("orders", 1, at=NOW + at + 0.02), added("audit", 1, at=NOW + at + shipped), at=at)
+
+    assert bool(turned_times(run(9, shipped), [expect(run(0, 0.04), run(3, 0.05))])) == turned

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from loadgen.commands.explore.oracle.rules import Serial, judge
-from loadgen.commands.explore.oracle.stale_reads import stale_reads
+from loadgen.commands.explore.oracle.stale_reads import stale_reads, stale_writes
 from loadgen.commands.explore.outcome import Failure
 from loadgen.drive.messages import AnswerHead
 from loadgen.history.operation import Operation
@@ -276,3 +276,13 @@ def test_a_redirect_is_a_refusal_only_if_its_task_says_so(marked, verdict):
 def test_a_key_that_is_filled_from_another_is_a_cache_if_its_request_writes_nothing_else(more, verdict):
     fill = [step("GET", "page", rows=0), step("HGETALL", "item"), step("SET", "page", "8"), *more]
     assert ruling(outcome(steps=fill), outcome(key("page", "8"), steps=fill)) == verdict
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_write_that_sums_is_stale_if_it_misses_an_uncommitted_row(is_committed):
+    row, commit = (
+        dataclasses.replace(step(text), in_transaction=True) for text in ("insert into audit values (1)", "commit")
+    )
+    commit.ends, total = True, step("update stock set n = (select count(*) from audit)", by=B)
+    raced = outcome(steps=[row, commit, total] if is_committed else [row, total, commit])
+    assert list(stale_writes(raced, CATALOGUE)) == ([] if is_committed else [total])

@@ -23,8 +23,8 @@ from loadgen.stores.tokens import ISO_TIME, as_time
 
 SPOILT_BY_S = 86_400
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
-# The text keeps its form, so that it is still a UUID or base64 if it was one.
-_SCRAMBLED = str.maketrans("0123456789abcdefghijklmnopqrstuvwxyz", "1032547698badcfehgjilknmporqtsvuxwzy")
+# The text keeps its form, so that it is still a UUID, base64 or a number if it was one.
+_SCRAMBLED = str.maketrans("0123456789abcdefghijklmnopqrstuvwxyz", "0234567891badcfehgjilknmporqtsvuxwzy")
 
 
 def blind_spots(expected: Expectation, resources: Resources, catalogue: Catalogues) -> Iterator[Variation]:

@@ -228,9 +228,13 @@ def _links(values: Iterable[tuple[str, _Place]], left_out: set[Resource]) -> col
 
 
 def _pairs(values: Iterable[tuple[str, _Place]], left_out: set[Resource]) -> set[tuple[_Place, _Place]]:
-    """Gives each two places that hold the same value, however short."""
+    """Gives each two places that hold the same value, however short.
+
+    One column of two rows is no link. It only shows what requests in a row share, such as a connection's number.
+    """
     places: dict[str, set[_Place]] = collections.defaultdict(set)
     for value, place in values:
         if place[0] not in left_out:
             places[value].add(place)
-    return {two for found in places.values() for two in itertools.combinations(sorted(found), 2)}
+    pairs = (two for found in places.values() for two in itertools.combinations(sorted(found), 2))
+    return {(one, other) for one, other in pairs if (one[0], one[2]) != (other[0], other[2])}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Outcome, Step, committed
+from loadgen.stores.access import common
 
 
 def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step, Step]]:
@@ -21,6 +22,16 @@ def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step,
         theirs = (each for each in before if each.actor != read.actor and each in kept and each.access.writes)
         if any(catalogue.can_meet(read, each) and _lands_after(each, read, steps) for each in theirs):
             yield from ((read, write) for write in writes)
+
+
+def stale_writes(outcome: Outcome, catalogue: Catalogues) -> Iterator[Step]:
+    """Yields each write that itself reads from elsewhere, and has missed what the other had written there."""
+    kept = [step for step in committed(outcome.steps) if step.access.writes]
+    for write, other in itertools.permutations(kept, 2):
+        if write.actor != other.actor and common(write.access.reads - write.access.writes, other.access.writes):
+            is_earlier = outcome.steps.index(other) < outcome.steps.index(write)
+            if is_earlier and catalogue.can_meet(write, other) and _lands_after(other, write, outcome.steps):
+                yield write
 
 
 def _writes_after(read: Step, steps: Sequence[Step]) -> list[Step]:

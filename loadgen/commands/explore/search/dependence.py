@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -18,10 +18,10 @@ from loadgen.commands.explore.oracle.blind_spots import (
 )
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.patterns import Hole, MovingTime
-from loadgen.commands.explore.oracle.stale_reads import stale_reads
+from loadgen.commands.explore.oracle.stale_reads import stale_reads, stale_writes
 from loadgen.commands.explore.outcome import Outcome, committed
 from loadgen.commands.explore.play.player import Player
-from loadgen.commands.explore.schedules import Schedule
+from loadgen.commands.explore.schedules import Actor, Schedule
 from loadgen.commands.explore.search.controls import Controls
 from loadgen.stores.access import Resources, common
 from loadgen.stores.snapshots import CannotRestore
@@ -46,7 +46,9 @@ Flow = tuple[Resources, Resources]
 def stale_flows(raced: Outcome, player: Player) -> set[Flow]:
     """Gives what a request read and what it then wrote, where the other changed the first in between."""
     found, kept = stale_reads(raced, player.parts.stores.catalogue), set(committed(raced.steps))
-    return {(read.access.reads, write.access.writes) for read, write in found if write in kept}
+    flows = {(read.access.reads, write.access.writes) for read, write in found if write in kept}
+    within = (step.access for step in stale_writes(raced, player.parts.stores.catalogue))
+    return flows | {(each.reads - each.writes, each.writes) for each in within}
 
 
 async def unjudged_values(controls: Controls, flows: set[Flow], player: Player) -> dict[str, str]:
@@ -64,19 +66,19 @@ async def unjudged_values(controls: Controls, flows: set[Flow], player: Player) 
                 if found:
                     why = "it differs between equal runs and may depend on its old value"
                     reasons[name] = _MAY_HIDE.format(pair=pair, why=why, name=name)
-        for source, spot in _numbers_that_may_flow(expected, flows, catalogue):
+        for source, spot in _values_that_may_flow(expected, flows, catalogue):
             if (name := name_of(spot)) not in reasons and await _is_made_from(controls, order, spot, source, player):
                 reasons[name] = _MADE_FROM.format(source=name_of(source), pair=pair, name=name)
     return reasons
 
 
-def _numbers_that_may_flow(
+def _values_that_may_flow(
     expected: Expectation, flows: set[Flow], catalogue: Catalogues
 ) -> Iterable[tuple[Variation, Variation]]:
-    """Gives each varying number that was read with each other one that was then written."""
+    """Gives each varying value that was read with each other one that was then written."""
     found = {}
     for flow in flows:
-        read, written = (filter(is_a_number, blind_spots(expected, each, catalogue)) for each in flow)
+        read, written = (filter(_can_be_spoilt, blind_spots(expected, each, catalogue)) for each in flow)
         for source, spot in itertools.product(read, written):
             if (names := tuple((name_of(each), each.path) for each in (source, spot)))[0] != names[1]:
                 found[names] = source, spot
@@ -86,15 +88,36 @@ def _numbers_that_may_flow(
 async def _is_made_from(
     controls: Controls, order: Schedule, spot: Variation, source: Variation, player: Player
 ) -> bool:
-    """Whether the number grows out of its usual range once its source has, as a total does."""
-    assert isinstance(spot.pattern, Hole)
+    """Whether a number grows out of its usual range once its source has, as a total does.
+
+    Of other values that cannot be told, so it counts whether the second actor asks for the source, as for a key.
+    """
     try:
         run, spoilt = await _run_spoilt(controls, order, source, player)
     except CannotRestore:
         return False
+    if not is_a_number(source):
+        is_written = spot.fact.resource in run.access(order.pair.b).writes
+        return is_written and _is_asked_for(source, [text for text in spoilt if text], run, order.pair.b, player)
+    if not (is_a_number(spot) and isinstance(spot.pattern, Hole)):
+        return False
     usual = max(abs(Decimal(each)) for each in spot.pattern.samples)
     large = [text for text in spoilt if text and Decimal(text) > _FAR_ABOVE * usual]
     return any(carries_on_from(text, cell, spot.path[1:]) for text in large for cell in _cells(run, spot, player))
+
+
+def _can_be_spoilt(spot: Variation) -> bool:
+    return bool(spot.path) and None not in spot.path and not isinstance(spot.pattern, MovingTime)
+
+
+def _is_asked_for(spot: Variation, texts: Sequence[str], run: Outcome, actor: Actor, player: Player) -> bool:
+    """Whether the actor reads one of these values without the rest of its row. It then has a use for it."""
+    assert spot.fact.change is not None
+    table = player.parts.stores.catalogue.table_of(spot.fact.change)
+    answers = (step.seen.wire for step in run.steps_of(actor) if not step.access.writes and step.seen.wire.rows)
+    narrow = (wire.values for wire in answers if not table or len(wire.values) < len(table.columns) * (wire.rows or 0))
+    starts = tuple(text[:_COMPARED_START] for text in texts)
+    return len(spot.path) == 1 and any(str(value).startswith(starts) for values in narrow for value in values)
 
 
 async def _run_spoilt(
@@ -126,7 +149,6 @@ async def _depends(controls: Controls, order: Schedule, spot: Variation, player:
     """Gives None if the first actor of this order leaves no such value to spoil."""
     if not spot.path or None in spot.path:
         return True
-    assert spot.fact.change is not None
     try:
         run, spoilt = await _run_spoilt(controls, order, spot, player)
     except CannotRestore:
@@ -134,7 +156,6 @@ async def _depends(controls: Controls, order: Schedule, spot: Variation, player:
     if not spoilt:
         return None
     cells, path = _cells(run, spot, player), spot.path[1:]
-    table = player.parts.stores.catalogue.table_of(spot.fact.change)
     if isinstance(spot.pattern, MovingTime):
         # A time is compared, so only a small step from the old one can be lost unseen.
         later_than = run.started + spot.pattern.ahead_s + SPOILT_BY_S / 2
@@ -143,16 +164,8 @@ async def _depends(controls: Controls, order: Schedule, spot: Variation, player:
     if None in spoilt or is_carried:
         return True
     texts = [text for text in spoilt if text]
-    # What a service asks for by itself it has a use for, and what grows with the second request builds on the first.
-    answers = (step.seen.wire for step in run.steps_of(order.pair.b) if step.only_reads and step.seen.wire.rows)
-    narrow = (wire.values for wire in answers if not table or len(wire.values) < len(table.columns) * (wire.rows or 0))
-    is_asked_for = not path and any(
-        str(value).startswith(text[:_COMPARED_START])
-        for values in narrow
-        for value in values
-        for text in texts
-        if not text.isdecimal()
-    )
+    is_asked_for = _is_asked_for(spot, [text for text in texts if not text.isdecimal()], run, order.pair.b, player)
+    # What grows with the second request builds on the first.
     samples = spot.pattern.samples if isinstance(spot.pattern, Hole) else ()
     has_grown = bool(samples) and all(len(str(each)) > len(text) + _LENGTH_SLACK for each in samples for text in texts)
     return is_asked_for or has_grown or run.outline != controls.first(order.pair).outline

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from loadgen.commands.explore.oracle.answers import Verdict
 from loadgen.commands.explore.oracle.rules import Anomaly
-from loadgen.commands.explore.oracle.times import turned_times, with_times
+from loadgen.commands.explore.oracle.times import may_compare, turned_times, with_times
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import CROWD, Actor, ActorPair, RaceId, Schedule
@@ -114,16 +114,17 @@ class PairSearch:
         steps = (step for step in await self._player.watch(IDLE_S) if step not in parts.turns.idle)
         return total(parts.stores.catalogue.access(step.wire) for step in steps).writes
 
-    def sequel(self, alone: Mapping[Actor, list[Outcome]]) -> tuple[list[Actor], list[Schedule]]:
-        """Gives an actor of each task that reads two times which were turned round, and the schedules that did so."""
-        readers, schedules = dict[str, Actor](), dict[Schedule, None]()
+    def sequels(self, alone: Mapping[Actor, list[Outcome]]) -> Iterator[tuple[Actor, list[Schedule]]]:
+        """Yields an actor of each task that may compare two times, with the schedules that turned those round."""
+        tasks = set[str]()
         for actor, runs in sorted(alone.items(), key=lambda each: each[0] not in self.pair):
-            reads = runs[-1].access(actor).reads
-            for schedule, turned in self.turned.items():
-                if any(common(both, reads) >= both for both in turned):
-                    readers.setdefault(actor.task, actor)
-                    schedules[schedule] = None
-        return list(readers.values()), list(schedules)
+            reads = may_compare(runs[-1].steps)
+            schedules = [
+                each for each, turned in self.turned.items() if any(common(two, reads) >= two for two in turned)
+            ]
+            if schedules and actor.task not in tasks:
+                tasks.add(actor.task)
+                yield actor, schedules
 
     def crowds(self) -> list[Schedule]:
         """Gives one for each of A's requests, unless so many in a row could outlast the caller's patience."""

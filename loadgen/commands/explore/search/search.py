@@ -213,7 +213,7 @@ class Search:
         with contextlib.suppress(OutOfTime):
             await self._confirm(everything=True)
             for search in list(self._searches.values()):
-                await self._try_sequel(search)
+                await self._try_sequels(search)
             await self._confirm(everything=True)
             await self._collide(searches := [each for each in self._searches.values() if self._may_pass(each)])
             await self._confirm(everything=True)
@@ -243,13 +243,17 @@ class Search:
                 self._findings.unjudged[name] = _UNWATCHED.format(why=why, name=name)
         self._reports.sort()
 
-    async def _try_sequel(self, search: PairSearch) -> None:
-        """Whether the order of two stored times matters shows in the requests that read them afterwards."""
-        readers, schedules = search.sequel(self.survey.alone)
-        if readers and not (self._reports.has_race(search.pair) or names_of(search.pair) in self._findings.skips):
-            self._status(f"running {', '.join(each.task for each in readers)} after {search.pair}")
+    async def _try_sequels(self, search: PairSearch) -> None:
+        """Whether the order of two stored times matters shows in the requests that read them afterwards.
+
+        Each is tried by itself, since one may set the times anew.
+        """
+        for reader, schedules in search.sequels(self.survey.alone):
+            if self._reports.has_race(search.pair) or names_of(search.pair) in self._findings.skips:
+                return
+            self._status(f"running {reader.task} after {search.pair}")
             with self._skipping(search.pair):
-                longer = PairSearch(search.pair, self.player, self.survey.alone, readers)
+                longer = PairSearch(search.pair, self.player, self.survey.alone, [reader])
                 await longer.controls.begin()
                 for schedule in schedules:
                     await self._attempt(longer, schedule)
