@@ -1,5 +1,6 @@
 """What the coordinator and the load processes say to each other. Times are on the history's clock."""
 
+import enum
 from typing import Literal
 
 import msgspec
@@ -13,6 +14,15 @@ from loadgen.scenario.loads import Load
 from loadgen.wire.target import Target
 
 LENGTH_BYTES = 4
+
+
+class TaskProgress(enum.IntEnum):
+    """Says how far a task got. One that is `CUT_OFF` was ended in a sleep, and had more to do."""
+
+    UNRUN = 0
+    SILENT = 1
+    CUT_OFF = 2
+    RAN = 3
 
 
 class Launch(msgspec.Struct, kw_only=True):
@@ -209,7 +219,7 @@ class Drained(Reply):
 
     `refused_set_up` says which refusal in set-up may be why tasks went wrong. `load` is the load as it ran, if that
     was only settled in the load process. `turns_missed` counts the users for whom a serial round had no time.
-    `tasks` has the name of each task, and whether it ran in this round.
+    `tasks` has the name of each task, and how far it got in this round.
     """
 
     problems: list[Problem]
@@ -221,7 +231,7 @@ class Drained(Reply):
     refused_set_up: str = ""
     load: Load | None = None
     turns_missed: int = 0
-    tasks: list[tuple[str, bool]] = []
+    tasks: list[tuple[str, TaskProgress]] = []
 
 
 class AnswerHead(msgspec.Struct):

@@ -147,8 +147,12 @@ class Generator(msgspec.Struct, kw_only=True):
 
 
 class ScheduleFigures(msgspec.Struct):
-    """Counts an open loop's tasks: how many fell `due`, how many started `late`, and how many never started."""
+    """Counts an open loop's tasks: how many fell `due`, how many started `late`, and how many never started.
+
+    The `silent` ones ran, but sent nothing.
+    """
 
     due: int = 0
     late: int = 0
     dropped: int = 0
+    silent: int = 0

@@ -6,6 +6,7 @@ from typing import Any
 
 from locust.user.task import DefaultTaskSet, TaskSet
 
+from loadgen.drive.messages import TaskProgress
 from loadgen.drive.swarm.locust_clients import wrap_method
 from loadgen.drive.swarm.user_group import UserGroup
 from loadgen.scenario.model import name_of
@@ -25,7 +26,7 @@ def watch_tasks(current_group: Callable[[], UserGroup]) -> None:
         return next((task for task in left[key] if task in owner.tasks), None) or draw(task_set)
 
     def execute_task(execute: Any, task_set: Any, task: Any) -> None:
-        current_group().ran.add((type(_owner(task_set)), id(task)))
+        current_group().progress[type(_owner(task_set)), id(task)] = TaskProgress.RAN
         execute(task_set, task)
 
     for kind in (TaskSet, DefaultTaskSet):

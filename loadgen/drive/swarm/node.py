@@ -186,7 +186,7 @@ class Node:
                 refused_set_up=group.refused_set_up(),
                 load=as_run,
                 turns_missed=missed,
-                tasks=[(name, key in group.ran) for name, key in group.tasks],
+                tasks=[(name, group.progress.get(key, messages.TaskProgress.UNRUN)) for name, key in group.tasks],
             )
         )
 

@@ -111,6 +111,7 @@ class OpenLoop:
                 self.schedule.late += monotonic() - due > LATE_S
                 member.caller.due, task = due, next(self._tasks)
                 if not self._group.run(member, task.name, task.function):
+                    self.schedule.silent += not self._group.took_a_measure(member.user)
                     gevent.sleep(0)
                 member.caller.due = None
                 self._group.recorder.keep_up()

@@ -19,10 +19,11 @@ from locust.runners import Runner
 
 from loadgen.drive import set_up
 from loadgen.drive.measurement import checked_measurement
-from loadgen.drive.messages import Begin, Prepare, Problem
+from loadgen.drive.messages import Begin, Prepare, Problem, TaskProgress
 from loadgen.drive.swarm import sleeps
 from loadgen.drive.swarm.caller import Caller, Shared
 from loadgen.drive.swarm.connection import Connection
+from loadgen.drive.swarm.cut_off import SleepOutlastsLoad, had_more_to_do
 from loadgen.drive.swarm.dial import Dialer
 from loadgen.drive.swarm.recorder import Recorder
 from loadgen.drive.user import LoadEnded, User
@@ -40,6 +41,7 @@ _STALL_S = 0.5
 _LONGEST_SET_UP = 20
 # A shorter sleep is polling or backing off, and a task is not given up for it.
 _SHORTEST_THINK_TIME_S = 0.1
+_RAN = TaskProgress.RAN
 
 
 @dataclass(slots=True)
@@ -102,8 +104,8 @@ class UserGroup:
         self.users_by_greenlet: dict[object, User] = {}
         self.asserts_held = 0
         self.tasks: list[tuple[str, object]] = []
-        """Each of this round's tasks has a name, and a key that is put in `ran` once it has run."""
-        self.ran: set[object] = set()
+        """Each of this round's tasks has a name, and a key under which `progress` has the furthest that it got."""
+        self.progress: dict[object, TaskProgress] = {}
         self.round_ends = math.inf
         self._waiting_for_a_turn = 0
         self._measures_by_task: dict[str, set[str]] = {}
@@ -135,6 +137,10 @@ class UserGroup:
                 self._measures_by_task.setdefault(user._task, set()).add(name)
                 user._measured_in[name] = user._runs
 
+    def took_a_measure(self, user: User) -> bool:
+        """Says whether the user's latest task did. One that has a client of its own shows nothing else."""
+        return user._runs in user._measured_in.values()
+
     def sleep_in_task(self, member: Member, seconds: float) -> None:
         """Sleeps for a task, or ends the task if its sleep would outlast the round.
 
@@ -147,7 +153,7 @@ class UserGroup:
             sleeps.sleep_until(max(wakes, gate.stand_aside(caller.connection) + seconds))
         elif wakes > self.round_ends + self.load.overtime_s and self._is_think_time(member.user, seconds):
             sleeps.sleep_until(self.round_ends)
-            raise LoadEnded
+            raise SleepOutlastsLoad
         else:
             sleeps.plain_sleep(seconds)
 
@@ -178,7 +184,7 @@ class UserGroup:
             self._run_hooks("on_start", self.scenario.on_starts, order.serial, wait_for_all)
         self._run_hooks("prepare", self.scenario.prepares, order.serial, wait_for_all)
         self.phase, self.shared.turns, self.asserts_held = "task", None, 0
-        self.tasks, self.ran = [(task.name, id(task.function)) for task in self.scenario.tasks], set()
+        self.tasks, self.progress = [(task.name, id(task.function)) for task in self.scenario.tasks], {}
 
     def _run_hooks(
         self, phase: Phase, hooks: list[UserFunction], all_serial: bool, wait_for_all: Callable[[], None]
@@ -220,7 +226,7 @@ class UserGroup:
     def run(self, member: Member, name: str, function: UserFunction) -> bool:
         """Runs a task or a hook, and records what it did. Returns whether it sent anything."""
         user = member.user
-        user._task, held, raised = name, user._held, False
+        user._task, held, raised, got = name, user._held, False, _RAN
         user._runs += 1
         try:
             result = function(user)
@@ -230,9 +236,11 @@ class UserGroup:
                 self.note(f"{name}: {broken[0]} {broken[0].detail}".strip(), False, member)
         except gevent.GreenletExit:
             raise
-        except LoadEnded:
+        except LoadEnded as ended:
             if not held:
                 return False  # It was given up in a sleep before its first request, so it does not count as run.
+            if isinstance(ended, SleepOutlastsLoad) and had_more_to_do(ended):
+                got = TaskProgress.CUT_OFF
         except BaseException as error:
             raised = True
             if self.phase != "task" or not isinstance(error, SocketClosed):  # The history has a task's as an error.
@@ -244,7 +252,10 @@ class UserGroup:
                 self._suspect_refusal = self._suspect_refusal or member.refusal
             sent = bool(held)
             self.record(held)
-        self.ran.add(id(function))
+        if not (sent or raised or self.took_a_measure(user)):
+            got = TaskProgress.SILENT
+        if got > self.progress.get(id(function), 0):
+            self.progress[id(function)] = got
         return sent
 
     def note(self, message: str, asserted: bool, member: Member | None = None) -> None:
