@@ -6,18 +6,24 @@ from typing import Annotated
 import typer
 
 from loadgen.cli import common
-from loadgen.cli.compare import LatencyTolerance, Tolerance
+from loadgen.cli.compare import LatencyTolerance
 from loadgen.commands.compare import diff as runner
 from loadgen.commands.compare.command import check_tolerances
 from loadgen.commands.compare.statistics.samples import Tolerances
+from loadgen.commands.compare.statistics.stored import TOLERANCE_WITH_DRIFT
 from loadgen.report.comparison.terminal import show_comparison
+
+_TOLERANCE = (
+    f"The share of throughput that may be lost. Default {Tolerances.throughput:g}, or {TOLERANCE_WITH_DRIFT:g} where "
+    "drift between the runs hides that."
+)
 
 
 def diff(
     baseline: Annotated[Path, typer.Argument(metavar="RUN", help="The baseline's run folder.")],
     candidate: Annotated[Path, typer.Argument(metavar="RUN", help="The run folder to judge.")],
     variant: Annotated[str | None, typer.Option(metavar="V", help="Where a run has several, the variant.")] = None,
-    tolerance: Tolerance = None,
+    tolerance: Annotated[float | None, typer.Option(metavar="T", help=_TOLERANCE)] = None,
     latency_tolerance: LatencyTolerance = None,
     seed: common.Seed = None,
     out: common.Out = None,

@@ -27,7 +27,7 @@ def evidence(changed=lambda name, chance: 1, *, mix=MIX, pairs=6, throughput=(1.
 
     def seen(rate, samples):
         p50_s = sorted(each.p50_s for each in samples.values())[len(samples) // 2]
-        return Observation(throughput=rate, p50_s=p50_s, p99_s=p50_s, starved=False, folder="")
+        return Observation(throughput=rate, p50_s=p50_s, p99_s=0.1, starved=False, folder="")
 
     for index in range(pairs):
         found.before.append(round(lambda name, chance: 1))

@@ -101,6 +101,19 @@ def test_equal_throughput_passes_only_if_drift_cannot_hide_a_loss(stored, tmp_pa
     assert result.verdict == verdict and words in result.reason
 
 
+@pytest.mark.parametrize(("count", "verdict"), [(600, "pass"), (480, "inconclusive"), (400, "fail")])
+def test_by_default_a_pass_names_the_loss_that_drift_may_hide(stored, tmp_path, count, verdict):
+    result = diff(stored("old"), stored("new", count=count), Tolerances.given(None, None), out=tmp_path / "out")
+    assert result.verdict == verdict and " --tolerance" not in result.repeat
+    assert f"at least {0.9 if verdict == 'fail' else 0.7}." in result.reason
+
+
+def test_a_rare_stall_fails_by_the_p99(stored, tmp_path):
+    old, new = stored("old", count=3000), stored("new", count=3000, spike=range(0, 3000, 33))
+    result = diff(old, new, WIDE, out=tmp_path / "out")
+    assert result.verdict == "fail" and "times the p99" in result.reason
+
+
 @pytest.mark.parametrize(
     ("old", "new", "search", "verdict"),
     [

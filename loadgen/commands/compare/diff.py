@@ -85,7 +85,8 @@ def diff(
     chosen = zip(runs, _choose(runs, variant), names, strict=True)
     before, after = (run.read(replace(own, name=name)) for run, own, name in chosen)
     words = [str(baseline), str(candidate), *(["--variant", variant] if variant else [])]
-    words += ["--tolerance", str(tolerances.throughput), "--latency-tolerance", str(tolerances.latency)]
+    words += [] if tolerances.by_default else ["--tolerance", str(tolerances.throughput)]
+    words += ["--latency-tolerance", str(tolerances.latency)]
     result = Result(
         verdict="inconclusive",
         command="diff",

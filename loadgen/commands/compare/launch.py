@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import math
 import os
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import psutil
 
+from loadgen.analysis.latencies import Latencies
 from loadgen.commands.compare.baseline_and_candidate import Side
 from loadgen.commands.compare.statistics.fairness import Choice
 from loadgen.drive.messages import Slices
@@ -30,19 +31,20 @@ _STAGGER_S = 0.0137
 
 @dataclass(frozen=True)
 class Played:
-    """A round whose speed can be compared, with its operations."""
+    """A round whose speed can be compared, with its operations and its measures."""
 
     round: RoundResult
     history: Sequence[Operation]
+    measures: Mapping[str, Latencies]
 
 
 async def play(session: Session, load: Load, *, measured: bool, cue: Cue | None = None) -> Played | None:
     """Runs one round. Returns None if nothing was ok, or if the service hung or died."""
     position = session.writer.position
     round = await session.round(load, measured=measured, cue=cue)
-    return (
-        Played(round, session.writer.since(position)) if round and round.requests.ok and not session.stopped else None
-    )
+    if not (round and round.requests.ok) or session.stopped:
+        return None
+    return Played(round, session.writer.since(position), session.receiver.measures.latencies)
 
 
 @contextlib.asynccontextmanager

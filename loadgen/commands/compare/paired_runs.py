@@ -16,7 +16,7 @@ from loadgen.commands.compare.statistics.assessment import PairedRounds, assess,
 from loadgen.commands.compare.statistics.comparison import first_problem
 from loadgen.commands.compare.statistics.fairness import Choice
 from loadgen.commands.compare.statistics.paired import draw_order
-from loadgen.commands.compare.statistics.samples import Samples, Tolerances, samples_of
+from loadgen.commands.compare.statistics.samples import Samples, Tolerances, samples_of, samples_of_measures
 from loadgen.results.comparison import Comparison, Observation, Pair
 from loadgen.results.result import RoundResult
 from loadgen.runner.context import Run
@@ -25,11 +25,13 @@ from loadgen.scenario.loads import Load, Locustfile
 
 MOST_PAIRS = 1000
 _LONGEST_FORESEEN_S = 3600
+_BULK = 0.9
 
 
 class _Measured(NamedTuple):
     round: RoundResult
     samples: Samples
+    throughput: float
 
 
 @dataclass
@@ -126,7 +128,7 @@ class Pairs:
         evidence = self._evidence
         evidence.before.append(before.samples)
         evidence.after.append(after.samples)
-        pair = Pair(baseline=_observation(*before), candidate=_observation(*after), baseline_first=baseline_first)
+        pair = Pair(baseline=_observation(before), candidate=_observation(after), baseline_first=baseline_first)
         evidence.pairs.append(pair)
         load = self.candidate.card.load_as_run
         if load.unit == "users" and not (load.together or load.shaped or _ramps(load)):
@@ -149,18 +151,36 @@ def _measurement_of(side: Side, played: Played | None) -> _Measured | None:
     if played is None:
         return None
     side.answers.add_round(played.history, played.round.duration_s)
-    return _Measured(played.round, samples_of(tally(played.history), side.card.caps))
+    samples = samples_of(tally(played.history), side.card.caps)
+    throughput = _throughput(played, samples, side.card.load_as_run)
+    return _Measured(played.round, samples | samples_of_measures(played.measures), throughput)
 
 
 def _ramps(load: Load) -> bool:
     return isinstance(load, Locustfile) and bool(load.shape or load.spawn_rate)
 
 
-def _observation(round: RoundResult, samples: Samples) -> Observation:
+def _throughput(played: Played, samples: Samples, load: Load) -> float:
+    """Counts the requests that were carried, or under a schedule that share of the tasks that were started.
+
+    There, a quicker service may be polled less often, and one slow last answer lengthens the round. Neither is a loss,
+    so the time is taken from when the bulk of the answers had come.
+    """
+    round, carried = played.round, sum(sample.carried for sample in samples.values())
+    if not (schedule := round.schedule):
+        return carried / (round.loaded_s or round.duration_s)
+    answered = sorted(each.finished for each in played.history)
+    bulk_s = answered[int(_BULK * len(answered))] - round.started_s
+    seconds = min(round.duration_s, max(load.seconds, bulk_s / _BULK))
+    return carried / round.requests.total * (schedule.due - schedule.dropped - schedule.silent) / seconds
+
+
+def _observation(measured: _Measured) -> Observation:
+    round = measured.round
     # A burst may be over too soon to count as starved, yet be timed by how fast its answers could be read.
     flat_out = round.gate is not None and round.generator.cpu >= FLAT_OUT_CPU
     return Observation(
-        throughput=sum(sample.carried for sample in samples.values()) / (round.loaded_s or round.duration_s),
+        throughput=measured.throughput,
         p50_s=round.latency.p50_s if round.latency else None,
         p99_s=round.latency.p99_s if round.latency else None,
         starved=round.generator.starved or flat_out,

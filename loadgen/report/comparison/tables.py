@@ -107,7 +107,9 @@ def ratios(comparison: Comparison) -> Table:
     return Table(
         ["all requests", *([comparison.baseline, comparison.candidate] if pairs else []), "ratio", "95% interval"],
         [row(name, field, interval, show) for name, field, interval, show in figures if interval],
-        note=f"{note} Throughput counts what was ok, or refused as expected." if pairs else "",
+        note=f"{note} Throughput counts what was ok, or refused as expected: requests, or tasks under a schedule."
+        if pairs
+        else "",
     )
 
 

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from loadgen.analysis.sample_size import samples_needed
 from loadgen.commands.compare.statistics import error_rates
 from loadgen.commands.compare.statistics.comparison import allow_for_the_generator, judge_all_requests
 from loadgen.commands.compare.statistics.error_rates import Look
@@ -18,10 +19,11 @@ from loadgen.commands.compare.statistics.slowdowns import (
     paired,
 )
 from loadgen.results.comparison import Comparison, OperationComparison, OperationOutcome, Pair
-from loadgen.wording import counted
+from loadgen.wording import counted, times
 
 _MOST_NAMED = 5
 _PAIRS_TO_GIVE_UP = 4
+_FEWEST_FOR_A_P99 = samples_needed(0.01)
 
 
 @dataclass
@@ -71,7 +73,7 @@ def assess(evidence: PairedRounds, tolerances: Tolerances, look: Look, planned: 
         )
 
     comparison = judge_all(on_latency=False)
-    if tolerances.on_median and not (tolerances.spares_tiny and _median_is_within(comparison, 0)):
+    if tolerances.on_median and not (tolerances.by_default and _median_is_within(comparison, 0)):
         comparison = judge_all(on_latency=True)
     comparison.latency_tolerance = tolerances.latency
     if comparison.throughput and len(evidence.pairs) == planned:
@@ -81,6 +83,7 @@ def assess(evidence: PairedRounds, tolerances: Tolerances, look: Look, planned: 
         )
         _allow_for_think_time(comparison, evidence.waiting)
         add_operations(comparison)
+        add_far_tail(comparison, statistics.median(pair.baseline.p99_s or 0 for pair in evidence.pairs))
     allow_for_the_generator(comparison)
     return comparison
 
@@ -117,6 +120,23 @@ def add_operations(comparison: Comparison) -> None:
     if few := _with_outcome(comparison, "too few samples"):
         sentences.append(f"Too few samples: {_listed(few)}.")
     comparison.explanation = " ".join(sentences)
+
+
+def add_far_tail(comparison: Comparison, before_s: float) -> None:
+    """Fails a candidate whose p99 of all requests is surely beyond the latency tolerance, as with a rare stall.
+
+    A p99 is too noisy to be shown within a bound in a minute, so a pass does not ask for that.
+    """
+    p99, tolerated = comparison.p99, 1 + (comparison.latency_tolerance or 0)
+    enough = sum(map(_requests, comparison.operations)) >= _FEWEST_FOR_A_P99
+    if comparison.verdict == "fail" or _with_outcome(comparison, "refused more") or not (p99 and enough and before_s):
+        return
+    if p99.low > max(tolerated, 1 + FLOOR_S / before_s):
+        comparison.verdict = "fail"
+        comparison.explanation = (
+            f"{comparison.candidate} has {times(p99.ratio)} times the p99 latency of {comparison.baseline} "
+            f"(95% interval {p99.bounds}), and may have at most {tolerated:g}."
+        )
 
 
 def pairs_needed(comparison: Comparison) -> int | None:

@@ -87,7 +87,7 @@ def is_slower(comparison: Comparison) -> bool:
     """Says whether there is a loss to explain: one that is certain, however small, or one that looks too large."""
     if comparison.ratio is None or comparison.high is None or len(comparison.pairs) < comparison.planned_pairs:
         return False
-    if comparison.slowed:
+    if comparison.slowed or comparison.verdict == "fail":
         return True
     floor = 1 - comparison.tolerance
     if comparison.judged_on == "p50" and comparison.p50:

@@ -1,10 +1,11 @@
 """What a comparison keeps of one round."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from loadgen.analysis.latencies import Latencies
 from loadgen.analysis.tally import Tally
 from loadgen.results.comparison import OperationSide
 
@@ -32,13 +33,14 @@ Samples = dict[str, Sample]
 class Tolerances:
     """How much slower the candidate may be. With `on_median`, `throughput` also bounds the median of all requests.
 
-    With `spares_tiny`, a median that is surely no more than FLOOR_S slower is within that bound.
+    If `throughput` is there `by_default`, it gives way to what cannot be measured: a median that is no more than
+    FLOOR_S slower, and the drift between two stored runs.
     """
 
     throughput: float = 0.1
     latency: float = 0.5
     on_median: bool = False
-    spares_tiny: bool = False
+    by_default: bool = False
 
     @classmethod
     def given(cls, throughput: float | None, latency: float | None, *, scheduled: bool = False) -> "Tolerances":
@@ -50,7 +52,7 @@ class Tolerances:
             cls.throughput if throughput is None else throughput,
             cls.latency if latency is None else latency,
             on_median=scheduled and latency is None,
-            spares_tiny=throughput is None,
+            by_default=throughput is None,
         )
 
 
@@ -68,6 +70,16 @@ def samples_of(tally: Tally, caps: Callable[[str], bool] = lambda name: False) -
             carried = max(requests.ok, min(answered, requests.total - counts.errors.total()) - unexpected)
             p50_s, p95_s = max(latency.p50_s, SHORTEST_S), max(latency.p95_s, SHORTEST_S)
             samples[name] = Sample(requests.total, requests.ok, carried, p50_s, p95_s, latency.total_s)
+    return samples
+
+
+def samples_of_measures(measures: Mapping[str, Latencies]) -> Samples:
+    """Summarises what tasks gave `user.measure`, to be judged like operations. It adds to no throughput."""
+    samples = {}
+    for name, own in measures.items():
+        if latency := own.summary():
+            p50_s, p95_s = max(latency.p50_s, SHORTEST_S), max(latency.p95_s, SHORTEST_S)
+            samples[f"{name}, measured"] = Sample(own.count, own.count, 0, p50_s, p95_s, 0.0)
     return samples
 
 

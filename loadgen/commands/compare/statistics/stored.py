@@ -11,7 +11,7 @@ from loadgen.analysis.latencies import Latencies
 from loadgen.analysis.sample_size import samples_needed
 from loadgen.analysis.tally import Tally
 from loadgen.commands.compare.statistics.answers import SideAnswers, lost_operations
-from loadgen.commands.compare.statistics.assessment import add_operations
+from loadgen.commands.compare.statistics.assessment import add_far_tail, add_operations
 from loadgen.commands.compare.statistics.error_rates import PLANNED
 from loadgen.commands.compare.statistics.paired import TAIL, interval_around, judge_floor
 from loadgen.commands.compare.statistics.samples import SHORTEST_S, Samples, Tolerances, samples_of
@@ -24,6 +24,8 @@ from loadgen.wording import times
 DRIFT = 0.12
 """This standard deviation is assumed for the log of a ratio between two runs of the same code on one machine."""
 DRIFT_BETWEEN_MACHINES = 0.35
+TOLERANCE_WITH_DRIFT = 0.3
+"""Drift is wider than the usual tolerance, so by default a pass shows only that no more throughput was lost."""
 _FEWEST_FOR_AN_INTERVAL = samples_needed(0.5)
 
 
@@ -80,6 +82,9 @@ def judge_stored(
     if len(comparison.operations) == 1:  # Its median is that of all requests, and one ratio has one interval.
         comparison.p50 = comparison.operations[0].p50
     add_operations(comparison)
+    before, after = (side.tally.blend().latencies for side in (baseline, candidate))
+    comparison.p99 = _percentile_interval(before, after, 99, drift, PLANNED.false_fail, PLANNED.false_pass)
+    add_far_tail(comparison, baseline.variant.latency.p99_s if baseline.variant.latency else 0)
     return comparison
 
 
@@ -110,11 +115,8 @@ def _judge_throughput(baseline: StoredSide, candidate: StoredSide, tolerances: T
     A schedule that both runs kept does not drift. There the ratio is that of the shares of requests that were carried,
     so that the chance of arrivals and of the mix of tasks is left out.
     """
-    floor, names, sides = (
-        1 - tolerances.throughput,
-        (baseline.variant.name, candidate.variant.name),
-        (baseline, candidate),
-    )
+    tolerance, sides = tolerances.throughput, (baseline, candidate)
+    names = baseline.variant.name, candidate.variant.name
     if scheduled := baseline.kept_a_schedule and candidate.kept_a_schedule:
         old, new = (side.carried / side.variant.requests.total for side in sides)
     else:
@@ -122,19 +124,24 @@ def _judge_throughput(baseline: StoredSide, candidate: StoredSide, tolerances: T
     interval = _interval_with_drift(old, new, 0.0 if scheduled else drift)
     before, after = baseline.variant.latency, candidate.variant.latency
     assert interval and before and after
-    verdict = judge_floor(interval, floor)
+    verdict = judge_floor(interval, 1 - tolerance)
+    if widened := tolerances.by_default and not scheduled and verdict == "inconclusive":
+        tolerance = TOLERANCE_WITH_DRIFT
+        verdict = judge_floor(interval, 1 - tolerance)
     sureness = (
         "both kept the schedule" if scheduled else f"95% interval {times(interval.low)} to {times(interval.high)}"
     )
     explanation = (
         f"{names[1]} has {times(interval.ratio)} times the throughput of {names[0]} ({sureness}), "
-        f"and must have at least {floor:g}."
+        f"and must have at least {1 - tolerance:g}."
     )
     if verdict == "inconclusive":
         explanation += (
             " Two runs made apart cannot show so small a difference for sure; `loadgen compare` can. These show only "
             f"that the loss is within --tolerance {math.ceil(100 * (1 - interval.low)) / 100:g}."
         )
+    elif widened:
+        explanation += " Two runs made apart cannot rule out a smaller loss; `loadgen compare` can."
     return Comparison(
         ratio=interval.ratio,
         low=interval.low,
@@ -142,7 +149,7 @@ def _judge_throughput(baseline: StoredSide, candidate: StoredSide, tolerances: T
         verdict=verdict,
         baseline=names[0],
         candidate=names[1],
-        tolerance=tolerances.throughput,
+        tolerance=tolerance,
         latency_tolerance=tolerances.latency,
         p50=_interval_with_drift(before.p50_s, after.p50_s, drift),
         explanation=explanation,
