@@ -31,14 +31,18 @@ def _show_search(console: Console, found: Capacity) -> None:
     say(console)
     level = f"{found.low:,g} a second" if found.searched == "rate" else counted(found.low, "user")
     high = "nothing tried gave out" if found.high is None else f"{found.high:,g} did not"
-    say(console, f"Bracket: {level} held, and {high}.", "bold")
+    say(console, f"Bracket: {level if found.low else 'nothing tried'} held, and {high}.", "bold")
     if found.gave_out:
         say(console, f"What gave out first: {found.gave_out}")
 
 
 def _cells(step: CapacityStep) -> list[str | Text]:
     schedule = step.schedule
-    held = ("confirmed" if step.confirming else "yes") if step.verdict == "pass" else f"no: {step.cause}"
+    held = "confirmed" if step.confirming else "yes"
+    if step.verdict != "pass":
+        held = f"no: {step.cause}"
+    elif step.lacks_samples:
+        held = "few samples"
     return [
         f"{step.level:,g}",
         f"{step.duration_s:.3g} s" if step.duration_s else "-",

@@ -244,7 +244,7 @@ def steps(capacity: Capacity) -> Table:
             *median_and_p99(step.latency),
             f"{step.errors:,}",
             f"{step.generator_cpu:.0%}",
-            step.reason,
+            step.reason or ("It had too few samples to show its limits." if step.lacks_samples else ""),
         ]
         for step in sorted(capacity.steps, key=lambda step: step.level)
     ]

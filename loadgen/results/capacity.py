@@ -47,7 +47,7 @@ class CapacityStep(msgspec.Struct, kw_only=True):
 
     `cause` says why it did not: a broken check, an exceeded limit, a growing queue of requests, a backlog of the work
     behind them, the generator, or a fake upstream. `confirming` marks the longer steps. `warm_ups` are the rounds in
-    its history that were not measured.
+    its history that were not measured. A step that `lacks_samples` held only for the time being.
     """
 
     level: float
@@ -55,6 +55,7 @@ class CapacityStep(msgspec.Struct, kw_only=True):
     cause: Cause | None = None
     reason: str = ""
     confirming: bool = False
+    lacks_samples: bool = False
     throughput: float = 0.0
     latency: Latency | None = None
     errors: int = 0
@@ -71,6 +72,7 @@ class Capacity(msgspec.Struct, kw_only=True):
     """`low` is the highest level that held and `high` the lowest that did not, in the unit that `searched` names.
 
     A search over rates sets `per_second`, which is only a `lower_bound` if the service never gave out.
+    It is None if the one rate that was asked about did not hold.
     A search over users sets `breaks_at_users`, unless no burst broke anything.
 
     `range_low` to `range_high` is the bracket of rates, widened to where long steps gave both answers. `settled` is

@@ -1,8 +1,13 @@
 """Work that goes on after the load is a backlog only if it grows with the load's length."""
 
+import asyncio
+import itertools
+from types import SimpleNamespace
+
 import pytest
 
 from loadgen import Rate
+from loadgen.commands.capacity import activity
 from loadgen.commands.capacity.backlog import Backlog
 from loadgen.commands.capacity.late_work import LateWork, Rest, Sign, is_growth
 from loadgen.commands.capacity.step_verdict import Assessment, with_backlog
@@ -68,6 +73,23 @@ def test_a_busy_worker_is_named_alone_and_one_that_polls_beside_a_busy_service()
 def test_a_check_that_failed_while_work_was_waiting_is_put_down_to_the_backlog(outlasted, cause):
     found = with_backlog(Assessment("fail", "invariant", "3 are missing", True), Backlog("", [], False, outlasted))
     assert (found.cause, found.final, "3 are missing" in found.reason) == (cause, True, True)
+
+
+@pytest.mark.parametrize(("usual", "moves"), [(0, 2), (8, 0)])
+def test_a_queue_of_long_jobs_is_waited_for_and_a_pool_of_idle_connections_is_not(monkeypatch, usual, moves):
+    """Four jobs leave the queue after each eight looks, which take well over the usual pause."""
+    looks, clock = itertools.count(), itertools.count(step=0.05)
+
+    async def queued(pids):
+        return {7: 8 - 4 * (next(looks) // 8)}
+
+    monkeypatch.setattr(activity, "Probe", lambda *_, **__: SimpleNamespace(queued=queued))
+    monkeypatch.setattr(activity, "_QUEUE_TICK_S", 0)
+    service = SimpleNamespace(name="the service", tree=lambda: [SimpleNamespace(pid=7)])
+    stage = SimpleNamespace(scratch="", workspace=SimpleNamespace(now=clock.__next__), processes=[service], workers=[])
+    watch = activity.QueueWatch(usual)
+    asyncio.run(activity.follow_queues(stage, watch, patience_s=5))
+    assert len(watch.moved.get(SERVICE, [])) == moves
 
 
 APP = """

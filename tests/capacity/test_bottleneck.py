@@ -38,6 +38,7 @@ def test_a_finding_is_named_only_if_it_took_most_of_the_time(kind, share, named)
         ({"the service": 0.2, "mailer": 0.99}, 0, None),
         ({"the service": 0.6, "Postgres": 0.6}, 0, None),
         ({"the service": 0.6, "Postgres": 0.6}, 0.6, "the machine's CPU"),
+        ({"the service": 0.02}, 1.9, None),
     ],
 )
 def test_a_saturated_process_or_machine_is_named(busiest, others, named):

@@ -90,7 +90,7 @@ def test_a_service_that_loses_writes_under_load_gets_the_rate_at_which_it_is_cor
         scenario.check(checks.Counter(path="/count", name="kept"))
     """
     with already_up("-m", "uvicorn", "races:app", "--port", "{port}") as port:
-        done = cli("capacity", write("s.py", BY_URL % port, task), "--at-least", 39, "--max", 39, "--duration", 0.1)
+        done = cli("capacity", write("s.py", BY_URL % port, task), "--at-least", 39, "--max", 40, "--duration", 0.1)
     found = done.result["capacity"]
     assert (done.code, "kept: " in done.result["reason"]) == (1, True), done
     assert 0 < found["per_second"] < 39, done
@@ -150,6 +150,6 @@ def test_refused_work_is_not_carried_and_a_doubt_lower_down_does_not_undo_that(c
             1 / (state.load.per_second >= 30)
     """
     path = write("s.py", scenario_text(load=LOAD), task)
-    done = cli("capacity", path, "--at-least", 30, "--max", 30, "--duration", 0.4)
+    done = cli("capacity", path, "--at-least", 30, "--max", 31, "--duration", 0.4)
     assert (done.code, "were refused" in done.result["reason"]) == (1, True), done
     assert {step["level"] for step in done.result["capacity"]["steps"]} == {30, 10}

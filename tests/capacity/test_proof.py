@@ -6,6 +6,7 @@ from loadgen import Limits, Steady
 from loadgen.analysis.sample_size import shortfall
 from loadgen.commands.capacity.proof import Proof
 from loadgen.commands.capacity.rate_search import RateSearch, TrialOutcome
+from loadgen.report.capacity import _cells
 from loadgen.results.capacity import CapacityStep
 from tests.runner.cards import answers, judged
 
@@ -36,3 +37,8 @@ def test_only_the_rate_that_was_found_is_taken_for_long_enough_to_show_a_p99(car
 def test_a_rate_whose_slow_requests_a_short_step_misses_is_not_the_answer(share):
     rate, result, _ = searched(10, lambda level: share if level > 8 else 0)
     assert (rate, result.verdict) == (8, "pass")
+
+
+@pytest.mark.parametrize(("lacks", "word"), [(False, "confirmed"), (True, "few samples")])
+def test_a_long_step_is_confirmed_only_with_enough_samples(lacks, word):
+    assert str(_cells(CapacityStep(level=9, verdict="pass", confirming=True, lacks_samples=lacks))[-1]) == word

@@ -84,3 +84,18 @@ def test_one_bad_step_is_overturned_unless_it_is_proof(final, low):
 def test_the_curve_has_points_well_below_the_edge_wherever_the_search_starts():
     levels = [each.level for each in searched(rule(lambda level, _: level <= 400), start=390).outcomes]
     assert any(60 <= level <= 140 for level in levels) and any(140 <= level <= 280 for level in levels)
+
+
+@pytest.mark.parametrize(
+    ("step", "seconds", "low"),
+    [
+        (rule(lambda level, _: level <= 10), [3, 6], 0),
+        (rule(lambda level, _: level <= 10, final=True), [3], 0),
+        (rule(lambda _, seconds: seconds > 3), [3, 6, 12], 20),
+    ],
+)
+def test_a_question_about_one_rate_ends_with_its_answer(step, seconds, low):
+    search = RateSearch(20, 20, 3, 6, only_start=True)
+    while attempt := search.next_attempt():
+        search.record(step(*attempt))
+    assert ([each.seconds for each in search.outcomes], search.low, search.cut_short) == (seconds, low, not low)

@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -76,21 +77,44 @@ def _changes(read: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[fl
     return since_last
 
 
-async def follow_queues(stage: Stage, asked: list[tuple[float, float]], moments: dict[Sign, list[float]]) -> None:
+@dataclass
+class QueueWatch:
+    """Holds when the queues in memory `moved`, and how many items were `waiting` in them at the last look.
+
+    Asking wakes a process too, so `asked` has the span of each question. `usual` items are no sign of work, since a
+    pool keeps its idle connections in a queue.
+    """
+
+    usual: int = 0
+    waiting: int = 0
+    moved: dict[Sign, list[float]] = field(default_factory=dict)
+    asked: list[tuple[float, float]] = field(default_factory=list)
+
+    @property
+    def has_work(self) -> bool:
+        return self.waiting > self.usual
+
+
+async def count_queued(stage: Stage) -> int:
+    pids = [member.pid for each in stage.processes for member in each.tree()]
+    return sum((await Probe(stage.scratch, active=False).queued(pids)).values())
+
+
+async def follow_queues(stage: Stage, watch: QueueWatch, patience_s: float) -> None:
     """Notes when the queues in each Python process's memory get shorter, and returns once none does.
 
-    Wakings miss a task whose timer fires together with the server's own. Asking wakes a process too, so the time of
-    each question is added to `asked`.
+    Wakings miss a task whose timer fires together with the server's own, and a long job that waits in silence. So a
+    queue with work in it gets `patience_s` to move.
     """
     probe, now = Probe(stage.scratch, active=False), stage.workspace.now
     owners = {member.pid: _sign_of(stage, each) for each in stage.processes for member in each.tree()}
     lengths, shorter_s = dict.fromkeys(owners, 0), now()
-    while lengths and now() < shorter_s + _QUEUE_PAUSE_S:
-        asked.append((began_s := now(), math.inf))
+    while lengths and now() < shorter_s + (patience_s if watch.has_work else _QUEUE_PAUSE_S):
+        watch.asked.append((began_s := now(), math.inf))
         earlier, found = lengths, await probe.queued(lengths)
-        asked[-1] = began_s, now()
+        watch.asked[-1], watch.waiting = (began_s, now()), sum(found.values())
         for pid in (pid for pid, length in found.items() if length < earlier.get(pid, 0)):
-            moments.setdefault(owners[pid], []).append(shorter_s := began_s)
+            watch.moved.setdefault(owners[pid], []).append(shorter_s := began_s)
         if lengths := {pid: length for pid, length in found.items() if length and pid in owners}:
             await asyncio.sleep(_QUEUE_TICK_S)
 

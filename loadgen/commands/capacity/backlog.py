@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from loadgen.commands.capacity import activity
 from loadgen.commands.capacity.late_work import LONGEST_PAUSE_S, LateWork, Rest, Sign, Ticks, is_growth
@@ -41,12 +41,11 @@ class Backlog:
 
 @dataclass
 class _Recording:
-    """Holds what was seen from `since_s` on. `asked` has the spans in which the probe was asked about queues."""
+    """Holds what was seen from `since_s` on."""
 
     since_s: float
     ticks: Mapping[Sign, Ticks]
-    asked: list[tuple[float, float]] = field(default_factory=list)
-    queues_moved: dict[Sign, list[float]] = field(default_factory=dict)
+    queues: activity.QueueWatch
     ended: bool = True
 
     def moments(self, rest: Rest, session: Session, since_s: float) -> dict[Sign, list[float]]:
@@ -54,14 +53,14 @@ class _Recording:
         found = {}
         for sign, ticks in self.ticks.items():
             of_checks = session.judges.asked if sign.kind != "worker" else []
-            spans = [*of_checks, *(self.asked if sign.kind in ("worker", "service") else [])]
+            spans = [*of_checks, *(self.queues.asked if sign.kind in ("worker", "service") else [])]
             spans = [(began_s, ended_s + activity.TICK_S) for began_s, ended_s in spans if ended_s > since_s - 1]
             own = [
                 (at_s, 0.0 if any(began_s <= at_s <= ended_s for began_s, ended_s in spans) else amount)
                 for at_s, amount in ticks
                 if at_s >= since_s
             ]
-            found[sign] = sorted([*rest.busy_moments(sign, own), *self.queues_moved.get(sign, ())])
+            found[sign] = sorted([*rest.busy_moments(sign, own), *self.queues.moved.get(sign, ())])
         return found
 
 
@@ -76,6 +75,7 @@ class BacklogWatcher(Watcher):
         self._wait_s = max(_LEAST_WAIT_S, scenario.settle)
         self._rest: Rest | None = None
         self._delays_s: list[float] = []
+        self._usually_queued = 0
         self._watch: asyncio.Task[_Recording] | None = None
         self._next: tuple[Rate, float] | None = None
 
@@ -95,6 +95,7 @@ class BacklogWatcher(Watcher):
                 async with activity.recording(_state(session)) as ticks:
                     await asyncio.sleep(self._quiet_s)
                 stretches.append(ticks)
+            self._usually_queued = await activity.count_queued(session.stage)
         self._rest = Rest.of(stretches, self._quiet_s)
 
     async def until_started(self, stage: Stage) -> None:
@@ -175,20 +176,30 @@ class BacklogWatcher(Watcher):
         assert rest
         await asyncio.sleep(load.duration)
         async with activity.recording(_state(session)) as ticks, contextlib.AsyncExitStack() as stack:
-            seen = _Recording(now(), ticks)
+            seen = _Recording(now(), ticks, activity.QueueWatch(self._usually_queued))
             await drained.wait()
-            queues = activity.follow_queues(session.stage, seen.asked, seen.queues_moved)
-            stack.callback(asyncio.create_task(queues).cancel)
+            following = asyncio.create_task(activity.follow_queues(session.stage, seen.queues, self._wait_s))
+            stack.callback(following.cancel)
             drained_s = busy_s = now()
             busy_until = dict.fromkeys(ticks, drained_s)
-            while seen.ended and now() < max(busy_s + rest.quiet_s, seen.since_s + at_least_s):
+
+            def rests_s() -> float:
+                return max(busy_s + rest.quiet_s, seen.since_s + at_least_s)
+
+            while seen.ended and (now() < rests_s() or (seen.queues.has_work and not following.done())):
                 await asyncio.sleep(2 * activity.TICK_S)
+                for sign, moments in seen.queues.moved.items():
+                    busy_until[sign], busy_s = max(busy_until[sign], moments[-1]), max(busy_s, moments[-1])
                 for sign, moments in seen.moments(rest, session, now() - 3 * rest.quiet_s).items():
                     # A sign that has rested stays out, or the heartbeats of two would add up to work without end.
                     for at_s in moments:
                         if 0 < at_s - busy_until[sign] <= rest.quiet_s:
                             busy_until[sign], busy_s = at_s, max(busy_s, at_s)
                 seen.ended = busy_s < drained_s + self._wait_s
+        if seen.ended and seen.queues.has_work:
+            # Those items never moved, so no later step waits for them, and the heartbeats meanwhile were no work.
+            self._usually_queued = seen.queues.waiting
+            seen.ticks = {sign: [tick for tick in own if tick[0] <= rests_s()] for sign, own in ticks.items()}
         return seen
 
 

@@ -93,7 +93,8 @@ def who_fell_behind(backlog: Backlog, cores: CoreUse, plan: Plan) -> str:
 def saturated_cpu(step: CapacityStep, cores: CoreUse, plan: Plan) -> str | None:
     """Names a process or a machine that had no CPU to spare. Behind one, every lock and pool has a queue.
 
-    A busy worker that keeps up delays no request, other than by taking the machine's cores.
+    A busy worker that keeps up delays no request, other than by taking the machine's cores. A full machine is no
+    limit to a system that mostly sleeps, and so neither runs nor waits for a core.
     """
     workers = {each.name for each in plan.workers}
     answering = {name: used for name, used in cores.busiest.items() if name not in workers}
@@ -101,7 +102,8 @@ def saturated_cpu(step: CapacityStep, cores: CoreUse, plan: Plan) -> str | None:
         return f"{name.removeprefix('the ')} CPU: one of its processes kept {answering[name]:.0%} of a core busy"
     if machine := step.other_load:
         ours = cores.total + step.generator_cpu
-        if cores.busiest and ours + machine.other_cores >= _SATURATED * machine.cores:
+        needs_cores = cores.total + machine.queued >= _LEAST_SHARE
+        if cores.busiest and needs_cores and ours + machine.other_cores >= _SATURATED * machine.cores:
             return (
                 f"the machine's CPU: of its {machine.cores} cores, this run used {ours:.1f} "
                 f"and other processes {machine.other_cores:.1f}"

@@ -2,10 +2,11 @@
 
 import collections
 import itertools
+import math
 import statistics
 from array import array
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loadgen.history.operation import Operation
 
@@ -16,6 +17,9 @@ LEAST_BACKLOG = 4
 _MOMENTS = 200
 _FIRST = 10
 _SHEDDING = (429, 503)
+# Latencies in a random order show a trend of this many standard deviations once in a thousand times.
+_SURE_TREND = 3.1
+_MOST_IN_A_TREND = 40
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Queueing:
 
     `first_s` is the `service_s` of the first few requests, which met no queue. The `users` who sent anything did so
     for `sending_s`, and waited `waited_s` in all for their answers.
+
+    `rising` has the `latencies_s` of each operation name whose latency surely rose as the round went on.
     """
 
     latencies_s: list[float]
@@ -45,6 +51,7 @@ class Queueing:
     users: int = 0
     sending_s: float = 0.0
     waited_s: float = 0.0
+    rising: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def climbing(self) -> bool:
@@ -61,8 +68,10 @@ class Queueing:
         more = max(LEAST_BACKLOG, rise_s * self.operations / self.duration_s)
         if _rises(self.backlogs, more):
             return f"the requests waiting went from {self.backlogs[1]:,.0f} to {self.backlogs[3]:,.0f}"
-        if _rises(self.latencies_s, rise_s):
-            return f"its median went from {1000 * self.latencies_s[1]:,.0f} to {1000 * self.latencies_s[3]:,.0f} ms"
+        by_name = ((f"the median of {name[:200]!r}", own) for name, own in self.rising.items())
+        for median, quarters in [("its median", self.latencies_s), *by_name]:
+            if _rises(quarters, rise_s):
+                return f"{median} went from {1000 * quarters[1]:,.0f} to {1000 * quarters[3]:,.0f} ms"
         return None
 
     @property
@@ -84,6 +93,23 @@ def _rises(quarters: list[float], by: float) -> bool:
     return last - second > by and min(third - second, last - third) > by / 8
 
 
+def _rising(by_name: dict[str, list[tuple[float, float]]]) -> dict[str, list[float]]:
+    """Finds the names with a queue of their own, which the figures of all requests hide if they are rare.
+
+    Each request is given as its start and its latency. A few uneven ones often rise by chance, so the trend must pass
+    the Mann-Kendall test.
+    """
+    rising = {}
+    for name, requests in by_name.items() if len(by_name) > 1 else ():
+        latencies = [latency for _, latency in sorted(requests)]
+        some = latencies[:: math.ceil(len(latencies) / _MOST_IN_A_TREND)]
+        rises = sum((later > earlier) - (later < earlier) for earlier, later in itertools.combinations(some, 2))
+        if rises > _SURE_TREND * math.sqrt(len(some) * (len(some) - 1) * (2 * len(some) + 5) / 18):
+            bounds = itertools.pairwise(len(latencies) * quarter // 4 for quarter in range(5))
+            rising[name] = [statistics.median(latencies[start:end]) for start, end in bounds]
+    return rising
+
+
 def read_queueing(
     history: Iterable[Operation], started_s: float, duration_s: float, caps: Callable[[str], bool] = lambda name: False
 ) -> Queueing:
@@ -95,6 +121,7 @@ def read_queueing(
     refusals: collections.Counter[tuple[str, int | None]] = collections.Counter()
     users, last_sent = set(), started_s
     changes = [0] * (_MOMENTS + 1)
+    by_name: dict[str, list[tuple[float, float]]] = collections.defaultdict(list)
 
     def moment(time_s: float) -> int:
         return max(0, min(_MOMENTS, int(_MOMENTS * (time_s - started_s) / duration_s)))
@@ -111,6 +138,7 @@ def read_queueing(
             changes[began] += 1
             changes[moment(operation.finished)] -= 1
             quarters[min(3, 4 * began // _MOMENTS)].append(operation.latency)
+            by_name[operation.name].append((operation.finished - operation.latency, operation.latency))
             served.append(operation.finished - operation.sent)
     in_flight, width = list(itertools.accumulate(changes)), _MOMENTS // 4
     refused = [(name, status, count) for (name, status), count in refusals.most_common() if not caps(name)]
@@ -127,4 +155,5 @@ def read_queueing(
         users=len(users),
         sending_s=last_sent - started_s,
         waited_s=sum(served),
+        rising=_rising(by_name),
     )

@@ -70,7 +70,7 @@ async def search_rate(run: Run, plan: Plan, found: Capacity, most: int | None) -
     short_s, long_s = step_lengths(pattern.duration, run.options.duration)
     if run.scenario.workers or run.scenario.settle:
         long_s = max(long_s, _LONG_STEP_WITH_JOBS_S)
-    search = RateSearch(start, most or MAX_RATE_PER_S, short_s, long_s)
+    search = RateSearch(start, most or MAX_RATE_PER_S, short_s, long_s, only_start=found.at_least == most == start)
     trials, users = Trials(run, plan, found.steps), _user_count(run.scenario, pattern)
     tried: dict[int | None, Trial] = {}
     proof = Proof(search, tried)
@@ -154,7 +154,11 @@ def _conclude(run: Run, found: Capacity, search: RateSearch, held: Trial | None,
     run.cards[:] = [shown.card] if shown else []
     run.result.verdict = "pass" if enough else "inconclusive" if found.lower_bound else "fail"
     beyond = f"At {broke.step.level:,g}, {broke.step.reason}." if broke else "The search stopped at --max."
-    run.result.reason = " ".join([_describe_capacity(found, held), beyond, *_cautions(run, found, held)])
+    carries = f"It does not carry {search.start:,} a second." if search.cut_short else _describe_capacity(found, held)
+    run.result.reason = " ".join([carries, beyond, *_cautions(run, found, held)])
+    if search.cut_short:
+        found.per_second = None
+        run.result.reason += " No lower rate was tried: to find the one that holds, raise --max or leave it out."
     if held and enough and (shown_at := judge_checks(held.card.result())).verdict != "pass":
         run.result.verdict = "inconclusive"
         run.result.reason += f" But {found.low:,g} is not proven, so raise --duration. {shown_at.reason}."

@@ -42,10 +42,13 @@ class TrialOutcome:
 
 @dataclass
 class RateSearch:
+    """With `only_start`, the question is whether `start` holds, so the search ends once that has surely failed."""
+
     start: int
     most: int
     short_s: float
     long_s: float
+    only_start: bool = False
     outcomes: list[TrialOutcome] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -70,6 +73,11 @@ class RateSearch:
         """Says whether the longest steps agree with the shorter ones on both sides of a narrow bracket."""
         return not self._disputed() and self._bracket(PRECISION).next_level() is None
 
+    @property
+    def cut_short(self) -> bool:
+        """Says whether the one rate that was asked about has failed, and no other was tried."""
+        return self.only_start and list(self._latest) == [self.start] and self._latest[self.start].verdict == "fail"
+
     def spread(self) -> tuple[int, int | None]:
         """Returns the bracket, widened to every rate at which long steps gave both answers."""
         low, high = self.low, self.high
@@ -86,6 +94,8 @@ class RateSearch:
         self.outcomes.append(outcome)
 
     def next_attempt(self) -> PlannedTrial | None:
+        if self.cut_short:
+            return PlannedTrial(self.start, self.long_s) if self._needs_longer_step(self.start, self.long_s) else None
         if attempt := self._next_rough_step() or self._next_curve_step() or self._next_edge_step():
             return attempt
         # The budget must have room for a step on each side of the edge, at twice the length.

@@ -53,7 +53,7 @@ async def compare_sizes(searches: Sequence[Capacity], try_again: Mapping[str, Tr
             said.append(f"real: {least:.2f}{most} times {smaller.variant}")
             larger.more_than = smaller.variant
             break
-        larger.difference = "; ".join(said) or "the lowest"
+        larger.difference = "; ".join(said) or ("the lowest" if len(ranked) == len(searches) else "")
 
 
 async def _doubt(smaller: Capacity, larger: Capacity, try_again: Mapping[str, TryAgain]) -> str:

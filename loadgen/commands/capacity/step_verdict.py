@@ -98,6 +98,9 @@ def _judge_pace(
         return Assessment("fail", "climbing", f"latency was still climbing, as {queueing.climb}")
     if schedule and schedule.dropped:
         return Assessment("fail", "climbing", f"{schedule.dropped:,} of {schedule.due:,} tasks never found a free user")
+    if schedule and schedule.silent > TOLERATED * schedule.due:
+        silent = f"{schedule.silent:,} of {schedule.due:,} tasks sent nothing, so the service was not offered this rate"
+        return Assessment("inconclusive", "doubt", f"{silent}; let each task send a request", final=True)
     return checked
 
 

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from loadgen.analysis.sample_size import shortfall
 from loadgen.commands.capacity.backlog import Backlog, BacklogWatcher
 from loadgen.commands.capacity.queueing import Queueing, read_queueing
 from loadgen.commands.capacity.saturation import CoreUse, CoreWatcher
@@ -131,6 +132,7 @@ class Trials:
             cause=found.cause,
             reason=found.reason,
             confirming=confirming,
+            lacks_samples=found.verdict == "pass" and bool(shortfall(result)),
             throughput=result.throughput,
             latency=result.latency,
             errors=result.errors,
