@@ -6,9 +6,11 @@ import pytest
 
 from loadgen.commands.explore.oracle.facts import Observer
 from loadgen.commands.explore.oracle.rules import Anomaly
+from loadgen.commands.explore.play.bookkeeping import Bookkeeping
 from loadgen.commands.explore.play.conductor import Parts
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.player import Unexplorable
+from loadgen.commands.explore.play.turns import Turns
 from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule, find_pair, pair_hash
 from loadgen.commands.explore.search.causes import RaceCause
 from loadgen.commands.explore.search.pair import PairSearch
@@ -17,6 +19,7 @@ from loadgen.commands.explore.story import RaceEvidence
 from loadgen.commands.explore.verdict import habit_notes
 from loadgen.stores.access import Resource
 from loadgen.stores.snapshots import Change
+from loadgen.tap.attribution import Seen
 from tests.explore.runs import (
     CATALOGUE,
     NOW,
@@ -147,3 +150,19 @@ def test_an_id_leads_back_to_its_pair():
     pair = ActorPair(Actor("pay", twin=True), Actor("pay"), after=Actor("order", 1))
     assert find_pair(pair_hash(pair), ["order", "pay"], 2) == pair
     assert find_pair(pair_hash(pair), ["order", "charge"], 2) is None
+
+
+def test_a_restore_waits_for_a_background_write_that_is_under_way():
+    write, answered_at_restore = step("insert into audit default values").seen.wire, []
+
+    async def catch_up():
+        write.finished = 1.0
+
+    async def restore():
+        turns = Turns(SimpleNamespace(catch_up=catch_up), CATALOGUE, Seen, Bookkeeping(None), 30)
+        await turns.hold(write)
+        async with turns.shut():
+            answered_at_restore.append(write.finished)
+
+    asyncio.run(restore())
+    assert answered_at_restore == [1.0]

@@ -14,6 +14,7 @@ from loadgen.stores.access import Access, Resource, Resources, total
 from loadgen.stores.kinds import KINDS
 from loadgen.stores.meaning import Meaning
 from loadgen.stores.snapshots import Change, IdCounter, Row
+from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import Seen
 
 Answer = Literal["ok", "refused", "error"]
@@ -70,6 +71,7 @@ class Outcome:
 
     operations: dict[Actor, list[Operation]] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
+    polls: list[WireStep] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     background: Resources = frozenset()
     failures: list[Failure] = field(default_factory=list)

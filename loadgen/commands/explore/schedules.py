@@ -73,6 +73,10 @@ class Point(NamedTuple):
     nth: int
 
 
+POLL = Point("poll", 0)
+"""The first poll after a request's answer that reads what the request wrote. It is a step only when it is held."""
+
+
 class Send(NamedTuple):
     """The actor sends so many more requests, or with None all, with nothing in their way."""
 

@@ -145,7 +145,7 @@ class Play:
                 self._write_down(side, result)
             elif not isinstance(result, asyncio.CancelledError):
                 raise result
-        self._outcome.steps = self._turns.own_steps()
+        self._outcome.steps, self._outcome.polls = self._turns.own_steps(), self._turns.polls
         self._turns.clear()
 
     def user_numbers(self) -> dict[Actor, int]:
@@ -215,7 +215,7 @@ class Play:
         self, send: Callable[[Sequence[ActorState]], Awaitable[None]], sides: Sequence[ActorState]
     ) -> None:
         sides = [side for side in sides if not side.done]
-        with self._turns.late_work_kept_back():
+        with self._turns.late_work_kept_back(self._parts.shared_stores):
             await send(sides)
         if last := self._turns.turn:  # Work after the answers is put down to this one.
             await self._settle(last, sum(side.habits.later[side.request] for side in sides))
@@ -253,7 +253,9 @@ class Play:
                 await self._ask_why_silent(a)
             if self._outcome.stood_still and not await parts.processes.further_services_answer():
                 self._outcome.one_at_a_time = True
-        turns.held.later |= not a.busy and parts.may_be_stray(turns.held)
+        # An answer that comes at once did not wait for the step, and so did not give up on it.
+        was_prompt = a.stirred - turns.held.seen.wire.arrived < 1.5 * (a.habits.gap_s or 0) + _SHORTEST_SILENCE_S
+        turns.held.later |= not a.busy and (was_prompt or parts.may_be_stray(turns.held))
         self._outcome.held_too_long = not a.busy and not turns.held.later
 
     async def _let_job_overtake(self, side: ActorState) -> None:

@@ -290,7 +290,7 @@ class Player:
 
     async def _restore(self, id_shift: int | None = None) -> None:
         parts = self.parts
-        with parts.turns.shut():
+        async with parts.turns.shut():
             restoring = parts.commander.restore(range(self.session.card.load.users))
             for result in await asyncio.gather(restoring, self._restore_stores(id_shift), return_exceptions=True):
                 if result:

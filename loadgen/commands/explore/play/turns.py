@@ -5,16 +5,16 @@ import collections
 import contextlib
 import math
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Outcome, Pauses, Step
 from loadgen.commands.explore.play.bookkeeping import Bookkeeping
 from loadgen.commands.explore.play.habits import Habits
-from loadgen.commands.explore.schedules import Actor, Point
+from loadgen.commands.explore.schedules import POLL, Actor, Point
 from loadgen.stores import tokens
-from loadgen.stores.access import Access, Resources, common
+from loadgen.stores.access import Access, Resources, common, total
 from loadgen.stores.kinds import meaning
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen, likeness
@@ -27,6 +27,7 @@ _IN_STEP_S, _FIRST_IN_STEP_S = 0.002, 0.02
 # waits less if the request is seen to ask a store for something that has yet to come.
 _JOB_WAITS_S, _ASKED_JOB_WAITS_S = 2.5, 0.5
 _POLLING_FROM = 3
+_WRITES_END_S = 0.5
 
 
 @dataclass(eq=False)
@@ -121,6 +122,8 @@ class Turns:
         self.idle = IdleWork([], 1)
         self._moved = asyncio.Event()
         self._shut = False
+        self._background_writes: list[WireStep] = []
+        self._shared_stores: Collection[str] = ()
         self._begun: set[_Connection] = set()
         self._consumers: set[Hashable] = set()
         """The blocking commands that no request can have sent, or that went on waiting after their task had ended."""
@@ -186,20 +189,29 @@ class Turns:
         self._released = True
         self._wake()
 
-    @contextlib.contextmanager
-    def shut(self) -> Iterator[None]:
-        """Keep background work off the stores. A transaction that has begun may end, or its locks would stay."""
-        self._shut = True
+    @contextlib.asynccontextmanager
+    async def shut(self) -> AsyncIterator[None]:
+        """Keeps background work off the stores. A transaction that has begun may end, or its locks would stay.
+
+        Writes that are under way are waited for, or a row could outlive the restore that takes back its id.
+        """
+        self._shut, deadline = True, time.monotonic() + _WRITES_END_S
         try:
+            while any(each.finished is None for each in self._background_writes) and time.monotonic() < deadline:
+                await self._tap.catch_up()
+            self._background_writes.clear()
             yield
         finally:
             self._shut = False
             self._wake()
 
     @contextlib.contextmanager
-    def late_work_kept_back(self) -> Iterator[None]:
-        """Jobs and polls wait until this block ends, but not for so long that a request which needs them gives up."""
-        self._keeps_late_work = True
+    def late_work_kept_back(self, shared_stores: Collection[str]) -> Iterator[None]:
+        """Jobs and polls wait until this block ends, but not for so long that a request which needs them gives up.
+
+        A poll goes on in those stores where it would keep back the requests too, on the one connection that all share.
+        """
+        self._keeps_late_work, self._shared_stores = True, shared_stores
         try:
             yield
         finally:
@@ -222,11 +234,15 @@ class Turns:
         if is_bookkeeping := seen in self.bookkeeping:
             self.bookkeeping.note(seen, self._catalogue.access(wire).writes)
         if is_bookkeeping or (step := self._adopt(seen, connection)) is None:
+            if seen.meaning.may_write and not seen.meaning.waits_for_work:
+                self._background_writes.append(wire)
             if not self.sides:
                 self.unowned.append(seen)
             if seen in self.idle:
                 self.polls.append(wire)
-                if self._keeps_late_work and not (is_bookkeeping or self.colliding):
+                if self._keeps_late_work and not (
+                    is_bookkeeping or self.colliding or wire.store in self._shared_stores
+                ):
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(self._until(lambda: not self._keeps_late_work), self._patience_s)
             return
@@ -317,6 +333,7 @@ class Turns:
             self.turn.settings[seen.meaning.shape] = wire.text, wire.parameters
         if seen.meaning.is_control and not (ends and side):
             return None
+        side = (polled := self._whose_poll_to_hold(seen)) or side
         if side is None and (self._is_idle_wait(seen) or self._is_idling(seen) or not (side := self._sender(seen))):
             return None
         access = self._catalogue.access(wire)
@@ -328,7 +345,7 @@ class Turns:
         side.stir()
         name = f"worker {seen.meaning.label}" if seen.by_worker else seen.meaning.label
         # What touches no data is counted apart, since a driver does some of it only on a new connection.
-        name += "" if access.touched else " nothing"
+        name = POLL.label if polled else name if access.touched else f"{name} nothing"
         step = Step(seen, side.actor, side.request, Point(name, side.labels[name]), access)
         step.later, step.ends, step.in_transaction = seen.by_worker or not side.busy, ends, inside or begins
         step.queues_a_job = bool(common(access.writes, self.queues))
@@ -337,6 +354,13 @@ class Turns:
         side.open.append(step)
         self._owners[connection] = side
         return step
+
+    def _whose_poll_to_hold(self, seen: Seen) -> ActorState | None:
+        if not self._target or self._target[2] != POLL or self.held or seen not in self.idle:
+            return None
+        side = self._target[0]
+        written = total(step.access for step in side.steps).writes
+        return side if not side.busy and common(self._catalogue.access(seen.wire).reads, written) else None
 
     def _is_idle_wait(self, seen: Seen) -> bool:
         """A blocking command is a step only if a request can have sent it."""

@@ -45,7 +45,7 @@ class Replayer:
         """Whether it could be done. A request cannot be left out if what it changed was changed again."""
         before, self._stores.start = self._stores.start, self.mark(start)
         try:
-            with self._player.parts.turns.shut():
+            async with self._player.parts.turns.shut():
                 await self._stores.restore()
         except CannotRestore:
             self._stores.start = before

@@ -44,8 +44,10 @@ def came_in_turn(run: Outcome, whole: Sequence[Outcome]) -> bool:
     firsts, lasts = ({own[end] for own in usual if own} for end in (0, -1))
     of_requests = {shape for each in whole for shape in _shapes(each.steps, later=False)}
     late = _shapes(run.steps, later=True)
+    sent = [step.seen.wire.started for step in run.steps if not step.later] or [0.0]
     return (
-        len({step.actor for step in run.steps if step.later and not step.seen.by_worker}) <= 1
+        not any(poll.rows and sent[0] < poll.started < sent[-1] for poll in run.polls)
+        and len({step.actor for step in run.steps if step.later and not step.seen.by_worker}) <= 1
         and all(step.later for step in itertools.dropwhile(lambda step: not step.later, _with_data(run.steps)))
         and not {*_shapes(run.steps, later=False)} & {*itertools.chain(*usual)} - of_requests
         and all(before in lasts for before, shape in itertools.pairwise(late) if shape in firsts)

@@ -9,7 +9,7 @@ from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.oracle.times import may_compare, turned_times, with_times
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.player import Player, Unexplorable
-from loadgen.commands.explore.schedules import CROWD, Actor, ActorPair, RaceId, Schedule
+from loadgen.commands.explore.schedules import CROWD, POLL, Actor, ActorPair, RaceId, Schedule
 from loadgen.commands.explore.search.candidates import (
     Other,
     blocked_behind_hold,
@@ -22,6 +22,7 @@ from loadgen.commands.explore.search.candidates import (
     with_a_third,
 )
 from loadgen.commands.explore.search.controls import Controls
+from loadgen.commands.explore.search.delays import changes_what_is_polled
 from loadgen.commands.explore.search.dependence import Flow, stale_flows
 from loadgen.commands.explore.search.survey import IDLE_S
 from loadgen.commands.explore.story import RaceEvidence
@@ -76,6 +77,7 @@ class PairSearch:
         in_turn = {step.point for step in self.first(pair).steps if step.seen.wire.store in parts.shared_stores}
         done = self._settled | {each for each in self._repeated if each.hold not in in_turn}
         own = [*self._candidates[pair], *((False, each) for each in self._holds_for_memory(pair))]
+        own += [(False, each) for each in self._holds_of_polls(pair)]
         own += [(False, each) for each in self._further if each.pair == pair]
         timed = frozenset().union(*map(with_times, self.controls.expectations))
         late = holds_before_a_time(pair, self.first(pair), self._others[pair], timed)
@@ -137,6 +139,7 @@ class PairSearch:
         pair, first = self.pair, self.first(self.pair)
         between = [Schedule(pair, index) for index in range(1, len(first.operations[pair.a]))]
         held = [Schedule(pair, step.request, step.point) for step in first.steps_of(pair.a)]
+        held += [Schedule(pair, index, POLL) for index in range(len(first.operations[pair.a]))]
         writes = [step for run in self.controls.whole for step in run.steps_of(pair.b) if not step.only_reads]
         twice = (dataclasses.replace(each, second=(step.request, step.point)) for each in held for step in writes)
         threes = (dataclasses.replace(each, crowd=3) for each in held)
@@ -236,6 +239,13 @@ class PairSearch:
             writes = [step for step in steps if step.access.writes] if self.controls.restart else []
             unqueued = (step for step in writes[:1] + steps[-1:] if not step.meaning.is_queued)
             yield from (Schedule(pair, index, step.point) for step in unqueued)
+
+    def _holds_of_polls(self, pair: ActorPair) -> list[Schedule]:
+        """On a shared connection, B's step goes right after the held one. So a poll is held too."""
+        parts = self._player.parts
+        shared = (step for step in self.first(pair).steps_of(pair.a) if step.seen.wire.store in parts.shared_stores)
+        requests = {step.request for step in shared if changes_what_is_polled(step, parts.pollers.polled)}
+        return [Schedule(pair, request, POLL) for request in sorted(requests)]
 
     def _learn_paths(self, pair: ActorPair, raced: Outcome) -> None:
         """If B took a new path, more of A's steps may be worth holding."""

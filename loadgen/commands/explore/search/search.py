@@ -221,6 +221,9 @@ class Search:
                 self._findings.unjudged |= await self.survey.late_writes()
             await self._send_crowds([each for each in searches if self._may_pass(each)])
             await self._confirm(everything=True)
+            if any(map(self._may_pass, self._searches.values())):
+                with contextlib.suppress(Unexplorable):  # A service that dies is reported by itself.
+                    await self.survey.find_who_changes_memory()
             for search in filter(self._may_pass, self._searches.values()):
                 await self._explore_again_if_memory_matters(search)
                 with self._skipping(search.pair):

@@ -74,6 +74,22 @@ class Survey:
                 read |= frozenset() if access.writes else access.reads
         return {name: why for name, why in found.items() if not player.observer.is_ignored(name)}
 
+    async def find_who_changes_memory(self) -> None:
+        """Finds the tasks after which an onlooker sees something else, though the stores have been put back."""
+        player, habits = self._player, self._player.parts.habits
+        unknown = {actor.task: actor for actor in self.alone if habits[actor.task].posts}
+        unknown = {task: actor for task, actor in unknown.items() if not habits[task].may_use_memory}
+        if not (player.onlookers and unknown):
+            return
+        self._status("finding what changes the service's memory")
+        await player.restart()
+        for task, actor in unknown.items():
+            before = {each: [await player.alone(each) for _ in range(2)] for each in player.onlookers}
+            await player.alone(actor)
+            for onlooker, runs in before.items():
+                if Expectation(runs, player.observer).compare(await player.alone(onlooker)):
+                    habits[task].needs_restart = True
+
     async def _each(self, actors: Iterable[Actor], doing: str, lingering: bool) -> dict[Actor, Outcome]:
         outcomes, habits = {}, self._player.parts.habits
         for actor in (actor for actor in actors if actor.task not in self.unfit):
