@@ -286,3 +286,13 @@ def test_a_write_that_sums_is_stale_if_it_misses_an_uncommitted_row(is_committed
     commit.ends, total = True, step("update stock set n = (select count(*) from audit)", by=B)
     raced = outcome(steps=[row, commit, total] if is_committed else [row, total, commit])
     assert list(stale_writes(raced, CATALOGUE)) == ([] if is_committed else [total])
+
+
+@pytest.mark.parametrize(("b_leaves", "verdict"), [(1, None), (2, "race")])
+def test_what_varies_in_one_order_does_not_decide_between_two_that_leave_the_same(b_leaves, verdict):
+    def run(took, statuses, n=1):
+        return outcome(added("orders", 1, took=took, n=n), statuses=statuses)
+
+    a_first, b_first = expect(run(0.01, (200, 409)), run(0.02, (200, 409))), expect(run(0.02, (409, 200), b_leaves))
+    anomaly = judge(SCHEDULE, run(0.01, (409, 200)), Serial([a_first, b_first], CATALOGUE))
+    assert (anomaly and ("race" if anomaly.is_race else "warning")) == verdict

@@ -80,6 +80,8 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
         each for each in compared if not (each[0] or each[1]) or _keeps_order(each[1].expected.runs[0], raced)
     ] or compared
     fitting = [mismatch for state, mismatch in compared if not state]
+    if not failures and any(state and _is_as_good(each, fitting, raced, serial) for state, each in compared):
+        return None
     if refused := losers(raced, serial.runs):
         fewer = (order.compare(raced) for order in serial.fewer)
         fitting += [each for each in fewer if _only_bookkeeping_differs(each, raced, compared, serial)]
@@ -124,6 +126,19 @@ def judge_between_requests(schedule: Schedule, raced: Outcome, serial: Serial) -
 def losers(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
     """Gives the requests that were told of a conflict, and that some serial order accepts."""
     return [(actor, at) for actor, at in _newly_refused(raced, serial) if is_conflict(raced.operations[actor][at])]
+
+
+def _is_as_good(mismatch: Mismatch, fitting: Sequence[Mismatch], raced: Outcome, serial: Serial) -> bool:
+    """Whether that order has the race's answers, and a state that cannot be told from that of an order which fits.
+
+    It then differs from the race only in what the other order has shown to vary.
+    """
+    runs = mismatch.expected.runs
+    if mismatch.relinked or mismatch.reordered or any(fact.request for fact in (*mismatch.extra, *mismatch.missing)):
+        return False
+    return _keeps_order(runs[0], raced) and any(
+        not any(_state(each.expected.compare(run), run, serial) for run in runs) for each in fitting
+    )
 
 
 def _keeps_order(serial: Outcome, raced: Outcome) -> bool:
