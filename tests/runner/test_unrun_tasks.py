@@ -6,8 +6,8 @@ import pytest
 
 from loadgen import Steady
 from loadgen.analysis.task_coverage import TaskCoverage
+from loadgen.drive.cut_off import SleepOutlastsLoad, had_more_to_do
 from loadgen.drive.messages import TaskProgress
-from loadgen.drive.swarm.cut_off import SleepOutlastsLoad, had_more_to_do
 from tests.servers import scenario_text
 
 TASKS = """

@@ -18,12 +18,12 @@ from greenlet import getcurrent
 from locust.runners import Runner
 
 from loadgen.drive import set_up
+from loadgen.drive.cut_off import SleepOutlastsLoad, had_more_to_do
 from loadgen.drive.measurement import checked_measurement
 from loadgen.drive.messages import Begin, Prepare, Problem, TaskProgress
 from loadgen.drive.swarm import sleeps
 from loadgen.drive.swarm.caller import Caller, Shared
 from loadgen.drive.swarm.connection import Connection
-from loadgen.drive.swarm.cut_off import SleepOutlastsLoad, had_more_to_do
 from loadgen.drive.swarm.dial import Dialer
 from loadgen.drive.swarm.recorder import Recorder
 from loadgen.drive.user import LoadEnded, User
