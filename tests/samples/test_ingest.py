@@ -16,4 +16,4 @@ def test_only_the_cut_parts_cache_and_database(cli):
 
 
 def test_one_user_meets_no_race(cli):
-    assert cli("run", "ingest", *only("naive", "asyncio-lock", "redis-lock"), "--users", 1, "--rounds", 1).code == 0
+    assert cli("run", "ingest", *only("naive", "asyncio-lock", "redis-lock"), "--users", 1, "--rounds", 2).code == 0
