@@ -15,6 +15,7 @@ os.environ["LOADGEN_SERIAL"] = "0"
 
 # The files that take longest start first, so that none is left to run alone at the end.
 SLOW = (
+    *("test_command", "test_background", "test_repeat", "test_baseline", "test_no_store", "test_jobs"),
     *("test_capacity", "test_gate", "test_ingest", "test_first_scenario", "test_demo", "test_compare", "test_workers"),
     *("test_faults", "test_planted", "test_causes", "test_page", "test_verdicts", "test_send_path", "test_cleanup"),
 )

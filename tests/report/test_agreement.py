@@ -40,7 +40,7 @@ def words_on(result):
 
 def card_with(*measured):
     """Yields the scorecard as each round is added to it, with the round's index."""
-    card = Scorecard(SimpleNamespace(name="v", variant=Variant()), Steady(), Limits(), "")
+    card = Scorecard(SimpleNamespace(name="v", variant=Variant(), timed=False), Steady(), Limits(), "")
     for round, is_measured in zip(
         judged(Steady(), *[answers("a", {200: 1})] * len(measured)).rounds, measured, strict=True
     ):

@@ -21,7 +21,7 @@ def answers(name, statuses, *, latency=1.0, allow=None):
 
 
 def judged(load, *rounds, limits=None, capped=(), warm_ups=0):
-    card = Scorecard(SimpleNamespace(name="v", variant=Variant()), load, limits or Limits(), "")
+    card = Scorecard(SimpleNamespace(name="v", variant=Variant(), timed=False), load, limits or Limits(), "")
     card.running, card.caps = False, capped.__contains__
     for index, history in enumerate(rounds):
         counts = tally(history, kept=card.limits.per or ())

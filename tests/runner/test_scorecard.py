@@ -22,7 +22,7 @@ JUDGEMENTS = {"+": passed(""), "-": failed("", expected=1, observed=2), "?": inc
     ],
 )
 def test_the_worst_round_counts_and_one_that_tested_nothing_gives_way(rounds, verdict, round):
-    card = Scorecard(SimpleNamespace(name="v", variant=Variant()), Burst(), Limits(), "")
+    card = Scorecard(SimpleNamespace(name="v", variant=Variant(), timed=False), Burst(), Limits(), "")
     for index, mark in enumerate(rounds):
         card.judge("check", JUDGEMENTS[mark], index)
     assert card.result().verdict != "pass"
