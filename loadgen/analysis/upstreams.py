@@ -61,11 +61,15 @@ def notes_on_speed(generator: Generator) -> list[str]:
 
 
 def with_limiting_fake(findings: list[Finding], rounds: Iterable[RoundResult]) -> list[Finding]:
-    """Puts a fake that was the limit in the place of the findings that blame the service for waiting on it."""
+    """Puts a fake that was the limit in the place of the findings that blame the service for waiting on it.
+
+    One that was late with little to do only waited for a core. It comes after the service's own faults.
+    """
     if not (fake := max(filter(None, (round.generator.limiting_fake for round in rounds)), default=None)):
         return findings
     finding = Finding(kind="generator", message=f"These times are not the service's own: {fake.as_limit()}.")
-    return [finding, *(each for each in findings if each.kind != "upstream")]
+    others = [each for each in findings if each.kind != "upstream"]
+    return [finding, *others] if fake.was_busy else [*others, finding]
 
 
 def doubt_on_latency(generator: Generator, percentile: str, excess_s: float) -> str:

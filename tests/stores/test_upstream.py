@@ -11,9 +11,11 @@ import pytest
 from loadgen import Scenario, Service, Upstream, checks, faults
 from loadgen.analysis import limits, upstreams
 from loadgen.analysis.tally import tally
+from loadgen.analysis.upstreams import with_limiting_fake
 from loadgen.errors import UsageError
 from loadgen.history.operation import Operation
-from loadgen.results.figures import Generator, Latency, Requests
+from loadgen.results.figures import Generator, Latency, LateUpstream, Requests
+from loadgen.results.findings import Finding
 from loadgen.results.judgement import failed
 from loadgen.stage.plan import make_plan
 from loadgen.stage.state import State
@@ -356,3 +358,12 @@ def test_explore_takes_a_repeated_key_for_no_second_effect(cli, write):
     done = cli("explore", write("s.py", SCENARIO % {"REDIS": "{redis}"}), "--variant", "wrong", "--variant", "right")
     assert [each["verdict"] for each in done.result["variants"]] == ["fail", "pass"], done
     assert "upstream:payments" in {step["store"] for step in done.result["races"][0]["steps"]}
+
+
+@pytest.mark.parametrize(("busy", "kinds"), [(0.9, ["generator", "n-plus-one"]), (0.1, ["n-plus-one", "generator"])])
+def test_a_late_fake_comes_before_the_services_own_fault_only_if_it_was_busy(busy, kinds):
+    times = dict.fromkeys(["p99_s", "p95_s", "p50_s", "mean_s", "share"], 0.5)
+    fake = LateUpstream(was_limit=True, busy=busy, calls_per_second=9, name="payments", **times)
+    findings = [Finding(kind=kind, message="") for kind in ("upstream", "n-plus-one")]
+    found = with_limiting_fake(findings, [SimpleNamespace(generator=Generator(upstream=fake))])
+    assert [each.kind for each in found] == kinds
