@@ -7,10 +7,11 @@ import time
 import pytest
 
 from loadgen.commands.explore.outcome import Outcome, Step
+from loadgen.commands.explore.play.actor_state import ActorState
 from loadgen.commands.explore.play.bookkeeping import Bookkeeping
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.pollers import Pollers
-from loadgen.commands.explore.play.turns import ActorState, Turns
+from loadgen.commands.explore.play.turns import Turns
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
 from loadgen.commands.explore.search.candidates import Other, candidates, repeated_by, second_holds
 from loadgen.commands.explore.search.pairing import Pairing

@@ -26,12 +26,11 @@ def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step,
 
 def stale_writes(outcome: Outcome, catalogue: Catalogues) -> Iterator[Step]:
     """Yields each write that itself reads from elsewhere, and has missed what the other had written there."""
-    kept = [step for step in committed(outcome.steps) if step.access.writes]
-    for write, other in itertools.permutations(kept, 2):
-        if write.actor != other.actor and common(write.access.reads - write.access.writes, other.access.writes):
-            is_earlier = outcome.steps.index(other) < outcome.steps.index(write)
-            if is_earlier and catalogue.can_meet(write, other) and _lands_after(other, write, outcome.steps):
-                yield write
+    steps, kept = outcome.steps, set(committed(outcome.steps))
+    for other, write in itertools.combinations((step for step in steps if step in kept and step.access.writes), 2):
+        reads_it = write.actor != other.actor and common(write.access.reads - write.access.writes, other.access.writes)
+        if reads_it and catalogue.can_meet(write, other) and _lands_after(other, write, steps):
+            yield write
 
 
 def _writes_after(read: Step, steps: Sequence[Step]) -> list[Step]:

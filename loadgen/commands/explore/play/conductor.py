@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from loadgen.commands.explore.outcome import Failure, Outcome, Step
+from loadgen.commands.explore.play.actor_state import ActorState
 from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.processes import Processes
 from loadgen.commands.explore.play.stores import Stores
-from loadgen.commands.explore.play.turns import ActorState, Turns
+from loadgen.commands.explore.play.turns import Turns
 from loadgen.commands.explore.schedules import Actor, Collide, Hold, LetGo, Overtake, Point, Schedule, Send, SendInARow
 from loadgen.runner.commander import Performed
 from loadgen.tap.client import Tap
@@ -254,7 +255,7 @@ class Play:
             if self._outcome.stood_still and not await parts.processes.further_services_answer():
                 self._outcome.one_at_a_time = True
         # An answer that comes at once did not wait for the step, and so did not give up on it.
-        was_prompt = a.stirred - turns.held.seen.wire.arrived < 1.5 * (a.habits.gap_s or 0) + _SHORTEST_SILENCE_S
+        was_prompt = a.stirred - turns.held.seen.wire.arrived < _usual_silence_s(a)
         turns.held.later |= not a.busy and (was_prompt or parts.may_be_stray(turns.held))
         self._outcome.held_too_long = not a.busy and not turns.held.later
 
@@ -307,7 +308,7 @@ class Play:
             name = side.steps[-1].point.label
             if side.labels[name] - repeats.get(name, 0) > side.habits.most[name] + _SPARE_REPEATS:
                 return True
-        usual_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S
+        usual_s = _usual_silence_s(side)
         if side.silent_s() < usual_s:
             return False
         if side.silent_s() < usual_s + _RESTLESS_S and not await self._parts.processes.is_all_still():
@@ -384,7 +385,7 @@ class Play:
         is_holding = any(step.held for step in side.unanswered())
         if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
             return 0.0
-        wait_s = 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S if expected else 0.0
+        wait_s = _usual_silence_s(side) if expected else 0.0
         if expected and not (later or self._turns.is_holding) and side.habits.is_followed.get(side.way, True):
             wait_s = max(wait_s, _LONGEST_TIMER_S)
         reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) if side.habits.reads_late else 0.0
@@ -401,6 +402,10 @@ class Play:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._parts.tap.changed.wait()
+
+
+def _usual_silence_s(side: ActorState) -> float:
+    return 1.5 * (side.habits.gap_s or 0) + _SHORTEST_SILENCE_S
 
 
 def _later(side: ActorState) -> int:

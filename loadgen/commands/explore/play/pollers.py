@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.outcome import Step
-from loadgen.commands.explore.play.turns import ActorState
+from loadgen.commands.explore.play.actor_state import ActorState
 from loadgen.commands.explore.schedules import Actor
 from loadgen.stores.access import Resources, common
 from loadgen.stores.wire import WireStep

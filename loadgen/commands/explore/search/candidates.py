@@ -70,7 +70,7 @@ def candidates(
         if index:
             yield False, Schedule(pair, index)
         # Held after the last of them, A would be as good as finished.
-        del steps[len(conflicts) - conflicts[::-1].index(True) :]
+        del steps[_after_the_last(conflicts) :]
         last = {step.meaning.shape: step for step in steps}
         repeats = collections.Counter[str]()
         for position, step in enumerate(steps):
@@ -89,7 +89,7 @@ def holds_before_a_time(pair: ActorPair, first: Outcome, other: Other, timed: Re
     for index in range(len(first.operations[pair.a])) if common(other.access.writes, timed) else ():
         steps = first.steps_with_effect(pair.a, index)
         if any(conflicts := other.meets(steps)):
-            rest = steps[len(conflicts) - conflicts[::-1].index(True) :]
+            rest = steps[_after_the_last(conflicts) :]
             if any(common(step.access.writes, timed) for step in rest) and not rest[0].meaning.is_queued:
                 yield Schedule(pair, index, rest[0].point)
 
@@ -166,6 +166,10 @@ def repeated_by(schedule: Schedule, raced: Outcome, catalogue: Catalogues) -> se
         # A lock can be given up early, by an unlock or by going back to a savepoint.
         same &= {step.point for step in steps if step.seen.wire.started < (blocked.finished or 0)}
     return {Schedule(pair, index, point) for point in same}
+
+
+def _after_the_last(conflicts: Sequence[bool]) -> int:
+    return len(conflicts) - conflicts[::-1].index(True)
 
 
 def _before_with_no_conflict(steps: Sequence[Step], at: int, other: Other) -> Iterator[Point]:

@@ -92,6 +92,8 @@ async def _is_made_from(
 
     Of other values that cannot be told, so it counts whether the second actor asks for the source, as for a key.
     """
+    if is_a_number(source) and not is_a_number(spot):
+        return False
     try:
         run, spoilt = await _run_spoilt(controls, order, source, player)
     except CannotRestore:
@@ -99,8 +101,7 @@ async def _is_made_from(
     if not is_a_number(source):
         is_written = spot.fact.resource in run.access(order.pair.b).writes
         return is_written and _is_asked_for(source, [text for text in spoilt if text], run, order.pair.b, player)
-    if not (is_a_number(spot) and isinstance(spot.pattern, Hole)):
-        return False
+    assert isinstance(spot.pattern, Hole)
     usual = max(abs(Decimal(each)) for each in spot.pattern.samples)
     large = [text for text in spoilt if text and Decimal(text) > _FAR_ABOVE * usual]
     return any(carries_on_from(text, cell, spot.path[1:]) for text in large for cell in _cells(run, spot, player))
