@@ -61,6 +61,21 @@ def test_tasks_that_make_up_names_share_two_restarts_and_one_that_counts_in_memo
     assert len(counts) - 1 == 2
 
 
+@pytest.mark.parametrize(
+    ("shown", "restarts", "is_memory"),
+    [("abcab" + "cacb" + "abca", 4, False), ("abcde" + "fgfh" + "ijkl", 4, False), ("abcde" + "abab", 2, True)],
+    ids=["one of few", "one of many", "each in turn"],
+)
+def test_a_lot_that_is_the_same_after_two_restarts_is_not_taken_for_memory(shown, restarts, is_memory):
+    """The task runs five times, and then twice after each restart."""
+    player = mock.Mock(watch=mock.AsyncMock(), observer=Observer(()))
+    first, second, *rest = (outcome(bodies=[each]) for each in shown)
+    player.alone, player.parts.habits = mock.AsyncMock(side_effect=rest), collections.defaultdict(Habits)
+    asyncio.run(Repeats(player).of(A, first, second))
+    assert player.note_memory.called == is_memory
+    assert sum(each.kwargs.get("restart", 0) for each in player.alone.call_args_list) == restarts
+
+
 def test_a_further_stage_searches_what_it_was_dealt_before_it_has_chosen_all_pairs():
     own, later, unknown = (ActorPair(A, Actor(task, 1)) for task in ("buy", "sell", "rent"))
 

@@ -58,3 +58,14 @@ def may_be_memory(expected: Expectation, known_not_to_be: Collection[object]) ->
             if len(numbers) < len(part.samples) or len(rises) == 1 or len(set(numbers)) == 2:
                 return True
     return False
+
+
+def shows_chance(cold: Expectation, warm: Expectation, later: Expectation) -> bool:
+    """Whether the `cold` runs, each just after a restart, may only have drawn the same lot.
+
+    Memory gives the `warm` runs that followed them the same too, and seldom returns to a value in `later` ones.
+    """
+    known = set(map(place_of, telling_holes(cold)))
+    holes = (hole[1] for hole in telling_holes(later) if place_of(hole) not in known)
+    recurs = any(isinstance(each, Hole) and len(set(map(repr, each.samples))) < len(each.samples) for each in holes)
+    return recurs or not known.issuperset(map(place_of, telling_holes(warm)))

@@ -8,7 +8,13 @@ from loadgen.commands.explore.oracle.expectation import Expectation
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor
-from loadgen.commands.explore.search.memory_signs import may_be_memory, place_of, shared_place, telling_holes
+from loadgen.commands.explore.search.memory_signs import (
+    may_be_memory,
+    place_of,
+    shared_place,
+    shows_chance,
+    telling_holes,
+)
 from loadgen.commands.explore.search.occasional import are_blind, further_writes, only_stamp
 from loadgen.history.operation import READ_METHODS
 
@@ -16,6 +22,7 @@ from loadgen.history.operation import READ_METHODS
 SECOND_S = 1.01
 _MORE_RUNS = 3
 _FEWEST_TOGETHER = 3
+_MOST_RESTARTS = 6
 NOT_REPEATED = (
     "it does not do the same twice from the same state, even after a restart ({}). If it keeps state in files or "
     "elsewhere, only a burst can test it; if work follows late, set settle=; if it is chance, use scenario.ignore"
@@ -62,7 +69,7 @@ class Repeats:
         fresh, warm = self._restarted[first]
         if fresh[0].verdicts != fresh[1].verdicts:
             raise Unexplorable(NOT_REPEATED.format(f"{actor.task} is answered otherwise"))
-        if is_open and self._needs_no_restart(first, fresh, warm):
+        if is_open and await self._needs_no_restart(actor, first, fresh, warm):
             return self._usual(first)
         if is_open and _refusals(fresh[0], actor) > _refusals(first, actor):
             raise Unexplorable(_NOT_EVEN_COLD)
@@ -103,11 +110,16 @@ class Repeats:
                 warm[actor].append(await player.alone(actor))
         self._restarted |= {first: (fresh[actor], warm[actor]) for actor, first in firsts.items()}
 
-    def _needs_no_restart(self, first: Outcome, fresh: list[Outcome], warm: list[Outcome]) -> bool:
+    async def _needs_no_restart(self, actor: Actor, first: Outcome, fresh: list[Outcome], warm: list[Outcome]) -> bool:
         """Whether that run's actor fares no differently after a restart. What varies in it is then no sign."""
         expected, runs = Expectation(fresh, self._player.observer), self._warm[first]
         if any(all(map(expected.compare, each)) for each in (warm, runs[1:])):
-            return False
+            others = (Expectation(each, self._player.observer) for each in (warm, runs[1:]))
+            if len(fresh) >= _MOST_RESTARTS or not shows_chance(expected, *others):
+                return False
+            await self._restart_twice({actor: first}, and_warm=True)
+            more = self._restarted[first]
+            return await self._needs_no_restart(actor, first, fresh + more[0], warm + more[1])
         self._not_memory.update(map(shared_place, telling_holes(Expectation(runs, self._player.observer))))
         return True
 
