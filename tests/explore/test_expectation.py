@@ -207,6 +207,7 @@ def test_a_spoilt_value_is_known_again_in_what_is_made_from_it():
     assert carries_on_from("32000", {"total": "32019"}, ("total",))
     assert not carries_on_from("32000", {"total": "19"}, ("total",))
     assert carries_on_from("k1", ["k2", "k1"], (0,))
+    assert spoil("CODE", ()) == ("DPCF", "DPCF")
     assert uuid.UUID(spoil(old := str(uuid.UUID(int=7)), ())[0]) != uuid.UUID(old)
 
 

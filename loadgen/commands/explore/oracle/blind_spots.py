@@ -24,7 +24,8 @@ from loadgen.stores.tokens import ISO_TIME, as_time
 SPOILT_BY_S = 86_400
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
 # The text keeps its form, so that it is still a UUID, base64 or a number if it was one.
-_SCRAMBLED = str.maketrans("0123456789abcdefghijklmnopqrstuvwxyz", "0234567891badcfehgjilknmporqtsvuxwzy")
+_LETTERS = "abcdefghijklmnopqrstuvwxyz", "badcfehgjilknmporqtsvuxwzy"
+_SCRAMBLED = str.maketrans("0123456789", "0234567891") | str.maketrans(*(each + each.upper() for each in _LETTERS))
 
 
 def blind_spots(expected: Expectation, resources: Resources, catalogue: Catalogues) -> Iterator[Variation]:
