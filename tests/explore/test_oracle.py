@@ -75,10 +75,30 @@ def test_a_delete_that_succeeds_twice_is_only_a_warning(method, verdict):
     assert ruling(outcome(stock(8), statuses=(204, 204), method=method, steps=overlap()), serial) == verdict
 
 
-@pytest.mark.parametrize(("shown", "verdict"), [((9, 8), "warning"), ((90, 80), "race")])
-def test_an_answer_that_only_repeats_a_stale_read_is_a_warning_and_one_worked_out_from_it_a_race(shown, verdict):
-    serial = outcome(stock(7), bodies=shown, steps=in_turn(READ, WRITE))
-    assert ruling(outcome(stock(7), bodies=[shown[0]] * 2, steps=overlap(values=["9"])), serial) == verdict
+@pytest.mark.parametrize(
+    ("method", "shown", "verdict"),
+    [
+        ("POST", (["pen", 9], ["pen", 8]), "warning"),
+        ("POST", (["pen", 90], ["pen", 80]), "race"),
+        ("POST", (["ticket", 9], ["ticket", 8]), "race"),
+        ("GET", (["views", 9], ["views", 8]), "warning"),
+    ],
+    ids=["a record", "worked out", "a ticket", "a page's count"],
+)
+def test_a_stale_read_may_be_shown_but_not_worked_on_or_handed_out_twice(method, shown, verdict):
+    serial = outcome(stock(7), bodies=shown, method=method, steps=in_turn(READ, WRITE))
+    raced = outcome(stock(7), bodies=[shown[0]] * 2, method=method, steps=overlap(values=["pen", "9"]))
+    assert ruling(raced, serial) == verdict
+
+
+@pytest.mark.parametrize(("method", "verdict"), [("POST", "race"), ("GET", "warning")])
+def test_a_ticket_from_memory_that_is_read_and_then_counted_up_is_a_race_too(method, verdict):
+    def run(bodies, *order):
+        reads = {who: touch(who, "read", "n", str(body)) for who, body in zip((A, B), bodies, strict=True)}
+        own = {who: [reads[who], touch(who, "add to", "n")] for who in (A, B)}
+        return outcome(bodies=bodies, method=method, in_memory=[own[who].pop(0) for who in order])
+
+    assert ruling_in_memory(run((1, 1), A, B, B, A), run((1, 2), A, A, B, B), run((2, 1), B, B, A, A)) == verdict
 
 
 def test_an_answer_that_differs_by_a_read_after_the_last_write_is_a_warning():
@@ -446,8 +466,9 @@ def test_the_order_of_a_list_counts_only_if_it_is_the_same_whoever_goes_first(b_
 def test_to_be_told_the_same_item_is_a_race_if_the_next_is_removed_and_nobody_is_told(second, verdict):
     gone = [Change("postgres", "stock", (name,), {"id": name}, None) for name in ("ann", *second)]
     delete = "delete from stock"
-    serial = outcome(*gone, bodies=(["ann"], second), steps=in_turn(READ, delete))
-    assert ruling(outcome(*gone, bodies=[["ann"]] * 2, steps=overlap(write=delete, values=["ann"])), serial) == verdict
+    serial = outcome(*gone, bodies=(["hall", "ann"], ["hall", *second]), steps=in_turn(READ, delete))
+    raced = outcome(*gone, bodies=[["hall", "ann"]] * 2, steps=overlap(write=delete, values=["hall", "ann"]))
+    assert ruling(raced, serial) == verdict
 
 
 def test_two_users_differ_by_what_they_write_unless_that_varies_by_itself():

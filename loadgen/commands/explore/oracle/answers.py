@@ -8,11 +8,17 @@ from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Mismatch
 from loadgen.commands.explore.oracle.facts import Fact, plain
 from loadgen.commands.explore.oracle.leaks import in_scratch
-from loadgen.commands.explore.oracle.memory import acted_on_a_stale_read, leaked_reads, reads_the_others_writes
-from loadgen.commands.explore.oracle.patterns import words_of
+from loadgen.commands.explore.oracle.memory import (
+    acted_on_a_stale_read,
+    leaked_reads,
+    overwrites,
+    reads_the_others_writes,
+)
+from loadgen.commands.explore.oracle.patterns import leaves_of, value_at, words_of
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Outcome, Step, answer_of, committed, filled
 from loadgen.history.operation import Operation
+from loadgen.stores.access import common
 from loadgen.stores.tokens import split
 
 BOTH_SUCCEED = "both succeed, where one after the other one is refused"
@@ -104,7 +110,11 @@ class _OddAnswer:
         ):
             what = f"{self._name} acts on what the other has changed, and gets an answer that no serial order gives"
             return Verdict(what, True, self._name)
-        return Verdict(what, name=self._name, by_reading=True)
+        if self._shares_a_ticket():
+            return Verdict(
+                "both are handed the same value, where one after the other each gets its own", True, self._name
+            )
+        return Verdict(what, name=self._name, by_reading=not self._actor.is_onlooker)
 
     def _judge_refusal(self) -> Verdict:
         name, status, may_write = self._name, self._operation.status, self._operation.method != "GET"
@@ -186,6 +196,32 @@ class _OddAnswer:
         told = words_of([plain(each.body) for own in self._raced.operations.values() for each in own])
         dropped = (words_of([each.cells["body"] for each in self._usual]) & gone) - told
         return any(map(_is_telling, dropped))
+
+    def _shares_a_ticket(self) -> bool:
+        """Whether it is handed the same value as the other, by a stale read of what the reader then changes.
+
+        An answer with more of that read in it shows a record, in which a count may be a little old, as in any GET.
+        """
+        if self._raced.collided or self._operation.method == "GET":
+            return False
+        others = (each for actor, own in self._raced.operations.items() if actor != self._actor for each in own)
+        bodies = [plain(each.body) for each in others if each.name == self._name]
+        told = {path: text for path, text in leaves_of(self._fact.cells["body"]) if text}
+        odd = {
+            text
+            for path, text in told.items()
+            if text in self._words and any(value_at(body, path) == text for body in bodies)
+        }
+        stale = (*stale_reads(self._raced, self._catalogue), *overwrites(self._raced)) if odd else ()
+        kept = set(committed(self._raced.all_steps)) - self._taken_up
+        return any(
+            not (read.in_memory and read.touch.begins_to_add)
+            and common(read.access.reads, write.access.writes)
+            and write in kept
+            and (taken := {*told.values()} & {*read.seen.wire.values})
+            and taken <= odd
+            for read, write in stale
+        )
 
     def _the_others_words(self) -> set[str]:
         """Gives the words in it that serially only the other is told."""
