@@ -108,6 +108,11 @@ class Meaning(ABC):
         return False
 
     @property
+    def takes_what_may_be_taken(self) -> bool:
+        """Whether it stores a value, and only a constraint could tell it that another has stored the same."""
+        return False
+
+    @property
     def can_fill(self) -> bool:
         """Whether it is one of the ways in which a service puts an entry into a cache."""
         return False

@@ -27,7 +27,7 @@ _SIGNED = re.compile(r"(?:eyJ[\w-]+\.(?=eyJ))?(?P<packed>\.)?(?P<payload>[\w-]{4
 _MOST_UNPACKED_BYTES = 2**20
 _DIGITS = re.compile(r"(\d+)")
 _CHANGE_OF_KIND = re.compile(r"(?=\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z])")
-_SHORTEST_TOKEN = 12
+SHORTEST_TOKEN = 12
 _NEAR_S = 10 * 366 * 86400
 
 
@@ -42,7 +42,7 @@ def split(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=16384)
 def looks_random(word: str) -> bool:
-    if len(word) < _SHORTEST_TOKEN or UNIQUE.fullmatch(word) or re.fullmatch(ISO_TIME, word):
+    if len(word) < SHORTEST_TOKEN or UNIQUE.fullmatch(word) or re.fullmatch(ISO_TIME, word):
         return False
     return len(_CHANGE_OF_KIND.findall(word)) >= 3 or bool(re.fullmatch(f"{_UUID}|{_SIGNATURE}", word))
 

@@ -1,13 +1,16 @@
-"""Picks at random that two requests may both make, each beside a near-twin that is no such pick."""
+"""Picks at random and made-up values that two requests may both have, each beside a near-twin that is safe."""
+
+import hashlib
 
 import pytest
 
 from loadgen.commands.explore.oracle.answers import Verdict
+from loadgen.commands.explore.oracle.made_up import untested_values
 from loadgen.commands.explore.oracle.picks import untested_picks
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.search.confirming import may_be_chance
 from loadgen.stores.snapshots import Change
-from tests.explore.runs import CATALOGUE, NOW, A, B, expect, outcome, step
+from tests.explore.runs import CATALOGUE, NOW, A, B, added, expect, outcome, step
 from tests.explore.test_oracle import touch
 
 FREE, TAKE, BOOK = "select id from stock", "update stock set n = 0 where id = $1", "insert into stock (n) values ($1)"
@@ -62,3 +65,50 @@ def test_a_warning_needs_replays_if_its_answer_varies_by_chance(other, is_chance
     controls = expect(*(outcome(bodies=(each, "")) for each in (["a", "b", "c"], other)))
     closest = controls.compare(outcome(bodies=(["b", "a", "c"], "")))
     assert may_be_chance(Anomaly(answers=Verdict("it is odd", name="buy"), closest=closest)) == is_chance
+
+
+def short(run):
+    return f"ORDER-20270115-{run * 1717}"
+
+
+def token(run):
+    return hashlib.sha256(bytes([run])).hexdigest()[:16]
+
+
+def in_a_table(value, who):
+    return [step("select from stock where n = $1", value, by=who, rows=0), step(BOOK, value, by=who)]
+
+
+def in_redis(*options, claim=()):
+    def steps(value, who):
+        key = f"link:{value}"
+        claims = [step(each, f"lock:{value}", "1", by=who) for each in claim]
+        return [step("EXISTS", key, by=who, values=["0"]), *claims, step("SET", key, "x", *options, by=who)]
+
+    return steps
+
+
+def after(text, **answer):
+    return lambda value, who: [step(text, by=who, values=[value], **answer), *in_a_table(value, who)]
+
+
+@pytest.mark.parametrize(
+    ("make", "steps", "how", "is_untested"),
+    [
+        pytest.param(short, in_a_table, "", True, id="a short code"),
+        pytest.param(token, in_a_table, "", False, id="a token"),
+        pytest.param(lambda run: short(run // 2), in_a_table, "", False, id="a clock that moved once"),
+        pytest.param(short, after(FREE), "", False, id="read from the store"),
+        pytest.param(short, in_a_table, "id", False, id="a constraint"),
+        pytest.param(short, in_a_table, "locked", False, id="a lock"),
+        pytest.param(short, in_redis(), "", True, id="SET"),
+        pytest.param(short, in_redis("nx"), "", False, id="SET NX"),
+        pytest.param(short, in_redis(claim=["SETNX"]), "", False, id="claimed first"),
+    ],
+)
+def test_a_short_value_that_is_made_up_found_free_and_then_taken_is_untested(make, steps, how, is_untested):
+    *before, take = steps(make(0), A)
+    theirs, row = steps(make(9), B), added("stock", make(0) if how == "id" else 1, n=make(0))
+    raced = outcome(row, steps=[*before, take, *theirs] if how == "locked" else [*before, *theirs, take])
+    others = [outcome(steps=steps(make(run), A)) for run in (1, 2, 3)]
+    assert bool(untested_values(A, [raced], others, CATALOGUE)) == is_untested

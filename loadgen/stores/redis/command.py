@@ -128,6 +128,11 @@ class RedisCommand(Meaning):
         return self.wire.text in _SETTING or self.wire.text == "GETSET"
 
     @property
+    def takes_what_may_be_taken(self) -> bool:
+        options = {(word or "").upper() for word in self.wire.parameters[2:]}
+        return self.wire.text in _SETTING and options.isdisjoint({"NX", "GET"})
+
+    @property
     def can_fill(self) -> bool:
         return self.wire.text in _SETTING or self.wire.text == "SETNX"
 

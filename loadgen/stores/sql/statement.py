@@ -98,6 +98,10 @@ class SqlStatement(Meaning):
         return bool(_ORDERING.search(self.wire.text))
 
     @property
+    def takes_what_may_be_taken(self) -> bool:
+        return not {"insert", "update"}.isdisjoint(self.sql.verbs)
+
+    @property
     def is_lone_update(self) -> bool:
         return self.sql.verbs == ("update",)
 

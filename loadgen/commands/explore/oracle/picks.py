@@ -17,7 +17,7 @@ from loadgen.commands.explore.schedules import Actor
 from loadgen.stores.access import Resources, common
 from loadgen.stores.tokens import as_time
 
-_WORD = re.compile(r"[\w$.@+-]+")
+WORD = re.compile(r"[\w$.@+-]+")
 
 
 def untested_picks(
@@ -44,9 +44,9 @@ def untested_picks(
 
 def _is_left_to_chance(read: Step, write: Step, raced: Sequence[Outcome], alone: Sequence[Outcome]) -> bool:
     """Whether runs from the same state change different things there, or write different ones of the values read."""
-    if _differ(_lasting(_replaced(run, write.access.writes), run) for run in alone):
+    if _differ(lasting(_replaced(run, write.access.writes), run) for run in alone):
         return True
-    return not read.in_memory and _differ(_lasting(_passed_on(run, read, write), run) for run in (*alone, *raced))
+    return not read.in_memory and _differ(lasting(_passed_on(run, read, write), run) for run in (*alone, *raced))
 
 
 def _replaced(run: Outcome, resources: Resources) -> Iterator[str]:
@@ -62,12 +62,17 @@ def _passed_on(run: Outcome, read: Step, write: Step) -> Iterator[str]:
     steps = run.steps_of(read.actor, read.request)
     source, target = (next((step for step in steps if step.point == each.point), None) for each in (read, write))
     if source and target and not common(written(run.steps[: run.steps.index(source)]), source.access.reads):
-        texts = [each or "" for each in (target.seen.wire.text, *target.seen.wire.parameters)]
-        words = {*texts, *(word for text in texts for word in _WORD.findall(text))}
+        words = words_sent(target)
         yield from (value for value in source.seen.wire.values if value and value in words)
 
 
-def _lasting(words: Iterable[str], run: Outcome) -> set[str]:
+def words_sent(step: Step) -> set[str]:
+    """Gives its text and its parameters, both whole and as words."""
+    texts = [each or "" for each in (step.seen.wire.text, *step.seen.wire.parameters)]
+    return {*texts, *(word for text in texts for word in WORD.findall(text))}
+
+
+def lasting(words: Iterable[str], run: Outcome) -> set[str]:
     """Times and generated ids differ between runs with no choice being made."""
     own = (word for word in words if as_time(word, run.started) is None)
     return {word for word in own if not (len(word) == 9 and word.isdecimal() and int(word) in MOVED_IDS)}

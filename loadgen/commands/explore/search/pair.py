@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from loadgen.commands.explore.oracle.answers import Verdict
+from loadgen.commands.explore.oracle.made_up import untested_values
 from loadgen.commands.explore.oracle.memory import caches
 from loadgen.commands.explore.oracle.picks import untested_picks
 from loadgen.commands.explore.oracle.rules import Anomaly
@@ -43,6 +44,11 @@ ONE_AT_A_TIME = (
 _PICKS = (
     "it picks at random among what it has read, and writes to {names} after another request has changed that. Two "
     "requests seldom pick the same, which is when they could race. Leave only one to pick, such as one free seat"
+)
+_MAKES_UP = (
+    "it looks in {names} for a short value that is new in each run, finds it free, and takes it though another request "
+    "has written there since. Two requests seldom make up the same value, but both would then take it. Add a unique "
+    "constraint or use SET NX, and try again if that refuses"
 )
 _WAITED_INSIDE = Verdict("it waits inside the service's one process, as for a lock, which other processes would not")
 _STRAY = "background work sends reads in between a request's own, so not every read could be paused at"
@@ -142,12 +148,16 @@ class PairSearch:
                 yield actor, schedules
 
     def unjudged_picks(self, alone: Mapping[Actor, list[Outcome]]) -> dict[str, str]:
-        """Gives the reason, by a name for it, for each pick at random that the other may have made too."""
+        """Gives the reason, by a name for it, for each pick or made-up value that the other may have had too."""
         reasons = {}
         for actor, raced in () if self.pair.after else self._held.items():
-            picks = untested_picks(actor, raced, alone.get(actor._replace(twin=False), ()), self.catalogue)
-            if names := sorted(each.name for each in picks if not self._player.observer.is_ignored(each.name)):
-                reasons[f"what {actor.task} picks"] = _PICKS.format(names=", ".join(names))
+            own = alone.get(actor._replace(twin=False), [])
+            for verb, why, found in (
+                ("picks", _PICKS, untested_picks(actor, raced, own, self.catalogue)),
+                ("makes up", _MAKES_UP, untested_values(actor, raced, [*own, *self.controls.whole], self.catalogue)),
+            ):
+                if names := sorted(each.name for each in found if not self._player.observer.is_ignored(each.name)):
+                    reasons[f"what {actor.task} {verb}"] = why.format(names=", ".join(names))
         return reasons
 
     def crowds(self) -> list[Schedule]:
