@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from loadgen.commands.explore.outcome import Step
 from loadgen.commands.explore.schedules import Actor
 from loadgen.commands.explore.story import RaceEvidence, contested
+from loadgen.probe.code import Frame
 from loadgen.redaction.credentials import mask_by_shape
 from loadgen.stores.access import Resources, common
 from loadgen.stores.kinds import is_memory
@@ -46,7 +48,7 @@ class RaceCause:
         held = _handler(evidence, a, schedule.request or 0)
         group = "job" if schedule.pair.is_one else anomaly.group
         failed = (step for step in evidence.raced.steps if group == "error" and step.meaning.error_remedies)
-        failing = frozenset((step.meaning.shape, step.seen.sender and step.seen.sender.frame) for step in failed)
+        failing = frozenset(map(_at_its_line, failed))
         return cls(group, held, others, anomaly.resources or contested(evidence), failing, _spoiling(evidence))
 
     def is_same(self, other: "RaceCause") -> bool:
@@ -93,9 +95,13 @@ def _spoiling(evidence: RaceEvidence) -> frozenset[object]:
     """It is empty unless each step has a known line. The few tasks of a scenario are told apart."""
     wrong = evidence.anomaly.resources
     steps = (step for step in evidence.raced.steps if common(step.access.touched, wrong))
-    found = {(step.meaning.shape, step.seen.sender and step.seen.sender.frame) for step in steps}
+    found = set(map(_at_its_line, steps))
     is_known = evidence.schedule.pair.a.request is not None and all(frame for _, frame in found)
     return frozenset(found if is_known else ())
+
+
+def _at_its_line(step: Step) -> tuple[str, Frame | None]:
+    return step.meaning.shape, step.seen.sender.frame if step.seen.sender else None
 
 
 def _handler(evidence: RaceEvidence, actor: Actor, request: int) -> _Handler:
