@@ -33,6 +33,11 @@ def outward(frame: FrameType | None) -> list[FrameType]:
     return frames
 
 
+def callers() -> list[FrameType]:
+    """Gives the frames that led to this call, the innermost first, without the probe's own."""
+    return [each for each in outward(sys._getframe()) if FOLDER not in each.f_code.co_filename]
+
+
 def plain(frames: Iterable[FrameType]) -> Stack:
     lines = [(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name) for frame in frames]
     return tuple([line for line in lines[:_DEPTH] if not line[0].startswith(FOLDER)])

@@ -92,8 +92,7 @@ def _note_app(original: Any, app: Any, *args: Any, **kwargs: Any) -> None:
 def _note_caching(original: Any, *args: Any, **kwargs: Any) -> Any:
     """What a library keeps in the cache, such as pages or a throttle's counts, is its own business."""
     if under_way and not under_way[-1].caches:
-        frames = (each for each in stacks.outward(sys._getframe()) if stacks.FOLDER not in each.f_code.co_filename)
-        caller = next(each for each in frames if not module_of(each).startswith("django.core.cache"))
+        caller = next(each for each in stacks.callers() if not module_of(each).startswith("django.core.cache"))
         under_way[-1].caches = is_users(caller.f_code.co_filename)
     return original(*args, **kwargs)
 

@@ -42,7 +42,8 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 def _check_unless_patched(name: str) -> None:
     """A call of `sqlite3.Connection` itself goes around our `connect`, and could be neither moved nor kept to reads."""
-    if not any(each.f_globals is globals() and each.f_code.co_name == "connect" for each in _frames()):
+    frames = stacks.outward(sys._getframe())
+    if not any(each.f_globals is globals() and each.f_code.co_name == "connect" for each in frames):
         if state.is_copy:
             outside.refuse_database(_path_of(name))
         _require_own(name)
@@ -119,15 +120,7 @@ def _allow_reads(file: str, action: int, name: str | None, *_: object) -> int:
 def _is_opened_by_hand(name: str) -> bool:
     """Says whether the user's code opens a file that has data and is not ours. It may only read it, as an index."""
     is_foreign = _has_data(name) and os.path.realpath(name) not in (_PRIVATE, *_moved)
-    return is_foreign and all(is_users(each.f_code.co_filename) for each in _callers()[:1])
-
-
-def _frames() -> list[Any]:
-    return stacks.outward(sys._getframe())
-
-
-def _callers() -> list[Any]:
-    return [each for each in _frames() if stacks.FOLDER not in each.f_code.co_filename]
+    return is_foreign and all(is_users(each.f_code.co_filename) for each in stacks.callers()[:1])
 
 
 def _path_of(name: str) -> str:
@@ -146,7 +139,7 @@ def _could_change_a_file(name: str) -> bool:
 def _must_move(name: str) -> bool:
     """A tool's own file, such as that of coverage, is left alone, and so is a database in memory with no ORM."""
     is_in_memory, real = _is_in_memory(name), os.path.realpath(_path_of(name))
-    callers = _callers()
+    callers = stacks.callers()
     is_direct = not is_in_memory and all(is_users(each.f_code.co_filename) for each in callers[:1])
     if real == _PRIVATE or not (is_direct or any(module_of(each).startswith(_ORMS) for each in callers)):
         return False
