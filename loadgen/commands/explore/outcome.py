@@ -23,7 +23,7 @@ Answer = Literal["ok", "refused", "error"]
 Pauses = Mapping[tuple[Actor, int, Point], float]
 """How long each step, by its actor, request and point, is to take at least."""
 # Every id that was moved or raised is in this range. It is far from any count, price or year that a test has.
-MOVED_IDS = range(600_000_000, 1_000_000_000)
+_MOVED_IDS = range(600_000_000, 1_000_000_000)
 _ENDS_OF_A_LOOP = 10
 
 
@@ -238,6 +238,10 @@ class Outcome:
         answers = [(each.name, each.method, answer_of(each)) for each in self.operations.get(actor, [])]
         runs = itertools.groupby(answers)
         return [each for answer, run in runs for each in ([answer] if answer[1] == "GET" else run)]
+
+
+def is_moved_id(word: str) -> bool:
+    return len(word) == 9 and word.isdecimal() and int(word) in _MOVED_IDS
 
 
 def answer_of(operation: Operation) -> Answer:

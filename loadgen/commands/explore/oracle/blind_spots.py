@@ -17,7 +17,7 @@ from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.facts import KEY, plain
 from loadgen.commands.explore.oracle.patterns import Bag, Hole, MovingTime, Path, Same, Text, value_at
-from loadgen.commands.explore.outcome import MOVED_IDS
+from loadgen.commands.explore.outcome import is_moved_id
 from loadgen.stores.access import Resources, common
 from loadgen.stores.tokens import ISO_TIME, as_time
 
@@ -109,6 +109,4 @@ def _is_a_member(variation: Variation) -> bool:
 
 
 def _is_id(hole: Hole) -> bool:
-    return any(
-        int(number) in MOVED_IDS for sample in hole.samples for number in re.findall(r"(?<!\d)\d{9}(?!\d)", str(sample))
-    )
+    return any(is_moved_id(number) for sample in hole.samples for number in re.findall(r"\d+", str(sample)))

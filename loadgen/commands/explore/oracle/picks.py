@@ -12,7 +12,7 @@ from loadgen.commands.explore.oracle.facts import plain
 from loadgen.commands.explore.oracle.memory import overwrites
 from loadgen.commands.explore.oracle.patterns import words_of
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
-from loadgen.commands.explore.outcome import MOVED_IDS, Outcome, Step, committed, written
+from loadgen.commands.explore.outcome import Outcome, Step, committed, is_moved_id, written
 from loadgen.commands.explore.schedules import Actor
 from loadgen.stores.access import Resources, common
 from loadgen.stores.tokens import as_time
@@ -74,8 +74,7 @@ def words_sent(step: Step) -> set[str]:
 
 def lasting(words: Iterable[str], run: Outcome) -> set[str]:
     """Times and generated ids differ between runs with no choice being made."""
-    own = (word for word in words if as_time(word, run.started) is None)
-    return {word for word in own if not (len(word) == 9 and word.isdecimal() and int(word) in MOVED_IDS)}
+    return {word for word in words if as_time(word, run.started) is None and not is_moved_id(word)}
 
 
 def _differ(choices: Iterable[set[str]]) -> bool:

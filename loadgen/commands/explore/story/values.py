@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from loadgen.commands.explore.outcome import MOVED_IDS
+from loadgen.commands.explore.outcome import is_moved_id
 from loadgen.redaction.credentials import mask_by_name
 
 Redact = Callable[[str], str]
@@ -31,9 +31,7 @@ def masked(value: Any, names: Sequence[str], redact: Redact) -> Any:
 def as_text(value: object) -> str:
     """An id that was moved would only confuse, so it is shown as <new>."""
     text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=list).decode()
-    return re.sub(
-        r"(?<![^\W_])\d{9}(?![^\W_])", lambda number: "<new>" if int(number[0]) in MOVED_IDS else number[0], text
-    )
+    return re.sub(r"(?<![^\W_])\d{9}(?![^\W_])", lambda number: "<new>" if is_moved_id(number[0]) else number[0], text)
 
 
 def cut(text: str, most: int = _LONGEST_TEXT) -> str:
