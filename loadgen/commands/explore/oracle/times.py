@@ -8,7 +8,7 @@ import collections
 import itertools
 from collections.abc import Sequence
 
-from loadgen.commands.explore.oracle.expectation import Expectation, Fitted
+from loadgen.commands.explore.oracle.expectation import Expectation, Fitted, Mismatch
 from loadgen.commands.explore.oracle.facts import KEY
 from loadgen.commands.explore.oracle.patterns import MovingTime, Path, value_at
 from loadgen.commands.explore.outcome import Outcome, Step
@@ -27,7 +27,7 @@ def turned_times(raced: Outcome, orders: Sequence[Expectation]) -> set[Resources
     found = []
     for order in (order for order in orders if with_times(order)):
         mismatch = order.compare(raced)
-        found.append((len(mismatch), {frozenset(place[0] for place in two) for two in _turned(raced, order)}))
+        found.append((len(mismatch), {frozenset(place[0] for place in two) for two in _turned(raced, mismatch)}))
     return min(found, key=lambda each: (each[0], len(each[1])))[1] if found else set()
 
 
@@ -37,12 +37,12 @@ def set_too_late(raced: Outcome, orders: Sequence[Expectation]) -> tuple[str, st
     It is the earlier time itself that does so if nothing but times has changed beside it.
     """
     for order, other in itertools.permutations(orders, 2):
-        if order.compare(raced):
+        if mismatch := order.compare(raced):
             continue
         clocks = {_cell(place) for place in _times(order.fitted[0], order.runs[0])}
         stored = (fact for facts in other.facts for fact in facts if fact.change)
         cells = {(fact.resource, name) for fact in stored for name in fact.cells if name != KEY}
-        for late, stop in (map(_cell, two) for two, sign in _turned(raced, order).items() if sign > 0):
+        for late, stop in (map(_cell, two) for two, sign in _turned(raced, mismatch).items() if sign > 0):
             if late not in cells and stop in cells and all(each in clocks for each in cells if each[0] == stop[0]):
                 return f"{late[0].name}.{late[1]}", f"{stop[0].name}.{stop[1]}"
     return None
@@ -59,9 +59,10 @@ def may_compare(steps: Sequence[Step]) -> Resources:
     return total(step.access for step in looking).reads
 
 
-def _turned(raced: Outcome, order: Expectation) -> dict[tuple[_Place, _Place], int]:
-    """Gives those of the overlap's relations that no run of that order has."""
-    ours, *usual = map(_relations, [order.compare(raced).fitted, *order.fitted], [raced, *order.runs])
+def _turned(raced: Outcome, mismatch: Mismatch) -> dict[tuple[_Place, _Place], int]:
+    """Gives those of the overlap's relations that no run of the order that it was compared with has."""
+    order = mismatch.expected
+    ours, *usual = map(_relations, [mismatch.fitted, *order.fitted], [raced, *order.runs])
     return {two: sign for two, sign in ours.items() if {each.get(two) for each in usual} in _others(sign)}
 
 
