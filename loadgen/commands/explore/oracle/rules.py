@@ -75,10 +75,17 @@ class Serial:
     looked_at: Collection[str] = ()
     with_doubts: bool = False
     """These two say which variables in memory count. See `spoilt`."""
+    _disordered: dict[Outcome, Resources] = field(default_factory=dict, init=False)
 
     @property
     def runs(self) -> list[Outcome]:
         return [run for order in self.orders for run in order.runs]
+
+    def disordered_in(self, run: Outcome) -> Resources:
+        """It is the same whichever order the run is compared with."""
+        if run not in self._disordered:
+            self._disordered[run] = disordered(run, self.runs, self.looked_at)
+        return self._disordered[run]
 
 
 def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
@@ -198,7 +205,7 @@ def _state(mismatch: Mismatch, raced: Outcome, serial: Serial) -> Resources:
     harmless = signals | shared_calls(mismatch)
     extra, missing = extra - harmless, missing - harmless
     in_memory = spoilt(mismatch, raced, serial.runs, serial.looked_at, serial.with_doubts)
-    in_memory |= disordered(raced, serial.runs, serial.looked_at)
+    in_memory |= serial.disordered_in(raced)
     return frozenset(each for each in {*extra, *missing, *mismatch.relinked} if each.store != ANSWERS) | in_memory
 
 
