@@ -113,9 +113,11 @@ def watched_if_fake(value: Any, name: str, dependency: Any) -> Any:
 
 def _watch_methods(value: Any, real: Any) -> None:
     classes = (value if issubclass(type(value), type) else type(value)).__mro__
-    for cls in (each for each in classes if id(each) not in _looked_at):
+    new = [each for each in classes if id(each) not in _looked_at]
+    files = _users_files() if new else {}
+    for cls in new:
         _looked_at.add(id(cls))
-        for method, member in list(vars(cls).items()) if _is_fake(cls, real) else ():
+        for method, member in list(vars(cls).items()) if _is_fake(cls, real, files) else ():
             kind, name = type(member), f"{cls.__name__}.{method}"
             if method.startswith("_") and method != "__call__":
                 continue
@@ -125,9 +127,8 @@ def _watch_methods(value: Any, real: Any) -> None:
                 setattr(cls, method, kind(_reporting_calls(member.__func__, name, int(kind is classmethod))))
 
 
-def _is_fake(cls: type, real: Any) -> bool:
+def _is_fake(cls: type, real: Any, own: dict[str, str]) -> bool:
     """A class is a fake if only the tests use it. An override may also give a real service, on the test's session."""
-    own = _users_files()
     if cls.__module__ not in own or is_of_tests(own[cls.__module__]):
         return cls.__module__ in own
     home, of_the_app = sys.modules[cls.__module__], (name for name in own if not is_of_tests(own[name]))
