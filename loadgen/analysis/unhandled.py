@@ -176,7 +176,8 @@ def _says_caller_left(raised: Raised, is_users: bool) -> bool:
 
 
 def _allows(allowed: AllowedException, types: Sequence[str], frames: Sequence[Frame]) -> bool:
-    places = (place for each in frames for place in (each.function, Path(each.file).name, each.place))
+    files = ((each, Path(each.file).name) for each in frames)
+    places = (place for each, file in files for place in (each.function, file, f"{file}:{each.line}", each.place))
     return allowed.name in types and (allowed.at is None or allowed.at in places)
 
 

@@ -42,7 +42,9 @@ class Frame(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{Path(self.file).name}:{self.line}"
+        """Every package has an `__init__.py`, so that comes with its folder."""
+        file = Path(self.file)
+        return f"{Path(file.parent.name, file.name) if file.stem == '__init__' else file.name}:{self.line}"
 
     @property
     def source(self) -> str:

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Literal
 
 from loadgen.installed import installed_as
+from loadgen.probe.code import Frame
 from loadgen.report import store_kinds
 from loadgen.report.tables import Table
 from loadgen.report.text import one_line
@@ -35,7 +35,7 @@ class Turn:
         step = self.step
         if not (step and step.file) or (step.text in ("COMMIT", "ROLLBACK") and installed_as(step.file)):
             return ""
-        return f"{PurePath(step.file).name}:{step.line}"
+        return Frame(step.file, step.line or 0, "").place
 
     @property
     def source(self) -> str:

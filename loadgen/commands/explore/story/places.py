@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Iterable
-from pathlib import Path
 
 from loadgen.commands.explore.outcome import Step
 from loadgen.probe.code import Code, Frame, Stack, above_loop, caller
@@ -43,8 +42,7 @@ class Places:
     def name(self, step: Step) -> str:
         """Names a step by its line, or else as in "the UPDATE of stock"."""
         if frame := self.frame(step):
-            file = Path(frame.file)
-            return f"{file.parent.name}/{frame.place}" if file.stem == "__init__" else frame.place
+            return frame.place
         verb = step.point.label.removeprefix("worker ").split()[1].upper()
         names = sorted(each.name for each in step.access.writes or step.access.reads if each.name)
         return f"the {verb} of {', '.join(names)}" if names and not step.ends else f"the {verb}"
