@@ -57,6 +57,13 @@ def test_computing_stops_the_loop_only_if_it_is_long_each_time(app):
     assert lines(call, run=10, requests=5000) == [1]
 
 
+def test_the_two_frames_of_a_line_with_a_generator_expression_are_one_finding(app):
+    code, call, _ = app
+    order = [(call._replace(function="<genexpr>"), call, LOOP)] * 30 + [(call, LOOP)] * 20 + [(LOOP,)] * 50
+    (finding,) = found(code, order, running=False, requests=10)
+    assert "for 50% of the time, and no other" in finding.message
+
+
 def test_a_loop_that_serves_one_request_holds_up_no_other(app):
     code, call, _ = app
     assert found(code, [(call, LOOP)] * 50, running=False, requests=10)

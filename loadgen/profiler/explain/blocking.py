@@ -69,7 +69,9 @@ def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, to
         # A stack with no loop beneath it is a greenlet's, or that of code which runs before the loop starts.
         inside = above_loop(stack)
         serving = len(inside) < len(stack) or stack[-1].function not in ("<module>", "_bootstrap", "Thread._bootstrap")
-        return code.to_change(stack) if serving and inside and not is_loops_own(inside) else None
+        frame = code.to_change(stack) if serving and inside and not is_loops_own(inside) else None
+        # A line with a generator expression has two frames. The outer one stands for both.
+        return frame and next((each for each in reversed(stack) if each[:2] == frame[:2]), frame)
 
     def function(stack: Stack) -> tuple[str, str] | None:
         frame = line(stack)
@@ -100,9 +102,7 @@ def _stops(threads: list[Thread], on_hub: bool, samples: Samples, code: Code, to
         # On a crowded machine the server's own code also stays put for several samples, while it waits for a core.
         if long_each_time or (code.is_users(frame) and _comes_in_runs(key, function, threads)):
             computing.append(LoopStop(frame, spot, True, on_hub))
-    # A line with a generator expression has two frames, and on a busy machine one of them may seem to wait.
-    found = sorted([*waiting.values(), *computing], key=lambda stop: stop.spot.seconds)
-    return list({(stop.frame.file, stop.frame.line): stop for stop in found}.values())[::-1]
+    return [*waiting.values(), *computing]
 
 
 def _may_yield(spot: Spot, line: Callable[[Stack], Frame | None]) -> bool:
@@ -132,6 +132,7 @@ def _finding(stop: LoopStop, code: Code, totals: Totals) -> Finding:
     frame, spot = stop.frame, stop.spot
     stack = Counter({each: n for each, n in spot.stacks.items() if frame in each}).most_common(1)[0][0]
     inner, outer = stack[: stack.index(frame)], above_loop(stack)[stack.index(frame) + 1 :]
+    inner = tuple(each for each in inner if each[:2] != frame[:2])
     callers = [each for each in outer if code.is_users(each) and each.function != "<module>"]
     callers = [each for each in dict.fromkeys(callers) if each[:2] != frame[:2]][:_MOST_CALLERS]
     library = next((each for each in inner if not each.is_standard), next(iter(inner), None))
