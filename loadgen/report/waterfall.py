@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 
+from loadgen.probe.code import Frame
 from loadgen.report import store_kinds
 from loadgen.report.text import milliseconds
 from loadgen.results.steps import StoreStep
@@ -63,7 +63,7 @@ class StepRow:
 
     @property
     def place(self) -> str:
-        return f"{PurePath(self.first.file).name}:{self.first.line}" if self.first.file else ""
+        return Frame(self.first.file, self.first.line or 0, "").place if self.first.file else ""
 
 
 @dataclass(frozen=True)

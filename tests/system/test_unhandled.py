@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from loadgen.analysis.error_log import UsersLines
-from loadgen.analysis.unhandled import Unhandled, as_unhandled, judge_unhandled, outlasts_faults, unexplained
+from loadgen.analysis.unhandled import Unhandled, _allows, as_unhandled, judge_unhandled, outlasts_faults, unexplained
 from loadgen.history.operation import Operation
 from loadgen.probe.code import Frame
 from loadgen.probe.mailbox import Probe
@@ -65,6 +65,13 @@ def test_without_the_probe_the_log_tells_a_handled_exception_from_a_lost_one(scr
 )
 def test_an_exception_is_allowed_by_class_and_place(scratch, name, at, left):
     assert len(found_in(scratch / "probe/raised", scratch / "log", [AllowedException(name, at)])) == left
+
+
+@pytest.mark.parametrize(
+    ("at", "is_allowed"), [("shop/__init__.py:20", True), ("__init__.py:20", True), ("mail/__init__.py:20", False)]
+)
+def test_a_line_of_a_package_is_allowed_with_or_without_its_folder(at, is_allowed):
+    assert _allows(AllowedException("KeyError", at), ["KeyError"], [Frame("/shop/__init__.py", 20, "f")]) == is_allowed
 
 
 def test_a_child_that_crashes_is_noted_and_one_that_its_parent_kills_is_not(scratch):
