@@ -80,7 +80,7 @@ def test_a_delete_that_succeeds_twice_is_only_a_warning(method, verdict):
     [
         ("POST", (["pen", 9], ["pen", 8]), "warning"),
         ("POST", (["pen", 90], ["pen", 80]), "race"),
-        ("POST", (["ticket", 9], ["ticket", 8]), "race"),
+        ("POST", (["ticket", "T-9"], ["ticket", "T-8"]), "race"),
         ("GET", (["views", 9], ["views", 8]), "warning"),
     ],
     ids=["a record", "worked out", "a ticket", "a page's count"],

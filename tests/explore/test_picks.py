@@ -88,8 +88,16 @@ def in_redis(*options, claim=()):
     return steps
 
 
-def after(text, **answer):
-    return lambda value, who: [step(text, by=who, values=[value], **answer), *in_a_table(value, who)]
+def after(text):
+    return lambda value, who: [step(text, by=who, values=[value]), *in_a_table(value, who)]
+
+
+def around_a_read(is_by_the_value):
+    def steps(value, who):
+        read = step("select from stock where id = $1", value if is_by_the_value else "x", by=who, values=["pen"])
+        return [step("GET", f"link:{value}", by=who, rows=0), read, step("SET", f"link:{value}", "pen", by=who)]
+
+    return steps
 
 
 @pytest.mark.parametrize(
@@ -104,6 +112,8 @@ def after(text, **answer):
         pytest.param(short, in_redis(), "", True, id="SET"),
         pytest.param(short, in_redis("nx"), "", False, id="SET NX"),
         pytest.param(short, in_redis(claim=["SETNX"]), "", False, id="claimed first"),
+        pytest.param(short, around_a_read(False), "", True, id="another read between"),
+        pytest.param(short, around_a_read(True), "", False, id="a cache's fill"),
     ],
 )
 def test_a_short_value_that_is_made_up_found_free_and_then_taken_is_untested(make, steps, how, is_untested):

@@ -206,19 +206,16 @@ class _OddAnswer:
             return False
         others = (each for actor, own in self._raced.operations.items() if actor != self._actor for each in own)
         bodies = [plain(each.body) for each in others if each.name == self._name]
-        told = {path: text for path, text in leaves_of(self._fact.cells["body"]) if text}
-        odd = {
-            text
-            for path, text in told.items()
-            if text in self._words and any(value_at(body, path) == text for body in bodies)
-        }
+        own = self._fact.cells["body"]
+        shared = (words_of(text) & words_of(value_at(body, path)) for path, text in leaves_of(own) for body in bodies)
+        told, odd = _pieces(words_of(own)), _pieces(self._words & set[str]().union(*shared))
         stale = (*stale_reads(self._raced, self._catalogue), *overwrites(self._raced)) if odd else ()
         kept = set(committed(self._raced.all_steps)) - self._taken_up
         return any(
             not (read.in_memory and read.touch.begins_to_add)
             and common(read.access.reads, write.access.writes)
             and write in kept
-            and (taken := {*told.values()} & {*read.seen.wire.values})
+            and (taken := told & _values_read([read]))
             and taken <= odd
             for read, write in stale
         )

@@ -4,6 +4,7 @@ Two of them seldom make up the same, so an overlap that ends well says nothing o
 """
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from loadgen.commands.explore.conflicts import Catalogues
@@ -28,8 +29,8 @@ def untested_values(
     for run in raced:
         for look, take in _overtaken_looks(run, actor):
             made = _made_up(look, run, [*raced, *others]) & words_sent(take)
-            if made and not _is_guarded(made, take, run, catalogue):
-                found |= common(look.access.reads, take.access.writes) - filled(run)
+            if made and not (_is_guarded(made, take, run, catalogue) or _fills_a_cache(made, look, take, run)):
+                found |= common(look.access.reads, take.access.writes)
     return frozenset(found)
 
 
@@ -74,6 +75,16 @@ def _first_asked(look: Step, run: Outcome) -> set[str]:
     known = set[str]().union(*map(words_sent, own[:at]))
     known.update(word for step in own[:at] for value in step.seen.wire.values for word in WORD.findall(value or ""))
     return {word for word in lasting(words_sent(own[at]) - known, run) if WORD.fullmatch(word)}
+
+
+def _fills_a_cache(words: set[str], look: Step, take: Step, run: Outcome) -> bool:
+    """Whether the value is an id by which the entry's source was asked for."""
+    between = (
+        step for step in run.steps[run.steps.index(look) + 1 : run.steps.index(take)] if step.actor == look.actor
+    )
+    asked = {word for step in between for word in words_sent(step)}
+    ids = {part for word in words for part in re.split(r"[_.-]", word)}
+    return take.access.writes <= filled(run) and not asked.isdisjoint(words | ids)
 
 
 def _is_guarded(words: set[str], take: Step, run: Outcome, catalogue: Catalogues) -> bool:
