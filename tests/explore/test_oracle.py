@@ -91,12 +91,23 @@ def test_a_stale_read_may_be_shown_but_not_worked_on_or_handed_out_twice(method,
     assert ruling(raced, serial) == verdict
 
 
+def test_a_count_of_rows_that_both_are_told_before_they_add_one_is_no_ticket():
+    count, add, rows = (
+        "select count(*) from stock",
+        "insert into stock default values",
+        (added("stock", 1), added("stock", 2)),
+    )
+    serial = outcome(*rows, bodies=(9, 10), steps=in_turn(count, add))
+    assert ruling(outcome(*rows, bodies=(9, 9), steps=overlap(count, add, values=["9"])), serial) == "warning"
+
+
 @pytest.mark.parametrize(("method", "verdict"), [("POST", "race"), ("GET", "warning")])
 def test_a_ticket_from_memory_that_is_read_and_then_counted_up_is_a_race_too(method, verdict):
     def run(bodies, *order):
         reads = {who: touch(who, "read", "n", str(body)) for who, body in zip((A, B), bodies, strict=True)}
         own = {who: [reads[who], touch(who, "add to", "n")] for who in (A, B)}
-        return outcome(bodies=bodies, method=method, in_memory=[own[who].pop(0) for who in order])
+        counted = Change("memory", "n", ("n",), {"value": 1}, {"value": 3}, "variable")
+        return outcome(bodies=bodies, method=method, variables=[counted], in_memory=[own[who].pop(0) for who in order])
 
     assert ruling_in_memory(run((1, 1), A, B, B, A), run((1, 2), A, A, B, B), run((2, 1), B, B, A, A)) == verdict
 

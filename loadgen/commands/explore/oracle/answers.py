@@ -198,7 +198,7 @@ class _OddAnswer:
         return any(map(_is_telling, dropped))
 
     def _shares_a_ticket(self) -> bool:
-        """Whether it is handed the same value as the other, by a stale read of what the reader then changes.
+        """Whether it is handed the same value as the other, by a stale read of a stored value that is then replaced.
 
         An answer with more of that read in it shows a record, in which a count may be a little old, as in any GET.
         """
@@ -216,7 +216,7 @@ class _OddAnswer:
             and common(read.access.reads, write.access.writes)
             and write in kept
             and (taken := told & _values_read([read]))
-            and taken <= odd
+            and taken <= odd & _replaced(self._raced, read)
             for read, write in stale
         )
 
@@ -238,6 +238,17 @@ class _OddAnswer:
         caches = filled(run)
         writes = (step for step in steps if step.access.writes - caches and not (step.ends or step in self._taken_up))
         return collections.Counter(step.point.label for step in writes)
+
+
+def _replaced(run: Outcome, read: Step) -> set[str]:
+    """Gives the values that it read and that are no longer stored. The size of a collection never was."""
+    gone = set[str]()
+    for change in run.variables if read.in_memory else run.changes:
+        # In memory, a step and a change may name one variable differently.
+        if read.in_memory or common(frozenset({change.resource}), read.access.reads):
+            before, after = ({*leaves_of(plain(each))} for each in (change.before, change.after))
+            gone |= {text for _, text in before - after}
+    return _pieces(gone & (words_of(plain(read.seen.wire.values)) | {*read.seen.wire.values}))
 
 
 def _is_telling(word: str) -> bool:
