@@ -13,6 +13,7 @@ from loadgen.commands.explore.recorded.requests import (
     are_kept_apart,
     cases_of,
     conflicting,
+    leave_out_late_work_of_others,
     meetings,
     starts,
 )
@@ -47,6 +48,17 @@ def test_requests_are_one_case_unless_they_take_another_way():
         ([2], False),
         ([4], False),
     ]
+
+
+@pytest.mark.parametrize(("was_late", "sends_it_alone", "writes"), [(1, 0, False), (1, 1, True), (0, 0, True)])
+def test_a_read_is_no_write_for_what_followed_the_request_before_it(was_late, sends_it_alone, writes):
+    buy, look = recording(("buy", 1), ("look", 1))
+    audit = step("insert into users values (1)", rows=1)
+    audit.later = was_late
+    look.keep_steps([*look.steps, audit])
+    alone = {buy.actor(): [Outcome(steps=[audit])], look.actor(): [Outcome(steps=[audit] * sends_it_alone)]}
+    leave_out_late_work_of_others(cases := cases_of([buy, look]), alone)
+    assert [case.writes for case in cases] == [True, writes]
 
 
 @pytest.mark.parametrize("is_a_loops", [True, False])

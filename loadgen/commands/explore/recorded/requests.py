@@ -4,19 +4,19 @@ import bisect
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
 from loadgen.commands.explore.conflicts import Catalogues
-from loadgen.commands.explore.outcome import Answer, Step
+from loadgen.commands.explore.outcome import Answer, Outcome, Step
 from loadgen.commands.explore.schedules import Actor, ActorPair, RecordedState
 from loadgen.commands.explore.search.occasional import has_effect
 from loadgen.recording.exchange import Exchange, header
 from loadgen.recording.links import nouns
 from loadgen.recording.naming.calls import document
 from loadgen.stores.access import Access, common, total
-from loadgen.tap.attribution import Seen
+from loadgen.tap.attribution import Seen, likeness
 
 # How many requests of the other case are looked at, before and after each request.
 _NEIGHBOURS = 3
@@ -130,6 +130,16 @@ def cases_of(requests: Iterable[RecordedRequest], is_stray: Callable[[Seen], boo
             kinds = frozenset((step.point.label, step.access, has_effect(step)) for step in own)
             groups[each.name, each.exchange.status, each.answer, kinds].append(each)
     return [Case(own[0].name, own) for own in groups.values()]
+
+
+def leave_out_late_work_of_others(cases: Iterable[Case], alone: Mapping[Actor, Sequence[Outcome]]) -> None:
+    """What follows one answer falls into the next request of the recording, which does not send it when alone."""
+    late = {likeness(step.seen) for runs in alone.values() for run in runs for step in run.steps if step.later}
+    for case in cases:
+        if runs := alone.get(case.requests[0].actor()):
+            theirs = late - {likeness(step.seen) for run in runs for step in run.steps}
+            for request in case.requests:
+                request.keep_steps([step for step in request.steps if likeness(step.seen) not in theirs])
 
 
 def kind_of_field(name: str) -> str:

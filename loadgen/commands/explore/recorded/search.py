@@ -18,6 +18,7 @@ from loadgen.commands.explore.recorded.requests import (
     cases_of,
     conflicting,
     effects,
+    leave_out_late_work_of_others,
     meetings,
     starts,
 )
@@ -148,6 +149,7 @@ class RecordedSearch:
             return False
         # The service failed none of these when they were recorded, so an error only shows that one does not replay.
         self._findings.bugs = {key: bug for key, bug in self._findings.bugs.items() if bug[0].kind == "check"}
+        leave_out_late_work_of_others(self.cases, self._survey.alone)
         for request in requests:
             request.keep_steps([each for each in request.steps if each.seen not in self._player.parts.turns.background])
         self._choose_cases(each for each in requests if each.name not in self._survey.unfit)
@@ -173,7 +175,7 @@ class RecordedSearch:
             pairs = await self._double_clicks(case)
             self._add(pairs[:1])
             later[case] = pairs[1:]
-        await self._explore()
+        await self._explore(and_release=True)
         for name in sorted(dict.fromkeys(case.name for case in cases), key=lambda name: name not in writing):
             for case in (case for case in unclicked if case.name == name):
                 self._search.require_time()
