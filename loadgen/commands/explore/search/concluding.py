@@ -103,16 +103,13 @@ class Concluding(Attempts):
             self._collided |= {search.pair} - self._set_aside
 
     async def _try_sequels(self, search: PairSearch) -> None:
-        """Whether the order of two stored times matters shows in the requests that read them afterwards.
-
-        Each is tried by itself, since one may set the times anew.
-        """
-        for reader, schedules in search.sequels(self.survey.alone):
+        """Whether the order of two stored times matters shows in the requests that read them afterwards."""
+        for readers, schedules in search.sequels(self.survey.alone):
             if self._reports.has_race(search.pair) or names_of(search.pair) in self._findings.skips:
                 return
-            self._status(f"running {reader.task} after {search.pair}")
+            self._status(f"running {', '.join(each.task for each in readers[:3])} after {search.pair}")
             with self._skipping(search.pair):
-                longer = PairSearch(search.pair, self.player, self.survey.alone, [reader])
+                longer = PairSearch(search.pair, self.player, self.survey.alone, readers)
                 await longer.controls.begin()
                 for schedule in schedules:
                     await self._attempt(longer, schedule)

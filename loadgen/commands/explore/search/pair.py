@@ -135,17 +135,28 @@ class PairSearch:
         steps = (step for step in await self._player.watch(IDLE_S) if step not in parts.turns.idle)
         return total(parts.stores.catalogue.access(step.wire) for step in steps).writes
 
-    def sequels(self, alone: Mapping[Actor, list[Outcome]]) -> Iterator[tuple[Actor, list[Schedule]]]:
-        """Yields an actor of each task that may compare two times, with the schedules that turned those round."""
-        tasks = set[str]()
+    def sequels(self, alone: Mapping[Actor, list[Outcome]]) -> Iterator[tuple[list[Actor], list[Schedule]]]:
+        """Yields an actor of each task that may compare two times, with the schedules that turned those round.
+
+        Those that change nothing come together. Each other one comes by itself, since it may set the times anew.
+        """
+        tasks, readers, for_readers = set[str](), list[Actor](), dict[Schedule, None]()
+        writes = [step for run in self.controls.whole for step in run.steps if step.access.writes]
         for actor, runs in sorted(alone.items(), key=lambda each: each[0] not in self.pair):
             reads = may_compare(runs[-1].steps)
             schedules = [
                 each for each, turned in self.turned.items() if any(common(two, reads) >= two for two in turned)
             ]
-            if schedules and actor.task not in tasks:
+            if schedules and actor.task not in tasks and any(self.catalogue.meeting(runs[-1].steps, writes)):
                 tasks.add(actor.task)
-                yield actor, schedules
+                habits = self._player.parts.habits[actor.task]
+                if habits.writes or habits.writes_memory or habits.needs_restart:
+                    yield [actor], schedules
+                else:
+                    readers.append(actor)
+                    for_readers |= dict.fromkeys(schedules)
+        if readers:
+            yield readers, list(for_readers)
 
     def unjudged_picks(self, alone: Mapping[Actor, list[Outcome]]) -> dict[str, str]:
         """Gives the reason, by a name for it, for each pick or made-up value that the other may have had too."""

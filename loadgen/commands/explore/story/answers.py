@@ -21,9 +21,7 @@ def in_answers(evidence: RaceEvidence, names: Collection[str], redact: Redact) -
     """Yields one for the tasks that raced, and one for each onlooker. Of the requests in `names`, it shows contents."""
     runs = [evidence.raced, evidence.a_then_b, evidence.b_then_a]
     groups = {ANSWERS: list(evidence.schedule.actors)}
-    groups |= {f"{each.task}, afterwards": [each] for each in evidence.raced.operations if each.is_onlooker}
-    if wrong := {fact.request[0] for each in evidence.mismatches for fact in each.extra if fact.request}:
-        groups = {what: actors for what, actors in groups.items() if what == ANSWERS or actors[0] in wrong}
+    groups |= {f"{each.task}, afterwards": [each] for each in evidence.onlookers}
     rows = {what: _row(runs, actors, names, redact) for what, actors in groups.items()}
     differing = {what: texts for what, texts in rows.items() if len(set(texts)) > 1}
     if not names:

@@ -9,7 +9,7 @@ from loadgen.commands.explore.oracle.facts import Fact
 from loadgen.commands.explore.oracle.leaks import misdirected
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.outcome import Outcome, Step
-from loadgen.commands.explore.schedules import Schedule
+from loadgen.commands.explore.schedules import Actor, Schedule
 from loadgen.stores.access import Resources
 from loadgen.stores.wire import LOST
 
@@ -41,6 +41,12 @@ class RaceEvidence:
     def mismatches(self) -> list[Mismatch]:
         """How the race differs from each serial order."""
         return [order.compare(self.raced) for order in self.orders]
+
+    @property
+    def onlookers(self) -> list[Actor]:
+        """Those who ran afterwards. If any answer differs, only those of them whose own does."""
+        wrong = {fact.request[0] for each in self.mismatches for fact in each.extra if fact.request}
+        return [each for each in self.raced.operations if each.is_onlooker and (each in wrong or not wrong)]
 
     @functools.cached_property
     def misdirected(self) -> list[Step]:

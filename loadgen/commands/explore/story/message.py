@@ -28,7 +28,7 @@ def message(
     after = evidence.schedule.pair.after
     start = f"After {after.task}, when" if after else "When"
     effects = "; and ".join(_effects(evidence, kind, differences)) or "it ends as no serial order does"
-    following = [actor.task for actor in evidence.raced.operations if actor.is_onlooker]
+    following = [actor.task for actor in evidence.onlookers]
     then = f", and then {' and '.join(following)}" if following else ""
     sentences = [f"{start} {_when(evidence, steps, places)}{then}, {effects}.", *awaited_lock(evidence, places)]
     in_memory = about_memory(evidence, places)
