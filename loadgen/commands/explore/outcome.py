@@ -110,6 +110,8 @@ class Outcome:
     """Whether B got neither to its answer nor to a further step while A was held."""
     one_at_a_time: bool = False
     held_too_long: bool = False
+    never_rested: bool = False
+    """Whether the work that a request set off was still going on when the wait for it ended."""
     traceback: str | None = None
     logged_by: str = ""
     """The worker or further service in whose log the traceback is. It is empty for the service."""

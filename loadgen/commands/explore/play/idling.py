@@ -82,7 +82,8 @@ def undisturbed(
                     continue
                 background.failed |= locked_out
                 is_crowd = outcome.collided and any(actor.seat > 0 for actor in outcome.operations)
-                if background.is_cold or is_crowd or outcome.failures or not background.has_disturbed(outcome, began):
+                is_final = background.is_cold or is_crowd or outcome.failures or outcome.never_rested
+                if is_final or not background.has_disturbed(outcome, began):
                     break
         finally:
             background.is_cold = False

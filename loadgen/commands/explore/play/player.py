@@ -226,6 +226,8 @@ class Player:
         self._must_restart = outcome.hung or outcome.held_too_long or outcome.died
         if judged and not self._must_restart:
             await self._judge(judges, position, outcome)
+        # Such work would go on into the next run. Until the background is known, it may be a loop that has just begun.
+        self._must_restart |= outcome.never_rested and self.parts.turns.background.is_known
         self._read_logs(outcome, log_sizes, began)
         if not expects_trouble:
             self._note_bookkeeping(outcome)

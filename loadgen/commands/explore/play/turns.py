@@ -12,6 +12,7 @@ from loadgen.commands.explore.outcome import Outcome, Pauses, Step
 from loadgen.commands.explore.play.actor_state import ActorState
 from loadgen.commands.explore.play.background import Background
 from loadgen.commands.explore.play.bookkeeping import Bookkeeping
+from loadgen.commands.explore.play.late_work import LateWork
 from loadgen.commands.explore.play.loops import LONG_LOOP, Loops
 from loadgen.commands.explore.play.memory import MemoryTurns
 from loadgen.commands.explore.schedules import POLL, Point
@@ -55,6 +56,7 @@ class Turns:
         self._waits: dict[str, WireStep] = {}
         self._tap, self._catalogue, self._see = tap, catalogue, see
         self.idle, self.background = IdleWork([], 1), Background(catalogue)
+        self.late_work = LateWork(self.background)
         self._moved = asyncio.Event()
         self._shut = self.is_watching = False
         self.stops_loops = self.has_let_a_loop_go = False

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
-from loadgen.commands.explore.outcome import Outcome
+from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.actor_state import ActorState
 from loadgen.commands.explore.play.parts import Parts
 from loadgen.commands.explore.play.spending import Use
@@ -15,8 +15,6 @@ _SHORTEST_SILENCE_S = 0.03
 _RESTLESS_S = 2.0
 _RESTLESS_AT_END_S = 0.05
 _LONGEST_SETTLING_S = 5.0
-# Work on a timer follows an answer after any part of its period, however soon it has come so far.
-_LONGEST_TIMER_S = 1.1
 # A worker's steps of bookkeeping follow one another within this, unless it computes in between.
 _BOOKS_CLOSED_S = 0.005
 SPARE_REPEATS = 2
@@ -55,6 +53,7 @@ class Waiting:
     async def _settle(self, side: ActorState, expected: int | None = None) -> None:
         """Waits for what the request set off, a job or work after the answer, which usually has `expected` steps."""
         parts, began = self._parts, time.monotonic()
+        answered, is_undisturbed = began, expected is None and not self._turns.held
         expected = side.habits.later[side.request] if expected is None else expected
         may_get_job = self._lingering and parts.processes.have_workers
         held, books, done = self._turns.held, self._turns.bookkeeping, 0
@@ -90,9 +89,13 @@ class Waiting:
                 continue
             with parts.spending.on(Use.WAITING):
                 await self._pause()
+        else:
+            self._outcome.never_rested = True
         is_known = not (held and held.later) and (_later(side) or not (held or self._outcome.collided))
         if side.habits.later[side.request] and is_known:  # The rest of a held job may be put down to the other actor.
             side.habits.followed[side.way, bool(_later(side))] += 1
+        if is_undisturbed and (first := next(_late_steps(side), None)):
+            self._turns.late_work.learn(side.actor.task, first.seen, first.seen.wire.arrived - answered)
         if not parts.processes.have_workers:
             parts.pollers.learn(side, self._turns.polls, parts.stores.catalogue)
 
@@ -118,7 +121,7 @@ class Waiting:
             return 0.0
         wait_s = usual_silence_s(side) if expected else 0.0
         if expected and not (later or self._turns.is_holding) and side.habits.may_be_followed(side.way):
-            wait_s = max(wait_s, _LONGEST_TIMER_S)
+            wait_s = max(wait_s, self._turns.late_work.wait_s(side.actor.task))
         reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) if side.habits.reads_late else 0.0
         lingers = self._lingering or (self._expects_job and expected and not (is_holding and later))
         polling_s = parts.pollers.wait_s(side)
@@ -146,5 +149,9 @@ def usual_silence_s(side: ActorState) -> float:
 
 
 def _later(side: ActorState) -> int:
-    """Counts the steps that its request has set off so far."""
-    return sum(step.later and bool(step.access.touched) for step in side.steps)
+    return sum(1 for _ in _late_steps(side))
+
+
+def _late_steps(side: ActorState) -> Iterator[Step]:
+    """Yields the steps that its request has set off so far."""
+    return (step for step in side.steps if step.later and step.access.touched)

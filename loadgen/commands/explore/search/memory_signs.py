@@ -17,7 +17,8 @@ def served_from_memory(*rounds: Mapping[Actor, Outcome]) -> list[Actor]:
     steps = collections.defaultdict(list)
     for actor, run in (each for runs in rounds for each in runs.items() if not each[1].access(each[0]).writes):
         sent = tuple((each.method, each.path, each.status) for each in run.operations[actor])
-        steps[actor.task, actor.request, sent].append((actor, bool(run.access(actor).reads)))
+        reads = any(step.access.reads for step in run.steps_of(actor) if not step.later)
+        steps[actor.task, actor.request, sent].append((actor, reads))
     return [seen[0][0] for seen in steps.values() if len({reads for _, reads in seen}) > 1]
 
 

@@ -1,0 +1,43 @@
+"""How long a run waits for work that follows an answer."""
+
+import pytest
+
+from loadgen.commands.explore.play.late_work import LONGEST_TIMER_S, LateWork
+from loadgen.commands.explore.search.memory_signs import served_from_memory
+from tests.explore.runs import A, outcome, step
+
+AUDIT, FLUSH = step("insert into audit values (1)").seen, step("update stock set n = 1").seen
+
+
+@pytest.mark.parametrize(
+    ("delays_s", "wait_s"),
+    [
+        ([0.02] * 8, 0.06),
+        ([0.02] * 7, LONGEST_TIMER_S),
+        ([0.02] * 7 + [0.9], LONGEST_TIMER_S),
+        ([0.02] * 19 + [0.9], 0.06),
+        ([0.01, 0.9] * 10, LONGEST_TIMER_S),
+    ],
+)
+def test_the_wait_is_short_only_for_work_that_has_often_been_seen_to_come_at_once(delays_s, wait_s):
+    late_work = LateWork(())
+    for at, delay_s in enumerate(delays_s):
+        late_work.learn("buy" if at else "sell", AUDIT, delay_s)
+    assert late_work.wait_s("sell") == pytest.approx(wait_s)
+    assert late_work.wait_s("unheard of") == LONGEST_TIMER_S
+
+
+@pytest.mark.parametrize(("background", "wait_s"), [((), LONGEST_TIMER_S), ((FLUSH,), 0.06)])
+def test_a_tasks_slowest_work_sets_the_wait_unless_it_was_a_loops(background, wait_s):
+    late_work = LateWork(background)
+    late_work.learn("buy", FLUSH, 0.7)
+    for _ in range(8):
+        late_work.learn("buy", AUDIT, 0.02)
+    assert late_work.wait_s("buy") == pytest.approx(wait_s)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_read_that_came_after_the_answer_is_no_sign_of_a_cache(is_late):
+    read = step("select n from stock")
+    read.later = is_late
+    assert served_from_memory({A: outcome(steps=[read])}, {A: outcome()}) == ([] if is_late else [A])
