@@ -7,14 +7,21 @@ import uuid
 import pytest
 from django.core.signing import TimestampSigner
 
-from loadgen.commands.explore.oracle.blind_spots import blind_spots, carries_on_from, is_stepped_from, name_of, spoil
+from loadgen.commands.explore.oracle.blind_spots import (
+    blind_spots,
+    carries_on_from,
+    is_stepped_from,
+    may_follow_from_a_token,
+    name_of,
+    spoil,
+)
 from loadgen.commands.explore.oracle.counters import id_counters
 from loadgen.commands.explore.oracle.expectation import Expectation
 from loadgen.commands.explore.oracle.facts import Observer
 from loadgen.commands.explore.oracle.patterns import Span
 from loadgen.commands.explore.oracle.times import turned_times
 from loadgen.drive.messages import AnswerHead
-from loadgen.stores.access import Resource
+from loadgen.stores.access import Column, Resource, StoredTable
 from loadgen.stores.snapshots import Change, IdCounter
 from tests.explore.runs import (
     CATALOGUE,
@@ -24,7 +31,9 @@ from tests.explore.runs import (
     expect,
     key,
     outcome,
+    step,
 )
+from tests.explore.stores import catalogues
 
 
 def differs(raced, *controls, ignored=()):
@@ -249,3 +258,19 @@ def test_two_who_are_told_the_same_time_in_every_control_must_be_so_in_an_overla
     assert differs(told(9, 0.01, 0.02), told(0, 0.01, 0.01), told(3, 0.02, 0.02)) == {"buy"}
     assert not differs(told(9, 0.03, 0.03), told(0, 0.01, 0.01), told(3, 0.02, 0.02))
     assert not differs(told(9, 0, 1), told(0, 0, 0), told(3, 0, 0))
+
+
+@pytest.mark.parametrize(
+    ("values", "is_sent", "may_follow"),
+    [(("qwerty", "asdfgh"), True, True), (("qwerty", "asdfgh"), False, False), (("1.25", "3.5"), True, False)],
+    ids=["a token", "the database's default", "a duration"],
+)
+def test_only_a_token_that_a_request_sends_may_be_made_from_another(values, is_sent, may_follow):
+    column = Column("v", "v", "text", False, "gen_random_uuid()", False, None)
+    catalogue = catalogues([StoredTable("audit", "audit", [column])], {})
+    runs = [
+        outcome(added("audit", 1, v=each), steps=[step("insert into audit values ($1)", each if is_sent else "1")])
+        for each in values
+    ]
+    (spot,) = expect(*runs).variations
+    assert may_follow_from_a_token(spot, runs, catalogue) == may_follow

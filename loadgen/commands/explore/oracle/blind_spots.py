@@ -7,7 +7,7 @@ spoilt between two requests. It depends on the old one if the second then fares 
 import datetime
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -17,7 +17,8 @@ from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.facts import KEY, plain
 from loadgen.commands.explore.oracle.patterns import Bag, Hole, MovingTime, Path, Same, Text, value_at
-from loadgen.commands.explore.outcome import is_moved_id
+from loadgen.commands.explore.oracle.picks import words_sent
+from loadgen.commands.explore.outcome import Outcome, is_moved_id
 from loadgen.stores.access import Resources, common
 from loadgen.stores.tokens import ISO_TIME, as_time
 
@@ -57,6 +58,17 @@ def is_generated_id(spot: Variation) -> bool:
 def is_a_number(spot: Variation) -> bool:
     samples = spot.pattern.samples if isinstance(spot.pattern, Hole) and spot.path and None not in spot.path else [""]
     return all(_NUMBER.fullmatch(str(each)) for each in samples)
+
+
+def may_follow_from_a_token(spot: Variation, runs: Sequence[Outcome], catalogue: Catalogues) -> bool:
+    """A fraction is a measure, and a new row's default that no step has sent is the database's own, as a UUID is."""
+    value, change = str(value_at(spot.fact.cells, spot.path)), spot.fact.change
+    if is_a_number(spot) and "." in value:
+        return False
+    table = catalogue.table_of(change) if change and not change.before else None
+    if not (table and any((each.name,) == spot.path and "(" in (each.default or "") for each in table.columns)):
+        return True
+    return any(value in words_sent(step) for run in runs for step in run.steps)
 
 
 def spoil(cell: Any, path: Path, is_time: bool = False) -> tuple[Any, str] | None:

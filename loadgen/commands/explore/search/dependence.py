@@ -13,6 +13,7 @@ from loadgen.commands.explore.oracle.blind_spots import (
     carries_on_from,
     is_a_number,
     is_stepped_from,
+    may_follow_from_a_token,
     name_of,
     spoil,
 )
@@ -33,8 +34,8 @@ _MAY_HIDE = (
     "scenario.ignore({name!r})"
 )
 _MADE_FROM = (
-    "it is worked out from {source}, which {pair} change under each other. Both differ between equal runs, so a wrong "
-    "result cannot be seen. Add a check on it, or scenario.ignore({name!r})"
+    "it may be worked out from {source}, which {pair} change under each other. Both differ between equal runs, so a "
+    "wrong result cannot be seen. Add a check on it, or scenario.ignore({name!r})"
 )
 # A spoilt number tells something only if the values that could follow from it do not get near it by themselves.
 _FAR_ABOVE = 10
@@ -67,7 +68,9 @@ async def unjudged_values(controls: Controls, flows: set[Flow], player: Player) 
                     why = "it differs between equal runs and may depend on its old value"
                     reasons[name] = _MAY_HIDE.format(pair=pair, why=why, name=name)
         for source, spot in _values_that_may_flow(expected, flows, catalogue):
-            if (name := name_of(spot)) not in reasons and await _is_made_from(controls, order, spot, source, player):
+            # What follows from a value that is not judged itself would only say the same again.
+            is_new = reasons.keys().isdisjoint({name := name_of(spot), name_of(source)})
+            if is_new and await _is_made_from(controls, order, spot, source, player):
                 reasons[name] = _MADE_FROM.format(source=name_of(source), pair=pair, name=name)
     return reasons
 
@@ -93,6 +96,8 @@ async def _is_made_from(
     Of other values that cannot be told, so it counts whether the second actor asks for the source, as for a key.
     """
     if is_a_number(source) and not is_a_number(spot):
+        return False
+    if not (is_a_number(source) or may_follow_from_a_token(spot, controls.whole, player.parts.stores.catalogue)):
         return False
     try:
         run, spoilt = await _run_spoilt(controls, order, source, player)
