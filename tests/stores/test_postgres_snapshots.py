@@ -78,6 +78,29 @@ def test_rows_keep_their_order_and_the_service_sees_nothing_of_the_log():
     on_store(work, postgres=Postgres())
 
 
+def test_a_table_that_was_once_large_gets_its_order_back_without_filling_each_gap():
+    async def work(database):
+        db = database.writer
+        await db.execute("create table events (id int primary key); insert into events values (1), (2), (3)")
+        async with database.snapshots() as snapshots:
+            mark = await snapshots.mark()
+            # The last two rows end up behind all the room that the others leave.
+            await db.execute("""
+                alter table events disable trigger all;
+                insert into events select generate_series(4, 100000); delete from events where id in (2, 3);
+                insert into events values (2), (3); delete from events where id > 3;
+                alter table events enable trigger all
+            """)
+            await db.execute("vacuum events")
+            await db.execute("update events set id = 4 where id = 3")
+            before = await db.fetchval("select pg_current_wal_insert_lsn()")
+            await snapshots.restore(mark)
+            assert [id for (id,) in await db.fetch("select id from events")] == [1, 2, 3]
+            assert await db.fetchval("select pg_current_wal_insert_lsn()") - before < 2**21
+
+    on_store(work, postgres=Postgres())
+
+
 def test_truncate_is_undone_whatever_its_snapshot_showed_and_a_deferrable_wait_is_seen():
     async def work(database):
         db, other = database.writer, await asyncpg.connect(database.dsn)

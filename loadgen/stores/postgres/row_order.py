@@ -19,24 +19,29 @@ MOST_ROWS = 1000
 _MOST_BYTES = 2**20
 _PAGE_BYTES = 8192
 # A row that lands in a gap before the last one is inserted again. Its dead copy fills the gap, so the loop ends.
+# A table that was once large has so many gaps that it is quicker to give up, compact it and begin again.
+_MOST_GAPS = 1000
 _INSTALL = f"""
-    create function {SCHEMA}.move(places tid[], last tid, taking text, putting text) returns void language plpgsql as $$
+    create function {SCHEMA}.move(places tid[], last tid, taking text, putting text) returns bool language plpgsql as $$
     declare
         contents text[];
         content text;
         place tid;
+        gaps integer := 0;
     begin
         perform set_config('{MOVING}', 'on', true);
         execute taking into contents using places;
         foreach content in array coalesce(contents, '{{}}') loop
             loop
                 execute putting into place using array[content];
-                exit when place is null or place > last;
+                exit when place is null or place > last or gaps > {_MOST_GAPS};
+                gaps := gaps + 1;
                 execute taking using array[place];
             end loop;
             last := place;
         end loop;
         perform set_config('{MOVING}', '', true);
+        return gaps <= {_MOST_GAPS};
     end $$
 """
 _SIZES = """
@@ -55,6 +60,7 @@ class RowOrder:
         self._ranks: dict[int, dict[str, list[int]]] = {}
         self._sizes: dict[int, int] = {}
         self._next_rank = 0
+        self._given_up: set[int] = set()
 
     async def install(self) -> None:
         await self._db.execute(_INSTALL)
@@ -93,13 +99,21 @@ class RowOrder:
             select array_agg(content order by array_position($1, place)) from gone
         """
         putting = f"{insert_rows(table, '$1')} returning ctid"
-        await self._db.execute(
-            f"select {SCHEMA}.move($1, $2, $3, $4)", places[first:], places[first - 1], taking, putting
-        )
+        move = f"select {SCHEMA}.move($1, $2, $3, $4)"
+        if not await self._db.fetchval(move, places[first:], places[first - 1], taking, putting):
+            self._given_up.add(relation)
         return True
 
     async def compact(self, touched: Iterable[int], moved: set[int]) -> None:
         """Rewrites those that were moved or have grown, unless the service is using them."""
+        await self._compact(touched, moved)
+        if again := self._given_up & moved:
+            async with self._db.transaction():
+                moved = {each for each in again if await self.put_back(each)}
+            await self._compact(again, moved)
+        self._given_up.clear()
+
+    async def _compact(self, touched: Iterable[int], moved: set[int]) -> None:
         for relation, size, pages, tuples in await self._db.fetch(_SIZES, [*self._sizes.keys() & touched]):
             if relation in moved or max(self._sizes[relation], _PAGE_BYTES) < size <= 2 * _MOST_BYTES:
                 with contextlib.suppress(asyncpg.PostgresError):
