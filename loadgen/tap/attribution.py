@@ -2,11 +2,13 @@
 
 import collections
 import functools
+import time
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from loadgen.history.operation import Operation
 from loadgen.probe.locate import Sender
+from loadgen.stores import tokens
 from loadgen.stores.kinds import meaning
 from loadgen.stores.meaning import Meaning
 from loadgen.stores.wire import WireStep
@@ -79,6 +81,13 @@ class IdleWork:
 
     def __contains__(self, step: Seen) -> bool:
         return bool(self._counts) and likeness(step) in self._counts
+
+    def explains(self, seen: Seen) -> bool:
+        """With no stack, only its values can tell a request's statement from the same one of a background thread's."""
+        if seen not in self or seen.sender or seen.by_worker:
+            return seen in self
+        usual = {_values(step.wire) for step in self.steps if step.meaning.shape == seen.meaning.shape}
+        return len(usual) > 1 or _values(seen.wire) in usual
 
     def and_polls_in(self, steps: Sequence[Seen]) -> "IdleWork":
         """Adds the polls among steps that followed requests. Only what keeps coming and changes nothing is a poll."""
@@ -153,6 +162,12 @@ def choose(warm_up: list[SeenRequest], warm: list[SeenRequest]) -> list[SeenRequ
 
 def likeness(step: Seen) -> Hashable:
     return step.wire.store, step.meaning.shape, step.sender.stack if step.sender else step.by_worker
+
+
+def _values(wire: WireStep) -> tuple[str, ...]:
+    """Gives the words of a step's text and parameters, without its times and tokens."""
+    found = (word for text in (wire.text, *wire.parameters) for word in tokens.split(text or ""))
+    return tuple(word for word in found if not tokens.looks_random(word) and tokens.as_time(word, time.time()) is None)
 
 
 def _refusals(requests: Iterable[SeenRequest]) -> int:

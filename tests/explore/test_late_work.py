@@ -1,9 +1,15 @@
 """How long a run waits for work that follows an answer."""
 
+import asyncio
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 
 from loadgen.commands.explore.play.late_work import LONGEST_TIMER_S, LateWork
+from loadgen.commands.explore.play.unrest import Unrest
 from loadgen.commands.explore.search.memory_signs import served_from_memory
+from loadgen.tap.attribution import IdleWork
 from tests.explore.runs import A, outcome, step
 
 AUDIT, FLUSH = step("insert into audit values (1)").seen, step("update stock set n = 1").seen
@@ -41,3 +47,22 @@ def test_a_read_that_came_after_the_answer_is_no_sign_of_a_cache(is_late):
     read = step("select n from stock")
     read.later = is_late
     assert served_from_memory({A: outcome(steps=[read])}, {A: outcome()}) == ([] if is_late else [A])
+
+
+def unrest(*looks):
+    """The service's heartbeat is known. `looks` are what it is seen to send each time that it is watched."""
+    return Unrest(SimpleNamespace(idle=IdleWork([FLUSH], 1)), mock.AsyncMock(side_effect=looks))
+
+
+@pytest.mark.parametrize(("stray", "is_due"), [(AUDIT, True), (FLUSH, False), (step("select from audit").seen, False)])
+def test_writes_between_runs_that_are_no_heartbeat_make_it_time_to_look(stray, is_due):
+    watcher, due = unrest(), []
+    for _ in range(6):
+        watcher.note([stray])
+        due.append(watcher.take_suspicion())
+    assert due == [False] * 4 + [is_due, False]
+
+
+@pytest.mark.parametrize(("last", "goes_on"), [([FLUSH, AUDIT], True), ([FLUSH], False)])
+def test_work_goes_on_only_if_it_writes_in_every_look(last, goes_on):
+    assert asyncio.run(unrest([AUDIT], [AUDIT], [AUDIT], last).goes_on()) is goes_on

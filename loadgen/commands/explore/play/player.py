@@ -15,6 +15,7 @@ from loadgen.commands.explore.play.idling import IDLE_S, undisturbed, watch_idli
 from loadgen.commands.explore.play.parts import Parts
 from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.spending import Use
+from loadgen.commands.explore.play.unrest import Unrest
 from loadgen.commands.explore.play.unwatched import Unwatched
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
 from loadgen.history.operation import READ_METHODS, Operation
@@ -61,6 +62,7 @@ class Player:
         self.onlookers: list[Actor] = []
         """The tasks that only read, and whose answers depend on the service's memory."""
         self._locator, self._unwatched = locator, Unwatched(stage, parts.tap.ports, session.run_folder.path)
+        self._unrest = Unrest(parts.turns, self.watch)
         self.deaths: list[str] = []
         self.held_in: dict[str, ActorPair] = {}
         """The pair in which each shape of step in memory is held, of those that are held in only one."""
@@ -226,8 +228,8 @@ class Player:
         self._must_restart = outcome.hung or outcome.held_too_long or outcome.died
         if judged and not self._must_restart:
             await self._judge(judges, position, outcome)
-        # Such work would go on into the next run. Until the background is known, it may be a loop that has just begun.
-        self._must_restart |= outcome.never_rested and self.parts.turns.background.is_known
+        if outcome.never_rested:
+            self._unrest.suspect()
         self._read_logs(outcome, log_sizes, began)
         if not expects_trouble:
             self._note_bookkeeping(outcome)
@@ -312,7 +314,11 @@ class Player:
         parts = self.parts
         if not (restart or self._must_restart):
             with contextlib.suppress(CannotRestore):  # Such as for a lock that the service has not let go of.
-                return await self._restore(id_shift)
+                await self._restore(id_shift)
+                if not self._unrest.take_suspicion():
+                    return None
+                if not await self._unrest.goes_on():
+                    return await self._restore(id_shift)
         self.restarts, self._must_restart = self.restarts + 1, False
         stops_loops, parts.turns.stops_loops = parts.turns.stops_loops, False  # Its start may need them.
         await parts.processes.stop(workers)
@@ -338,6 +344,7 @@ class Player:
                 results = await asyncio.gather(restoring, self._restore_stores(id_shift), return_exceptions=True)
             if error := next(filter(None, results), None):
                 raise error
+        self._unrest.note(parts.turns.between_runs)
         self._wire.clear()
         parts.turns.clear()
 

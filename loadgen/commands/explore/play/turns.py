@@ -16,7 +16,6 @@ from loadgen.commands.explore.play.late_work import LateWork
 from loadgen.commands.explore.play.loops import LONG_LOOP, Loops
 from loadgen.commands.explore.play.memory import MemoryTurns
 from loadgen.commands.explore.schedules import POLL, Point
-from loadgen.stores import tokens
 from loadgen.stores.access import Access, Resources, common, total
 from loadgen.stores.kinds import is_memory
 from loadgen.stores.wire import WireStep
@@ -76,6 +75,7 @@ class Turns:
         self.sides: list[ActorState] = []
         self.steps = []
         self.unowned: list[Seen] = []
+        self.between_runs: list[Seen] = []
         self.polls: list[WireStep] = []
         self.kept: set[Step] = set()
         self.held: Step | None = None
@@ -96,7 +96,7 @@ class Turns:
 
     def without_idling(self, outcome: Outcome) -> Outcome:
         """Of a run from before it was known what the service does when idle."""
-        own = {step for step in outcome.steps if not self._is_idling(step.seen) and not step.meaning.is_control}
+        own = {step for step in outcome.steps if not self.idle.explains(step.seen) and not step.meaning.is_control}
         senders = {(step.request, step.later) for step in own}
         ends = {step for step in outcome.steps if step.ends and (step.request, step.later) in senders}
         return replace(outcome, steps=[step for step in outcome.steps if step in own or step in ends])
@@ -182,6 +182,7 @@ class Turns:
         self.bookkeeping.learn(seen, seen in self.idle)
         self.background.note(seen, is_outside=self._shut or self.is_watching)
         self._note_wait_for_work(seen)
+        self.between_runs += [] if self.sides or self.is_watching else [seen]
         if not wire.in_transaction:
             await self._until(lambda: not self._shut)
         if is_bookkeeping := seen in self.bookkeeping:
@@ -202,7 +203,7 @@ class Turns:
                 self._consumers.add(likeness(seen))
 
     async def _hold_unowned(self, seen: Seen, is_bookkeeping: bool) -> None:
-        if self.stops_loops and seen.meaning.touches_data and not seen.by_worker and self._is_idling(seen):
+        if self.stops_loops and seen.meaning.touches_data and not seen.by_worker and self.idle.explains(seen):
             await self._keep_loop_waiting()
         if seen.meaning.may_write and not seen.meaning.waits_for_work:
             self._background_writes.append(seen.wire)
@@ -318,7 +319,7 @@ class Turns:
         side = (polled := self._whose_poll_to_hold(seen)) or side
         if side is None and seen in self.background:
             return None
-        if side is None and (self._is_idle_wait(seen) or self._is_idling(seen) or not (side := self._sender(seen))):
+        if side is None and (self._is_idle_wait(seen) or self.idle.explains(seen) or not (side := self._sender(seen))):
             return None
         access = self._catalogue.access(wire)
         if ends:
@@ -354,13 +355,6 @@ class Turns:
         is_a_requests = not seen.by_worker and any(senders)
         return seen.meaning.waits_for_work and (not is_a_requests or likeness(seen) in self._consumers)
 
-    def _is_idling(self, seen: Seen) -> bool:
-        """With no stack, only its values can tell a request's statement from the same one of a background thread's."""
-        if seen not in self.idle or seen.sender or seen.by_worker:
-            return seen in self.idle
-        usual = {_values(step.wire) for step in self.idle.steps if step.meaning.shape == seen.meaning.shape}
-        return len(usual) > 1 or _values(seen.wire) in usual
-
     def _sender(self, seen: Seen) -> ActorState | None:
         """Nearly always just one side can be sending, since the other is held, blocked, or between two requests.
 
@@ -392,9 +386,3 @@ class Turns:
     def _wake(self) -> None:
         self._moved.set()
         self._moved = asyncio.Event()
-
-
-def _values(wire: WireStep) -> tuple[str, ...]:
-    """Gives the words of a step's text and parameters, without its times and tokens."""
-    found = (word for text in (wire.text, *wire.parameters) for word in tokens.split(text or ""))
-    return tuple(word for word in found if not tokens.looks_random(word) and tokens.as_time(word, time.time()) is None)
