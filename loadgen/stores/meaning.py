@@ -98,6 +98,11 @@ class Meaning(ABC):
         return False
 
     @property
+    def removes(self) -> bool:
+        """Whether it deletes rows, keys or members of a collection."""
+        return False
+
+    @property
     def may_compare(self) -> bool:
         """Whether what it does can depend on which of two stored values is the greater."""
         return False

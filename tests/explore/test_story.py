@@ -462,3 +462,25 @@ def test_a_traceback_is_headed_by_who_logged_it(worker, heading):
 )
 def test_a_binary_timestamp_is_read_unless_it_is_infinite(microseconds, text):
     assert parameters(struct.pack("!HHHiq", 1, 1, 1, 8, microseconds), [1184]) == [text]
+
+
+@pytest.mark.parametrize(("rows", "remedy"), [(0, "has its condition already"), (1, "Put the condition in the write")])
+def test_a_write_that_the_store_turned_down_is_not_told_to_get_a_condition(rows, remedy):
+    raced = run([f"A {READ}", f"B {READ}", f"B {WRITE}", step(f"A* {WRITE}", rows=rows)], changed(1, n=8))
+    serial = run(IN_TURN[:3], changed(1, n=8))
+    assert remedy in story(raced, serial, answers=Verdict("it differs", True, "buy"), too_many_ok=True).remedies[0]
+
+
+@pytest.mark.parametrize("reads_back", [True, False])
+def test_two_writers_are_given_a_remedy_for_read_skew_only_if_one_reads_back(reads_back):
+    first, last = (WRITE, READ) if reads_back else (READ, "update orders set n = 1")
+    raced, answers = run([f"A {first}", f"B {WRITE}", f"A* {last}"]), Verdict("it differs", name="buy", by_reading=True)
+    race = story(raced, run(IN_TURN), answers=answers)
+    assert (race.kind == "read skew", bool(race.remedies)) == (reads_back, reads_back)
+
+
+@pytest.mark.parametrize(("told", "is_leak"), [("ann", True), ("bob", False)])
+def test_an_answer_with_the_other_users_data_is_told_even_where_the_state_is_wrong_too(told, is_leak):
+    serial = run([f"A {WRITE}", f"B {WRITE}"], changed(1, n=7), bodies=("ann", "bob"))
+    race = story(run([f"A* {WRITE}"], changed(1, n=8), bodies=("ann", told)), serial)
+    assert (race.kind == "shared state", "the other user's data" in race.message) == (is_leak, is_leak)

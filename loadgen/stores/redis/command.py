@@ -28,6 +28,7 @@ _WORDS_OF_A_JOB = 100
 _STREAM_ID = re.compile(r"\*|\d+(-(\d+|\*))?")
 _READING = frozenset({"GET", "MGET", "HGET", "HMGET", "HGETALL", "EXISTS", "LLEN", "LRANGE", "ZRANGE", "ZRANGEBYSCORE"})
 _SETTING = frozenset({"SET", "SETEX", "PSETEX", "MSET", "HSET", "HMSET"})
+_REMOVING = frozenset({"DEL", "UNLINK", "GETDEL", "HDEL", "SREM", "LREM", "LTRIM", "XDEL", "XTRIM"})
 _READ_ONLY = StepFault(
     "write refused",
     "{} is refused, as it is during a failover",
@@ -122,6 +123,10 @@ class RedisCommand(Meaning):
     @property
     def may_write(self) -> bool:
         return not self._answered_no and self.wire.text not in _READING | _CONTROL - {"EXEC"}
+
+    @property
+    def removes(self) -> bool:
+        return self.wire.text in _REMOVING or self.wire.text.startswith("ZREM")
 
     @property
     def overwrites(self) -> bool:

@@ -106,6 +106,10 @@ class SqlStatement(Meaning):
         return self.sql.verbs == ("update",)
 
     @property
+    def removes(self) -> bool:
+        return not {"delete", "truncate"}.isdisjoint(self.sql.verbs)
+
+    @property
     def begins(self) -> bool:
         return "begin" in self.sql.verbs
 

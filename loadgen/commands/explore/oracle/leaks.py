@@ -26,6 +26,22 @@ def misdirected(raced: Outcome, serial: Sequence[Outcome]) -> list[Step]:
     return found
 
 
+def answered_for_the_other(raced: Outcome, serial: Sequence[Outcome]) -> list[str]:
+    """Names the requests whose answer has a word which no store gave them, and serially only the other is told."""
+
+    def told(run: Outcome, actor: Actor) -> set[str]:
+        return words_of([plain(each.body) for each in run.operations.get(actor, ())])
+
+    found = []
+    for own, other in () if raced.collided else itertools.permutations(list(raced.operations)[:2], 2):
+        reads = [step for step in raced.steps_of(own) if step.access.reads and not step.in_memory]
+        foreign = set.intersection(*(told(run, other) for run in serial))
+        foreign = foreign.difference(_read(reads), *(told(run, own) for run in serial))
+        if all(step.seen.wire.has_all_values for step in reads):
+            found += [each.name for each in raced.operations[own] if foreign & words_of(plain(each.body))]
+    return found
+
+
 def in_scratch(raced: Outcome, serial: Sequence[Outcome], actor: Actor) -> set[str]:
     """Gives the stored words that the other copied to a key or a table which each request fills anew.
 

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -11,8 +10,9 @@ from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.answers import BOTH_SUCCEED, Verdict, is_conflict, judge_answers
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import ANSWERS, Fact, Request
+from loadgen.commands.explore.oracle.last_writer import sent_too_late, turned_rows
+from loadgen.commands.explore.oracle.losses import taken_unseen
 from loadgen.commands.explore.oracle.memory import disordered, overwrites, spoilt
-from loadgen.commands.explore.oracle.patterns import words_of
 from loadgen.commands.explore.oracle.shared_calls import shared_calls
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.oracle.times import set_too_late
@@ -27,7 +27,12 @@ _ONLY_WITHOUT_THE_GIL = (
 )
 _MAY_BE_A_METRIC = "No task reads that, so it may be only a metric."
 _SET_TOO_LATE = "{0} is set after {1}, where one after the other {1} keeps it from being set"
+_TAKEN_UNSEEN = "{0} takes from {1} what the other has just added, and answers without it, so that it is lost"
+_NEWEST_ROW = "the newest row of {} is not that of the last write"
 _MAY_BE_A_LAST_USE = "That is harmless only if nobody minds their order, as with the time of a last use."
+
+Lasting = Literal["left taken", "taken unseen", "newest row"]
+"""A harm that stays though the stores compare equal: a lock that is kept, a lost item, or rows in the wrong order."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +47,7 @@ class Anomaly:
     too_many_ok: bool = False
     deadlock: bool = False
     waited_inside: bool = False
+    lasting: Lasting | None = None
     closest: Mismatch | None = None
     caveat: str = ""
     """Says why it is only a warning, though it is harm."""
@@ -109,7 +115,7 @@ def _judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None
     if schedule.crowd and any(len(own) > 1 for own in raced.operations.values()):
         return None  # The requests of a crowd of such tasks have too many serial orders to try.
     mismatches = [order.compare(raced) for order in serial.orders]
-    compared = [(_state(each, raced, serial) | _sent_too_late(each, serial), each) for each in mismatches]
+    compared = [(_state(each, raced, serial) | sent_too_late(each, serial.orders), each) for each in mismatches]
     # An order in which a request comes before one that had ended when it began explains all, or it explains nothing.
     compared = [
         each for each in compared if not (each[0] or each[1]) or _keeps_order(each[1].expected.runs[0], raced)
@@ -122,7 +128,7 @@ def _judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None
         fitting += [each for each in fewer if _only_bookkeeping_differs(each, raced, compared, serial)]
         if not failures and _lost_cleanly_in_a_longer_task(schedule, raced, refused, compared, serial):
             return None
-    resources, closest = min(compared, key=lambda each: (len(each[0]), len(each[1])))
+    resources, closest = min(compared, key=lambda each: (len(each[0]), len(each[1]), not each[0] & each[1].reordered))
     verdicts = [(judge_answers(raced, each, serial.runs, serial.catalogue), each) for each in fitting]
     answers = Verdict()
     if verdicts and all(verdict.weight for verdict, _ in verdicts) and not raced.collided:
@@ -132,6 +138,8 @@ def _judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None
         verdicts = [each for each in verdicts if any(fact.request in stale for fact in each[1].extra)] or verdicts
     if verdicts:
         resources, (answers, closest) = frozenset(), min(verdicts, key=lambda each: each[0].weight)
+        if answers.weight == 1 and not failures and (lasting := _lasting(answers, raced, closest, serial)):
+            return lasting
     if not (failures or resources or answers.weight):
         return None
     too_many_ok = all(_accepted(raced) > _accepted(run) for run in serial.runs)
@@ -164,6 +172,19 @@ def judge_between_requests(schedule: Schedule, raced: Outcome, serial: Serial) -
 def losers(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
     """Gives the requests that were told of a conflict, and that some serial order accepts."""
     return [(actor, at) for actor, at in _newly_refused(raced, serial) if is_conflict(raced.operations[actor][at])]
+
+
+def _lasting(warning: Verdict, raced: Outcome, closest: Mismatch, serial: Serial) -> Anomaly | None:
+    """An answer that differs only by what it read is a race after all, if no later read will put it right."""
+    if source := taken_unseen(raced, closest, serial.catalogue):
+        verdict = Verdict(_TAKEN_UNSEEN.format(warning.name, source.name), True, warning.name)
+        return Anomaly(answers=verdict, closest=closest, lasting="taken unseen")
+    later = (fact.request for fact in closest.extra if fact.request and fact.request[0].is_onlooker)
+    read = total(raced.access(*request) for request in later).reads
+    if read and raced.held and (tables := common(turned_rows(raced, serial.orders), read)):
+        verdict = Verdict(_NEWEST_ROW.format(min(tables).name), True, warning.name)
+        return Anomaly(answers=verdict, closest=closest, lasting="newest row")
+    return None
 
 
 def _is_as_good(mismatch: Mismatch, fitting: Sequence[Mismatch], raced: Outcome, serial: Serial) -> bool:
@@ -223,35 +244,16 @@ def _is_served(entry: Fact, mismatch: Mismatch, serial: Serial) -> bool:
     return entry.verb != "removed" and not (is_fixed and asked and all(key not in each for each in asked))
 
 
-def _sent_too_late(mismatch: Mismatch, serial: Serial) -> Resources:
-    """Gives those whose last message is not that of the last write, so that a listener is left with an old value.
-
-    That is so where the last writer wins, or where the messages differ only in a number that rises the same in
-    every serial order.
-    """
-    if not (late := mismatch.reordered | mismatch.overtaken):
-        return frozenset()
-    between = serial.orders[0].compare(serial.orders[:2][-1].runs[-1])
-    if any(fact.change and (fact.verb == "changed" or fact.change.form == "key") for fact in between.extra):
-        return late
-    ours, usual = (
-        {fact.resource: words_of(fact.cells) for fact in facts if fact.verb == "sent"}
-        for facts in (mismatch.facts, mismatch.expected.facts[0])
-    )
-    in_one_order = mismatch.reordered - between.reordered - {fact.resource for fact in between.extra}
-    return frozenset(each for each in in_one_order if all(re.search(r"\d", word) for word in ours[each] ^ usual[each]))
-
-
 def _only_bookkeeping_differs(
     without: Mismatch, raced: Outcome, compared: Sequence[tuple[Resources, Mismatch]], serial: Serial
 ) -> bool:
     """Whether the state is as if the refused requests had not been sent. What they count must add up, though."""
     unlike_any = frozenset.intersection(*(state for state, _ in compared))
-    if not any({*_refusals(run)} == {*_refusals(raced)} for run in serial.runs):
+    if not any({*refusals(run)} == {*refusals(raced)} for run in serial.runs):
         # No serial order shows what such a refusal writes. Only what was read and then changed can have been lost.
         read = total(step.access for step in raced.steps if step.only_reads).reads
         unlike_any &= read & {fact.resource for fact in without.facts if fact.verb == "changed" or _expires(fact.cells)}
-    elif not raced.collided and any(unlike_any & written(raced.steps_of(actor)) for actor, _ in _refusals(raced)):
+    elif not raced.collided and any(unlike_any & written(raced.steps_of(actor)) for actor, _ in refusals(raced)):
         return False  # That order lacks the whole task, and so also what its accepted requests wrote.
     return _state(without, raced, serial) <= _bookkeeping(without, serial) - unlike_any
 
@@ -275,7 +277,7 @@ def _lost_cleanly_in_a_longer_task(
     """A task goes its own way after a refusal, and no serial order shows that way. So only the request is judged."""
     if all(len(own) == 1 for run in (raced, *serial.runs) for own in run.operations.values()):
         return False
-    if any({*_refusals(run)} == {*_refusals(raced)} for run in serial.runs):
+    if any({*refusals(run)} == {*refusals(raced)} for run in serial.runs):
         return False
     if raced.collided:  # Whose each step was is only a guess here. The schedules with a hold have judged such refusals.
         return True
@@ -304,12 +306,12 @@ def _accepted(outcome: Outcome) -> int:
     return collections.Counter(answer_of(each) for each in operations if each.method not in ("GET", "HEAD"))["ok"]
 
 
-def _refusals(outcome: Outcome) -> list[Request]:
+def refusals(outcome: Outcome) -> list[Request]:
     requests = ((actor, *each) for actor, own in outcome.operations.items() for each in enumerate(own))
     return [(actor, index) for actor, index, operation in requests if answer_of(operation) == "refused"]
 
 
 def _newly_refused(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
     """A crowd's serial order has its refusals at the end, though any of its members could have been first."""
-    always = set.intersection(*({*_refusals(each)} for each in serial))
-    return [(actor, index) for actor, index in _refusals(raced) if actor.seat > 0 or (actor, index) not in always]
+    always = set.intersection(*({*refusals(each)} for each in serial))
+    return [(actor, index) for actor, index in refusals(raced) if actor.seat > 0 or (actor, index) not in always]

@@ -49,14 +49,15 @@ class Attempts:
         schedule, id = suspect.schedule, str(search.id(suspect.schedule))
         if schedule.together and self._reports.has_race(search.pair):
             return None
-        if not (suspect.anomaly.waited_inside or suspect.raced.hung or search.controls.is_outdated(suspect.raced)):
+        is_sure = suspect.anomaly.waited_inside or suspect.anomaly.lasting == "left taken"
+        if not (is_sure or suspect.raced.hung or search.controls.is_outdated(suspect.raced)):
             if not (anomaly := await search.controls.judge(schedule, suspect.raced, thorough=True)):
                 return None
             suspect = search.evidence(schedule, suspect.raced, anomaly)
         if race := self._reports.known(suspect, id):
             return race
         self._status(f"replaying a schedule of {search.pair}")
-        evidence = suspect if suspect.anomaly.waited_inside else await confirm(search, suspect)
+        evidence = suspect if is_sure else await confirm(search, suspect)
         return self._reports.add(evidence, id) if evidence else None
 
     @contextlib.contextmanager

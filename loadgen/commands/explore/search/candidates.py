@@ -85,7 +85,7 @@ def candidates(
 
 
 def holds_before_a_time(pair: ActorPair, first: Outcome, other: Other, timed: Resources) -> Iterator[Schedule]:
-    """The clock is shared too. If both store a time in one of `timed`, A is also held just after its last conflict."""
+    """The clock and the ids are shared too. If both write to one of `timed`, A is also held after its last conflict."""
     for index in range(len(first.operations[pair.a])) if common(other.access.writes, timed) else ():
         steps = first.steps_with_effect(pair.a, index)
         if any(conflicts := other.meets(steps)):

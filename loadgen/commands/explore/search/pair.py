@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from loadgen.commands.explore.oracle.answers import Verdict
+from loadgen.commands.explore.oracle.last_writer import histories, turned_rows
+from loadgen.commands.explore.oracle.losses import doubtful_entries
 from loadgen.commands.explore.oracle.made_up import untested_values
 from loadgen.commands.explore.oracle.memory import caches
 from loadgen.commands.explore.oracle.picks import untested_picks
@@ -30,6 +32,7 @@ from loadgen.commands.explore.search.controls import Controls
 from loadgen.commands.explore.search.delays import changes_what_is_polled
 from loadgen.commands.explore.search.dependence import Flow, stale_flows
 from loadgen.commands.explore.search.memory import between_requests, held_steps, with_a_crowd, with_two_behind
+from loadgen.commands.explore.search.retries import Retries
 from loadgen.commands.explore.story import RaceEvidence
 from loadgen.stores.access import Resources, common, total
 from loadgen.stores.memory.meaning import WITHOUT_THE_GIL
@@ -58,7 +61,8 @@ class PairSearch:
     """Any of its runs may raise Unexplorable or OutOfTime.
 
     `flows` are the writes that followed a stale read, in the schedules that showed nothing wrong. `turned` has
-    the resources in which such a schedule left two times in another order than serially, with each schedule that did.
+    for each such schedule the resources whose readers must be run afterwards: it left two times or the rows of a
+    history in another order than serially, or a cache without an entry that may have been the only copy.
     """
 
     def __init__(
@@ -69,6 +73,7 @@ class PairSearch:
         self.flows: set[Flow] = set()
         self.turned: dict[Schedule, set[Resources]] = {}
         self.notes: set[str] = set()
+        self._retries = None if sequel else Retries(self.controls, player)
         self._held: dict[Actor, list[Outcome]] = {pair.a: [], pair.b: []}
         """The overlaps in which each actor was held."""
         self._only_raced: list[Step] = []
@@ -99,7 +104,7 @@ class PairSearch:
         own = [*self._candidates[pair], *((False, each) for each in self._holds_for_memory(pair))]
         own += [(False, each) for each in self._holds_of_polls(pair)]
         own += [(False, each) for each in self._further if each.pair == pair]
-        timed = frozenset().union(*map(with_times, self.controls.expectations))
+        timed = frozenset().union(*map(with_times, self.controls.expectations), histories(self.controls.expectations))
         late = holds_before_a_time(pair, self.first(pair), self._others[pair], timed)
         return [each for each in own if each[1] not in done] + [
             (False, each) for each in late if each not in self._settled
@@ -136,7 +141,7 @@ class PairSearch:
         return total(parts.stores.catalogue.access(step.wire) for step in steps).writes
 
     def sequels(self, alone: Mapping[Actor, list[Outcome]]) -> Iterator[tuple[list[Actor], list[Schedule]]]:
-        """Yields an actor of each task that may compare two times, with the schedules that turned those round.
+        """Yields an actor of each task that reads what is in doubt, with the schedules that left it so.
 
         Those that change nothing come together. Each other one comes by itself, since it may set the times anew.
         """
@@ -226,7 +231,11 @@ class PairSearch:
             self.flows |= stale_flows(raced, self._player) if schedule.hold else set()
             self._held[schedule.pair.a] += [raced] if schedule.hold else []
         if schedule.hold and not ((anomaly and anomaly.is_race) or schedule.crowd):
-            self.turned[schedule] = turned_times(raced, self.controls.expectations)
+            orders = self.controls.expectations
+            in_doubt = turned_rows(raced, orders) | doubtful_entries(raced, orders)
+            self.turned[schedule] = turned_times(raced, orders) | {frozenset({each}) for each in in_doubt}
+            if self._retries and (left_taken := await self._retries.left_taken(schedule, raced)):
+                return left_taken
         # Each process is meant to fill a cache of its own, and to ask for itself what its requests share.
         is_alone = not (parts.processes.several_accept or caches([raced]) or self._shares_a_call(raced))
         is_alone &= not parts.turns.stops_loops  # B may wait for a connection that a stopped loop has taken.

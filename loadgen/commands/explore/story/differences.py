@@ -18,7 +18,7 @@ def differences(evidence: RaceEvidence, redact: Redact) -> list[Difference]:
     """What is blamed may be just as one serial order leaves it, so something else is added that rules that one out."""
     anomaly = evidence.anomaly
     state = list(_in_resources(anomaly.resources, evidence, redact))[:_MOST_BLAMED]
-    names = {anomaly.answers.name} - {""}
+    names = {anomaly.answers.name, *evidence.given_away} - {""}
     statuses = list(in_answers(evidence, set(), redact))
     for order, unlike in enumerate(evidence.unlike if anomaly.resources or names else ()):
         answers = {each.name for each in unlike if each.store == ANSWERS}

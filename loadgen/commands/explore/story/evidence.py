@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from loadgen.commands.explore.conflicts import ends_that_may_be_shared
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import Fact
-from loadgen.commands.explore.oracle.leaks import misdirected
+from loadgen.commands.explore.oracle.leaks import answered_for_the_other, misdirected
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.schedules import Actor, Schedule
@@ -62,9 +62,15 @@ class RaceEvidence:
         theirs = [step for step in self.raced.meanwhile if step.actor != held.actor]
         return ends_that_may_be_shared(theirs, [held])
 
+    @functools.cached_property
+    def given_away(self) -> list[str]:
+        """The names of the requests that are answered with the other user's data, where the state is wrong too."""
+        serial = [run for order in self.orders for run in order.runs]
+        return answered_for_the_other(self.raced, serial) if self.anomaly.resources else []
+
     @property
     def is_leak(self) -> bool:
-        return self.anomaly.answers.unexplained or bool(self.misdirected)
+        return self.anomaly.answers.unexplained or bool(self.misdirected or self.given_away)
 
     @property
     def unlike(self) -> list[Resources]:

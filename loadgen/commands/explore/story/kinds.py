@@ -34,8 +34,13 @@ def kind_of(evidence: RaceEvidence) -> RaceKind:
         return "lock in one process"
     if evidence.is_leak or evidence.foreign_ends:
         return "shared state"
+    if anomaly.lasting:
+        return "lost update" if anomaly.lasting == "taken unseen" else "unexpected outcome"
     if anomaly.answers.by_reading:
-        return "read skew"
+        # Where both write, it may as well be that one acted on a read which was whole, but old.
+        is_sure = not all(any(step.access.writes for step in side) for side in meeting.sides)
+        is_sure = is_sure or meeting.saw_half() or meeting.reads_back()
+        return "read skew" if is_sure or not evidence.schedule.hold else "unexpected outcome"
     if kind := kind_in_memory(evidence):
         return kind
     if anomaly.resources and anomaly.resources == evidence.reordered:

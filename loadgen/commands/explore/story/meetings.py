@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -81,6 +82,26 @@ class Meeting:
                 if not any(run.access(reads[0].actor, request).writes for run in runs) and self._is_torn(reads, theirs):
                     return True
         return False
+
+    def reads_back(self) -> bool:
+        """Whether a request reads what it has itself written, and finds the other's write there."""
+        return any(
+            self._looks(read)
+            and any(_may_see(read, write) for write in _writes(own[:at]))
+            and any(_may_see(read, write) and not self._misses(read, write) for write in theirs)
+            for own, theirs in zip(self.sides, reversed(self.writes), strict=True)
+            for at, read in enumerate(own)
+        )
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether the store turned down A's write to what it had checked, so that the write has a condition already."""
+        later = itertools.dropwhile(lambda step: step not in self.stale_reads[0], self.sides[0])
+        writes = [step for step in later if common(step.access.writes, self.decided_on) and not step.ends]
+        return bool(writes) and all(
+            not step.seen.wire.error and (step.meaning.was_turned_down or not step.meaning.took_effect)
+            for step in writes
+        )
 
     def _is_torn(self, reads: Sequence[Step], writes: Sequence[Step]) -> bool:
         met = [(read, write) for read in reads for write in writes if _may_see(read, write)]

@@ -98,6 +98,7 @@ def _effects(evidence: RaceEvidence, kind: RaceKind, differences: Sequence[Diffe
         if anomaly.deadlock and not evidence.hangs_inside:
             failure = f"each waits for a lock that the other holds, and {failure}"
         yield f"one of them reads only part of what the other writes, and {failure}" if kind == "read skew" else failure
+    yield from (f"{name} is answered with the other user's data" for name in evidence.given_away[:1])
     states = [each for each in differences if each.store not in ("answers", "check")]
     if anomaly.too_many_ok and evidence.schedule.crowd:
         yield "more of them succeed than when they take turns"

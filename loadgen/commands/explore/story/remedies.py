@@ -1,5 +1,6 @@
 """Gives the usual remedies for each kind of race."""
 
+from loadgen.commands.explore.oracle.rules import Lasting, losers
 from loadgen.commands.explore.story.evidence import RaceEvidence, contested
 from loadgen.commands.explore.story.kinds import surplus
 from loadgen.commands.explore.story.meetings import Meeting
@@ -79,10 +80,25 @@ _IN_MEMORY = [
     "If it is in a trigger or a function, or there are several processes, claim it in a store: a unique constraint, or "
     "SET NX in Redis.",
 ]
+_FOR_WHAT_LASTS: dict[Lasting, str] = {
+    "left taken": "Give back the lock or the slot on every way out of the handler, as in a finally block.",
+    "taken unseen": "Take only what was read, by its ids or its number. Or read and take in one step, as with "
+    "DELETE ... RETURNING, or with both commands in one MULTI.",
+    "newest row": "Make both writes under one lock, or order the rows by a version that the other write gives out.",
+}
+_ALREADY_GUARDED = [
+    "The store turned down A's write, which thus has its condition already. Do the rest, and answer, by whether that "
+    "write matched. Or accept the race if it is harmless."
+]
+_REFUSED_TOO_LATE = [
+    "A is refused, but only after it has written. Undo that on the way out, or accept the race if it is harmless."
+]
 
 
 def remedies(kind: RaceKind, evidence: RaceEvidence) -> list[str]:
     """A kind that is unsure has none."""
+    if lasting := evidence.anomaly.lasting:
+        return [_FOR_WHAT_LASTS[lasting]]
     if kind not in _REMEDIES:
         return []
     schedule, meeting = evidence.schedule, Meeting(evidence)
@@ -111,6 +127,11 @@ def remedies(kind: RaceKind, evidence: RaceEvidence) -> list[str]:
     outside = [remedy for store in stores if store.is_outside for remedy in store.race_remedies]
     if kind in ("duplicate", "check then act") and not any(meeting.stale_reads):
         return _IN_MEMORY + outside
+    if kind in ("duplicate", "check then act") and schedule.hold and not evidence.anomaly.failures:
+        if meeting.is_guarded:
+            return outside + _ALREADY_GUARDED
+        if (schedule.pair.a, schedule.request or 0) in losers(evidence.raced, [evidence.a_then_b]):
+            return outside + _REFUSED_TOO_LATE
     # The fix lies in the store that was read, wherever the harm is.
     decided_on = meeting.decided_on
     if kind == "lost update":  # What else was read, such as a table of jobs, has no part in it.

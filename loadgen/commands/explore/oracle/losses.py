@@ -1,0 +1,76 @@
+"""Finds what one request stores, and the other throws away unseen."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from loadgen.commands.explore.conflicts import Catalogues
+from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
+from loadgen.commands.explore.oracle.facts import Request, plain
+from loadgen.commands.explore.oracle.patterns import words_of
+from loadgen.commands.explore.oracle.stale_reads import stale_reads
+from loadgen.commands.explore.outcome import Outcome, Step, committed, filled
+from loadgen.stores.access import Resource, Resources, common
+from loadgen.stores.kinds import KINDS
+
+
+def taken_unseen(raced: Outcome, mismatch: Mismatch, catalogue: Catalogues) -> Resource | None:
+    """Gives the resource from which a request takes what the other has just added, though it answers without that.
+
+    The stores end as in that order, in which its answer has the item. Nobody will ever be given it.
+    """
+    odd, serial = {fact.request: fact.resource.name for fact in mismatch.extra}, mismatch.expected.runs[0]
+    for read, write in () if raced.collided else stale_reads(raced, catalogue):
+        marks_more = write.meaning.is_lone_update and (write.seen.wire.rows or 0) > (read.seen.wire.rows or 0)
+        if (name := odd.get((write.actor, write.request))) and (write.meaning.removes or marks_more):
+            for resource in sorted(common(read.access.reads, write.access.writes)):
+                if len(_handed_out(raced, read, write, resource, name)) < len(
+                    _handed_out(serial, read, write, resource, name)
+                ):
+                    return resource
+    return None
+
+
+def doubtful_entries(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
+    """Gives the caches that lack an entry which was not seen to be a copy, and so may have been the only one.
+
+    What a request then finds in its place tells which it was.
+    """
+    mismatches = [order.compare(raced) for order in orders]
+    if not all(any(fact.change for fact in each.extra + each.missing) for each in mismatches):
+        return frozenset()
+    caches = frozenset().union(*map(filled, [raced, *(order.runs[-1] for order in orders)]))
+    return frozenset(
+        resource
+        for each in mismatches
+        for resource in caches & {fact.resource for fact in each.missing if fact.verb != "removed"}
+        if not all(_stores_a_copy(steps, resource) for steps in _requests(each.expected.runs[-1]))
+    )
+
+
+def _handed_out(run: Outcome, read: Step, taking: Step, resource: Resource, name: str) -> set[str]:
+    """Gives the words that the other adds there or this read finds, and that requests of that name take and tell."""
+    theirs = (step for step in committed(run.steps) if step.actor != taking.actor and resource in step.access.writes)
+    added = (step.seen.wire for step in theirs if not (step.meaning.removes or step.meaning.is_lone_update))
+    words = words_of([plain([wire.text, *wire.parameters]) for wire in added])
+    words |= words_of([plain(step.seen.wire.values) for step in run.steps_of(read.actor) if step.point == read.point])
+    if taking.meaning.removes:
+        words -= words_of([plain(each.after) for each in run.changes if each.resource == resource])
+    return words & words_of([plain(each.body) for own in run.operations.values() for each in own if each.name == name])
+
+
+def _requests(run: Outcome) -> Iterator[list[Step]]:
+    steps: dict[Request, list[Step]] = collections.defaultdict(list)
+    for step in run.steps:
+        steps[step.actor, step.request].append(step)
+    return iter(steps.values())
+
+
+def _stores_a_copy(steps: list[Step], cache: Resource) -> bool:
+    """Whether the request at most fills the entry, or writes to it what it also writes to another store."""
+    writes = [step for step in committed(steps) if step.access.writes and not step.meaning.removes]
+    own = [step for step in writes if cache in step.access.writes]
+    if not own or (len(own) == 1 and cache in filled(Outcome(steps=steps))):
+        return True
+    elsewhere = [step.seen.wire for step in writes if not KINDS[step.seen.wire.store].is_cache]
+    kept = words_of(plain([[*wire.parameters, *wire.values] for wire in elsewhere]))
+    return bool(kept & words_of(plain([step.seen.wire.parameters[1:] for step in own])))
