@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from loadgen.commands.explore.conflicts import Catalogues
+from loadgen.commands.explore.oracle.amounts import far_off
 from loadgen.commands.explore.oracle.answers import BOTH_SUCCEED, Verdict, is_conflict, judge_answers
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import ANSWERS, Fact, Request
@@ -16,6 +17,7 @@ from loadgen.commands.explore.oracle.memory import disordered, overwrites, spoil
 from loadgen.commands.explore.oracle.shared_calls import shared_calls
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.oracle.times import set_too_late
+from loadgen.commands.explore.oracle.writers import Bond, mixes
 from loadgen.commands.explore.outcome import Failure, Outcome, answer_of, filled, written
 from loadgen.commands.explore.schedules import Schedule
 from loadgen.stores.access import Resource, Resources, common, total
@@ -26,6 +28,7 @@ _ONLY_WITHOUT_THE_GIL = (
     "between the two."
 )
 _MAY_BE_A_METRIC = "No task reads that, so it may be only a metric."
+_MAY_BE_UNRELATED = "That is harmless only if the two need not fit each other, as with two versions."
 _SET_TOO_LATE = "{0} is set after {1}, where one after the other {1} keeps it from being set"
 _TAKEN_UNSEEN = "{0} takes from {1} what the other has just added, and answers without it, so that it is lost"
 _NEWEST_ROW = "the newest row of {} is not that of the last write"
@@ -49,6 +52,8 @@ class Anomaly:
     waited_inside: bool = False
     lasting: Lasting | None = None
     closest: Mismatch | None = None
+    how: str = ""
+    """Says what is wrong with the `resources`, where their values do not show it."""
     caveat: str = ""
     """Says why it is only a warning, though it is harm."""
 
@@ -97,6 +102,8 @@ class Serial:
 def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
     """Judges a schedule in which requests overlap."""
     anomaly, held = _judge(schedule, raced, serial), raced.held
+    if held and not (anomaly and anomaly.is_race):
+        anomaly = _by_writers(raced, serial, anomaly)
     if not anomaly and raced.in_memory and (anomaly := _judge(schedule, raced, replace(serial, with_doubts=True))):
         anomaly = replace(anomaly, caveat=_MAY_BE_A_METRIC)
     if not anomaly and held and (times := set_too_late(raced, serial.orders[:2])):
@@ -104,6 +111,20 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
     if anomaly and held and held.in_memory and held.touch.hold == WITHOUT_THE_GIL:
         return replace(anomaly, caveat=_ONLY_WITHOUT_THE_GIL)
     return anomaly
+
+
+def _by_writers(raced: Outcome, serial: Serial, warning: Anomaly | None) -> Anomaly | None:
+    """Two fresh values from two requests also show that they belong together if a later request fares otherwise."""
+    if not (found := mixes(raced, serial.orders, serial.catalogue)):
+        return warning
+    mix, closest = found[0], min((order.compare(raced) for order in serial.orders), key=len)
+    later = (fact.request for fact in closest.extra if fact.request and fact.request[0].is_onlooker)
+    is_noticed = warning and mix.resources <= total(raced.access(*request) for request in later).reads
+    if mix.bond is Bond.SHOWN or (mix.bond is Bond.UNKNOWN and is_noticed):
+        return Anomaly(resources=mix.resources, how=f"{mix}, though they belong together", closest=closest)
+    if mix.bond is Bond.UNLIKELY and not warning:
+        return Anomaly(answers=Verdict(str(mix)), caveat=_MAY_BE_UNRELATED)
+    return warning
 
 
 def _judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
@@ -225,6 +246,7 @@ def _state(mismatch: Mismatch, raced: Outcome, serial: Serial) -> Resources:
     signals = raced.signals - {fact.resource for fact in (*mismatch.extra, *mismatch.missing) if fact.verb != "sent"}
     harmless = signals | shared_calls(mismatch)
     extra, missing = extra - harmless, missing - harmless
+    extra |= far_off(mismatch, raced, serial.catalogue)
     in_memory = spoilt(mismatch, raced, serial.runs, serial.looked_at, serial.with_doubts)
     in_memory |= serial.disordered_in(raced)
     return frozenset(each for each in {*extra, *missing, *mismatch.relinked} if each.store != ANSWERS) | in_memory

@@ -13,6 +13,7 @@ from loadgen.commands.explore.oracle.picks import untested_picks
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.oracle.shared_calls import shared_calls
 from loadgen.commands.explore.oracle.times import may_compare, turned_times, with_times
+from loadgen.commands.explore.oracle.writers import Bond, Mix, mixes, unjudged_mixes
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.idling import IDLE_S
 from loadgen.commands.explore.play.player import Player, Unexplorable
@@ -62,7 +63,8 @@ class PairSearch:
 
     `flows` are the writes that followed a stale read, in the schedules that showed nothing wrong. `turned` has
     for each such schedule the resources whose readers must be run afterwards: it left two times or the rows of a
-    history in another order than serially, or a cache without an entry that may have been the only copy.
+    history in another order than serially, two fresh values from two requests, or a cache without an entry that may
+    have been the only copy.
     """
 
     def __init__(
@@ -76,6 +78,7 @@ class PairSearch:
         self._retries = None if sequel else Retries(self.controls, player)
         self._held: dict[Actor, list[Outcome]] = {pair.a: [], pair.b: []}
         """The overlaps in which each actor was held."""
+        self._mixes: list[Mix] = []
         self._only_raced: list[Step] = []
         self._other_ways: list[Outcome] = []
         """The overlaps in which B made steps in memory that it makes in no serial order."""
@@ -164,8 +167,11 @@ class PairSearch:
             yield readers, list(for_readers)
 
     def unjudged_picks(self, alone: Mapping[Actor, list[Outcome]]) -> dict[str, str]:
-        """Gives the reason, by a name for it, for each pick or made-up value that the other may have had too."""
-        reasons = {}
+        """Gives the reason, by a name for it, for each pick or made-up value that the other may have had too.
+
+        So it does for two fresh values that may not fit each other.
+        """
+        reasons = unjudged_mixes(self._mixes)
         for actor, raced in () if self.pair.after else self._held.items():
             own = alone.get(actor._replace(twin=False), [])
             for verb, why, found in (
@@ -232,7 +238,11 @@ class PairSearch:
             self._held[schedule.pair.a] += [raced] if schedule.hold else []
         if schedule.hold and not ((anomaly and anomaly.is_race) or schedule.crowd):
             orders = self.controls.expectations
-            in_doubt = turned_rows(raced, orders) | doubtful_entries(raced, orders)
+            unknown = [each for each in mixes(raced, orders, self.catalogue) if each.bond is Bond.UNKNOWN]
+            self._mixes += unknown
+            in_doubt = turned_rows(raced, orders).union(
+                doubtful_entries(raced, orders), *(e.resources for e in unknown)
+            )
             self.turned[schedule] = turned_times(raced, orders) | {frozenset({each}) for each in in_doubt}
             if self._retries and (left_taken := await self._retries.left_taken(schedule, raced)):
                 return left_taken

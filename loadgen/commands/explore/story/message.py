@@ -104,6 +104,8 @@ def _effects(evidence: RaceEvidence, kind: RaceKind, differences: Sequence[Diffe
         yield "more of them succeed than when they take turns"
     elif anomaly.too_many_ok:
         yield BOTH_SUCCEED
+    elif anomaly.how:
+        yield anomaly.how
     elif anomaly.resources and anomaly.resources == evidence.reordered:
         yield f"the last message to {min(anomaly.resources).name} is not that of the last write"
     elif anomaly.resources and states:
