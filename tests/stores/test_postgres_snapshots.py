@@ -6,6 +6,7 @@ import asyncpg
 import pytest
 
 from loadgen import Postgres
+from loadgen.stores.postgres.triggers import MOVING
 from loadgen.stores.snapshots import CannotRestore, Change
 from loadgen.stores.wire import WireStep
 from tests.stores.test_restore import on_store
@@ -85,11 +86,11 @@ def test_a_table_that_was_once_large_gets_its_order_back_without_filling_each_ga
         async with database.snapshots() as snapshots:
             mark = await snapshots.mark()
             # The last two rows end up behind all the room that the others leave.
-            await db.execute("""
-                alter table events disable trigger all;
+            await db.execute(f"""
+                set {MOVING} = 'on';
                 insert into events select generate_series(4, 100000); delete from events where id in (2, 3);
                 insert into events values (2), (3); delete from events where id > 3;
-                alter table events enable trigger all
+                reset {MOVING}
             """)
             await db.execute("vacuum events")
             await db.execute("update events set id = 4 where id = 3")
