@@ -42,6 +42,15 @@ def test_a_tasks_slowest_work_sets_the_wait_unless_it_was_a_loops(background, wa
     assert late_work.wait_s("buy") == pytest.approx(wait_s)
 
 
+@pytest.mark.parametrize(("delay_s", "times", "wait_s"), [(0.02, 3, 0.06), (0.02, 2, 1.1), (0.9, 3, 1.1)])
+def test_after_waits_in_vain_a_few_delays_are_enough(delay_s, times, wait_s):
+    late_work = LateWork(())
+    late_work.learn("buy", AUDIT, delay_s)
+    for _ in range(times):
+        late_work.note_wait_in_vain("buy")
+    assert late_work.wait_s("buy") == pytest.approx(wait_s)
+
+
 @pytest.mark.parametrize("is_late", [False, True])
 def test_a_read_that_came_after_the_answer_is_no_sign_of_a_cache(is_late):
     read = step("select n from stock")

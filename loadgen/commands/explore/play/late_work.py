@@ -11,6 +11,8 @@ LONGEST_TIMER_S = 1.1
 # A timer's work follows an answer after any part of its period. So many delays in a row are not short by chance.
 _FEWEST_DELAYS = 8
 _SPARE = 3
+# Work that has ceased to come gives no more delays, so those that are known must then do.
+_MOST_IN_VAIN = 3
 
 
 class LateWork:
@@ -20,19 +22,20 @@ class LateWork:
         self._background = background
         self._delays_s: dict[Hashable, list[float]] = collections.defaultdict(list)
         self._firsts: dict[str, dict[Hashable, Seen]] = collections.defaultdict(dict)
+        self._in_vain = collections.Counter[str]()
 
     def learn(self, task: str, first: Seen, delay_s: float) -> None:
         bisect.insort(self._delays_s[kind := likeness(first)], delay_s)
         self._firsts[task][kind] = first
 
+    def note_wait_in_vain(self, task: str) -> None:
+        self._in_vain[task] += 1
+
     def wait_s(self, task: str) -> float:
         """Says how long after an answer the task's late work may still begin."""
-        own = (kind for kind, first in self._firsts[task].items() if first not in self._background)
-        return max(map(self._wait_s, own), default=LONGEST_TIMER_S)
-
-    def _wait_s(self, kind: Hashable) -> float:
-        """The longest tenth of the delays may have met a busy machine."""
-        delays_s = self._delays_s[kind]
-        if len(delays_s) < _FEWEST_DELAYS:
+        own = [self._delays_s[kind] for kind, first in self._firsts[task].items() if first not in self._background]
+        if self._in_vain[task] < _MOST_IN_VAIN and min(map(len, own), default=0) < _FEWEST_DELAYS:
             return LONGEST_TIMER_S
-        return min(LONGEST_TIMER_S, _SPARE * delays_s[-1 - len(delays_s) // 10])
+        # The longest tenth of the delays may have met a busy machine.
+        usual_s = max((delays_s[-1 - len(delays_s) // 10] for delays_s in own), default=0.0)
+        return min(LONGEST_TIMER_S, _SPARE * usual_s)

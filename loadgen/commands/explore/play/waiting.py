@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.actor_state import ActorState
+from loadgen.commands.explore.play.late_work import LONGEST_TIMER_S
 from loadgen.commands.explore.play.parts import Parts
 from loadgen.commands.explore.play.spending import Use
 
@@ -94,7 +95,9 @@ class Waiting:
         is_known = not (held and held.later) and (_later(side) or not (held or self._outcome.collided))
         if side.habits.later[side.request] and is_known:  # The rest of a held job may be put down to the other actor.
             side.habits.followed[side.way, bool(_later(side))] += 1
-        if is_undisturbed and (first := next(_late_steps(side), None)):
+        if not (first := next(_late_steps(side), None)) and expected and side.silent_s() >= LONGEST_TIMER_S:
+            self._turns.late_work.note_wait_in_vain(side.actor.task)
+        elif first and is_undisturbed:
             self._turns.late_work.learn(side.actor.task, first.seen, first.seen.wire.arrived - answered)
         if not parts.processes.have_workers:
             parts.pollers.learn(side, self._turns.polls, parts.stores.catalogue)
