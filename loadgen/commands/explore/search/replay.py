@@ -1,7 +1,7 @@
 """Runs one race again, to see whether it is gone."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from loadgen.commands.explore.play.player import OutOfTime
 from loadgen.commands.explore.schedules import Actor, ActorPair, RaceId, Schedule
@@ -15,7 +15,8 @@ class ReplaySearch(Search):
     async def replay(self, pair: ActorPair, wanted: RaceId, readers: Sequence[Actor] = ()) -> None:
         """If that schedule no longer races, those near it are tried too: a fix may only have moved the race.
 
-        Whether a variable in memory matters can depend on whether any of the `readers` looks at it.
+        Whether a variable in memory matters can depend on whether any of the `readers` looks at it, and so can
+        whether the order of two rows or times does.
         """
         if not await self.run_alone(list(dict.fromkeys(each._replace(twin=False) for each in pair if each))):
             return
@@ -49,9 +50,18 @@ class ReplaySearch(Search):
                     break
                 await self._attempt(search, schedule)
                 await self._confirm(everything=True)
+            if not self._findings.races and any(search.turned.values()):
+                await self._meet(each for each in readers if each.task not in pair.all_tasks)
             self._todo[pair] = []
         self._collided.add(pair)
         await self.finish()
+
+    async def _meet(self, readers: Iterable[Actor]) -> None:
+        """Learns what other tasks read, since the race may show only when one of them runs afterwards."""
+        for actor in readers:
+            run = await self.player.alone(actor)
+            self.player.parts.habits[actor.task].learn(run, actor)
+            self.survey.alone[actor] = [run]
 
 
 def _near(search: PairSearch, request: int) -> Iterator[Schedule]:
