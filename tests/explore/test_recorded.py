@@ -13,6 +13,7 @@ from loadgen.commands.explore.recorded.requests import (
     are_kept_apart,
     cases_of,
     conflicting,
+    is_seen_to_write,
     leave_out_late_work_of_others,
     meetings,
     starts,
@@ -59,6 +60,13 @@ def test_a_read_is_no_write_for_what_followed_the_request_before_it(was_late, se
     alone = {buy.actor(): [Outcome(steps=[audit])], look.actor(): [Outcome(steps=[audit] * sends_it_alone)]}
     leave_out_late_work_of_others(cases := cases_of([buy, look]), alone)
     assert [case.writes for case in cases] == [True, writes]
+
+
+@pytest.mark.parametrize(("is_late", "counts", "writes"), [(0, [1], True), (1, [0, 1], False), (1, [1, 1], True)])
+def test_a_write_after_the_answer_is_the_requests_only_if_it_comes_again(is_late, counts, writes):
+    audit = step("insert into users values (1)", rows=1)
+    audit.later = is_late
+    assert is_seen_to_write([Outcome(steps=[audit] * count) for count in counts]) is writes
 
 
 @pytest.mark.parametrize("is_a_loops", [True, False])

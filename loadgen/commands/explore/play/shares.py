@@ -6,6 +6,9 @@ import math
 import time
 from collections.abc import Iterator
 
+# A pair is set aside once it has taken so many times a task's even share of the budget.
+_MOST_SHARES = 3
+
 
 class OverItsShare(Exception):
     """The pair is to be set aside, and begun again once the others are through."""
@@ -17,6 +20,9 @@ class Shares:
     def __init__(self) -> None:
         self.most_s = math.inf
         self._spent_s = collections.defaultdict[frozenset[str], float](float)
+
+    def divide(self, seconds: float, tasks: int) -> None:
+        self.most_s = _MOST_SHARES * seconds / max(1, tasks)
 
     @contextlib.contextmanager
     def of(self, tasks: frozenset[str]) -> Iterator[None]:

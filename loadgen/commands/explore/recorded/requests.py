@@ -142,6 +142,12 @@ def leave_out_late_work_of_others(cases: Iterable[Case], alone: Mapping[Actor, S
                 request.keep_steps([step for step in request.steps if likeness(step.seen) not in theirs])
 
 
+def is_seen_to_write(runs: Sequence[Outcome]) -> bool:
+    """Takes one request's runs alone. A write that followed the answer only once may have been a loop's."""
+    writes = [[step for step in run.steps if step.access.writes or step.access.locks] for run in runs]
+    return any(not step.later for step in writes[-1]) or sum(map(bool, writes)) > 1
+
+
 def kind_of_field(name: str) -> str:
     """Gives "order" for `order_id` or `orderId`, and "" for a field that names no other thing."""
     return nouns.of_field((name,), [])[0] if nouns.is_id(name) else ""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from loadgen.commands.explore.outcome import Outcome, answer_of
 from loadgen.commands.explore.play.player import OutOfTime
+from loadgen.commands.explore.play.shares import OverItsShare, Shares
 from loadgen.commands.explore.recorded.alone import AloneRuns
 from loadgen.commands.explore.recorded.replay import Replayer
 from loadgen.commands.explore.recorded.requests import (
@@ -18,6 +19,7 @@ from loadgen.commands.explore.recorded.requests import (
     cases_of,
     conflicting,
     effects,
+    is_seen_to_write,
     leave_out_late_work_of_others,
     meetings,
     starts,
@@ -66,6 +68,8 @@ class RecordedSearch:
         self._unsent = UnsentPairs(self._player, self._runs, requests, add) if add else None
         self._only: Names | None = None
         self._batch: list[ActorPair] = []
+        self._choosing = Shares()
+        """Two operations whose requests take too long to choose wait until the others are through."""
         self._twinned: set[tuple[str, frozenset[str]]] = set()
         self._unfit: set[Case] = set()
         self._unclicked: list[Case] = []
@@ -95,7 +99,9 @@ class RecordedSearch:
         self._unclicked = [case for case in twins if only in (None, (case.name, case.name))]
         self._unpaired = {key: own for key, own in conflicting(self.cases).items() if {*(only or ())} <= {*key}}
         with contextlib.suppress(OutOfTime):
+            self._choosing.divide(half_time - time.monotonic(), len(names))
             await self._pair_up(until=half_time)
+            self._choosing.most_s = math.inf
             for case in (case for case in self.cases if case in self._unfit):
                 self._search.require_time()
                 await self._mend(case)
@@ -195,7 +201,10 @@ class RecordedSearch:
         if fit := [two for two in cases if self._unfit.isdisjoint(two)]:
             self._search.require_time()
             session.options.progress.status(f"{session.label}: choosing requests of {' and '.join(key)}")
-            self._add(pairs := await self._pairs_of(fit))
+            try:
+                self._add(pairs := await self._pairs_of(fit))
+            except OverItsShare:
+                return
             self._unpaired[key] = [two for two in cases if two not in fit]
             if not self._unpaired[key]:
                 del self._unpaired[key]
@@ -264,8 +273,9 @@ class RecordedSearch:
                     continue
             wanted = min(len(pairs) + 1 + (one is other), _MOST_PAIRS)
             for first, second in itertools.islice(meetings(one, other, self._catalogue), _MOST_TRIES):
-                if len(pairs) < wanted and (pair := await self._where_both_are_valid(first, second)):
-                    pairs.append(pair)
+                if len(pairs) < wanted:
+                    with self._choosing.of(frozenset({one.name, other.name})):
+                        pairs += filter(None, [await self._where_both_are_valid(first, second)])
         if self._unsent and (case := next((one for one, other in cases if one is other and one.answer == "ok"), None)):
             differ = any(
                 self._requests[a.user].exchange.body != self._requests[b.user].exchange.body for a, b, _ in pairs
@@ -300,11 +310,11 @@ class RecordedSearch:
         pairs, self._batch = self._batch, []
         await self._search.explore(pairs, self)
         for actor in (actor for pair in pairs for actor in (pair.a, pair.b) if actor in self._survey.alone):
-            outcome = self._survey.alone[actor][-1]
+            runs = self._survey.alone[actor]
             self.explored.add(actor.user)
-            if outcome.access(actor).writes or outcome.access(actor).locks:
+            if is_seen_to_write(runs):
                 self.writing.add(actor.task)
-            if answer_of(outcome.operations[actor][0]) == "ok":
+            if answer_of(runs[-1].operations[actor][0]) == "ok":
                 self.accepted.add(actor.task)
         if and_release:
             await self._search.release_early()

@@ -27,8 +27,6 @@ _UNCONFIRMED = f"one schedule looked like a race, but before its replays could t
 _UNWATCHED = "{why}, and explore can neither compare nor restore that. To do without, add scenario.ignore({name!r})"
 # What is already suspected when the budget runs out is still worth this long to confirm.
 _GRACE_S = 5
-# A pair is set aside once it has taken so many times a task's even share of the budget.
-_MOST_SHARES = 3
 
 
 class Ways(Protocol):
@@ -65,7 +63,7 @@ class Search(Concluding):
     async def explore(self, pairs: Sequence[ActorPair], pairing: Ways) -> None:
         """Each task meets itself once, then each pair gets its likely schedules, and only then any gets the rest."""
         tasks, self._pairing = {actor.task for actor in self.survey.alone}, pairing
-        self.player.parts.shares.most_s = _MOST_SHARES * (self.player.deadline - self._began) / max(1, len(tasks))
+        self.player.parts.shares.divide(self.player.deadline - self._began, len(tasks))
         self._order.add(pairs)
         self._add(pairs)
         await self._explore_all(pairs, pairing)
