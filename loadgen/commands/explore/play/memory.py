@@ -157,6 +157,13 @@ class MemoryTurns:
             return owner if owner and owner.busy else turns.turn
         return next((side for side in (owner, turns.turn) if side in free), free[0])
 
+    def doubt_timers(self) -> bool:
+        """The late work of two requests looks like a timer's, so each must be seen once more. Says if there is any."""
+        timers = list(filter(self._is_background, self._idle))
+        for kind in timers:
+            self._idle[kind] = 1
+        return bool(timers)
+
     def _is_background(self, kind: Hashable) -> bool:
         """Work that follows an answer late comes once, and that of a timer again and again."""
         return self._idle[kind] > 1

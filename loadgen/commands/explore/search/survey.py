@@ -209,8 +209,11 @@ class Survey:
         steps = [
             step for step in await player.watch(IDLE_S) if not (step.meaning.is_control or step.meaning.waits_for_work)
         ]
+        has_timers = turns.memory.doubt_timers()
         if any(step not in turns.idle for step in steps) and not turns.stops_loops:
             await player.learn_idling(IDLE_S)
+        elif has_timers:
+            await player.watch(IDLE_S)
         for habits in player.parts.habits.values() if steps else ():
             habits.forget_steps()
         return [step for step in steps if step not in turns.idle or player.session.stage.workers]
