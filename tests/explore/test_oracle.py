@@ -3,8 +3,10 @@
 import dataclasses
 import random
 
+import msgspec
 import pytest
 
+from loadgen.commands.explore.oracle.retired import retired_caches
 from loadgen.commands.explore.oracle.rules import Serial, judge
 from loadgen.commands.explore.oracle.stale_reads import stale_reads, stale_writes
 from loadgen.commands.explore.outcome import Failure, Step
@@ -488,3 +490,29 @@ def test_two_users_differ_by_what_they_write_unless_that_varies_by_itself():
 
     assert adds("ann", "ann") != adds("bob", "bob")
     assert adds("x1", "x2") == adds("x3", "x4")
+
+
+@pytest.mark.parametrize(("reads", "by_worker", "ruled"), [(1, True, "race"), (0, False, "race"), (0, True, None)])
+def test_stale_late_work_is_not_excused_by_an_order_in_which_the_newer_request_came_first(reads, by_worker, ruled):
+    def run(left, first, second, steps=()):
+        done = outcome(stock(left), steps=list(steps))
+        for at, actor in enumerate((first, second)):
+            done.operations[actor] = [
+                msgspec.structs.replace(done.operations[actor][0], sent=2 * at, finished=2 * at + 1)
+            ]
+        return done
+
+    read, held = step(READ), step(WRITE, held=True)
+    read.later = held.later = True
+    held.seen = Seen(held.seen.wire, by_worker=by_worker)
+    raced = run(1, A, B, [*[read] * reads, step(WRITE, by=B), held])
+    assert ruling(raced, run(2, A, B), b_then_a=run(1, B, A)) == ruled
+
+
+@pytest.mark.parametrize(("is_told", "is_stored", "is_retired"), [(0, 0, True), (1, 0, False), (0, 1, False)])
+def test_an_entry_is_retired_only_if_nobody_has_the_token_in_its_key(is_told, is_stored, is_retired):
+    token = "45a502c898704c05b1af5083b6c7a643"
+    entry = f"role:{token}"
+    steps = [step("SET", "gen", token), step("GET", entry, rows=0), step(READ), step("SET", entry, "admin")]
+    run = outcome(key(entry, "admin"), key("gen", token * is_stored), bodies=(token * is_told, ""), steps=steps)
+    assert bool(retired_caches(run)) is is_retired

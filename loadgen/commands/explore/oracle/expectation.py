@@ -11,6 +11,7 @@ from typing import NamedTuple
 from loadgen.commands.explore.oracle.facts import KEY, Fact, Group, Observer
 from loadgen.commands.explore.oracle.learning import learn_bag
 from loadgen.commands.explore.oracle.patterns import Bag, Fitting, MovingTime, Path, Pattern, holes, value_at
+from loadgen.commands.explore.oracle.retired import retired_caches
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.stores.access import Resource, Resources
 from loadgen.stores.kinds import is_memory
@@ -179,6 +180,7 @@ class Expectation:
         answers = {fact.resource for facts in (mismatch.facts, *self.facts) for fact in facts if fact.request}
         shared = set.intersection(*map(_shared_times, self.fitted, self.runs)) - _shared_times(fitted, outcome)
         untold = {place[0] for two in shared for place in two if left_out.isdisjoint(each[0] for each in two)}
+        left_out |= retired_caches(outcome) if values else frozenset()
         return frozenset(differing(left_out | answers) or (differing(left_out) & answers) | untold)
 
     @functools.cached_property

@@ -18,7 +18,7 @@ from loadgen.commands.explore.oracle.shared_calls import shared_calls
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.oracle.times import set_too_late
 from loadgen.commands.explore.oracle.writers import Bond, mixes
-from loadgen.commands.explore.outcome import Failure, Outcome, answer_of, filled, written
+from loadgen.commands.explore.outcome import Failure, Outcome, Step, answer_of, filled, written
 from loadgen.commands.explore.schedules import Schedule
 from loadgen.stores.access import Resource, Resources, common, total
 from loadgen.stores.memory.meaning import WITHOUT_THE_GIL
@@ -138,8 +138,9 @@ def _judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None
     mismatches = [order.compare(raced) for order in serial.orders]
     compared = [(_state(each, raced, serial) | sent_too_late(each, serial.orders), each) for each in mismatches]
     # An order in which a request comes before one that had ended when it began explains all, or it explains nothing.
+    is_stale = _late_work_may_be_stale(raced, serial)
     compared = [
-        each for each in compared if not (each[0] or each[1]) or _keeps_order(each[1].expected.runs[0], raced)
+        each for each in compared if not (is_stale or any(each)) or _keeps_order(each[1].expected.runs[0], raced)
     ] or compared
     fitting = [mismatch for state, mismatch in compared if not state]
     if not failures and any(state and _is_as_good(each, fitting, raced, serial) for state, each in compared):
@@ -154,8 +155,7 @@ def _judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None
     answers = Verdict()
     if verdicts and all(verdict.weight for verdict, _ in verdicts) and not raced.collided:
         # Of two orders, each may blame another answer. The one to judge is that of the request whose read was stale.
-        in_memory = (two for two in overwrites(raced) if not two[1].touch.only_adds)
-        stale = {(read.actor, read.request) for read, _ in (*stale_reads(raced, serial.catalogue), *in_memory)}
+        stale = {(read.actor, read.request) for read in _stale(raced, serial)}
         verdicts = [each for each in verdicts if any(fact.request in stale for fact in each[1].extra)] or verdicts
     if verdicts:
         resources, (answers, closest) = frozenset(), min(verdicts, key=lambda each: each[0].weight)
@@ -193,6 +193,23 @@ def judge_between_requests(schedule: Schedule, raced: Outcome, serial: Serial) -
 def losers(raced: Outcome, serial: Sequence[Outcome]) -> list[Request]:
     """Gives the requests that were told of a conflict, and that some serial order accepts."""
     return [(actor, at) for actor, at in _newly_refused(raced, serial) if is_conflict(raced.operations[actor][at])]
+
+
+def _late_work_may_be_stale(raced: Outcome, serial: Serial) -> bool:
+    """Such work may undo a newer request. An order in which that request came first is then no excuse.
+
+    What the service's own thread had read of its memory may not have been seen.
+    """
+    if not (raced.held and raced.held.later):
+        return False
+    is_overtaken_by_a_request = not (raced.held.seen.by_worker or any(step.later for step in raced.meanwhile))
+    return is_overtaken_by_a_request or any(read.later for read in _stale(raced, serial))
+
+
+def _stale(raced: Outcome, serial: Serial) -> list[Step]:
+    """Gives the reads, in a store or in memory, on which a write rests though the other had changed what they read."""
+    in_memory = (two for two in overwrites(raced) if not two[1].touch.only_adds)
+    return [read for read, _ in (*stale_reads(raced, serial.catalogue), *in_memory)]
 
 
 def _lasting(warning: Verdict, raced: Outcome, closest: Mismatch, serial: Serial) -> Anomaly | None:
