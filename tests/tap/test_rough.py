@@ -125,6 +125,12 @@ def test_100_mb_to_redis_and_back_do_not_grow_the_tap(rig, tap):
     assert size == 100 * MB and high_water() - before < 10 * MB and len(steps[-1].parameters[0]) < 1000
 
 
+def accepts(path):
+    """A socket's file is there a moment before its server listens."""
+    with socket.socket(socket.AF_UNIX) as caller:
+        return caller.connect_ex(str(path)) == 0
+
+
 @pytest.fixture(scope="module")
 def users_redis():
     """On a Unix socket, and on a TLS port whose certificate names only localhost."""
@@ -136,7 +142,7 @@ def users_redis():
         options += " --tls-cert-file pem --tls-key-file pem"
         with subprocess.Popen([find_redis(), *options.split()], cwd=folder, stdout=subprocess.DEVNULL) as server:
             try:
-                until((folder / "s").exists)
+                until(lambda: accepts(folder / "s"))
                 yield folder, port
             finally:
                 server.kill()
