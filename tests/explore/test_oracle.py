@@ -279,9 +279,13 @@ def test_where_the_last_writer_wins_its_message_must_be_the_last_however_it_is_s
     assert ruling(priced(1200, "15.00", "12.00"), **orders) is None
 
 
-def test_the_last_message_must_be_that_of_the_last_write_whichever_channel_it_goes_to():
+@pytest.mark.parametrize("has_a_key", [True, False])
+def test_the_last_message_must_be_that_of_the_last_write_whichever_channel_it_goes_to(has_a_key):
     def moved(stored, *channels):
-        return outcome(stock(stored), steps=[step("PUBLISH", each, "ann") for each in channels])
+        keyless = [Change("postgres", "audit", (), *rows) for rows in (({"n": 9}, None), (None, {"n": stored}))]
+        return outcome(
+            *[stock(stored)] if has_a_key else keyless, steps=[step("PUBLISH", each, "ann") for each in channels]
+        )
 
     orders = {"a_then_b": moved(0, "joined", "left"), "b_then_a": moved(1, "left", "joined")}
     assert ruling(moved(0, "left", "joined"), **orders) == "race"

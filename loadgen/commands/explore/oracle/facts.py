@@ -47,6 +47,11 @@ class Fact:
     change: Change | None = None
     request: Request | None = None
 
+    @property
+    def may_be_half_an_update(self) -> bool:
+        """In a table with no key, an update shows as one row that is removed and another that is added."""
+        return bool(self.verb == "removed" and self.change and not self.change.key)
+
 
 @dataclass
 class Observer:

@@ -69,12 +69,13 @@ def _won_by_the_last(orders: Sequence[Expectation]) -> list[Fact]:
     Rows that are only added may differ too, as in their running numbers, but none takes another's place.
     """
     runs = [order.runs[-1] for order in orders[:2]]
-    deleted = total(step.access for run in runs for step in committed(run.steps) if step.meaning.removes).writes
+    replaced = total(step.access for run in runs for step in committed(run.steps) if step.meaning.removes).writes
+    replaced |= {fact.resource for order in orders[:2] for fact in order.facts[-1] if fact.may_be_half_an_update}
     between, caches = _between(orders), frozenset().union(*map(filled, runs))
     return [
         fact
         for fact in (*between.extra, *(fact for fact in between.missing if fact.resource not in caches))
-        if fact.change and (fact.verb == "changed" or fact.change.form == "key" or fact.resource in deleted)
+        if fact.change and (fact.verb == "changed" or fact.change.form == "key" or fact.resource in replaced)
     ]
 
 

@@ -291,7 +291,11 @@ def _only_bookkeeping_differs(
     if not any({*refusals(run)} == {*refusals(raced)} for run in serial.runs):
         # No serial order shows what such a refusal writes. Only what was read and then changed can have been lost.
         read = total(step.access for step in raced.steps if step.only_reads).reads
-        unlike_any &= read & {fact.resource for fact in without.facts if fact.verb == "changed" or _expires(fact.cells)}
+        unlike_any &= read & {
+            fact.resource
+            for fact in without.facts
+            if fact.verb == "changed" or fact.may_be_half_an_update or _expires(fact.cells)
+        }
     elif not raced.collided and any(unlike_any & written(raced.steps_of(actor)) for actor, _ in refusals(raced)):
         return False  # That order lacks the whole task, and so also what its accepted requests wrote.
     return _state(without, raced, serial) <= _bookkeeping(without, serial) - unlike_any
