@@ -183,3 +183,15 @@ def test_a_restore_waits_for_a_background_write_that_is_under_way():
 
     asyncio.run(restore())
     assert answered_at_restore == [1.0]
+
+
+@pytest.mark.parametrize(("left", "is_deferred"), [(8, True), (7, False)])
+def test_an_overlap_that_only_looked_like_a_race_still_leads_to_its_further_schedules(monkeypatch, left, is_deferred):
+    further = dataclasses.replace(SCHEDULE, second=(0, SCHEDULE.hold))
+    monkeypatch.setattr("loadgen.commands.explore.search.pair.second_holds", lambda *_: [further])
+    held = step("delete from orders", held=True)
+    search, _ = search_with_late_work("select from orders", lambda _: outcome(stock(left), steps=[held]))
+    assert bool(asyncio.run(search.attempt(SCHEDULE))) is is_deferred
+    assert (SCHEDULE in search.turned) is not is_deferred
+    assert asyncio.run(search.follow_up()) == ([further] * is_deferred, [])
+    assert SCHEDULE in search.turned

@@ -102,8 +102,18 @@ class Concluding(Attempts):
                     counted_up.add(search.pair.a.task)
             self._collided |= {search.pair} - self._set_aside
 
+    async def _follow_up(self, search: PairSearch) -> None:
+        """An overlap that only looked like a race must still lead to the schedules that a quiet one does."""
+        with self._skipping(search.pair):
+            while self._may_pass(search) and any(found := await search.follow_up()):
+                self._suspects += [(search, suspect) for suspect in found[1]]
+                for schedule in found[0]:
+                    await self._attempt(search, schedule)
+                await self._confirm(everything=True)
+
     async def _try_sequels(self, search: PairSearch) -> None:
         """Whether the order of two stored times matters shows in the requests that read them afterwards."""
+        await self._follow_up(search)
         for readers, schedules in search.sequels(self.survey.alone):
             if self._reports.has_race(search.pair) or names_of(search.pair) in self._findings.skips:
                 return
@@ -141,6 +151,7 @@ class Concluding(Attempts):
                 else:
                     self._findings.skips.setdefault(names_of(search.pair), str(reason))
             await self._confirm(everything=True)
+            await self._follow_up(search)
 
     async def _explore_again_if_memory_matters(self, search: PairSearch) -> None:
         """It may have turned out only in a later pair that one of its tasks keeps state in memory."""

@@ -85,6 +85,7 @@ class PairSearch:
         self._candidates: dict[ActorPair, list[tuple[bool, Schedule]]] = {}
         self._others: dict[ActorPair, Other] = {}
         self._further: list[Schedule] = []
+        self._suspected: list[tuple[Schedule, Outcome]] = []
         self._were_cold = self.controls.restart
         self._settled: set[Schedule] = set()
         self._repeated: set[Schedule] = set()
@@ -232,26 +233,39 @@ class PairSearch:
         if not (schedule.together or schedule.crowd):
             self._learn_paths(schedule.pair, raced)
             self._repeated |= set() if schedule.second else repeated_by(schedule, raced, parts.stores.catalogue)
-            for further in () if anomaly else (second_holds, with_a_third, with_two_behind, with_a_crowd):
-                self._further += further(schedule, raced, parts.stores.catalogue)
+            self._further += [] if anomaly else self._further_from(schedule, raced)
+            self._suspected += [(schedule, raced)] if anomaly else []
             self.flows |= stale_flows(raced, self._player) if schedule.hold else set()
             self._held[schedule.pair.a] += [raced] if schedule.hold else []
-        if schedule.hold and not ((anomaly and anomaly.is_race) or schedule.crowd):
-            orders = self.controls.expectations
-            unknown = [each for each in mixes(raced, orders, self.catalogue) if each.bond is Bond.UNKNOWN]
-            self._mixes += unknown
-            in_doubt = turned_rows(raced, orders).union(
-                doubtful_entries(raced, orders), *(e.resources for e in unknown)
-            )
-            self.turned[schedule] = turned_times(raced, orders) | {frozenset({each}) for each in in_doubt}
-            if self._retries and (left_taken := await self._retries.left_taken(schedule, raced)):
-                return left_taken
+        if not (anomaly and anomaly.is_race) and (left_taken := await self._look_for_lasting_harm(schedule, raced)):
+            return left_taken
         # Each process is meant to fill a cache of its own, and to ask for itself what its requests share.
         is_alone = not (parts.processes.several_accept or caches([raced]) or self._shares_a_call(raced))
         is_alone &= not parts.turns.stops_loops  # B may wait for a connection that a stopped loop has taken.
         if not anomaly and is_alone and waited_inside(raced, self.first(schedule.pair.swapped), parts.stores.catalogue):
             anomaly = Anomaly(answers=_WAITED_INSIDE, waited_inside=True)
         return self.evidence(schedule, raced, anomaly) if anomaly else None
+
+    async def follow_up(self) -> tuple[list[Schedule], list[RaceEvidence]]:
+        """Call it once no suspect has turned out to be a race. Gives the schedules and suspects that those lead to."""
+        suspected, self._suspected = self._suspected, []
+        self._further += (further := [each for run in suspected for each in self._further_from(*run)])
+        found = [await self._look_for_lasting_harm(*run) for run in suspected]
+        return [each for each in dict.fromkeys(further) if each not in self._settled], list(filter(None, found))
+
+    def _further_from(self, schedule: Schedule, raced: Outcome) -> list[Schedule]:
+        ways = second_holds, with_a_third, with_two_behind, with_a_crowd
+        return [each for way in ways for each in way(schedule, raced, self.catalogue)]
+
+    async def _look_for_lasting_harm(self, schedule: Schedule, raced: Outcome) -> RaceEvidence | None:
+        """Notes what only a later reader could show. Gives the race if a refusal has left something taken."""
+        if not (schedule.hold and (orders := self.controls.expectations)) or schedule.crowd:
+            return None
+        unknown = [each for each in mixes(raced, orders, self.catalogue) if each.bond is Bond.UNKNOWN]
+        self._mixes += unknown
+        in_doubt = turned_rows(raced, orders).union(doubtful_entries(raced, orders), *(e.resources for e in unknown))
+        self.turned[schedule] = turned_times(raced, orders) | {frozenset({each}) for each in in_doubt}
+        return await self._retries.left_taken(schedule, raced) if self._retries else None
 
     async def interleave(self, schedule: Schedule, patient: bool = False) -> Outcome:
         parts, a, play = self._player.parts, schedule.pair.a, self.controls.play
