@@ -118,8 +118,7 @@ def _by_writers(raced: Outcome, serial: Serial, warning: Anomaly | None) -> Anom
     if not (found := mixes(raced, serial.orders, serial.catalogue)):
         return warning
     mix, closest = found[0], min((order.compare(raced) for order in serial.orders), key=len)
-    later = (fact.request for fact in closest.extra if fact.request and fact.request[0].is_onlooker)
-    is_noticed = warning and mix.resources <= total(raced.access(*request) for request in later).reads
+    is_noticed = warning and mix.resources <= _read_by_odd_onlookers(raced, closest)
     if mix.bond is Bond.SHOWN or (mix.bond is Bond.UNKNOWN and is_noticed):
         return Anomaly(resources=mix.resources, how=f"{mix}, though they belong together", closest=closest)
     if mix.bond is Bond.UNLIKELY and not warning:
@@ -137,8 +136,8 @@ def _judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None
         return None  # The requests of a crowd of such tasks have too many serial orders to try.
     mismatches = [order.compare(raced) for order in serial.orders]
     compared = [(_state(each, raced, serial) | sent_too_late(each, serial.orders), each) for each in mismatches]
-    # An order in which a request comes before one that had ended when it began explains all, or it explains nothing.
     is_stale = _late_work_may_be_stale(raced, serial)
+    # An order in which a request comes before one that had ended when it began explains all, or it explains nothing.
     compared = [
         each for each in compared if not (is_stale or any(each)) or _keeps_order(each[1].expected.runs[0], raced)
     ] or compared
@@ -217,12 +216,17 @@ def _lasting(warning: Verdict, raced: Outcome, closest: Mismatch, serial: Serial
     if source := taken_unseen(raced, closest, serial.catalogue):
         verdict = Verdict(_TAKEN_UNSEEN.format(warning.name, source.name), True, warning.name)
         return Anomaly(answers=verdict, closest=closest, lasting="taken unseen")
-    later = (fact.request for fact in closest.extra if fact.request and fact.request[0].is_onlooker)
-    read = total(raced.access(*request) for request in later).reads
+    read = _read_by_odd_onlookers(raced, closest)
     if read and raced.held and (tables := common(turned_rows(raced, serial.orders), read)):
         verdict = Verdict(_NEWEST_ROW.format(min(tables).name), True, warning.name)
         return Anomaly(answers=verdict, closest=closest, lasting="newest row")
     return None
+
+
+def _read_by_odd_onlookers(raced: Outcome, closest: Mismatch) -> Resources:
+    """Gives what was read by the requests that ran afterwards and were answered otherwise than in that order."""
+    later = (fact.request for fact in closest.extra if fact.request and fact.request[0].is_onlooker)
+    return total(raced.access(*request) for request in later).reads
 
 
 def _is_as_good(mismatch: Mismatch, fitting: Sequence[Mismatch], raced: Outcome, serial: Serial) -> bool:

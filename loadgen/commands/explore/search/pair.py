@@ -233,8 +233,10 @@ class PairSearch:
         if not (schedule.together or schedule.crowd):
             self._learn_paths(schedule.pair, raced)
             self._repeated |= set() if schedule.second else repeated_by(schedule, raced, parts.stores.catalogue)
-            self._further += [] if anomaly else self._further_from(schedule, raced)
-            self._suspected += [(schedule, raced)] if anomaly else []
+            if anomaly:
+                self._suspected.append((schedule, raced))
+            else:
+                self._further += self._further_from(schedule, raced)
             self.flows |= stale_flows(raced, self._player) if schedule.hold else set()
             self._held[schedule.pair.a] += [raced] if schedule.hold else []
         if not (anomaly and anomaly.is_race) and (left_taken := await self._look_for_lasting_harm(schedule, raced)):
