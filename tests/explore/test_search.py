@@ -192,6 +192,6 @@ def test_an_overlap_that_only_looked_like_a_race_still_leads_to_its_further_sche
     held = step("delete from orders", held=True)
     search, _ = search_with_late_work("select from orders", lambda _: outcome(stock(left), steps=[held]))
     assert bool(asyncio.run(search.attempt(SCHEDULE))) is is_deferred
-    assert (SCHEDULE in search.turned) is not is_deferred
+    assert (SCHEDULE in search.doubts.turned) is not is_deferred
     assert asyncio.run(search.follow_up()) == ([further] * is_deferred, [])
-    assert SCHEDULE in search.turned
+    assert SCHEDULE in search.doubts.turned

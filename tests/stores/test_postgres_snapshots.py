@@ -219,6 +219,25 @@ def test_what_a_trigger_notifies_is_a_change_until_the_next_restore():
             assert await snapshots.changes(mark) == [Change.message("postgres", "Order-news", "new")] * 2
             await snapshots.restore(mark)
             assert await snapshots.changes(mark) == []
+            assert await snapshots.unwatched() == {}
+
+    on_store(work, postgres=Postgres())
+
+
+def test_a_trigger_that_works_out_its_channel_is_unwatched_once_its_table_has_changed():
+    async def work(database):
+        await database.writer.execute("""
+            create table orders (id int); create table visits (id int);
+            create function tell() returns trigger language plpgsql as $$
+                begin perform pg_notify('order_' || new.id, 'new'); return null; end $$;
+            create trigger told after insert on orders for each row execute function tell()
+        """)
+        async with database.snapshots() as snapshots:
+            mark = await snapshots.mark()
+            for table, unwatched in (("visits", []), ("orders", ["tell()"])):
+                await database.writer.execute(f"insert into {table} values (1)")
+                await snapshots.changes(mark)
+                assert list(await snapshots.unwatched()) == unwatched
 
     on_store(work, postgres=Postgres())
 

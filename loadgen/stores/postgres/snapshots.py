@@ -62,6 +62,7 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         self._logs: list[UndoLog] = []
         self._unwatched: list[UnloggedData] = []
         self._listeners: list[Listener] = []
+        self._changed_tables: set[str] = set()
 
     async def watch(self, connection: asyncpg.Connection) -> None:
         """Begins to follow the database of that connection."""
@@ -79,7 +80,7 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         self._logs.append(log := UndoLog(connection, prefix, learn_tables))
         await log.install()
         self._unwatched.append(unwatched := UnloggedData(connection, prefix, log.large_objects is None))
-        self._listeners.append(listener := Listener(connection))
+        self._listeners.append(listener := Listener(connection, prefix))
         await listener.begin()
         await unwatched.begin()
 
@@ -96,6 +97,7 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
 
     async def changes(self, since: PostgresMark) -> list[Change]:
         rows = [change for log, part in zip(self._logs, since, strict=True) for change in await log.changes(part)]
+        self._changed_tables.update(change.table for change in rows)
         return rows + [message for each in self._listeners for message in await each.heard()]
 
     @property
@@ -144,6 +146,8 @@ class PostgresSnapshots(Snapshots[PostgresMark]):
         found = dict.fromkeys(self.catalogue.unknown, "this database is a template, or was made after the search began")
         for each in self._unwatched:
             found |= await each.changed()
+        for listener in self._listeners:
+            found |= listener.unheard(self._changed_tables)
         return found
 
     async def is_blocked(self, step: WireStep) -> bool:

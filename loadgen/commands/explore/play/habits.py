@@ -28,6 +28,8 @@ class Habits:
     followed: collections.Counter[tuple[frozenset[str], bool]] = field(default_factory=collections.Counter)
     """For each way through a request, by the labels of its effects, whether late work followed, and how often."""
     was_followed_alone: bool = False
+    begins_work_late: bool = False
+    """Whether more follows an answer than the end of the request's own transaction."""
     reads_late: bool = False
     needs_restart: bool = False
     posts: bool = False
@@ -65,13 +67,14 @@ class Habits:
             self.most |= collections.Counter(step.point.label for step in steps)
             if any(step.later and (step.seen.by_worker or not step.only_reads) for step in steps):
                 self.later |= collections.Counter({index: sum(step.later for step in steps)})
+            self.begins_work_late |= any(step.later and not step.ends for step in steps)
             self.reads_late |= any(step.later and step.only_reads and not step.seen.by_worker for step in steps)
 
     def forget_steps(self) -> None:
         """Some of them have turned out to be background work."""
         self.most.clear()
         self.later.clear()
-        self.reads_late = False
+        self.begins_work_late = self.reads_late = False
 
     def time(self, outcomes: Iterable[Outcome], actor: Actor) -> None:
         """The shorter of two runs' silences, since the first is cold and either may have met a busy machine."""

@@ -274,6 +274,11 @@ class Turns:
         """Whether it has writes that are yet to be committed, as where a framework commits after the answer."""
         return any(owner is side and so_far.writes for owner, so_far in self._transactions.values())
 
+    def may_be_followed(self, side: ActorState) -> bool:
+        """Whether late work may yet begin. The end of a transaction cannot, if it came before the answer this time."""
+        is_open = any(owner is side for owner, _ in self._transactions.values())
+        return (is_open or side.habits.begins_work_late) and side.habits.may_be_followed(side.way)
+
     def is_job_about_to_go(self, side: ActorState) -> bool:
         """Whether a worker's step was waiting only for the answer that this side now has."""
         waiting = (step for step in side.unanswered() if step in self.kept and step.seen.by_worker and not step.held)

@@ -123,7 +123,7 @@ class Waiting:
         if not self._lingering and ((expected and later == expected) or (is_holding and not expected)):
             return 0.0
         wait_s = usual_silence_s(side) if expected else 0.0
-        if expected and not (later or self._turns.is_holding) and side.habits.may_be_followed(side.way):
+        if expected and not (later or self._turns.is_holding) and self._turns.may_be_followed(side):
             wait_s = max(wait_s, self._turns.late_work.wait_s(side.actor.task))
         reading_s = max(_SHORTEST_SILENCE_S, parts.settle_s) if side.habits.reads_late else 0.0
         lingers = self._lingering or (self._expects_job and expected and not (is_holding and later))

@@ -49,8 +49,8 @@ class Concluding(Attempts):
             needed_s, crowds_s = 0.0, dict[str, float]()
             for search in filter(self._may_pass, self._searches.values()):
                 run_s = statistics.median(run.finished - run.started for run in search.controls.whole)
-                runs = 2 * _COLLISIONS + (_RUNS_OF_SEQUELS if any(search.turned.values()) else 0)
-                runs = (0 if search in self._released else runs) + (_RUNS_OF_VALUES if search.flows else 0)
+                runs = 2 * _COLLISIONS + (_RUNS_OF_SEQUELS if any(search.doubts.turned.values()) else 0)
+                runs = (0 if search in self._released else runs) + (_RUNS_OF_VALUES if search.doubts.flows else 0)
                 needed_s += runs * run_s
                 if len(search.pair.all_tasks) == 1:
                     crowds_s.setdefault(search.pair.a.task, _RUNS_OF_CROWDS * run_s)
@@ -70,6 +70,7 @@ class Concluding(Attempts):
             waiting = {each.pair for each in further_searches(through, self.player, self.survey.alone)}
             for search in (each for each in through if each.pair not in waiting and each not in self._released):
                 self.require_time()
+                await self._follow_up(search)
                 await self._try_sequels(search)
                 await self._collide([search] if self._may_pass(search) else [])
                 self._released.add(search)
@@ -78,6 +79,7 @@ class Concluding(Attempts):
     async def _conclude(self, searches: Sequence[PairSearch]) -> None:
         await self._confirm(everything=True)
         for search in (each for each in searches if each not in self._released):
+            await self._follow_up(search)
             await self._try_sequels(search)
         await self._confirm(everything=True)
         await self._search_memory_further(searches)
@@ -95,8 +97,8 @@ class Concluding(Attempts):
         for search in filter(self._may_pass, searches):
             await self._explore_again_if_memory_matters(search)
             with self._skipping(search.pair):
-                self._findings.unjudged |= await unjudged_values(search.controls, search.flows, self.player)
-                self._findings.unjudged |= search.unjudged_picks(self.survey.alone)
+                self._findings.unjudged |= await unjudged_values(search.controls, search.doubts.flows, self.player)
+                self._findings.unjudged |= search.doubts.unjudged(self.survey.alone)
                 if len(search.pair.all_tasks) == 1 and not (search.pair.after or search.pair.a.task in counted_up):
                     self._findings.unjudged |= await unreached_by_counting(search, self.player)
                     counted_up.add(search.pair.a.task)
@@ -113,8 +115,7 @@ class Concluding(Attempts):
 
     async def _try_sequels(self, search: PairSearch) -> None:
         """Whether the order of two stored times matters shows in the requests that read them afterwards."""
-        await self._follow_up(search)
-        for readers, schedules in search.sequels(self.survey.alone):
+        for readers, schedules in search.doubts.sequels(self.survey.alone):
             if self._reports.has_race(search.pair) or names_of(search.pair) in self._findings.skips:
                 return
             self._status(f"running {', '.join(each.task for each in readers[:3])} after {search.pair}")

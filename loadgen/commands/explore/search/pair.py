@@ -5,15 +5,11 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from loadgen.commands.explore.oracle.answers import Verdict
-from loadgen.commands.explore.oracle.last_writer import histories, turned_rows
-from loadgen.commands.explore.oracle.losses import doubtful_entries
-from loadgen.commands.explore.oracle.made_up import untested_values
+from loadgen.commands.explore.oracle.last_writer import histories
 from loadgen.commands.explore.oracle.memory import caches
-from loadgen.commands.explore.oracle.picks import untested_picks
 from loadgen.commands.explore.oracle.rules import Anomaly
 from loadgen.commands.explore.oracle.shared_calls import shared_calls
-from loadgen.commands.explore.oracle.times import may_compare, turned_times, with_times
-from loadgen.commands.explore.oracle.writers import Bond, Mix, mixes, unjudged_mixes
+from loadgen.commands.explore.oracle.times import with_times
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.play.idling import IDLE_S
 from loadgen.commands.explore.play.player import Player, Unexplorable
@@ -31,11 +27,11 @@ from loadgen.commands.explore.search.candidates import (
 )
 from loadgen.commands.explore.search.controls import Controls
 from loadgen.commands.explore.search.delays import changes_what_is_polled
-from loadgen.commands.explore.search.dependence import Flow, stale_flows
+from loadgen.commands.explore.search.doubts import Doubts
 from loadgen.commands.explore.search.memory import between_requests, held_steps, with_a_crowd, with_two_behind
 from loadgen.commands.explore.search.retries import Retries
 from loadgen.commands.explore.story import RaceEvidence
-from loadgen.stores.access import Resources, common, total
+from loadgen.stores.access import Resources, total
 from loadgen.stores.memory.meaning import WITHOUT_THE_GIL
 
 _TRIES_FOR_ANOTHER_PROCESS = 4
@@ -45,40 +41,21 @@ ONE_AT_A_TIME = (
     "nothing else. Start it as in production, with several threads or processes; in an async handler, a blocking "
     "driver has the same effect"
 )
-_PICKS = (
-    "it picks at random among what it has read, and writes to {names} after another request has changed that. Two "
-    "requests seldom pick the same, which is when they could race. Leave only one to pick, such as one free seat"
-)
-_MAKES_UP = (
-    "it looks in {names} for a short value that is new in each run, finds it free, and takes it though another request "
-    "has written there since. Two requests seldom make up the same value, but both would then take it. Add a unique "
-    "constraint or use SET NX, and try again if that refuses"
-)
 _WAITED_INSIDE = Verdict("it waits inside the service's one process, as for a lock, which other processes would not")
 _STRAY = "background work sends reads in between a request's own, so not every read could be paused at"
 
 
 class PairSearch:
-    """Any of its runs may raise Unexplorable or OutOfTime.
-
-    `flows` are the writes that followed a stale read, in the schedules that showed nothing wrong. `turned` has
-    for each such schedule the resources whose readers must be run afterwards: it left two times or the rows of a
-    history in another order than serially, two fresh values from two requests, or a cache without an entry that may
-    have been the only copy.
-    """
+    """Any of its runs may raise Unexplorable or OutOfTime."""
 
     def __init__(
         self, pair: ActorPair, player: Player, alone: Mapping[Actor, list[Outcome]], sequel: Sequence[Actor] = ()
     ) -> None:
         self.pair, self._player, self.controls = pair, player, Controls(pair, player, alone, sequel)
         self.first, self.catalogue = self.controls.first, player.parts.stores.catalogue
-        self.flows: set[Flow] = set()
-        self.turned: dict[Schedule, set[Resources]] = {}
+        self.doubts = Doubts(pair, self.controls, player)
         self.notes: set[str] = set()
         self._retries = None if sequel else Retries(self.controls, player)
-        self._held: dict[Actor, list[Outcome]] = {pair.a: [], pair.b: []}
-        """The overlaps in which each actor was held."""
-        self._mixes: list[Mix] = []
         self._only_raced: list[Step] = []
         self._other_ways: list[Outcome] = []
         """The overlaps in which B made steps in memory that it makes in no serial order."""
@@ -144,45 +121,6 @@ class PairSearch:
         steps = (step for step in await self._player.watch(IDLE_S) if step not in parts.turns.idle)
         return total(parts.stores.catalogue.access(step.wire) for step in steps).writes
 
-    def sequels(self, alone: Mapping[Actor, list[Outcome]]) -> Iterator[tuple[list[Actor], list[Schedule]]]:
-        """Yields an actor of each task that reads what is in doubt, with the schedules that left it so.
-
-        Those that change nothing come together. Each other one comes by itself, since it may set the times anew.
-        """
-        tasks, readers, for_readers = set[str](), list[Actor](), dict[Schedule, None]()
-        writes = [step for run in self.controls.whole for step in run.steps if step.access.writes]
-        for actor, runs in sorted(alone.items(), key=lambda each: each[0] not in self.pair):
-            reads = may_compare(runs[-1].steps)
-            schedules = [
-                each for each, turned in self.turned.items() if any(common(two, reads) >= two for two in turned)
-            ]
-            if schedules and actor.task not in tasks and any(self.catalogue.meeting(runs[-1].steps, writes)):
-                tasks.add(actor.task)
-                habits = self._player.parts.habits[actor.task]
-                if habits.writes or habits.writes_memory or habits.needs_restart:
-                    yield [actor], schedules
-                else:
-                    readers.append(actor)
-                    for_readers |= dict.fromkeys(schedules)
-        if readers:
-            yield readers, list(for_readers)
-
-    def unjudged_picks(self, alone: Mapping[Actor, list[Outcome]]) -> dict[str, str]:
-        """Gives the reason, by a name for it, for each pick or made-up value that the other may have had too.
-
-        So it does for two fresh values that may not fit each other.
-        """
-        reasons = unjudged_mixes(self._mixes)
-        for actor, raced in () if self.pair.after else self._held.items():
-            own = alone.get(actor._replace(twin=False), [])
-            for verb, why, found in (
-                ("picks", _PICKS, untested_picks(actor, raced, own, self.catalogue)),
-                ("makes up", _MAKES_UP, untested_values(actor, raced, [*own, *self.controls.whole], self.catalogue)),
-            ):
-                if names := sorted(each.name for each in found if not self._player.observer.is_ignored(each.name)):
-                    reasons[f"what {actor.task} {verb}"] = why.format(names=", ".join(names))
-        return reasons
-
     def crowds(self) -> list[Schedule]:
         """Gives one for each of A's requests, unless so many in a row could outlast the caller's patience."""
         operations = self.first(self.pair).operations[self.pair.a]
@@ -237,8 +175,8 @@ class PairSearch:
                 self._suspected.append((schedule, raced))
             else:
                 self._further += self._further_from(schedule, raced)
-            self.flows |= stale_flows(raced, self._player) if schedule.hold else set()
-            self._held[schedule.pair.a] += [raced] if schedule.hold else []
+            if schedule.hold:
+                self.doubts.note_overlap(schedule, raced)
         if not (anomaly and anomaly.is_race) and (left_taken := await self._look_for_lasting_harm(schedule, raced)):
             return left_taken
         # Each process is meant to fill a cache of its own, and to ask for itself what its requests share.
@@ -252,7 +190,7 @@ class PairSearch:
         """Call it once no suspect has turned out to be a race. Gives the schedules and suspects that those lead to."""
         suspected, self._suspected = self._suspected, []
         self._further += (further := [each for run in suspected for each in self._further_from(*run)])
-        found = [await self._look_for_lasting_harm(*run) for run in suspected]
+        found = [await self._look_for_lasting_harm(*run) for run in suspected if run[0] not in self.doubts.turned]
         return [each for each in dict.fromkeys(further) if each not in self._settled], list(filter(None, found))
 
     def _further_from(self, schedule: Schedule, raced: Outcome) -> list[Schedule]:
@@ -260,13 +198,10 @@ class PairSearch:
         return [each for way in ways for each in way(schedule, raced, self.catalogue)]
 
     async def _look_for_lasting_harm(self, schedule: Schedule, raced: Outcome) -> RaceEvidence | None:
-        """Notes what only a later reader could show. Gives the race if a refusal has left something taken."""
-        if not (schedule.hold and (orders := self.controls.expectations)) or schedule.crowd:
+        """Gives the race if a refusal has left something taken."""
+        if not (schedule.hold and self.controls.expectations) or schedule.crowd:
             return None
-        unknown = [each for each in mixes(raced, orders, self.catalogue) if each.bond is Bond.UNKNOWN]
-        self._mixes += unknown
-        in_doubt = turned_rows(raced, orders).union(doubtful_entries(raced, orders), *(e.resources for e in unknown))
-        self.turned[schedule] = turned_times(raced, orders) | {frozenset({each}) for each in in_doubt}
+        self.doubts.note_for_readers(schedule, raced)
         return await self._retries.left_taken(schedule, raced) if self._retries else None
 
     async def interleave(self, schedule: Schedule, patient: bool = False) -> Outcome:

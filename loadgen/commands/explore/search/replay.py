@@ -50,7 +50,7 @@ class ReplaySearch(Search):
                     break
                 await self._attempt(search, schedule)
                 await self._confirm(everything=True)
-            if not self._findings.races and any(search.turned.values()):
+            if not self._findings.races and any(search.doubts.turned.values()):
                 await self._meet(each for each in readers if each.task not in pair.all_tasks)
             self._todo[pair] = []
         self._collided.add(pair)
