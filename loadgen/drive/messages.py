@@ -1,6 +1,7 @@
 """What the coordinator and the load processes say to each other. Times are on the history's clock."""
 
 import enum
+import zlib
 from typing import Literal
 
 import msgspec
@@ -14,6 +15,7 @@ from loadgen.scenario.loads import Load
 from loadgen.wire.target import Target
 
 LENGTH_BYTES = 4
+LONGEST_COMPARED_BYTES = 2**20
 
 
 class TaskProgress(enum.IntEnum):
@@ -243,6 +245,16 @@ class AnswerHead(msgspec.Struct):
     headers: dict[str, str] = {}
     redirected_at: float = 0.0
     """The monotonic time at which the caller went on to the page that a redirect named, or 0."""
+    body: str = ""
+    """The whole of a body of which the history keeps only the start."""
+    checksum: str = ""
+    """It stands for a body that is too long even for that."""
+
+    def keep_long_body(self, content: bytes, codec: str = "utf-8") -> None:
+        if len(content) > LONGEST_COMPARED_BYTES:
+            self.checksum = f"{zlib.crc32(content):08x}"
+        else:
+            self.body = content.decode(codec, "replace")
 
 
 class Obeyed(Reply):

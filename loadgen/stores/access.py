@@ -110,3 +110,7 @@ class Catalogue(ABC):
     def can_meet(self, one: WireStep, other: WireStep, shared: Resources) -> bool:
         """Whether two steps that conflict on `shared` may touch the same part of it. No means surely not."""
         return True
+
+    def unwatched(self, step: WireStep) -> dict[str, str]:
+        """Names what the step changes that no snapshot has, each with a clause that says so."""
+        return {}

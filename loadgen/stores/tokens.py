@@ -8,6 +8,7 @@ import contextlib
 import datetime
 import email.utils
 import functools
+import json
 import re
 import zlib
 
@@ -24,6 +25,7 @@ _SPECIAL = re.compile(
 _WORD = re.compile(r"([\w+/$-]+)", re.ASCII)
 # JSON in base64 that is signed, as in a JWT and in the sessions of Django and Flask. A dot before it says it is packed.
 _SIGNED = re.compile(r"(?:eyJ[\w-]+\.(?=eyJ))?(?P<packed>\.)?(?P<payload>[\w-]{4,})(?:[:.][\w-]{6})?[:.][\w-]{27,}")
+_JSON_IN_BASE64 = re.compile(r"(?:eyJ|W[1-3])[\w+/-]{9,}=*", re.ASCII)
 _MOST_UNPACKED_BYTES = 2**20
 _DIGITS = re.compile(r"(\d+)")
 _CHANGE_OF_KIND = re.compile(r"(?=\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z])")
@@ -82,4 +84,13 @@ def signed_payload(text: str) -> str | None:
             raw = base64.urlsafe_b64decode(match["payload"] + "==")
             payload = (zlib.decompressobj().decompress(raw, _MOST_UNPACKED_BYTES) if match["packed"] else raw).decode()
             return payload if payload.startswith(("{", "[")) else None
+    return None
+
+
+def json_in_base64(text: str) -> str | None:
+    """Gives the JSON in a value such as the data of a message to a queue."""
+    if _JSON_IN_BASE64.fullmatch(text):
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(payload := base64.urlsafe_b64decode(text + "==").decode())
+            return payload
     return None

@@ -30,10 +30,19 @@ def limited():
     return attempt() if cache.set("limited", 1, nx=True, ex=3600) else 429
 
 
+def page(user, is_shared):
+    """It ends in the user's name, which goes through a scratch key."""
+    cache.set(key := "scratch" if is_shared else f"scratch-{user}", user)
+    return b"<p>A line</p>\n" * 5000 + cache.get(key)
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.send_response(globals()[self.path[1:]]())
+        is_page = self.path.endswith("page")
+        body = page(self.headers["User"], is_shared=self.path == "/page") if is_page else b""
+        self.send_response(200 if is_page else globals()[self.path[1:]]())
         self.end_headers()
+        self.wfile.write(body)
 
 
 ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()

@@ -1,6 +1,8 @@
 """What is learnt from equal runs, each beside a near-twin that must still differ."""
 
+import base64
 import itertools
+import json
 import random
 import uuid
 
@@ -13,6 +15,7 @@ from loadgen.commands.explore.oracle.blind_spots import (
     is_stepped_from,
     may_follow_from_a_token,
     name_of,
+    sealed_values,
     spoil,
 )
 from loadgen.commands.explore.oracle.counters import id_counters
@@ -274,3 +277,28 @@ def test_only_a_token_that_a_request_sends_may_be_made_from_another(values, is_s
     ]
     (spot,) = expect(*runs).variations
     assert may_follow_from_a_token(spot, runs, catalogue) == may_follow
+
+
+@pytest.mark.parametrize(("score", "turned"), [(0.03, False), (0.01, True)])
+def test_a_time_under_a_name_that_varies_can_be_turned_too(score, turned):
+    def run(at, score):
+        return outcome(key("cursor", NOW + at + 0.02), key("events", {f"event{at}": NOW + at + score}), at=at)
+
+    assert bool(turned_times(run(9, score), [expect(run(0, 0.04), run(3, 0.05))])) == turned
+
+
+@pytest.mark.parametrize(("line", "differs"), [(1, True), (2, False)])
+def test_json_in_base64_is_compared_part_by_part(line, differs):
+    def run(id, line):
+        return outcome(key("job", base64.b64encode(json.dumps({"id": id, "line": line}).encode()).decode()))
+
+    assert bool(expect(run("first", 2), run("second", 2)).compare(run("third", line))) == differs
+
+
+@pytest.mark.parametrize(
+    ("size", "around", "is_sealed"), [(90, "", True), (64, "", False), (90, "Dear Ann " * 20, False)]
+)
+def test_a_value_that_varies_in_more_than_a_token_may_hide_anything(size, around, is_sealed):
+    texts = (around + base64.urlsafe_b64encode(random.Random(seed).randbytes(size)).decode() for seed in range(2))
+    runs = [outcome(added("audit", 1, note=text)) for text in texts]
+    assert [*map(name_of, sealed_values(expect(*runs), runs[0].changed))] == ["audit.note"] * is_sealed

@@ -1,13 +1,14 @@
 """Harms that stay though the stores compare equal, each beside a near-twin."""
 
 import dataclasses
+import json
 from pathlib import Path
 
 import pytest
 
 import loadgen
 from loadgen.commands.explore.oracle.last_writer import turned_rows
-from loadgen.commands.explore.oracle.losses import doubtful_entries
+from loadgen.commands.explore.oracle.losses import cursors, doubtful_entries
 from loadgen.commands.explore.oracle.rules import Serial, judge
 from loadgen.commands.explore.schedules import Actor
 from loadgen.history.operation import Operation
@@ -19,8 +20,8 @@ from loadgen import Redis, Scenario, Service
 
 service = Service("{{python}} exports.py {{port}} {{redis}}", cwd={str(Path(__file__).parent)!r})
 scenario = Scenario("exports", service=service, redis=Redis())
-for name in ("leaky", "limited", "edit"):
-    scenario.task(name=name)(lambda user, name=name: user.post(f"/{{name}}"))
+for name in ("leaky", "limited", "edit", "page", "own_page"):
+    scenario.task(name=name)(lambda user, name=name: user.post(f"/{{name}}", headers={{"User": f"user{{user.index}}"}}))
 """
 
 
@@ -29,11 +30,20 @@ def ruling(raced, *orders):
     return anomaly and (anomaly.lasting or ("race" if anomaly.is_race else "warning"))
 
 
-def test_a_refusal_that_keeps_its_lock_is_a_race_and_one_that_counts_against_a_limit_is_not(tmp_path):
-    (tmp_path / "scenario.py").write_text(EXPORTS + WITHOUT_MEMORY)
-    result = loadgen.explore(tmp_path / "scenario.py", jobs=1, out=tmp_path / "run")
-    [race] = result.races
-    assert (race.tasks, "finally" in race.remedies[0], result.explored.unjudged) == (("leaky", "edit"), True, [])
+@pytest.fixture(scope="module")
+def explored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports")
+    (folder / "scenario.py").write_text(EXPORTS + WITHOUT_MEMORY)
+    return loadgen.explore(folder / "scenario.py", jobs=1, out=folder / "run")
+
+
+def test_an_answer_is_compared_beyond_what_the_history_keeps(explored):
+    assert [each.tasks for each in explored.warnings] == [("page", "page")]
+
+
+def test_a_refusal_that_keeps_its_lock_is_a_race_and_one_that_counts_against_a_limit_is_not(explored):
+    [race] = explored.races
+    assert (race.tasks, "finally" in race.remedies[0], explored.explored.unjudged) == (("leaky", "edit"), True, [])
     assert (race.differences[-1].raced, race.differences[-1].a_then_b) == ("423", "200")
 
 
@@ -81,3 +91,26 @@ def test_the_newest_row_must_be_that_of_the_last_write_if_it_repeats_what_that_w
     orders = [[run(each[-1], each, ids) for ids in (100, 200)] for each in ((A, B), (B, A))]
     assert ruling(run(B, (B, A), 300), *orders) == verdict
     assert not turned_rows(run(B, (A, B), 300), [expect(*runs) for runs in orders])
+
+
+@pytest.mark.parametrize(("next_time", "verdict"), [([], "passed over"), (["hello"], "warning")])
+def test_a_cursor_must_not_pass_over_an_item(next_time, verdict):
+    sender, again = Actor("send"), A._replace(seat=-1)
+    add, move = step("insert into orders (note) values ($1)", "hello", by=sender), step("update stock set n = 8")
+
+    def run(cursor, told, told_again, before, after=()):
+        """The inbox reads its cursor and the notes. The steps `before` and `after` are on either side of that."""
+        look, look_again = (
+            step("select note from orders", by=by, values=v) for by, v in ((A, told), (again, told_again))
+        )
+        steps = [*before, step("select n from stock"), look, *after, look_again]
+        done = outcome(stock(cursor), added("orders", 1, note="hello"), bodies=(told,), steps=steps)
+        done.operations[sender] = [Operation("send", 0, 0, "POST", "/", "ok", 200, 0, 1, "")]
+        done.operations[again] = [Operation("buy", 0, 0, "POST", "/", "ok", 200, 2, 3, json.dumps(told_again))]
+        return done
+
+    orders = [run(9, [], ["hello"], [], [move, add])], [run(8, ["hello"], next_time, [add], [move])]
+    raced = run(8, [], next_time, [], [add, dataclasses.replace(move, held=True)])
+    assert ruling(raced, *orders) == verdict
+    [read] = cursors(raced, [expect(*runs) for runs in orders], CATALOGUE)
+    assert {each.name for each in read} == {"orders", "stock"}

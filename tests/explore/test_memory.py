@@ -3,6 +3,7 @@
 import array
 import collections
 import contextlib
+import contextvars
 import functools
 import gc
 import queue
@@ -77,6 +78,14 @@ def test_memory_is_put_back_in_place_and_none_of_its_code_is_run():
     marks.restore([0])
     assert list(state) == ["proxy", "orders", "count"] and state["proxy"] is proxy and state["orders"] is orders
     assert not marks.changes([0])
+
+
+def test_the_default_of_a_context_variable_is_shared_and_what_a_request_sets_is_not():
+    variable = contextvars.ContextVar("request", default=(default := {}))
+    variable.set(own := {})
+    heap = Heap(Values(__file__.__eq__))
+    heap.walk([(variable, "request")])
+    assert (id(default) in heap.nodes, id(own) in heap.nodes) == (True, False)
 
 
 class Slotted:

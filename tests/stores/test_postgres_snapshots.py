@@ -201,6 +201,25 @@ def test_with_colliding_two_statements_that_are_sent_together_overlap():
     on_store(work, postgres=Postgres())
 
 
+def test_roles_and_a_sequence_that_is_set_are_unwatched():
+    async def work(database):
+        db = database.writer
+        await db.execute("""
+            create table orders (id serial); create role clerk;
+            create function skip() returns bigint language sql as $$ select setval('orders_id_seq', 9) $$
+        """)
+        async with database.snapshots() as snapshots:
+            texts = "select nextval('orders_id_seq')", "select setval('orders_id_seq', 9)", "select skip()"
+            assert [bool(snapshots.catalogue.unwatched(WireStep(text=each))) for each in texts] == [False, True, True]
+            await db.execute("create table notes (id serial); insert into orders default values")
+            await snapshots.changes(await snapshots.mark())
+            assert await snapshots.unwatched() == {}
+            await db.execute("grant select on orders to clerk")
+            assert list(await snapshots.unwatched()) == ["roles and privileges"]
+
+    on_store(work, postgres=Postgres())
+
+
 def test_what_a_trigger_notifies_is_a_change_until_the_next_restore():
     async def work(database):
         db = database.writer

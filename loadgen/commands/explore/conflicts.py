@@ -28,6 +28,10 @@ class Catalogues:
     def access(self, step: WireStep) -> Access:
         return Access() if meaning(step).is_control else self._by_store[step.store].access(step)
 
+    def unwatched(self, steps: Iterable[Step]) -> dict[str, str]:
+        wires = (step.seen.wire for step in steps if not step.meaning.is_control)
+        return {name: why for wire in wires for name, why in self._by_store[wire.store].unwatched(wire).items()}
+
     def table_of(self, change: Change) -> StoredTable | None:
         return self._by_store[change.store].tables.get(change.table)
 

@@ -193,6 +193,8 @@ class Commands:
             headers = {name.lower(): value for name, value in response.headers.items()}
             location = response.landed or headers.get("location", "")
             heads.append(AnswerHead(location, cookies, headers, response.redirected_at))
+            if response.operation.truncated:
+                heads[-1].keep_long_body(response.content, response.codec)
             seed()
             return response
 

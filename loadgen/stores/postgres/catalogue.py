@@ -28,6 +28,11 @@ class ClusterCatalogue(Catalogue):
         catalogue = self._of(one)
         return not catalogue or catalogue is not self._of(other) or catalogue.can_meet(one, other, shared)
 
+    def unwatched(self, step: WireStep) -> dict[str, str]:
+        """How far a sequence has counted is not compared, since every insert that is rolled back leaves a gap."""
+        sets_one = (catalogue := self._of(step)) and catalogue.may_call(step, "setval")
+        return {"sequences": "the service keeps a value of its own in a sequence, with setval"} if sets_one else {}
+
     def _of(self, step: WireStep) -> TableCatalogue | None:
         """A step that was rebuilt from its text names no database, and is taken to be in the first."""
         return self._by_database.get(step.database or next(iter(self._by_database)))

@@ -1,4 +1,4 @@
-"""Finds what no log of ours has: changes to materialized views and very large objects, and foreign tables' rows."""
+"""Finds the changes that no log of ours has, such as those to materialized views, roles and foreign tables."""
 
 import asyncpg
 
@@ -12,6 +12,10 @@ _VIEWS = f"""
 _FOREIGN_TABLES = f"select {name_sql('c', 'n')} from {USERS_RELATIONS} and relkind = 'f'"
 # Each version of a row bears the id of the transaction that wrote it.
 _VERSION = "select count(*), sum(xmin::text::bigint) from {}"
+_RIGHTS = f"""
+    select (select sum(xmin::text::bigint) from pg_authid), (select sum(xmin::text::bigint) from pg_auth_members),
+        (select md5(string_agg(relacl::text, '' order by c.oid)) from {USERS_RELATIONS})
+"""
 
 
 class UnloggedData:
@@ -31,7 +35,8 @@ class UnloggedData:
         return found | {name: "this foreign table keeps its rows on another server" for (name,) in foreign}
 
     async def _versions(self) -> dict[tuple[str, str], object]:
-        versions: dict[tuple[str, str], object] = {}
+        rights = "roles and privileges", "the service changed a role of Postgres's, or what one may do"
+        versions: dict[tuple[str, str], object] = {rights: tuple(await self._db.fetchrow(_RIGHTS))}
         if self._with_large_objects:
             objects = f"{self._prefix}pg_largeobject", "the service changed large objects, of which there is too much"
             versions[objects] = await self._db.fetchval(f"select {large_objects.VERSION}")

@@ -45,9 +45,14 @@ class TableCatalogue(Catalogue):
             on_read = ON_READ if name.endswith(ON_READ) else ""
             self._mentions[dialect.folded(name.removesuffix(ON_READ)) + on_read] |= self._names(text)
         self._of_sql = functools.lru_cache(maxsize=4096)(self._read_sql)
+        self._reached = functools.lru_cache(maxsize=4096)(self._names_reached)
 
     def access(self, step: WireStep) -> Access:
         return Access(self._any_table, self._any_table) if step.cut else self._of_sql(step.text)
+
+    def may_call(self, step: WireStep, function: str) -> bool:
+        """Whether it calls that function, by itself or through a function or a trigger of the user's."""
+        return function in self._reached(step.text)
 
     def can_meet(self, one: WireStep, other: WireStep, shared: Resources) -> bool:
         """Whatever is not a plain statement on one table meets all that it conflicts with."""
@@ -128,6 +133,10 @@ class TableCatalogue(Catalogue):
         if "execute" in behind | viewed:  # It builds a statement, which may name any table.
             hidden |= self._any_table
         return Access(reads | hidden, self._resources({*sql.writes, *behind}), locks | hidden, named_lock)
+
+    def _names_reached(self, text: str) -> set[str]:
+        sql = read_sql(text, self._dialect)
+        return {*sql.functions, *self._behind({*sql.functions, *sql.writes})}
 
     def _read_through(self, sql: Sql) -> set[str]:
         """Reading a table fires none of its triggers."""

@@ -14,7 +14,7 @@ from loadgen.commands.explore.oracle.memory import (
     overwrites,
     reads_the_others_writes,
 )
-from loadgen.commands.explore.oracle.patterns import leaves_of, value_at, words_of
+from loadgen.commands.explore.oracle.patterns import is_telling, leaves_of, value_at, words_of
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Outcome, Step, answer_of, committed, filled
 from loadgen.history.operation import Operation
@@ -195,7 +195,7 @@ class _OddAnswer:
                 gone |= words_of(plain(change.before)) - words_of(plain(change.after))
         told = words_of([plain(each.body) for own in self._raced.operations.values() for each in own])
         dropped = (words_of([each.cells["body"] for each in self._usual]) & gone) - told
-        return any(map(_is_telling, dropped))
+        return any(map(is_telling, dropped))
 
     def _shares_a_ticket(self) -> bool:
         """Whether it is handed the same value as the other, by a stale read of a stored value that is then replaced.
@@ -225,7 +225,7 @@ class _OddAnswer:
         said: dict[bool, set[str]] = collections.defaultdict(set)
         for actor, own in () if self._raced.collided else (e for run in self._serial for e in run.operations.items()):
             said[actor == self._actor] |= words_of([plain(each.body) for each in own])
-        return set(filter(_is_telling, (self._words & said[False]) - said[True]))
+        return set(filter(is_telling, (self._words & said[False]) - said[True]))
 
     def _never_read(self, words: set[str]) -> bool:
         """Whether it is sure of one of these words that none of the actor's own steps gave it."""
@@ -249,11 +249,6 @@ def _replaced(run: Outcome, read: Step) -> set[str]:
             before, after = ({*leaves_of(plain(each))} for each in (change.before, change.after))
             gone |= {text for _, text in before - after}
     return _pieces(gone & (words_of(plain(read.seen.wire.values)) | {*read.seen.wire.values}))
-
-
-def _is_telling(word: str) -> bool:
-    """A number or a flag may be the same in two places by chance."""
-    return word not in ("true", "false", "None") and not word.replace(".", "").isdecimal()
 
 
 def _answers(facts: Iterable[Fact], run: Outcome) -> collections.Counter[str]:

@@ -16,13 +16,15 @@ import msgspec
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
 from loadgen.commands.explore.oracle.facts import KEY, plain
-from loadgen.commands.explore.oracle.patterns import Bag, Hole, MovingTime, Path, Same, Text, value_at
+from loadgen.commands.explore.oracle.patterns import Bag, Hole, MovingTime, Path, Pattern, Same, Text, parts, value_at
 from loadgen.commands.explore.oracle.picks import words_sent
 from loadgen.commands.explore.outcome import Outcome, is_moved_id
 from loadgen.stores.access import Resources, common
 from loadgen.stores.tokens import ISO_TIME, as_time
 
 SPOILT_BY_S = 86_400
+# So long are 64 random bytes in base64. No rule of form tells a shorter secret from a digest or a cipher.
+_LONGEST_TOKEN = 88
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?")
 # The text keeps its form, so that it is still a UUID, base64 or a number if it was one.
 _LETTERS = "abcdefghijklmnopqrstuvwxyz", "badcfehgjilknmporqtsvuxwzy"
@@ -41,17 +43,28 @@ def blind_spots(expected: Expectation, resources: Resources, catalogue: Catalogu
             yield each
 
 
+def sealed_values(expected: Expectation, resources: Resources) -> Iterator[Variation]:
+    """Yields the values that are stored in those resources or sent to them, and that vary in more than a token has.
+
+    Such a value may be packed or encrypted, and then anything could be in it.
+    """
+    for each in expected.variations:
+        if not each.fact.request and each.fact.verb != "removed" and common(frozenset({each.fact.resource}), resources):
+            hidden = sum(len(str(hole.samples[-1])) for hole, _ in parts(each.pattern, Hole))
+            if not isinstance(each.pattern, Bag) and hidden > max(_LONGEST_TOKEN, _shown(each.pattern)):
+                yield each
+
+
 def name_of(spot: Variation) -> str:
     """Gives the name by which scenario.ignore knows it."""
-    assert spot.fact.change is not None
-    column = spot.path[0] if spot.path and spot.fact.change.form == "row" else None
+    change = spot.fact.change
+    column = spot.path[0] if spot.path and change and change.form == "row" else None
     return f"{spot.fact.resource.name}.{column}" if column else spot.fact.resource.name
 
 
 def is_generated_id(spot: Variation) -> bool:
     """Whether it is a row's key or an id that a store gave out. Those are renamed, and still compared."""
-    leaves = list(spot.pattern.leaves()) if isinstance(spot.pattern, Text) else [spot.pattern]
-    varying = [each for each in leaves if not isinstance(each, Same)]
+    varying = [each for each in _leaves(spot.pattern) if not isinstance(each, Same)]
     return spot.path[:1] == (KEY,) or all(isinstance(each, Hole) and _is_id(each) for each in varying)
 
 
@@ -109,10 +122,17 @@ def _a_day_later(text: str) -> str:
 def _is_opaque(variation: Variation) -> bool:
     """An id is only renamed, and a text that mostly stays the same shows what it holds. A time is compared roughly."""
     pattern = variation.pattern
-    leaves = list(pattern.leaves()) if isinstance(pattern, Text) else [pattern]
-    holes = [str(each.samples[-1]) for each in leaves if isinstance(each, Hole) and not _is_id(each)]
-    shown = sum(len(each.value) for each in leaves if isinstance(each, Same))
-    return isinstance(pattern, Bag | MovingTime) or any(map(_NUMBER.fullmatch, holes)) or sum(map(len, holes)) > shown
+    holes = [str(each.samples[-1]) for each in _leaves(pattern) if isinstance(each, Hole) and not _is_id(each)]
+    is_mostly_hidden = sum(map(len, holes)) > _shown(pattern)
+    return isinstance(pattern, Bag | MovingTime) or any(map(_NUMBER.fullmatch, holes)) or is_mostly_hidden
+
+
+def _leaves(pattern: Pattern) -> list[Pattern]:
+    return list(pattern.leaves()) if isinstance(pattern, Text) else [pattern]
+
+
+def _shown(pattern: Pattern) -> int:
+    return sum(len(each.value) for each in _leaves(pattern) if isinstance(each, Same))
 
 
 def _is_a_member(variation: Variation) -> bool:

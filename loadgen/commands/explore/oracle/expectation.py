@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from loadgen.commands.explore.oracle.facts import KEY, Fact, Group, Observer
 from loadgen.commands.explore.oracle.learning import learn_bag
-from loadgen.commands.explore.oracle.patterns import Bag, Fitting, MovingTime, Path, Pattern, holes, value_at
+from loadgen.commands.explore.oracle.patterns import Bag, Fitting, Hole, MovingTime, Path, Pattern, filling, value_at
 from loadgen.commands.explore.oracle.retired import retired_caches
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.stores.access import Resource, Resources
@@ -236,10 +236,10 @@ def _regular(facts: Sequence[Fact], given: Sequence[Pattern | None], bag: Bag) -
 def _long_values(fitted: Iterable[tuple[Fact, Pattern]], outcome: Outcome) -> Iterator[tuple[str, _Place]]:
     """Yields each id or token that stands in a hole, with that hole's place."""
     for fact, pattern in fitted:
-        pattern.fits(fact.cells, fitting := Fitting(outcome.span))
-        filled = [each for each in fitting.filled if isinstance(each[1], str) and len(each[1]) >= _SHORTEST_CODE]
-        paths, kind = (dict(holes(pattern)), repr((fact.group, pattern))) if filled else ({}, "")
-        yield from ((value, (fact.resource, kind, repr(paths[hole]))) for hole, value in filled if hole in paths)
+        filled = filling(pattern, Hole, fact.cells, outcome.span)
+        if long := [each for each in filled if isinstance(each[1], str) and len(each[1]) >= _SHORTEST_CODE]:
+            kind = repr((fact.group, pattern))
+            yield from ((value, (fact.resource, kind, repr(path))) for path, value in long)
 
 
 def _shared_times(fitted: Fitted, outcome: Outcome) -> set[tuple[_Place, _Place]]:

@@ -17,11 +17,13 @@ from loadgen.commands.explore.schedules import Actor
 from loadgen.drive.messages import AnswerHead
 from loadgen.stores.access import Resource, Resources
 from loadgen.stores.snapshots import Change, Members
-from loadgen.stores.tokens import http_date_as_iso, pattern, signed_payload
+from loadgen.stores.tokens import http_date_as_iso, json_in_base64, pattern, signed_payload
 
 KEY = ""
 """The cell that holds a row's primary key, a cache's key or a path. No column can have this name."""
 ANSWERS = "answers"
+CHECKSUM = "checksum"
+"""The cell that stands for a body which is too long to be compared part by part."""
 # Where a long body was cut off depends on the length of each token in it, so only its start is compared.
 _WORDS_OF_A_CUT_BODY = 2000
 # These carry the message or repeat a part of it that is compared by itself.
@@ -129,9 +131,9 @@ class Observer:
 
 
 def plain(value: Any) -> Any:
-    """Gives a value as texts, None, lists and dicts. JSON in a text is opened, also where it is signed."""
+    """Gives a value as texts, None, lists and dicts. JSON in a text is opened, also where it is signed or in base64."""
     if isinstance(value, str):
-        value = signed_payload(value) or http_date_as_iso(value) or value
+        value = signed_payload(value) or json_in_base64(value) or http_date_as_iso(value) or value
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
             return plain(_decode(value))
@@ -191,6 +193,7 @@ def _answers(outcome: Outcome) -> Iterator[Fact]:
                 "body": plain(body),
             }
             cells["headers"] = {name: plain(value) for name, value in head.headers.items() if name not in OF_HTTP}
+            cells |= {CHECKSUM: head.checksum} if head.checksum else {}
             group = ANSWERS, actor._replace(seat=min(actor.seat, 0)), each.name, earlier[each.name]
             earlier[each.name] += 1
             yield Fact(Resource(ANSWERS, each.name), "answered", group, cells, request=(actor, index))

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import Request, plain
-from loadgen.commands.explore.oracle.patterns import words_of
+from loadgen.commands.explore.oracle.patterns import is_telling, words_of
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
-from loadgen.commands.explore.outcome import Outcome, Step, committed, filled
-from loadgen.stores.access import Resource, Resources, common
+from loadgen.commands.explore.outcome import Outcome, Step, committed, filled, is_moved_id
+from loadgen.commands.explore.schedules import Actor
+from loadgen.stores.access import Access, Resource, Resources, common, total
 from loadgen.stores.kinds import KINDS
+from loadgen.stores.tokens import as_time
 
 
 def taken_unseen(raced: Outcome, mismatch: Mismatch, catalogue: Catalogues) -> Resource | None:
@@ -30,6 +32,31 @@ def taken_unseen(raced: Outcome, mismatch: Mismatch, catalogue: Catalogues) -> R
     return None
 
 
+def cursors(raced: Outcome, orders: Sequence[Expectation], catalogue: Catalogues) -> set[Resources]:
+    """Gives what a request with an odd answer has read too soon, together with what it then wrote of what it reads.
+
+    That write may mark as seen what the answer lacks. To send the request once more shows whether it does.
+    """
+    mismatches = [order.compare(raced) for order in orders]
+    odd = {fact.request for each in mismatches for fact in each.extra} if all(mismatches) else set()
+    if not odd - {None} or len({actor.task for actor in raced.operations}) < 2:
+        return set()
+    return {
+        read.access.reads | marked
+        for read, write in stale_reads(raced, catalogue)
+        if (read.actor, read.request) in odd
+        and (marked := common(write.access.writes, total(map(_looked_at, raced.steps_of(read.actor))).reads))
+    }
+
+
+def passed_over(raced: Outcome, serial: Sequence[Outcome], name: str) -> bool:
+    """Whether the requests of that name, with one sent afterwards, hand out fewer items than in any serial order."""
+    senders = [actor for actor, own in raced.operations.items() if any(each.name == name for each in own)]
+    if sorted(actor.is_onlooker for actor in senders) != [False, True]:
+        return False
+    return len(_items_told(raced, senders)) < min(len(_items_told(run, senders)) for run in serial)
+
+
 def doubtful_entries(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
     """Gives the caches that lack an entry which was not seen to be a copy, and so may have been the only one.
 
@@ -45,6 +72,17 @@ def doubtful_entries(raced: Outcome, orders: Sequence[Expectation]) -> Resources
         for resource in caches & {fact.resource for fact in each.missing if fact.verb != "removed"}
         if not all(_stores_a_copy(steps, resource) for steps in _requests(each.expected.runs[-1]))
     )
+
+
+def _looked_at(step: Step) -> Access:
+    return step.access if step.seen.wire.values or not step.access.writes else Access()
+
+
+def _items_told(run: Outcome, actors: Sequence[Actor]) -> set[str]:
+    """Gives the ids and the texts that they read and hand out. A count or a time may be the same twice by chance."""
+    read = words_of([plain(step.seen.wire.values) for actor in actors for step in run.steps_of(actor)])
+    told = words_of([plain(each.body) for actor in actors for each in run.operations.get(actor, ())])
+    return {word for word in read & told if is_moved_id(word) or (is_telling(word) and not as_time(word, run.started))}
 
 
 def _handed_out(run: Outcome, read: Step, taking: Step, resource: Resource, name: str) -> set[str]:

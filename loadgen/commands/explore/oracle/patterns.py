@@ -11,7 +11,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from loadgen.stores.tokens import ISO_TIME, as_time
 
@@ -39,10 +39,10 @@ Path = tuple[str | int | None, ...]
 
 @dataclass
 class Fitting:
-    """One attempt to fit a value from the run at `span`. `filled` gets each hole with what stood in it."""
+    """One attempt to fit a value from the run at `span`. `filled` gets each part that varies with what stood in it."""
 
     span: Span
-    filled: list[tuple["Hole", Any]] = field(default_factory=list)
+    filled: list[tuple["Hole | MovingTime", Any]] = field(default_factory=list)
 
 
 class Pattern(ABC):
@@ -91,7 +91,7 @@ class Hole(Pattern):
         yield path, self
 
 
-@dataclass
+@dataclass(eq=False)
 class MovingTime(Pattern):
     """A time that is `ahead_s` after its run's start, give or take the length of the run."""
 
@@ -103,6 +103,7 @@ class MovingTime(Pattern):
         time = as_time(value, started) if isinstance(value, str) else None
         if time is None or abs(time - started - self.ahead_s) > self.slack_s + finished - started:
             yield str(value)
+        fitting.filled.append((self, value))
 
     def varying(self, path: Path = ()) -> Iterator[tuple[Path, Pattern]]:
         yield path, self
@@ -245,6 +246,9 @@ class Fields(Pattern):
         yield from self.others.varying(path)
 
 
+_Part = TypeVar("_Part", Hole, MovingTime)
+
+
 def _fields(value: Any) -> dict[Any, Any]:
     return value if isinstance(value, dict) else {None: value}
 
@@ -260,14 +264,21 @@ def _fixed_texts(pattern: Pattern) -> dict[object, object]:
     }
 
 
-def holes(pattern: Pattern, path: Path = ()) -> Iterator[tuple[Hole, Path]]:
-    """Yields each hole with a path to it. Members of a bag that are alike have the same path."""
-    if isinstance(pattern, Hole):
+def parts(pattern: Pattern, kind: type[_Part], path: Path = ()) -> Iterator[tuple[_Part, Path]]:
+    """Yields each part of that kind with a path to it. Members of a bag that are alike have the same path."""
+    if isinstance(pattern, kind):
         yield pattern, path
     elif isinstance(pattern, Text | Fields):
-        yield from holes(pattern.pieces if isinstance(pattern, Text) else pattern.others, path)
+        yield from parts(pattern.pieces if isinstance(pattern, Text) else pattern.others, kind, path)
     for key, child in pattern.children():
-        yield from holes(child, (*path, repr(child) if key is None else key))
+        yield from parts(child, kind, (*path, repr(child) if key is None else key))
+
+
+def filling(pattern: Pattern, kind: type[_Part], value: Any, span: Span) -> Iterator[tuple[Path, Any]]:
+    """Yields what the value has in each part of that kind, after the path to that part."""
+    if paths := dict[Pattern, Path](parts(pattern, kind)):
+        pattern.fits(value, fitting := Fitting(span))
+        yield from ((paths[part], text) for part, text in fitting.filled if part in paths)
 
 
 def value_at(value: Any, path: Path) -> Any:
@@ -281,6 +292,11 @@ def value_at(value: Any, path: Path) -> Any:
 
 def words_of(value: Any) -> set[str]:
     return {word for _, text in leaves_of(value) for word in WORDS.findall(str(text)) if word.strip()}
+
+
+def is_telling(word: str) -> bool:
+    """A number or a flag may be the same in two places by chance."""
+    return word not in ("true", "false", "None") and not word.replace(".", "").isdecimal()
 
 
 def leaves_of(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

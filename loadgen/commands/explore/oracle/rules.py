@@ -12,7 +12,7 @@ from loadgen.commands.explore.oracle.answers import BOTH_SUCCEED, Verdict, is_co
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import ANSWERS, Fact, Request
 from loadgen.commands.explore.oracle.last_writer import sent_too_late, turned_rows
-from loadgen.commands.explore.oracle.losses import taken_unseen
+from loadgen.commands.explore.oracle.losses import passed_over, taken_unseen
 from loadgen.commands.explore.oracle.memory import disordered, overwrites, spoilt
 from loadgen.commands.explore.oracle.shared_calls import shared_calls
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
@@ -31,10 +31,11 @@ _MAY_BE_A_METRIC = "No task reads that, so it may be only a metric."
 _MAY_BE_UNRELATED = "That is harmless only if the two need not fit each other, as with two versions."
 _SET_TOO_LATE = "{0} is set after {1}, where one after the other {1} keeps it from being set"
 _TAKEN_UNSEEN = "{0} takes from {1} what the other has just added, and answers without it, so that it is lost"
+_PASSED_OVER = "{} answers without what the other has just added, and does not hand it out the next time either"
 _NEWEST_ROW = "the newest row of {} is not that of the last write"
 _MAY_BE_A_LAST_USE = "That is harmless only if nobody minds their order, as with the time of a last use."
 
-Lasting = Literal["left taken", "taken unseen", "newest row"]
+Lasting = Literal["left taken", "taken unseen", "passed over", "newest row"]
 """A harm that stays though the stores compare equal: a lock that is kept, a lost item, or rows in the wrong order."""
 
 
@@ -216,6 +217,9 @@ def _lasting(warning: Verdict, raced: Outcome, closest: Mismatch, serial: Serial
     if source := taken_unseen(raced, closest, serial.catalogue):
         verdict = Verdict(_TAKEN_UNSEEN.format(warning.name, source.name), True, warning.name)
         return Anomaly(answers=verdict, closest=closest, lasting="taken unseen")
+    if raced.held and passed_over(raced, serial.runs, warning.name):
+        verdict = Verdict(_PASSED_OVER.format(warning.name), True, warning.name)
+        return Anomaly(answers=verdict, closest=closest, lasting="passed over")
     read = _read_by_odd_onlookers(raced, closest)
     if read and raced.held and (tables := common(turned_rows(raced, serial.orders), read)):
         verdict = Verdict(_NEWEST_ROW.format(min(tables).name), True, warning.name)

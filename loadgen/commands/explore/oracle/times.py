@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from loadgen.commands.explore.oracle.expectation import Expectation, Fitted, Mismatch
 from loadgen.commands.explore.oracle.facts import KEY
-from loadgen.commands.explore.oracle.patterns import MovingTime, Path, value_at
+from loadgen.commands.explore.oracle.patterns import MovingTime, Path, filling
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.stores.access import Resource, Resources, total
 from loadgen.stores.tokens import as_time
@@ -85,9 +85,8 @@ def _times(fitted: Fitted, run: Outcome) -> dict[_Place, float]:
     """A key's expiry is left out, since only the clock is compared with it."""
     alike = collections.defaultdict(list)
     for fact, pattern in fitted:
-        for path, part in pattern.varying() if fact.change else ():
+        for path, text in filling(pattern, MovingTime, fact.cells, run.span) if fact.change else ():
             is_expiry = fact.change and fact.change.form == "key" and path == ("expires",)
-            time = as_time(str(value_at(fact.cells, path)), run.started)
-            if isinstance(part, MovingTime) and time is not None and not is_expiry:
+            if (time := as_time(text, run.started)) is not None and not is_expiry:
                 alike[fact.resource, repr((fact.group, pattern)), path].append(time)
     return {(*place, rank): time for place, own in alike.items() for rank, time in enumerate(sorted(own))}

@@ -2,9 +2,12 @@
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
+
+import msgspec
 
 from loadgen.commands.explore.outcome import Failure, Outcome
 from loadgen.commands.explore.play.actor_state import ActorState
@@ -96,9 +99,13 @@ class Play(Waiting):
 
     def _write_down(self, side: ActorState, performed: Performed) -> None:
         outcome, task = self._outcome, side.actor.task
-        outcome.operations[side.actor], outcome.gap_s[side.actor] = performed.operations, side.gap_s
-        outcome.settings[side.actor] = side.settings
-        outcome.heads |= {(side.actor, index): each for index, each in enumerate(performed.heads)}
+        outcome.operations[side.actor] = operations = list(performed.operations)
+        outcome.gap_s[side.actor], outcome.settings[side.actor] = side.gap_s, side.settings
+        for index, head in enumerate(performed.heads):
+            if head.body:  # Many runs are kept, and most have the same body.
+                head.body = sys.intern(head.body)
+                operations[index] = msgspec.structs.replace(operations[index], body=head.body, truncated=False)
+            outcome.heads[side.actor, index] = head
         for each in (operation for operation in performed.operations if operation.error):
             if each.error != "timeout":
                 outcome.failures.append(Failure("error", each.name, f"{each.name} gets {each.status or each.error}"))

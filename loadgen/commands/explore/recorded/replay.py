@@ -85,6 +85,8 @@ class Replayer:
         cookies = (each.partition(";")[0].partition("=") for each in all_of(again.answer_headers, "set-cookie"))
         headers = {name.lower(): value for name, value in again.answer_headers}
         head = AnswerHead(headers.get("location", ""), {name: value for name, _, value in cookies}, headers)
+        if operation.truncated:
+            head.keep_long_body(again.answer)
         return Performed([operation], [], [head], [name for name, _ in exchange.headers])
 
     async def send_again(self, user: int, task: str) -> Performed:

@@ -15,6 +15,7 @@ from loadgen.commands.explore.oracle.blind_spots import (
     is_stepped_from,
     may_follow_from_a_token,
     name_of,
+    sealed_values,
     spoil,
 )
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
@@ -37,6 +38,10 @@ _MADE_FROM = (
     "it may be worked out from {source}, which {pair} change under each other. Both differ between equal runs, so a "
     "wrong result cannot be seen. Add a check on it, or scenario.ignore({name!r})"
 )
+_SEALED = (
+    "it is written after {pair} have changed what the other read, and holds a long value that is new in each run, as "
+    "packed or encrypted data is. An old value in there cannot be seen. Add a check on it, or scenario.ignore({name!r})"
+)
 # A spoilt number tells something only if the values that could follow from it do not get near it by themselves.
 _FAR_ABOVE = 10
 
@@ -56,6 +61,7 @@ async def unjudged_values(controls: Controls, flows: set[Flow], player: Player) 
     """Gives the reason for each value in what those flows wrote that the comparison is blind to."""
     pair, reasons, tested = controls.orders[0].pair, {}, set()
     catalogue, overwritten = player.parts.stores.catalogue, frozenset().union(*itertools.starmap(common, flows))
+    copied = frozenset().union(*(written for _, written in flows)) - overwritten
     for each in common(overwritten, frozenset(player.observer.hidden)):
         reasons[each.name] = _MAY_HIDE.format(pair=pair, why="the idle service changes it too", name=each.name)
     for order in controls.orders:
@@ -72,6 +78,8 @@ async def unjudged_values(controls: Controls, flows: set[Flow], player: Player) 
             is_new = reasons.keys().isdisjoint({name := name_of(spot), name_of(source)})
             if is_new and await _is_made_from(controls, order, spot, source, player):
                 reasons[name] = _MADE_FROM.format(source=name_of(source), pair=pair, name=name)
+        for name in map(name_of, sealed_values(expected, copied)):
+            reasons.setdefault(name, _SEALED.format(pair=pair, name=name))
     return reasons
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from loadgen.commands.explore.oracle.last_writer import turned_rows
-from loadgen.commands.explore.oracle.losses import doubtful_entries
+from loadgen.commands.explore.oracle.losses import cursors, doubtful_entries
 from loadgen.commands.explore.oracle.made_up import untested_values
 from loadgen.commands.explore.oracle.picks import untested_picks
 from loadgen.commands.explore.oracle.times import may_compare, turned_times
@@ -30,8 +30,8 @@ class Doubts:
     """`flows` are the writes that followed a stale read.
 
     `turned` has for each schedule the resources whose readers must be run afterwards: it left two times or the rows
-    of a history in another order than serially, two fresh values from two requests, or a cache without an entry that
-    may have been the only copy.
+    of a history in another order than serially, two fresh values from two requests, a cache without an entry that
+    may have been the only copy, or a cursor that may have passed over an item.
     """
 
     def __init__(self, pair: ActorPair, controls: Controls, player: Player) -> None:
@@ -54,6 +54,7 @@ class Doubts:
         self._mixes += unknown
         in_doubt = turned_rows(raced, orders).union(doubtful_entries(raced, orders), *(e.resources for e in unknown))
         self.turned[schedule] = turned_times(raced, orders) | {frozenset({each}) for each in in_doubt}
+        self.turned[schedule] |= cursors(raced, orders, self._catalogue)
 
     def sequels(self, alone: Mapping[Actor, list[Outcome]]) -> Iterator[tuple[list[Actor], list[Schedule]]]:
         """Yields an actor of each task that reads what is in doubt, with the schedules that left it so.

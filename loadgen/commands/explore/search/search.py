@@ -9,6 +9,7 @@ from typing import Protocol
 
 from loadgen.commands.explore.faults.search import FaultSearch
 from loadgen.commands.explore.oracle.blind_spots import is_generated_id, name_of
+from loadgen.commands.explore.oracle.facts import CHECKSUM
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.commands.explore.play.player import OutOfTime, Player, Unexplorable
 from loadgen.commands.explore.schedules import Actor, ActorPair
@@ -20,11 +21,16 @@ from loadgen.commands.explore.search.memory import steady_places
 from loadgen.commands.explore.search.order import PairOrder
 from loadgen.commands.explore.search.pair import PairSearch
 from loadgen.commands.explore.search.pairing import Pairing
+from loadgen.drive.messages import LONGEST_COMPARED_BYTES
 from loadgen.wording import counted
 
 OUT_OF_TIME = "the budget ran out; raise --budget, or name fewer tasks with --task"
 _UNCONFIRMED = f"one schedule looked like a race, but before its replays could tell, {OUT_OF_TIME}"
-_UNWATCHED = "{why}, and explore can neither compare nor restore that. To do without, add scenario.ignore({name!r})"
+_UNWATCHED = "{why}, and explore cannot compare that. To do without, add scenario.ignore({name!r})"
+_TOO_LONG = (
+    f"it is over {LONGEST_COMPARED_BYTES >> 20} MiB and differs between equal runs, so only its start was compared. "
+    "Start from less data"
+)
 # What is already suspected when the budget runs out is still worth this long to confirm.
 _GRACE_S = 5
 
@@ -189,10 +195,17 @@ class Search(Concluding):
         for search in self._searches.values():
             for note in search.notes:
                 self._note(note, search.pair)
-            varying = (each for each in search.controls.variations if each.fact.change and not is_generated_id(each))
-            self._findings.varying |= set(map(name_of, varying))
+            for each in (each for each in search.controls.variations if not is_generated_id(each)):
+                if not each.fact.request:
+                    self._findings.varying.add(name_of(each))
+                elif each.path == (CHECKSUM,):
+                    self._findings.unjudged[f"the answer to {name_of(each)}"] = _TOO_LONG
         self._findings.unjudged |= self.survey.unwatched
-        for name, why in (await self.player.parts.stores.unwatched()).items():
+        stores, steps = (
+            self.player.parts.stores,
+            (step for runs in self.survey.alone.values() for step in runs[-1].steps),
+        )
+        for name, why in (await stores.unwatched() | stores.catalogue.unwatched(steps)).items():
             if not self.player.observer.is_ignored(name):
                 self._findings.unjudged[name] = _UNWATCHED.format(why=why, name=name)
         self._reports.retell(self._order.rank)

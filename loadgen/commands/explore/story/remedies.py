@@ -84,6 +84,7 @@ _FOR_WHAT_LASTS: dict[Lasting, str] = {
     "left taken": "Give back the lock or the slot on every way out of the handler, as in a finally block.",
     "taken unseen": "Take only what was read, by its ids or its number. Or read and take in one step, as with "
     "DELETE ... RETURNING, or with both commands in one MULTI.",
+    "passed over": "Move the cursor only as far as the last item that was read, and not to the newest or to now.",
     "newest row": "Make both writes under one lock, or order the rows by a version that the other write gives out.",
 }
 _ALREADY_GUARDED = [

@@ -198,7 +198,7 @@ class Heap:
         if kind.is_lock:
             self._add(found, is_new=is_new).is_lock = True
             return ()
-        if kind.frozen or kind.is_wrapper or kind.is_future:
+        if kind.frozen or kind.is_wrapper or kind.is_future or kind.is_holder:
             inside = enumerate(self.values.inside(value, kind))
             return [(each, path + ITEMS, f"{place}[{at}]", keeper) for at, each in inside]
         if kind.is_memo:

@@ -107,6 +107,8 @@ class Kind:
         self.is_enum, self.is_future = "enum.Enum" in names, bool(names & _FUTURES)
         self.is_leaf = self.is_value or bool(names & _SHARED) or issubclass(cls, (str, bytes, int, float))
         self.is_wrapper = bool(names & _WRAPPERS)
+        self.is_holder = "_contextvars.ContextVar" in names
+        """Whether it hands all requests one default, for which it has no attribute."""
         self.is_memo = "functools._lru_cache_wrapper" in names
         self.is_descriptor = "__get__" in members
         self.is_lock = package in _LOCKS and ("release" in members or "notify" in members)

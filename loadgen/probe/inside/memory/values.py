@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from math import isfinite
 from zlib import crc32
@@ -68,6 +69,8 @@ class Values:
     def inside(self, value: Any, kind: Kind) -> list[Any]:
         if kind.is_future:
             return [] if _is_pending(value) else [value._result]
+        if kind.is_holder:
+            return gc.get_referents(value)
         found = list(kind.frozen.__iter__(value)) if kind.frozen else []
         for part in filter(None, [items_of(value, kind), attributes_of(value, kind)]):
             found += part.base[1]
