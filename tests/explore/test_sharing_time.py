@@ -94,6 +94,7 @@ def test_a_further_stage_searches_what_it_was_dealt_before_it_has_chosen_all_pai
 def test_a_pair_that_is_set_aside_is_begun_again_at_the_end_or_else_is_not_judged(has_time):
     pair, findings, player = ActorPair(A, B), Findings(), mock.Mock()
     player.parts.shares, player.parts.stores.unwatched = Shares(), mock.AsyncMock(return_value={})
+    player.parts.stores.catalogue.unwatched.return_value = {}
     search, limits = Search(player, findings), []
 
     async def begin(_):

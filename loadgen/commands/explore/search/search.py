@@ -192,6 +192,10 @@ class Search(Concluding):
             is_open = todo != [] or is_suspected or pair in self._set_aside
             if is_open or not (pair in self._collided or self._reports.has_race(pair)):
                 self._findings.skips.setdefault(names_of(pair), _UNCONFIRMED if is_suspected else OUT_OF_TIME)
+        await self._note_what_was_left_out()
+        self._reports.retell(self._order.rank)
+
+    async def _note_what_was_left_out(self) -> None:
         for search in self._searches.values():
             for note in search.notes:
                 self._note(note, search.pair)
@@ -201,14 +205,11 @@ class Search(Concluding):
                 elif each.path == (CHECKSUM,):
                     self._findings.unjudged[f"the answer to {name_of(each)}"] = _TOO_LONG
         self._findings.unjudged |= self.survey.unwatched
-        stores, steps = (
-            self.player.parts.stores,
-            (step for runs in self.survey.alone.values() for step in runs[-1].steps),
-        )
+        stores = self.player.parts.stores
+        steps = (step for runs in self.survey.alone.values() for step in runs[-1].steps)
         for name, why in (await stores.unwatched() | stores.catalogue.unwatched(steps)).items():
             if not self.player.observer.is_ignored(name):
                 self._findings.unjudged[name] = _UNWATCHED.format(why=why, name=name)
-        self._reports.retell(self._order.rank)
 
     async def _take_up_again(self) -> None:
         """Searches the pairs that were set aside, from their start and with all the time that is left."""
