@@ -81,10 +81,11 @@ async def _replay(search: PairSearch, suspect: RaceEvidence, runs: list[Outcome]
             return found
         # A crowd runs warmer than its controls, so a value such as a duration may differ in all its runs by itself.
         may_be_noise = schedule.crowd and not (races[-1][1].failures or races[-1][1].too_many_ok)
-        is_plain = len(races) == len(runs) > 1 and all(_is_long_and_explained(search, *each) for each in races)
-        if len(races) < _SURE_AFTER and len(runs) < most and not is_plain:
+        if len(races) < _SURE_AFTER and len(runs) < most:
             runs.append(await search.interleave(schedule))
             found.append((runs[-1], suspect.anomaly))
+            if len(runs) == 2 and (plain := await _twice_explained(search, schedule, runs)):
+                return plain
         elif (len(races) == len(runs) and not may_be_noise) or repeats >= min(
             _CONTROLS_FOR_EACH * len(runs) / len(races), _MOST_CONTROLS if not controls.restart else most
         ):
@@ -100,12 +101,20 @@ def may_be_chance(warning: Anomaly) -> bool:
     return any(each.path[:1] == ("body",) and not is_generated_id(each) for each in own)
 
 
-def _is_long_and_explained(search: PairSearch, raced: Outcome, anomaly: Anomaly) -> bool:
-    """Two such runs are enough, since their steps show the cause: all that is wrong was written after a stale read."""
-    if len(raced.steps) < _MANY_STEPS or raced.collided or not anomaly.resources:
-        return False
-    lost = (common(read.access.reads, write.access.writes) for read, write in stale_reads(raced, search.catalogue))
-    return anomaly.resources <= frozenset().union(*lost)
+async def _twice_explained(
+    search: PairSearch, schedule: Schedule, runs: list[Outcome]
+) -> list[tuple[Outcome, Anomaly]]:
+    """Two long runs are enough if their steps show the cause: all that is wrong was written after a stale read."""
+    found = []
+    for run in runs:
+        anomaly = len(run.steps) >= _MANY_STEPS and not run.collided and await search.controls.judge(schedule, run)
+        if not (anomaly and anomaly.is_race and anomaly.resources):
+            return []
+        lost = (common(read.access.reads, write.access.writes) for read, write in stale_reads(run, search.catalogue))
+        if not anomaly.resources <= frozenset().union(*lost):
+            return []
+        found.append((run, anomaly))
+    return found
 
 
 async def _was_cut_short(search: PairSearch, schedule: Schedule, anomaly: Anomaly) -> bool:

@@ -91,7 +91,7 @@ class RaceEvidence:
             each.resource for each in closest.extra + closest.missing
         }
 
-    @property
+    @functools.cached_property
     def hangs_inside(self) -> bool:
         """Whether it hangs though the stores have answered every step, and turned down no attempt to take a lock."""
         last = {step.actor: step for step in self.raced.steps if step.access.touched}.values()

@@ -15,7 +15,7 @@ from loadgen.commands.explore.story.rows import step_data
 from loadgen.commands.explore.story.values import Redact
 from loadgen.probe.code import Code
 from loadgen.results.races import RaceStep
-from loadgen.stores.access import common
+from loadgen.stores.access import common, total
 from loadgen.tap.shown_steps import store_step
 
 _MOST_ALIKE, _MOST_UNCHOSEN = 3, 6
@@ -37,11 +37,12 @@ def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
         last_read = [step for step in before_the_switch(evidence) if not step.access.writes][-1:]
         focus |= common(shared, frozenset(each for step in last_read for each in step.access.reads))
 
-    if not (
-        focus or anomaly.deadlock
-    ):  # They share nothing in the stores, so any step may be the last before the harm.
+    # Where they share nothing in the stores, any step may be the last before the harm.
+    if not (focus or anomaly.deadlock):
         focus = raced.access(a, schedule.request).touched
     last_steps = {step.actor: step for step in raced.steps if step.access.touched}.values()
+    blocked = [at for at, step in enumerate(raced.steps) if step.waited or step.seen.wire.error]
+    wanted, earlier = total(raced.steps[at].access for at in blocked).touched, {*raced.steps[: max(blocked, default=0)]}
 
     def matters(step: Step) -> bool:
         if step.in_memory or step in evidence.foreign_ends:  # The evidence has only those that matter.
@@ -49,10 +50,7 @@ def steps_that_matter(evidence: RaceEvidence) -> list[Step]:
         if evidence.hangs_inside:  # No statement is to blame. These only show how far each request got.
             return step.held or step in last_steps
         if anomaly.deadlock and not raced.hung and not (step.held or step.waited or step.seen.wire.error):
-            blocked = [each for each in raced.steps if each.waited or each.seen.wire.error]
-            wanted = frozenset(resource for each in blocked for resource in each.access.touched)
-            is_earlier = any(raced.steps.index(step) < raced.steps.index(each) for each in blocked)
-            return is_earlier and bool(common(step.access.writes | step.access.locks, wanted))
+            return step in earlier and bool(common(step.access.writes | step.access.locks, wanted))
         return bool(step.held or step.waited or step.seen.wire.error or common(step.access.touched, focus))
 
     last = schedule.request or 0
