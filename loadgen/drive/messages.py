@@ -16,6 +16,7 @@ from loadgen.wire.target import Target
 
 LENGTH_BYTES = 4
 LONGEST_COMPARED_BYTES = 2**20
+LONGEST_KEPT_REQUEST = 2**14
 
 
 class TaskProgress(enum.IntEnum):
@@ -245,6 +246,8 @@ class AnswerHead(msgspec.Struct):
     headers: dict[str, str] = {}
     redirected_at: float = 0.0
     """The monotonic time at which the caller went on to the page that a redirect named, or 0."""
+    request: str = ""
+    """The start of what the caller sent for it, as text."""
     body: str = ""
     """The whole of a body of which the history keeps only the start."""
     checksum: str = ""

@@ -10,6 +10,7 @@ from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
 from loadgen.history.operation import Operation
 from loadgen.stores.access import Column, StoredTable
 from loadgen.stores.kinds import meaning
+from loadgen.stores.memory.meaning import MemoryCatalogue
 from loadgen.stores.snapshots import Change
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import Seen
@@ -43,6 +44,13 @@ def step(text, *parameters, by=A, held=False, rows=1, values=()):
     wire = WireStep(store=store, text=text, parameters=list(parameters), rows=rows, connection=by.user)
     wire.values, wire.has_all_values = list(values), True
     return Step(Seen(wire), by, 0, Point(meaning(wire).label, 0), CATALOGUE.access(wire), held=held)
+
+
+def touch(who, verb, place, value="", purpose=""):
+    variable = place.split("[")[0] + ("[]" if "[" in place else "")
+    wire = WireStep(store="memory", text=f"{verb} {variable}", rows=1, values=[value])
+    wire.parameters = [verb, variable, place, "1", "here", "site", purpose]
+    return Step(Seen(wire), who, 0, Point(f"memory {wire.text}", 0), MemoryCatalogue().access(wire))
 
 
 def outcome(*changes, at=0, statuses=(200, 200), bodies=("", ""), method="POST", **more):

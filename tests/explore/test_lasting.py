@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 import loadgen
-from loadgen.commands.explore.oracle.last_writer import turned_rows
+from loadgen.commands.explore.oracle.last_writer import announced, turned_rows
 from loadgen.commands.explore.oracle.losses import cursors, doubtful_entries
 from loadgen.commands.explore.oracle.rules import Serial, judge
 from loadgen.commands.explore.schedules import Actor
 from loadgen.history.operation import Operation
-from tests.explore.runs import CATALOGUE, SCHEDULE, A, B, added, expect, key, outcome, step, stock
+from loadgen.stores.snapshots import Change
+from tests.explore.runs import CATALOGUE, NOW, SCHEDULE, A, B, added, expect, key, outcome, step, stock, touch
 from tests.servers import WITHOUT_MEMORY
 
 EXPORTS = f"""
@@ -114,3 +115,63 @@ def test_a_cursor_must_not_pass_over_an_item(next_time, verdict):
     assert ruling(raced, *orders) == verdict
     [read] = cursors(raced, [expect(*runs) for runs in orders], CATALOGUE)
     assert {each.name for each in read} == {"orders", "stock"}
+
+
+@pytest.mark.parametrize(("stored", "verdict"), [([], "given to neither"), (["second"], "warning")])
+def test_an_item_that_goes_to_whoever_is_first_must_go_to_one_of_them(stored, verdict):
+    def run(*told):
+        writes = [step("update stock set n = n - 1", *stored, by=who) for who in (A, B)]
+        reads = [
+            step("select note from stock", by=who, values=[own], held=who == A)
+            for who, own in zip((A, B), told, strict=True)
+        ]
+        return outcome(stock(7), bodies=told, steps=[*writes, *reads])
+
+    assert ruling(run("second", "second"), [run("first", "second")], [run("second", "first")]) == verdict
+
+
+def with_a_reader(run, table, shown):
+    run.steps.append(dataclasses.replace(step(f"select n from {table}"), actor=(reader := Actor("view", seat=-1))))
+    run.operations[reader] = [Operation("view", 0, 0, "GET", "/", "ok", 200, 2, 3, json.dumps(shown))]
+    return run
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(1, "newest row"), (2, None)])
+def test_the_last_message_must_tell_of_the_newest_row_if_a_task_shows_only_that(count, verdict):
+    prices = {A: "1500", B: "1600"}
+
+    def run(adding, sending):
+        steps = [step("insert into audit default values", by=who) for who in adding]
+        steps += [step("PUBLISH", "price", prices[who], by=who, held=who == A) for who in sending]
+        rows = [added("audit", who.user, n=prices[who]) for who in adding]
+        return with_a_reader(outcome(*rows, steps=steps), "audit", [prices[who] for who in adding[-count:]])
+
+    orders = [run((A, B), (A, B))], [run((B, A), (B, A))]
+    assert ruling(raced := run((A, B), (B, A)), *orders) == verdict
+    assert [bool(announced(each, [expect(*orders[0])])) for each in (raced, *orders[0])] == [True, False]
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [({A: "gold", B: "free"}, "race"), ({A: "7", B: "8"}, None)])
+def test_the_last_message_must_tell_of_the_last_write_to_memory(kept, verdict):
+    def run(last, sending):
+        steps = [step("PUBLISH", "plan", "gold" if who == A else "free", by=who) for who in sending]
+        steps.append(step("select from stock", held=True))
+        plan = Change("memory", "plan", ("plan",), {"value": ""}, {"value": kept[last]}, "variable")
+        writes = [touch(who, "set", "plan", kept[who]) for who in sorted((A, B), key=last.__eq__)]
+        return outcome(steps=steps, variables=[plan], in_memory=writes)
+
+    serial = Serial([expect(run(B, (A, B))), expect(run(A, (B, A)))], CATALOGUE, looked_at=["plan"])
+    anomaly = judge(SCHEDULE, run(B, (B, A)), serial)
+    assert (anomaly and anomaly.is_race and "race") == verdict
+
+
+@pytest.mark.parametrize(("dated_last", "verdict"), [(A, "newest row"), (B, None)])
+def test_a_history_must_be_dated_in_the_order_of_its_writes(dated_last, verdict):
+    def run(order, at, dated_last=None):
+        notes, newest = {A: 3, B: 4}, dated_last or order[-1]
+        rows = [added("audit", who.user, n=notes[who], at=NOW + at + 0.01 + 0.01 * (who == newest)) for who in order]
+        steps = [step("insert into audit default values", by=who, held=who == A) for who in order]
+        return with_a_reader(outcome(stock(notes[order[-1]]), *rows, steps=steps, at=at), "audit", notes[newest])
+
+    orders = [[run(order, at) for at in (0, 3)] for order in ((A, B), (B, A))]
+    assert ruling(run((A, B), 9, dated_last), *orders) == verdict

@@ -15,7 +15,6 @@ from loadgen.commands.explore.search.memory import steady_places
 from loadgen.drive.messages import AnswerHead
 from loadgen.history.operation import Operation
 from loadgen.stores.access import Resource
-from loadgen.stores.memory.meaning import MemoryCatalogue
 from loadgen.stores.snapshots import Change, Members
 from loadgen.stores.upstream.meaning import PathCatalogue
 from loadgen.stores.wire import WireStep
@@ -33,6 +32,7 @@ from tests.explore.runs import (
     outcome,
     step,
     stock,
+    touch,
 )
 
 READ, WRITE = "select n from stock", "update stock set n = 8"
@@ -84,13 +84,29 @@ def test_a_delete_that_succeeds_twice_is_only_a_warning(method, verdict):
         ("POST", (["pen", 90], ["pen", 80]), "race"),
         ("POST", (["ticket", "T-9"], ["ticket", "T-8"]), "race"),
         ("GET", (["views", 9], ["views", 8]), "warning"),
+        ("GET", (["views", 10], ["views", 11]), "warning"),
     ],
-    ids=["a record", "worked out", "a ticket", "a page's count"],
+    ids=["a record", "worked out", "a ticket", "a page's count", "a page's count plus one"],
 )
 def test_a_stale_read_may_be_shown_but_not_worked_on_or_handed_out_twice(method, shown, verdict):
     serial = outcome(stock(7), bodies=shown, method=method, steps=in_turn(READ, WRITE))
     raced = outcome(stock(7), bodies=[shown[0]] * 2, method=method, steps=overlap(values=["pen", "9"]))
     assert ruling(raced, serial) == verdict
+
+
+def test_a_record_may_spell_a_time_and_a_price_otherwise_than_the_store():
+    shown = ["2029-01-01T10:00:00Z", 9.9], ["2030-01-01T10:00:00Z", 12.5]
+    serial = outcome(stock(7), bodies=shown, steps=in_turn(READ, WRITE))
+    raced = outcome(stock(7), bodies=[shown[0]] * 2, steps=overlap(values=["2029-01-01 10:00:00+00", "9.90"]))
+    assert ruling(raced, serial) == "warning"
+
+
+@pytest.mark.parametrize(("second_finds", "left", "verdict"), [("0", 0, "race"), ("8", 7, "warning")])
+def test_both_must_not_be_handed_what_the_first_uses_up_even_as_part_of_a_record(second_finds, left, verdict):
+    steps = in_turn(READ, WRITE)
+    steps[0].seen.wire.values, steps[2].seen.wire.values = ["pen", "9"], ["pen", second_finds]
+    serial = outcome(stock(left), bodies=(["pen", 9], ["pen", int(second_finds)]), steps=steps)
+    assert ruling(outcome(stock(left), bodies=[["pen", 9]] * 2, steps=overlap(values=["pen", "9"])), serial) == verdict
 
 
 def test_a_count_of_rows_that_both_are_told_before_they_add_one_is_no_ticket():
@@ -154,6 +170,24 @@ def test_what_is_read_back_from_a_shared_key_is_a_race_if_it_is_the_others_store
     assert ruling(raced, serial(A, B), b_then_a=serial(B, A)) == verdict
 
 
+@pytest.mark.parametrize(("asked", "verdict"), [("/payslip", "race"), ("/payslip?pay=52345", "warning")])
+def test_a_number_that_is_read_back_from_a_shared_key_is_the_others_unless_its_caller_sent_it(asked, verdict):
+    pay = {A: "51234", B: "52345"}
+
+    def run(*order):
+        """Each actor first puts its pay into the key, and then reads that."""
+        steps, shown, stored = [], {}, ""
+        for at, who in enumerate(order):
+            if who in order[:at]:
+                steps.append(step("GET", "tmp", by=who, values=[shown.setdefault(who, stored)]))
+            else:
+                steps.append(step("SET", "tmp", stored := pay[who], by=who))
+        heads = {(B, 0): AnswerHead(request=asked)}
+        return outcome(key("tmp", stored), bodies=(shown[A], shown[B]), steps=steps, heads=heads)
+
+    assert ruling(run(A, B, B, A), run(A, A, B, B), b_then_a=run(B, B, A, A)) == verdict
+
+
 @pytest.mark.parametrize(("redirected_at", "verdict"), [(1, "warning"), (0, "race")])
 def test_another_request_may_come_between_a_redirect_and_the_page_that_shows_its_message(redirected_at, verdict):
     def leave(who):
@@ -169,13 +203,6 @@ def test_another_request_may_come_between_a_redirect_and_the_page_that_shows_its
     serial = outcome(bodies=("saved", "saved"), steps=[leave(A), *page(A, 1), leave(B), *page(B, 1)], heads=heads)
     raced = outcome(bodies=("", "saved twice"), steps=[leave(A), leave(B), *page(B, 2), *page(A, 0)], heads=heads)
     assert ruling(raced, serial) == verdict
-
-
-def touch(who, verb, place, value="", purpose=""):
-    variable = place.split("[")[0] + ("[]" if "[" in place else "")
-    wire = WireStep(store="memory", text=f"{verb} {variable}", rows=1, values=[value])
-    wire.parameters = [verb, variable, place, "1", "here", "site", purpose]
-    return Step(Seen(wire), who, 0, Point(f"memory {wire.text}", 0), MemoryCatalogue().access(wire))
 
 
 def variable(name, place, value):
@@ -479,11 +506,11 @@ def test_the_order_of_a_list_counts_only_if_it_is_the_same_whoever_goes_first(b_
     assert ruling_in_memory(run("ba", look, *theirs, add), *serial) == verdict
 
 
-@pytest.mark.parametrize(("second", "verdict"), [(["bob"], "race"), ([], "warning")])
-def test_to_be_told_the_same_item_is_a_race_if_the_next_is_removed_and_nobody_is_told(second, verdict):
-    gone = [Change("postgres", "stock", (name,), {"id": name}, None) for name in ("ann", *second)]
+@pytest.mark.parametrize(("removed", "verdict"), [(["bob"], "race"), (["ann"], "race"), (["cy"], "warning")])
+def test_to_be_told_the_same_item_is_a_race_if_it_or_the_next_is_removed(removed, verdict):
+    gone = [Change("postgres", "stock", (name,), {"id": name}, None) for name in removed]
     delete = "delete from stock"
-    serial = outcome(*gone, bodies=(["hall", "ann"], ["hall", *second]), steps=in_turn(READ, delete))
+    serial = outcome(*gone, bodies=(["hall", "ann"], ["hall", "bob"]), steps=in_turn(READ, delete))
     raced = outcome(*gone, bodies=[["hall", "ann"]] * 2, steps=overlap(write=delete, values=["hall", "ann"]))
     assert ruling(raced, serial) == verdict
 
@@ -520,3 +547,15 @@ def test_an_entry_is_retired_only_if_nobody_has_the_token_in_its_key(is_told, is
     steps = [step("SET", "gen", token), step("GET", entry, rows=0), step(READ), step("SET", entry, "admin")]
     run = outcome(key(entry, "admin"), key("gen", token * is_stored), bodies=(token * is_told, ""), steps=steps)
     assert bool(retired_caches(run)) is is_retired
+
+
+@pytest.mark.parametrize(("place", "verdict"), [("notes", "race"), ("attempts", None)])
+def test_a_refused_request_must_leave_nothing_in_memory_that_a_task_reads(place, verdict):
+    def run(*actors, **more):
+        added_to = [touch(who, "add to", place, "1") for who in actors]
+        return outcome(in_memory=added_to, variables=[variable(place, place, len(actors))], **more)
+
+    serial = Serial([expect(run(A, B)), expect(run(B, A))], CATALOGUE, looked_at=["notes"])
+    serial.fewer = [expect(run(A, statuses=(200,)))]
+    anomaly = judge(SCHEDULE, run(A, B, statuses=(200, 409)), serial)
+    assert (anomaly and anomaly.is_race and "race") == verdict

@@ -15,7 +15,7 @@ import gevent
 import msgspec
 from gevent.queue import SimpleQueue
 
-from loadgen.drive.messages import AnswerHead, Command, Obeyed, Problem, Reply
+from loadgen.drive.messages import LONGEST_KEPT_REQUEST, AnswerHead, Command, Obeyed, Problem, Reply
 from loadgen.drive.swarm import sleeps
 from loadgen.drive.swarm.user_group import Member, UserGroup
 from loadgen.drive.user import RequestOptions, User
@@ -60,6 +60,10 @@ class _SentRequest:
     @property
     def header_names(self) -> list[str]:
         return [*self._headers, *(name for name, _ in pairs(self._options.get("headers") or ()))]
+
+    @property
+    def text(self) -> str:
+        return str([self._path, self._headers, self._options])[:LONGEST_KEPT_REQUEST]
 
     def options(self) -> dict[str, Any]:
         """A body that is a generator can be read only once, so each sending gets a copy."""
@@ -192,7 +196,7 @@ class Commands:
             }
             headers = {name.lower(): value for name, value in response.headers.items()}
             location = response.landed or headers.get("location", "")
-            heads.append(AnswerHead(location, cookies, headers, response.redirected_at))
+            heads.append(AnswerHead(location, cookies, headers, response.redirected_at, request.text))
             if response.operation.truncated:
                 heads[-1].keep_long_body(response.content, response.codec)
             seed()

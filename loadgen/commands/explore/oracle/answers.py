@@ -1,13 +1,14 @@
 """Judges the answers of an overlap whose stored state and effects are those of a serial order."""
 
 import collections
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Mismatch
 from loadgen.commands.explore.oracle.facts import Fact, plain
-from loadgen.commands.explore.oracle.leaks import in_scratch
+from loadgen.commands.explore.oracle.leaks import in_scratch, is_refilled_for_the_other
 from loadgen.commands.explore.oracle.memory import (
     acted_on_a_stale_read,
     leaked_reads,
@@ -19,7 +20,7 @@ from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Outcome, Step, answer_of, committed, filled
 from loadgen.history.operation import Operation
 from loadgen.stores.access import common
-from loadgen.stores.tokens import split
+from loadgen.stores.tokens import ISO_TIME, as_time, split
 
 BOTH_SUCCEED = "both succeed, where one after the other one is refused"
 _CONFLICTS = frozenset({409, 412, 423, 429})
@@ -93,8 +94,8 @@ class _OddAnswer:
             return self._judge_second_success()
         if len(self._raced.operations) == 1:
             return Verdict()  # It overlapped only its own job, and its answer may well say how far that has got.
-        foreign = self._the_others_words()
-        if foreign and foreign & in_scratch(self._raced, self._serial, self._actor):
+        foreign = set(filter(is_telling, self._the_others_words(set.union)))
+        if self._came_through_scratch(foreign):
             what = f"{self._name} is shown the other's data, through a key or a table that both fill anew"
             return Verdict(what, True, self._name, unexplained=True)
         what = f"{self._name} gets an answer that no serial order gives"
@@ -106,10 +107,12 @@ class _OddAnswer:
         if (
             acted_in_memory
             or self._writes_otherwise()
-            or (self._attempts and self._is_stale() and (self._drops_an_item() or not self._only_repeats_its_reads()))
+            or (self._attempts and self._is_stale() and (self._drops_an_item() or self._works_on_its_reads()))
         ):
             what = f"{self._name} acts on what the other has changed, and gets an answer that no serial order gives"
             return Verdict(what, True, self._name)
+        if self._takes_what_is_gone():
+            return Verdict("both are handed what one after the other only the first gets", True, self._name)
         if self._shares_a_ticket():
             return Verdict(
                 "both are handed the same value, where one after the other each gets its own", True, self._name
@@ -178,14 +181,18 @@ class _OddAnswer:
     def _commits_more(self) -> bool:
         return bool(self._commits(self._raced) - self._commits(self._order))
 
-    def _only_repeats_its_reads(self) -> bool:
-        """Whether all that differs in it is values that its steps read. A cookie is a grant, and never such a value."""
+    def _works_on_its_reads(self) -> bool:
+        """Whether more differs in it than values that its steps read. A cookie is a grant, and never such a value.
+
+        A GET grants nothing else, so it may also show what it has worked out from them, such as their number.
+        """
         cookies = self._fact.cells["cookies"].keys()
         if self._is_relinked or any(each.cells["cookies"].keys() != cookies for each in self._usual):
-            return False
+            return True
         read, odd = _values_read(self._steps_so_far()), _pieces(self._words)
         usual = _pieces(words_of([each.cells for each in self._usual]))
-        return odd - usual <= read and (self._words == {""} or bool(odd & read))
+        repeats = odd - usual <= read and (self._words == {""} or bool(odd & read))
+        return not repeats and self._operation.method != "GET"
 
     def _drops_an_item(self) -> bool:
         """Whether what it is serially told has left the store, and nobody is told."""
@@ -196,6 +203,23 @@ class _OddAnswer:
         told = words_of([plain(each.body) for own in self._raced.operations.values() for each in own])
         dropped = (words_of([each.cells["body"] for each in self._usual]) & gone) - told
         return any(map(is_telling, dropped))
+
+    def _takes_what_is_gone(self) -> bool:
+        """Whether both are handed a stored value that the first uses up, so that the second changes nothing."""
+        others = [each for each in self._raced.operations if each != self._actor and not each.is_onlooker]
+        if not (others and others[0].task == self._actor.task and self._attempts and self._is_stale()):
+            return False
+        told = words_of([plain(each.body) for each in self._raced.operations[others[0]]])
+        usual = (step for step in self._steps_in(self._order) if not step.access.writes)
+        found = _pieces(words_of(plain([step.seen.wire.values for step in usual])))
+        for change in (change for change in self._raced.changes if change.before):
+            after = plain(change.after)
+            for path, old in leaves_of(plain(change.before)):
+                new = value_at(after, path)
+                is_twice_told = old is not None and old != new and words_of(old) & self._words & told
+                if is_twice_told and _pieces(words_of(new or [])) <= found and not _pieces([old]) <= found:
+                    return True
+        return False
 
     def _shares_a_ticket(self) -> bool:
         """Whether it is handed the same value as the other, by a stale read of a stored value that is then replaced.
@@ -220,12 +244,23 @@ class _OddAnswer:
             for read, write in stale
         )
 
-    def _the_others_words(self) -> set[str]:
-        """Gives the words in it that serially only the other is told."""
-        said: dict[bool, set[str]] = collections.defaultdict(set)
-        for actor, own in () if self._raced.collided else (e for run in self._serial for e in run.operations.items()):
-            said[actor == self._actor] |= words_of([plain(each.body) for each in own])
-        return set(filter(is_telling, (self._words & said[False]) - said[True]))
+    def _the_others_words(self, of_runs: Callable[..., set[str]]) -> set[str]:
+        """Gives the words in it that serially only the other is told. `of_runs` joins what it is told in each run."""
+
+        def told(run: Outcome, is_own: bool) -> set[str]:
+            own = (each for actor, each in run.operations.items() if (actor == self._actor) == is_own)
+            return words_of([plain(each.body) for operations in own for each in operations])
+
+        if self._raced.collided:
+            return set()
+        theirs = self._words & of_runs(*(told(run, False) for run in self._serial))
+        return theirs.difference(*(told(run, True) for run in self._serial))
+
+    def _came_through_scratch(self, foreign: set[str]) -> bool:
+        runs = self._raced, self._serial, self._actor
+        if foreign and foreign & in_scratch(*runs):
+            return True
+        return bool(self._the_others_words(set.intersection)) and is_refilled_for_the_other(*runs)
 
     def _never_read(self, words: set[str]) -> bool:
         """Whether it is sure of one of these words that none of the actor's own steps gave it."""
@@ -265,4 +300,11 @@ def _distinct(steps: Iterable[Step]) -> list[Step]:
 
 
 def _pieces(texts: Iterable[str | None]) -> set[str]:
-    return {piece for text in texts for piece in split(text or "") if any(map(str.isalnum, piece))}
+    return {_as_value(piece) for text in texts for piece in split(text or "") if any(map(str.isalnum, piece))}
+
+
+def _as_value(piece: str) -> str:
+    """A store and an answer spell one time or one fraction in different ways."""
+    if re.fullmatch(ISO_TIME, piece):
+        return str(as_time(piece, 0) or piece)
+    return piece.rstrip("0").rstrip(".") if re.fullmatch(r"\d+\.\d+", piece) else piece

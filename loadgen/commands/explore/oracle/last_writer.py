@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
-from loadgen.commands.explore.oracle.facts import KEY, Fact
+from loadgen.commands.explore.oracle.facts import KEY, Fact, plain
 from loadgen.commands.explore.oracle.patterns import words_of
 from loadgen.commands.explore.outcome import Outcome, committed, filled
 from loadgen.commands.explore.schedules import Actor
@@ -23,9 +23,9 @@ def sent_too_late(mismatch: Mismatch, orders: Sequence[Expectation]) -> Resource
     """
     if not (late := mismatch.reordered | mismatch.overtaken):
         return frozenset()
-    if _won_by_the_last(orders):
-        return late
     between = _between(orders)
+    if _won_by_the_last(orders) or _is_won_elsewhere(between):
+        return late
     ours, usual = (
         {fact.resource: words_of(fact.cells) for fact in facts if fact.verb == "sent"}
         for facts in (mismatch.facts, mismatch.expected.facts[0])
@@ -34,18 +34,29 @@ def sent_too_late(mismatch: Mismatch, orders: Sequence[Expectation]) -> Resource
     return frozenset(each for each in in_one_order if all(re.search(r"\d", word) for word in ours[each] ^ usual[each]))
 
 
+def announced(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
+    """Gives the tables to which one request adds last, where the other sends the last message about such a row."""
+    sent = [step for step in committed(raced.steps) if step.meaning.effects and not step.actor.is_onlooker]
+    if not (sent and (rows := _added_rows(orders[0]))):
+        return frozenset()
+    said, sender = words_of(plain(sent[-1].meaning.effects)), sent[-1].actor
+    return frozenset(table for table, own in rows.items() if said & own and _last_writer(raced, table) != sender)
+
+
+def is_contradicted(mismatch: Mismatch) -> bool:
+    """Whether a request afterwards no longer shows what the last message says, as it does in that order."""
+    lost = _shown_afterwards(mismatch.missing) - _shown_afterwards(mismatch.extra)
+    return bool(lost & _only_in_the_last_message(mismatch))
+
+
 def histories(orders: Sequence[Expectation]) -> Resources:
     """Gives the tables that gain several rows, of which only some have a value in which the last writer wins."""
-    rows = collections.defaultdict(list)
-    for fact in orders[0].facts[-1]:
-        if fact.verb == "added" and fact.change and fact.change.form == "row":
-            rows[fact.resource].append(words_of(fact.cells))
-    if not (several := {table: own for table, own in rows.items() if len(own) > 1}):
+    if not (rows := _added_rows(orders[0])):
         return frozenset()
     between, values = _between(orders), set[str]()
-    for fact in (fact for fact in _won_by_the_last(orders) if fact.resource not in several):
+    for fact in (fact for fact in _won_by_the_last(orders) if fact.resource not in rows):
         values |= words_of([fact.cells.get(name) for name in between.columns(fact.resource) - {KEY}])
-    return frozenset(table for table, own in several.items() if values & set.union(*own) - set.intersection(*own))
+    return frozenset(table for table, own in rows.items() if values & own)
 
 
 def turned_rows(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
@@ -57,6 +68,34 @@ def turned_rows(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
     return frozenset(
         table for table in tables if alike and _last_writer(raced, table) not in {_last_writer(r, table) for r in alike}
     )
+
+
+def _added_rows(order: Expectation) -> dict[Resource, set[str]]:
+    """Gives each table that gains several rows, with the words that only some of them have."""
+    rows = collections.defaultdict(list)
+    for fact in order.facts[-1]:
+        if fact.verb == "added" and fact.change and fact.change.form == "row":
+            rows[fact.resource].append(words_of(fact.cells))
+    return {table: set.union(*own) - set.intersection(*own) for table, own in rows.items() if len(own) > 1}
+
+
+def _is_won_elsewhere(between: Mismatch) -> bool:
+    """Whether the last writer of what the messages tell of wins in an upstream, in memory, or in a reader's answer."""
+    puts = total(step.access for step in between.expected.runs[-1].steps if step.meaning.idempotent_as).writes
+    if puts & between.reordered and len(between.reordered) > 1:
+        return True
+    kept = words_of([fact.cells.get("value") for fact in between.in_memory])
+    shown = _shown_afterwards(between.extra) - _shown_afterwards(between.missing)
+    return bool(_only_in_the_last_message(between) & (kept | shown))
+
+
+def _shown_afterwards(facts: Sequence[Fact]) -> set[str]:
+    return words_of([fact.cells["body"] for fact in facts if fact.request and fact.request[0].is_onlooker])
+
+
+def _only_in_the_last_message(mismatch: Mismatch) -> set[str]:
+    sent = [words_of(fact.cells) for fact in mismatch.facts if fact.verb == "sent"]
+    return sent[-1] - set.intersection(*sent) if sent else set()
 
 
 def _between(orders: Sequence[Expectation]) -> Mismatch:

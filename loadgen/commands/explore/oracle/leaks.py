@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from loadgen.commands.explore.oracle.facts import plain
-from loadgen.commands.explore.oracle.patterns import words_of
+from loadgen.commands.explore.oracle.patterns import leaves_of, words_of
 from loadgen.commands.explore.outcome import Outcome, Step
 from loadgen.commands.explore.schedules import Actor
+from loadgen.stores.access import Resources, common
 from loadgen.stores.wire import PARAMETER_BYTES
 
 
@@ -48,20 +49,44 @@ def in_scratch(raced: Outcome, serial: Sequence[Outcome], actor: Actor) -> set[s
     What the other's caller sent does not count, nor does a row that is changed in place. That is how two users edit one
     thing, and either may then be shown the other's edit.
     """
-
-    def stored(run: Outcome) -> set[str]:
-        own = (each for each in run.changes if each.resource in raced.access(actor).writes)
-        return words_of([plain(each.after) for each in own if not (each.form == "row" and each.before)])
-
-    words = stored(raced) - set.intersection(*map(stored, serial))
-    words -= _read(step for run in serial for step in run.steps_of(actor))
-    read: set[str] = set()
+    words, read = _refilled(raced, serial, actor), set[str]()
     for step in (step for step in raced.steps if step.actor != actor):
         wire = step.seen.wire
         is_cut = wire.cut or any(len((each or "").encode()) >= PARAMETER_BYTES for each in wire.parameters)
         words -= (words if is_cut else _sent(step)) - read
         read |= _read([step])
     return words
+
+
+def is_refilled_for_the_other(raced: Outcome, serial: Sequence[Outcome], actor: Actor) -> bool:
+    """Whether the same task has filled such a key or table for another user, and with nothing that its caller sent.
+
+    What is read back from there is then that user's, in whatever form it is shown, such as a sum.
+    """
+    others = [each for each in raced.operations if each != actor and not each.is_onlooker]
+    if len(others) != 1 or others[0].task != actor.task:
+        return False
+    lasting = set[str]().union(*(_stored(run, raced.access(actor).reads) for run in serial))
+    words = _refilled(raced, serial, actor) & lasting
+    sent = set[str]().union(*map(_sent, raced.steps_of(others[0])))
+    asked = " ".join(head.request for (who, _), head in raced.heads.items() if who == others[0]).lower()
+    return bool(words and asked) and not any(word.lower() in asked for word in words & sent)
+
+
+def _refilled(raced: Outcome, serial: Sequence[Outcome], actor: Actor) -> set[str]:
+    """Gives the words that are left where the actor has written, and that serially it never reads."""
+    written = raced.access(actor).writes
+    words = _stored(raced, written) - set.intersection(*(_stored(run, written) for run in serial))
+    return words - _read(step for run in serial for step in run.steps_of(actor))
+
+
+def _stored(run: Outcome, resources: Resources) -> set[str]:
+    """Gives each value and each member's name, both whole and as words."""
+    changed = common(run.changed, resources)
+    own = (each for each in run.changes if each.resource in changed and not (each.form == "row" and each.before))
+    leaves = leaves_of([plain(each.after) for each in own])
+    texts = {each for path, text in leaves for each in (text, *path[2:]) if isinstance(each, str)}
+    return texts | words_of([*texts])
 
 
 def _sent(step: Step) -> set[str]:

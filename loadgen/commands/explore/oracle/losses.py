@@ -57,6 +57,20 @@ def passed_over(raced: Outcome, serial: Sequence[Outcome], name: str) -> bool:
     return len(_items_told(raced, senders)) < min(len(_items_told(run, senders)) for run in serial)
 
 
+def given_to_neither(raced: Outcome, serial: Sequence[Outcome]) -> bool:
+    """Whether one task against itself hands nobody a stored item that serially goes to whoever comes first."""
+    actors = [actor for actor in raced.operations if not actor.is_onlooker]
+    if len(actors) != 2 or actors[0].task != actors[1].task:
+        return False
+    told = [[_items_told(run, [actor]) for actor in actors] for run in serial]
+    to_one = set.intersection(*(one ^ other for one, other in told))
+    to_either = set.intersection(*(set().union(*own) for own in zip(*told, strict=True)))
+    writes = [step.seen.wire for run in serial for step in run.steps if step.access.writes]
+    lost = (to_one & to_either) - words_of([each.text for each in writes]) - _items_told(raced, actors)
+    # A request that shows what it has stored shows a record or the latest few, and hands nothing out.
+    return bool(lost) and words_of(plain([each.parameters for each in writes])).isdisjoint(set.union(*told[0]))
+
+
 def doubtful_entries(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
     """Gives the caches that lack an entry which was not seen to be a copy, and so may have been the only one.
 

@@ -57,6 +57,21 @@ def spoilt(
     )
 
 
+def left_by_refused(
+    without: Mismatch, raced: Outcome, serial: Sequence[Outcome], looked_at: Collection[str]
+) -> Resources:
+    """Gives the variables that some request reads, and that a refused one has changed as an accepted one does.
+
+    The overlap was compared with an order `without` the refused request.
+    """
+    kept = without.expected.runs[0].operations
+    usual = {step.touch.shape for run in serial for step in run.in_memory}
+    theirs = (step.touch for step in raced.in_memory if step.actor not in kept and step.touch.shape in usual)
+    writes = [each for each in theirs if each.may_write and any(overlap(each.path, path) for path in looked_at)]
+    differing = (fact for fact in without.in_memory if any(overlap(_place(fact), each.place) for each in writes))
+    return frozenset(fact.resource for fact in differing if fact.resource.name not in caches([raced, *serial]))
+
+
 def disordered(raced: Outcome, serial: Sequence[Outcome], looked_at: Collection[str]) -> Resources:
     """Gives the lists that have one order whichever request goes first, as a sorted one has, and now have another.
 

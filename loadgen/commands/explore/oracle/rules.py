@@ -11,12 +11,12 @@ from loadgen.commands.explore.oracle.amounts import far_off
 from loadgen.commands.explore.oracle.answers import BOTH_SUCCEED, Verdict, is_conflict, judge_answers
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import ANSWERS, Fact, Request
-from loadgen.commands.explore.oracle.last_writer import sent_too_late, turned_rows
-from loadgen.commands.explore.oracle.losses import passed_over, taken_unseen
-from loadgen.commands.explore.oracle.memory import disordered, overwrites, spoilt
+from loadgen.commands.explore.oracle.last_writer import histories, is_contradicted, sent_too_late, turned_rows
+from loadgen.commands.explore.oracle.losses import given_to_neither, passed_over, taken_unseen
+from loadgen.commands.explore.oracle.memory import disordered, left_by_refused, overwrites, spoilt
 from loadgen.commands.explore.oracle.shared_calls import shared_calls
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
-from loadgen.commands.explore.oracle.times import set_too_late
+from loadgen.commands.explore.oracle.times import set_too_late, turned_times
 from loadgen.commands.explore.oracle.writers import Bond, mixes
 from loadgen.commands.explore.outcome import Failure, Outcome, Step, answer_of, filled, written
 from loadgen.commands.explore.schedules import Schedule
@@ -32,10 +32,12 @@ _MAY_BE_UNRELATED = "That is harmless only if the two need not fit each other, a
 _SET_TOO_LATE = "{0} is set after {1}, where one after the other {1} keeps it from being set"
 _TAKEN_UNSEEN = "{0} takes from {1} what the other has just added, and answers without it, so that it is lost"
 _PASSED_OVER = "{} answers without what the other has just added, and does not hand it out the next time either"
+_GIVEN_TO_NEITHER = "neither is handed an item that one after the other the first gets"
+_CONTRADICTED = "the last message is not that of the last write, as {} then shows"
 _NEWEST_ROW = "the newest row of {} is not that of the last write"
 _MAY_BE_A_LAST_USE = "That is harmless only if nobody minds their order, as with the time of a last use."
 
-Lasting = Literal["left taken", "taken unseen", "passed over", "newest row"]
+Lasting = Literal["left taken", "taken unseen", "passed over", "given to neither", "newest row"]
 """A harm that stays though the stores compare equal: a lock that is kept, a lost item, or rows in the wrong order."""
 
 
@@ -214,17 +216,24 @@ def _stale(raced: Outcome, serial: Serial) -> list[Step]:
 
 def _lasting(warning: Verdict, raced: Outcome, closest: Mismatch, serial: Serial) -> Anomaly | None:
     """An answer that differs only by what it read is a race after all, if no later read will put it right."""
+
+    def race(what: str, lasting: Lasting) -> Anomaly:
+        return Anomaly(answers=Verdict(what, True, warning.name), closest=closest, lasting=lasting)
+
     if source := taken_unseen(raced, closest, serial.catalogue):
-        verdict = Verdict(_TAKEN_UNSEEN.format(warning.name, source.name), True, warning.name)
-        return Anomaly(answers=verdict, closest=closest, lasting="taken unseen")
-    if raced.held and passed_over(raced, serial.runs, warning.name):
-        verdict = Verdict(_PASSED_OVER.format(warning.name), True, warning.name)
-        return Anomaly(answers=verdict, closest=closest, lasting="passed over")
-    read = _read_by_odd_onlookers(raced, closest)
-    if read and raced.held and (tables := common(turned_rows(raced, serial.orders), read)):
-        verdict = Verdict(_NEWEST_ROW.format(min(tables).name), True, warning.name)
-        return Anomaly(answers=verdict, closest=closest, lasting="newest row")
-    return None
+        return race(_TAKEN_UNSEEN.format(warning.name, source.name), "taken unseen")
+    if not raced.held:
+        return None
+    if passed_over(raced, serial.runs, warning.name):
+        return race(_PASSED_OVER.format(warning.name), "passed over")
+    if given_to_neither(raced, serial.runs):
+        return race(_GIVEN_TO_NEITHER, "given to neither")
+    if not (read := _read_by_odd_onlookers(raced, closest)):
+        return None
+    dated = histories(serial.orders) & frozenset().union(*turned_times(raced, [closest.expected]))
+    if tables := common(turned_rows(raced, serial.orders) | dated, read):
+        return race(_NEWEST_ROW.format(min(tables).name), "newest row")
+    return race(_CONTRADICTED.format(warning.name), "newest row") if is_contradicted(closest) else None
 
 
 def _read_by_odd_onlookers(raced: Outcome, closest: Mismatch) -> Resources:
@@ -295,6 +304,8 @@ def _only_bookkeeping_differs(
     without: Mismatch, raced: Outcome, compared: Sequence[tuple[Resources, Mismatch]], serial: Serial
 ) -> bool:
     """Whether the state is as if the refused requests had not been sent. What they count must add up, though."""
+    if left_by_refused(without, raced, serial.runs, serial.looked_at) - serial.bookkeeping:
+        return False
     unlike_any = frozenset.intersection(*(state for state, _ in compared))
     if not any({*refusals(run)} == {*refusals(raced)} for run in serial.runs):
         # No serial order shows what such a refusal writes. Only what was read and then changed can have been lost.

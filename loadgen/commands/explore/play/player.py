@@ -294,6 +294,8 @@ class Player:
             for index, each in enumerate(operations):
                 if answer_of(each) == "refused" or each.method in READ_METHODS:
                     self.bookkeeping |= written(outcome.steps_of(actor, index))
+                    in_memory = (step for step in outcome.in_memory if (step.actor, step.request) == (actor, index))
+                    self.bookkeeping |= total(step.access for step in in_memory).writes
 
     async def _finish(self, play: Play, run: Callable[[], Awaitable[None]]) -> None:
         patience_s = 4 * self._scenario.timeout + 10

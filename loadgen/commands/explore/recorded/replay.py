@@ -9,7 +9,7 @@ from loadgen.commands.explore.play.player import Player
 from loadgen.commands.explore.play.stores import Mark
 from loadgen.commands.explore.recorded.requests import RecordedRequest
 from loadgen.commands.explore.schedules import Actor, RecordedState
-from loadgen.drive.messages import AnswerHead
+from loadgen.drive.messages import LONGEST_KEPT_REQUEST, AnswerHead
 from loadgen.history.operation import ErrorKind, Operation
 from loadgen.recording.exchange import Exchange, all_of, header
 from loadgen.recording.proxy.server import credentials_given
@@ -85,6 +85,7 @@ class Replayer:
         cookies = (each.partition(";")[0].partition("=") for each in all_of(again.answer_headers, "set-cookie"))
         headers = {name.lower(): value for name, value in again.answer_headers}
         head = AnswerHead(headers.get("location", ""), {name: value for name, _, value in cookies}, headers)
+        head.request = str([exchange.target, exchange.headers, exchange.body[:LONGEST_KEPT_REQUEST]])
         if operation.truncated:
             head.keep_long_body(again.answer)
         return Performed([operation], [], [head], [name for name, _ in exchange.headers])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from loadgen.commands.explore.oracle.last_writer import turned_rows
+from loadgen.commands.explore.oracle.last_writer import announced, turned_rows
 from loadgen.commands.explore.oracle.losses import cursors, doubtful_entries
 from loadgen.commands.explore.oracle.made_up import untested_values
 from loadgen.commands.explore.oracle.picks import untested_picks
@@ -52,7 +52,8 @@ class Doubts:
         orders = self._controls.expectations
         unknown = [each for each in mixes(raced, orders, self._catalogue) if each.bond is Bond.UNKNOWN]
         self._mixes += unknown
-        in_doubt = turned_rows(raced, orders).union(doubtful_entries(raced, orders), *(e.resources for e in unknown))
+        in_doubt = turned_rows(raced, orders) | announced(raced, orders) | doubtful_entries(raced, orders)
+        in_doubt = in_doubt.union(*(each.resources for each in unknown))
         self.turned[schedule] = turned_times(raced, orders) | {frozenset({each}) for each in in_doubt}
         self.turned[schedule] |= cursors(raced, orders, self._catalogue)
 

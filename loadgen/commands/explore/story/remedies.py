@@ -85,6 +85,7 @@ _FOR_WHAT_LASTS: dict[Lasting, str] = {
     "taken unseen": "Take only what was read, by its ids or its number. Or read and take in one step, as with "
     "DELETE ... RETURNING, or with both commands in one MULTI.",
     "passed over": "Move the cursor only as far as the last item that was read, and not to the newest or to now.",
+    "given to neither": "Take the item from the write itself, as with UPDATE ... RETURNING, and not by a later read.",
     "newest row": "Make both writes under one lock, or order the rows by a version that the other write gives out.",
 }
 _ALREADY_GUARDED = [
