@@ -70,6 +70,14 @@ def test_a_request_must_hand_out_what_it_takes(told, verdict):
     assert ruling(raced, [a_first], [b_first]) == verdict
 
 
+def test_a_request_must_hand_out_what_it_takes_even_if_it_is_like_another_item():
+    look, add = step("select note from orders", values=["pizza"]), step("insert into orders values ($1)", "pizza", by=B)
+    take = step("delete from orders", held=True)
+    a_first = outcome(added("orders", 1, note="pizza"), bodies=(["pizza"], ""), steps=[look, take, add])
+    b_first = outcome(bodies=(["pizza"] * 2, ""), steps=[add, look, take])
+    assert ruling(outcome(bodies=(["pizza"], ""), steps=[look, add, take]), [a_first], [b_first]) == "taken unseen"
+
+
 @pytest.mark.parametrize(("also", "is_doubted"), [([], True), ([step("update stock set n = $1", "5", by=B)], False)])
 def test_a_missing_entry_is_in_doubt_unless_its_value_is_stored_elsewhere_too(also, is_doubted):
     fill = [step("GET", "n", rows=0), step("select n from stock"), step("SET", "n", "9")]

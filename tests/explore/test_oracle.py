@@ -559,3 +559,56 @@ def test_a_refused_request_must_leave_nothing_in_memory_that_a_task_reads(place,
     serial.fewer = [expect(run(A, statuses=(200,)))]
     anomaly = judge(SCHEDULE, run(A, B, statuses=(200, 409)), serial)
     assert (anomaly and anomaly.is_race and "race") == verdict
+
+
+@pytest.mark.parametrize(("method", "verdict"), [("POST", "race"), ("GET", "warning")])
+def test_a_place_in_a_line_in_memory_must_not_be_worked_out_from_a_stale_read(method, verdict):
+    def run(bodies, *order):
+        own = {who: [touch(who, "read", "line", "[]"), touch(who, "add to", "line")] for who in (A, B)}
+        return outcome(bodies=bodies, method=method, in_memory=[own[who].pop(0) for who in order])
+
+    assert ruling_in_memory(run((1, 1), A, B, B, A), run((1, 2), A, A, B, B), run((2, 1), B, B, A, A)) == verdict
+
+
+@pytest.mark.parametrize(("left", "verdict"), [([], "race"), (["new"], None)])
+def test_a_list_in_memory_must_not_lose_what_is_added_between_its_read_and_its_clearing(left, verdict):
+    read, clear, add = touch(A, "read", "notes"), touch(A, "set", "notes"), touch(B, "add to", "notes")
+
+    def run(told, left, *steps):
+        return outcome(bodies=(told, ""), variables=[variable("notes", "notes", left)], in_memory=list(steps))
+
+    orders = run(["old"], ["new"], read, clear, add), run(["old", "new"], [], add, read, clear)
+    assert ruling_in_memory(run(["old"], left, read, add, clear), *orders) == verdict
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [("Ann Rome", "Ann Oslo", "race"), ("Ann", "Ann Oslo", "race"), ("Ann", "Oslo", None), ("Hello", "Again", None)],
+    ids=["an old record", "a shorter list", "two receipts", "nothing stored"],
+)
+def test_a_last_message_that_is_the_same_in_both_orders_must_not_lack_what_is_stored(first, second, verdict):
+    def run(*sent):
+        return outcome(key("contact", "Ann Oslo"), steps=[step("PUBLISH", "feed", each) for each in sent])
+
+    assert ruling(run(second, first), run(first, second)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("stored", "rows", "verdict"),
+    [(("ann", "bob"), 1, "race"), (("ann", "bob"), 0, None), ((["bob", "ann"], ["ann", "bob"]), 1, None)],
+    ids=["the last wins", "the first wins", "both stay"],
+)
+def test_the_order_of_messages_counts_only_where_the_second_write_replaces_the_first(stored, rows, verdict):
+    def run(value, order, sending):
+        steps = [step("SET", "winner", "x", by=who, rows=rows if at else 1) for at, who in enumerate(order)]
+        steps += [step("PUBLISH", "mail", "ann" if who == A else "bob", by=who) for who in sending]
+        return outcome(key("winner", value), steps=steps)
+
+    orders = {"a_then_b": run(stored[1], (A, B), (A, B)), "b_then_a": run(stored[0], (B, A), (B, A))}
+    assert ruling(run(stored[1], (A, B), (B, A)), **orders) == verdict
+
+
+@pytest.mark.parametrize(("told", "is_odd"), [("first-code", True), ("fresh-code-3", False)])
+def test_an_old_token_must_not_stand_where_serially_a_fresh_one_does(told, is_odd):
+    expected = expect(*(outcome(bodies=("first-code", f"fresh-code-{each}")) for each in (1, 2)))
+    assert bool(expected.compare(outcome(bodies=("first-code", told))).relinked) == is_odd

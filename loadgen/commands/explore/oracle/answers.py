@@ -108,6 +108,7 @@ class _OddAnswer:
             acted_in_memory
             or self._writes_otherwise()
             or (self._attempts and self._is_stale() and (self._drops_an_item() or self._works_on_its_reads()))
+            or (self._adds_after_a_stale_read() and self._works_on_its_reads())
         ):
             what = f"{self._name} acts on what the other has changed, and gets an answer that no serial order gives"
             return Verdict(what, True, self._name)
@@ -152,6 +153,11 @@ class _OddAnswer:
         stale = () if self._raced.collided else stale_reads(self._raced, self._catalogue)
         return any(write not in self._taken_up for _, write in stale)
 
+    def _adds_after_a_stale_read(self) -> bool:
+        """An addition in memory loses nothing, so it is judged by its answer, as a write to a store is."""
+        stale = () if self._raced.collided else overwrites(self._raced)
+        return any(read.touch.decides and write not in self._taken_up for read, write in stale)
+
     def _meets_the_other(self) -> bool:
         steps = (step for run in (*self._runs, *self._serial) for step in run.steps)
         writes = _distinct(step for step in steps if step.actor != self._actor and step.access.writes)
@@ -189,7 +195,8 @@ class _OddAnswer:
         cookies = self._fact.cells["cookies"].keys()
         if self._is_relinked or any(each.cells["cookies"].keys() != cookies for each in self._usual):
             return True
-        read, odd = _values_read(self._steps_so_far()), _pieces(self._words)
+        in_memory = (step for step in self._raced.in_memory if step.actor == self._actor and step.touch.looks)
+        read, odd = _values_read([*self._steps_so_far(), *in_memory]), _pieces(self._words)
         usual = _pieces(words_of([each.cells for each in self._usual]))
         repeats = odd - usual <= read and (self._words == {""} or bool(odd & read))
         return not repeats and self._operation.method != "GET"

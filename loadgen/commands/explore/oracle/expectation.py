@@ -8,9 +8,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loadgen.commands.explore.oracle.facts import KEY, Fact, Group, Observer
+from loadgen.commands.explore.oracle.facts import KEY, Fact, Group, Observer, plain
 from loadgen.commands.explore.oracle.learning import learn_bag
-from loadgen.commands.explore.oracle.patterns import Bag, Fitting, Hole, MovingTime, Path, Pattern, filling, value_at
+from loadgen.commands.explore.oracle.patterns import (
+    Bag,
+    Fitting,
+    Hole,
+    MovingTime,
+    Path,
+    Pattern,
+    filling,
+    value_at,
+    words_of,
+)
 from loadgen.commands.explore.oracle.retired import retired_caches
 from loadgen.commands.explore.outcome import Outcome
 from loadgen.stores.access import Resource, Resources
@@ -62,7 +72,7 @@ class Mismatch:
     def overtaken(self) -> Resources:
         """The paths and channels that got their store's last message, where serially another one gets it."""
         ours, *usual = (
-            {fact.resource.store: fact.resource for fact in facts if fact.verb == "sent"}
+            {fact.resource.store: fact.resource for fact in facts if fact.is_a_message}
             for facts in (self.facts, *self.expected.facts)
         )
         return frozenset(to for store, to in ours.items() if all(each.get(store, to) != to for each in usual))
@@ -127,7 +137,7 @@ class Expectation:
         mismatch.relinked = self._relinked(fitted, outcome, mismatch) | mismatch.outdated
         usual = [_last_sent(own, facts) for own, facts in zip(self.fitted, self.facts, strict=True)]
         last = _last_sent(fitted, mismatch.facts).items()
-        mismatch.reordered = frozenset(to for to, sent in last if all(each.get(to, sent) != sent for each in usual))
+        mismatch.reordered = frozenset(to[0] for to, sent in last if all(each.get(to, sent) != sent for each in usual))
         return mismatch
 
     @functools.cached_property
@@ -181,7 +191,25 @@ class Expectation:
         shared = set.intersection(*map(_shared_times, self.fitted, self.runs)) - _shared_times(fitted, outcome)
         untold = {place[0] for two in shared for place in two if left_out.isdisjoint(each[0] for each in two)}
         left_out |= retired_caches(outcome) if values else frozenset()
-        return frozenset(differing(left_out | answers) or (differing(left_out) & answers) | untold)
+        old = {place[0] for value, place in values if value in self._old_values and place in self._fresh_places}
+        old -= left_out
+        return frozenset(
+            differing(left_out | answers) | (old - answers) or differing(left_out) & answers | untold | old
+        )
+
+    @functools.cached_property
+    def _old_values(self) -> set[str]:
+        """The long words that every run has, or finds stored."""
+        words = (
+            words_of([[fact.cells, plain(fact.change and fact.change.before)] for fact in each]) for each in self.facts
+        )
+        return {word for word in set.intersection(*words) if len(word) >= _SHORTEST_LINK}
+
+    @functools.cached_property
+    def _fresh_places(self) -> set[_Place]:
+        """The holes in which no run has an old value."""
+        values = [each for own in self._long_values for each in own]
+        return {place for _, place in values} - {place for value, place in values if value in self._old_values}
 
     @functools.cached_property
     def _long_values(self) -> list[list[tuple[str, _Place]]]:
@@ -209,9 +237,15 @@ def _grouped(facts: Iterable[Fact]) -> dict[Group, list[Fact]]:
     return dict(groups)
 
 
-def _last_sent(fitted: Iterable[tuple[Fact, Pattern]], facts: Sequence[Fact]) -> dict[Resource, str]:
+def _last_sent(fitted: Iterable[tuple[Fact, Pattern]], facts: Sequence[Fact]) -> dict[tuple[Resource, str], str]:
+    """Gives the pattern of the last message to each path or channel. Those whose names vary between runs are one."""
     patterns = dict(fitted)
-    return {fact.resource: repr(patterns[fact]) for fact in facts if fact.verb == "sent" and fact in patterns}
+    sent = ((fact, patterns[fact]) for fact in facts if fact.is_a_message and fact in patterns)
+    return {(fact.resource, _address(fact, pattern)): repr(pattern) for fact, pattern in sent}
+
+
+def _address(message: Fact, pattern: Pattern) -> str:
+    return "" if any(path[:1] == (KEY,) for path, _ in pattern.varying()) else repr(message.cells[KEY])
 
 
 def _end_outdated(fitted: Fitted, outcome: Outcome) -> Resources:

@@ -48,6 +48,8 @@ class Fact:
     cells: dict[str, Any]
     change: Change | None = None
     request: Request | None = None
+    is_a_message: bool = False
+    """Whether it was sent to tell the world outside something, and not only to ask."""
 
     @property
     def may_be_half_an_update(self) -> bool:
@@ -127,7 +129,13 @@ class Observer:
             for target, content in step.meaning.effects:
                 if not self.is_ignored(target):
                     store, cells = step.seen.wire.store, {KEY: [target], "content": plain(content)}
-                    yield Fact(Resource(store, pattern(target)), "sent", (store, "sent"), cells)
+                    yield Fact(
+                        Resource(store, pattern(target)),
+                        "sent",
+                        (store, "sent"),
+                        cells,
+                        is_a_message=not step.meaning.only_asks,
+                    )
 
 
 def plain(value: Any) -> Any:

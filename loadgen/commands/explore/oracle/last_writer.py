@@ -4,34 +4,29 @@ Their order means nothing unless the last writer wins, which shows in that the t
 """
 
 import collections
+import functools
+import operator
 import re
 from collections.abc import Sequence
 
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import KEY, Fact, plain
-from loadgen.commands.explore.oracle.patterns import words_of
-from loadgen.commands.explore.outcome import Outcome, committed, filled
+from loadgen.commands.explore.oracle.patterns import leaves_of, words_of
+from loadgen.commands.explore.outcome import Outcome, committed, filled, written
 from loadgen.commands.explore.schedules import Actor
-from loadgen.stores.access import Resource, Resources, total
+from loadgen.stores.access import Resource, Resources, common, total
 
 
 def sent_too_late(mismatch: Mismatch, orders: Sequence[Expectation]) -> Resources:
     """Gives those whose last message is not that of the last write, so that a listener is left with an old value.
 
-    That is so where the last writer wins, or where the messages differ only in a number that rises the same in
-    every serial order.
+    That is so where the last writer wins, or where the last message tells the same whichever request goes first.
     """
     if not (late := mismatch.reordered | mismatch.overtaken):
         return frozenset()
-    between = _between(orders)
-    if _won_by_the_last(orders) or _is_won_elsewhere(between):
+    if _won_by_the_last(orders) or _is_won_elsewhere(_between(orders)):
         return late
-    ours, usual = (
-        {fact.resource: words_of(fact.cells) for fact in facts if fact.verb == "sent"}
-        for facts in (mismatch.facts, mismatch.expected.facts[0])
-    )
-    in_one_order = mismatch.reordered - between.reordered - {fact.resource for fact in between.extra}
-    return frozenset(each for each in in_one_order if all(re.search(r"\d", word) for word in ours[each] ^ usual[each]))
+    return frozenset(each for each in mismatch.reordered if _tells_an_old_state(mismatch, orders, each))
 
 
 def announced(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
@@ -70,6 +65,25 @@ def turned_rows(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
     )
 
 
+def _tells_an_old_state(mismatch: Mismatch, orders: Sequence[Expectation], to: Resource) -> bool:
+    """Whether the last message differs from that of both orders in a number, or lacks a stored value.
+
+    One that has another stored value in its place tells of another thing, as each of two receipts does.
+    """
+
+    def last(facts: Sequence[Fact]) -> set[str]:
+        return words_of([fact.cells for fact in facts if fact.is_a_message and fact.resource == to][-1:])
+
+    one, other = (set.intersection(*map(last, order.facts)) for order in (orders[0], orders[:2][-1]))
+    if one != other:
+        return False
+    usual, ours = last(mismatch.expected.facts[0]), last(mismatch.facts)
+    stored = words_of([plain(fact.change.after) for fact in mismatch.facts if fact.change])
+    lacking, odd = one - ours, ours - usual
+    is_a_number = all(re.search(r"\d", word) for word in ours ^ usual)
+    return is_a_number or bool(lacking & stored and not (odd and odd <= stored))
+
+
 def _added_rows(order: Expectation) -> dict[Resource, set[str]]:
     """Gives each table that gains several rows, with the words that only some of them have."""
     rows = collections.defaultdict(list)
@@ -105,17 +119,39 @@ def _between(orders: Sequence[Expectation]) -> Mismatch:
 def _won_by_the_last(orders: Sequence[Expectation]) -> list[Fact]:
     """Gives what either order alone stores in place of something else. A row is replaced so only if one is deleted.
 
-    Rows that are only added may differ too, as in their running numbers, but none takes another's place.
+    Rows that are only added may differ too, as in their running numbers, but none takes another's place. Nor does
+    anything where the orders only arrange the same values otherwise, or where the second request does not write.
     """
     runs = [order.runs[-1] for order in orders[:2]]
     replaced = total(step.access for run in runs for step in committed(run.steps) if step.meaning.removes).writes
     replaced |= {fact.resource for order in orders[:2] for fact in order.facts[-1] if fact.may_be_half_an_update}
     between, caches = _between(orders), frozenset().union(*map(filled, runs))
-    return [
+    facts = [
         fact
         for fact in (*between.extra, *(fact for fact in between.missing if fact.resource not in caches))
         if fact.change and (fact.verb == "changed" or fact.change.form == "key" or fact.resource in replaced)
     ]
+    rewritten = common(frozenset(fact.resource for fact in facts), frozenset().union(*map(_written_second, runs)))
+    differing = {each for each in rewritten if _values_in(each, orders[0]) != _values_in(each, orders[:2][-1])}
+    return [fact for fact in facts if fact.resource in differing]
+
+
+def _written_second(run: Outcome) -> Resources:
+    """Gives what the request that went second has written, and all that has changed though no step names it."""
+    later = (step for step in run.steps if step.actor != run.steps[0].actor)
+    return written(later) | run.unexplained
+
+
+def _values_in(resource: Resource, order: Expectation) -> collections.Counter[object]:
+    """Counts what that order changes there in each of its runs, by columns and with no regard to which row has it."""
+
+    def values(facts: Sequence[Fact]) -> collections.Counter[object]:
+        leaves = ((fact.verb, *leaf) for fact in facts if fact.resource == resource for leaf in leaves_of(fact.cells))
+        return collections.Counter(
+            (verb, *(key for key in path if isinstance(key, str)), text) for verb, path, text in leaves
+        )
+
+    return functools.reduce(operator.and_, map(values, order.facts))
 
 
 def _last_writer(run: Outcome, table: Resource) -> Actor | None:

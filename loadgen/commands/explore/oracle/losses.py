@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import Request, plain
-from loadgen.commands.explore.oracle.patterns import is_telling, words_of
+from loadgen.commands.explore.oracle.patterns import is_telling, leaves_of, words_of
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Outcome, Step, committed, filled, is_moved_id
 from loadgen.commands.explore.schedules import Actor
@@ -25,9 +25,7 @@ def taken_unseen(raced: Outcome, mismatch: Mismatch, catalogue: Catalogues) -> R
         marks_more = write.meaning.is_lone_update and (write.seen.wire.rows or 0) > (read.seen.wire.rows or 0)
         if (name := odd.get((write.actor, write.request))) and (write.meaning.removes or marks_more):
             for resource in sorted(common(read.access.reads, write.access.writes)):
-                if len(_handed_out(raced, read, write, resource, name)) < len(
-                    _handed_out(serial, read, write, resource, name)
-                ):
+                if _handed_out(raced, read, write, resource, name) < _handed_out(serial, read, write, resource, name):
                     return resource
     return None
 
@@ -99,15 +97,16 @@ def _items_told(run: Outcome, actors: Sequence[Actor]) -> set[str]:
     return {word for word in read & told if is_moved_id(word) or (is_telling(word) and not as_time(word, run.started))}
 
 
-def _handed_out(run: Outcome, read: Step, taking: Step, resource: Resource, name: str) -> set[str]:
-    """Gives the words that the other adds there or this read finds, and that requests of that name take and tell."""
+def _handed_out(run: Outcome, read: Step, taking: Step, resource: Resource, name: str) -> int:
+    """Counts the words that the other adds there or this read finds, and that requests of that name take and tell."""
     theirs = (step for step in committed(run.steps) if step.actor != taking.actor and resource in step.access.writes)
     added = (step.seen.wire for step in theirs if not (step.meaning.removes or step.meaning.is_lone_update))
     words = words_of([plain([wire.text, *wire.parameters]) for wire in added])
     words |= words_of([plain(step.seen.wire.values) for step in run.steps_of(read.actor) if step.point == read.point])
     if taking.meaning.removes:
         words -= words_of([plain(each.after) for each in run.changes if each.resource == resource])
-    return words & words_of([plain(each.body) for own in run.operations.values() for each in own if each.name == name])
+    told = [plain(each.body) for own in run.operations.values() for each in own if each.name == name]
+    return sum(len(words & words_of(text)) for _, text in leaves_of(told))
 
 
 def _requests(run: Outcome) -> Iterator[list[Step]]:

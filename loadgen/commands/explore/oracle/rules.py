@@ -145,7 +145,7 @@ def _judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None
         each for each in compared if not (is_stale or any(each)) or _keeps_order(each[1].expected.runs[0], raced)
     ] or compared
     fitting = [mismatch for state, mismatch in compared if not state]
-    if not failures and any(state and _is_as_good(each, fitting, raced, serial) for state, each in compared):
+    if not failures and any(state and _is_as_good(state, each, fitting, raced, serial) for state, each in compared):
         return None
     if refused := losers(raced, serial.runs):
         fewer = (order.compare(raced) for order in serial.fewer)
@@ -242,7 +242,9 @@ def _read_by_odd_onlookers(raced: Outcome, closest: Mismatch) -> Resources:
     return total(raced.access(*request) for request in later).reads
 
 
-def _is_as_good(mismatch: Mismatch, fitting: Sequence[Mismatch], raced: Outcome, serial: Serial) -> bool:
+def _is_as_good(
+    state: Resources, mismatch: Mismatch, fitting: Sequence[Mismatch], raced: Outcome, serial: Serial
+) -> bool:
     """Whether that order has the race's answers, and a state that cannot be told from that of an order which fits.
 
     It then differs from the race only in what the other order has shown to vary.
@@ -250,8 +252,13 @@ def _is_as_good(mismatch: Mismatch, fitting: Sequence[Mismatch], raced: Outcome,
     runs = mismatch.expected.runs
     if mismatch.relinked or mismatch.reordered or any(fact.request for fact in (*mismatch.extra, *mismatch.missing)):
         return False
+
+    def differs(between: Mismatch, run: Outcome) -> bool:
+        """No variable counts as spoilt in a serial run, so those that the race has spoilt are looked at here."""
+        return bool(_state(between, run, serial) or state & {fact.resource for fact in between.in_memory})
+
     return _keeps_order(runs[0], raced) and any(
-        not any(_state(each.expected.compare(run), run, serial) for run in runs) for each in fitting
+        not any(differs(each.expected.compare(run), run) for run in runs) for each in fitting
     )
 
 
