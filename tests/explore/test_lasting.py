@@ -8,7 +8,7 @@ import pytest
 
 import loadgen
 from loadgen.commands.explore.oracle.last_writer import announced, turned_rows
-from loadgen.commands.explore.oracle.losses import cursors, doubtful_entries
+from loadgen.commands.explore.oracle.losses import doubtful_entries, with_cursors
 from loadgen.commands.explore.oracle.rules import Serial, judge
 from loadgen.commands.explore.schedules import Actor
 from loadgen.history.operation import Operation
@@ -121,8 +121,7 @@ def test_a_cursor_must_not_pass_over_an_item(next_time, verdict):
     orders = [run(9, [], ["hello"], [], [move, add])], [run(8, ["hello"], next_time, [add], [move])]
     raced = run(8, [], next_time, [], [add, dataclasses.replace(move, held=True)])
     assert ruling(raced, *orders) == verdict
-    [read] = cursors(raced, [expect(*runs) for runs in orders], CATALOGUE)
-    assert {each.name for each in read} == {"orders", "stock"}
+    assert with_cursors(raced, [expect(*runs) for runs in orders], CATALOGUE) == {A}
 
 
 @pytest.mark.parametrize(("stored", "verdict"), [([], "given to neither"), (["second"], "warning")])

@@ -461,7 +461,7 @@ def test_what_varies_in_one_order_does_not_decide_between_two_that_leave_the_sam
 @pytest.mark.parametrize(("verb", "verdict"), [("update", "race"), ("add to", "warning")])
 def test_two_who_are_given_the_head_of_a_list_race_if_they_then_take_it(verb, verdict):
     (look, take), theirs = (
-        [touch(who, "read", "idle"), touch(who, each, "idle")] for who, each in ((A, verb), (B, "update"))
+        [touch(who, "read", "idle", "1"), touch(who, each, "idle")] for who, each in ((A, verb), (B, "update"))
     )
     serial = outcome(bodies=("1", "2"), in_memory=[look, take, *theirs])
     raced = outcome(bodies=("1", "1"), in_memory=[look, *theirs, take])

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
 from loadgen.commands.explore.oracle.facts import Request, plain
+from loadgen.commands.explore.oracle.memory import overtaken_reads
 from loadgen.commands.explore.oracle.patterns import is_telling, leaves_of, words_of
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.outcome import Outcome, Step, committed, filled, is_moved_id
 from loadgen.commands.explore.schedules import Actor
-from loadgen.stores.access import Access, Resource, Resources, common, total
+from loadgen.stores.access import Resource, Resources, common, total
 from loadgen.stores.kinds import KINDS
 from loadgen.stores.tokens import as_time
 
@@ -30,21 +31,22 @@ def taken_unseen(raced: Outcome, mismatch: Mismatch, catalogue: Catalogues) -> R
     return None
 
 
-def cursors(raced: Outcome, orders: Sequence[Expectation], catalogue: Catalogues) -> set[Resources]:
-    """Gives what a request with an odd answer has read too soon, together with what it then wrote of what it reads.
+def with_cursors(raced: Outcome, orders: Sequence[Expectation], catalogue: Catalogues) -> set[Actor]:
+    """Gives who has an odd answer, has read something too soon, and has then written to what it looks at.
 
     That write may mark as seen what the answer lacks. To send the request once more shows whether it does.
     """
     mismatches = [order.compare(raced) for order in orders]
-    odd = {fact.request for each in mismatches for fact in each.extra} if all(mismatches) else set()
-    if not odd - {None} or len({actor.task for actor in raced.operations}) < 2:
+    if not all(each or each.in_memory for each in mismatches) or len({actor.task for actor in raced.operations}) < 2:
         return set()
-    return {
-        read.access.reads | marked
-        for read, write in stale_reads(raced, catalogue)
-        if (read.actor, read.request) in odd
-        and (marked := common(write.access.writes, total(map(_looked_at, raced.steps_of(read.actor))).reads))
-    }
+    odd, found = {fact.request for each in mismatches for fact in each.extra}, set()
+    stale = {*(read for read, _ in stale_reads(raced, catalogue)), *overtaken_reads(raced)} if odd - {None} else ()
+    for read in (read for read in stale if (read.actor, read.request) in odd):
+        own = [step for step in raced.all_steps if step.actor == read.actor]
+        looked_at = total(step.access for step in own if step.seen.wire.values or not step.access.writes).reads
+        if common(total(step.access for step in own[own.index(read) :]).writes, looked_at):
+            found.add(read.actor)
+    return found
 
 
 def passed_over(raced: Outcome, serial: Sequence[Outcome], name: str) -> bool:
@@ -86,13 +88,9 @@ def doubtful_entries(raced: Outcome, orders: Sequence[Expectation]) -> Resources
     )
 
 
-def _looked_at(step: Step) -> Access:
-    return step.access if step.seen.wire.values or not step.access.writes else Access()
-
-
 def _items_told(run: Outcome, actors: Sequence[Actor]) -> set[str]:
     """Gives the ids and the texts that they read and hand out. A count or a time may be the same twice by chance."""
-    read = words_of([plain(step.seen.wire.values) for actor in actors for step in run.steps_of(actor)])
+    read = words_of([plain(step.seen.wire.values) for step in run.all_steps if step.actor in actors])
     told = words_of([plain(each.body) for actor in actors for each in run.operations.get(actor, ())])
     return {word for word in read & told if is_moved_id(word) or (is_telling(word) and not as_time(word, run.started))}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from loadgen.commands.explore.oracle.last_writer import announced, turned_rows
-from loadgen.commands.explore.oracle.losses import cursors, doubtful_entries
+from loadgen.commands.explore.oracle.losses import doubtful_entries, with_cursors
 from loadgen.commands.explore.oracle.made_up import untested_values
 from loadgen.commands.explore.oracle.picks import untested_picks
 from loadgen.commands.explore.oracle.times import may_compare, turned_times
@@ -30,8 +30,8 @@ class Doubts:
     """`flows` are the writes that followed a stale read.
 
     `turned` has for each schedule the resources whose readers must be run afterwards: it left two times or the rows
-    of a history in another order than serially, two fresh values from two requests, a cache without an entry that
-    may have been the only copy, or a cursor that may have passed over an item.
+    of a history in another order than serially, two fresh values from two requests, or a cache without an entry that
+    may have been the only copy.
     """
 
     def __init__(self, pair: ActorPair, controls: Controls, player: Player) -> None:
@@ -42,6 +42,7 @@ class Doubts:
         self._held: dict[Actor, list[Outcome]] = {pair.a: [], pair.b: []}
         """The overlaps in which each actor was held."""
         self._mixes: list[Mix] = []
+        self._to_send_again: dict[Actor, list[Schedule]] = {}
 
     def note_overlap(self, schedule: Schedule, raced: Outcome) -> None:
         self.flows |= stale_flows(raced, self._player)
@@ -55,13 +56,15 @@ class Doubts:
         in_doubt = turned_rows(raced, orders) | announced(raced, orders) | doubtful_entries(raced, orders)
         in_doubt = in_doubt.union(*(each.resources for each in unknown))
         self.turned[schedule] = turned_times(raced, orders) | {frozenset({each}) for each in in_doubt}
-        self.turned[schedule] |= cursors(raced, orders, self._catalogue)
+        for actor in with_cursors(raced, orders, self._catalogue):
+            self._to_send_again.setdefault(actor, []).append(schedule)
 
     def sequels(self, alone: Mapping[Actor, list[Outcome]]) -> Iterator[tuple[list[Actor], list[Schedule]]]:
         """Yields an actor of each task that reads what is in doubt, with the schedules that left it so.
 
         Those that change nothing come together. Each other one comes by itself, since it may set the times anew.
         """
+        yield from (([actor], schedules) for actor, schedules in self._to_send_again.items())
         tasks, readers, for_readers = set[str](), list[Actor](), dict[Schedule, None]()
         writes = [step for run in self._controls.whole for step in run.steps if step.access.writes]
         for actor, runs in sorted(alone.items(), key=lambda each: each[0] not in self._pair):
