@@ -109,6 +109,7 @@ class RecordedSearch:
             for case in self._unclicked:
                 self._runs.skip(case.name, await self._runs.difference(case.requests[0]))
             self._unclicked, self._unpaired = [], {}
+        self._search.keeps_to_the_likely = False
         self._add(self._cold_double_clicks())
         await self._explore()
         await self._search.finish()
@@ -190,9 +191,12 @@ class RecordedSearch:
                     self._unclicked.remove(case)
             await self._pair_operations((name, name))
         await self._explore(and_release=True)
+        self._search.keeps_to_the_likely = True
         for key in sorted(self._unpaired, key=lambda key: len({*key} - writing)):
             if time.monotonic() < until or not self._unfit:
                 await self._pair_operations(key)
+        await self._explore()
+        self._search.keeps_to_the_likely = False
         await self._explore(and_release=True)
 
     async def _pair_operations(self, key: Names) -> None:
@@ -213,7 +217,7 @@ class RecordedSearch:
                 if any(are_kept_apart(*two) for two in fit):
                     self.apart.append(key)
         if len(self._batch) >= _BATCH:
-            await self._explore(and_release=True)
+            await self._explore(and_release=not self._search.keeps_to_the_likely)
 
     async def _mend(self, case: Case) -> None:
         why = await self._runs.mend(case.requests[0]) if self._matters(case) else None

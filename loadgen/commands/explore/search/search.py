@@ -51,6 +51,8 @@ class Search(Concluding):
         self._pairing: Ways | None = None
         self._faults: FaultSearch | None = None
         self._order = PairOrder(findings)
+        self.keeps_to_the_likely = False
+        """While it is set, the other schedules wait, since pairs that are still to be chosen should come first."""
 
     async def everything(self, actors: Sequence[Actor]) -> None:
         tasks = list(dict.fromkeys(actor.task for actor in actors))
@@ -79,7 +81,7 @@ class Search(Concluding):
             alike = {pair.a.task: pair for pair in reversed(pairs) if len(pair.all_tasks) == 1}
             for pair in (pair for pair in pairs if alike.get(pair.a.task) == pair):
                 await self._explore(pair, pairing, likely_only=False, once=True)
-            for likely_only in (True, False):
+            for likely_only in (True,) if self.keeps_to_the_likely else (True, False):
                 for index in itertools.takewhile(lambda index: index < len(self._todo), itertools.count()):
                     await self._explore(list(self._todo)[index], pairing, likely_only)
 
