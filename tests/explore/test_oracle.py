@@ -463,7 +463,7 @@ def test_two_who_are_given_the_head_of_a_list_race_if_they_then_take_it(verb, ve
     (look, take), theirs = (
         [touch(who, "read", "idle", "1"), touch(who, each, "idle")] for who, each in ((A, verb), (B, "update"))
     )
-    serial = outcome(bodies=("1", "2"), in_memory=[look, take, *theirs])
+    serial = outcome(bodies=("1", "2"), in_memory=[look, take, touch(B, "read", "idle", "2"), theirs[1]])
     raced = outcome(bodies=("1", "1"), in_memory=[look, *theirs, take])
     assert ruling_in_memory(raced, serial, mirrored(serial)) == verdict
 
@@ -612,3 +612,44 @@ def test_the_order_of_messages_counts_only_where_the_second_write_replaces_the_f
 def test_an_old_token_must_not_stand_where_serially_a_fresh_one_does(told, is_odd):
     expected = expect(*(outcome(bodies=("first-code", f"fresh-code-{each}")) for each in (1, 2)))
     assert bool(expected.compare(outcome(bodies=("first-code", told))).relinked) == is_odd
+
+
+def test_a_value_that_is_worked_out_is_not_taken_for_another_column_that_was_read():
+    steps = in_turn(READ, WRITE)
+    steps[0].seen.wire.values, steps[2].seen.wire.values = ["4", "5"], ["5", "5"]
+    raced = outcome(stock(7), bodies=(5, 5), steps=overlap(values=["4", "5"]))
+    assert ruling(raced, outcome(stock(7), bodies=(5, 6), steps=steps)) == "race"
+
+
+def test_a_query_through_a_function_can_be_a_stale_read():
+    raced = outcome(steps=overlap("select sell()", values=["9"]))
+    assert [read.actor for read, _ in stale_reads(raced, CATALOGUE)] == [A]
+
+
+@pytest.mark.parametrize(("usual", "verdict"), [({}, "race"), ({"role": "guest"}, None)])
+def test_a_refusal_must_not_come_with_the_cookie_of_a_success(usual, verdict):
+    def run(first, second, cookies):
+        heads = {(first, 0): AnswerHead(cookies={"role": "admin"}), (second, 0): AnswerHead(cookies=cookies)}
+        return outcome(stock(8), statuses=(200, 409) if first == A else (409, 200), heads=heads)
+
+    assert ruling(run(A, B, {"role": "other"}), run(A, B, usual), b_then_a=run(B, A, usual)) == verdict
+
+
+def test_a_message_that_both_send_alike_hides_no_stale_one():
+    def priced(stored, *sent):
+        return outcome(
+            stock(stored), steps=[step("PUBLISH", "feed", text) for each in sent for text in (each, "redraw")]
+        )
+
+    orders = {"a_then_b": priced(15, "12", "15"), "b_then_a": priced(12, "15", "12")}
+    assert [ruling(priced(each, "15", "12"), **orders) for each in (15, 12)] == ["race", None]
+
+
+def test_the_last_message_must_tell_of_the_deadline_that_was_set_last():
+    def run(last, sending, at=0):
+        steps = [step("EXPIRE", "pass", by=who) for who in (A, B)] + [step("PUBLISH", "door", e) for e in sending]
+        return outcome(key("pass", "x", NOW + at + int(last)), steps=steps, at=at)
+
+    orders = [expect(*(run(each[-1], each, at) for at in (0, 3))) for each in (("600", "86400"), ("86400", "600"))]
+    raced = (run(last, ("86400", "600"), 9) for last in ("86400", "600"))
+    assert [bool(judge(SCHEDULE, each, Serial(orders, CATALOGUE))) for each in raced] == [True, False]

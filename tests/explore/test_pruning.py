@@ -13,7 +13,7 @@ from loadgen.commands.explore.play.habits import Habits
 from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.turns import Turns
 from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
-from loadgen.commands.explore.search.candidates import Other, candidates, repeated_by, second_holds
+from loadgen.commands.explore.search.candidates import Other, candidates, holds_before_a_time, repeated_by, second_holds
 from loadgen.commands.explore.search.pairing import Pairing
 from loadgen.probe.code import Code
 from loadgen.stores.access import Resource
@@ -21,6 +21,7 @@ from loadgen.stores.kinds import meaning
 from loadgen.stores.postgres.tables import ON_READ, Column, StoredTable
 from loadgen.stores.wire import WireStep
 from loadgen.tap.attribution import IdleWork, Seen
+from tests.explore.runs import NOW
 from tests.explore.stores import catalogues
 
 A, B = Actor("a"), Actor("b", 1)
@@ -262,3 +263,16 @@ def test_a_poller_has_caught_up_once_it_has_begun_the_work_and_then_finds_no_mor
     side.steps[1].later = was_begun
     poll = WireStep(store="postgres", text="select from stock where n = 1", started=3, finished=4, rows=rows)
     assert Pollers(frozenset({Resource("postgres", "stock")}), 0.5).have_caught_up(side, [poll], CATALOGUE) == caught_up
+
+
+@pytest.mark.parametrize(("command", "writes"), [("scard", False), ("incr", True)])
+def test_a_script_that_only_reads_writes_nothing(command, writes):
+    assert bool(step(("EVAL", f"return redis.call('{command}', KEYS[1])", "1", "line")).access.writes) == writes
+
+
+@pytest.mark.parametrize(("score", "is_held"), [(NOW, True), (5, False)])
+def test_a_request_is_also_held_before_it_reads_its_clock(score, is_held):
+    ours, theirs = ([step(("SET", "status", "x"), who), step(("ZADD", "log", str(score)), who)] for who in (A, B))
+    other, first = Other(theirs, CATALOGUE), Outcome(steps=ours, operations={A: [None]}, started=NOW)
+    found = holds_before_a_time(ActorPair(A, B), first, other, ours[1].access.writes)
+    assert [(each.hold, each.sooner) for each in found] == [(ours[1].point, ours[0].point)] * is_held

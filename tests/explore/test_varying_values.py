@@ -90,3 +90,13 @@ def test_two_fresh_values_must_come_from_one_request_if_they_belong_together(sec
     raced = run((A, 0), (B, 0), (B, 1), (A, 1)) if is_mixed else run((B, 0), (A, 0), (B, 1), (A, 1))
     raced.steps[-1].held = True
     assert ruling(raced, *orders) == (verdict if is_mixed else None)
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [(A, "race"), (B, None)])
+def test_a_refused_request_must_not_leave_its_own_fresh_value(kept, verdict):
+    def run(seed, writers, kept=B):
+        hashes = {who: random.Random(seed + who.user).randbytes(16).hex() for who in writers}
+        steps = [step("update stock set hash = $1", hashes[who], by=who, held=who == A) for who in writers]
+        return outcome(changed("stock", {"hash": ""}, {"hash": hashes[kept]}), statuses=(409, 200), steps=steps)
+
+    assert ruling(run(30, (B, A), kept), [run(10, [B]), run(20, [B])]) == verdict

@@ -162,6 +162,8 @@ class Schedule:
     """A request and a step of B's, at which B stops in its turn until the held request has ended."""
     behind: bool = False
     """Whether A is itself in the crowd, and the rest are twins of B, who all begin while it is held."""
+    sooner: Point | None = None
+    """A is kept from sending its held step by getting no answer to this one."""
 
     @property
     def actors(self) -> tuple[Actor, ...]:

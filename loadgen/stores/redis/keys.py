@@ -34,7 +34,8 @@ class KeyCatalogue(Catalogue):
     """A script may build the names of keys, so it can read any, unless its text was seen and shows that it does not."""
 
     def __init__(self) -> None:
-        self._plain_scripts: set[str] = set()
+        self._plain_scripts: dict[str, bool] = {}
+        """Whether each of those that name all their keys only reads."""
 
     def access(self, step: WireStep) -> Access:
         reads, writes = (frozenset(Resource(step.store, pattern(key)) for key in keys) for keys in self._keys(step))
@@ -53,13 +54,14 @@ class KeyCatalogue(Catalogue):
             digest = self._learn(words[0]) if step.text in ("EVAL", "EVAL_RO") else words[0].lower()
             if digest not in self._plain_scripts:
                 return [*keys, ANY], written
+            return keys, [] if self._plain_scripts[digest] else written
         return keys, written
 
     def _learn(self, script: str) -> str:
         digest = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
-        commands = (name.upper() for name in _CALL.findall(script))
+        commands = [name.upper() for name in _CALL.findall(script)]
         if len(script.encode()) < PARAMETER_BYTES and all(map(_takes_one_key, commands)):
-            self._plain_scripts.add(digest)
+            self._plain_scripts[digest] = all(map(_READS.fullmatch, commands))
         return digest
 
 

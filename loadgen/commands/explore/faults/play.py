@@ -17,7 +17,7 @@ from loadgen.commands.explore.play.actor_state import ActorState
 from loadgen.commands.explore.play.conductor import Play
 from loadgen.commands.explore.play.parts import Parts
 from loadgen.commands.explore.play.waiting import usual_silence_s
-from loadgen.commands.explore.schedules import Point, Schedule
+from loadgen.commands.explore.schedules import Schedule
 from loadgen.drive.messages import AnswerHead
 from loadgen.runner.commander import Performed
 from loadgen.runner.session import Session
@@ -51,9 +51,7 @@ class FaultPlay(Play):
         self._recovery = Recovery(trial, self._stage, parts, outcome)
         self._uncounted: set[Step] = set()
 
-    async def together(
-        self, schedule: Schedule, sooner: Point | None = None, between: Callable[[], Awaitable[None]] | None = None
-    ) -> None:
+    async def together(self, schedule: Schedule, between: Callable[[], Awaitable[None]] | None = None) -> None:
         trial, actor, parts = self._trial, schedule.pair.a, self._parts
         side, other = self._side(actor, actor.user), None
         if self._schedule.beside:

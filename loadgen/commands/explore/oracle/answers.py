@@ -124,6 +124,8 @@ class _OddAnswer:
         name, status, may_write = self._name, self._operation.status, self._operation.method != "GET"
         if "refused" in self._usually and self._got_further():
             return Verdict(f"{name} gets as far as {status}, where serially it is stopped sooner", True, name)
+        if cookies := self._cookies_of_success():
+            return Verdict(f"{name} is refused with {status}, but is given the cookie {min(cookies)}", True, name)
         if is_conflict(self._operation):
             # Had it left nothing, the order without it would fit, and there no answer is expected of it.
             is_tried_again = any(each.name == name for each in self._raced.operations[self._actor][self._index + 1 :])
@@ -133,6 +135,16 @@ class _OddAnswer:
         if self._is_relinked or any(each.cells["status"] == str(status) for each in self._usual):
             return Verdict(f"{name} is refused in another way than serially", name=name)
         return Verdict(f"{name} is refused with {status}, which no serial order gives", may_write, name)
+
+    def _cookies_of_success(self) -> set[str]:
+        """Gives those of its cookies that serially come with a success, and never with a refusal."""
+        given: dict[str, set[str]] = {}
+        for run in self._serial:
+            for (actor, index), head in run.heads.items():
+                if (operation := run.operations[actor][index]).name == self._name:
+                    given.setdefault(answer_of(operation), set()).update(head.cookies)
+        own = {name for name, value in self._fact.cells["cookies"].items() if value}
+        return (own & given.get("ok", set())) - given.get("refused", own)
 
     def _judge_second_success(self) -> Verdict:
         """A second DELETE of one thing that is told 204 instead of 404 has got what it asked for."""
@@ -195,11 +207,22 @@ class _OddAnswer:
         cookies = self._fact.cells["cookies"].keys()
         if self._is_relinked or any(each.cells["cookies"].keys() != cookies for each in self._usual):
             return True
-        in_memory = (step for step in self._raced.in_memory if step.actor == self._actor and step.touch.looks)
-        read, odd = _values_read([*self._steps_so_far(), *in_memory]), _pieces(self._words)
+        read, odd = self._newly_read(), _pieces(self._words)
         usual = _pieces(words_of([each.cells for each in self._usual]))
         repeats = odd - usual <= read and (self._words == {""} or bool(odd & read))
         return not repeats and self._operation.method != "GET"
+
+    def _newly_read(self) -> set[str]:
+        """Gives the values that it reads more often than in that order. Another may be in its answer by chance."""
+
+        def counted(run: Outcome) -> collections.Counter[str]:
+            own = (step for step in run.all_steps if step.actor == self._actor and step.request <= self._index)
+            reads = (step for step in own if not step.in_memory or step.touch.looks)
+            return collections.Counter(
+                piece for step in reads for each in step.seen.wire.values for piece in _pieces([each])
+            )
+
+        return set(counted(self._raced) - counted(self._order))
 
     def _drops_an_item(self) -> bool:
         """Whether what it is serially told has left the store, and nobody is told."""
@@ -267,7 +290,7 @@ class _OddAnswer:
         runs = self._raced, self._serial, self._actor
         if foreign and foreign & in_scratch(*runs):
             return True
-        return bool(self._the_others_words(set.intersection)) and is_refilled_for_the_other(*runs)
+        return bool(theirs := self._the_others_words(set.intersection)) and is_refilled_for_the_other(*runs, theirs)
 
     def _never_read(self, words: set[str]) -> bool:
         """Whether it is sure of one of these words that none of the actor's own steps gave it."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loadgen.commands.explore.oracle.facts import KEY, Fact, Group, Observer, plain
+from loadgen.commands.explore.oracle.facts import KEY, Fact, Group, Observer, messages, plain
 from loadgen.commands.explore.oracle.learning import learn_bag
 from loadgen.commands.explore.oracle.patterns import (
     Bag,
@@ -72,7 +72,7 @@ class Mismatch:
     def overtaken(self) -> Resources:
         """The paths and channels that got their store's last message, where serially another one gets it."""
         ours, *usual = (
-            {fact.resource.store: fact.resource for fact in facts if fact.is_a_message}
+            {fact.resource.store: fact.resource for fact in messages(facts)}
             for facts in (self.facts, *self.expected.facts)
         )
         return frozenset(to for store, to in ours.items() if all(each.get(store, to) != to for each in usual))
@@ -240,7 +240,7 @@ def _grouped(facts: Iterable[Fact]) -> dict[Group, list[Fact]]:
 def _last_sent(fitted: Iterable[tuple[Fact, Pattern]], facts: Sequence[Fact]) -> dict[tuple[Resource, str], str]:
     """Gives the pattern of the last message to each path or channel. Those whose names vary between runs are one."""
     patterns = dict(fitted)
-    sent = ((fact, patterns[fact]) for fact in facts if fact.is_a_message and fact in patterns)
+    sent = ((fact, patterns[fact]) for fact in messages(facts) if fact in patterns)
     return {(fact.resource, _address(fact, pattern)): repr(pattern) for fact, pattern in sent}
 
 

@@ -138,6 +138,13 @@ class Observer:
                     )
 
 
+def messages(facts: Iterable[Fact]) -> list[Fact]:
+    """Gives those whose order can be seen. One that is sent twice alike, such as a signal to reload, hides no other."""
+    sent = [fact for fact in facts if fact.is_a_message]
+    counts = collections.Counter(repr(fact.cells) for fact in sent)
+    return [fact for fact in sent if counts[repr(fact.cells)] == 1]
+
+
 def plain(value: Any) -> Any:
     """Gives a value as texts, None, lists and dicts. JSON in a text is opened, also where it is signed or in base64."""
     if isinstance(value, str):

@@ -7,14 +7,18 @@ import collections
 import functools
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from loadgen.commands.explore.oracle.expectation import Expectation, Mismatch
-from loadgen.commands.explore.oracle.facts import KEY, Fact, plain
+from loadgen.commands.explore.oracle.facts import KEY, Fact, messages, plain
 from loadgen.commands.explore.oracle.patterns import leaves_of, words_of
 from loadgen.commands.explore.outcome import Outcome, committed, filled, written
 from loadgen.commands.explore.schedules import Actor
 from loadgen.stores.access import Resource, Resources, common, total
+from loadgen.stores.tokens import as_time
+
+# Two deadlines that are about this near are taken for one.
+_SAME_TIME_S = 7
 
 
 def sent_too_late(mismatch: Mismatch, orders: Sequence[Expectation]) -> Resources:
@@ -38,19 +42,19 @@ def announced(raced: Outcome, orders: Sequence[Expectation]) -> Resources:
     return frozenset(table for table, own in rows.items() if said & own and _last_writer(raced, table) != sender)
 
 
-def is_contradicted(mismatch: Mismatch) -> bool:
-    """Whether a request afterwards no longer shows what the last message says, as it does in that order."""
+def is_contradicted(mismatch: Mismatch, orders: Sequence[Expectation]) -> bool:
+    """Whether a request afterwards lacks what the last write or the last message says, and shows it in that order."""
     lost = _shown_afterwards(mismatch.missing) - _shown_afterwards(mismatch.extra)
-    return bool(lost & _only_in_the_last_message(mismatch))
+    won = {fact.resource for fact in _won_by_the_last(orders)}
+    stored = words_of([fact.cells for fact in mismatch.facts if fact.resource in won and fact.verb != "removed"])
+    return bool(lost & (_only_in_the_last_message(mismatch) | stored & _last_written(orders, ())))
 
 
 def histories(orders: Sequence[Expectation]) -> Resources:
     """Gives the tables that gain several rows, of which only some have a value in which the last writer wins."""
     if not (rows := _added_rows(orders[0])):
         return frozenset()
-    between, values = _between(orders), set[str]()
-    for fact in (fact for fact in _won_by_the_last(orders) if fact.resource not in rows):
-        values |= words_of([fact.cells.get(name) for name in between.columns(fact.resource) - {KEY}])
+    values = _last_written(orders, rows)
     return frozenset(table for table, own in rows.items() if values & own)
 
 
@@ -72,7 +76,7 @@ def _tells_an_old_state(mismatch: Mismatch, orders: Sequence[Expectation], to: R
     """
 
     def last(facts: Sequence[Fact]) -> set[str]:
-        return words_of([fact.cells for fact in facts if fact.is_a_message and fact.resource == to][-1:])
+        return words_of([fact.cells for fact in messages(facts) if fact.resource == to][-1:])
 
     one, other = (set.intersection(*map(last, order.facts)) for order in (orders[0], orders[:2][-1]))
     if one != other:
@@ -82,6 +86,12 @@ def _tells_an_old_state(mismatch: Mismatch, orders: Sequence[Expectation], to: R
     lacking, odd = one - ours, ours - usual
     is_a_number = all(re.search(r"\d", word) for word in ours ^ usual)
     return is_a_number or bool(lacking & stored and not (odd and odd <= stored))
+
+
+def _last_written(orders: Sequence[Expectation], except_in: Container[Resource]) -> set[str]:
+    """Gives the words in which the last writer wins."""
+    between, facts = _between(orders), (fact for fact in _won_by_the_last(orders) if fact.resource not in except_in)
+    return words_of([fact.cells.get(name) for fact in facts for name in between.columns(fact.resource) - {KEY}])
 
 
 def _added_rows(order: Expectation) -> dict[Resource, set[str]]:
@@ -108,7 +118,7 @@ def _shown_afterwards(facts: Sequence[Fact]) -> set[str]:
 
 
 def _only_in_the_last_message(mismatch: Mismatch) -> set[str]:
-    sent = [words_of(fact.cells) for fact in mismatch.facts if fact.verb == "sent"]
+    sent = [words_of(fact.cells) for fact in messages(mismatch.facts)]
     return sent[-1] - set.intersection(*sent) if sent else set()
 
 
@@ -145,13 +155,14 @@ def _written_second(run: Outcome) -> Resources:
 def _values_in(resource: Resource, order: Expectation) -> collections.Counter[object]:
     """Counts what that order changes there in each of its runs, by columns and with no regard to which row has it."""
 
-    def values(facts: Sequence[Fact]) -> collections.Counter[object]:
-        leaves = ((fact.verb, *leaf) for fact in facts if fact.resource == resource for leaf in leaves_of(fact.cells))
-        return collections.Counter(
-            (verb, *(key for key in path if isinstance(key, str)), text) for verb, path, text in leaves
-        )
+    def values(facts: Sequence[Fact], run: Outcome) -> Iterator[object]:
+        for fact in (fact for fact in facts if fact.resource == resource):
+            for path, text in leaves_of(fact.cells):
+                time = as_time(str(text), run.started)
+                value = text if time is None else round((time - run.started) / _SAME_TIME_S)
+                yield fact.verb, *(key for key in path if isinstance(key, str)), value
 
-    return functools.reduce(operator.and_, map(values, order.facts))
+    return functools.reduce(operator.and_, map(collections.Counter, map(values, order.facts, order.runs)))
 
 
 def _last_writer(run: Outcome, table: Resource) -> Actor | None:

@@ -58,10 +58,11 @@ def in_scratch(raced: Outcome, serial: Sequence[Outcome], actor: Actor) -> set[s
     return words
 
 
-def is_refilled_for_the_other(raced: Outcome, serial: Sequence[Outcome], actor: Actor) -> bool:
+def is_refilled_for_the_other(raced: Outcome, serial: Sequence[Outcome], actor: Actor, told: set[str]) -> bool:
     """Whether the same task has filled such a key or table for another user, and with nothing that its caller sent.
 
     What is read back from there is then that user's, in whatever form it is shown, such as a sum.
+    Of a key, only what the actor is `told` must not have been sent. Rows are often sent by id and shown by name.
     """
     others = [each for each in raced.operations if each != actor and not each.is_onlooker]
     if len(others) != 1 or others[0].task != actor.task:
@@ -70,7 +71,8 @@ def is_refilled_for_the_other(raced: Outcome, serial: Sequence[Outcome], actor: 
     words = _refilled(raced, serial, actor) & lasting
     sent = set[str]().union(*map(_sent, raced.steps_of(others[0])))
     asked = " ".join(head.request for (who, _), head in raced.heads.items() if who == others[0]).lower()
-    return bool(words and asked) and not any(word.lower() in asked for word in words & sent)
+    is_in_keys = all(each.form == "key" for each in raced.changes if words & words_of(plain(each.after)))
+    return bool(words and asked) and not any(word.lower() in asked for word in (told if is_in_keys else words) & sent)
 
 
 def _refilled(raced: Outcome, serial: Sequence[Outcome], actor: Actor) -> set[str]:

@@ -17,7 +17,7 @@ from loadgen.commands.explore.oracle.memory import disordered, left_by_refused, 
 from loadgen.commands.explore.oracle.shared_calls import shared_calls
 from loadgen.commands.explore.oracle.stale_reads import stale_reads
 from loadgen.commands.explore.oracle.times import set_too_late, turned_times
-from loadgen.commands.explore.oracle.writers import Bond, mixes
+from loadgen.commands.explore.oracle.writers import Bond, mixes, overwritten_by_refused
 from loadgen.commands.explore.outcome import Failure, Outcome, Step, answer_of, filled, written
 from loadgen.commands.explore.schedules import Schedule
 from loadgen.stores.access import Resource, Resources, common, total
@@ -33,7 +33,7 @@ _SET_TOO_LATE = "{0} is set after {1}, where one after the other {1} keeps it fr
 _TAKEN_UNSEEN = "{0} takes from {1} what the other has just added, and answers without it, so that it is lost"
 _PASSED_OVER = "{} answers without what the other has just added, and does not hand it out the next time either"
 _GIVEN_TO_NEITHER = "neither is handed an item that one after the other the first gets"
-_CONTRADICTED = "the last message is not that of the last write, as {} then shows"
+_CONTRADICTED = "{} then shows something other than what was written or sent last"
 _NEWEST_ROW = "the newest row of {} is not that of the last write"
 _MAY_BE_A_LAST_USE = "That is harmless only if nobody minds their order, as with the time of a last use."
 
@@ -118,6 +118,9 @@ def judge(schedule: Schedule, raced: Outcome, serial: Serial) -> Anomaly | None:
 
 def _by_writers(raced: Outcome, serial: Serial, warning: Anomaly | None) -> Anomaly | None:
     """Two fresh values from two requests also show that they belong together if a later request fares otherwise."""
+    if kept := overwritten_by_refused(raced, serial.runs, refusals(raced)) - serial.bookkeeping:
+        how = f"{min(kept).name} keeps what the refused request wrote"
+        return Anomaly(resources=kept, how=how, closest=min((each.compare(raced) for each in serial.orders), key=len))
     if not (found := mixes(raced, serial.orders, serial.catalogue)):
         return warning
     mix, closest = found[0], min((order.compare(raced) for order in serial.orders), key=len)
@@ -233,7 +236,7 @@ def _lasting(warning: Verdict, raced: Outcome, closest: Mismatch, serial: Serial
     dated = histories(serial.orders) & frozenset().union(*turned_times(raced, [closest.expected]))
     if tables := common(turned_rows(raced, serial.orders) | dated, read):
         return race(_NEWEST_ROW.format(min(tables).name), "newest row")
-    return race(_CONTRADICTED.format(warning.name), "newest row") if is_contradicted(closest) else None
+    return race(_CONTRADICTED.format(warning.name), "newest row") if is_contradicted(closest, serial.orders) else None
 
 
 def _read_by_odd_onlookers(raced: Outcome, closest: Mismatch) -> Resources:

@@ -14,7 +14,7 @@ def stale_reads(outcome: Outcome, catalogue: Catalogues) -> Iterator[tuple[Step,
     A read that locks what it reads is not stale, though it may have had to wait for that write.
     """
     steps, kept = without_long_loops(outcome.steps), set(committed(outcome.steps))
-    for read in (step for step in steps if step.access.reads and not step.access.writes):
+    for read in (step for step in steps if step.access.reads and not _is_seen_to_write(step)):
         if read.meaning.is_queued or (read.access.locks and read.in_transaction):
             continue
         writes = _writes_after(read, steps)
@@ -31,6 +31,13 @@ def stale_writes(outcome: Outcome, catalogue: Catalogues) -> Iterator[Step]:
         reads_it = write.actor != other.actor and common(write.access.reads - write.access.writes, other.access.writes)
         if reads_it and catalogue.can_meet(write, other) and lands_after(other, write, steps):
             yield write
+
+
+def _is_seen_to_write(step: Step) -> bool:
+    """A query through a function of the user's is only presumed to, and may well be a read."""
+    return bool(step.access.writes) and (
+        step.meaning.may_write or step.meaning.was_turned_down or not step.seen.wire.values
+    )
 
 
 def _writes_after(read: Step, steps: Sequence[Step]) -> list[Step]:

@@ -9,16 +9,16 @@ import enum
 import hashlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from loadgen.commands.explore.conflicts import Catalogues
 from loadgen.commands.explore.oracle.expectation import Expectation, Variation
-from loadgen.commands.explore.oracle.facts import KEY, Fact, plain
+from loadgen.commands.explore.oracle.facts import KEY, Fact, Request, plain
 from loadgen.commands.explore.oracle.patterns import Hole, Path, Text, leaves_of, value_at
 from loadgen.commands.explore.oracle.picks import lasting, words_sent
-from loadgen.commands.explore.outcome import Outcome, Step, committed, filled, without_long_loops
+from loadgen.commands.explore.outcome import Outcome, Step, committed, filled, without_long_loops, written
 from loadgen.stores.access import Resource, Resources, common
 from loadgen.stores.kinds import KINDS
 from loadgen.stores.tokens import ISO_TIME, pattern
@@ -99,15 +99,35 @@ def mixes(raced: Outcome, orders: Sequence[Expectation], catalogue: Catalogues) 
         return []
     runs = [(raced, orders[0].compare(raced).facts)]
     runs += [each for order in orders for each in zip(order.runs, order.facts, strict=True)]
-    written = {place: own for place in places if (own := _written(place, runs)) and _is_shared(own[1], catalogue)}
+    by_place = {place: own for place in places if (own := _written(place, runs)) and _is_shared(own[1], catalogue)}
     found = []
-    for (one, ours), (other, theirs) in itertools.combinations(sorted(written.items(), key=lambda e: e[0].is_sent), 2):
+    for (one, ours), (other, theirs) in itertools.combinations(sorted(by_place.items(), key=lambda e: e[0].is_sent), 2):
         is_mixed = ours[0].step.actor != theirs[0].step.actor and not one.is_sent
         go_together = all(a.request == b.request for a, b in zip(ours[1:], theirs[1:], strict=True))
         if is_mixed and go_together and (bond := _bond(ours[1:], theirs[1:])):
             names = one.name, other.name if other.name != one.name else f"another {other.name}"
             found.append(Mix(bond, names, frozenset({one.resource, other.resource})))
     return sorted(found, key=lambda each: -each.bond)
+
+
+def overwritten_by_refused(raced: Outcome, serial: Sequence[Outcome], refused: Collection[Request]) -> Resources:
+    """Gives where a fresh value from a refused request has taken the place of the accepted one's, as a hash can."""
+    kept = committed(raced.steps)
+    own = [step for step in kept if (step.actor, step.request) in refused and step.access.writes]
+    theirs = [step for step in kept if (step.actor, step.request) not in refused]
+    if not (shared := common(written(own), written(theirs))):
+        return frozenset()
+    known = [*theirs, *(step for run in serial for step in run.steps)]
+    fresh = lasting(_sent_words(own) - _sent_words(known), raced)
+    changes = (each for each in raced.changes if each.before and each.after and each.resource in shared)
+    return frozenset(
+        each.resource for each in changes if fresh & (_words(plain(each.after)) - _words(plain(each.before)))
+    )
+
+
+def _sent_words(steps: Iterable[Step]) -> set[str]:
+    words = _words([[step.seen.wire.text, *step.seen.wire.parameters] for step in steps])
+    return {word for word in words if len(word) >= _SHORTEST_SOUGHT}
 
 
 def _places(order: Expectation) -> Iterator[_Place]:

@@ -13,7 +13,7 @@ from loadgen.commands.explore.outcome import Failure, Outcome
 from loadgen.commands.explore.play.actor_state import ActorState
 from loadgen.commands.explore.play.parts import Parts
 from loadgen.commands.explore.play.waiting import LOOK_EVERY_S, SPARE_REPEATS, Waiting, usual_silence_s
-from loadgen.commands.explore.schedules import Actor, Collide, Hold, LetGo, Overtake, Point, Schedule, Send, SendInARow
+from loadgen.commands.explore.schedules import Actor, Collide, Hold, LetGo, Overtake, Schedule, Send, SendInARow
 from loadgen.runner.commander import Performed
 
 # A stopped service takes no more connections than its listen backlog holds, and that can be as few as five.
@@ -32,13 +32,8 @@ class Play(Waiting):
     async def alone(self, actor: Actor) -> None:
         await self._run_on(self._side(actor, actor.user))
 
-    async def together(
-        self, schedule: Schedule, sooner: Point | None = None, between: Callable[[], Awaitable[None]] | None = None
-    ) -> None:
-        """With `sooner`, A is kept from sending its held step by getting no answer to that one.
-
-        `between` is called after the schedule's first action.
-        """
+    async def together(self, schedule: Schedule, between: Callable[[], Awaitable[None]] | None = None) -> None:
+        """`between` is called after the schedule's first action."""
         commander, processes = self._parts.commander, self._parts.processes
         sides = {
             actor: self._side(actor, await commander.copy_first_user(actor.seat) if actor.twin else actor.user)
@@ -54,7 +49,7 @@ class Play(Waiting):
                     is_hasty = 0 < actor.seat < schedule.crowd and not sides[actor].habits.later
                     await self._run_on(sides[actor], requests, settling=not is_hasty)
                 case Hold(actor, point) if not sides[actor].done:
-                    self._turns.aim(sides[actor], point, sooner)
+                    self._turns.aim(sides[actor], point, schedule.sooner)
                     await self._run_until_held(sides[actor])
                 case Overtake(actor) if self._turns.held and schedule.pair.is_one:
                     await self._let_job_overtake(sides[actor])

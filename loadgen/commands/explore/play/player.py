@@ -17,7 +17,7 @@ from loadgen.commands.explore.play.pollers import Pollers
 from loadgen.commands.explore.play.spending import Use
 from loadgen.commands.explore.play.unrest import Unrest
 from loadgen.commands.explore.play.unwatched import Unwatched
-from loadgen.commands.explore.schedules import Actor, ActorPair, Point, Schedule
+from loadgen.commands.explore.schedules import Actor, ActorPair, Schedule
 from loadgen.history.operation import READ_METHODS, Operation
 from loadgen.machine import logs
 from loadgen.machine.workspace import Process
@@ -95,7 +95,6 @@ class Player:
         move_ids: bool = False,
         counters: Collection[IdCounter] = (),
         hang_s: float = math.inf,
-        sooner: Point | None = None,
         pauses: Pauses | None = None,
         between: Callable[[], Awaitable[None]] | None = None,
         is_trial: bool = False,
@@ -112,7 +111,7 @@ class Player:
         async def run() -> None:
             self.parts.turns.pauses = pauses or {}
             async with self.parts.processes.only_one() if in_one_process else contextlib.nullcontext():
-                await play.together(schedule, sooner, between)
+                await play.together(schedule, between)
             for actor in () if outcome.hung else onlookers:
                 await play.alone(actor._replace(seat=-1))
 

@@ -6,10 +6,12 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from loadgen.commands.explore.conflicts import Catalogues, ends_that_may_be_shared
+from loadgen.commands.explore.oracle.picks import words_sent
 from loadgen.commands.explore.outcome import Outcome, Step, committed
 from loadgen.commands.explore.schedules import ActorPair, Point, Schedule
 from loadgen.stores.access import Access, Resources, common, total
 from loadgen.stores.kinds import KINDS
+from loadgen.stores.tokens import as_time
 from loadgen.stores.wire import WireStep
 
 # Of a statement in a loop, the first few and the last are held.
@@ -85,13 +87,27 @@ def candidates(
 
 
 def holds_before_a_time(pair: ActorPair, first: Outcome, other: Other, timed: Resources) -> Iterator[Schedule]:
-    """The clock and the ids are shared too. If both write to one of `timed`, A is also held after its last conflict."""
+    """The clock and the ids are shared too. If both write to one of `timed`, A is also held after its last conflict.
+
+    It then waits for that step's answer, or it would have read its clock already. So it does after a write that
+    conflicts, if its next step brings a time.
+    """
     for index in range(len(first.operations[pair.a])) if common(other.access.writes, timed) else ():
         steps = first.steps_with_effect(pair.a, index)
-        if any(conflicts := other.meets(steps)):
-            rest = steps[_after_the_last(conflicts) :]
-            if any(common(step.access.writes, timed) for step in rest) and not rest[0].meaning.is_queued:
-                yield Schedule(pair, index, rest[0].point)
+        conflicts = other.meets(steps)
+        for at, (before, step) in enumerate(itertools.pairwise(steps)):
+            if not conflicts[at] or step.meaning.is_queued or step.point.nth >= MOST_REPEATS:
+                continue
+            if any(conflicts[at + 1 :]):
+                is_dated = bool(before.access.writes) and _brings_a_time(step, first)
+            else:
+                is_dated = any(common(each.access.writes, timed) for each in steps[at + 1 :])
+            if is_dated:
+                yield Schedule(pair, index, step.point, sooner=before.point)
+
+
+def _brings_a_time(step: Step, run: Outcome) -> bool:
+    return any(as_time(word, run.started) for word in words_sent(step))
 
 
 def second_holds(schedule: Schedule, raced: Outcome, catalogue: Catalogues) -> Iterator[Schedule]:

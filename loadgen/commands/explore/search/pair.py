@@ -244,7 +244,7 @@ class PairSearch:
         self._player.parts.shared_stores.add(raced.held.seen.wire.store)
         self._candidates.clear()
         if (sooner := step_before_on_another_connection(raced)) and not await self.controls.judge(schedule, raced):
-            passed = await self.controls.play(schedule, hang_s=hang_s, sooner=sooner)
+            passed = await self.controls.play(dataclasses.replace(schedule, sooner=sooner), hang_s=hang_s)
             self._learn_paths(schedule.pair, passed)
             if passed.held and not passed.held_too_long and await self.controls.judge(schedule, passed):
                 return passed
