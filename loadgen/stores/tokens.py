@@ -12,7 +12,7 @@ import json
 import re
 import zlib
 
-_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?"
 # What user.unique() gives after a save. It looks random, but each schedule gets the same.
 UNIQUE = re.compile(r"[0-9a-f]{12}-\d+(?:-\d+)?")
@@ -20,7 +20,7 @@ UNIQUE = re.compile(r"[0-9a-f]{12}-\d+(?:-\d+)?")
 # seconds and not in others, so on its own it would not always be the same number of words.
 _SIGNATURE = r"[\w-]{6}[:.][A-Za-z\d_-]{27}(?:[A-Za-z\d_-]{16})?(?![\w-])"
 _SPECIAL = re.compile(
-    f"((?<=[\\w-]{{16}}[:.]){_SIGNATURE}|{UNIQUE.pattern}(?![\\w-])|{_UUID}|{ISO_TIME}|(?<![\\w.])\\d+\\.\\d+(?![\\w.]))"
+    f"((?<=[\\w-]{{16}}[:.]){_SIGNATURE}|{UNIQUE.pattern}(?![\\w-])|{UUID}|{ISO_TIME}|(?<![\\w.])\\d+\\.\\d+(?![\\w.]))"
 )
 _WORD = re.compile(r"([\w+/$-]+)", re.ASCII)
 # JSON in base64 that is signed, as in a JWT and in the sessions of Django and Flask. A dot before it says it is packed.
@@ -46,7 +46,7 @@ def split(text: str) -> list[str]:
 def looks_random(word: str) -> bool:
     if len(word) < SHORTEST_TOKEN or UNIQUE.fullmatch(word) or re.fullmatch(ISO_TIME, word):
         return False
-    return len(_CHANGE_OF_KIND.findall(word)) >= 3 or bool(re.fullmatch(f"{_UUID}|{_SIGNATURE}", word))
+    return len(_CHANGE_OF_KIND.findall(word)) >= 3 or bool(re.fullmatch(f"{UUID}|{_SIGNATURE}", word))
 
 
 def as_time(word: str, now: float) -> float | None:

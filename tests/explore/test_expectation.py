@@ -302,3 +302,18 @@ def test_a_value_that_varies_in_more_than_a_token_may_hide_anything(size, around
     texts = (around + base64.urlsafe_b64encode(random.Random(seed).randbytes(size)).decode() for seed in range(2))
     runs = [outcome(added("audit", 1, note=text)) for text in texts]
     assert [*map(name_of, sealed_values(expect(*runs), runs[0].changed))] == ["audit.note"] * is_sealed
+
+
+@pytest.mark.parametrize(
+    ("usual", "raced", "differs"),
+    [
+        (("admin_x7Kq", "admin_p2Lm"), "guest_a1Bc", True),
+        (("admin_x7Kq", "admin_p2Lm"), "admin_a1Bc", False),
+        (("9f3c-ann.pdf", "17ab-ann.pdf"), "55e0-bob.pdf", True),
+        (("0.125", "0.250"), "1.500", False),
+        ([f"0194a3f2-000{n}-7000-8000-00000000000{n}" for n in (1, 2)], "0194a3f3-0003-7000-8000-000000000003", False),
+    ],
+)
+def test_what_is_joined_to_a_token_is_still_compared(usual, raced, differs):
+    expected = expect(*(outcome(key("name", each)) for each in usual))
+    assert bool(expected.compare(outcome(key("name", raced)))) == differs

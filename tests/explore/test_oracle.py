@@ -608,10 +608,10 @@ def test_the_order_of_messages_counts_only_where_the_second_write_replaces_the_f
     assert ruling(run(stored[1], (A, B), (B, A)), **orders) == verdict
 
 
-@pytest.mark.parametrize(("told", "is_odd"), [("first-code", True), ("fresh-code-3", False)])
+@pytest.mark.parametrize(("told", "is_odd"), [("firstcode", True), ("freshcode3", False)])
 def test_an_old_token_must_not_stand_where_serially_a_fresh_one_does(told, is_odd):
-    expected = expect(*(outcome(bodies=("first-code", f"fresh-code-{each}")) for each in (1, 2)))
-    assert bool(expected.compare(outcome(bodies=("first-code", told))).relinked) == is_odd
+    expected = expect(*(outcome(bodies=("firstcode", f"freshcode{each}")) for each in (1, 2)))
+    assert bool(expected.compare(outcome(bodies=("firstcode", told))).relinked) == is_odd
 
 
 def test_a_value_that_is_worked_out_is_not_taken_for_another_column_that_was_read():

@@ -102,7 +102,8 @@ def test_redis_comes_back_with_its_times_to_live():
             await asyncio.sleep(0.01)
             await redis.exists("brief")
             changes = await snapshots.changes(mark)
-            assert {c.key[0]: c.after and c.after["value"] for c in changes} == {
+            assert {c.key[0]: c.after and c.after.get("unread", c.after["value"]) for c in changes} == {
+                "s": {"g": 0},
                 "n": "2",
                 "brief": None,
                 "\\xff": {"1", "2"},

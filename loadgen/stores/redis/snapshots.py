@@ -14,7 +14,7 @@ from loadgen.stores.redis.journal import Journal
 from loadgen.stores.redis.keys import KeyCatalogue
 from loadgen.stores.redis.monitor import Monitor
 from loadgen.stores.redis.tracking import Tracker, own_connections
-from loadgen.stores.redis.values import Command, commands_to_set, value_of
+from loadgen.stores.redis.values import Command, commands_to_set, unread_by, value_of
 from loadgen.stores.snapshots import CannotRestore, Change, IdCounter, Row, Snapshots
 from loadgen.stores.wire import WireStep, as_text
 
@@ -46,8 +46,9 @@ _READ = """
     for i = 2, #ARGV do
         local kind = redis.call('type', ARGV[i]).ok
         local reader = readers[kind] or {'dump'}
+        local groups = kind == 'stream' and redis.call('xinfo', 'groups', ARGV[i]) or {}
         found[i - 1] = kind == 'none' and {} or {kind, redis.call('dump', ARGV[i]), expiry(ARGV[i]),
-                                                 redis.call(reader[1], ARGV[i], unpack(reader, 2))}
+                                                 redis.call(reader[1], ARGV[i], unpack(reader, 2)), groups}
     end
     return found
 """
@@ -78,6 +79,8 @@ class StoredKey:
     dump: bytes
     expires_ms: int | None
     raw: Any = field(compare=False)
+    groups: Any = field(compare=False)
+    """A stream's consumer groups, as Redis describes them."""
 
 
 @dataclass(frozen=True)
@@ -237,7 +240,8 @@ class RedisSnapshots(Snapshots[RedisMark]):
         if entry.expires_ms is not None:
             seconds = min(entry.expires_ms + self._behind_ms, _LAST_MS) / 1000
             expires = datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
-        return {"type": entry.kind, "value": value_of(entry.kind, entry.raw), "expires": expires}
+        row = {"type": entry.kind, "value": value_of(entry.kind, entry.raw), "expires": expires}
+        return row | {"unread": unread_by(entry.groups, entry.raw)} if entry.groups else row
 
     def _differing(self, mark: RedisMark) -> list[Key]:
         """It also turns the journal to that mark."""
@@ -280,10 +284,10 @@ class RedisSnapshots(Snapshots[RedisMark]):
                     if entry != self._entries.get((number, name)):
                         self._put((number, name), entry)
 
-    def _entry(self, key: Key, kind: bytes, dump: bytes, expires_ms: int, raw: Any) -> StoredKey:
+    def _entry(self, key: Key, kind: bytes, dump: bytes, expires_ms: int, raw: Any, groups: Any) -> StoredKey:
         at = expires_ms - self._behind_ms if expires_ms else None
         given, stands_for = self._postponed.get(key, (None, None))
-        return StoredKey(as_text(kind), dump, stands_for if at == given else at, raw)
+        return StoredKey(as_text(kind), dump, stands_for if at == given else at, raw, groups)
 
 
 @contextlib.asynccontextmanager

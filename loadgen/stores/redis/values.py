@@ -30,6 +30,17 @@ def value_of(kind: str, raw: Any) -> Any:
     return frozenset(texts) if kind == "set" else texts
 
 
+def unread_by(groups: Any, entries: Any) -> dict[str, int]:
+    """Counts the entries of a stream that each of its consumer groups has yet to be given."""
+
+    def place(id: bytes) -> list[int]:
+        return [int(each) for each in id.split(b"-")]
+
+    fields = [dict(zip(group[::2], group[1::2], strict=True)) for group in groups]
+    lasts = {as_text(each[b"name"]): place(each[b"last-delivered-id"]) for each in fields}
+    return {name: sum(place(id) > last for id, _ in entries) for name, last in lasts.items()}
+
+
 def commands_to_set(name: bytes, kind: str, raw: Any, value: Any) -> Iterator[Command]:
     """Yields the commands that turn `raw` into `value`, which has the same form. They keep the key's expiry."""
     if (old := value_of(kind, raw)) == value:

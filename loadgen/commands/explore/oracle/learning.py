@@ -1,6 +1,7 @@
 """Learns the narrowest pattern that the values of equal runs all fit."""
 
 import itertools
+import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from loadgen.commands.explore.oracle.patterns import (
     leaves_of,
     words_of,
 )
-from loadgen.stores.tokens import as_time
+from loadgen.stores.tokens import UUID, as_time
 
 # A clock that counts whole seconds can be one ahead or behind.
 _CLOCK_SLACK_S = 1.5
@@ -27,6 +28,8 @@ _CLOCK_SLACK_S = 1.5
 _MOST_LINED_UP = 150
 # Values that vary by themselves hardly ever end in so many equal digits by chance.
 _SHORTEST_ENDING = 4
+_ONE_VALUE = re.compile(rf"{UUID}|[\d.+-]+(e-?\d+)?")
+_UP_TO_A_JOINT = re.compile(r"^(?:.+[-_.])?", re.DOTALL)
 
 Sample = tuple[Any, Span]
 
@@ -56,11 +59,22 @@ def learn(samples: Sequence[Sample], cut: int = 0) -> Pattern:
             break
         if len(pieces[0]) > 1:
             return Text(each_of(pieces, at + 1), at)
-    digits = itertools.takewhile(
-        lambda each: len(set(each)) == 1 and each[0].isdigit(), zip(*map(reversed, values), strict=False)
-    )
-    ending = "".join(each[0] for each in digits)[::-1]
-    return _clock(samples) or Hole(values, ending if len(ending) >= _SHORTEST_ENDING else "")
+    return _clock(samples) or _hole(values)
+
+
+def shared_start(texts: Sequence[str]) -> str:
+    alike = itertools.takewhile(lambda each: len(set(each)) == 1, zip(*texts, strict=False))
+    return "".join(each[0] for each in alike)
+
+
+def _hole(texts: list[str]) -> Hole:
+    """What is only joined to a token, as by a dash, is kept. The start of a UUID or a number is a part of it."""
+    start, end = shared_start(texts), shared_start([each[::-1] for each in texts])
+    digits = "".join(itertools.takewhile(str.isdigit, end))
+    if all(map(_ONE_VALUE.fullmatch, texts)):
+        start = end = ""
+    start, end = (_UP_TO_A_JOINT.findall(each)[0] for each in (start, end))
+    return Hole(list(texts), start, max(end, digits if len(digits) >= _SHORTEST_ENDING else "", key=len)[::-1])
 
 
 def learn_bag(samples: Sequence[Sample], kind: Callable[[Any], Hashable] = id, in_order: bool = False) -> Bag:

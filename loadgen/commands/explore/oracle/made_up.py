@@ -3,11 +3,11 @@
 Two of them seldom make up the same, so an overlap that ends well says nothing of one in which they do.
 """
 
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 from loadgen.commands.explore.conflicts import Catalogues
+from loadgen.commands.explore.oracle.learning import shared_start
 from loadgen.commands.explore.oracle.picks import WORD, lasting, words_sent
 from loadgen.commands.explore.oracle.stale_reads import lands_after
 from loadgen.commands.explore.outcome import Outcome, Step, committed, filled, without_long_loops
@@ -58,12 +58,8 @@ def _made_up(look: Step, run: Outcome, runs: Sequence[Outcome]) -> set[str]:
     # A clock of minutes, or the user's name, gives no more than two values.
     if run not in asked or len(set(samples)) <= max(2, len(samples) // 2):
         return set()
-    shared = _shared_start(samples) + _shared_start([each[::-1] for each in samples])
+    shared = len(shared_start(samples) + shared_start([each[::-1] for each in samples]))
     return asked[run] - usual if max(map(len, samples)) - shared < SHORTEST_TOKEN else set()
-
-
-def _shared_start(texts: Sequence[str]) -> int:
-    return len(list(itertools.takewhile(lambda each: len(set(each)) == 1, zip(*texts, strict=False))))
 
 
 def _first_asked(look: Step, run: Outcome) -> set[str]:

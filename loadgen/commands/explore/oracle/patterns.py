@@ -77,13 +77,15 @@ class Same(Pattern):
 
 @dataclass(eq=False)
 class Hole(Pattern):
-    """`ending` is the digits in which every sample ends, such as a running number after a time."""
+    """Every sample has its `start`, such as a role before a token, and its `ending`, such as a running number."""
 
     samples: list[Any] = field(repr=False)
+    start: str = ""
     ending: str = ""
 
     def misfits(self, value: Any, fitting: Fitting) -> Iterator[str]:
-        if (value is None and None not in self.samples) or not str(value).endswith(self.ending):
+        is_framed = str(value).startswith(self.start) and str(value).endswith(self.ending)
+        if (value is None and None not in self.samples) or not is_framed:
             yield str(value or "")
         fitting.filled.append((self, value))
 
