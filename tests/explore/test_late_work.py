@@ -9,6 +9,7 @@ import pytest
 from loadgen.commands.explore.play.late_work import LONGEST_TIMER_S, LateWork
 from loadgen.commands.explore.play.unrest import Unrest
 from loadgen.commands.explore.search.memory_signs import served_from_memory
+from loadgen.commands.explore.search.survey import Survey
 from loadgen.tap.attribution import IdleWork
 from tests.explore.runs import A, outcome, step
 
@@ -75,3 +76,14 @@ def test_writes_between_runs_that_are_no_heartbeat_make_it_time_to_look(stray, i
 @pytest.mark.parametrize(("last", "goes_on"), [([FLUSH, AUDIT], True), ([FLUSH], False)])
 def test_work_goes_on_only_if_it_writes_in_every_look(last, goes_on):
     assert asyncio.run(unrest([AUDIT], [AUDIT], [AUDIT], last).goes_on()) is goes_on
+
+
+@pytest.mark.parametrize("comes_again", [True, False])
+def test_late_work_is_not_slow_if_it_next_comes_before_the_answer(comes_again):
+    late, early = (step("insert into audit values (1)") for _ in range(2))
+    late.later = True
+    player = mock.Mock(alone=mock.AsyncMock(return_value=outcome(steps=[early] * comes_again)))
+    player.parts.settle_s, background = 0, player.parts.turns.background
+    background.is_slow.return_value = False
+    asyncio.run(Survey(player, print)._time_late_work(A, outcome(steps=[late])))
+    assert background.add_slow.called is not comes_again

@@ -147,7 +147,8 @@ class Survey:
         kinds = {likeness(step.seen) for step in late}
         for _ in range(0 if all(step.only_reads for step in late) else 2):
             again = await player.alone(actor, lingering=player.parts.settle_s > IDLE_S)
-            if kinds.isdisjoint(likeness(step.seen) for step in _late(again)):
+            # A quick poller may get to its work before the answer has arrived here.
+            if kinds.isdisjoint(likeness(step.seen) for step in again.steps):
                 return background.add_slow(step.seen for step in late)
 
     def _without_slow_work(self, outcome: Outcome) -> Outcome:
