@@ -193,9 +193,8 @@ class Expectation:
         left_out |= retired_caches(outcome) if values else frozenset()
         old = {place[0] for value, place in values if value in self._old_values and place in self._fresh_places}
         old -= left_out
-        return frozenset(
-            differing(left_out | answers) | (old - answers) or differing(left_out) & answers | untold | old
-        )
+        in_state = differing(left_out | answers) | (old - answers)
+        return frozenset(in_state or (differing(left_out) & answers) | untold | old)
 
     @functools.cached_property
     def _old_values(self) -> set[str]:
