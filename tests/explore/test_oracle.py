@@ -653,3 +653,9 @@ def test_the_last_message_must_tell_of_the_deadline_that_was_set_last():
     orders = [expect(*(run(each[-1], each, at) for at in (0, 3))) for each in (("600", "86400"), ("86400", "600"))]
     raced = (run(last, ("86400", "600"), 9) for last in ("86400", "600"))
     assert [bool(judge(SCHEDULE, each, Serial(orders, CATALOGUE))) for each in raced] == [True, False]
+
+
+@pytest.mark.parametrize(("header", "verdict"), [("age", None), ("x-position", "race")])
+def test_an_answer_need_not_say_that_it_came_from_a_cache(header, verdict):
+    serial = outcome(method="GET", heads={(B, 0): AnswerHead(headers={header: "0"})})
+    assert ruling(outcome(method="GET"), serial) == verdict

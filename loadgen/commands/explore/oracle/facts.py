@@ -26,9 +26,9 @@ CHECKSUM = "checksum"
 """The cell that stands for a body which is too long to be compared part by part."""
 # Where a long body was cut off depends on the length of each token in it, so only its start is compared.
 _WORDS_OF_A_CUT_BODY = 2000
-# These carry the message or repeat a part of it that is compared by itself.
+# These carry the message, say only that a cache had it, or repeat a part of it that is compared by itself.
 OF_HTTP = frozenset(
-    {"connection", "content-length", "date", "keep-alive", "location", "set-cookie", "transfer-encoding"}
+    {"age", "connection", "content-length", "date", "keep-alive", "location", "set-cookie", "transfer-encoding"}
 )
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
